@@ -1,0 +1,44 @@
+cmake_minimum_required(VERSION 3.25)
+project(Tonga VERSION 0.1.0 LANGUAGES C)
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
+endif()
+set(CMAKE_C_STANDARD 17)
+set(CMAKE_C_STANDARD_REQUIRED ON)
+set(CMAKE_C_FLAGS_RELEASE "-O2")
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_C_VISIBILITY_PRESET hidden)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+# Contraction is off so that every host and SIMD path rounds alike.
+add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -ffp-contract=off)
+add_compile_definitions(_GNU_SOURCE)
+
+find_package(PkgConfig REQUIRED)
+find_package(Threads REQUIRED)
+pkg_check_modules(LIBRARIES REQUIRED IMPORTED_TARGET jansson libzip libffi sleef)
+
+# The system's Python has numpy and a shared libpython; the first one on PATH often has neither.
+if(NOT Python3_EXECUTABLE AND EXISTS /usr/bin/python3)
+  set(Python3_EXECUTABLE /usr/bin/python3)
+endif()
+find_package(Python3 3.11 REQUIRED COMPONENTS Interpreter Development.Module Development.Embed)
+
+find_path(MLIR_INCLUDE_DIR mlir-c/IR.h HINTS /usr/lib/llvm-22/include REQUIRED)
+foreach(library MLIRCAPIIR MLIR LLVM)
+  find_library(${library}_LIBRARY ${library} HINTS /usr/lib/llvm-22/lib REQUIRED)
+  list(APPEND MLIR_LIBRARIES ${${library}_LIBRARY})
+endforeach()
+
+file(GLOB_RECURSE SOURCES CONFIGURE_DEPENDS
+  support/*.c frontend/*.c penguin/*.c isel/*.c bircodegen/*.c sim/*.c)
+add_library(tonga_core STATIC ${SOURCES})
+target_include_directories(tonga_core PUBLIC ${PROJECT_SOURCE_DIR})
+target_include_directories(tonga_core SYSTEM PUBLIC ${MLIR_INCLUDE_DIR} ${Python3_INCLUDE_DIRS})
+target_link_libraries(tonga_core PUBLIC
+  PkgConfig::LIBRARIES ${MLIR_LIBRARIES} stdc++ Threads::Threads m ${CMAKE_DL_LIBS})
+
+include(CTest)
+if(BUILD_TESTING)
+  add_subdirectory(tests)
+endif()

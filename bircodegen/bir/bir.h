@@ -1,0 +1,109 @@
+// BIR: allocated engine instructions in structured loops, ordered only by semaphores.
+//
+// Every engine and DMA queue walks the same control flow with its own axes and registers, and
+// runs the instructions that name it.
+#pragma once
+
+#include "support/isa.h"
+#include "support/shape.h"
+
+typedef AffineAxis BirAxis; // ids are dense, from 0
+typedef AffineAxis BirDynamicForAxis;
+typedef AffineExpr BirQuasiAffineExpr;
+typedef AffinePredicate BirAffinePredicate;
+
+typedef enum BirAllocationKind {
+  BIR_INTERNAL,
+  BIR_EXTERNAL_INPUT,
+  BIR_EXTERNAL_OUTPUT,
+  BIR_CONST
+} BirAllocationKind;
+
+typedef struct BirAllocation {
+  const char *name;
+  BirAllocationKind kind;
+  DType dtype;
+  Shape shape;
+  MemorySpace space;
+  int64_t address; // bytes: in HBM, or within each partition
+  int64_t bytes;   // likewise, over all of a rotating tensor's buffers
+  int partitions;
+  const void *data; // a constant's elements; NULL if the model elided them
+  int alias;        // for an output: the position of the donated input whose place it takes, or -1
+} BirAllocation;
+
+// Blocks until semaphore >= value.
+typedef struct BirWait {
+  const BirQuasiAffineExpr *semaphore, *value;
+} BirWait;
+
+// Added on completion. For a DMA, each of the 16 engines adds `value` as it finishes its share.
+typedef struct BirUpdate {
+  const BirQuasiAffineExpr *semaphore, *value;
+} BirUpdate;
+
+typedef struct BirStmt BirStmt;
+typedef VECTOR(BirStmt *) BirBlock;
+
+// Why the waits are there. The simulator does not enforce these.
+typedef struct BirDependency {
+  const BirStmt *producer;
+  EdgeKind kind;
+} BirDependency;
+
+typedef struct BirInstruction {
+  IsaInstruction isa;
+  VECTOR(BirWait) waits;
+  BirUpdate update; // none if its semaphore is NULL
+  VECTOR(BirDependency) dependencies;
+} BirInstruction;
+
+typedef struct BirLoop {
+  const BirAxis *axis;
+  BirBlock body;
+} BirLoop;
+
+// Runs `test`, leaves if `condition` fails, runs `body`, and repeats.
+typedef struct BirWhile {
+  BirBlock test;
+  BirAffinePredicate condition;
+  BirBlock body;
+  int64_t expected_trips; // what an estimate uses; negative if unknown
+} BirWhile;
+
+typedef struct BirBranch {
+  BirAffinePredicate condition;
+  BirBlock on_true, on_false;
+} BirBranch;
+
+typedef enum BirStmtKind { BIR_INSTRUCTION, BIR_LOOP, BIR_WHILE, BIR_BRANCH } BirStmtKind;
+
+struct BirStmt {
+  BirStmtKind kind;
+  int id; // dense, from 0; its name is I-<id>
+  const Location *location;
+  union {
+    BirInstruction instruction;
+    BirLoop loop;
+    BirWhile repeat;
+    BirBranch branch;
+  };
+};
+
+typedef struct BirModule {
+  const char *name;
+  const char *target_name;
+  int generation;
+  int cores; // each runs the same program
+  VECTOR(BirAllocation) allocations;
+  VECTOR(int) inputs;
+  VECTOR(int) outputs;
+  BirBlock body;
+  int axis_count, stmt_count;
+} BirModule;
+
+// Fails, naming the instruction, if the module breaks a rule of the instruction table or target.
+void bir_verify(Context *context, const BirModule *module, const Target *target);
+// One self-contained document, constants included.
+void bir_write_json(Text *text, const BirModule *module);
+BirModule *bir_read_json(Context *context, const char *path, const char *json, size_t length);

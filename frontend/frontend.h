@@ -1,0 +1,20 @@
+// StableHLO or MHLO text to Penguin Python.
+#pragma once
+
+#include "support/context.h"
+#include "support/shape.h"
+
+typedef struct FrontendOptions {
+  bool demote_f64;
+} FrontendOptions;
+
+typedef struct PenguinSource {
+  const char *text;
+  size_t length;
+  // What the text passes to weight_load, each named as its .npy file. Data is NULL if elided.
+  VECTOR(HostArray) constants;
+} PenguinSource;
+
+// `path` is only for diagnostics.
+PenguinSource frontend_print(Context *context, const char *path, const char *text, size_t length,
+                             const FrontendOptions *options);

@@ -1,0 +1,12 @@
+// The passes from tiled loop nests to allocated instructions, in their order.
+#pragma once
+
+#include "penguin/passes.h"
+
+// Leaves LEVEL_ISA.
+Pass select_instructions;
+// Overlaps iterations: applies the statements' stages and rotates the buffers of scratch tiles.
+Pass pipeline_loops;
+// Gives every tensor its address in SBUF, PSUM or HBM, and every DMA its queue.
+// Leaves LEVEL_ALLOCATED.
+Pass allocate_memory;

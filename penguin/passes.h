@@ -1,0 +1,35 @@
+// The passes from tensor ops to tiled loop nests, in their order.
+#pragma once
+
+#include "penguin/graph.h"
+
+typedef enum AutoCast { AUTO_CAST_NONE, AUTO_CAST_MATMULT, AUTO_CAST_ALL } AutoCast;
+
+typedef struct CompileOptions {
+  const Target *target;
+  int level; // -O0 to -O3
+  AutoCast auto_cast;
+  DType auto_cast_type;
+  bool exact_transposes;
+} CompileOptions;
+
+typedef void Pass(Context *context, Function *function, const CompileOptions *options);
+
+// Folds scalars and splats, shares common subexpressions and drops dead ops. Runs before and
+// after the decomposers.
+Pass simplify_ops;
+// Replaces spelled-out gelu, silu, sigmoid and the like by the Scalar engine's function.
+Pass recognize_activations;
+Pass apply_auto_cast;
+// Leaves only core ops, on real types.
+Pass decompose_ops;
+// Gives each core op a loop nest, and loops and branches their variables.
+Pass lower_to_nests;
+Pass fuse_nests;
+// Chooses the order of the axes of intermediate tensors.
+Pass assign_layouts;
+// Chooses each nest's tiles and loop order. Leaves LEVEL_NEST.
+Pass tile_nests;
+
+// Fails if the graph breaks a rule of its level.
+Pass verify_graph;

@@ -1,0 +1,208 @@
+#include "support/context.h"
+
+#include <limits.h>
+#include <setjmp.h>
+#include <stdalign.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+// Under AddressSanitizer each allocation is its own chunk, so that overruns are seen.
+#ifdef __SANITIZE_ADDRESS__
+enum { CHUNK_BYTES = 0 };
+#else
+enum { CHUNK_BYTES = 1 << 18 };
+#endif
+
+typedef struct Chunk {
+  struct Chunk *next;
+  max_align_t data[];
+} Chunk;
+
+typedef struct Cleanup {
+  struct Cleanup *next;
+  void (*release)(void *);
+  void *resource;
+} Cleanup;
+
+struct Context {
+  Chunk *chunks;
+  char *free_space;
+  size_t free_bytes;
+  int64_t allocations_left;
+  jmp_buf *exit;
+  Cleanup *deferred, *owned;
+  Diagnostic error;
+  VECTOR(Diagnostic) warnings;
+};
+
+Context *context_create(void) {
+  Context *context = calloc(1, sizeof *context);
+  if (context)
+    context->allocations_left = INT64_MAX;
+  return context;
+}
+
+static void run_cleanups(Cleanup **list, const Cleanup *stop) {
+  while (*list != stop) {
+    Cleanup *cleanup = *list;
+    *list = cleanup->next;
+    cleanup->release(cleanup->resource);
+    free(cleanup);
+  }
+}
+
+void context_destroy(Context *context) {
+  if (!context)
+    return;
+  run_cleanups(&context->deferred, NULL);
+  run_cleanups(&context->owned, NULL);
+  while (context->chunks) {
+    Chunk *chunk = context->chunks;
+    context->chunks = chunk->next;
+    free(chunk);
+  }
+  free(context);
+}
+
+bool context_protect(Context *context, void (*body)(Context *, void *), void *data) {
+  jmp_buf exit;
+  jmp_buf *outer_exit = context->exit;
+  const Cleanup *outer_deferred = context->deferred;
+  volatile bool succeeded = false;
+  context->exit = &exit;
+  if (!setjmp(exit)) {
+    body(context, data);
+    succeeded = true;
+  }
+  context->exit = outer_exit;
+  run_cleanups(&context->deferred, outer_deferred);
+  return succeeded;
+}
+
+void fail_again(Context *context) {
+  if (!context->exit)
+    abort(); // every entry point is protected, so this is a fault in the caller
+  longjmp(*context->exit, 1);
+}
+
+static _Noreturn void fail_out_of_memory(Context *context) {
+  context->error = (Diagnostic){NCC_OUT_OF_HOST_MEMORY, "this computer is out of memory"};
+  fail_again(context);
+}
+
+static void add_cleanup(Context *context, Cleanup **list, void (*release)(void *), void *resource) {
+  Cleanup *cleanup = malloc(sizeof *cleanup);
+  if (!cleanup) {
+    release(resource);
+    fail_out_of_memory(context);
+  }
+  *cleanup = (Cleanup){*list, release, resource};
+  *list = cleanup;
+}
+
+void context_defer(Context *context, void (*release)(void *), void *resource) {
+  add_cleanup(context, &context->deferred, release, resource);
+}
+
+void context_own(Context *context, void (*release)(void *), void *resource) {
+  add_cleanup(context, &context->owned, release, resource);
+}
+
+void fail(Context *context, const Location *where, const char *code, const char *format, ...) {
+  va_list arguments;
+  va_start(arguments, format);
+  const char *message = context_vformat(context, format, arguments);
+  va_end(arguments);
+  context->error = (Diagnostic){code, message, where ? *where : (Location){0}};
+  fail_again(context);
+}
+
+void warn(Context *context, const Location *where, const char *code, const char *format, ...) {
+  va_list arguments;
+  va_start(arguments, format);
+  const char *message = context_vformat(context, format, arguments);
+  va_end(arguments);
+  PUSH(context, context->warnings, (Diagnostic){code, message, where ? *where : (Location){0}});
+}
+
+const Diagnostic *context_error(const Context *context) { return &context->error; }
+
+const Diagnostic *context_warnings(const Context *context, int *count) {
+  *count = context->warnings.count;
+  return context->warnings.items;
+}
+
+static void *add_chunk(Context *context, size_t bytes) {
+  Chunk *chunk = calloc(1, sizeof *chunk + bytes);
+  if (!chunk)
+    fail_out_of_memory(context);
+  chunk->next = context->chunks;
+  context->chunks = chunk;
+  return chunk->data;
+}
+
+void *context_alloc(Context *context, size_t count, size_t size) {
+  size_t bytes = 0;
+  if (__builtin_mul_overflow(count, size, &bytes) || bytes > PTRDIFF_MAX / 2 ||
+      context->allocations_left-- <= 0)
+    fail_out_of_memory(context);
+  if (bytes >= CHUNK_BYTES / 8)
+    return add_chunk(context, bytes);
+  bytes = (bytes + alignof(max_align_t) - 1) & ~(alignof(max_align_t) - 1);
+  if (bytes >= context->free_bytes) {
+    context->free_space = add_chunk(context, CHUNK_BYTES);
+    context->free_bytes = CHUNK_BYTES;
+  }
+  void *memory = context->free_space;
+  context->free_space += bytes;
+  context->free_bytes -= bytes;
+  return memory;
+}
+
+void *context_copy(Context *context, const void *items, size_t count, size_t size) {
+  void *copy = context_alloc(context, count, size);
+  return count ? memcpy(copy, items, count * size) : copy;
+}
+
+char *context_strndup(Context *context, const char *text, size_t length) {
+  char *copy = context_alloc(context, length + 1, 1);
+  return length ? memcpy(copy, text, length) : copy;
+}
+
+char *context_strdup(Context *context, const char *text) {
+  return context_strndup(context, text, strlen(text));
+}
+
+char *context_vformat(Context *context, const char *format, va_list arguments) {
+  va_list measured;
+  va_copy(measured, arguments);
+  size_t size = (size_t)vsnprintf(NULL, 0, format, measured) + 1;
+  va_end(measured);
+  char *text = context_alloc(context, size, 1);
+  vsnprintf(text, size, format, arguments);
+  return text;
+}
+
+char *context_format(Context *context, const char *format, ...) {
+  va_list arguments;
+  va_start(arguments, format);
+  char *text = context_vformat(context, format, arguments);
+  va_end(arguments);
+  return text;
+}
+
+void context_limit_allocations(Context *context, int64_t count) {
+  context->allocations_left = count;
+}
+
+void *vector_grow(Context *context, void *items, int count, int *capacity, size_t size) {
+  if (count < *capacity)
+    return items;
+  if (count > INT_MAX / 2)
+    fail_out_of_memory(context);
+  int grown = count < 2 ? 4 : 2 * count;
+  void *copy = context_alloc(context, grown, size);
+  *capacity = grown;
+  return count ? memcpy(copy, items, count * size) : copy;
+}

@@ -1,0 +1,91 @@
+// One invocation's memory pool, diagnostics and protected exit.
+//
+// Everything is allocated from the Context and freed with it. An error unwinds to the nearest
+// context_protect, so callers never check results. A Context belongs to one thread at a time.
+#pragma once
+
+#include <stdarg.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+typedef struct Context Context;
+
+// Where something came from. Any string may be NULL and any number 0. Immutable once shared.
+typedef struct Location {
+  const char *file; // the file that Tonga read, with a 1-based position in it
+  int line, column;
+  const char *op_name;     // the source op, such as "dot_general.3"
+  const char *source_file; // the user's own program, where the model records it
+  int source_line;
+  const struct Location *parent; // the enclosing composite
+} Location;
+
+typedef struct Diagnostic {
+  const char *code; // such as "NCC_EUOC002"
+  const char *message;
+  Location location;
+} Diagnostic;
+
+#define NCC_OUT_OF_HOST_MEMORY "NCC_ESYS001"
+#define NCC_INTERNAL "NCC_IINT001"
+
+#define PRINTF_LIKE(at) __attribute__((format(printf, at, (at) + 1)))
+
+// Returns NULL when memory is short.
+Context *context_create(void);
+void context_destroy(Context *context);
+
+// Runs body; returns false if it failed, leaving the cause in context_error. Calls nest.
+bool context_protect(Context *context, void (*body)(Context *, void *), void *data);
+// Calls release(resource) when the innermost context_protect ends either way, latest first.
+void context_defer(Context *context, void (*release)(void *), void *resource);
+// Calls release(resource) when the context is destroyed.
+void context_own(Context *context, void (*release)(void *), void *resource);
+
+// `where` may be NULL.
+_Noreturn void fail(Context *context, const Location *where, const char *code, const char *format,
+                    ...) PRINTF_LIKE(4);
+// Passes on the error that an inner context_protect caught.
+_Noreturn void fail_again(Context *context);
+void warn(Context *context, const Location *where, const char *code, const char *format, ...)
+    PRINTF_LIKE(4);
+
+const Diagnostic *context_error(const Context *context);
+const Diagnostic *context_warnings(const Context *context, int *count);
+
+// Zeroed memory, aligned for any type.
+void *context_alloc(Context *context, size_t count, size_t size) __attribute__((returns_nonnull));
+void *context_copy(Context *context, const void *items, size_t count, size_t size)
+    __attribute__((returns_nonnull));
+char *context_strdup(Context *context, const char *text);
+char *context_strndup(Context *context, const char *text, size_t length);
+char *context_format(Context *context, const char *format, ...) PRINTF_LIKE(2);
+char *context_vformat(Context *context, const char *format, va_list arguments);
+// Makes every allocation after the next `count` fail, to test the error paths.
+void context_limit_allocations(Context *context, int64_t count);
+
+#define NEW(context, Type) ((Type *)context_alloc(context, 1, sizeof(Type)))
+#define NEW_ARRAY(context, Type, count) ((Type *)context_alloc(context, count, sizeof(Type)))
+#define COUNT_OF(array) ((int)(sizeof(array) / sizeof((array)[0])))
+
+// A growable array in the pool; all zeros is an empty one.
+#define VECTOR(Type)                                                                               \
+  struct {                                                                                         \
+    Type *items;                                                                                   \
+    int count, capacity;                                                                           \
+  }
+void *vector_grow(Context *context, void *items, int count, int *capacity, size_t size)
+    __attribute__((returns_nonnull));
+// The item is evaluated first, so computing it may itself push onto the vector.
+#define PUSH(context, vector, ...)                                                                 \
+  do {                                                                                             \
+    __typeof__(*(vector).items) pushed_ = __VA_ARGS__;                                             \
+    (vector).items = vector_grow(context, (vector).items, (vector).count, &(vector).capacity,      \
+                                 sizeof(__typeof__(pushed_)));                                     \
+    (vector).items[(vector).count++] = pushed_;                                                    \
+  } while (0)
+// `item` points at each element in turn.
+#define FOR_EACH(item, vector)                                                                     \
+  for (__typeof__((vector).items) item = (vector).items;                                           \
+       (vector).count && item < (vector).items + (vector).count; item++)

@@ -1,0 +1,39 @@
+#include "support/text.h"
+
+#include <stdio.h>
+#include <string.h>
+
+Text text_create(Context *context) {
+  enum { FIRST_CAPACITY = 64 };
+  return (Text){context, NEW_ARRAY(context, char, FIRST_CAPACITY), 0, FIRST_CAPACITY};
+}
+
+// Returns where the next `length` bytes go; the byte after them is already NUL.
+static char *extend(Text *text, size_t length) {
+  if (text->length + length >= text->capacity) {
+    size_t capacity = 2 * (text->length + length);
+    text->data = memcpy(NEW_ARRAY(text->context, char, capacity), text->data, text->length);
+    text->capacity = capacity;
+  }
+  text->length += length;
+  text->data[text->length] = '\0';
+  return text->data + text->length - length;
+}
+
+void text_append(Text *text, const char *bytes, size_t length) {
+  if (length)
+    memcpy(extend(text, length), bytes, length);
+}
+
+void text_puts(Text *text, const char *string) { text_append(text, string, strlen(string)); }
+
+void text_printf(Text *text, const char *format, ...) {
+  va_list arguments;
+  va_start(arguments, format);
+  size_t length = (size_t)vsnprintf(NULL, 0, format, arguments);
+  va_end(arguments);
+  char *end = extend(text, length);
+  va_start(arguments, format);
+  vsnprintf(end, length + 1, format, arguments);
+  va_end(arguments);
+}
