@@ -1,0 +1,323 @@
+#include "support/affine.h"
+
+#include <inttypes.h>
+
+#include "support/numeric.h"
+
+// Ranges saturate here, so that expressions read from a file cannot overflow them.
+static const int64_t UNBOUNDED = INT64_C(1) << 61;
+
+static int64_t saturate(__int128 value) {
+  return value > UNBOUNDED ? UNBOUNDED : value < -UNBOUNDED ? -UNBOUNDED : (int64_t)value;
+}
+
+static int64_t multiply_add(int64_t sum, int64_t a, int64_t b) {
+  return saturate((__int128)a * b + sum);
+}
+
+static Interval axis_range(const AffineAxis *axis) {
+  int64_t low = axis->lb->range.low, high = max64(low, axis->ub->range.high - 1);
+  if (affine_is_constant(axis->lb) && axis->stride > 1)
+    high -= (high - low) % axis->stride;
+  return (Interval){low, high};
+}
+
+static Interval term_range(const AffineTerm *term) {
+  if (term->kind == TERM_AXIS)
+    return axis_range(term->axis);
+  if (term->kind == TERM_REGISTER)
+    return (Interval){INT32_MIN, INT32_MAX};
+  Interval left = term->left->range;
+  if (term->kind == TERM_FLOOR_DIV)
+    return (Interval){floor_div(left.low, term->divisor), floor_div(left.high, term->divisor)};
+  if (term->kind == TERM_MODULO)
+    return (Interval){0, term->divisor - 1};
+  int64_t (*pick)(int64_t, int64_t) = term->kind == TERM_MIN ? min64 : max64;
+  return (Interval){pick(left.low, term->right->range.low),
+                    pick(left.high, term->right->range.high)};
+}
+
+static AffineExpr *allocate(Context *context, int64_t constant, int terms) {
+  AffineExpr *expr = context_alloc(context, 1, sizeof *expr + terms * sizeof(AffineTerm));
+  expr->constant = saturate(constant);
+  return expr;
+}
+
+static const AffineExpr *finish(AffineExpr *expr) {
+  Interval sum = {expr->constant, expr->constant};
+  for (int i = 0; i < expr->term_count; i++) {
+    Interval range = term_range(&expr->terms[i]);
+    int64_t scale = expr->terms[i].coefficient;
+    sum.low = multiply_add(sum.low, scale, scale > 0 ? range.low : range.high);
+    sum.high = multiply_add(sum.high, scale, scale > 0 ? range.high : range.low);
+  }
+  expr->range = sum;
+  return expr;
+}
+
+static const AffineExpr *single_term(Context *context, AffineTerm term) {
+  AffineExpr *expr = allocate(context, 0, 1);
+  term.coefficient = 1;
+  expr->terms[expr->term_count++] = term;
+  return finish(expr);
+}
+
+const AffineExpr *affine_constant(Context *context, int64_t value) {
+  return finish(allocate(context, value, 0));
+}
+
+const AffineExpr *affine_axis(Context *context, const AffineAxis *axis) {
+  return single_term(context, (AffineTerm){.kind = TERM_AXIS, .axis = axis});
+}
+
+const AffineExpr *affine_register(Context *context, int reg) {
+  return single_term(context, (AffineTerm){.kind = TERM_REGISTER, .reg = reg});
+}
+
+static int compare_integers(int64_t a, int64_t b) { return (a > b) - (a < b); }
+static int compare_exprs(const AffineExpr *a, const AffineExpr *b);
+
+// Orders terms without regard to their coefficients.
+static int compare_terms(const AffineTerm *a, const AffineTerm *b) {
+  if (a->kind != b->kind)
+    return compare_integers(a->kind, b->kind);
+  if (a->kind == TERM_AXIS)
+    return compare_integers(a->axis->id, b->axis->id);
+  if (a->kind == TERM_REGISTER)
+    return compare_integers(a->reg, b->reg);
+  int order = compare_exprs(a->left, b->left);
+  if (order)
+    return order;
+  return a->kind >= TERM_MIN ? compare_exprs(a->right, b->right)
+                             : compare_integers(a->divisor, b->divisor);
+}
+
+static int compare_exprs(const AffineExpr *a, const AffineExpr *b) {
+  if (a == b)
+    return 0;
+  int order = compare_integers(a->term_count, b->term_count);
+  for (int i = 0; !order && i < a->term_count; i++) {
+    order = compare_terms(&a->terms[i], &b->terms[i]);
+    if (!order)
+      order = compare_integers(a->terms[i].coefficient, b->terms[i].coefficient);
+  }
+  return order ? order : compare_integers(a->constant, b->constant);
+}
+
+bool affine_equal(const AffineExpr *a, const AffineExpr *b) { return !compare_exprs(a, b); }
+
+const AffineExpr *affine_add_scaled(Context *context, const AffineExpr *a, const AffineExpr *b,
+                                    int64_t scale) {
+  if (!scale || (affine_is_constant(b) && !b->constant))
+    return a;
+  AffineExpr *sum = allocate(context, multiply_add(a->constant, b->constant, scale),
+                             a->term_count + b->term_count);
+  for (int i = 0, j = 0; i < a->term_count || j < b->term_count;) {
+    int order = i == a->term_count   ? 1
+                : j == b->term_count ? -1
+                                     : compare_terms(&a->terms[i], &b->terms[j]);
+    AffineTerm term = order <= 0 ? a->terms[i] : b->terms[j];
+    term.coefficient = order <= 0 ? a->terms[i++].coefficient : 0;
+    if (order >= 0)
+      term.coefficient = multiply_add(term.coefficient, b->terms[j++].coefficient, scale);
+    if (term.coefficient)
+      sum->terms[sum->term_count++] = term;
+  }
+  return finish(sum);
+}
+
+const AffineExpr *affine_add(Context *context, const AffineExpr *a, const AffineExpr *b) {
+  return affine_add_scaled(context, a, b, 1);
+}
+
+const AffineExpr *affine_sub(Context *context, const AffineExpr *a, const AffineExpr *b) {
+  return affine_add_scaled(context, a, b, -1);
+}
+
+const AffineExpr *affine_offset(Context *context, const AffineExpr *a, int64_t offset) {
+  return offset ? affine_add(context, a, affine_constant(context, offset)) : a;
+}
+
+const AffineExpr *affine_scale(Context *context, const AffineExpr *a, int64_t scale) {
+  return scale == 1 ? a : affine_add_scaled(context, affine_constant(context, 0), a, scale);
+}
+
+// expr = quotient * divisor + rest, with as much as is plain to see in the quotient.
+typedef struct Division {
+  const AffineExpr *quotient, *rest;
+  bool is_exact; // whether the rest is always in [0, divisor)
+} Division;
+
+static Division divide(Context *context, const AffineExpr *expr, int64_t divisor) {
+  AffineExpr *quotient = allocate(context, floor_div(expr->constant, divisor), expr->term_count);
+  AffineExpr *rest = allocate(context, floor_mod(expr->constant, divisor), expr->term_count);
+  for (int i = 0; i < expr->term_count; i++) {
+    AffineTerm term = expr->terms[i];
+    AffineExpr *part = term.coefficient % divisor ? rest : quotient;
+    if (part == quotient)
+      term.coefficient /= divisor;
+    part->terms[part->term_count++] = term;
+  }
+  Interval range = finish(rest)->range;
+  int64_t period = floor_div(range.low, divisor);
+  if (period != floor_div(range.high, divisor))
+    return (Division){finish(quotient), rest, false};
+  return (Division){affine_offset(context, finish(quotient), period),
+                    affine_offset(context, rest, -period * divisor), true};
+}
+
+const AffineExpr *affine_floor_div(Context *context, const AffineExpr *a, int64_t divisor) {
+  Division parts = divide(context, a, divisor);
+  if (parts.is_exact)
+    return parts.quotient;
+  AffineTerm term = {.kind = TERM_FLOOR_DIV, .left = parts.rest, .divisor = divisor};
+  return affine_add(context, parts.quotient, single_term(context, term));
+}
+
+const AffineExpr *affine_modulo(Context *context, const AffineExpr *a, int64_t divisor) {
+  Division parts = divide(context, a, divisor);
+  if (parts.is_exact)
+    return parts.rest;
+  return single_term(context,
+                     (AffineTerm){.kind = TERM_MODULO, .left = parts.rest, .divisor = divisor});
+}
+
+static const AffineExpr *extremum(Context *context, AffineTermKind kind, const AffineExpr *a,
+                                  const AffineExpr *b) {
+  Interval difference = affine_sub(context, a, b)->range;
+  if (difference.high <= 0)
+    return kind == TERM_MIN ? a : b;
+  if (difference.low >= 0)
+    return kind == TERM_MIN ? b : a;
+  bool in_order = compare_exprs(a, b) < 0;
+  return single_term(
+      context, (AffineTerm){.kind = kind, .left = in_order ? a : b, .right = in_order ? b : a});
+}
+
+const AffineExpr *affine_min(Context *context, const AffineExpr *a, const AffineExpr *b) {
+  return extremum(context, TERM_MIN, a, b);
+}
+
+const AffineExpr *affine_max(Context *context, const AffineExpr *a, const AffineExpr *b) {
+  return extremum(context, TERM_MAX, a, b);
+}
+
+typedef const AffineExpr *Replacement(const AffineAxis *, void *);
+
+static const AffineExpr *map_term(Context *context, const AffineTerm *term,
+                                  Replacement *replacement, void *data) {
+  if (term->kind <= TERM_REGISTER) {
+    const AffineExpr *value = term->kind == TERM_AXIS ? replacement(term->axis, data) : NULL;
+    return value ? value : single_term(context, *term);
+  }
+  const AffineExpr *left = affine_map_axes(context, term->left, replacement, data);
+  if (term->kind == TERM_FLOOR_DIV)
+    return affine_floor_div(context, left, term->divisor);
+  if (term->kind == TERM_MODULO)
+    return affine_modulo(context, left, term->divisor);
+  return extremum(context, term->kind, left,
+                  affine_map_axes(context, term->right, replacement, data));
+}
+
+const AffineExpr *affine_map_axes(Context *context, const AffineExpr *expr,
+                                  Replacement *replacement, void *data) {
+  if (affine_is_constant(expr))
+    return expr;
+  const AffineExpr *sum = affine_constant(context, expr->constant);
+  for (int i = 0; i < expr->term_count; i++)
+    sum = affine_add_scaled(context, sum, map_term(context, &expr->terms[i], replacement, data),
+                            expr->terms[i].coefficient);
+  return sum;
+}
+
+typedef struct Substitution {
+  const AffineAxis *axis;
+  const AffineExpr *value;
+} Substitution;
+
+static const AffineExpr *substitute_one(const AffineAxis *axis, void *data) {
+  const Substitution *substitution = data;
+  return axis->id == substitution->axis->id ? substitution->value : NULL;
+}
+
+const AffineExpr *affine_substitute(Context *context, const AffineExpr *expr,
+                                    const AffineAxis *axis, const AffineExpr *value) {
+  if (!affine_uses_axis(expr, axis))
+    return expr;
+  return affine_map_axes(context, expr, substitute_one, &(Substitution){axis, value});
+}
+
+// With no axis, looks for any register.
+static bool uses(const AffineExpr *expr, const AffineAxis *axis) {
+  for (const AffineTerm *term = expr->terms; term < expr->terms + expr->term_count; term++) {
+    bool found =
+        term->kind == TERM_AXIS ? axis && term->axis->id == axis->id
+        : term->kind == TERM_REGISTER
+            ? !axis
+            : uses(term->left, axis) || (term->kind >= TERM_MIN && uses(term->right, axis));
+    if (found)
+      return true;
+  }
+  return false;
+}
+
+bool affine_uses_axis(const AffineExpr *expr, const AffineAxis *axis) { return uses(expr, axis); }
+bool affine_uses_registers(const AffineExpr *expr) { return uses(expr, NULL); }
+
+static int64_t evaluate_term(const AffineTerm *term, const AffineValues *values) {
+  if (term->kind == TERM_AXIS)
+    return values->axes[term->axis->id];
+  if (term->kind == TERM_REGISTER)
+    return values->registers[term->reg];
+  int64_t left = affine_evaluate(term->left, values);
+  switch (term->kind) {
+  case TERM_FLOOR_DIV: return floor_div(left, term->divisor);
+  case TERM_MODULO: return floor_mod(left, term->divisor);
+  case TERM_MIN: return min64(left, affine_evaluate(term->right, values));
+  default: return max64(left, affine_evaluate(term->right, values));
+  }
+}
+
+int64_t affine_evaluate(const AffineExpr *expr, const AffineValues *values) {
+  int64_t sum = expr->constant;
+  for (int i = 0; i < expr->term_count; i++)
+    sum = multiply_add(sum, expr->terms[i].coefficient, evaluate_term(&expr->terms[i], values));
+  return sum;
+}
+
+static void print_term(Text *text, const AffineTerm *term) {
+  if (term->kind == TERM_AXIS) {
+    text_puts(text, term->axis->name);
+  } else if (term->kind == TERM_REGISTER) {
+    text_printf(text, "r%d", term->reg);
+  } else if (term->kind >= TERM_MIN) {
+    text_puts(text, term->kind == TERM_MIN ? "min(" : "max(");
+    affine_print(text, term->left);
+    text_puts(text, ", ");
+    affine_print(text, term->right);
+    text_puts(text, ")");
+  } else {
+    bool is_sum = term->left->term_count > 1 || term->left->constant;
+    text_puts(text, is_sum ? "((" : "(");
+    affine_print(text, term->left);
+    text_printf(text, "%s %s %" PRId64 ")", is_sum ? ")" : "",
+                term->kind == TERM_FLOOR_DIV ? "//" : "%", term->divisor);
+  }
+}
+
+static const char *sign_of(int64_t value, bool is_first) {
+  return is_first ? (value < 0 ? "-" : "") : (value < 0 ? " - " : " + ");
+}
+
+void affine_print(Text *text, const AffineExpr *expr) {
+  for (int i = 0; i < expr->term_count; i++) {
+    int64_t coefficient = expr->terms[i].coefficient;
+    text_puts(text, sign_of(coefficient, i == 0));
+    if (abs64(coefficient) != 1)
+      text_printf(text, "%" PRId64 "*", abs64(coefficient));
+    print_term(text, &expr->terms[i]);
+  }
+  if (expr->constant || !expr->term_count)
+    text_printf(text, "%s%" PRId64, sign_of(expr->constant, !expr->term_count),
+                abs64(expr->constant));
+}
