@@ -87,5 +87,5 @@ void *vector_grow(Context *context, void *items, int count, int *capacity, size_
   } while (0)
 // `item` points at each element in turn.
 #define FOR_EACH(item, vector)                                                                     \
-  for (__typeof__((vector).items) item = (vector).items;                                           \
+  for (__typeof__((vector).items + 0) item = (vector).items;                                       \
        (vector).count && item < (vector).items + (vector).count; item++)

@@ -1,0 +1,127 @@
+#include "penguin/graph.h"
+
+#include "penguin/errors.h"
+
+#include <string.h>
+
+const ScalarOpInfo *scalar_op_info(ScalarOp op) {
+  static const ScalarOpInfo table[] = {
+#define SCALAR_OP(name, callable, operands) {callable, operands},
+#include "penguin/scalar_ops.def"
+#undef SCALAR_OP
+  };
+  return &table[op];
+}
+
+const OpInfo *op_info(OpKind kind) {
+  static const OpInfo table[] = {
+#define TENSOR_OP(name, xla_op, keywords) {xla_op, keywords},
+#include "penguin/ops.def"
+#undef TENSOR_OP
+  };
+  return &table[kind];
+}
+
+Function *function_create(Context *context, const char *name) {
+  Function *function = NEW(context, Function);
+  function->name = name;
+  function->cores = 1;
+  return function;
+}
+
+Tensor *tensor_create(Context *context, Function *function, const char *name, DType dtype,
+                      const Shape *shape) {
+  Tensor *tensor = NEW(context, Tensor);
+  tensor->id = function->tensors.count;
+  tensor->name = name ? name : context_format(context, "t%d", tensor->id);
+  tensor->dtype = dtype;
+  tensor->shape = *shape;
+  PUSH(context, function->tensors, tensor);
+  return tensor;
+}
+
+Stmt *stmt_create(Context *context, Function *function, StmtKind kind, const Location *location) {
+  Stmt *stmt = NEW(context, Stmt);
+  stmt->kind = kind;
+  stmt->id = function->stmt_count++;
+  stmt->location = location;
+  return stmt;
+}
+
+const AffineAxis *axis_create(Context *context, Function *function, const AffineExpr *lb,
+                              const AffineExpr *ub, int64_t stride) {
+  AffineAxis *axis = NEW(context, AffineAxis);
+  int id = function->axis_count++;
+  *axis = (AffineAxis){id, context_format(context, "i%d", id), lb, ub, stride};
+  return axis;
+}
+
+static Block *one_of_two(Block *first, Block *second, int index) {
+  if (index > 1)
+    return NULL;
+  return index == 0 ? first : second;
+}
+
+Block *stmt_block(Stmt *stmt, int index) {
+  switch (stmt->kind) {
+  case STMT_OP: return index < stmt->op.regions.count ? &stmt->op.regions.items[index]->body : NULL;
+  case STMT_WHILE: return one_of_two(&stmt->repeat.test, &stmt->repeat.body, index);
+  case STMT_BRANCH: return one_of_two(&stmt->branch.on_true, &stmt->branch.on_false, index);
+  case STMT_SCOPE: return one_of_two(&stmt->scope, NULL, index);
+  case STMT_LOOP: return one_of_two(&stmt->loop.body, NULL, index);
+  default: return NULL;
+  }
+}
+
+const Attribute *attribute_find(const Attributes *attributes, const char *name) {
+  FOR_EACH (attribute, *attributes) {
+    if (attribute->name && strcmp(attribute->name, name) == 0)
+      return attribute;
+  }
+  return NULL;
+}
+
+static _Noreturn void fail_keyword(Context *context, const Stmt *stmt, const char *name,
+                                   const char *expected) {
+  fail(context, stmt->location, NCC_BAD_KEYWORD, "%s needs the keyword %s, as %s",
+       op_info(stmt->op.kind)->xla_op, name, expected);
+}
+
+static const Attribute *keyword(Context *context, const Stmt *stmt, const char *name,
+                                AttributeKind kind, const char *expected) {
+  const Attribute *attribute = attribute_find(&stmt->op.attributes, name);
+  if (!attribute || attribute->kind != kind)
+    fail_keyword(context, stmt, name, expected);
+  return attribute;
+}
+
+int64_t op_int(Context *context, const Stmt *stmt, const char *name) {
+  return keyword(context, stmt, name, ATTRIBUTE_INT, "an integer")->integer;
+}
+
+double op_float(Context *context, const Stmt *stmt, const char *name) {
+  const Attribute *attribute = attribute_find(&stmt->op.attributes, name);
+  if (attribute && attribute->kind == ATTRIBUTE_INT)
+    return (double)attribute->integer;
+  return keyword(context, stmt, name, ATTRIBUTE_FLOAT, "a number")->real;
+}
+
+const char *op_string(Context *context, const Stmt *stmt, const char *name) {
+  return keyword(context, stmt, name, ATTRIBUTE_STRING, "a string")->string;
+}
+
+ScalarOp op_callable(Context *context, const Stmt *stmt, const char *name) {
+  return keyword(context, stmt, name, ATTRIBUTE_CALLABLE, "a function such as np.add")->callable;
+}
+
+Shape op_ints(Context *context, const Stmt *stmt, const char *name) {
+  const char *expected = "a list of at most 16 integers";
+  Shape values = {0};
+  const Attributes *list = &keyword(context, stmt, name, ATTRIBUTE_LIST, expected)->list;
+  FOR_EACH (item, *list) {
+    if (item->kind != ATTRIBUTE_INT || values.rank == MAX_RANK)
+      fail_keyword(context, stmt, name, expected);
+    values.dims[values.rank++] = item->integer;
+  }
+  return values;
+}
