@@ -5,6 +5,8 @@
 
 // Leaves LEVEL_ISA.
 Pass select_instructions;
+// Selects one nest's instructions only to add up their costs.
+NestCost price_nest;
 // Overlaps iterations: applies the statements' stages and rotates the buffers of scratch tiles.
 Pass pipeline_loops;
 // Gives every tensor its address in SBUF, PSUM or HBM, and every DMA its queue.

@@ -5,13 +5,26 @@
 
 typedef enum AutoCast { AUTO_CAST_NONE, AUTO_CAST_MATMULT, AUTO_CAST_ALL } AutoCast;
 
-typedef struct CompileOptions {
+typedef struct CompileOptions CompileOptions;
+
+// The time in ns that a nest would take under its schedule, or INFINITY if its tiles do not fit.
+// Only later stages can tell, so the driver supplies these.
+typedef double NestCost(Context *context, const LoopNest *nest, const CompileOptions *options);
+
+typedef struct PlanCache PlanCache;
+
+struct CompileOptions {
   const Target *target;
   int level; // -O0 to -O3
   AutoCast auto_cast;
   DType auto_cast_type;
   bool exact_transposes;
-} CompileOptions;
+  NestCost *price_nest;    // quick: from instruction costs
+  NestCost *simulate_nest; // slow: from the timing simulator, for the autotuner
+  PlanCache *plans;        // lets nests of one form share a search
+};
+
+PlanCache *plan_cache_create(Context *context);
 
 typedef void Pass(Context *context, Function *function, const CompileOptions *options);
 
@@ -26,6 +39,8 @@ Pass decompose_ops;
 // Gives each core op a loop nest, and loops and branches their variables.
 Pass lower_to_nests;
 Pass fuse_nests;
+// Writes a copy's source straight into its destination, where their lives allow.
+Pass elide_copies;
 // Chooses the order of the axes of intermediate tensors.
 Pass assign_layouts;
 // Chooses each nest's tiles and loop order. Leaves LEVEL_NEST.

@@ -1,0 +1,110 @@
+// Loop nests: the one form in which tensor computations are fused, laid out and tiled.
+//
+// A nest is a DAG of values over named axes, ending in one store. A value varies only along the
+// axes that its operands do, so broadcasts cost nothing. A reduction or contraction binds its
+// `along` axes, which other values may also use: a softmax is one nest of two axes.
+#pragma once
+
+#include "penguin/graph.h"
+
+enum { NEST_MAX_AXES = 24, NODE_MAX_ARGS = 3, NEST_MAX_CONTRACTIONS = 4, MAX_PARTITION_AXES = 3 };
+
+typedef uint32_t AxisSet;
+
+static inline AxisSet axis_bit(int axis) { return (AxisSet)1 << axis; }
+static inline bool has_axis(AxisSet axes, int axis) { return axes >> axis & 1; }
+static inline int first_axis(AxisSet axes) { return axes ? __builtin_ctz(axes) : -1; }
+static inline int last_axis(AxisSet axes) { return axes ? 31 - __builtin_clz(axes) : -1; }
+#define FOR_EACH_AXIS(axis, axes)                                                                  \
+  for (int axis##_left = (int)(axes), axis = first_axis(axis##_left); axis >= 0;                   \
+       axis##_left &= axis##_left - 1, axis = first_axis(axis##_left))
+
+// Element offset + dot(axes, strides) of the flattened tensor, counted in the node's type. With an
+// index operand, index * index_stride is added.
+typedef struct Access {
+  Tensor *tensor; // NULL in NODE_INDEX
+  int64_t offset, index_stride;
+  int64_t strides[NEST_MAX_AXES];
+} Access;
+
+typedef enum NodeKind {
+  NODE_CONSTANT,
+  NODE_INDEX,    // the position that its access computes, as int32
+  NODE_LOAD,     // args: an optional index
+  NODE_MAP,      // op(args...)
+  NODE_REDUCE,   // folds args[0] with op, along axes
+  NODE_CONTRACT, // sums args[0] * args[1] along axes
+  NODE_ARGSORT,  // the order of args[0] along one axis
+  NODE_STORE,    // args: the value and an optional index
+  NODE_KIND_COUNT
+} NodeKind;
+
+typedef struct Node {
+  NodeKind kind;
+  DType dtype;
+  ScalarOp op;
+  int arg_count;
+  int args[NODE_MAX_ARGS]; // earlier nodes
+  AxisSet along;
+  union {
+    Access *access; // INDEX, LOAD, STORE
+    uint64_t bits;  // CONSTANT
+  };
+  const Location *location;
+  // Derived by nest_analyze.
+  AxisSet axes; // those along which it varies
+  int users;
+} Node;
+
+typedef enum EngineChoice {
+  ENGINES_BALANCED,
+  ENGINES_PREFER_SCALAR,
+  ENGINES_PREFER_VECTOR
+} EngineChoice;
+
+// How a nest runs. Any schedule gives the nest's values, provided that its tiles fit on the chip.
+typedef struct Schedule {
+  int64_t tiles[NEST_MAX_AXES]; // the step of each axis's loop
+  int order[NEST_MAX_AXES];     // every axis, outermost loop first
+  int lead;                     // the stored value's outermost axis across partitions, or -1
+  AxisSet packed;               // the axes that lie whole across partitions inside `lead`
+  int contraction_axes;         // how many axes a matmul may sum over at once
+  int psum_banks;               // for one contraction's results
+  unsigned resident; // bit 2c + s: operand s of contraction c is staged once for a whole tile
+  bool fold_across_partitions; // reductions put a reduced axis across partitions
+  EngineChoice engines;        // for work that either Vector or Scalar can do
+} Schedule;
+
+struct LoopNest {
+  int axis_count;
+  int64_t extents[NEST_MAX_AXES]; // each at least 2
+  VECTOR(Node) nodes;             // the store is last
+  Schedule schedule;
+};
+
+static inline bool node_has_access(const Node *node) {
+  return node->kind == NODE_INDEX || node->kind == NODE_LOAD || node->kind == NODE_STORE;
+}
+static inline Node *nest_store(const LoopNest *nest) {
+  return &nest->nodes.items[nest->nodes.count - 1];
+}
+static inline Node *nest_arg(const LoopNest *nest, const Node *node, int index) {
+  return &nest->nodes.items[node->args[index]];
+}
+static inline AxisSet nest_axes(const LoopNest *nest) { return axis_bit(nest->axis_count) - 1; }
+
+// The axes along which an access moves.
+AxisSet access_axes(const Access *access);
+// The least and greatest positions of a direct access.
+Interval access_range(const LoopNest *nest, const Access *access);
+// The number of points in the given axes.
+int64_t nest_volume(const LoopNest *nest, AxisSet axes);
+int nest_count(const LoopNest *nest, NodeKind kind);
+// The axes that nodes of one kind work along.
+AxisSet nest_along(const LoopNest *nest, NodeKind kind);
+// Fills in the nodes' derived fields.
+void nest_analyze(LoopNest *nest);
+// The copy shares the tensors.
+LoopNest *nest_clone(Context *context, const LoopNest *nest);
+// Fails unless the nest and its schedule are well formed and every access is within its tensor.
+void nest_verify(Context *context, LoopNest *nest, const Location *where);
