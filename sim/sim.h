@@ -3,11 +3,33 @@
 
 #include "bircodegen/bir/bir.h"
 
-// One executed instruction.
+// What an instruction last waited for before it could start.
+typedef enum SimCause {
+  CAUSE_LAUNCH,    // nothing but the program's start
+  CAUSE_ENGINE,    // the previous instruction of its engine or queue
+  CAUSE_SEMAPHORE, // the instruction whose signal completed a wait
+  CAUSE_PIPELINE,  // the result of its engine's previous instruction
+  CAUSE_PORT,      // another engine's use of an SBUF or PSUM port
+  CAUSE_DMA_ISSUE, // the descriptor generator, busy with an earlier transfer
+  CAUSE_BARRIER,
+  CAUSE_COUNT
+} SimCause;
+
+// One executed instruction. Slices are numbered from 0 as they are reported, and a slice's blocker
+// is always an earlier one, so following blockers from the latest end_ns gives the critical path.
 typedef struct SimSlice {
   const BirStmt *stmt;
   int core;
-  double start_ns, end_ns;
+  Engine engine; // never ENGINE_ALL: such an instruction is reported once, on ENGINE_SYNC
+  int queue;
+  double issue_ns;         // when its last wait ended; a DMA's latency and table loads follow
+  double start_ns, end_ns; // while it holds its engine or queue; these never overlap on one track
+  double done_ns;          // when its results are complete
+  int64_t index, blocker;  // -1 for no blocker
+  SimCause cause;
+  double table_load_ns; // the first part of the slice, if an activation had to load its table
+  int64_t hbm_read_bytes, hbm_write_bytes;
+  int64_t flops; // of a matmul; a transpose has none
 } SimSlice;
 
 // Callbacks run on the calling thread and may fail through the context. Any may be NULL.
@@ -37,6 +59,7 @@ typedef struct SimReport {
   int64_t instructions;
   double busy_ns[ENGINE_COUNT]; // for DMA, the mean over its engines
   int64_t hbm_read_bytes, hbm_write_bytes, sbuf_peak_bytes;
+  int64_t flops;                    // of the matmuls
   VECTOR(const char *) assumptions; // about control flow that depends on data
 } SimReport;
 

@@ -1,7 +1,8 @@
 // The NeuronCore's instructions, as both the ISA-level graph and BIR hold them.
 //
 // In the comments below, a "column" is a tile of one element per partition, and a "scalar" is a
-// float32 column or an immediate. Vector and Scalar engine arithmetic is float32 whatever the types.
+// float32 column or an immediate. Vector and Scalar engine arithmetic is float32 whatever the
+// types.
 #pragma once
 
 #include "support/affine.h"
@@ -34,6 +35,8 @@ typedef enum Opcode {
   OPCODE_TENSOR_SCALAR,
   // out = (in0 op0 scalar in1) op1 in2
   OPCODE_SCALAR_TENSOR_TENSOR,
+  // out[i] = (in0[i] op0 out[i - 1]) op1 in2[i], where out[-1] is scalar in1.
+  OPCODE_TENSOR_TENSOR_SCAN,
   // Folds the last `dims` dimensions of in0.
   OPCODE_TENSOR_REDUCE,
   // Folds in0 across its partitions, into one.

@@ -1,9 +1,9 @@
-// The constants of one kind of NeuronCore.
+// The constants of one kind of NeuronCore. docs/targets.md describes each.
 #pragma once
 
 #include "support/context.h"
 
-enum { PARTITIONS = 128, SEMAPHORE_COUNT = 256, REGISTER_COUNT = 64 };
+enum { PARTITIONS = 128, SEMAPHORE_COUNT = 256, REGISTER_COUNT = 64, DMA_QUEUE_COUNT = 16 };
 
 typedef struct Target {
   const char *name;
@@ -11,13 +11,33 @@ typedef struct Target {
   int64_t hbm_bytes;
   int64_t sbuf_partition_bytes;
   int64_t psum_banks, psum_bank_bytes;
+  int64_t matmul_psum_banks; // how many one matmul may write
   double tensor_ghz, vector_ghz, scalar_ghz, gpsimd_ghz;
+
   int64_t dma_engines;
   double dma_engine_bytes_per_ns;
   double dma_descriptor_ns; // the least time that an engine spends on one contiguous run
-  double dma_issue_ns;      // the least time between two transfers of one queue
-  double dma_latency_ns;
+  double dma_descriptor_setup_ns;
+  double dma_issue_ns; // the least time between two transfers of one core, whatever their queues
+  double dma_issue_descriptor_ns;
+  double dma_queue_gap_ns; // a queue's pause between transfers, which other queues can fill
+  double dma_latency_ns;   // from issue to the first byte
+  double dma_signal_ns;    // from the last byte to a waiter's start
+  int64_t hbm_stack_cores;
+  double hbm_stack_bytes_per_ns;
+
+  double launch_ns, semaphore_ns, sequencer_ns, register_load_ns, activation_table_ns;
+  double min_issue_cycles, access_cycles;
+  double matmul_gap_cycles, matmul_fp32_factor, stationary_columns_per_cycle;
+  double tensor_pipeline_cycles, vector_pipeline_cycles, scalar_pipeline_cycles;
+  double gpsimd_start_cycles, reciprocal_cycles, custom_op_cycles;
 } Target;
 
 // "trn1", "inf2", "trn2", "trn3", or the path of a JSON file that overrides one of them.
 const Target *target_load(Context *context, const char *name_or_path);
+
+// How long one DMA engine is busy with one contiguous run.
+static inline double target_descriptor_ns(const Target *target, int64_t run_bytes) {
+  double ns = target->dma_descriptor_setup_ns + (double)run_bytes / target->dma_engine_bytes_per_ns;
+  return ns > target->dma_descriptor_ns ? ns : target->dma_descriptor_ns;
+}

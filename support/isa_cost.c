@@ -1,0 +1,236 @@
+// Issue intervals, from AWS's published formulas unless a comment says that one is assumed.
+#include "support/isa_cost.h"
+
+#include <math.h>
+
+#include "support/numeric.h"
+
+enum { GPSIMD_PROCESSORS = 8, SLOW_STRIDE_BYTES = 16 };
+
+static double count_of(const CostQuery *query, const PatternDim *dim) {
+  return (double)(query->values ? affine_evaluate(dim->count, query->values)
+                                : dim->count->range.high);
+}
+
+static double partitions_of(const CostQuery *query, const AccessPattern *access) {
+  return access->rank ? count_of(query, &access->dims[0]) : 1;
+}
+
+static double elements_of(const CostQuery *query, const AccessPattern *access) {
+  double elements = 1;
+  for (int d = 1; d < access->rank; d++)
+    elements *= count_of(query, &access->dims[d]);
+  return elements;
+}
+
+static int64_t inner_step(const AccessPattern *access) {
+  for (int d = access->rank - 1; d > 0; d--)
+    if (access->dims[d].count->range.high > 1)
+      return abs64(access->dims[d].step);
+  return 1;
+}
+
+// The instruction's tiles: its first output and the inputs that are not columns.
+typedef struct Tiles {
+  double elements; // per partition, in the largest
+  bool is_contiguous, is_bf16, is_half, is_narrow, has_slow_stride;
+  int in_psum, psum_ins;
+} Tiles;
+
+static void add_tile(const CostQuery *query, Tiles *tiles, const AccessPattern *access) {
+  bool is_half = access->dtype == DTYPE_BF16 || access->dtype == DTYPE_F16;
+  int64_t step = inner_step(access);
+  tiles->elements = fmax(tiles->elements, elements_of(query, access));
+  tiles->is_contiguous &= step == 1;
+  tiles->is_bf16 &= access->dtype == DTYPE_BF16;
+  tiles->is_half &= is_half;
+  tiles->is_narrow &= is_half || (query->target->generation >= 4 && dtype_is_fp8(access->dtype));
+  tiles->has_slow_stride |= step > SLOW_STRIDE_BYTES / dtype_bytes(access->dtype);
+}
+
+static Tiles tiles_of(const CostQuery *query) {
+  const IsaInstruction *isa = query->isa;
+  Tiles tiles = {.is_contiguous = true, .is_bf16 = true, .is_half = true, .is_narrow = true};
+  add_tile(query, &tiles, isa_output(isa, 0));
+  for (int i = 0; i < isa->in_count; i++) {
+    if (!isa_input(isa, i) || opcode_info(isa->opcode)->ins[i].shape == SHAPE_COLUMN)
+      continue;
+    add_tile(query, &tiles, isa_input(isa, i));
+    tiles.psum_ins += (int)(query->psum_ins >> i & 1);
+  }
+  tiles.in_psum = tiles.psum_ins + query->psum_out;
+  return tiles;
+}
+
+// v2's ports run at Scalar's clock, and at half that for wide strides.
+static double port_cycles(const CostQuery *query, const Tiles *tiles) {
+  const Target *target = query->target;
+  if (target->generation > 2 || !tiles->has_slow_stride)
+    return 0;
+  return 2 * tiles->elements * engine_ghz(target, query->isa->engine) / target->scalar_ghz;
+}
+
+static double at_rate(const CostQuery *query, const Tiles *tiles, double cycles_per_element) {
+  double cycles = fmax(tiles->elements * cycles_per_element, port_cycles(query, tiles));
+  if (query->isa->engine == ENGINE_GPSIMD)
+    return query->target->gpsimd_start_cycles + cycles;
+  return fmax(query->target->min_issue_cycles, cycles);
+}
+
+static double read_out_cycles(const CostQuery *query) {
+  return isa_output(query->isa, 1) ? query->target->min_issue_cycles : 0;
+}
+
+double stream_cycles(const CostQuery *query) {
+  Tiles tiles = tiles_of(query);
+  return at_rate(query, &tiles, 1);
+}
+
+double activation_cycles(const CostQuery *query) {
+  return stream_cycles(query) + read_out_cycles(query);
+}
+
+static double copy_speedup(const CostQuery *query, const Tiles *tiles) {
+  int generation = query->target->generation;
+  if (!tiles->is_narrow || generation < 3 || isa_output(query->isa, 1))
+    return 1;
+  if (query->isa->engine != ENGINE_VECTOR)
+    return query->isa->engine == ENGINE_SCALAR && generation >= 4 ? 2 : 1;
+  if (tiles->in_psum == 0)
+    return tiles->is_contiguous ? 4 : 2;
+  return tiles->in_psum == 1 && tiles->is_contiguous ? 2 : 1;
+}
+
+double copy_cycles(const CostQuery *query) {
+  Tiles tiles = tiles_of(query);
+  return at_rate(query, &tiles, 1 / copy_speedup(query, &tiles)) + read_out_cycles(query);
+}
+
+double tensor_tensor_cycles(const CostQuery *query) {
+  enum { POWER_CYCLES = 16 }; // assumed: a logarithm and an exponential in software
+  Tiles tiles = tiles_of(query);
+  AluOp op = query->isa->attributes.alu.op0;
+  if (query->isa->engine == ENGINE_GPSIMD)
+    return at_rate(query, &tiles, op == ALU_POWER ? POWER_CYCLES : 2);
+  bool is_packed = tiles.is_bf16 && tiles.is_contiguous &&
+                   (op == ALU_ADD || op == ALU_SUBTRACT || op == ALU_MULTIPLY);
+  bool is_double = query->target->generation >= 3 && tiles.is_narrow;
+  return at_rate(query, &tiles, tiles.psum_ins || is_packed || is_double ? 1 : 2);
+}
+
+double scalar_tensor_tensor_cycles(const CostQuery *query) {
+  Tiles tiles = tiles_of(query);
+  const AluAttributes *alu = &query->isa->attributes.alu;
+  bool is_packed = tiles.is_bf16 && alu->op0 == ALU_SUBTRACT && alu->op1 == ALU_MULTIPLY &&
+                   fmod(tiles.elements, 2) == 0;
+  return at_rate(query, &tiles, is_packed ? 1 : 2);
+}
+
+double scan_cycles(const CostQuery *query) {
+  Tiles tiles = tiles_of(query);
+  return at_rate(query, &tiles, 2);
+}
+
+double reduce_cycles(const CostQuery *query) {
+  Tiles tiles = tiles_of(query);
+  AluOp op = query->isa->attributes.reduce.op;
+  return at_rate(query, &tiles, tiles.is_bf16 && (op == ALU_ADD || op == ALU_MAX) ? 0.5 : 1);
+}
+
+// Assumed: each processor folds its own partitions in one pass, and their results are combined
+// one processor at a time.
+double partition_reduce_cycles(const CostQuery *query) {
+  Tiles tiles = tiles_of(query);
+  double partitions = partitions_of(query, isa_input(query->isa, 0));
+  return at_rate(query, &tiles, 1 + ceil(partitions * GPSIMD_PROCESSORS / PARTITIONS));
+}
+
+double reciprocal_cycles(const CostQuery *query) {
+  Tiles tiles = tiles_of(query);
+  return at_rate(query, &tiles, query->target->reciprocal_cycles);
+}
+
+double predicated_cycles(const CostQuery *query) {
+  Tiles tiles = tiles_of(query);
+  return at_rate(query, &tiles, tiles.psum_ins || !isa_input(query->isa, 0) ? 1 : 2);
+}
+
+double memset_cycles(const CostQuery *query) {
+  Tiles tiles = tiles_of(query);
+  bool is_packed = tiles.is_half && query->isa->ins[0].immediate.bits == 0;
+  return at_rate(query, &tiles, is_packed ? 0.5 : 1);
+}
+
+// Assumed. 64-bit elements take two words, and a sort is a bitonic network.
+double routine_cycles(const CostQuery *query) {
+  const IsaInstruction *isa = query->isa;
+  const RoutineAttributes *attributes = &isa->attributes.routine;
+  Tiles tiles = tiles_of(query);
+  double cycles = routine_info(attributes->routine)->cycles;
+  if (attributes->routine == ROUTINE_REDUCE)
+    cycles = routine_info(attributes->combiner)->cycles;
+  if (attributes->routine == ROUTINE_ARGSORT) {
+    double levels = ceil(log2(fmax(tiles.elements, 2)));
+    cycles *= levels * (levels + 1) / 2;
+  }
+  bool is_wide = dtype_bytes(isa_output(isa, 0)->dtype) > 4;
+  for (int i = 0; i < isa->in_count; i++)
+    is_wide |= isa_input(isa, i) && dtype_bytes(isa_input(isa, i)->dtype) > 4;
+  return at_rate(query, &tiles, is_wide ? 2 * cycles : cycles);
+}
+
+// Assumed: one processor reads or writes every element.
+double custom_op_cycles(const CostQuery *query) {
+  const IsaInstruction *isa = query->isa;
+  double elements = 0;
+  for (int i = 0; i < isa->in_count + isa->out_count; i++) {
+    const AccessPattern *access =
+        i < isa->in_count ? isa_input(isa, i) : isa_output(isa, i - isa->in_count);
+    if (access)
+      elements += partitions_of(query, access) * elements_of(query, access);
+  }
+  return query->target->gpsimd_start_cycles + elements * query->target->custom_op_cycles;
+}
+
+static double precision_factor(const CostQuery *query) {
+  if (isa_input(query->isa, 0)->dtype != DTYPE_F32)
+    return 1;
+  double factor = query->target->matmul_fp32_factor;
+  if (!query->isa->attributes.matmul.is_transpose)
+    return factor;
+  // The identity is all zeros and ones, which halves the passes; v3 halves them again.
+  return fmax(1, factor / (query->target->generation >= 3 ? 4 : 2));
+}
+
+static double stationary_columns(const CostQuery *query) {
+  bool is_transpose = query->isa->attributes.matmul.is_transpose;
+  return elements_of(query, isa_input(query->isa, is_transpose ? 0 : 1));
+}
+
+double matmul_cycles(const CostQuery *query) {
+  const AccessPattern *moving = isa_input(query->isa, 0);
+  bool is_transpose = query->isa->attributes.matmul.is_transpose;
+  double streamed = is_transpose ? partitions_of(query, moving) : elements_of(query, moving);
+  double least = fmin(query->target->min_issue_cycles, stationary_columns(query));
+  return fmax(least, streamed) * precision_factor(query) + query->target->matmul_gap_cycles;
+}
+
+double isa_stationary_cycles(const CostQuery *query) {
+  const Target *target = query->target;
+  return target->access_cycles +
+         stationary_columns(query) * precision_factor(query) / target->stationary_columns_per_cycle;
+}
+
+double isa_cycles(const CostQuery *query) {
+  const OpcodeInfo *info = opcode_info(query->isa->opcode);
+  return info->cycles ? info->cycles(query) : 0;
+}
+
+double engine_ghz(const Target *target, Engine engine) {
+  switch (engine) {
+  case ENGINE_TENSOR: return target->tensor_ghz;
+  case ENGINE_VECTOR: return target->vector_ghz;
+  case ENGINE_SCALAR: return target->scalar_ghz;
+  default: return target->gpsimd_ghz;
+  }
+}

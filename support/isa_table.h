@@ -1,0 +1,150 @@
+// The one description of each instruction: names, engines, operands, attributes and cost.
+#pragma once
+
+#include "support/isa.h"
+
+// The names of an enum's values, read from a column of any table.
+typedef struct EnumNames {
+  const char *const *first;
+  size_t stride;
+  int count;
+} EnumNames;
+
+// NULL if the value is out of range.
+const char *enum_name(const EnumNames *names, int value);
+// -1 if no value has that name.
+int enum_find(const EnumNames *names, const char *name);
+
+extern const EnumNames OPCODE_NAMES;       // BIR's: "Matmult"
+extern const EnumNames OPCODE_CLASS_NAMES; // Penguin's: "MatMulOp"
+extern const EnumNames ENGINE_NAMES;       // BIR's: "PE", "DVE"
+extern const EnumNames ENGINE_TITLES;      // the public ones: "Tensor", "Vector"
+extern const EnumNames MEMORY_NAMES;       // BIR's: "DRAM", "SB", "PSUM"
+extern const EnumNames MEMORY_TITLES;      // "HBM", "SBUF", "PSUM"
+extern const EnumNames ALU_NAMES, ACTIVATION_NAMES, ROUTINE_NAMES, ACCUMULATOR_NAMES, EDGE_NAMES;
+
+typedef enum AluClass { ALU_ARITHMETIC, ALU_COMPARISON, ALU_BITWISE } AluClass;
+
+typedef struct AluInfo {
+  const char *name;
+  AluClass kind;
+  bool can_reduce;
+} AluInfo;
+
+typedef struct ActivationInfo {
+  const char *name;
+  unsigned tables;  // a bit for each function table that holds it
+  double low, high; // the valid inputs, inclusive
+  bool by_magnitude;
+} ActivationInfo;
+
+typedef struct RoutineInfo {
+  const char *name;
+  int inputs;
+  double cycles; // per element of a partition, of up to 32 bits
+} RoutineInfo;
+
+const AluInfo *alu_info(AluOp op);
+const ActivationInfo *activation_info(ActivationFunction function);
+const RoutineInfo *routine_info(Routine routine);
+
+typedef enum AttributeKind {
+  ATTRIBUTE_BOOL,
+  ATTRIBUTE_INT,
+  ATTRIBUTE_INT64,
+  ATTRIBUTE_ENUM,     // an int, spelled through `names`
+  ATTRIBUTE_EXPR,     // const AffineExpr *, which may be NULL
+  ATTRIBUTE_STEPS,    // int64_t[ISA_MAX_DIMS]
+  ATTRIBUTE_STRING,   // const char *
+  ATTRIBUTE_ARGUMENTS // the argument_count and arguments of a CallAttributes
+} AttributeKind;
+
+// An attribute that is left out is all zeros.
+typedef struct AttributeInfo {
+  const char *key;
+  AttributeKind kind;
+  size_t offset; // within IsaAttributes
+  const EnumNames *names;
+} AttributeInfo;
+
+// The field that `info` describes; it keeps the constness of `attributes` only by convention.
+static inline void *isa_attribute(const IsaAttributes *attributes, const AttributeInfo *info) {
+  return (char *)attributes + info->offset;
+}
+
+enum {
+  IN_HBM = 1 << MEMORY_HBM,
+  IN_SBUF = 1 << MEMORY_SBUF,
+  IN_PSUM = 1 << MEMORY_PSUM,
+  AS_IMMEDIATE = 1 << MEMORY_COUNT,
+  OR_ABSENT = AS_IMMEDIATE << 1,
+};
+
+typedef enum SlotShape {
+  SHAPE_FREE,   // the opcode has its own rule
+  SHAPE_TILE,   // as many partitions and elements as the instruction's other such operands
+  SHAPE_COLUMN, // as many partitions, and one element in each
+} SlotShape;
+
+typedef enum SlotTypes {
+  TYPES_ANY,
+  TYPES_ENGINE, // what the float engines convert: see target_has_type
+  TYPES_WORD,   // any type of up to 32 bits
+  TYPES_MATMUL,
+  TYPES_FLOAT32,
+  TYPES_INTEGER,
+  TYPES_INDEX, // 32-bit integers
+} SlotTypes;
+
+typedef struct OperandSlot {
+  const char *name;
+  unsigned places;
+  SlotShape shape;
+  SlotTypes types;
+} OperandSlot;
+
+enum { ISA_MAX_INS = 3, ISA_MAX_OUTS = 2, ISA_MAX_ATTRIBUTES = 6 };
+
+typedef struct CostQuery CostQuery;
+
+// Each list ends at the first entry without a name or key.
+typedef struct OpcodeInfo {
+  const char *name, *class_name;
+  unsigned engines; // a bit for each Engine
+  double (*cycles)(const CostQuery *query);
+  OperandSlot ins[ISA_MAX_INS + 1], outs[ISA_MAX_OUTS + 1];
+  AttributeInfo attributes[ISA_MAX_ATTRIBUTES + 1];
+  bool is_variadic; // the first slot of each list describes any number of operands
+} OpcodeInfo;
+
+const OpcodeInfo *opcode_info(Opcode opcode);
+
+// Whether the Vector and Scalar engines and DMA convert to and from this type.
+bool target_has_type(const Target *target, DType dtype);
+
+// NULL if the operand is absent or an immediate.
+const AccessPattern *isa_input(const IsaInstruction *isa, int index);
+const AccessPattern *isa_output(const IsaInstruction *isa, int index);
+
+// Visits the place of each expression in the operands and attributes that is not NULL.
+void isa_visit_expressions(IsaInstruction *isa, void (*visit)(const AffineExpr **, void *),
+                           void *data);
+// The instruction's one ATTRIBUTE_EXPR, or NULL.
+const AffineExpr *isa_parameter(const IsaInstruction *isa);
+
+// What an instruction's cost depends on.
+struct CostQuery {
+  const Target *target;
+  const IsaInstruction *isa;
+  const AffineValues *values; // NULL takes each count at its largest
+  unsigned psum_ins;          // a bit for each input that lies in PSUM
+  bool psum_out;
+};
+
+// Cycles of its own engine from this instruction's start to the next one's. Zero for DMA and
+// sequencer instructions, whose costs are times in the Target.
+double isa_cycles(const CostQuery *query);
+// For a matmul: Tensor cycles to load its stationary tile, which overlaps the previous matmul.
+double isa_stationary_cycles(const CostQuery *query);
+// The clock of one of the four compute engines.
+double engine_ghz(const Target *target, Engine engine);
