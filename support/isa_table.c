@@ -24,8 +24,8 @@ enum {
 #define ROUTINE_INPUT(name, absent) {name, IN_SBUF | AS_IMMEDIATE | (absent)}
 #define INDICES {"indices", IN_SBUF, SHAPE_FREE, TYPES_INDEX}
 
-#define FIELD(key, kind, field) {key, ATTRIBUTE_##kind, offsetof(IsaAttributes, field)}
-#define CHOICE(key, names, field) {key, ATTRIBUTE_ENUM, offsetof(IsaAttributes, field), &(names)}
+#define FIELD(key, kind, field) {key, ISA_ATTRIBUTE_##kind, offsetof(IsaAttributes, field)}
+#define CHOICE(key, names, field) {key, ISA_ATTRIBUTE_ENUM, offsetof(IsaAttributes, field), &(names)}
 #define TWO_STAGES \
   CHOICE("op0", ALU_NAMES, alu.op0), FIELD("reverse0", BOOL, alu.reverse0), \
   CHOICE("op1", ALU_NAMES, alu.op1), FIELD("reverse1", BOOL, alu.reverse1)
@@ -310,7 +310,7 @@ const AccessPattern *isa_output(const IsaInstruction *isa, int index) {
 
 static const AffineExpr **parameter_place(const IsaInstruction *isa) {
   for (const AttributeInfo *info = OPCODES[isa->opcode].attributes; info->key; info++)
-    if (info->kind == ATTRIBUTE_EXPR)
+    if (info->kind == ISA_ATTRIBUTE_EXPR)
       return (const AffineExpr **)isa_attribute(&isa->attributes, info);
   return NULL;
 }

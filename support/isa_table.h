@@ -48,21 +48,21 @@ const AluInfo *alu_info(AluOp op);
 const ActivationInfo *activation_info(ActivationFunction function);
 const RoutineInfo *routine_info(Routine routine);
 
-typedef enum AttributeKind {
-  ATTRIBUTE_BOOL,
-  ATTRIBUTE_INT,
-  ATTRIBUTE_INT64,
-  ATTRIBUTE_ENUM,     // an int, spelled through `names`
-  ATTRIBUTE_EXPR,     // const AffineExpr *, which may be NULL
-  ATTRIBUTE_STEPS,    // int64_t[ISA_MAX_DIMS]
-  ATTRIBUTE_STRING,   // const char *
-  ATTRIBUTE_ARGUMENTS // the argument_count and arguments of a CallAttributes
-} AttributeKind;
+typedef enum IsaAttributeKind {
+  ISA_ATTRIBUTE_BOOL,
+  ISA_ATTRIBUTE_INT,
+  ISA_ATTRIBUTE_INT64,
+  ISA_ATTRIBUTE_ENUM,     // an int, spelled through `names`
+  ISA_ATTRIBUTE_EXPR,     // const AffineExpr *, which may be NULL
+  ISA_ATTRIBUTE_STEPS,    // int64_t[ISA_MAX_DIMS]
+  ISA_ATTRIBUTE_STRING,   // const char *
+  ISA_ATTRIBUTE_ARGUMENTS // the argument_count and arguments of a CallAttributes
+} IsaAttributeKind;
 
 // An attribute that is left out is all zeros.
 typedef struct AttributeInfo {
   const char *key;
-  AttributeKind kind;
+  IsaAttributeKind kind;
   size_t offset; // within IsaAttributes
   const EnumNames *names;
 } AttributeInfo;
@@ -129,7 +129,7 @@ const AccessPattern *isa_output(const IsaInstruction *isa, int index);
 // Visits the place of each expression in the operands and attributes that is not NULL.
 void isa_visit_expressions(IsaInstruction *isa, void (*visit)(const AffineExpr **, void *),
                            void *data);
-// The instruction's one ATTRIBUTE_EXPR, or NULL.
+// The instruction's one ISA_ATTRIBUTE_EXPR, or NULL.
 const AffineExpr *isa_parameter(const IsaInstruction *isa);
 
 // What an instruction's cost depends on.
