@@ -25,6 +25,11 @@ typedef struct Builder {
 #define NO_TENSORS ((Tensors){0})
 #define NO_KEYWORDS ((Attributes){0})
 
+// Part of a list, sharing its storage.
+static inline Tensors tensors_range(Tensors list, int first, int count) {
+  return (Tensors){count ? list.items + first : NULL, count, count};
+}
+
 Attribute keyword_int(const char *name, int64_t value);
 Attribute keyword_string(const char *name, const char *value);
 Attribute keyword_callable(const char *name, ScalarOp value);
@@ -73,6 +78,9 @@ Tensor *build_view(Builder *b, Tensor *x, Shape shape, int64_t offset, Shape str
 Tensor *build_pad(Builder *b, Tensor *x, Tensor *value, Shape low, Shape high, Shape interior);
 Tensor *build_pad_axis(Builder *b, Tensor *x, Tensor *value, int axis, int64_t low, int64_t high);
 Tensor *build_concatenate(Builder *b, Tensors parts, int axis);
+// Along one axis, from a rank-0 start that is clamped.
+Tensor *build_dynamic_slice(Builder *b, Tensor *x, int axis, Tensor *start, int64_t count);
+Tensor *build_dynamic_update(Builder *b, Tensor *x, int axis, Tensor *start, Tensor *update);
 
 Tensor *build_fold(Builder *b, ScalarOp op, Tensor *x, Shape axes);
 
@@ -86,15 +94,19 @@ Tensor *build_dot(Builder *b, DType dtype, Tensor *lhs, Tensor *rhs, const DotAx
 // Applies a region on scalars to every element of its arguments, which have one shape or rank 0.
 // The results have that shape.
 Tensors build_mapped_region(Builder *b, const Region *region, Tensors arguments);
+// Whether it does so on whole tensors, and not in a loop over their elements.
+bool region_is_elementwise(const Region *region);
+Tensor *build_parameter(Builder *b, Region *region, DType dtype, Shape shape);
 
 // A counted loop. Between begin and end the builder appends to the body, which reads `index`
 // (an int32 from 0) and `carried`. `next` and the results are in the order of `initial`.
 typedef struct CountedLoop {
   Tensor *index;
   Tensors carried;
-  Stmt *stmt;
+  Stmt *stmt; // NULL for a single trip, which needs no loop
   Block *outer;
 } CountedLoop;
 
 CountedLoop build_loop_begin(Builder *b, int64_t trips, Tensors initial);
+CountedLoop build_dynamic_loop_begin(Builder *b, Tensor *trips, Tensors initial);
 Tensors build_loop_end(Builder *b, const CountedLoop *loop, Tensors next);

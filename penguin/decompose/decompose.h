@@ -5,8 +5,9 @@
 #include "penguin/passes.h"
 
 // Builds ops that compute what `stmt` does, and stores in results[i] the value of its i-th result
-// (a rank-0 value stands for its broadcast). The new ops are decomposed in turn, so they need not
-// be core. Returns false, having built nothing, to leave the op as it is.
+// (a rank-0 value stands for its broadcast; NULL, for a new op that writes the result itself). The
+// new ops are decomposed in turn, so they need not be core.
+// Returns false, having built nothing, to leave the op as it is.
 //
 // The driver offers each op to decompose_empty, then to its kind's decomposer, and then, if any of
 // its tensors is complex, to decompose_complex. The regions of an op that stays are decomposed.

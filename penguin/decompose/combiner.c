@@ -1,0 +1,147 @@
+#include "penguin/decompose/combiner.h"
+
+#include <math.h>
+
+static ScalarOp bitwise_spelling(ScalarOp op) {
+  switch (op) {
+  case SCALAR_LOGICAL_AND: return SCALAR_AND;
+  case SCALAR_LOGICAL_OR: return SCALAR_OR;
+  case SCALAR_LOGICAL_XOR: return SCALAR_XOR;
+  default: return op;
+  }
+}
+
+bool combiner_folds(const Combiner *combiner) {
+  ScalarOp op = combiner->op;
+  return !combiner->region &&
+         (op == SCALAR_ADD || op == SCALAR_MULTIPLY || op == SCALAR_MAXIMUM ||
+          op == SCALAR_MINIMUM || op == SCALAR_AND || op == SCALAR_OR || op == SCALAR_XOR);
+}
+
+Combiner combiner_of(Builder *b, const Stmt *stmt, int region, const char *keyword, int operands) {
+  if (region >= stmt->op.regions.count) {
+    ScalarOp op = op_callable(b->context, stmt, keyword);
+    require(b, stmt, operands == 1 && scalar_op_info(op)->operands == 2,
+            "without a region, it takes one operand and a callable of two arguments");
+    return (Combiner){.op = bitwise_spelling(op)};
+  }
+  const Region *body = stmt->op.regions.items[region];
+  require(b, stmt, body->results.count == operands && body->parameters.count == 2 * operands,
+          "its region needs two parameters and one result for each operand");
+  const TensorOp *only = region_writer(body, body->results.items[0]);
+  Combiner plain = {.op = bitwise_spelling(callable_of(only))};
+  if (operands == 1 && combiner_folds(&plain)) {
+    int first = parameter_index(body, only->srcs.items[0]);
+    if (first >= 0 && parameter_index(body, only->srcs.items[1]) == 1 - first)
+      return plain;
+  }
+  return (Combiner){body, SCALAR_OP_COUNT};
+}
+
+Tensors build_combine(Builder *b, const Combiner *combiner, Tensors earlier, Tensors later) {
+  if (combiner->region)
+    return build_mapped_region(b, combiner->region, join_tensors(b, earlier, later));
+  Tensors merged = {0};
+  PUSH(b->context, merged, build_binary(b, combiner->op, earlier.items[0], later.items[0]));
+  return merged;
+}
+
+Tensor *build_identity(Builder *b, ScalarOp op, DType dtype) {
+  bool is_whole = dtype == DTYPE_BOOL || dtype_is_integer(dtype);
+  switch (op) {
+  case SCALAR_MULTIPLY: return build_int(b, dtype, 1);
+  case SCALAR_AND: return build_int(b, dtype, -1);
+  case SCALAR_MAXIMUM:
+  case SCALAR_MINIMUM:
+    return is_whole ? build_splat(b, integer_limit(dtype, op == SCALAR_MINIMUM), NO_DIMS)
+                    : build_float(b, dtype, op == SCALAR_MINIMUM ? INFINITY : -INFINITY);
+  default: return build_int(b, dtype, 0);
+  }
+}
+
+// A region that only compares its parameters and chooses among them can tell nothing but their
+// order, so trying it on one pair of each order proves what it does to all.
+typedef struct Trial {
+  const Region *region;
+  double parameters[4]; // value, index, other value, other index
+  double *values;       // of the ops of the region's body
+} Trial;
+
+static double trial_value(const Trial *trial, const Tensor *tensor, bool *known) {
+  int parameter = parameter_index(trial->region, tensor);
+  if (parameter >= 0)
+    return trial->parameters[parameter];
+  for (int i = 0; i < trial->region->body.count; i++)
+    if (dst_of(trial->region->body.items[i], 0) == tensor)
+      return trial->values[i];
+  *known = false;
+  return 0;
+}
+
+static double trial_step(const TensorOp *op, const double *x, bool *known) {
+  bool on_bools = op->srcs.items[0]->dtype == DTYPE_BOOL;
+  *known &= !attribute_find(&op->attributes, "compare_type") || !(isnan(x[0]) || isnan(x[1]));
+  switch (bitwise_spelling(callable_of(op))) {
+  case SCALAR_EQUAL: return x[0] == x[1];
+  case SCALAR_NOT_EQUAL: return x[0] != x[1];
+  case SCALAR_GREATER: return x[0] > x[1];
+  case SCALAR_GREATER_EQUAL: return x[0] >= x[1];
+  case SCALAR_LESS: return x[0] < x[1];
+  case SCALAR_LESS_EQUAL: return x[0] <= x[1];
+  case SCALAR_MAXIMUM: return x[0] > x[1] || isnan(x[0]) ? x[0] : x[1];
+  case SCALAR_MINIMUM: return x[0] < x[1] || isnan(x[0]) ? x[0] : x[1];
+  case SCALAR_SELECT: return x[0] != 0 ? x[1] : x[2];
+  case SCALAR_AND: *known &= on_bools; return x[0] != 0 && x[1] != 0;
+  case SCALAR_OR: *known &= on_bools; return x[0] != 0 || x[1] != 0;
+  default: *known = false; return 0;
+  }
+}
+
+// Whether the region keeps the extreme value, or else a NaN, and of equals the lower index.
+static bool trial_passes(Trial *trial, ScalarOp extremum) {
+  const Region *region = trial->region;
+  bool known = true;
+  for (int i = 0; i < region->body.count; i++) {
+    const TensorOp *op = &region->body.items[i]->op;
+    double operands[3] = {0};
+    for (int k = 0; k < op->srcs.count; k++)
+      operands[k] = trial_value(trial, op->srcs.items[k], &known);
+    trial->values[i] = trial_step(op, operands, &known);
+  }
+  const double *x = trial->parameters;
+  bool first_wins = isnan(x[0]) || (extremum == SCALAR_MAXIMUM ? x[0] > x[2] : x[0] < x[2]) ||
+                    (x[0] == x[2] && x[1] < x[3]);
+  const double *winner = first_wins ? x : x + 2;
+  double value = trial_value(trial, region->results.items[0], &known);
+  double index = trial_value(trial, region->results.items[1], &known);
+  return known && index == winner[1] && (isnan(value) ? isnan(winner[0]) : value == winner[0]);
+}
+
+static bool all_trials_pass(Context *context, const Region *region, ScalarOp extremum) {
+  // Indices lie below, between and above the values, in case the region compares one with another.
+  static const double VALUES[] = {0, 1, NAN}, INDICES[] = {-2, -1, 0.25, 0.5, 2, 3};
+  int values = dtype_is_float(region->results.items[0]->dtype) ? 3 : 2, indices = COUNT_OF(INDICES);
+  Trial trial = {region, .values = NEW_ARRAY(context, double, region->body.count)};
+  for (int v = 0; v < values * values; v++)
+    for (int i = 0; i < indices * indices; i++) {
+      trial.parameters[0] = VALUES[v / values];
+      trial.parameters[1] = INDICES[i / indices];
+      trial.parameters[2] = VALUES[v % values];
+      trial.parameters[3] = INDICES[i % indices];
+      if (!trial_passes(&trial, extremum))
+        return false;
+    }
+  return true;
+}
+
+ScalarOp match_arg_extremum(Context *context, const Region *region) {
+  if (region->results.count != 2 || region->results.items[0]->dtype == DTYPE_C64 ||
+      !dtype_is_integer(region->results.items[1]->dtype))
+    return SCALAR_OP_COUNT;
+  FOR_EACH (stmt, region->body)
+    if ((*stmt)->op.kind != OP_ELEMENTWISE)
+      return SCALAR_OP_COUNT;
+  if (all_trials_pass(context, region, SCALAR_MAXIMUM))
+    return SCALAR_MAXIMUM;
+  return all_trials_pass(context, region, SCALAR_MINIMUM) ? SCALAR_MINIMUM : SCALAR_OP_COUNT;
+}

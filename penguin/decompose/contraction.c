@@ -1,0 +1,275 @@
+// Convolutions, and the dots that the Tensor engine cannot take as they are.
+#include "penguin/decompose/window.h"
+
+// The broadcast of one operand of a dot to the result's axes, followed by the contracted ones.
+static Tensor *align_operand(Builder *b, Tensor *x, Shape batch, Shape contract, int first_free,
+                             Shape space) {
+  Shape targets = {x->shape.rank};
+  for (int axis = 0; axis < x->shape.rank; axis++) {
+    int in_batch = dims_find(batch, axis), in_contract = dims_find(contract, axis);
+    if (in_batch >= 0)
+      targets.dims[axis] = in_batch;
+    else
+      targets.dims[axis] =
+          in_contract >= 0 ? space.rank - contract.rank + in_contract : first_free++;
+  }
+  return build_broadcast(b, x, space, targets);
+}
+
+// Products and their sum, both in `dtype`, without the Tensor engine.
+static Tensor *dot_by_fold(Builder *b, DType dtype, Tensor *lhs, Tensor *rhs, const DotAxes *axes) {
+  Shape rows = dims_without(lhs->shape, dims_join(b, axes->lhs_batch, axes->lhs_contract));
+  Shape columns = dims_without(rhs->shape, dims_join(b, axes->rhs_batch, axes->rhs_contract));
+  Shape result = dims_join(b, dims_pick(lhs->shape, axes->lhs_batch), dims_join(b, rows, columns));
+  Shape space = dims_join(b, result, dims_pick(lhs->shape, axes->lhs_contract));
+  int batch = axes->lhs_batch.rank;
+  lhs = align_operand(b, lhs, axes->lhs_batch, axes->lhs_contract, batch, space);
+  rhs = align_operand(b, rhs, axes->rhs_batch, axes->rhs_contract, batch + rows.rank, space);
+  lhs = build_convert(b, lhs, dtype);
+  Tensor *products = build_binary(b, SCALAR_MULTIPLY, lhs, build_convert(b, rhs, dtype));
+  return build_fold(b, SCALAR_ADD, products, dims_range(result.rank, axes->lhs_contract.rank));
+}
+
+static Tensor *dot_complex(Builder *b, Tensor *lhs, Tensor *rhs, const DotAxes *axes) {
+  static const ScalarOp PARTS[] = {SCALAR_REAL, SCALAR_IMAG};
+  Tensor *products[2][2];
+  for (int i = 0; i < 2; i++) {
+    Tensor *left = build_unary(b, PARTS[i], lhs);
+    for (int k = 0; k < 2; k++)
+      products[i][k] = build_dot(b, DTYPE_F32, left, build_unary(b, PARTS[k], rhs), axes);
+  }
+  Tensor *real = build_binary(b, SCALAR_SUBTRACT, products[0][0], products[1][1]);
+  Tensor *imaginary = build_binary(b, SCALAR_ADD, products[0][1], products[1][0]);
+  return build_binary(b, SCALAR_COMPLEX, real, imaginary);
+}
+
+// Arranges an operand as [chunk, batch..., free..., term], padded with zero terms.
+static Tensor *chunk_terms(Builder *b, Tensor *x, Shape batch, Shape contract, int64_t chunks) {
+  Shape outer = dims_join(b, batch, dims_others(x->shape.rank, dims_join(b, batch, contract)));
+  Shape kept = dims_pick(x->shape, outer);
+  int64_t terms = dims_product(dims_pick(x->shape, contract)), length = ceil_div(terms, chunks);
+  x = build_transpose(b, x, dims_join(b, outer, contract));
+  x = build_reshape(b, x, dims_join(b, kept, DIMS(terms)));
+  x = build_pad_axis(b, x, build_int(b, x->dtype, 0), kept.rank, 0, chunks * length - terms);
+  x = build_reshape(b, x, dims_join(b, kept, DIMS(chunks, length)));
+  return build_transpose(
+      b, x,
+      dims_join(b, dims_join(b, DIMS(kept.rank), dims_range(0, kept.rank)), DIMS(kept.rank + 1)));
+}
+
+static int64_t byte_magnitude(DType dtype) {
+  return dtype == DTYPE_BOOL ? 1 : (int64_t)integer_limit(dtype, true).bits + 1;
+}
+
+// bfloat16 holds bytes exactly, and float32 holds their sums of products while those are short.
+static Tensor *dot_bytes(Builder *b, DType dtype, Tensor *lhs, Tensor *rhs, const DotAxes *axes) {
+  int64_t most_terms = FLOAT_EXACT_LIMIT / byte_magnitude(lhs->dtype) / byte_magnitude(rhs->dtype);
+  int64_t chunks = ceil_div(dims_product(dims_pick(lhs->shape, axes->lhs_contract)), most_terms);
+  DotAxes chunked = *axes;
+  if (chunks > 1) {
+    lhs = chunk_terms(b, lhs, axes->lhs_batch, axes->lhs_contract, chunks);
+    rhs = chunk_terms(b, rhs, axes->rhs_batch, axes->rhs_contract, chunks);
+    Shape batch = dims_range(0, axes->lhs_batch.rank + 1);
+    chunked = (DotAxes){batch, DIMS(lhs->shape.rank - 1), batch, DIMS(rhs->shape.rank - 1)};
+  }
+  lhs = build_convert(b, lhs, DTYPE_BF16);
+  Tensor *sums = build_dot(b, DTYPE_F32, lhs, build_convert(b, rhs, DTYPE_BF16), &chunked);
+  sums = build_convert(b, build_convert(b, sums, DTYPE_I32), dtype);
+  return chunks > 1 ? build_fold(b, SCALAR_ADD, sums, DIMS(0)) : sums;
+}
+
+static bool is_byte(DType dtype) { return dtype_bytes(dtype) == 1 && !dtype_is_float(dtype); }
+
+static bool tensor_engine_takes(const Target *target, DType dtype) {
+  return dtype == DTYPE_BF16 || dtype == DTYPE_F16 || dtype == DTYPE_F32 || dtype == DTYPE_TF32 ||
+         dtype == DTYPE_F8E4M3 || dtype == DTYPE_F8E5M2 ||
+         (dtype == DTYPE_F8E4M3FN && target->generation >= 4);
+}
+
+// The narrowest of the Tensor engine's types that holds both of these.
+static DType common_matmul_type(const Target *target, DType lhs, DType rhs) {
+  if (lhs == rhs && tensor_engine_takes(target, lhs))
+    return lhs;
+  bool lhs_fits = lhs == DTYPE_BF16 || dtype_bytes(lhs) == 1;
+  return lhs_fits && (rhs == DTYPE_BF16 || dtype_bytes(rhs) == 1) ? DTYPE_BF16 : DTYPE_F32;
+}
+
+static DotAxes dot_axes_of(Builder *b, const Stmt *stmt) {
+  Shape lhs = src_of(stmt, 0)->shape, rhs = src_of(stmt, 1)->shape;
+  DotAxes axes = {op_axes(b, stmt, "lhs_batching_dims", lhs.rank),
+                  op_axes(b, stmt, "lhs_contract_dims", lhs.rank),
+                  op_axes(b, stmt, "rhs_batching_dims", rhs.rank),
+                  op_axes(b, stmt, "rhs_contract_dims", rhs.rank)};
+  require(b, stmt,
+          dims_equal(dims_pick(lhs, axes.lhs_batch), dims_pick(rhs, axes.rhs_batch)) &&
+              dims_equal(dims_pick(lhs, axes.lhs_contract), dims_pick(rhs, axes.rhs_contract)),
+          "its operands must agree in their batch and contracted axes");
+  return axes;
+}
+
+// NULL if the dot is core.
+static Tensor *lower_dot(Builder *b, DType dtype, Tensor *lhs, Tensor *rhs, const DotAxes *axes) {
+  if (dtype == DTYPE_C64) {
+    lhs = build_convert(b, lhs, dtype);
+    return dot_complex(b, lhs, build_convert(b, rhs, dtype), axes);
+  }
+  if (dims_product(dims_pick(lhs->shape, axes->lhs_contract)) == 1)
+    return dot_by_fold(b, widened(dtype), lhs, rhs, axes);
+  if (dtype == DTYPE_BOOL) {
+    lhs = build_convert(b, lhs, dtype);
+    return dot_bytes(b, dtype, lhs, build_convert(b, rhs, dtype), axes);
+  }
+  if (dtype_is_integer(dtype))
+    return is_byte(lhs->dtype) && is_byte(rhs->dtype) ? dot_bytes(b, dtype, lhs, rhs, axes)
+                                                      : dot_by_fold(b, dtype, lhs, rhs, axes);
+  DType common = common_matmul_type(b->options->target, lhs->dtype, rhs->dtype);
+  if (lhs->dtype == common && rhs->dtype == common)
+    return NULL;
+  lhs = build_convert(b, lhs, common);
+  return build_dot(b, dtype, lhs, build_convert(b, rhs, common), axes);
+}
+
+bool decompose_dot(Builder *b, const Stmt *stmt, Tensor **results) {
+  DotAxes axes = dot_axes_of(b, stmt);
+  Tensor *product = lower_dot(b, dst_of(stmt, 0)->dtype, src_of(stmt, 0), src_of(stmt, 1), &axes);
+  return product && set_results(b, stmt, results, TENSORS(product));
+}
+
+// Where one tensor of a convolution keeps each of its axes. In the kernel, `batch` is the axis of
+// output features.
+typedef struct ConvLayout {
+  int batch, feature;
+  Shape spatial;
+} ConvLayout;
+
+typedef struct Convolution {
+  ConvLayout input, kernel, output;
+  Window window;  // over the input's axes
+  Shape reversed; // the kernel's axes
+  int64_t feature_groups, batch_groups, groups;
+} Convolution;
+
+static ConvLayout layout_of(Builder *b, const Stmt *stmt, const char *batch, const char *feature,
+                            const char *spatial) {
+  int rank = src_of(stmt, 0)->shape.rank;
+  ConvLayout layout = {op_axis(b, stmt, batch, rank), op_axis(b, stmt, feature, rank),
+                       op_axes(b, stmt, spatial, rank)};
+  Shape named = dims_join(b, DIMS(layout.batch, layout.feature), layout.spatial);
+  require(b, stmt, named.rank == rank && !dims_others(rank, named).rank,
+          "its dimension numbers must name every axis once");
+  return layout;
+}
+
+static Convolution convolution_of(Builder *b, const Stmt *stmt) {
+  Context *context = b->context;
+  Convolution conv = {layout_of(b, stmt, "input_batch_dimension", "input_feature_dimension",
+                                "input_spatial_dimensions"),
+                      layout_of(b, stmt, "kernel_output_feature_dimension",
+                                "kernel_input_feature_dimension", "kernel_spatial_dimensions"),
+                      layout_of(b, stmt, "output_batch_dimension", "output_feature_dimension",
+                                "output_spatial_dimensions"),
+                      unit_window(src_of(stmt, 0)->shape.rank),
+                      .feature_groups = op_int(context, stmt, "feature_group_count"),
+                      .batch_groups = op_int(context, stmt, "batch_group_count")};
+  conv.groups = max64(conv.feature_groups, conv.batch_groups);
+  Shape input = src_of(stmt, 0)->shape, kernel = src_of(stmt, 1)->shape;
+  require(b, stmt,
+          min64(conv.feature_groups, conv.batch_groups) == 1 && kernel.rank == input.rank &&
+              input.dims[conv.input.batch] % conv.batch_groups == 0 &&
+              kernel.dims[conv.kernel.batch] % conv.groups == 0 &&
+              kernel.dims[conv.kernel.feature] * conv.feature_groups ==
+                  input.dims[conv.input.feature],
+          "its group counts must divide the batch and the features");
+  read_padding(b, stmt, &conv.window, conv.input.spatial);
+  for (int i = 0; i < conv.input.spatial.rank; i++) {
+    int64_t axis = conv.input.spatial.dims[i];
+    conv.window.extents.dims[axis] = kernel.dims[conv.kernel.spatial.dims[i]];
+    conv.window.strides.dims[axis] = op_ints(context, stmt, "window_strides").dims[i];
+    conv.window.dilations.dims[axis] = op_ints(context, stmt, "rhs_dilation").dims[i];
+    conv.window.interior.dims[axis] = op_ints(context, stmt, "lhs_dilation").dims[i] - 1;
+    if (op_ints(context, stmt, "window_reversal").dims[i])
+      dims_push(b, &conv.reversed, conv.kernel.spatial.dims[i]);
+  }
+  return conv;
+}
+
+// The input as [group, batch, position..., tap..., feature], with no group axis for one group.
+static Tensor *input_patches(Builder *b, const Convolution *conv, Tensor *x, Shape positions) {
+  const Window *window = &conv->window;
+  const ConvLayout *axes = &conv->input;
+  x = build_pad(b, x, build_int(b, x->dtype, 0), window->low, window->high, window->interior);
+  Shape strides = dims_strides(x->shape);
+  int64_t batch = x->shape.dims[axes->batch] / conv->batch_groups;
+  int64_t features = x->shape.dims[axes->feature] / conv->feature_groups;
+  ViewAxes view = {0};
+  if (conv->groups > 1)
+    view_add(b, &view, conv->groups,
+             conv->batch_groups > 1 ? batch * strides.dims[axes->batch]
+                                    : features * strides.dims[axes->feature]);
+  view_add(b, &view, batch, strides.dims[axes->batch]);
+  for (int i = 0; i < axes->spatial.rank; i++) {
+    int64_t axis = axes->spatial.dims[i];
+    view_add(b, &view, positions.dims[axis], strides.dims[axis] * window->strides.dims[axis]);
+  }
+  for (int i = 0; i < axes->spatial.rank; i++) {
+    int64_t axis = axes->spatial.dims[i];
+    view_add(b, &view, window->extents.dims[axis],
+             strides.dims[axis] * window->dilations.dims[axis]);
+  }
+  view_add(b, &view, features, strides.dims[axes->feature]);
+  return build_view(b, x, view.extents, 0, view.strides);
+}
+
+// The kernel as [group, output feature, tap..., feature], likewise.
+static Tensor *kernel_by_group(Builder *b, const Convolution *conv, Tensor *kernel) {
+  const ConvLayout *axes = &conv->kernel;
+  Shape terms = dims_join(b, axes->spatial, DIMS(axes->feature));
+  Shape groups = DIMS(conv->groups, kernel->shape.dims[axes->batch] / conv->groups);
+  Shape grouped = dims_join(b, groups, dims_pick(kernel->shape, terms));
+  kernel = build_reverse(b, kernel, conv->reversed);
+  kernel = build_transpose(b, kernel, dims_join(b, DIMS(axes->batch), terms));
+  return conv->groups > 1 ? build_reshape(b, kernel, grouped) : kernel;
+}
+
+// From [group, batch, position..., output feature] to the result's own order.
+static Tensor *arrange_output(Builder *b, const Convolution *conv, Tensor *sums, Shape shape) {
+  int grouped = conv->groups > 1;
+  Shape order = {0};
+  for (int axis = 0; axis < shape.rank; axis++) {
+    if (axis == conv->output.feature && grouped)
+      dims_push(b, &order, 0);
+    dims_push(b, &order,
+              axis == conv->output.feature ? sums->shape.rank - 1
+                                           : grouped + 1 + dims_find(conv->output.spatial, axis));
+  }
+  return build_reshape(b, build_transpose(b, sums, order), shape);
+}
+
+bool decompose_convolution(Builder *b, const Stmt *stmt, Tensor **results) {
+  Convolution conv = convolution_of(b, stmt);
+  const Tensor *dst = dst_of(stmt, 0);
+  Tensor *x = src_of(stmt, 0), *kernel = src_of(stmt, 1);
+  Shape positions = window_positions(b, stmt, &conv.window, x->shape);
+  require(b, stmt,
+          dst->shape.rank == positions.rank &&
+              dims_equal(dims_pick(positions, conv.input.spatial),
+                         dims_pick(dst->shape, conv.output.spatial)) &&
+              dst->shape.dims[conv.output.feature] == kernel->shape.dims[conv.kernel.batch] &&
+              dst->shape.dims[conv.output.batch] * conv.batch_groups ==
+                  x->shape.dims[conv.input.batch],
+          "the result needs an element for each batch, position and output feature");
+  // A group with one feature on either side would keep one row or column of the array busy.
+  bool is_depthwise = conv.groups > 1 && (kernel->shape.dims[conv.kernel.feature] == 1 ||
+                                          kernel->shape.dims[conv.kernel.batch] == conv.groups);
+  x = input_patches(b, &conv, x, positions);
+  kernel = kernel_by_group(b, &conv, kernel);
+  int terms = conv.input.spatial.rank + 1;
+  Shape group = dims_range(0, conv.groups > 1);
+  DotAxes axes = {group, dims_range(x->shape.rank - terms, terms), group,
+                  dims_range(kernel->shape.rank - terms, terms)};
+  Tensor *sums = is_depthwise ? dot_by_fold(b, widened(dst->dtype), x, kernel, &axes)
+                              : build_dot(b, dst->dtype, x, kernel, &axes);
+  sums = build_convert(b, sums, dst->dtype);
+  results[0] = arrange_output(b, &conv, sums, dst->shape);
+  return true;
+}

@@ -1,0 +1,201 @@
+// Dynamic slices and gathers: clamped index arithmetic, then an indirect copy.
+#include "penguin/decompose/indexing.h"
+
+static Tensor *build_indirect(Builder *b, OpKind kind, Shape shape, Tensors srcs,
+                              const Addressing *at) {
+  return build_op(b, kind, srcs.items[0]->dtype, shape, srcs,
+                  KEYWORDS(keyword_int("index_stride", at->index_stride),
+                           keyword_ints(b, "batch_strides", at->batch_strides),
+                           keyword_ints(b, "strides", at->strides)));
+}
+
+Tensor *build_indirect_load(Builder *b, Tensor *source, const Addressing *at) {
+  Shape shape = dims_join(b, at->index->shape, at->extents);
+  if (source->kind == TENSOR_SPLAT)
+    return build_splat(b, source->value, shape);
+  return build_indirect(b, OP_INDIRECT_LOAD, shape, TENSORS(source, at->index), at);
+}
+
+Tensor *build_indirect_store(Builder *b, Tensor *source, const Addressing *at, Tensor *updates) {
+  updates = build_reshape(b, updates, dims_join(b, at->index->shape, at->extents));
+  return build_indirect(b, OP_INDIRECT_STORE, source->shape, TENSORS(source, at->index, updates),
+                        at);
+}
+
+Tensor *build_take(Builder *b, Tensor *x, int axis, Tensor *places) {
+  Shape strides = dims_strides(x->shape), others = dims_others(x->shape.rank, DIMS(axis));
+  Addressing at = {places, strides.dims[axis], DIMS(0), dims_pick(x->shape, others),
+                   dims_pick(strides, others)};
+  return build_transpose(b, build_indirect_load(b, x, &at),
+                         dims_inverse(dims_join(b, DIMS(axis), others)));
+}
+
+// The last start at which the window fits, or the greatest of the start's type if that is less.
+static int64_t last_start(const Windows *windows, int axis) {
+  uint64_t greatest = integer_limit(windows->starts[axis]->dtype, true).bits;
+  uint64_t slack = (uint64_t)(windows->operand.dims[axis] - windows->extents.dims[axis]);
+  return (int64_t)(slack < greatest ? slack : greatest);
+}
+
+static bool can_move(const Windows *windows, int axis) {
+  const Tensor *start = windows->starts[axis];
+  return start && last_start(windows, axis) && !(start->kind == TENSOR_SPLAT && !start->value.bits);
+}
+
+Addressing address_windows(Builder *b, const Windows *windows) {
+  Shape strides = dims_strides(windows->operand);
+  Addressing at = {.batch_strides = windows->batch_strides};
+  for (int axis = 0; axis < strides.rank; axis++) {
+    if (can_move(windows, axis))
+      at.index_stride = strides.dims[axis];
+    if (windows->extents.dims[axis] > 1) {
+      dims_push(b, &at.extents, windows->extents.dims[axis]);
+      dims_push(b, &at.strides, strides.dims[axis]);
+    }
+  }
+  for (int axis = 0; axis < strides.rank; axis++) {
+    if (!can_move(windows, axis))
+      continue;
+    int64_t step = strides.dims[axis] / at.index_stride;
+    require_int32(b, windows->operand.dims[axis] * step);
+    Tensor *start = windows->starts[axis];
+    if (dtype_is_signed(start->dtype))
+      start = build_with_int(b, SCALAR_MAXIMUM, start, 0);
+    start = build_with_int(b, SCALAR_MINIMUM, start, last_start(windows, axis));
+    start = build_convert(b, start, DTYPE_I32);
+    if (step > 1)
+      start = build_with_int(b, SCALAR_MULTIPLY, start, step);
+    at.index = at.index ? build_binary(b, SCALAR_ADD, at.index, start) : start;
+  }
+  return at;
+}
+
+Tensor *build_windows_fit(Builder *b, const Windows *windows) {
+  Tensor *fits = build_splat(b, (Scalar){DTYPE_BOOL, 1}, windows->batch);
+  for (int axis = 0; axis < windows->operand.rank; axis++) {
+    Tensor *start = windows->starts[axis];
+    if (!start)
+      continue;
+    fits = build_binary(b, SCALAR_AND, fits,
+                        build_with_int(b, SCALAR_LESS_EQUAL, start, last_start(windows, axis)));
+    if (dtype_is_signed(start->dtype))
+      fits = build_binary(b, SCALAR_AND, fits, build_with_int(b, SCALAR_GREATER_EQUAL, start, 0));
+  }
+  return fits;
+}
+
+static Shape optional_axes(Builder *b, const Stmt *stmt, const char *name, int rank) {
+  return attribute_find(&stmt->op.attributes, name) ? op_axes(b, stmt, name, rank) : NO_DIMS;
+}
+
+Shape read_windows(Builder *b, const Stmt *stmt, const IndexKeywords *keywords, Tensor *indices,
+                   Windows *windows) {
+  Shape operand = src_of(stmt, 0)->shape, strides = dims_strides(operand);
+  int vector_axis = op_axis(b, stmt, "index_vector_dim", indices->shape.rank + 1);
+  if (vector_axis == indices->shape.rank)
+    indices = build_reshape(b, indices, dims_join(b, indices->shape, DIMS(1)));
+  Shape map = op_axes(b, stmt, keywords->index_map, operand.rank);
+  require(b, stmt, dtype_is_integer(indices->dtype) && map.rank == indices->shape.dims[vector_axis],
+          "its indices must be integers, one for each indexed axis");
+  *windows = (Windows){operand, .batch = dims_without(indices->shape, DIMS(vector_axis))};
+  for (int i = 0; i < map.rank; i++)
+    windows->starts[map.dims[i]] =
+        build_reshape(b, build_slice(b, indices, vector_axis, i, 1, 1), windows->batch);
+
+  Shape batching = optional_axes(b, stmt, keywords->operand_batching, operand.rank);
+  Shape paired = optional_axes(b, stmt, keywords->indices_batching, indices->shape.rank);
+  require(b, stmt, dims_equal(dims_pick(operand, batching), dims_pick(indices->shape, paired)),
+          "its operand and indices must agree in their batching axes");
+  Shape batch_strides = dims_repeat(0, indices->shape.rank);
+  for (int i = 0; i < batching.rank; i++)
+    batch_strides.dims[paired.dims[i]] = strides.dims[batching.dims[i]];
+  windows->batch_strides = dims_without(batch_strides, DIMS(vector_axis));
+  return batching;
+}
+
+static void require_windows_within(Builder *b, const Stmt *stmt, const Windows *windows) {
+  bool within = windows->extents.rank == windows->operand.rank;
+  for (int i = 0; i < windows->operand.rank; i++)
+    within &= windows->extents.dims[i] >= 0 && windows->extents.dims[i] <= windows->operand.dims[i];
+  require(b, stmt, within, "its slice must fit in the operand");
+}
+
+// The windows, one after another, without their axes of one element.
+static Tensor *load_windows(Builder *b, Tensor *source, const Windows *windows) {
+  Addressing at = address_windows(b, windows);
+  if (at.index)
+    return build_indirect_load(b, source, &at);
+  return build_view(b, source, dims_join(b, windows->batch, at.extents), 0,
+                    dims_join(b, at.batch_strides, at.strides));
+}
+
+// The one window of an op whose last sources are its starts.
+static Windows single_window(Builder *b, const Stmt *stmt, int first_start, Shape extents) {
+  Windows window = {src_of(stmt, 0)->shape, extents};
+  require(b, stmt, stmt->op.srcs.count == first_start + window.operand.rank,
+          "it needs a start for each axis");
+  require_windows_within(b, stmt, &window);
+  for (int axis = 0; axis < extents.rank; axis++) {
+    Tensor *start = src_of(stmt, first_start + axis);
+    require(b, stmt, dtype_is_integer(start->dtype) && !start->shape.rank,
+            "a start must be an integer scalar");
+    window.starts[axis] = start;
+  }
+  return window;
+}
+
+// Applies the starts that are constants by slicing the source, if all of them are.
+static Tensor *slice_statically(Builder *b, Tensor *source, const Windows *window) {
+  for (int axis = 0; axis < window->operand.rank; axis++)
+    if (can_move(window, axis) && window->starts[axis]->kind != TENSOR_SPLAT)
+      return NULL;
+  for (int axis = 0; axis < window->operand.rank; axis++) {
+    double start = can_move(window, axis) ? scalar_to_double(window->starts[axis]->value) : 0;
+    int64_t last = last_start(window, axis);
+    source = build_slice(b, source, axis, start > (double)last ? last : max64((int64_t)start, 0),
+                         window->extents.dims[axis], 1);
+  }
+  return source;
+}
+
+bool decompose_dynamic_slice(Builder *b, const Stmt *stmt, Tensor **results) {
+  Windows window = single_window(b, stmt, 1, dst_of(stmt, 0)->shape);
+  results[0] = slice_statically(b, src_of(stmt, 0), &window);
+  if (!results[0])
+    results[0] = build_reshape(b, load_windows(b, src_of(stmt, 0), &window), window.extents);
+  return true;
+}
+
+bool decompose_dynamic_update_slice(Builder *b, const Stmt *stmt, Tensor **results) {
+  Tensor *x = src_of(stmt, 0), *update = src_of(stmt, 1);
+  Windows window = single_window(b, stmt, 2, update->shape);
+  if (dims_equal(x->shape, update->shape))
+    return set_results(b, stmt, results, TENSORS(update));
+  Addressing at = address_windows(b, &window);
+  if (!at.index) {
+    at.index = build_int(b, DTYPE_I32, 0);
+    at.index_stride = 1;
+  }
+  return set_results(b, stmt, results, TENSORS(build_indirect_store(b, x, &at, update)));
+}
+
+bool decompose_gather(Builder *b, const Stmt *stmt, Tensor **results) {
+  static const IndexKeywords NAMES = {"start_index_map", "operand_batching_dims",
+                                      "start_indices_batching_dims"};
+  Tensor *x = src_of(stmt, 0);
+  Windows windows;
+  Shape batching = read_windows(b, stmt, &NAMES, src_of(stmt, 1), &windows);
+  windows.extents = op_ints(b->context, stmt, "slice_sizes");
+  require_windows_within(b, stmt, &windows);
+  if (!dims_product(windows.extents))
+    return set_results(b, stmt, results, TENSORS(build_int(b, x->dtype, 0)));
+
+  Shape dropped = dims_join(b, batching, op_axes(b, stmt, "collapsed_slice_dims", x->shape.rank));
+  Shape shape = dims_join(b, windows.batch, dims_without(windows.extents, dropped));
+  Shape offsets = op_axes(b, stmt, "offset_dims", shape.rank);
+  require(b, stmt, dims_product(dims_pick(windows.extents, dropped)) == 1,
+          "a collapsed or batching axis must have a slice of one element");
+  Tensor *loaded = build_reshape(b, load_windows(b, x, &windows), shape);
+  Shape order = dims_inverse(dims_join(b, dims_others(shape.rank, offsets), offsets));
+  return set_results(b, stmt, results, TENSORS(build_transpose(b, loaded, order)));
+}

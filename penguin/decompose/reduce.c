@@ -1,0 +1,120 @@
+// Reductions: a FOLD where the combiner allows, two for an argmax, and otherwise a tree.
+#include "penguin/decompose/combiner.h"
+
+// Merges neighbours until one element is left along the axis, keeping their order.
+static Tensors reduce_axis_by_tree(Builder *b, const Combiner *combiner, Tensors values, int axis) {
+  Tensors tail = {0}; // the elements that levels of odd length left over
+  for (int64_t length = values.items[0]->shape.dims[axis]; length > 1; length /= 2) {
+    if (length % 2) {
+      Tensors last = slice_each(b, values, axis, length - 1, 1, 1);
+      tail = tail.count ? build_combine(b, combiner, last, tail) : last;
+    }
+    Tensors even = slice_each(b, values, axis, 0, length / 2, 2);
+    values = build_combine(b, combiner, even, slice_each(b, values, axis, 1, length / 2, 2));
+  }
+  return tail.count ? build_combine(b, combiner, values, tail) : values;
+}
+
+static Tensors reduce_by_tree(Builder *b, const Combiner *combiner, Tensors values, Shape axes) {
+  Shape shape = values.items[0]->shape;
+  for (int axis = shape.rank - 1; axis >= 0; axis--)
+    if (dims_find(axes, axis) >= 0)
+      values = reduce_axis_by_tree(b, combiner, values, axis);
+  return reshape_each(b, values, dims_without(shape, axes));
+}
+
+// The extreme value, and the lowest index that has it.
+static Tensors reduce_to_extremum(Builder *b, ScalarOp extremum, Tensors values, Shape axes) {
+  Tensor *x = values.items[0], *index = values.items[1];
+  Tensor *best = build_fold(b, extremum, x, axes);
+  Tensor *wins = build_binary(b, SCALAR_EQUAL, x, build_spread(b, best, x->shape, axes));
+  if (dtype_is_float(x->dtype))
+    wins = build_binary(b, SCALAR_OR, wins, build_binary(b, SCALAR_NOT_EQUAL, x, x));
+  Tensor *candidates =
+      build_select(b, wins, index, build_identity(b, SCALAR_MINIMUM, index->dtype));
+  return join_tensors(b, TENSORS(best), TENSORS(build_fold(b, SCALAR_MINIMUM, candidates, axes)));
+}
+
+static bool is_identity(Builder *b, ScalarOp op, const Tensor *value) {
+  return value->kind == TENSOR_SPLAT && !dtype_is_fp8(value->dtype) &&
+         value->value.bits == build_identity(b, op, value->dtype)->value.bits;
+}
+
+Tensors build_reduce(Builder *b, const Reduction *reduction, Shape axes) {
+  const Combiner *combiner = &reduction->combiner;
+  Tensor *first = reduction->values.items[0];
+  if (!tensor_elements(first))
+    return reduction->initial;
+  Tensors reduced = {0};
+  ScalarOp extremum =
+      combiner->region ? match_arg_extremum(b->context, combiner->region) : SCALAR_OP_COUNT;
+  if (combiner_folds(combiner)) {
+    PUSH(b->context, reduced, build_fold(b, combiner->op, first, axes));
+    if (is_identity(b, combiner->op, reduction->initial.items[0]))
+      return reduced;
+  } else if (extremum != SCALAR_OP_COUNT) {
+    reduced = reduce_to_extremum(b, extremum, reduction->values, axes);
+  } else {
+    reduced = reduce_by_tree(b, combiner, reduction->values, axes);
+  }
+  return build_combine(b, combiner, reduction->initial, reduced);
+}
+
+// For an op without an initial value among its sources.
+static Tensor *initial_from_keyword(Builder *b, const Stmt *stmt, ScalarOp op, DType dtype) {
+  const Attribute *value = attribute_find(&stmt->op.attributes, "init_value");
+  if (!value)
+    return build_identity(b, op, dtype);
+  return value->kind == ATTRIBUTE_INT
+             ? build_int(b, dtype, value->integer)
+             : build_float(b, dtype, op_float(b->context, stmt, "init_value"));
+}
+
+Reduction reduction_of(Builder *b, const Stmt *stmt) {
+  int count = stmt->op.dsts.count, srcs = stmt->op.srcs.count;
+  Reduction reduction = {combiner_of(b, stmt, 0, "op", count)};
+  require(b, stmt, srcs == 2 * count || (srcs == 1 && !stmt->op.regions.count),
+          "it needs an operand and an initial value for each result");
+  for (int i = 0; i < count; i++) {
+    DType dtype = dst_of(stmt, i)->dtype;
+    Tensor *initial = srcs == 1 ? initial_from_keyword(b, stmt, reduction.combiner.op, dtype)
+                                : src_of(stmt, count + i);
+    require(b, stmt, tensor_elements(initial) == 1, "an initial value must be a scalar");
+    require(b, stmt, dims_equal(src_of(stmt, i)->shape, src_of(stmt, 0)->shape),
+            "its operands must have one shape");
+    PUSH(b->context, reduction.values, build_convert(b, src_of(stmt, i), dtype));
+    PUSH(b->context, reduction.initial,
+         build_convert(b, build_reshape(b, initial, NO_DIMS), dtype));
+  }
+  return reduction;
+}
+
+bool decompose_reduce(Builder *b, const Stmt *stmt, Tensor **results) {
+  Reduction reduction = reduction_of(b, stmt);
+  Shape axes = op_axes(b, stmt, "reduce_dims", src_of(stmt, 0)->shape.rank);
+  return set_results(b, stmt, results, build_reduce(b, &reduction, axes));
+}
+
+static Tensor *fold_complex(Builder *b, ScalarOp op, Tensor *x, Shape axes) {
+  if (op != SCALAR_ADD)
+    return reduce_by_tree(b, &(Combiner){.op = op}, TENSORS(x), axes).items[0];
+  Tensor *real = build_fold(b, op, build_unary(b, SCALAR_REAL, x), axes);
+  Tensor *imaginary = build_fold(b, op, build_unary(b, SCALAR_IMAG, x), axes);
+  return build_binary(b, SCALAR_COMPLEX, real, imaginary);
+}
+
+// Leaves the core with folds of the types that its arithmetic has.
+bool decompose_fold(Builder *b, const Stmt *stmt, Tensor **results) {
+  Tensor *x = src_of(stmt, 0), *folded = NULL;
+  ScalarOp op = op_callable(b->context, stmt, "op");
+  Shape axes = op_axes(b, stmt, "reduce_dims", x->shape.rank);
+  if (x->dtype == DTYPE_C64)
+    folded = fold_complex(b, op, x, axes);
+  else if (dtype_is_fp8(x->dtype))
+    folded = build_fold(b, op, build_widen(b, x), axes);
+  else if (x->dtype == DTYPE_BOOL && (op == SCALAR_ADD || op == SCALAR_MAXIMUM))
+    folded = build_fold(b, SCALAR_OR, x, axes);
+  else if (x->dtype == DTYPE_BOOL && (op == SCALAR_MULTIPLY || op == SCALAR_MINIMUM))
+    folded = build_fold(b, SCALAR_AND, x, axes);
+  return folded && set_results(b, stmt, results, TENSORS(folded));
+}
