@@ -1,0 +1,25 @@
+"""What C tells the modules about this run. The importer makes this module from the request."""
+
+from collections.abc import Callable
+from typing import Any
+
+path: str
+text: bytes
+is_generated: bool
+owns_interpreter: bool
+constants: dict[str, int]  # the index of each array that is already in memory
+callables: dict[str, int]  # scalar_ops.def, by spelling
+xla_ops: dict[str, int]  # ops.def, by tag
+dtypes: dict[str, int]  # the bytes of each type
+opcodes: dict[str, list[str]]  # the keywords of each instruction
+format_version: int
+user_files: set[str]
+user_builtins: dict[str, Any]
+import_foreign: Callable[[str], Any]
+load_script: Callable[[str], dict[str, Any]]
+
+# Only for kernels.
+kernel_name: str | None
+arguments: list[tuple[str | None, str, list[int]]]
+options: list[str]
+target: dict[str, Any]

@@ -1,0 +1,218 @@
+"""A private module system for one run, reached through the executed code's __builtins__.
+
+C executes this file first, and calls `main`. Every run gets fresh modules, so their globals are
+that run's alone, and sys.modules only ever gains real modules. To keep start-up short, the embedded
+modules import nothing that the interpreter has not loaded already.
+"""
+
+from __future__ import annotations
+
+import builtins
+import marshal
+import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from types import CodeType, ModuleType
+    from typing import Any
+else:
+    ModuleType = type(sys)
+
+VENDOR_IR = "neuronxcc.starfish.penguin"
+# The embedded module behind each public name.
+ALIASES = {
+    "numpy": "_penguin.lazy_numpy",
+    "scipy": "_penguin.lazy_scipy",
+    "scipy.special": "_penguin.lazy_special",
+    "neuronxcc.starfish.support": "_penguin.support",
+    "neuronxcc.starfish.support.dtype": "_penguin.dtype",
+}
+# Kernel files import these for their own tests, which are not run.
+FRAMEWORKS = {"torch", "torch_xla", "torch_neuronx", "jax", "jax_neuronx", "ml_dtypes", "pytest"}
+LINES_PER_PIECE = 32
+
+
+class Missing(ModuleType):
+    """Stands for a framework until the code really uses it."""
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__"):
+            raise AttributeError(name)
+        return Missing(f"{self.__name__}.{name}")
+
+    def __call__(self, *args: object, **keywords: object) -> None:
+        raise ImportError(
+            f"{self.__name__} is not available while Tonga reads this file; "
+            'move the call under `if __name__ == "__main__":`'
+        )
+
+
+def build_class(*args: Any, **keywords: Any) -> Any:
+    """dataclasses looks a class's module up in sys.modules, where ours are not."""
+    built = builtins.__build_class__(*args, **keywords)
+    if isinstance(built, type):
+        built.__module__ = "builtins"
+    return built
+
+
+def moved(code: CodeType, lines: int) -> CodeType:
+    constants = tuple(moved(c, lines) if type(c) is type(code) else c for c in code.co_consts)
+    return code.replace(co_firstlineno=code.co_firstlineno + lines, co_consts=constants)
+
+
+def compile_pieces(text: bytes, path: str) -> list[CodeType]:
+    """CPython compiles a long file three times faster in pieces, and in little memory.
+
+    A cut anywhere but between two statements leaves a piece that does not parse.
+    """
+    lines = text.split(b"\n")
+    if len(lines) > 8 * LINES_PER_PIECE and b"__future__" not in text:
+        cuts = [0]
+        for number, line in enumerate(lines):
+            if number - cuts[-1] >= LINES_PER_PIECE and line[:1].isalpha():
+                cuts.append(number)
+        try:
+            return [
+                moved(compile(b"\n".join(lines[start:end]), path, "exec", dont_inherit=True), start)
+                for start, end in zip(cuts, [*cuts[1:], len(lines)], strict=True)
+            ]
+        except SyntaxError:
+            pass
+    return [compile(text, path, "exec", dont_inherit=True)]
+
+
+class Importer:
+    def __init__(self, request: dict[str, Any]) -> None:
+        self.files: dict[str, memoryview] = request.pop("files")
+        self.folder = request["path"][: request["path"].rfind("/") + 1]
+        self.needs_site = request["owns_interpreter"]
+        self.builtins = {**vars(builtins), "__import__": self.import_statement}
+        self.host: Any = ModuleType("_penguin.host")
+        vars(self.host).update(
+            request,
+            user_files={request["path"]},
+            user_builtins={**self.builtins, "__build_class__": build_class},
+            import_foreign=self.import_foreign,
+            load_script=self.load_script,
+        )
+        self.modules: dict[str, ModuleType] = {"_penguin.host": self.host}
+
+    def load_script(self, name: str) -> dict[str, Any]:
+        path = self.host.path
+        scope = {"__name__": name, "__file__": path, "__builtins__": self.host.user_builtins}
+        for code in compile_pieces(self.host.text, path):
+            exec(code, scope)
+        return scope
+
+    def import_foreign(self, name: str, fromlist: Any = ("__name__",)) -> Any:
+        try:
+            return __import__(name, fromlist=fromlist)
+        except ModuleNotFoundError:
+            if not self.needs_site:
+                raise
+        self.needs_site = False
+        __import__("site").addsitepackages(None)
+        return __import__(name, fromlist=fromlist)
+
+    def create(self, name: str, code: CodeType | None, scope: dict[str, Any]) -> ModuleType:
+        module = self.modules[name] = ModuleType(name)
+        is_package = code is None or code.co_filename.endswith("__init__.py")
+        package = name if is_package else name.rpartition(".")[0]
+        vars(module).update(__builtins__=scope, __package__=package)
+        if code:
+            exec(code, vars(module))
+        return module
+
+    def find_embedded(self, name: str) -> ModuleType | None:
+        stem = name.replace(".", "/")
+        for path in (f"{stem}.py", f"{stem}/__init__.py"):
+            if path + "c" in self.files:
+                return self.create(name, marshal.loads(self.files[path + "c"]), self.builtins)
+            if path in self.files:
+                code = compile(self.files[path], f"<tonga>/{path}", "exec")
+                return self.create(name, code, self.builtins)
+        return None
+
+    def find_beside_script(self, name: str) -> ModuleType | None:
+        stem = self.folder + name.replace(".", "/")
+        for path in (f"{stem}.py", f"{stem}/__init__.py"):
+            try:
+                with open(path, "rb") as file:
+                    text = file.read()
+            except OSError:
+                continue
+            self.host.user_files.add(path)
+            code = compile(text, path, "exec", dont_inherit=True)
+            return self.create(name, code, self.host.user_builtins)
+        return None
+
+    def find_uncached(self, name: str) -> ModuleType | None:
+        top = name.partition(".")[0]
+        if name in ALIASES:
+            return self.find(ALIASES[name])
+        if name.startswith(VENDOR_IR):
+            return self.find("_penguin.ir")
+        if VENDOR_IR.startswith(name + "."):
+            return self.create(name, None, self.builtins)
+        if name.startswith("neuronxcc.nki"):
+            raise ImportError(f"{name} is the old NKI; Tonga reads `import nki`, with dst first")
+        if top in FRAMEWORKS:
+            return Missing(name)
+        if top in sys.stdlib_module_names or top in ALIASES:
+            return None
+        return self.find_embedded(name) or self.find_beside_script(name)
+
+    def find(self, name: str) -> ModuleType | None:
+        """The private module of that name, or None if it is the real importer's business."""
+        if name in self.modules:
+            return self.modules[name]
+        parent_name, _, last = name.rpartition(".")
+        parent = self.find(parent_name) if parent_name else None
+        module = self.modules.get(name) or self.find_uncached(name)
+        if module:
+            self.modules[name] = module
+            if parent_name:
+                setattr(parent or self.create(parent_name, None, self.builtins), last, module)
+        return module
+
+    def import_statement(
+        self, name: str, scope: Any = None, _: Any = None, fromlist: Any = (), level: int = 0
+    ) -> Any:
+        if level:
+            package = (scope.get("__package__") or "").rsplit(".", level - 1)[0]
+            name = f"{package}.{name}".strip(".")
+        module = self.find(name) if name else self.create("", None, self.builtins)
+        if module is None:
+            foreign = self.import_foreign(name, fromlist)
+            return foreign if fromlist else self.modules.get(name.partition(".")[0], foreign)
+        for item in fromlist or ():
+            if item != "*" and not hasattr(module, item):
+                child = self.find(f"{name}.{item}".strip("."))
+                if child:
+                    setattr(module, item, child)
+        return module if fromlist else self.find(name.partition(".")[0])
+
+
+def describe(error: BaseException, host: Any) -> tuple[str | None, str, str, int, int]:
+    """The code, message, file, line and column, at the innermost line of the user's own."""
+    path, line, column = host.path, 0, 0
+    trace = error.__traceback__
+    while trace:
+        if trace.tb_frame.f_code.co_filename in host.user_files:
+            path, line = trace.tb_frame.f_code.co_filename, trace.tb_lineno
+        trace = trace.tb_next
+    message = f"{type(error).__name__}: {error}"
+    if isinstance(error, SyntaxError) and error.filename in host.user_files:
+        path, line, column = error.filename, error.lineno or 0, error.offset or 0
+        message = f"{type(error).__name__}: {error.msg}"
+    code = getattr(error, "tonga_code", None)
+    return code, str(error) if code else message, path, 0 if host.is_generated else line, column
+
+
+def main(entry: str, request: dict[str, Any]) -> object:
+    """What the entry module's `load` returns, or a tuple that describes the failure."""
+    importer = Importer(request)
+    try:
+        return vars(importer.find(entry))["load"]()
+    except BaseException as error:
+        return describe(error, importer.host)

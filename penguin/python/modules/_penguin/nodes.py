@@ -1,0 +1,47 @@
+"""The base of everything that C reads: an object whose attributes are its keywords."""
+
+from __future__ import annotations
+
+import sys
+
+from . import host
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+# The same codes as in penguin/errors.h.
+BAD_KEYWORD = "NCC_EPYT003"
+BAD_OPERANDS = "NCC_EPYT004"
+BAD_GRAPH = "NCC_EPYT005"
+NEWER_FORMAT = "NCC_EPYT006"
+UNSUPPORTED = "NCC_EUOC002"
+
+
+class RefusalError(Exception):
+    def __init__(self, code: str, message: str) -> None:
+        super().__init__(message)
+        self.tonga_code = code
+
+
+def user_position() -> tuple[str, int] | None:
+    """The innermost line of the user's own that is running."""
+    frame: Any = None if host.is_generated else sys._getframe(1)
+    while frame and frame.f_code.co_filename not in host.user_files:
+        frame = frame.f_back
+    return frame and (frame.f_code.co_filename, frame.f_lineno)
+
+
+class Node:
+    """C knows a node by its class's name. Attributes that start with _ are not keywords."""
+
+    def __init__(self, **keywords: Any) -> None:
+        self.__dict__ = keywords
+
+    if TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any: ...
+
+
+# Every loop axis of the run; expressions hold indices into it.
+axes: list[Node] = []
