@@ -34,6 +34,7 @@ endforeach()
 file(GLOB_RECURSE SOURCES CONFIGURE_DEPENDS
   support/*.c frontend/*.c penguin/*.c isel/*.c bircodegen/*.c sim/*.c)
 add_library(tonga_core STATIC ${SOURCES})
+include(penguin/python/python.cmake)
 target_include_directories(tonga_core PUBLIC ${PROJECT_SOURCE_DIR})
 target_include_directories(tonga_core SYSTEM PUBLIC ${MLIR_INCLUDE_DIR} ${Python3_INCLUDE_DIRS})
 target_link_libraries(tonga_core PUBLIC
