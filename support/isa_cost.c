@@ -184,8 +184,7 @@ double custom_op_cycles(const CostQuery *query) {
   const IsaInstruction *isa = query->isa;
   double elements = 0;
   for (int i = 0; i < isa->in_count + isa->out_count; i++) {
-    const AccessPattern *access =
-        i < isa->in_count ? isa_input(isa, i) : isa_output(isa, i - isa->in_count);
+    const AccessPattern *access = isa_operand(isa, i);
     if (access)
       elements += partitions_of(query, access) * elements_of(query, access);
   }

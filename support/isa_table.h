@@ -125,6 +125,10 @@ bool target_has_type(const Target *target, DType dtype);
 // NULL if the operand is absent or an immediate.
 const AccessPattern *isa_input(const IsaInstruction *isa, int index);
 const AccessPattern *isa_output(const IsaInstruction *isa, int index);
+// The same, numbering the inputs and then the outputs.
+static inline const AccessPattern *isa_operand(const IsaInstruction *isa, int index) {
+  return index < isa->in_count ? isa_input(isa, index) : isa_output(isa, index - isa->in_count);
+}
 
 // Visits the place of each expression in the operands and attributes that is not NULL.
 void isa_visit_expressions(IsaInstruction *isa, void (*visit)(const AffineExpr **, void *),

@@ -1,0 +1,316 @@
+#include "bircodegen/bir/limits.h"
+
+#include <math.h>
+
+#include "bircodegen/bir/errors.h"
+
+enum { QUADRANT = 32, MAX_COUNT = UINT16_MAX, MAX_TILE_ELEMENTS = 1 << 16 };
+
+// Doubles cannot overflow, and are exact for every size that passes.
+typedef struct Span {
+  double low, high;
+} Span;
+
+typedef struct Limits {
+  const BirCheck *check;
+  const IsaInstruction *isa;
+  bool is_proved;
+} Limits;
+
+const char *bir_describe(Context *context, const BirStmt *stmt) {
+  if (stmt->kind != BIR_INSTRUCTION)
+    return context_format(context, "I-%d (%s)", stmt->id,
+                          stmt->kind == BIR_BRANCH ? "branch" : "loop");
+  const IsaInstruction *isa = &stmt->instruction.isa;
+  const char *opcode = enum_name(&OPCODE_NAMES, (int)isa->opcode);
+  const char *engine = enum_name(&ENGINE_TITLES, (int)isa->engine);
+  if (!opcode || !engine)
+    return context_format(context, "I-%d", stmt->id);
+  if (isa->engine == ENGINE_DMA)
+    return context_format(context, "I-%d (%s on queue %d)", stmt->id, opcode, isa->queue);
+  return context_format(context, "I-%d (%s on %s)", stmt->id, opcode, engine);
+}
+
+const char *bir_operand_name(const IsaInstruction *isa, const AccessPattern *access) {
+  const OpcodeInfo *info = opcode_info(isa->opcode);
+  for (int i = 0; i < isa->in_count; i++)
+    if (access == isa_input(isa, i))
+      return info->ins[info->is_variadic ? 0 : i].name;
+  return info->outs[info->is_variadic || access == isa_output(isa, 0) ? 0 : 1].name;
+}
+
+void bir_fail(const BirCheck *check, const char *code, const char *format, ...) {
+  va_list arguments;
+  va_start(arguments, format);
+  const char *message = context_vformat(check->context, format, arguments);
+  va_end(arguments);
+  fail(check->context, check->stmt->location, code, "%s: %s",
+       bir_describe(check->context, check->stmt), message);
+}
+
+static Span exactly(double value) { return (Span){value, value}; }
+
+static Span span_of(const Limits *limits, const AffineExpr *expr) {
+  if (!expr)
+    return exactly(0);
+  if (limits->check->values && !affine_is_constant(expr))
+    return exactly((double)affine_evaluate(expr, limits->check->values));
+  return (Span){(double)expr->range.low, (double)expr->range.high};
+}
+
+// An instruction with an empty operand does nothing, so only positive counts matter.
+static Span count_of(const Limits *limits, const AccessPattern *access, int dim) {
+  Span count = span_of(limits, access->dims[dim].count);
+  return (Span){count.low < 1 ? 1 : count.low, count.high < 1 ? 1 : count.high};
+}
+
+static Span product_of(const Limits *limits, const AccessPattern *access, int first, int end) {
+  Span product = exactly(1);
+  for (int d = first; d < end; d++) {
+    Span count = count_of(limits, access, d);
+    product = (Span){product.low * count.low, product.high * count.high};
+  }
+  return product;
+}
+
+static Span partitions_of(const Limits *limits, const AccessPattern *access) {
+  return count_of(limits, access, 0);
+}
+
+static Span elements_of(const Limits *limits, const AccessPattern *access) {
+  return product_of(limits, access, 1, access->rank);
+}
+
+static Span total_of(const Limits *limits, const AccessPattern *access) {
+  return product_of(limits, access, 0, access->rank);
+}
+
+static const BirAllocation *allocation_of(const Limits *limits, const AccessPattern *access) {
+  return &limits->check->module->allocations.items[access->tensor];
+}
+
+static bool exceeds(Limits *limits, Span value, double most) {
+  limits->is_proved &= value.high <= most;
+  return value.low > most;
+}
+
+static void at_most(Limits *limits, const AccessPattern *access, const char *what, Span value,
+                    double most) {
+  if (exceeds(limits, value, most))
+    bir_fail(limits->check, NCC_BIR_LIMIT, "%s has %.0f %s, and the limit is %.0f; split the tile",
+             bir_operand_name(limits->isa, access), value.low, what, most);
+}
+
+static void same(Limits *limits, const AccessPattern *access, const char *what, Span value,
+                 const char *other, Span expected) {
+  limits->is_proved &= value.low == value.high && expected.low == expected.high;
+  if (value.low > expected.high || value.high < expected.low)
+    bir_fail(limits->check, NCC_BIR_SHAPE, "%s has %.0f %s, but must have %.0f to match %s",
+             bir_operand_name(limits->isa, access), value.low, what, expected.low, other);
+}
+
+static void has_shape(Limits *limits, const AccessPattern *access, Span partitions, Span elements,
+                      const char *other) {
+  same(limits, access, "partitions", partitions_of(limits, access), other, partitions);
+  same(limits, access, "elements per partition", elements_of(limits, access), other, elements);
+}
+
+static void check_operand_size(Limits *limits, const AccessPattern *access, SlotShape shape) {
+  const Target *target = limits->check->target;
+  MemorySpace space = allocation_of(limits, access)->space;
+  if (space == MEMORY_HBM) {
+    at_most(limits, access, "elements", total_of(limits, access), (double)target->hbm_bytes);
+    return;
+  }
+  Span elements = elements_of(limits, access);
+  at_most(limits, access, "partitions", partitions_of(limits, access), PARTITIONS);
+  if (limits->isa->engine == ENGINE_DMA) {
+    at_most(limits, access, "elements per partition", elements, (double)target->hbm_bytes);
+    return;
+  }
+  for (int d = 1; d < access->rank; d++)
+    at_most(limits, access, "elements in one dimension", count_of(limits, access, d), MAX_COUNT);
+  if (space == MEMORY_PSUM && limits->isa->engine != ENGINE_TENSOR)
+    at_most(limits, access, "elements per partition in PSUM", elements,
+            (double)(target->psum_banks * target->psum_bank_bytes) / sizeof(float));
+  at_most(limits, access, "elements per partition", elements, MAX_TILE_ELEMENTS);
+  const AccessPattern *dst = isa_output(limits->isa, 0);
+  if (shape == SHAPE_TILE && access != dst)
+    has_shape(limits, access, partitions_of(limits, dst), elements_of(limits, dst), "dst");
+  if (shape == SHAPE_COLUMN)
+    has_shape(limits, access, partitions_of(limits, dst), exactly(1), "a column of dst");
+}
+
+static double matmul_psum_bytes(const Target *target) {
+  return (double)(target->matmul_psum_banks * target->psum_bank_bytes);
+}
+
+static void check_matmul(Limits *limits, const AccessPattern *moving, const AccessPattern *dst) {
+  const AccessPattern *stationary = isa_input(limits->isa, 1);
+  if (!stationary) {
+    at_most(limits, moving, "elements per partition", elements_of(limits, moving), PARTITIONS);
+    has_shape(limits, dst, elements_of(limits, moving), partitions_of(limits, moving),
+              "the transposed tile");
+    return;
+  }
+  at_most(limits, stationary, "elements per partition", elements_of(limits, stationary),
+          PARTITIONS);
+  at_most(limits, moving, "elements per partition", elements_of(limits, moving),
+          matmul_psum_bytes(limits->check->target) / dtype_bytes(dst->dtype));
+  same(limits, moving, "partitions", partitions_of(limits, moving), "stationary",
+       partitions_of(limits, stationary));
+  has_shape(limits, dst, elements_of(limits, stationary), elements_of(limits, moving),
+            "the product");
+}
+
+static void check_reduction(Limits *limits, const AccessPattern *data, const AccessPattern *dst,
+                            int dims) {
+  has_shape(limits, dst, partitions_of(limits, data),
+            product_of(limits, data, 1, data->rank - dims), "the reduced tile");
+}
+
+// Either one block of any size, or whole blocks.
+static void check_stream_transpose(Limits *limits, const AccessPattern *data,
+                                   const AccessPattern *dst) {
+  Span rows = partitions_of(limits, data), columns = elements_of(limits, data);
+  if (rows.low != rows.high || columns.low != columns.high) {
+    limits->is_proved = false;
+  } else if (rows.low <= QUADRANT && columns.low <= QUADRANT) {
+    has_shape(limits, dst, columns, rows, "the transposed tile");
+  } else if (fmod(rows.low, QUADRANT) == 0 && fmod(columns.low, QUADRANT) == 0) {
+    has_shape(limits, dst, rows, columns, "data");
+  } else {
+    bir_fail(limits->check, NCC_BIR_LIMIT,
+             "data is %.0f x %.0f, but must be at most 32 x 32 or made of whole 32 x 32 blocks",
+             rows.low, columns.low);
+  }
+}
+
+static void check_routine(Limits *limits, const AccessPattern *dst) {
+  const RoutineAttributes *attributes = &limits->isa->attributes.routine;
+  for (int i = 0; i < limits->isa->in_count; i++) {
+    const AccessPattern *input = isa_input(limits->isa, i);
+    if (input && attributes->routine == ROUTINE_REDUCE)
+      check_reduction(limits, input, dst, attributes->dims);
+    else if (input)
+      has_shape(limits, input, partitions_of(limits, dst), elements_of(limits, dst), "dst");
+  }
+}
+
+static void check_indirect(Limits *limits, const AccessPattern *row, const AccessPattern *tile) {
+  has_shape(limits, isa_input(limits->isa, 1), partitions_of(limits, tile), exactly(1),
+            "a column of the SBUF tile");
+  same(limits, row, "elements", total_of(limits, row), "one partition of the SBUF tile",
+       elements_of(limits, tile));
+}
+
+static void check_opcode_sizes(Limits *limits) {
+  const IsaInstruction *isa = limits->isa;
+  const AccessPattern *src = isa_input(isa, 0), *dst = isa_output(isa, 0);
+  switch (isa->opcode) {
+  case OPCODE_MATMUL: check_matmul(limits, src, dst); break;
+  case OPCODE_TENSOR_REDUCE: check_reduction(limits, src, dst, isa->attributes.reduce.dims); break;
+  case OPCODE_PARTITION_REDUCE:
+    has_shape(limits, dst, exactly(1), elements_of(limits, src), "the reduced tile");
+    break;
+  case OPCODE_STREAM_TRANSPOSE: check_stream_transpose(limits, src, dst); break;
+  case OPCODE_ROUTINE: check_routine(limits, dst); break;
+  case OPCODE_DMA_COPY:
+    same(limits, dst, "elements", total_of(limits, dst), "src", total_of(limits, src));
+    break;
+  case OPCODE_INDIRECT_LOAD: check_indirect(limits, src, dst); break;
+  case OPCODE_INDIRECT_SAVE: check_indirect(limits, dst, src); break;
+  case OPCODE_REGISTER_LOAD:
+    same(limits, src, "elements", total_of(limits, src), "a register", exactly(1));
+    break;
+  default: break;
+  }
+}
+
+bool bir_check_sizes(const BirCheck *check) {
+  const IsaInstruction *isa = &check->stmt->instruction.isa;
+  const OpcodeInfo *info = opcode_info(isa->opcode);
+  Limits limits = {check, isa, true};
+  for (int i = 0; i < isa->out_count; i++)
+    if (isa_output(isa, i))
+      check_operand_size(&limits, isa_output(isa, i), info->outs[info->is_variadic ? 0 : i].shape);
+  for (int i = 0; i < isa->in_count; i++)
+    if (isa_input(isa, i))
+      check_operand_size(&limits, isa_input(isa, i), info->ins[info->is_variadic ? 0 : i].shape);
+  check_opcode_sizes(&limits);
+  return limits.is_proved;
+}
+
+static void check_first_partition(Limits *limits, const AccessPattern *access, Span first) {
+  if (first.high == 0)
+    return;
+  Span count = partitions_of(limits, access);
+  limits->is_proved &= first.low == first.high && count.low == count.high;
+  int alignment = count.low > 2 * QUADRANT ? PARTITIONS
+                  : count.low > QUADRANT   ? 2 * QUADRANT
+                                           : QUADRANT;
+  if (first.low == first.high && (int64_t)first.low % alignment != 0)
+    bir_fail(limits->check, NCC_BIR_LIMIT,
+             "%s starts at partition %.0f, but a tile of %.0f partitions must start at a multiple "
+             "of %d; move it with a DMA",
+             bir_operand_name(limits->isa, access), first.low, count.low, alignment);
+}
+
+static void check_partitions(Limits *limits, const AccessPattern *access) {
+  const BirAllocation *allocation = allocation_of(limits, access);
+  Span first = span_of(limits, access->partition);
+  Span count = access->dims[0].step ? partitions_of(limits, access) : exactly(1);
+  Span end = {first.low + count.low, first.high + count.high};
+  if (exceeds(limits, (Span){-first.high, -first.low}, 0) ||
+      exceeds(limits, end, allocation->partitions))
+    bir_fail(limits->check, NCC_BIR_OUT_OF_RANGE,
+             "%s covers partitions %.0f to %.0f, but %s has partitions 0 to %d",
+             bir_operand_name(limits->isa, access), first.low, end.low - 1, allocation->name,
+             allocation->partitions - 1);
+  if (limits->isa->engine != ENGINE_DMA && limits->isa->opcode != OPCODE_REGISTER_LOAD)
+    check_first_partition(limits, access, first);
+}
+
+static void check_banks(Limits *limits, const BirAllocation *allocation, Span first, Span end) {
+  const Target *target = limits->check->target;
+  double bank = (double)target->psum_bank_bytes, base = (double)allocation->address;
+  double room = floor((base + first.low) / bank) * bank + matmul_psum_bytes(target) - base;
+  if (first.low != first.high)
+    limits->is_proved &= end.high <= room;
+  else if (exceeds(limits, end, room))
+    bir_fail(limits->check, NCC_BIR_LIMIT,
+             "dst covers PSUM bytes %.0f to %.0f, but one matmul may write only %.0f bytes from "
+             "the start of a bank",
+             base + first.low, base + end.low - 1, matmul_psum_bytes(target));
+}
+
+bool bir_check_placement(const BirCheck *check, const AccessPattern *access) {
+  Limits limits = {check, &check->stmt->instruction.isa, true};
+  const BirAllocation *allocation = allocation_of(&limits, access);
+  Opcode opcode = limits.isa->opcode;
+  bool is_hbm = allocation->space == MEMORY_HBM;
+  if (is_hbm && (opcode == OPCODE_INDIRECT_LOAD || opcode == OPCODE_INDIRECT_SAVE))
+    return true; // its indices decide
+  if (!is_hbm)
+    check_partitions(&limits, access);
+  Span first = span_of(&limits, access->offset), last = first;
+  for (int d = !is_hbm; d < access->rank; d++) {
+    Span count = count_of(&limits, access, d);
+    double step = (double)access->dims[d].step;
+    if (step < 0)
+      first = (Span){first.low + step * (count.high - 1), first.high + step * (count.low - 1)};
+    else
+      last = (Span){last.low + step * (count.low - 1), last.high + step * (count.high - 1)};
+  }
+  double bytes = dtype_bytes(access->dtype);
+  Span end = {(last.low + 1) * bytes, (last.high + 1) * bytes};
+  first = (Span){first.low * bytes, first.high * bytes};
+  if (exceeds(&limits, (Span){-first.high, -first.low}, 0) ||
+      exceeds(&limits, end, (double)allocation->bytes))
+    bir_fail(check, NCC_BIR_OUT_OF_RANGE, "%s covers bytes %.0f to %.0f of %s, which has %.0f%s",
+             bir_operand_name(limits.isa, access), first.high, end.low - 1, allocation->name,
+             (double)allocation->bytes, is_hbm ? "" : " per partition");
+  if (opcode == OPCODE_MATMUL && allocation->space == MEMORY_PSUM)
+    check_banks(&limits, allocation, first, end);
+  return limits.is_proved;
+}
