@@ -1,0 +1,124 @@
+// Division, rounding, roots and logarithms of float32.
+#include <float.h>
+
+#include "penguin/decompose/elementwise/formula.h"
+
+static bool is_constant(Value x, double number) {
+  return x.tensor->kind == TENSOR_SPLAT && scalar_to_double(x.tensor->value) == number;
+}
+
+static bool has_exact_reciprocal(Value x) {
+  int exponent;
+  return x.tensor->kind == TENSOR_SPLAT &&
+         fabs(frexp(scalar_to_double(x.tensor->value), &exponent)) == 0.5 && exponent > -126;
+}
+
+Value rough_quotient(Value x, Value y) {
+  // A subnormal's reciprocal may overflow.
+  Value scale = where(less(magnitude(y), FLT_MIN), 0x1p24, 1);
+  return mul(mul(x, scale), reciprocal(mul(y, scale)));
+}
+
+// The power of two, with x's sign, that brings x into [1/2, 1); a subnormal stays below that.
+static Value normalizer(Value x) {
+  Value inverse = bitcast(bit_xor(bit_and(bits_of(x), 0x7F800000), 0x7F800000), DTYPE_F32);
+  return flip_sign(maximum(minimum(mul(inverse, 0.25), 0x1p126), 0x1p-128), x);
+}
+
+// A 12-bit estimate, plus its residual over the divisor. The residual's products are exact, so the
+// sum is off by about 2^-34 before it is rounded, and a quotient that float32 holds is exact.
+// Clamping the estimate and the divisor lets zeros and infinities come out right with no select.
+Value real_divide(Value x, Value y) {
+  if (is_constant(x, 1))
+    return reciprocal(y);
+  if (has_exact_reciprocal(y))
+    return mul(x, reciprocal(y));
+  Value scale = normalizer(y);
+  Value dividend = mul(x, scale), divisor = mul(y, scale);
+  Value inverse = reciprocal(divisor);
+  Value finite = minimum(divisor, 1);
+  Value high = leading_half(finite), low = sub(finite, high);
+  Value estimate = leading_half(maximum(minimum(mul(dividend, inverse), FLT_MAX), -FLT_MAX));
+  Value excess = add(mul(estimate, low), sub(mul(estimate, high), dividend));
+  return sub(estimate, mul(excess, inverse));
+}
+
+Value real_power(Value x, Value y) {
+  if (is_constant(y, 2))
+    return square(x);
+  if (is_constant(y, 3))
+    return mul(square(x), x);
+  return is_constant(y, -1) ? reciprocal(x) : binary(SCALAR_FLOAT_POWER, x, y);
+}
+
+Value real_sign(Value x) {
+  return where(greater(magnitude(x), 0), flip_sign(number_like(x, 1), x), x);
+}
+
+// Adding 2^23 leaves no room for a fraction; larger values have none.
+Value real_round_even(Value x) {
+  Value size = magnitude(x);
+  Value shift = mul(indicator(less(size, 0x1p23)), 0x1p23);
+  return flip_sign(sub(add(size, shift), shift), x);
+}
+
+Value real_floor(Value x) {
+  Value nearest = real_round_even(x);
+  return sub(nearest, indicator(greater(nearest, x)));
+}
+
+Value real_ceil(Value x) { return negate(real_floor(negate(x))); }
+
+Value real_round_away(Value x) {
+  Value size = magnitude(x);
+  Value nearest = real_round_even(size);
+  return flip_sign(add(nearest, indicator(equal(sub(size, nearest), 0.5))), x);
+}
+
+// Whether x is a zero or +Inf, which no scaling brings into an activation's range.
+static Value is_zero_or_infinity(Value x) { return equal(mul(x, 2), magnitude(x)); }
+
+// Scales x into [2^-85, 2^64], where both roots are valid, and the root back by `unscale`.
+static Value scaled_root(ScalarOp root, Value x, double unscale) {
+  Value is_small = less(x, 1);
+  Value scaled = mul(x, where(is_small, 0x1p64, 0x1p-64));
+  return mul(unary(root, scaled), where(is_small, unscale, 1 / unscale));
+}
+
+Value real_sqrt(Value x) {
+  return where(is_zero_or_infinity(x), x, scaled_root(SCALAR_RANGED_SQRT, x, 0x1p-32));
+}
+
+Value real_rsqrt(Value x) {
+  Value swapped = bitcast(bit_xor(bits_of(x), 0x7F800000), DTYPE_F32); // 0 for Inf, Inf for 0
+  return where(is_zero_or_infinity(x), swapped, scaled_root(SCALAR_RANGED_RSQRT, x, 0x1p32));
+}
+
+Value real_cbrt(Value x) {
+  Value size = magnitude(x);
+  Value guess = exponential(mul(real_log(size), 1.0 / 3));
+  Value newton = add(guess, mul(sub(mul(size, reciprocal(square(guess))), guess), 1.0 / 3));
+  return where(is_zero_or_infinity(size), x, flip_sign(newton, x));
+}
+
+Value real_log(Value x) {
+  Value is_small = less(x, 0x1p-63), is_large = greater(x, 0x1p63);
+  Value scale = where(is_small, 0x1p88, where(is_large, 0x1p-88, 1));
+  Value offset = mul(sub(indicator(is_large), indicator(is_small)), 88 * M_LN2);
+  Value logarithm = add(unary(SCALAR_RANGED_LOG, mul(x, scale)), offset);
+  return where(is_zero_or_infinity(x), where(is_large, INFINITY, -INFINITY), logarithm);
+}
+
+// log(1 + x), less the first-order effect of rounding the sum.
+Value real_log1p(Value x) {
+  Value sum = add(x, 1);
+  Value rounding = mul(sub(sub(sum, 1), x), reciprocal(sum));
+  Value logarithm = sub(real_log(sum), where(is_nan(rounding), 0, rounding));
+  return where(equal(sum, 1), x, logarithm);
+}
+
+Value real_expm1(Value x) {
+  static const double TAYLOR[] = {1.0 / 362880, 1.0 / 40320, 1.0 / 5040, 1.0 / 720, 1.0 / 120,
+                                  1.0 / 24,     1.0 / 6,     1.0 / 2,    1};
+  return where(less(magnitude(x), M_LN2), mul(x, polynomial(x, TAYLOR)), sub(exponential(x), 1));
+}

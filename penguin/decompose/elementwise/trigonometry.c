@@ -1,0 +1,119 @@
+// Circular and hyperbolic functions of float32, and their inverses.
+#include "penguin/decompose/elementwise/formula.h"
+
+// The first 192 bits of 1 / (2 pi) after the point.
+static const uint64_t TURNS_PER_RADIAN[] = {0x28BE60DB9391054A, 0x7F09D5F47D4D3770,
+                                            0x36D8A5664F10E410};
+static const uint64_t QUARTER_TURN = UINT64_C(1) << 62;
+
+// Bits `offset` to `offset` + 63 of two words; a shift by 64 gives 0.
+static Value bit_window(Value high, Value low, Value offset) {
+  return bit_or(shift_left(high, offset), shift_right(low, sub(64, offset)));
+}
+
+// |x| / (2 pi) modulo 1, in 64-bit fixed point (Payne and Hanek), for |x| >= 2^-41. With
+// |x| = m 2^e, only the 96 bits of 1 / (2 pi) from bit e on matter: earlier ones make whole turns.
+static Value turns_of(Value x) {
+  Value bits = bits_of(magnitude(x));
+  Value mantissa = convert(bit_or(bit_and(bits, 0x7FFFFF), 0x800000), DTYPE_U64);
+  Value start = sub(convert(shift_right(bits, 23), DTYPE_U64), 150 - 64); // e + 64
+  Value in_first = less(magnitude(x), 0x1p23), in_second = less(magnitude(x), 0x1p87);
+  Value table[] = {number_like(start, 0), bits_like(start, TURNS_PER_RADIAN[0]),
+                   bits_like(start, TURNS_PER_RADIAN[1]), bits_like(start, TURNS_PER_RADIAN[2]),
+                   number_like(start, 0)};
+  Value words[3];
+  for (int i = 0; i < 3; i++)
+    words[i] = where(in_first, table[i], where(in_second, table[i + 1], table[i + 2]));
+  Value offset = bit_and(start, 63);
+  Value low = shift_right(bit_window(words[1], words[2], offset), 32);
+  Value high = bit_window(words[0], words[1], offset);
+  return add(mul(mantissa, high), shift_right(mul(mantissa, low), 32));
+}
+
+// Reflects the angle into [-pi/2, pi/2] while it is exact, so that zeros keep their precision.
+static Value sine_of_turns(Value turns) {
+  Value within_half = convert(bitcast(shift_left(turns, 1), DTYPE_I64), DTYPE_F32);
+  Value is_far_side =
+      greater_equal(add(turns, bits_like(turns, QUARTER_TURN)), bits_like(turns, 2 * QUARTER_TURN));
+  double radians = M_PI * 0x1p-64;
+  return unary(SCALAR_RANGED_SIN, mul(within_half, where(is_far_side, -radians, radians)));
+}
+
+// x - x is NaN for the arguments that have no sine, and otherwise zero.
+Value real_sin(Value x) {
+  Value reduced = add(flip_sign(sine_of_turns(turns_of(x)), x), sub(x, x));
+  return where(less(magnitude(x), 3), unary(SCALAR_RANGED_SIN, x), reduced);
+}
+
+Value real_cos(Value x) {
+  Value turns = turns_of(x);
+  Value reduced = add(sine_of_turns(add(turns, bits_like(turns, QUARTER_TURN))), sub(x, x));
+  return where(less(magnitude(x), 0x1p-13), 1, reduced);
+}
+
+Value real_tan(Value x) { return divide(real_sin(x), real_cos(x)); }
+
+Value real_atan(Value x) {
+  Value size = magnitude(x);
+  Value is_steep = greater(size, 1.5);
+  Value angle = unary(SCALAR_RANGED_ATAN, where(is_steep, reciprocal(size), size));
+  return flip_sign(where(is_steep, sub(M_PI_2, angle), angle), x);
+}
+
+Value real_atan2(Value y, Value x) {
+  Value rise = magnitude(y), run = magnitude(x);
+  Value slope = divide(minimum(rise, run), maximum(rise, run));
+  slope = where(equal(rise, run), indicator(unequal(run, 0)), slope); // two zeros or infinities
+  Value angle = unary(SCALAR_RANGED_ATAN, slope);
+  angle = where(greater(rise, run), sub(M_PI_2, angle), angle);
+  Value is_left = less(flip_sign(number_like(x, 1), x), 0);
+  return flip_sign(where(is_left, sub(M_PI, angle), angle), y);
+}
+
+// sqrt(1 - x^2)
+static Value other_leg(Value x) { return real_sqrt(mul(sub(1, x), add(1, x))); }
+
+Value real_asin(Value x) { return real_atan2(x, other_leg(x)); }
+Value real_acos(Value x) { return real_atan2(other_leg(x), x); }
+
+// exp(x) / 2, which is finite a little longer than exp(x).
+static Value half_exponential(Value x) {
+  Value is_large = greater(x, 80);
+  return mul(exponential(where(is_large, sub(x, 2), x)), where(is_large, M_E * M_E / 2, 0.5));
+}
+
+Value real_sinh(Value x) {
+  static const double TAYLOR[] = {1.0 / 39916800, 1.0 / 362880, 1.0 / 5040, 1.0 / 120, 1.0 / 6, 1};
+  Value size = magnitude(x);
+  Value far = sub(half_exponential(size), mul(exponential(negate(size)), 0.5));
+  return where(less(size, 1), mul(x, polynomial(square(x), TAYLOR)), flip_sign(far, x));
+}
+
+Value real_cosh(Value x) {
+  Value size = magnitude(x);
+  return add(half_exponential(size), mul(exponential(negate(size)), 0.5));
+}
+
+// log1p(excess), or log(2 x) where x^2 swamps 1 and might overflow.
+static Value inverse_hyperbolic(Value x, Value excess) {
+  Value is_large = greater(x, 0x1p25);
+  return add(real_log1p(where(is_large, x, excess)), mul(indicator(is_large), M_LN2));
+}
+
+Value real_asinh(Value x) {
+  Value size = magnitude(x), squared = square(x);
+  Value excess = add(size, mul(squared, reciprocal(add(real_sqrt(add(squared, 1)), 1))));
+  return flip_sign(inverse_hyperbolic(size, excess), x);
+}
+
+Value real_acosh(Value x) {
+  Value above = sub(x, 1);
+  Value excess = add(above, real_sqrt(mul(above, add(x, 1))));
+  return where(less(x, 1), NAN, inverse_hyperbolic(x, excess));
+}
+
+Value real_atanh(Value x) {
+  Value size = magnitude(x);
+  Value half_log = mul(real_log1p(divide(mul(size, 2), sub(1, size))), 0.5);
+  return flip_sign(half_log, x);
+}

@@ -1,0 +1,70 @@
+// One forward sweep over a tensor-level function, on which the algebraic passes are built.
+#pragma once
+
+#include "penguin/builder.h"
+#include "penguin/dims.h"
+#include "penguin/passes.h"
+
+typedef struct Rewriter Rewriter;
+
+// Returns the value of an op of one result (rank 0 stands for its broadcast), or NULL, having
+// built nothing, to keep the op. The ops that it builds are offered to it in turn.
+typedef Tensor *RewriteRule(Rewriter *r, const Stmt *stmt);
+
+typedef struct TensorFacts {
+  Tensor *replacement;
+  const Stmt *producer;
+  bool is_pinned; // it has attributes or anchors an order, so its op stays and is opaque
+} TensorFacts;
+
+typedef struct SharedOp {
+  const Stmt *stmt;
+  const Block *block;
+  uint64_t hash;
+} SharedOp;
+
+// The ops seen so far, in an open hash table.
+typedef struct SharedOps {
+  SharedOp *slots;
+  int64_t count, capacity;
+} SharedOps;
+
+struct Rewriter {
+  Builder *b;
+  RewriteRule *rule;
+  const void *data; // the rule's own
+  VECTOR(TensorFacts) facts;
+  SharedOps shared;
+};
+
+// Applies the rule to every op, shares equal ops within each block, and drops dead ones.
+void rewrite_function(Context *context, Function *function, const CompileOptions *options,
+                      RewriteRule *rule, const void *data);
+
+// The op that computes a tensor, if it is of that kind.
+const Stmt *produced_by(const Rewriter *r, const Tensor *tensor, OpKind kind);
+// Likewise the operands of an elementwise op; NULL for any other.
+Tensor *const *operands_of(const Rewriter *r, const Tensor *tensor, ScalarOp op);
+// An elementwise op's function, and SCALAR_OP_COUNT for any other op or none.
+ScalarOp scalar_op_of(const Stmt *stmt);
+// Whether each element of an op's result is an element of one of its sources, at a fixed place.
+static inline bool op_only_moves(OpKind kind) { return kind >= OP_COPY && kind <= OP_CONCATENATE; }
+// Whether a real tensor is a splat of that value; the zeros are equal.
+bool is_splat_of(const Tensor *tensor, double value);
+// The same op on other sources, for another result.
+Tensor *rebuild_op(Builder *b, const Stmt *stmt, DType dtype, Shape shape, Tensors srcs);
+
+// An earlier op of the block that computes the same; failing that, records this one.
+const Stmt *find_equal_op(Context *context, SharedOps *shared, const Block *block,
+                          const Stmt *stmt);
+// Whether an op matters beyond its results, its regions aside.
+bool op_has_effect(const TensorOp *op);
+void remove_dead_ops(Context *context, Function *function);
+
+// What the engines compute from scalars. False where that is left to them.
+bool fold_scalars(ScalarOp op, const Scalar *operands, DType dtype, Scalar *result);
+// The rules of simplify_ops.
+RewriteRule simplify_elementwise;
+RewriteRule simplify_view;
+// The second half of recognize_activations.
+Pass relax_quotients;
