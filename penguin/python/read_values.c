@@ -4,6 +4,7 @@
 #include "penguin/errors.h"
 
 #include <limits.h>
+#include <string.h>
 
 void fail_value(Reader *reader, Value value, const char *expected) {
   PyErr_Clear();

@@ -5,6 +5,7 @@
 #include "support/embedded.h"
 
 #include <ctype.h>
+#include <string.h>
 
 extern const EmbeddedFile PYTHON_MODULES[];
 
