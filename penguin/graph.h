@@ -68,7 +68,7 @@ typedef enum TensorKind {
 // Where a tensor lives at ISA level.
 typedef struct Placement {
   MemorySpace space;
-  int buffers;     // copies that rotate; 0 leaves the choice to the backend
+  int buffers; // copies that rotate; 0 leaves the choice to the backend
   bool allocated;
   int64_t address; // bytes: in HBM, or within each partition
 } Placement;
@@ -179,8 +179,8 @@ typedef struct TensorAlias {
 
 typedef enum GraphLevel {
   LEVEL_TENSOR,
-  LEVEL_NEST,     // fused and tiled
-  LEVEL_ISA,      // instructions on tiles that have no address yet
+  LEVEL_NEST, // fused and tiled
+  LEVEL_ISA,  // instructions on tiles that have no address yet
   LEVEL_ALLOCATED
 } GraphLevel;
 
@@ -198,6 +198,8 @@ typedef struct Function {
 } Function;
 
 Function *function_create(Context *context, const char *name);
+// Passes may change the copy without touching the original.
+Function *function_clone(Context *context, const Function *original);
 // A NULL name is made from the id. Names need not be unique.
 Tensor *tensor_create(Context *context, Function *function, const char *name, DType dtype,
                       const Shape *shape);

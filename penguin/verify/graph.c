@@ -113,7 +113,7 @@ static void verify_instruction(Verifier *verifier, Stmt *stmt) {
   const OpcodeInfo *info = opcode_info(isa->opcode);
   REQUIRE(verifier, info->engines >> isa->engine & 1, "%s cannot run on the %s engine",
           info->class_name, enum_name(&ENGINE_TITLES, isa->engine));
-  REQUIRE(verifier, isa->queue >= 0 && isa->queue < MAX_QUEUES, "there is no DMA queue %d",
+  REQUIRE(verifier, isa->queue >= 0 && isa->queue < DMA_QUEUE_COUNT, "there is no DMA queue %d",
           isa->queue);
   verify_operands(verifier, info, info->ins, isa->ins, isa->in_count);
   verify_operands(verifier, info, info->outs, isa->outs, isa->out_count);
