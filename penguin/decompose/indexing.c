@@ -44,7 +44,7 @@ static bool can_move(const Windows *windows, int axis) {
 
 Addressing address_windows(Builder *b, const Windows *windows) {
   Shape strides = dims_strides(windows->operand);
-  Addressing at = {.batch_strides = windows->batch_strides};
+  Addressing at = {.index_stride = 1, .batch_strides = windows->batch_strides};
   for (int axis = 0; axis < strides.rank; axis++) {
     if (can_move(windows, axis))
       at.index_stride = strides.dims[axis];
@@ -67,6 +67,8 @@ Addressing address_windows(Builder *b, const Windows *windows) {
       start = build_with_int(b, SCALAR_MULTIPLY, start, step);
     at.index = at.index ? build_binary(b, SCALAR_ADD, at.index, start) : start;
   }
+  if (!at.index)
+    at.index = build_splat(b, (Scalar){DTYPE_I32}, windows->batch);
   return at;
 }
 
@@ -113,7 +115,7 @@ Shape read_windows(Builder *b, const Stmt *stmt, const IndexKeywords *keywords, 
   return batching;
 }
 
-static void require_windows_within(Builder *b, const Stmt *stmt, const Windows *windows) {
+void require_windows_within(Builder *b, const Stmt *stmt, const Windows *windows) {
   bool within = windows->extents.rank == windows->operand.rank;
   for (int i = 0; i < windows->operand.rank; i++)
     within &= windows->extents.dims[i] >= 0 && windows->extents.dims[i] <= windows->operand.dims[i];
@@ -123,7 +125,7 @@ static void require_windows_within(Builder *b, const Stmt *stmt, const Windows *
 // The windows, one after another, without their axes of one element.
 static Tensor *load_windows(Builder *b, Tensor *source, const Windows *windows) {
   Addressing at = address_windows(b, windows);
-  if (at.index)
+  if (at.index->kind != TENSOR_SPLAT)
     return build_indirect_load(b, source, &at);
   return build_view(b, source, dims_join(b, windows->batch, at.extents), 0,
                     dims_join(b, at.batch_strides, at.strides));
@@ -172,10 +174,6 @@ bool decompose_dynamic_update_slice(Builder *b, const Stmt *stmt, Tensor **resul
   if (dims_equal(x->shape, update->shape))
     return set_results(b, stmt, results, TENSORS(update));
   Addressing at = address_windows(b, &window);
-  if (!at.index) {
-    at.index = build_int(b, DTYPE_I32, 0);
-    at.index_stride = 1;
-  }
   return set_results(b, stmt, results, TENSORS(build_indirect_store(b, x, &at, update)));
 }
 

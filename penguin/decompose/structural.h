@@ -16,7 +16,7 @@ Decomposer decompose_fft, decompose_cholesky, decompose_triangular_solve;
 Decomposer decompose_batch_norm_inference, decompose_batch_norm_training, decompose_batch_norm_grad;
 Decomposer decompose_rms_norm, decompose_rms_norm_backward;
 Decomposer decompose_softmax, decompose_softmax_backward;
-Decomposer decompose_resize_nearest, decompose_resize_bilinear;
+Decomposer decompose_resize;
 
 // Gives a WHILE that counts to a constant its `expected_trips`.
 void note_expected_trips(Context *context, Stmt *loop);

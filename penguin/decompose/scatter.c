@@ -1,0 +1,197 @@
+// Scatters. Updates to one place are brought together by a sort and merged there, so that a single
+// indirect store writes each place once.
+#include "penguin/decompose/combiner.h"
+#include "penguin/decompose/indexing.h"
+#include "penguin/decompose/sort.h"
+
+enum { SKIPPED = -1, NO_NEIGHBOUR = -2 };
+
+typedef struct Scatter {
+  Combiner combiner;
+  Tensors operands;
+  Tensors updates; // shaped as an indirect load at `at` would be
+  Addressing at;   // its index is SKIPPED for a window that does not fit
+} Scatter;
+
+static bool only_replaces(const Combiner *combiner) {
+  const Region *region = combiner->region;
+  for (int i = 0; region && i < region->results.count; i++)
+    if (parameter_index(region, region->results.items[i]) != region->results.count + i)
+      return false;
+  return region != NULL;
+}
+
+static Tensors load_old_values(Builder *b, const Scatter *scatter) {
+  Addressing at = scatter->at;
+  at.index = build_with_int(b, SCALAR_MAXIMUM, at.index, 0);
+  Tensors old = {0};
+  for (int i = 0; i < scatter->operands.count; i++)
+    PUSH(b->context, old,
+         build_convert(b, build_indirect_load(b, scatter->operands.items[i], &at),
+                       scatter->updates.items[i]->dtype));
+  return old;
+}
+
+static Tensors apply_updates(Builder *b, const Scatter *scatter) {
+  if (only_replaces(&scatter->combiner))
+    return scatter->updates;
+  return build_combine(b, &scatter->combiner, load_old_values(b, scatter), scatter->updates);
+}
+
+static Tensors store_values(Builder *b, const Scatter *scatter, Tensors values) {
+  Tensors stored = {0};
+  for (int i = 0; i < values.count; i++) {
+    Tensor *operand = scatter->operands.items[i];
+    PUSH(b->context, stored,
+         build_indirect_store(b, operand, &scatter->at,
+                              build_convert(b, values.items[i], operand->dtype)));
+  }
+  return stored;
+}
+
+// Restates the scatter as a list of windows of which any two are the same or disjoint: the axes
+// along which windows can overlap join the batch, and the batch's strides join the index.
+static void list_windows(Builder *b, Scatter *scatter, const Windows *windows) {
+  Addressing *at = &scatter->at;
+  Shape batch = windows->batch, overlapping = {0};
+  for (int axis = 0, inner = 0; axis < windows->extents.rank; axis++) {
+    int64_t extent = windows->extents.dims[axis];
+    if (extent > 1 && windows->starts[axis] && extent < windows->operand.dims[axis])
+      dims_push(b, &overlapping, inner);
+    inner += extent > 1;
+  }
+  Shape whole = dims_others(at->extents.rank, overlapping);
+  Shape space = dims_join(b, batch, dims_pick(at->extents, overlapping));
+  Shape steps = dims_join(b, at->batch_strides, dims_pick(at->strides, overlapping));
+  int64_t unit = at->index_stride;
+  for (int i = 0; i < steps.rank; i++)
+    unit = gcd64(unit, steps.dims[i]);
+  require_int32(b, max64(dims_product(windows->operand) / unit, dims_product(space)));
+
+  Tensor *start = build_fill(b, at->index, space);
+  Tensor *place = build_with_int(b, SCALAR_MULTIPLY, start, at->index_stride / unit);
+  for (int i = 0; i < steps.rank; i++)
+    if (steps.dims[i])
+      place = build_binary(b, SCALAR_ADD, place,
+                           build_with_int(b, SCALAR_MULTIPLY, build_iota(b, DTYPE_I32, space, i),
+                                          steps.dims[i] / unit));
+  place = build_select(b, build_with_int(b, SCALAR_LESS, start, 0), start, place);
+
+  Shape list = DIMS(dims_product(space)), inner = dims_range(batch.rank, at->extents.rank);
+  Shape order =
+      dims_join(b, dims_range(0, batch.rank), dims_pick(inner, dims_join(b, overlapping, whole)));
+  *at = (Addressing){build_reshape(b, place, list), unit, DIMS(0), dims_pick(at->extents, whole),
+                     dims_pick(at->strides, whole)};
+  scatter->updates =
+      reshape_each(b, transpose_each(b, scatter->updates, order), dims_join(b, list, at->extents));
+}
+
+static void sort_by_place(Builder *b, Scatter *scatter) {
+  Tensor *places = scatter->at.index;
+  Tensor *order = build_order(b, TENSORS(build_reshape(b, places, DIMS(1, places->shape.dims[0]))));
+  order = build_reshape(b, order, places->shape);
+  scatter->at.index = build_take(b, places, 0, order);
+  FOR_EACH (update, scatter->updates)
+    *update = build_take(b, *update, 0, order);
+}
+
+// Moves each element of axis 0 later by `distance`.
+static Tensor *shift(Builder *b, Tensor *x, int64_t distance) {
+  return build_pad_axis(b, x, build_int(b, x->dtype, NO_NEIGHBOUR), 0, distance, -distance);
+}
+
+// Whether the update that far before each goes to the same place.
+static Tensor *shares_place(Builder *b, Tensor *places, int64_t distance, Shape shape) {
+  return build_fill(b, build_binary(b, SCALAR_EQUAL, places, shift(b, places, distance)), shape);
+}
+
+// Folds into each update the earlier ones to its place.
+static Tensor *scan_runs(Builder *b, ScalarOp op, Tensor *places, Tensor *x) {
+  for (int64_t distance = 1; distance < places->shape.dims[0]; distance *= 2) {
+    Tensor *merged = build_binary(b, op, shift(b, x, distance), x);
+    x = build_select(b, shares_place(b, places, distance, x->shape), merged, x);
+  }
+  return x;
+}
+
+// For a combiner that needs the updates in order. After n trips, the first n to each place are in.
+static Tensors apply_in_rounds(Builder *b, const Scatter *scatter) {
+  Tensor *places = scatter->at.index;
+  Tensor *counts = build_convert(b, build_with_int(b, SCALAR_GREATER_EQUAL, places, 0), DTYPE_I32);
+  Tensor *rounds = build_fold(b, SCALAR_MAXIMUM, scan_runs(b, SCALAR_ADD, places, counts), DIMS(0));
+  Tensors old = load_old_values(b, scatter), previous = {0};
+  Tensor *follows = shares_place(b, places, 1, old.items[0]->shape);
+
+  CountedLoop loop = build_dynamic_loop_begin(b, rounds, old);
+  FOR_EACH (value, loop.carried)
+    PUSH(b->context, previous, shift(b, *value, 1));
+  Tensors current = select_each(b, follows, previous, old);
+  return build_loop_end(b, &loop, build_combine(b, &scatter->combiner, current, scatter->updates));
+}
+
+static Tensors scatter_with_repeats(Builder *b, Scatter *scatter) {
+  sort_by_place(b, scatter);
+  Tensor *places = scatter->at.index;
+  bool folds = combiner_folds(&scatter->combiner);
+  if (folds)
+    scatter->updates.items[0] =
+        scan_runs(b, scatter->combiner.op, places, build_widen(b, scatter->updates.items[0]));
+  Tensors values = folds || only_replaces(&scatter->combiner) ? apply_updates(b, scatter)
+                                                              : apply_in_rounds(b, scatter);
+  Tensor *is_superseded = shares_place(b, places, -1, places->shape);
+  scatter->at.index = build_select(b, is_superseded, build_int(b, DTYPE_I32, SKIPPED), places);
+  return store_values(b, scatter, values);
+}
+
+// Returns the order of the updates' axes that puts the batch first.
+static Shape read_scatter_windows(Builder *b, const Stmt *stmt, Windows *windows) {
+  static const IndexKeywords NAMES = {"scatter_dims_to_operand_dims", "input_batching_dims",
+                                      "scatter_indices_batching_dims"};
+  int count = stmt->op.dsts.count, rank = src_of(stmt, 0)->shape.rank;
+  Shape updates = src_of(stmt, count + 1)->shape;
+  Shape batching = read_windows(b, stmt, &NAMES, src_of(stmt, count), windows);
+  Shape inside = op_axes(b, stmt, "update_window_dims", updates.rank);
+  Shape spanned =
+      dims_others(rank, dims_join(b, batching, op_axes(b, stmt, "inserted_window_dims", rank)));
+  require(b, stmt,
+          spanned.rank == inside.rank && dims_equal(dims_without(updates, inside), windows->batch),
+          "its updates must hold one window for each index");
+  windows->extents = dims_repeat(1, rank);
+  for (int i = 0; i < inside.rank; i++)
+    windows->extents.dims[spanned.dims[i]] = updates.dims[inside.dims[i]];
+  require_windows_within(b, stmt, windows);
+  return dims_join(b, dims_others(updates.rank, inside), inside);
+}
+
+static bool may_repeat(Builder *b, const Stmt *stmt, const Windows *windows) {
+  for (int i = 0; i < windows->batch.rank; i++)
+    if (windows->batch.dims[i] > 1 && !windows->batch_strides.dims[i])
+      return !optional_int(b, stmt, "unique_indices", false);
+  return false;
+}
+
+bool decompose_scatter(Builder *b, const Stmt *stmt, Tensor **results) {
+  int count = stmt->op.dsts.count;
+  require(b, stmt, stmt->op.srcs.count == 2 * count + 1,
+          "it needs an operand and updates for each result, and the indices");
+  Scatter scatter = {combiner_of(b, stmt, 0, "scatter_kind", count)};
+  for (int i = 0; i < count; i++) {
+    DType dtype = dst_of(stmt, i)->dtype;
+    PUSH(b->context, scatter.operands, build_convert(b, src_of(stmt, i), dtype));
+    PUSH(b->context, scatter.updates, build_convert(b, src_of(stmt, count + 1 + i), dtype));
+  }
+  if (!tensor_elements(scatter.updates.items[0]))
+    return set_results(b, stmt, results, scatter.operands);
+
+  Windows windows;
+  Shape order = read_scatter_windows(b, stmt, &windows);
+  scatter.at = address_windows(b, &windows);
+  scatter.at.index = build_select(b, build_windows_fit(b, &windows), scatter.at.index,
+                                  build_int(b, DTYPE_I32, SKIPPED));
+  scatter.updates = reshape_each(b, transpose_each(b, scatter.updates, order),
+                                 dims_join(b, windows.batch, scatter.at.extents));
+  if (!may_repeat(b, stmt, &windows))
+    return set_results(b, stmt, results, store_values(b, &scatter, apply_updates(b, &scatter)));
+  list_windows(b, &scatter, &windows);
+  return set_results(b, stmt, results, scatter_with_repeats(b, &scatter));
+}

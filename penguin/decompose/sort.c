@@ -1,0 +1,185 @@
+// Sorts and top-k: ARGSORT on integer keys where it reaches, and a bitonic network beyond.
+#include "penguin/decompose/sort.h"
+
+#include "penguin/decompose/indexing.h"
+
+// x[row, order[row, i]]
+static Tensor *permute_rows(Builder *b, Tensor *x, Tensor *order) {
+  return build_indirect_load(b, x, &(Addressing){order, 1, DIMS(x->shape.dims[1], 0)});
+}
+
+// What a network sorts by. Its last operand holds each element's first position, which breaks ties.
+typedef struct Network {
+  const Region *comparator; // NULL: the operands are integer keys
+  int64_t length;           // positions from here on are padding
+} Network;
+
+static Tensor *compare_by_region(Builder *b, const Region *comparator, Tensors x, Tensors y) {
+  Tensors arguments = {0};
+  for (int i = 0; i < comparator->parameters.count; i++)
+    PUSH(b->context, arguments, (i % 2 ? y : x).items[i / 2]);
+  return build_mapped_region(b, comparator, arguments).items[0];
+}
+
+static Tensor *precedes(Builder *b, const Network *network, Tensors x, Tensors y) {
+  int last = x.count - 1;
+  Tensor *before = build_binary(b, SCALAR_LESS, x.items[last], y.items[last]);
+  if (!network->comparator) {
+    for (int i = last - 1; i >= 0; i--) {
+      Tensor *ties = build_binary(b, SCALAR_EQUAL, x.items[i], y.items[i]);
+      before = build_select(b, ties, before, build_binary(b, SCALAR_LESS, x.items[i], y.items[i]));
+    }
+    return before;
+  }
+  Tensor *forward = compare_by_region(b, network->comparator, x, y);
+  Tensor *decided =
+      build_binary(b, SCALAR_XOR, forward, compare_by_region(b, network->comparator, y, x));
+  Tensor *later = build_binary(b, SCALAR_MAXIMUM, x.items[last], y.items[last]);
+  decided =
+      build_binary(b, SCALAR_AND, decided, build_with_int(b, SCALAR_LESS, later, network->length));
+  return build_select(b, decided, forward, before);
+}
+
+// Orders each element of the first half of axis 1 with its partner in the second, and puts the two
+// side by side. Every step of a bitonic merge is then the same, so a loop can run them.
+static Tensors exchange_and_shuffle(Builder *b, const Network *network, Tensors operands) {
+  Shape shape = operands.items[0]->shape, kept = DIMS(0, 1, 3);
+  int64_t half = shape.dims[1] / 2;
+  Shape pairs = DIMS(shape.dims[0], half, 2, shape.dims[2]);
+  Tensors low = slice_each(b, operands, 1, 0, half, 1);
+  Tensors high = slice_each(b, operands, 1, half, half, 1);
+  Tensor *swaps = build_broadcast(b, precedes(b, network, high, low), pairs, kept);
+  Tensor *is_second = build_with_int(b, SCALAR_EQUAL, build_iota(b, DTYPE_F32, pairs, 2), 1);
+  for (int i = 0; i < operands.count; i++) {
+    low.items[i] = build_broadcast(b, low.items[i], pairs, kept);
+    high.items[i] = build_broadcast(b, high.items[i], pairs, kept);
+  }
+  Tensor *takes_high = build_binary(b, SCALAR_XOR, swaps, is_second);
+  return reshape_each(b, select_each(b, takes_high, high, low), shape);
+}
+
+// From sorted runs, as [row, element, run], to half as many of twice the length.
+static Tensors merge_runs(Builder *b, const Network *network, Tensors runs, int steps) {
+  int64_t half = runs.items[0]->shape.dims[2] / 2;
+  Tensors bitonic = slice_each(b, runs, 2, 0, half, 1);
+  for (int i = 0; i < runs.count; i++) {
+    Tensor *falling = build_reverse(b, build_slice(b, runs.items[i], 2, half, half, 1), DIMS(1));
+    bitonic.items[i] = build_concatenate(b, TENSORS(bitonic.items[i], falling), 1);
+  }
+  CountedLoop loop = build_loop_begin(b, steps, bitonic);
+  return build_loop_end(b, &loop, exchange_and_shuffle(b, network, loop.carried));
+}
+
+// The sorted operands, and then the positions that they came from.
+static Tensors sort_by_network(Builder *b, const Region *comparator, Tensors operands) {
+  int64_t rows = operands.items[0]->shape.dims[0], length = operands.items[0]->shape.dims[1];
+  int stages = 0;
+  while (INT64_C(1) << stages < length)
+    stages++;
+  int64_t padded = INT64_C(1) << stages;
+  Tensors runs = {0};
+  FOR_EACH (x, operands) {
+    Scalar filler = comparator ? (Scalar){(*x)->dtype} : integer_limit((*x)->dtype, true);
+    PUSH(b->context, runs,
+         build_pad_axis(b, *x, build_splat(b, filler, NO_DIMS), 1, 0, padded - length));
+  }
+  PUSH(b->context, runs, build_iota(b, counting_type(b, padded), DIMS(rows, padded), 1));
+  runs = reshape_each(b, runs, DIMS(rows, 1, padded));
+  for (int stage = 1; stage <= stages; stage++)
+    runs = merge_runs(b, &(Network){comparator, length}, runs, stage);
+  return slice_each(b, reshape_each(b, runs, DIMS(rows, padded)), 1, 0, length, 1);
+}
+
+Tensor *build_order(Builder *b, Tensors keys) {
+  Shape shape = keys.items[0]->shape;
+  if (shape.dims[1] > ARGSORT_LIMIT)
+    return build_convert(b, sort_by_network(b, NULL, keys).items[keys.count], DTYPE_I32);
+  Tensor *order = NULL;
+  for (int i = keys.count - 1; i >= 0; i--) {
+    Tensor *key = order ? permute_rows(b, keys.items[i], order) : keys.items[i];
+    Tensor *moves = build_op(b, OP_ARGSORT, DTYPE_I32, shape, TENSORS(key), NO_KEYWORDS);
+    order = order ? permute_rows(b, order, moves) : moves;
+  }
+  return order;
+}
+
+// The start of build_order's rows. Only the first few of each chunk can be among the first of all.
+static Tensor *first_in_order(Builder *b, Tensor *key, int64_t count) {
+  int64_t rows = key->shape.dims[0], length = key->shape.dims[1];
+  if (length <= ARGSORT_LIMIT || count > ARGSORT_LIMIT / 4)
+    return build_slice(b, build_order(b, TENSORS(key)), 1, 0, count, 1);
+  require_int32(b, length);
+  int64_t chunks = ceil_div(length, ARGSORT_LIMIT), chunk = ceil_div(length, chunks);
+  Tensor *greatest = build_splat(b, integer_limit(key->dtype, true), NO_DIMS);
+  key = build_pad_axis(b, key, greatest, 1, 0, chunks * chunk - length);
+  Tensor *local = first_in_order(b, build_reshape(b, key, DIMS(rows * chunks, chunk)), count);
+  local = build_reshape(b, local, DIMS(rows, chunks, count));
+  Tensor *base =
+      build_with_int(b, SCALAR_MULTIPLY, build_iota(b, DTYPE_I32, local->shape, 1), chunk);
+  Tensor *finalists =
+      build_reshape(b, build_binary(b, SCALAR_ADD, base, local), DIMS(rows, chunks * count));
+  return permute_rows(b, finalists, first_in_order(b, permute_rows(b, key, finalists), count));
+}
+
+static Shape axis_last(Builder *b, int rank, int axis) {
+  return dims_join(b, dims_others(rank, DIMS(axis)), DIMS(axis));
+}
+
+static Tensors to_rows(Builder *b, Tensors list, int axis) {
+  Shape shape = list.items[0]->shape;
+  return reshape_each(b, transpose_each(b, list, axis_last(b, shape.rank, axis)),
+                      DIMS(dims_product(shape) / shape.dims[axis], shape.dims[axis]));
+}
+
+static bool set_from_rows(Builder *b, const Stmt *stmt, Tensor **results, Tensors rows, int axis) {
+  Shape shape = dims_with(src_of(stmt, 0)->shape, axis, rows.items[0]->shape.dims[1]);
+  Shape order = axis_last(b, shape.rank, axis);
+  rows = reshape_each(b, rows, dims_pick(shape, order));
+  return set_results(b, stmt, results, transpose_each(b, rows, dims_inverse(order)));
+}
+
+static Tensors keys_of(Builder *b, const Stmt *stmt, Tensors rows) {
+  static const char *const DIRECTIONS[] = {"lt", "le", "gt", "ge", NULL};
+  if (stmt->op.regions.count) {
+    const Region *comparator = stmt->op.regions.items[0];
+    require(b, stmt, comparator->parameters.count == 2 * rows.count && comparator->results.count,
+            "its comparator needs two parameters for each operand, and a result");
+    return build_comparator_keys(b, comparator, rows);
+  }
+  require(b, stmt, rows.items[0]->dtype != DTYPE_C64, "complex numbers need a comparator region");
+  Tensors keys = {0};
+  bool descends = op_choice(b, stmt, "comparison_dir", DIRECTIONS) >= 2;
+  PUSH(b->context, keys, build_key(b, rows.items[0], descends, false));
+  return keys;
+}
+
+bool decompose_sort(Builder *b, const Stmt *stmt, Tensor **results) {
+  Shape shape = src_of(stmt, 0)->shape;
+  int axis = op_axis(b, stmt, "dimension", shape.rank);
+  FOR_EACH (src, stmt->op.srcs)
+    require(b, stmt, dims_equal((*src)->shape, shape) && dims_equal(dst_of(stmt, 0)->shape, shape),
+            "its operands and results must have one shape");
+  if (shape.dims[axis] == 1)
+    return set_results(b, stmt, results, stmt->op.srcs);
+  Tensors rows = to_rows(b, stmt->op.srcs, axis), keys = keys_of(b, stmt, rows);
+  if (!keys.count)
+    return set_from_rows(b, stmt, results, sort_by_network(b, stmt->op.regions.items[0], rows),
+                         axis);
+  Tensor *order = build_order(b, keys);
+  FOR_EACH (row, rows)
+    *row = permute_rows(b, *row, order);
+  return set_from_rows(b, stmt, results, rows, axis);
+}
+
+bool decompose_top_k(Builder *b, const Stmt *stmt, Tensor **results) {
+  Tensor *x = src_of(stmt, 0);
+  int axis = op_axis(b, stmt, "axis", x->shape.rank);
+  int64_t count = op_int(b->context, stmt, "k");
+  require(b, stmt,
+          count > 0 && count <= x->shape.dims[axis] && tensor_elements(x) && x->dtype != DTYPE_C64,
+          "it takes real numbers, and `k` must not exceed the length of the axis");
+  x = to_rows(b, TENSORS(x), axis).items[0];
+  Tensor *key = build_key(b, x, !optional_int(b, stmt, "is_ascend", false), true);
+  Tensor *order = first_in_order(b, key, count);
+  return set_from_rows(b, stmt, results, TENSORS(permute_rows(b, x, order), order), axis);
+}
