@@ -14,6 +14,12 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -ffp-contract=off)
 add_compile_definitions(_GNU_SOURCE)
 
+option(TONGA_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
+if(TONGA_SANITIZE)
+  add_compile_options(-fsanitize=address,undefined -fno-sanitize-recover=all -O1 -g1)
+  add_link_options(-fsanitize=address,undefined)
+endif()
+
 include(cmake/embed.cmake)
 find_package(PkgConfig REQUIRED)
 find_package(Threads REQUIRED)
@@ -32,13 +38,29 @@ foreach(library MLIRCAPIIR MLIR LLVM)
 endforeach()
 
 file(GLOB_RECURSE SOURCES CONFIGURE_DEPENDS
-  support/*.c frontend/*.c penguin/*.c isel/*.c bircodegen/*.c sim/*.c)
+  support/*.c frontend/*.c penguin/*.c isel/*.c bircodegen/*.c sim/*.c runtime/*.c)
+file(GLOB CLI_SOURCES CONFIGURE_DEPENDS runtime/cli/*.c)
+list(REMOVE_ITEM SOURCES ${CLI_SOURCES})
+set_property(SOURCE runtime/tonga.c PROPERTY COMPILE_DEFINITIONS TONGA_VERSION="${PROJECT_VERSION}")
 add_library(tonga_core STATIC ${SOURCES})
 include(penguin/python/python.cmake)
 target_include_directories(tonga_core PUBLIC ${PROJECT_SOURCE_DIR})
 target_include_directories(tonga_core SYSTEM PUBLIC ${MLIR_INCLUDE_DIR} ${Python3_INCLUDE_DIRS})
 target_link_libraries(tonga_core PUBLIC
   PkgConfig::LIBRARIES ${MLIR_LIBRARIES} stdc++ Threads::Threads m ${CMAKE_DL_LIBS})
+
+# The library leaves CPython's symbols to its host, which may be a running Python.
+add_library(tonga_library SHARED $<TARGET_OBJECTS:tonga_core>)
+target_link_libraries(tonga_library PRIVATE tonga_core)
+target_link_options(tonga_library PRIVATE LINKER:--exclude-libs,ALL)
+set_target_properties(tonga_library PROPERTIES OUTPUT_NAME tonga VERSION ${PROJECT_VERSION}
+  SOVERSION ${PROJECT_VERSION_MAJOR} PUBLIC_HEADER runtime/tonga.h INSTALL_RPATH_USE_LINK_PATH ON)
+
+add_executable(tonga ${CLI_SOURCES})
+target_link_libraries(tonga tonga_core Python3::Python)
+set_target_properties(tonga PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+
+include(cmake/install.cmake)
 
 include(CTest)
 if(BUILD_TESTING)

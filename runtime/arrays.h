@@ -1,0 +1,31 @@
+// Host arrays: their types as text, conversions, random contents and printing.
+#pragma once
+
+#include "support/shape.h"
+#include "support/text.h"
+
+typedef VECTOR(HostArray) HostArrays;
+
+// As --shapes spells it: "bf16[8192,4096]".
+const char *array_type_text(Context *context, const HostArray *array);
+// The reverse, with an optional "name=" in front. Returns false if the text is not such a type.
+bool array_type_parse(Context *context, const char *text, HostArray *array);
+// Negative if a size is, or if the product is beyond any memory.
+int64_t array_checked_bytes(const HostArray *array);
+bool array_same_shape(const HostArray *a, const HostArray *b);
+
+// Whether numpy lacks the float type, so that its files hold float32 instead.
+bool is_saved_widened(DType dtype);
+// Between real types, or between complex ones.
+HostArray array_convert(Context *context, const HostArray *array, DType dtype);
+// A complex array as a real one with a last dimension twice as long; any other as it is.
+HostArray array_as_real(const HostArray *array);
+Scalar array_element(const HostArray *array, int64_t index);
+// Such as "[2,0,17]".
+const char *array_index_text(Context *context, const Shape *shape, int64_t index);
+void array_print_element(Text *text, const HostArray *array, int64_t index);
+// Nested brackets, with the middle of a long dimension left out.
+void array_print(Text *text, const HostArray *array);
+
+// Floats are uniform in [-1, 1) and integers in [0, 16). Each `stream` is a sequence of its own.
+void array_randomize(HostArray *array, uint64_t seed, uint64_t stream);

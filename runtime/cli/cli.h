@@ -1,0 +1,43 @@
+// The tonga command.
+#pragma once
+
+#include "runtime/driver.h"
+#include "runtime/report/compare.h"
+
+enum { EXIT_REFUSED = 1, EXIT_USAGE = 2, EXIT_MISMATCH = 3 };
+
+typedef struct CommandInfo CommandInfo;
+
+typedef struct Invocation {
+  const CommandInfo *command; // NULL if the arguments only asked for help or the version
+  const char *model_path;
+  Options options;
+  Strings inputs;
+  int64_t seed; // negative unless given
+  const char *output, *expect, *json;
+  Tolerance tolerance;
+  int stage;
+  bool keeps_stdout; // for an output file, so that the summary goes to standard error
+  Model model;
+} Invocation;
+
+struct CommandInfo {
+  const char *name;
+  int mask;                                                     // its bit in OptionInfo.commands
+  int (*run)(OutputBatch *batch, const Invocation *invocation); // returns the exit status
+  const char *usage, *help;
+};
+
+// Ends with a row that has no name.
+extern const CommandInfo COMMANDS[];
+
+void parse_arguments(Context *context, Invocation *invocation, int count, char **words);
+
+// Sets the callbacks that show progress and messages, and makes Ctrl-C end the process.
+void terminal_attach(Invocation *invocation);
+// From now on there may be scratch files, so Ctrl-C cancels through the progress callback.
+void terminal_defer_interrupts(void);
+// Erases the progress line.
+void terminal_clear(void);
+// If a signal was deferred, dies of it.
+void terminal_resume_interrupt(void);

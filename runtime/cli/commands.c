@@ -1,0 +1,135 @@
+#include "runtime/binding.h"
+#include "runtime/cli/cli.h"
+#include "runtime/errors.h"
+#include "runtime/simulation.h"
+
+#include <string.h>
+
+typedef VECTOR(Comparison) Comparisons;
+
+static HostArray *allocate_like(Context *context, const HostArrays *types) {
+  HostArray *arrays = context_copy(context, types->items, types->count, sizeof *arrays);
+  for (int i = 0; i < types->count; i++)
+    arrays[i].data = context_alloc(context, host_array_bytes(&arrays[i]), 1);
+  return arrays;
+}
+
+static HostArray *gather_inputs(Context *context, const Invocation *invocation,
+                                const Program *program, const StoredArrays *given) {
+  const HostArrays *wanted = &program->inputs;
+  const StoredArray *stored = match_arrays(context, wanted, "input", given,
+                                           &invocation->model.weights, invocation->seed >= 0);
+  HostArray *inputs = context_copy(context, wanted->items, wanted->count, sizeof *inputs);
+  for (int i = 0; i < wanted->count; i++) {
+    if (stored[i].path) {
+      inputs[i] = coerce_array(context, &stored[i], &wanted->items[i],
+                               array_label(context, wanted, "input", i), program->demotes_f64);
+    } else {
+      inputs[i].data = context_alloc(context, host_array_bytes(&inputs[i]), 1);
+      array_randomize(&inputs[i], invocation->seed, i);
+    }
+  }
+  return inputs;
+}
+
+// A reference may be of any type, since it is often computed more precisely.
+static HostArray *read_expected(Context *context, const char *path, const HostArrays *wanted) {
+  StoredArrays given = {0};
+  tensor_file_read(context, path, &given);
+  if (!given.count && wanted->count)
+    fail(context, &(Location){path}, NCC_ARRAY_COUNT, "this file holds no arrays to compare with");
+  const StoredArray *stored =
+      match_arrays(context, wanted, "output", &given, &(StoredArrays){0}, false);
+  HostArray *expected = NEW_ARRAY(context, HostArray, wanted->count);
+  for (int i = 0; i < wanted->count; i++) {
+    const HostArray *output = &wanted->items[i];
+    bool is_comparable =
+        !stored[i].is_void && (dtype_info(output->dtype)->kind == KIND_COMPLEX) ==
+                                  (dtype_info(stored[i].array.dtype)->kind == KIND_COMPLEX);
+    expected[i] = is_comparable ? stored[i].array
+                                : coerce_array(context, &stored[i], output,
+                                               array_label(context, wanted, "output", i), false);
+  }
+  return expected;
+}
+
+static void commit(OutputBatch *batch, const Invocation *invocation) {
+  send_progress(batch->context, &invocation->options, "writing", 1);
+  output_commit(batch);
+}
+
+static void finish(OutputBatch *batch, const Invocation *invocation, const Report *report,
+                   const Comparisons *comparisons) {
+  Context *context = batch->context;
+  if (invocation->json) {
+    json_t *json = report_json(context, report);
+    json_t *checks = invocation->expect ? json_add(context, json, "expect", json_array()) : NULL;
+    FOR_EACH (comparison, *comparisons)
+      json_add(context, checks, NULL, comparison_json(context, comparison));
+    const char *text = report_json_text(context, json);
+    output_write(context, output_open(batch, invocation->json), text, strlen(text));
+  }
+  Text summary = text_create(context);
+  FOR_EACH (comparison, *comparisons)
+    comparison_print(&summary, comparison);
+  text_printf(&summary, "%s%s", summary.length ? "\n" : "", report_text(context, report));
+  commit(batch, invocation);
+  terminal_clear();
+  fputs(printable(context, summary.data), invocation->keeps_stdout ? stderr : stdout);
+}
+
+static int run(OutputBatch *batch, const Invocation *invocation) {
+  Context *context = batch->context;
+  StoredArrays given = {0};
+  FOR_EACH (path, invocation->inputs)
+    tensor_file_read(context, *path, &given);
+  Program program = compile_model(context, &invocation->model, &invocation->options, &given);
+  const HostArray *inputs = gather_inputs(context, invocation, &program, &given);
+  const HostArray *expected =
+      invocation->expect ? read_expected(context, invocation->expect, &program.outputs) : NULL;
+  HostArray *outputs = allocate_like(context, &program.outputs);
+  terminal_defer_interrupts();
+  // Opened first, so that a bad path does not waste a long run.
+  OutputFile *file = invocation->output ? output_open(batch, invocation->output) : NULL;
+  Report report = simulate_program(batch, &program, &invocation->options, inputs, outputs);
+  Comparisons comparisons = {0};
+  int status = 0;
+  for (int i = 0; i < program.outputs.count; i++) {
+    outputs[i].name = context_format(context, "output%d", i);
+    if (!expected)
+      continue;
+    PUSH(context, comparisons,
+         compare_arrays(outputs[i].name, &outputs[i], &expected[i], invocation->tolerance));
+    status = comparisons.items[i].failures ? EXIT_MISMATCH : status;
+  }
+  if (file)
+    tensor_file_write(context, file, outputs, program.outputs.count);
+  finish(batch, invocation, &report, &comparisons);
+  return status;
+}
+
+static int estimate(OutputBatch *batch, const Invocation *invocation) {
+  Program program = compile_model(batch->context, &invocation->model, &invocation->options, NULL);
+  terminal_defer_interrupts();
+  Report report = simulate_program(batch, &program, &invocation->options, NULL, NULL);
+  finish(batch, invocation, &report, &(Comparisons){0});
+  return 0;
+}
+
+static int compile(OutputBatch *batch, const Invocation *invocation) {
+  Emission emission = emit_model(batch->context, &invocation->model, &invocation->options,
+                                 invocation->stage, invocation->output);
+  terminal_defer_interrupts();
+  emission_write(batch, &emission, invocation->output);
+  commit(batch, invocation);
+  return 0;
+}
+
+const CommandInfo COMMANDS[] = {
+    {"run", FOR_RUN, run, "MODEL [--inputs FILE... | --random SEED] [-o OUT.npz] [--expect FILE]",
+     "compute the outputs and the time"},
+    {"estimate", FOR_ESTIMATE, estimate, "MODEL", "compute the time alone, without tensor data"},
+    {"compile", FOR_COMPILE, compile, "MODEL [--emit " STAGE_NAMES "] -o FILE",
+     "save a stage of the compilation, which is itself a MODEL"},
+    {0},
+};

@@ -1,0 +1,55 @@
+#include "runtime/cli/cli.h"
+#include "runtime/errors.h"
+
+#include <string.h>
+
+typedef struct Process {
+  int count;
+  char **words;
+  Invocation invocation;
+  bool has_failed;
+  int status;
+} Process;
+
+static void run_command(Context *context, void *data) {
+  Process *process = data;
+  Invocation *invocation = &process->invocation;
+  parse_arguments(context, invocation, process->count, process->words);
+  if (!invocation->command)
+    return;
+  terminal_attach(invocation);
+  model_load(context, &invocation->model, invocation->model_path, (Bytes){0}, &invocation->options);
+  process->status = invocation->command->run(&(OutputBatch){context}, invocation);
+}
+
+static void print_diagnostics(Context *context, void *data) {
+  Process *process = data;
+  const Model *model = &process->invocation.model;
+  send_warnings(context, &process->invocation.options, model);
+  if (!process->has_failed)
+    return;
+  const Diagnostic *error = context_error(context);
+  bool is_usage = !strcmp(error->code, NCC_USAGE);
+  process->status = is_usage ? EXIT_USAGE : EXIT_REFUSED;
+  fprintf(stderr, "%s\n%s",
+          diagnostic_text(context, error, "error", is_usage ? &(Model){0} : model),
+          is_usage ? "For usage, run: tonga --help\n" : "");
+}
+
+int main(int count, char **words) {
+  Process process = {count, words};
+  Context *context = context_create();
+  process.has_failed = !context || !context_protect(context, run_command, &process);
+  terminal_resume_interrupt();
+  terminal_clear();
+  if (!context || !context_protect(context, print_diagnostics, &process)) {
+    fputs("tonga: error " NCC_OUT_OF_HOST_MEMORY ": this computer is out of memory\n", stderr);
+    process.status = EXIT_REFUSED;
+  }
+  context_destroy(context);
+  if (fflush(stdout) && !process.status) {
+    perror("tonga: error " NCC_CANNOT_WRITE ": cannot write to standard output");
+    return EXIT_REFUSED;
+  }
+  return process.status;
+}

@@ -1,0 +1,121 @@
+#include "runtime/custom_op.h"
+
+#include "runtime/errors.h"
+
+#include <dlfcn.h>
+#include <ffi.h>
+#include <link.h>
+#include <string.h>
+
+enum { MAX_ARGUMENTS = 127 }; // what C promises
+
+// Narrow floats are passed as float.
+static ffi_type *const SCALAR_TYPES[DTYPE_COUNT] = {
+    [DTYPE_BOOL] = &ffi_type_uint8, [DTYPE_I8] = &ffi_type_sint8,   [DTYPE_I16] = &ffi_type_sint16,
+    [DTYPE_I32] = &ffi_type_sint32, [DTYPE_I64] = &ffi_type_sint64, [DTYPE_U8] = &ffi_type_uint8,
+    [DTYPE_U16] = &ffi_type_uint16, [DTYPE_U32] = &ffi_type_uint32, [DTYPE_U64] = &ffi_type_uint64,
+    [DTYPE_F32] = &ffi_type_float,  [DTYPE_F64] = &ffi_type_double};
+
+// dlsym also searches a library's dependencies, through which a model could name any function of
+// the C library.
+static void *own_symbol(void *library, const char *name) {
+  void *symbol = dlsym(library, name);
+  struct link_map *expected = NULL, *found = NULL;
+  Dl_info info;
+  bool is_own = symbol && !dlinfo(library, RTLD_DI_LINKMAP, &expected) &&
+                dladdr1(symbol, &info, (void **)&found, RTLD_DL_LINKMAP) && found == expected;
+  return is_own ? symbol : NULL;
+}
+
+static void *find_function(Context *context, const CustomOps *ops, const BirStmt *stmt) {
+  const char *name = stmt->instruction.isa.attributes.call.name;
+  name = name ? name : "";
+  for (int i = 0; i < ops->paths->count; i++) {
+    void *function = own_symbol(ops->libraries[i], name);
+    if (function)
+      return function;
+  }
+  fail(context, stmt->location, NCC_CUSTOM_UNBOUND,
+       "custom_call '%s' is not built in, and %s; define a C function of that name and pass its "
+       "library with --custom-op LIB.so",
+       name, ops->paths->count ? "no given library exports it" : "no library is given");
+}
+
+static void check_bound(Context *context, const CustomOps *ops, const BirBlock *block) {
+  FOR_EACH (item, *block) {
+    const BirStmt *stmt = *item;
+    switch (stmt->kind) {
+    case BIR_INSTRUCTION:
+      if (stmt->instruction.isa.opcode == OPCODE_CUSTOM_OP)
+        find_function(context, ops, stmt);
+      break;
+    case BIR_LOOP: check_bound(context, ops, &stmt->loop.body); break;
+    case BIR_WHILE:
+      check_bound(context, ops, &stmt->repeat.test);
+      check_bound(context, ops, &stmt->repeat.body);
+      break;
+    case BIR_BRANCH:
+      check_bound(context, ops, &stmt->branch.on_true);
+      check_bound(context, ops, &stmt->branch.on_false);
+      break;
+    }
+  }
+}
+
+static void close_library(void *library) { dlclose(library); }
+
+CustomOps custom_ops_load(Context *context, const Strings *paths, const BirModule *module) {
+  CustomOps ops = {paths, NEW_ARRAY(context, void *, paths->count)};
+  for (int i = 0; i < paths->count; i++) {
+    const char *path = paths->items[i];
+    // Without a slash, dlopen would search the system's folders instead.
+    ops.libraries[i] = dlopen(strchr(path, '/') ? path : context_format(context, "./%s", path),
+                              RTLD_NOW | RTLD_LOCAL);
+    if (!ops.libraries[i])
+      fail(context, &(Location){path}, NCC_CUSTOM_LIBRARY, "cannot load this library: %s",
+           dlerror());
+    context_defer(context, close_library, ops.libraries[i]);
+  }
+  check_bound(context, &ops, &module->body);
+  return ops;
+}
+
+typedef struct Call {
+  ffi_type *types[MAX_ARGUMENTS];
+  uint64_t values[MAX_ARGUMENTS];
+  void *places[MAX_ARGUMENTS];
+  int count;
+} Call;
+
+static void pass(Call *call, ffi_type *type, uint64_t bits) {
+  call->types[call->count] = type;
+  call->values[call->count] = bits;
+  call->places[call->count] = &call->values[call->count];
+  call->count++;
+}
+
+void custom_op_call(Context *context, const CustomOps *ops, const BirStmt *stmt,
+                    const HostArray *ins, const HostArray *outs) {
+  const IsaInstruction *isa = &stmt->instruction.isa;
+  const CallAttributes *attributes = &isa->attributes.call;
+  if (isa->in_count + isa->out_count + attributes->argument_count > MAX_ARGUMENTS)
+    fail(context, stmt->location, NCC_CUSTOM_UNBOUND,
+         "custom_call '%s' has more than %d operands, results and attributes; pack some together",
+         attributes->name, MAX_ARGUMENTS);
+  Call call = {0};
+  for (int i = 0; i < isa->in_count; i++)
+    pass(&call, &ffi_type_pointer, (uintptr_t)ins[i].data);
+  for (int i = 0; i < isa->out_count; i++)
+    pass(&call, &ffi_type_pointer, (uintptr_t)outs[i].data);
+  for (int i = 0; i < attributes->argument_count; i++) {
+    Scalar value = attributes->arguments[i];
+    if (!SCALAR_TYPES[value.dtype])
+      value = scalar_convert(value, DTYPE_F32);
+    pass(&call, SCALAR_TYPES[value.dtype], value.bits);
+  }
+  ffi_cif interface;
+  if (ffi_prep_cif(&interface, FFI_DEFAULT_ABI, call.count, &ffi_type_void, call.types) != FFI_OK)
+    fail(context, stmt->location, NCC_INTERNAL, "libffi rejects the call of '%s'",
+         attributes->name);
+  ffi_call(&interface, FFI_FN(find_function(context, ops, stmt)), NULL, call.places);
+}

@@ -1,0 +1,289 @@
+#include "runtime/driver.h"
+
+#include "bircodegen/codegen.h"
+#include "frontend/frontend.h"
+#include "isel/isel.h"
+#include "penguin/python/python.h"
+#include "runtime/binding.h"
+#include "runtime/errors.h"
+
+#include <stdio.h>
+#include <string.h>
+#include <time.h>
+
+typedef struct FlowStep {
+  const char *name;
+  Pass *run;
+  GraphLevel level; // that the graph has while the pass's group runs
+} FlowStep;
+
+#define STEP(pass, level)                                                                          \
+  { #pass, pass, level }
+
+static const FlowStep FLOW[] = {
+    STEP(simplify_ops, LEVEL_TENSOR),      STEP(recognize_activations, LEVEL_TENSOR),
+    STEP(apply_auto_cast, LEVEL_TENSOR),   STEP(decompose_ops, LEVEL_TENSOR),
+    STEP(simplify_ops, LEVEL_TENSOR),      STEP(lower_to_nests, LEVEL_TENSOR),
+    STEP(fuse_nests, LEVEL_TENSOR),        STEP(elide_copies, LEVEL_TENSOR),
+    STEP(assign_layouts, LEVEL_TENSOR),    STEP(tile_nests, LEVEL_TENSOR),
+    STEP(select_instructions, LEVEL_NEST), STEP(pipeline_loops, LEVEL_ISA),
+    STEP(allocate_memory, LEVEL_ISA),
+};
+
+static const DType AUTO_CAST_TYPES[] = {DTYPE_BF16, DTYPE_F16, DTYPE_TF32, DTYPE_F8E4M3};
+
+// Emitted Python ends with this comment and the options that later passes depend on.
+static const char RECORD_PREFIX[] = "\n# tonga options:";
+static const char *const RECORDED_CHOICES[] = {"O", "auto-cast", "auto-cast-type", "demote-f64",
+                                               "exact-transposes"};
+
+typedef struct Compilation {
+  Context *context;
+  const Model *model;
+  Options options;
+  CompileOptions passes;
+  Function *function;
+  double step_started;
+} Compilation;
+
+double seconds_now(void) {
+  struct timespec now;
+  clock_gettime(CLOCK_MONOTONIC, &now);
+  return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
+}
+
+static const char *record_options(const Compilation *job) {
+  Text text = text_create(job->context);
+  text_printf(&text, "%s target=%s", RECORD_PREFIX, job->passes.target->name);
+  for (int i = 0; i < COUNT_OF(RECORDED_CHOICES); i++)
+    text_printf(&text, " %s=%s", RECORDED_CHOICES[i],
+                options_choice(job->context, &job->options, RECORDED_CHOICES[i]));
+  text_puts(&text, "\n");
+  return text.data;
+}
+
+static void recall_options(Compilation *job) {
+  const char *at = strstr(job->model->text.data, RECORD_PREFIX);
+  if (!at)
+    return;
+  at += strlen(RECORD_PREFIX);
+  char name[32], value[64];
+  char *rest = NULL, *line = context_strndup(job->context, at, strcspn(at, "\r\n"));
+  for (char *word = strtok_r(line, " ", &rest); word; word = strtok_r(NULL, " ", &rest))
+    if (sscanf(word, "%31[^=]=%63s", name, value) == 2)
+      options_suggest(job->context, &job->options, name, value);
+}
+
+static bool names_step(const char *word, const char *step) {
+  return !strcmp(word, step) || !strcmp(word, "all");
+}
+
+static void check_dump_name(Context *context, const char *word) {
+  Text names = text_create(context);
+  for (int i = 0; i < COUNT_OF(FLOW); i++) {
+    if (names_step(word, FLOW[i].name) || names_step(word, "load"))
+      return;
+    text_printf(&names, " %s", FLOW[i].name);
+  }
+  fail(context, NULL, NCC_USAGE, "there is no pass '%s'; --dump-after takes all load%s", word,
+       names.data);
+}
+
+static Compilation begin(Context *context, const Model *model, const Options *options) {
+  Compilation job = {context, model, *options, .step_started = seconds_now()};
+  FOR_EACH (word, options->dump_after)
+    check_dump_name(context, *word);
+  if (model->kind == MODEL_PENGUIN || model->kind == MODEL_NKI)
+    recall_options(&job);
+  job.passes = (CompileOptions){.target = target_load(context, job.options.target),
+                                .level = job.options.level,
+                                .auto_cast = job.options.auto_cast,
+                                .auto_cast_type = AUTO_CAST_TYPES[job.options.auto_cast_type],
+                                .exact_transposes = job.options.exact_transposes,
+                                .price_nest = price_nest,
+                                .plans = plan_cache_create(context)};
+  return job;
+}
+
+static void end_step(Compilation *job, const char *name) {
+  if (job->options.time_passes)
+    send_message(&job->options, "debug",
+                 context_format(job->context, "%10.3f ms  %s",
+                                (seconds_now() - job->step_started) * 1e3, name));
+  job->step_started = seconds_now();
+}
+
+static void end_graph_step(Compilation *job, const char *name, bool verifies) {
+  Context *context = job->context;
+  end_step(job, name);
+  FOR_EACH (word, job->options.dump_after)
+    if (names_step(*word, name))
+      send_message(&job->options, "debug",
+                   context_format(context, "# After %s\n%s", name,
+                                  write_penguin(context, job->function, "constant").text));
+  if (verifies)
+    verify_graph(context, job->function, &job->passes);
+  job->step_started = seconds_now();
+}
+
+static PenguinSource print_penguin(Compilation *job) {
+  const Model *model = job->model;
+  send_progress(job->context, &job->options, "reading", 0);
+  PenguinSource source =
+      frontend_print(job->context, model->path, model->text.data, model->text.length,
+                     &(FrontendOptions){.demote_f64 = job->options.demote_f64});
+  end_step(job, "frontend");
+  return source;
+}
+
+static KernelCall kernel_call(const Compilation *job, const StoredArrays *arguments) {
+  Context *context = job->context;
+  const Options *options = &job->options;
+  HostArrays tensors = {0};
+  FOR_EACH (text, options->shapes) {
+    HostArray array;
+    if (!array_type_parse(context, *text, &array))
+      fail(context, NULL, NCC_USAGE, "--shapes takes types such as 'bf16[128,512]', not '%s'",
+           *text);
+    PUSH(context, tensors, array);
+  }
+  if (!tensors.count && arguments)
+    tensors = kernel_signature(context, arguments);
+  return (KernelCall){.name = options->kernel,
+                      .arguments = tensors.items,
+                      .argument_count = tensors.count,
+                      .options = options->kernel_arguments.items,
+                      .option_count = options->kernel_arguments.count,
+                      .target = job->passes.target};
+}
+
+static void load_graph(Compilation *job, const StoredArrays *arguments) {
+  const Model *model = job->model;
+  PythonScript script = {model->path, model->text.data, model->text.length};
+  if (model->kind == MODEL_MLIR) {
+    PenguinSource source = print_penguin(job);
+    script = (PythonScript){model->path,
+                            source.text,
+                            source.length,
+                            source.constants.items,
+                            source.constants.count,
+                            .is_generated = true};
+  }
+  if (model->kind == MODEL_NKI) {
+    KernelCall call = kernel_call(job, arguments);
+    job->function = python_trace_kernel(job->context, &script, &call);
+  } else {
+    job->function = python_load_penguin(job->context, &script);
+  }
+  end_graph_step(job, "load", true);
+}
+
+// Resumes at whatever level the graph has.
+static void run_flow(Compilation *job, GraphLevel goal) {
+  GraphLevel start = job->function->level;
+  for (int i = 0; i < COUNT_OF(FLOW); i++) {
+    if (FLOW[i].level < start || FLOW[i].level >= goal)
+      continue;
+    send_progress(job->context, &job->options, "compiling", (double)i / COUNT_OF(FLOW));
+    FLOW[i].run(job->context, job->function, &job->passes);
+    end_graph_step(job, FLOW[i].name, job->options.verify_each);
+  }
+}
+
+static BirModule *build_module(Compilation *job, const StoredArrays *arguments) {
+  Context *context = job->context;
+  const Model *model = job->model;
+  BirModule *module = NULL;
+  if (model->kind == MODEL_BIR) {
+    module = bir_read_json(context, model->path, model->text.data, model->text.length);
+    options_suggest(context, &job->options, "target", module->target_name);
+    job->passes.target = target_load(context, job->options.target);
+    end_step(job, "bir_read_json");
+  } else {
+    load_graph(job, arguments);
+    run_flow(job, LEVEL_ALLOCATED);
+    module = codegen_function(context, job->function, &job->passes);
+    end_step(job, "codegen_function");
+  }
+  bir_verify(context, module, job->passes.target);
+  end_step(job, "bir_verify");
+  return module;
+}
+
+static HostArray describe(const BirModule *module, int index) {
+  const BirAllocation *allocation = &module->allocations.items[index];
+  return (HostArray){allocation->name, allocation->dtype, allocation->shape};
+}
+
+Program compile_model(Context *context, const Model *model, const Options *options,
+                      const StoredArrays *arguments) {
+  double started = seconds_now();
+  Compilation job = begin(context, model, options);
+  const BirModule *module = build_module(&job, arguments);
+  Program program = {model, job.passes.target, module, .demotes_f64 = job.options.demote_f64};
+  FOR_EACH (index, module->inputs)
+    PUSH(context, program.inputs, describe(module, *index));
+  FOR_EACH (index, module->outputs)
+    PUSH(context, program.outputs, describe(module, *index));
+  program.compile_s = seconds_now() - started;
+  return program;
+}
+
+static const char *file_stem(Context *context, const char *path) {
+  const char *name = path_basename(path), *dot = strrchr(name, '.');
+  return dot && dot != name ? context_strndup(context, name, dot - name) : name;
+}
+
+static _Noreturn void fail_past_stage(const Compilation *job) {
+  fail(job->context, NULL, NCC_WRONG_LEVEL,
+       "this model is already past the stage that --emit names; start from its StableHLO");
+}
+
+static Emission emit_graph(Compilation *job, GraphLevel level, const char *path) {
+  if (job->model->kind == MODEL_BIR)
+    fail_past_stage(job);
+  load_graph(job, NULL);
+  if (job->function->level > level)
+    fail_past_stage(job);
+  run_flow(job, level);
+  WrittenPython python = write_penguin(job->context, job->function, file_stem(job->context, path));
+  return (Emission){{python.text, python.length},
+                    record_options(job),
+                    python.constants.items,
+                    python.constants.count};
+}
+
+Emission emit_model(Context *context, const Model *model, const Options *options, Stage stage,
+                    const char *path) {
+  static const GraphLevel levels[] = {
+      [STAGE_PENGUIN] = LEVEL_TENSOR, [STAGE_GRAPH] = LEVEL_NEST, [STAGE_ISA] = LEVEL_ALLOCATED};
+  Compilation job = begin(context, model, options);
+  if (stage == STAGE_BIR) {
+    Text json = text_create(context);
+    bir_write_json(&json, build_module(&job, NULL));
+    return (Emission){{json.data, json.length}, ""};
+  }
+  if (stage == STAGE_NKI)
+    fail(context, NULL, NCC_WRONG_LEVEL, "this build cannot write NKI; use --emit isa");
+  if (stage != STAGE_PENGUIN || model->kind != MODEL_MLIR)
+    return emit_graph(&job, levels[stage], path);
+  PenguinSource source = print_penguin(&job);
+  return (Emission){{source.text, source.length},
+                    record_options(&job),
+                    source.constants.items,
+                    source.constants.count};
+}
+
+void emission_write(OutputBatch *batch, const Emission *emission, const char *path) {
+  Context *context = batch->context;
+  OutputFile *file = output_open(batch, path);
+  output_write(context, file, emission->text.data, emission->text.length);
+  output_write(context, file, emission->trailer, strlen(emission->trailer));
+  if (!file->destination) // a pipe has no folder
+    return;
+  for (int i = 0; i < emission->constant_count; i++) {
+    const HostArray *constant = &emission->constants[i];
+    if (constant->data)
+      npy_write(context, output_open(batch, path_beside(context, path, constant->name)), constant);
+  }
+}

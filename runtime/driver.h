@@ -1,0 +1,37 @@
+// Takes a model through the stages.
+#pragma once
+
+#include "bircodegen/bir/bir.h"
+#include "runtime/arrays.h"
+#include "runtime/model.h"
+
+typedef enum Stage { STAGE_PENGUIN, STAGE_GRAPH, STAGE_ISA, STAGE_BIR, STAGE_NKI } Stage;
+#define STAGE_NAMES "penguin|graph|isa|bir|nki"
+
+typedef struct Program {
+  const Model *model;
+  const Target *target;
+  const BirModule *module;
+  HostArrays inputs, outputs; // without data
+  bool demotes_f64;
+  double compile_s;
+} Program;
+
+// `arguments`, which may be NULL, give an NKI kernel its shapes if the options do not.
+Program compile_model(Context *context, const Model *model, const Options *options,
+                      const StoredArrays *arguments);
+
+typedef struct Emission {
+  Bytes text;
+  const char *trailer;
+  const HostArray *constants; // each named as its .npy file
+  int constant_count;
+} Emission;
+
+// `path`, where the text will go, gives the constants their names.
+Emission emit_model(Context *context, const Model *model, const Options *options, Stage stage,
+                    const char *path);
+// Writes the text to `path`, and the constants beside it.
+void emission_write(OutputBatch *batch, const Emission *emission, const char *path);
+
+double seconds_now(void);

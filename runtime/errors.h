@@ -1,0 +1,14 @@
+// The codes of the errors that the driver, the files and the command line raise.
+#pragma once
+
+#define NCC_USAGE "NCC_EARG001"           // an unknown option, or a bad value for one
+#define NCC_CANNOT_READ "NCC_EFIO001"     // a file is missing or unreadable
+#define NCC_CANNOT_WRITE "NCC_EFIO002"    // a file cannot be created, or the disk is full
+#define NCC_BAD_TENSOR_FILE "NCC_EFIO003" // a damaged or unsupported .npy, .npz or .safetensors
+#define NCC_ARRAY_COUNT "NCC_EINP001"     // an array is missing, left over or given twice
+#define NCC_ARRAY_SHAPE "NCC_EINP002"     // an array has the wrong shape
+#define NCC_ARRAY_TYPE "NCC_EINP003"      // an array has the wrong element type
+#define NCC_WRONG_LEVEL "NCC_EDRV001"     // the model is already past the stage to emit
+#define NCC_CANCELLED "NCC_EDRV002"       // Ctrl-C, or the progress callback said to stop
+#define NCC_CUSTOM_LIBRARY "NCC_ECOP001"  // a custom operator library does not load
+#define NCC_CUSTOM_UNBOUND "NCC_ECOP002"  // no library defines a custom operator

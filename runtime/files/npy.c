@@ -1,0 +1,127 @@
+// numpy's .npy format, versions 1 to 3: a magic string, a Python dict, and the elements.
+#include "runtime/files/tensor_file.h"
+#include "support/text.h"
+
+#include <ctype.h>
+#include <stdlib.h>
+#include <string.h>
+
+static const char MAGIC[] = "\x93NUMPY";
+enum { MAGIC_BYTES = sizeof MAGIC - 1, VERSION_BYTES = 2, HEADER_ALIGNMENT = 64 };
+
+bool npy_detect(Bytes bytes) {
+  return bytes.length >= MAGIC_BYTES && !memcmp(bytes.data, MAGIC, MAGIC_BYTES);
+}
+
+static const char *find_value(Context *context, const StoredArray *stored, const char *header,
+                              const char *key) {
+  const char *found = strstr(header, key);
+  const char *colon = found ? strchr(found, ':') : NULL;
+  if (!colon)
+    fail_tensor_file(context, stored, "has a damaged header, without '%s'", key);
+  return colon + 1 + strspn(colon + 1, " ");
+}
+
+// Returns whether the elements are big-endian.
+static bool parse_descr(Context *context, StoredArray *stored, const char *value) {
+  if ((*value != '\'' && *value != '"') || !value[1] || !strchr("<>|=", value[1]))
+    fail_tensor_file(context, stored, "holds records; save each field as a plain array");
+  const char *code = context_strndup(context, value + 2, strcspn(value + 2, "'\""));
+  // ml_dtypes describes float8_e5m2 as f1, and its other types as voids.
+  stored->is_void = code[0] == 'V' || !strcmp(code, "f1");
+  const char *lookup = stored->is_void ? context_format(context, "u%s", code + 1) : code;
+  stored->array.dtype = dtype_find(SPELLING_NPY, lookup);
+  if (stored->array.dtype == DTYPE_NONE)
+    fail_tensor_file(context, stored, "has numpy type '%s'; save an array of plain numbers", code);
+  return value[1] == '>';
+}
+
+static void parse_shape(Context *context, StoredArray *stored, const char *value) {
+  Shape *shape = &stored->array.shape;
+  const char *at = *value == '(' ? value + 1 : "";
+  while (isdigit((unsigned char)*(at += strspn(at, " ,L")))) {
+    if (shape->rank == MAX_RANK)
+      fail_tensor_file(context, stored, "has more than %d dimensions", MAX_RANK);
+    char *end = NULL;
+    shape->dims[shape->rank++] = strtoll(at, &end, 10);
+    at = end;
+  }
+  if (*at != ')')
+    fail_tensor_file(context, stored, "has a damaged shape in its header");
+}
+
+static void swap_bytes(Context *context, HostArray *array) {
+  bool is_complex = dtype_info(array->dtype)->kind == KIND_COMPLEX;
+  int64_t last = dtype_bytes(array->dtype) / (is_complex ? 2 : 1) - 1;
+  int64_t bytes = host_array_bytes(array);
+  const char *from = array->data;
+  char *to = array->data = context_alloc(context, bytes, 1);
+  for (int64_t i = 0; i < bytes; i++)
+    to[i] = from[i ^ last];
+}
+
+static void reorder_from_fortran(Context *context, HostArray *array) {
+  const Shape *shape = &array->shape;
+  int64_t size = dtype_bytes(array->dtype), elements = shape_elements(shape);
+  int64_t strides[MAX_RANK] = {0}, index[MAX_RANK] = {0}, offset = 0;
+  for (int d = 0; d < shape->rank; d++)
+    strides[d] = d ? strides[d - 1] * shape->dims[d - 1] : size;
+  const char *from = array->data;
+  char *to = array->data = context_alloc(context, elements, size);
+  for (int64_t i = 0; i < elements; i++) {
+    memcpy(to + i * size, from + offset, size);
+    for (int d = shape->rank - 1; d >= 0; d--) {
+      offset += strides[d];
+      if (++index[d] < shape->dims[d])
+        break;
+      offset -= index[d] * strides[d];
+      index[d] = 0;
+    }
+  }
+}
+
+void npy_parse(Context *context, Bytes bytes, StoredArray *stored) {
+  if (!npy_detect(bytes))
+    fail_tensor_file(context, stored, "is not in numpy's format; save the arrays with numpy.savez");
+  size_t start = MAGIC_BYTES + VERSION_BYTES;
+  size_t length_bytes = bytes.length > start && bytes.data[MAGIC_BYTES] == 1 ? 2 : 4;
+  uint32_t length = 0;
+  if (bytes.length >= start + length_bytes)
+    memcpy(&length, bytes.data + start, length_bytes);
+  start += length_bytes;
+  if (bytes.length < start + length)
+    fail_tensor_file(context, stored, "is cut off in its header");
+  const char *header = context_strndup(context, bytes.data + start, length);
+  bool is_big_endian = parse_descr(context, stored, find_value(context, stored, header, "descr"));
+  parse_shape(context, stored, find_value(context, stored, header, "shape"));
+  start += length;
+  stored_array_attach(context, stored, (Bytes){bytes.data + start, bytes.length - start});
+  if (is_big_endian)
+    swap_bytes(context, &stored->array);
+  if (*find_value(context, stored, header, "fortran_order") == 'T')
+    reorder_from_fortran(context, &stored->array);
+}
+
+Bytes npy_header(Context *context, const HostArray *array) {
+  const char *code = dtype_info(array->dtype)->names[SPELLING_NPY];
+  Text text = text_create(context);
+  text_puts(&text, MAGIC);
+  text_append(&text, "\x01\0\0", VERSION_BYTES + sizeof(uint16_t));
+  size_t start = text.length;
+  text_printf(&text, "{'descr': '<%s', 'fortran_order': False, 'shape': (",
+              code ? code : context_format(context, "V%d", dtype_bytes(array->dtype)));
+  for (int d = 0; d < array->shape.rank; d++)
+    text_printf(&text, "%lld,", (long long)array->shape.dims[d]);
+  text_puts(&text, ")}");
+  text_printf(&text, "%*s\n", (int)(HEADER_ALIGNMENT - 1 - text.length % HEADER_ALIGNMENT), "");
+  uint16_t length = text.length - start;
+  memcpy(text.data + start - sizeof length, &length, sizeof length);
+  return (Bytes){text.data, text.length};
+}
+
+void npy_write(Context *context, OutputFile *file, const HostArray *array) {
+  Bytes header = npy_header(context, array);
+  output_write(context, file, header.data, header.length);
+  output_write(context, file, array->data, host_array_bytes(array));
+  output_close(context, file);
+}

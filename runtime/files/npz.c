@@ -1,0 +1,88 @@
+// numpy's .npz format: a zip archive of .npy files.
+#include "runtime/files/tensor_file.h"
+
+#include <string.h>
+#include <zip.h>
+
+enum { DEFLATE_MAX_RATIO = 1032, FIXED_TIME = 946728000 }; // the time keeps archives reproducible
+
+static void discard_archive(void *resource) {
+  zip_t **archive = resource;
+  if (*archive)
+    zip_discard(*archive);
+}
+
+// A place for an archive that is discarded if an error leaves it open.
+static zip_t **guard_archive(Context *context) {
+  zip_t **archive = NEW(context, zip_t *);
+  context_defer(context, discard_archive, archive);
+  return archive;
+}
+
+static Bytes read_member(Context *context, zip_t *archive, const zip_stat_t *member,
+                         const StoredArray *stored) {
+  char *data = context_alloc(context, member->size + 1, 1);
+  zip_file_t *file = zip_fopen_index(archive, member->index, 0);
+  if (!file)
+    fail_tensor_file(context, stored, "cannot be read: %s", zip_strerror(archive));
+  // Asking for a byte too many reaches the end, where libzip checks the CRC.
+  zip_int64_t length = zip_fread(file, data, member->size + 1);
+  if (zip_fclose(file) || length != (zip_int64_t)member->size)
+    fail_tensor_file(context, stored, "is damaged: its size or checksum is wrong");
+  return (Bytes){data, member->size};
+}
+
+void npz_parse(Context *context, const char *path, Bytes bytes, StoredArrays *arrays) {
+  const StoredArray whole = {.path = path};
+  zip_t **archive = guard_archive(context);
+  zip_source_t *source = zip_source_buffer_create(bytes.data, bytes.length, 0, NULL);
+  *archive = source ? zip_open_from_source(source, ZIP_RDONLY, NULL) : NULL;
+  if (!*archive) {
+    zip_source_free(source);
+    fail_tensor_file(context, &whole, "is a damaged or cut-off zip archive");
+  }
+  for (zip_int64_t i = 0; i < zip_get_num_entries(*archive, 0); i++) {
+    zip_stat_t member;
+    if (zip_stat_index(*archive, i, 0, &member) || member.size / DEFLATE_MAX_RATIO > bytes.length)
+      fail_tensor_file(context, &whole, "has a damaged zip directory");
+    if (!path_has_suffix(member.name, ".npy"))
+      fail_tensor_file(context, &whole, "holds '%s', which is not an array; use numpy.savez",
+                       member.name);
+    StoredArray stored = whole;
+    stored.array.name = context_strndup(context, member.name, strlen(member.name) - strlen(".npy"));
+    npy_parse(context, read_member(context, *archive, &member, &stored), &stored);
+    PUSH(context, *arrays, stored);
+  }
+}
+
+static bool add_member(Context *context, zip_t *archive, const HostArray *array) {
+  const char *name = context_format(context, "%s.npy", array->name);
+  Bytes header = npy_header(context, array);
+  zip_buffer_fragment_t parts[] = {{(zip_uint8_t *)header.data, header.length},
+                                   {array->data, host_array_bytes(array)}};
+  zip_source_t *source = zip_source_buffer_fragment(archive, parts, COUNT_OF(parts), 0);
+  zip_int64_t index = source ? zip_file_add(archive, name, source, ZIP_FL_ENC_UTF_8) : -1;
+  if (index < 0)
+    zip_source_free(source);
+  return index >= 0 && !zip_set_file_compression(archive, index, ZIP_CM_STORE, 0) &&
+         !zip_file_set_mtime(archive, index, FIXED_TIME, 0);
+}
+
+void npz_write(Context *context, OutputFile *file, const HostArray *arrays, int count) {
+  static const char empty_archive[22] = "PK\5\6"; // which libzip declines to write
+  if (!count) {
+    output_write(context, file, empty_archive, sizeof empty_archive);
+    return;
+  }
+  output_close(context, file);
+  zip_t **archive = guard_archive(context);
+  *archive = zip_open(file->scratch, ZIP_CREATE | ZIP_TRUNCATE, NULL);
+  if (!*archive)
+    output_fail(context, file, "the archive cannot be created");
+  for (int i = 0; i < count; i++)
+    if (!add_member(context, *archive, &arrays[i]))
+      output_fail(context, file, zip_strerror(*archive));
+  if (zip_close(*archive))
+    output_fail(context, file, zip_strerror(*archive));
+  *archive = NULL;
+}

@@ -1,0 +1,38 @@
+// Arrays in .npy, .npz and .safetensors files.
+#pragma once
+
+#include "runtime/files/file.h"
+#include "support/shape.h"
+
+typedef struct StoredArray {
+  HostArray array; // its name is its key, or NULL in a .npy file
+  const char *path;
+  bool is_void; // numpy's bytes of no type, held as unsigned integers
+} StoredArray;
+
+typedef VECTOR(StoredArray) StoredArrays;
+
+// Appends the file's arrays, whose data may be read-only. The contents tell the format.
+void tensor_file_read(Context *context, const char *path, StoredArrays *arrays);
+// The suffix tells the format, and any other than .npy and .safetensors means .npz. numpy's
+// formats get bf16 and fp8 as float32.
+void tensor_file_write(Context *context, OutputFile *file, const HostArray *arrays, int count);
+// Keeps the bits, as voids where numpy has no such type.
+void npy_write(Context *context, OutputFile *file, const HostArray *array);
+
+// For the three formats.
+
+_Noreturn void fail_tensor_file(Context *context, const StoredArray *stored, const char *format,
+                                ...) PRINTF_LIKE(3);
+// Points the array at `data`, which must be of just its size, or at a copy if that is misaligned.
+void stored_array_attach(Context *context, StoredArray *stored, Bytes data);
+
+bool npy_detect(Bytes bytes);
+// `stored` comes with its path and name.
+void npy_parse(Context *context, Bytes bytes, StoredArray *stored);
+Bytes npy_header(Context *context, const HostArray *array);
+void npz_parse(Context *context, const char *path, Bytes bytes, StoredArrays *arrays);
+void npz_write(Context *context, OutputFile *file, const HostArray *arrays, int count);
+bool safetensors_detect(Bytes bytes);
+void safetensors_parse(Context *context, const char *path, Bytes bytes, StoredArrays *arrays);
+void safetensors_write(Context *context, OutputFile *file, const HostArray *arrays, int count);

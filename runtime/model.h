@@ -1,0 +1,27 @@
+// A model as the user gave it, and diagnostics that quote it.
+#pragma once
+
+#include "runtime/files/tensor_file.h"
+#include "runtime/options.h"
+
+typedef enum ModelKind { MODEL_MLIR, MODEL_PENGUIN, MODEL_NKI, MODEL_BIR } ModelKind;
+
+typedef struct Model {
+  const char *path;
+  Bytes text; // with a NUL after it, and no byte-order mark
+  ModelKind kind;
+  StoredArrays weights; // inputs that were saved with the model, under their names
+} Model;
+
+// Reads the file at `path` if `contents` has no data. Fills `model` as it goes, so that a failure
+// can quote it.
+void model_load(Context *context, Model *model, const char *path, Bytes contents,
+                const Options *options);
+
+// "file:line:col: error NCC_XXXX000: ...", the line with a caret, and the user's own line.
+const char *diagnostic_text(Context *context, const Diagnostic *diagnostic, const char *severity,
+                            const Model *model);
+// Passes the context's warnings to the message callback.
+void send_warnings(Context *context, const Options *options, const Model *model);
+// Replaces control characters, which a terminal might obey.
+const char *printable(Context *context, const char *text);

@@ -1,0 +1,74 @@
+// The options that the library and the command line share, and the tables that describe options.
+#pragma once
+
+#include "runtime/tonga.h"
+#include "support/context.h"
+
+typedef VECTOR(const char *) Strings;
+
+// Each kind's comment gives the type of its field.
+typedef enum OptionKind {
+  OPTION_FLAG,     // bool
+  OPTION_INTEGER,  // int64_t, not negative
+  OPTION_REAL,     // double, not negative
+  OPTION_CHOICE,   // int: an index into the placeholder's words, which '|' separates
+  OPTION_STRING,   // const char *
+  OPTION_REPEATED, // Strings: one for each use
+  OPTION_LIST      // Strings: on the command line, all the words up to the next option
+} OptionKind;
+
+// The commands that take an option.
+enum {
+  FOR_RUN = 1,
+  FOR_ESTIMATE = 2,
+  FOR_COMPILE = 4,
+  FOR_SIMULATING = FOR_RUN | FOR_ESTIMATE,
+  FOR_ALL = FOR_SIMULATING | FOR_COMPILE
+};
+
+typedef struct OptionInfo {
+  const char *name, *placeholder;
+  OptionKind kind;
+  size_t offset;
+  int commands;
+  const char *help;
+} OptionInfo;
+
+// A table ends with a row that has no name. NULL if there is no such option.
+const OptionInfo *option_find(const OptionInfo *table, const char *name);
+// Parses `value` into the option's field of `record`.
+void option_store(Context *context, const OptionInfo *option, void *record, const char *value);
+
+typedef struct Options {
+  const char *target;
+  int level, auto_cast, auto_cast_type;
+  bool demote_f64, exact_transposes;
+  const char *jax_python;
+  const char *kernel;
+  Strings shapes, kernel_arguments;
+  bool verify_each, time_passes;
+  Strings dump_after;
+
+  bool check_hazards;
+  int64_t threads, trip_limit;
+  Strings custom_ops;
+  const char *trace, *trace_window;
+
+  uint64_t given; // a bit for each row of OPTIONS that has been set
+  TongaProgressCallback *on_progress;
+  TongaMessageCallback *on_message;
+  void *progress_data, *message_data;
+} Options;
+
+extern const OptionInfo OPTIONS[];
+extern const Options DEFAULT_OPTIONS;
+
+void options_set(Context *context, Options *options, const char *name, const char *value);
+// Sets an option unless the user has.
+void options_suggest(Context *context, Options *options, const char *name, const char *value);
+// The word that a choice is set to.
+const char *options_choice(Context *context, const Options *options, const char *name);
+
+void send_message(const Options *options, const char *kind, const char *text);
+// Fails if the callback cancels.
+void send_progress(Context *context, const Options *options, const char *stage, double fraction);

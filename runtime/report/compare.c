@@ -1,0 +1,134 @@
+#include "runtime/report/compare.h"
+
+#include <complex.h>
+#include <math.h>
+#include <stdlib.h>
+
+// Wide enough for a whole model whose sums are ordered differently.
+static double default_tolerance(DType dtype) {
+  switch (dtype) {
+  case DTYPE_F32:
+  case DTYPE_C64: return 1e-4;
+  case DTYPE_F16:
+  case DTYPE_TF32: return 1e-2;
+  case DTYPE_BF16: return 3e-2;
+  default: return dtype_is_fp8(dtype) ? ldexp(1, -dtype_info(dtype)->mantissa_bits) : 0;
+  }
+}
+
+// A long double holds every 64-bit integer.
+static long double complex element(const HostArray *array, int64_t index) {
+  if (dtype_info(array->dtype)->kind == KIND_COMPLEX)
+    return array->dtype == DTYPE_C64 ? ((const float complex *)array->data)[index]
+                                     : ((const double complex *)array->data)[index];
+  Scalar value = array_element(array, index);
+  if (dtype_is_float(array->dtype))
+    return scalar_to_double(value);
+  return dtype_is_signed(array->dtype) ? (long double)scalar_to_int(value)
+                                       : (long double)value.bits;
+}
+
+static double magnitude(long double complex z) {
+  return hypot((double)creall(z), (double)cimagl(z));
+}
+
+static bool same_part(long double a, long double b) { return a == b || (isnan(a) && isnan(b)); }
+
+static int compare_doubles(const void *left, const void *right) {
+  double a = *(const double *)left, b = *(const double *)right;
+  return (a > b) - (a < b);
+}
+
+// The median of the finite, nonzero magnitudes in a sample, which masks and zeros do not sway.
+static double typical_magnitude(const HostArray *array) {
+  enum { SAMPLES = 4093 };
+  double sample[SAMPLES];
+  int count = 0;
+  int64_t elements = shape_elements(&array->shape), step = elements / SAMPLES + 1;
+  for (int64_t i = 0; i < elements; i += step | 1) {
+    double size = magnitude(element(array, i));
+    if (isfinite(size) && size > 0)
+      sample[count++] = size;
+  }
+  qsort(sample, count, sizeof *sample, compare_doubles);
+  return count ? sample[(count - 1) / 2] : 0;
+}
+
+static double ulp_at(DType dtype, double size) {
+  const DTypeInfo *info = dtype_info(dtype == DTYPE_C64 ? DTYPE_F32 : dtype);
+  if (info->kind != KIND_FLOAT)
+    return 1;
+  int lowest = 2 - (1 << (info->exponent_bits - 1)), exponent = size > 0 ? ilogb(size) : lowest;
+  return ldexp(1, (exponent < lowest ? lowest : exponent) - info->mantissa_bits);
+}
+
+Comparison compare_arrays(const char *label, const HostArray *got, const HostArray *expected,
+                          Tolerance tolerance) {
+  if (tolerance.relative < 0)
+    tolerance.relative = default_tolerance(got->dtype);
+  if (tolerance.absolute < 0)
+    tolerance.absolute = tolerance.relative * typical_magnitude(expected);
+  if (!default_tolerance(got->dtype)) // integers must be equal
+    tolerance = (Tolerance){0};
+  Comparison result = {label, *got, *expected, tolerance, .worst = -1};
+  double worst_excess = -1;
+  for (int64_t i = 0, count = shape_elements(&got->shape); i < count; i++) {
+    long double complex a = element(got, i), b = element(expected, i);
+    if (same_part(creall(a), creall(b)) && same_part(cimagl(a), cimagl(b)))
+      continue;
+    double error = magnitude(a - b), size = magnitude(b);
+    if (!isfinite(error)) {
+      error = INFINITY;
+      size = 0;
+    }
+    double allowed = tolerance.absolute + tolerance.relative * size;
+    double excess = allowed > 0 ? error / allowed : error;
+    result.failures += error > allowed;
+    result.max_absolute = fmax(result.max_absolute, error);
+    result.max_relative = fmax(result.max_relative, size > 0 ? error / size : INFINITY);
+    result.max_ulps = fmax(result.max_ulps, error / ulp_at(got->dtype, size));
+    if (excess > worst_excess) {
+      worst_excess = excess;
+      result.worst = i;
+    }
+  }
+  return result;
+}
+
+void comparison_print(Text *text, const Comparison *comparison) {
+  Context *context = text->context;
+  const HostArray *got = &comparison->got;
+  text_printf(text, "%s %s: ", comparison->label, array_type_text(context, got));
+  if (comparison->worst < 0) {
+    text_puts(text, "matches exactly\n");
+    return;
+  }
+  if (comparison->failures)
+    text_printf(text, "MISMATCH in %lld of %lld elements", (long long)comparison->failures,
+                (long long)shape_elements(&got->shape));
+  else
+    text_puts(text, "matches");
+  text_printf(text, " (rtol %.3g, atol %.3g)\n", comparison->tolerance.relative,
+              comparison->tolerance.absolute);
+  text_printf(text, "  largest error: %.3g absolute, %.3g relative, %.3g ULP\n",
+              comparison->max_absolute, comparison->max_relative, comparison->max_ulps);
+  text_printf(text, "  worst element: %s is ",
+              array_index_text(context, &got->shape, comparison->worst));
+  array_print_element(text, got, comparison->worst);
+  text_puts(text, ", expected ");
+  array_print_element(text, &comparison->expected, comparison->worst);
+  text_puts(text, "\n");
+}
+
+static json_t *finite_or_null(double value) {
+  return isfinite(value) ? json_real(value) : json_null();
+}
+
+json_t *comparison_json(Context *context, const Comparison *comparison) {
+  return json_pack("{s:o, s:I, s:o, s:o, s:o, s:I}", "name", json_text(context, comparison->label),
+                   "mismatches", (json_int_t)comparison->failures, "max_absolute_error",
+                   finite_or_null(comparison->max_absolute), "max_relative_error",
+                   finite_or_null(comparison->max_relative), "max_ulp_error",
+                   finite_or_null(comparison->max_ulps), "worst_index",
+                   (json_int_t)comparison->worst);
+}

@@ -1,0 +1,158 @@
+#include "runtime/report/report.h"
+
+#include "support/isa_table.h"
+
+#include <string.h>
+
+enum { BAR_COLUMNS = 30, OPS_SHOWN = 5, TITLE_COLUMNS = 36 };
+
+// The engines that are reported, with their keys in JSON.
+static const char *const ENGINE_KEYS[ENGINE_COUNT] = {[ENGINE_TENSOR] = "tensor",
+                                                      [ENGINE_VECTOR] = "vector",
+                                                      [ENGINE_SCALAR] = "scalar",
+                                                      [ENGINE_GPSIMD] = "gpsimd",
+                                                      [ENGINE_DMA] = "dma"};
+
+static const char *scaled(Context *context, double value, double base, const char *const units[4]) {
+  int unit = 0;
+  for (; value >= base && unit < 3; unit++)
+    value /= base;
+  return context_format(context, "%.*f %s", !unit ? 0 : value < 100 ? 2 : 1, value, units[unit]);
+}
+
+static const char *time_text(Context *context, double ns) {
+  return scaled(context, ns, 1000, (const char *const[]){"ns", "us", "ms", "s"});
+}
+
+static const char *bytes_text(Context *context, int64_t bytes) {
+  return scaled(context, (double)bytes, 1024, (const char *const[]){"B", "KiB", "MiB", "GiB"});
+}
+
+static double share(const Report *report, double ns) {
+  return report->sim.time_ns > 0 ? ns / report->sim.time_ns : 0;
+}
+
+// The largest of the launch, the busiest engine's work, and the time in which that engine waits.
+static const char *bottleneck(const Report *report) {
+  Engine engine = busiest_engine(report->sim.busy_ns);
+  double busy = report->sim.busy_ns[engine], launch = report->program->target->launch_ns;
+  double waiting = report->sim.time_ns - busy - launch;
+  if (launch > busy && launch > waiting)
+    return "launch";
+  return waiting > busy ? "waiting" : ENGINE_KEYS[engine];
+}
+
+static void print_bottleneck(Text *text, const Report *report) {
+  Engine engine = busiest_engine(report->sim.busy_ns);
+  const char *cause = bottleneck(report), *title = enum_name(&ENGINE_TITLES, engine);
+  text_puts(text, "Bottleneck      ");
+  if (!strcmp(cause, "launch"))
+    text_printf(text, "launch overhead (%s): the program is too small to keep an engine busy\n",
+                time_text(text->context, report->program->target->launch_ns));
+  else if (!strcmp(cause, "waiting"))
+    text_printf(text, "waiting on dependencies: even the busiest engine, %s, is mostly idle\n",
+                title);
+  else if (engine == ENGINE_DMA)
+    text_puts(text, "memory: the DMA engines\n");
+  else
+    text_printf(text, "compute: the %s engine\n", title);
+}
+
+static void print_engines(Text *text, const Report *report) {
+  text_puts(text, "\nEngine utilisation\n");
+  for (Engine engine = 0; engine < ENGINE_COUNT; engine++) {
+    if (!ENGINE_KEYS[engine])
+      continue;
+    double busy = report->sim.busy_ns[engine], part = share(report, busy);
+    text_printf(text, "  %-7s %5.1f%% %10s  ", enum_name(&ENGINE_TITLES, engine), 100 * part,
+                time_text(text->context, busy));
+    for (int column = 0; column < BAR_COLUMNS; column++)
+      text_puts(text, column + 0.5 < part * BAR_COLUMNS ? "#" : ".");
+    text_puts(text, "\n");
+  }
+}
+
+static void print_ops(Text *text, const Report *report) {
+  Context *context = text->context;
+  if (report->ops.count)
+    text_puts(text, "\nCostliest ops\n");
+  for (int i = 0; i < report->ops.count && i < OPS_SHOWN; i++) {
+    const OpCost *op = &report->ops.items[i];
+    const char *title = op_title(context, op->location), *source = op_source(context, op->location);
+    size_t length = strlen(title);
+    if (length > TITLE_COLUMNS) // a scoped name ends with the op
+      title = context_format(context, "...%s", title + length - TITLE_COLUMNS + strlen("..."));
+    text_printf(text, "  %5.1f%% %10s  %-7s  %-*s  %s\n", 100 * share(report, op->time_ns),
+                time_text(context, op->time_ns), op_bound(op), TITLE_COLUMNS, title,
+                source ? source : "");
+  }
+}
+
+const char *report_text(Context *context, const Report *report) {
+  const SimReport *sim = &report->sim;
+  const Target *target = report->program->target;
+  Text text = text_create(context);
+  text_printf(&text, "Simulated time  %s on %s (%lld cycles, %lld instructions)\n",
+              time_text(context, sim->time_ns), target->name, (long long)sim->cycles,
+              (long long)sim->instructions);
+  if (sim->flops)
+    text_printf(&text, "Matmul rate     %.3g TFLOP/s\n", share(report, (double)sim->flops) / 1e3);
+  text_printf(&text, "HBM traffic     %s read, %s written (%.1f GB/s)\n",
+              bytes_text(context, sim->hbm_read_bytes), bytes_text(context, sim->hbm_write_bytes),
+              share(report, (double)(sim->hbm_read_bytes + sim->hbm_write_bytes)));
+  text_printf(&text, "SBUF peak       %s of %s\n", bytes_text(context, sim->sbuf_peak_bytes),
+              bytes_text(context, target->sbuf_partition_bytes * PARTITIONS));
+  print_bottleneck(&text, report);
+  FOR_EACH (assumption, sim->assumptions)
+    text_printf(&text, "Assumed         %s\n", *assumption);
+  print_engines(&text, report);
+  print_ops(&text, report);
+  return printable(context, text.data);
+}
+
+static json_t *op_json(Context *context, const OpCost *op) {
+  const char *title = op_title(context, op->location), *source = op_source(context, op->location);
+  return json_pack("{s:o, s:o, s:f, s:s, s:s, s:I, s:I, s:I}", "name", json_text(context, title),
+                   "source", json_text(context, source), "time_ns", op->time_ns, "bound",
+                   op_bound(op), "engine", ENGINE_KEYS[busiest_engine(op->busy_ns)], "instructions",
+                   (json_int_t)op->instructions, "hbm_bytes", (json_int_t)op->hbm_bytes, "flops",
+                   (json_int_t)op->flops);
+}
+
+json_t *report_json(Context *context, const Report *report) {
+  const SimReport *sim = &report->sim;
+  json_t *root = json_hold(context, json_object());
+  json_add(context, root, "target", json_text(context, report->program->target->name));
+  json_add(context, root, "cores", json_integer(report->program->module->cores));
+  json_add(context, root, "time_ns", json_real(sim->time_ns));
+  json_add(context, root, "cycles", json_integer(sim->cycles));
+  json_add(context, root, "instructions", json_integer(sim->instructions));
+  json_add(context, root, "flops", json_integer(sim->flops));
+  json_add(context, root, "bottleneck", json_string(bottleneck(report)));
+  json_t *engines = json_add(context, root, "engines", json_object());
+  for (Engine engine = 0; engine < ENGINE_COUNT; engine++)
+    if (ENGINE_KEYS[engine])
+      json_add(context, engines, ENGINE_KEYS[engine],
+               json_pack("{s:f, s:f}", "busy_ns", sim->busy_ns[engine], "utilization",
+                         share(report, sim->busy_ns[engine])));
+  json_add(context, root, "hbm_read_bytes", json_integer(sim->hbm_read_bytes));
+  json_add(context, root, "hbm_write_bytes", json_integer(sim->hbm_write_bytes));
+  json_add(context, root, "sbuf_peak_bytes", json_integer(sim->sbuf_peak_bytes));
+  json_add(context, root, "host",
+           json_pack("{s:f, s:f}", "compile_s", report->program->compile_s, "simulate_s",
+                     report->simulate_s));
+  json_t *assumptions = json_add(context, root, "assumptions", json_array());
+  FOR_EACH (assumption, sim->assumptions)
+    json_add(context, assumptions, NULL, json_text(context, *assumption));
+  json_t *ops = json_add(context, root, "ops", json_array());
+  FOR_EACH (op, report->ops)
+    json_add(context, ops, NULL, op_json(context, op));
+  return root;
+}
+
+const char *report_json_text(Context *context, const json_t *json) {
+  Text text = text_create(context);
+  json_print(&text, json, JSON_INDENT(2) | JSON_REAL_PRECISION(15));
+  text_puts(&text, "\n");
+  return text.data;
+}

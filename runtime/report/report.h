@@ -1,0 +1,19 @@
+// What a simulation found, for people and for programs.
+#pragma once
+
+#include "runtime/driver.h"
+#include "runtime/report/profile.h"
+#include "support/json.h"
+
+typedef struct Report {
+  const Program *program;
+  SimReport sim;
+  OpCosts ops;
+  double simulate_s;
+} Report;
+
+const char *report_text(Context *context, const Report *report);
+// The value lasts until the enclosing context_protect ends.
+json_t *report_json(Context *context, const Report *report);
+// Indented, with a final newline.
+const char *report_json_text(Context *context, const json_t *json);

@@ -1,0 +1,72 @@
+#include "runtime/simulation.h"
+
+#include "runtime/custom_op.h"
+#include "runtime/report/trace.h"
+
+enum { MAX_THREADS = 1024 };
+
+typedef struct Simulation {
+  Context *context;
+  const Options *options;
+  Profile profile;
+  Trace *trace;
+  CustomOps custom_ops;
+} Simulation;
+
+static void on_slice(void *data, const SimSlice *slice) {
+  Simulation *simulation = data;
+  profile_add(&simulation->profile, slice);
+  if (simulation->trace)
+    trace_add(simulation->trace, slice);
+}
+
+static void on_progress(void *data, double fraction) {
+  const Simulation *simulation = data;
+  send_progress(simulation->context, simulation->options, "simulating", fraction);
+}
+
+static void on_print(void *data, const char *prefix, const HostArray *arrays, int count) {
+  const Simulation *simulation = data;
+  Text text = text_create(simulation->context);
+  text_puts(&text, prefix ? prefix : "");
+  for (int i = 0; i < count; i++) {
+    if (text.length)
+      text_puts(&text, arrays[i].shape.rank > 1 ? "\n" : " ");
+    array_print(&text, &arrays[i]);
+  }
+  send_message(simulation->options, "print", printable(simulation->context, text.data));
+}
+
+static void call_custom_op(void *data, const BirStmt *stmt, const HostArray *ins, HostArray *outs) {
+  const Simulation *simulation = data;
+  custom_op_call(simulation->context, &simulation->custom_ops, stmt, ins, outs);
+}
+
+Report simulate_program(OutputBatch *batch, const Program *program, const Options *options,
+                        const HostArray *inputs, HostArray *outputs) {
+  Context *context = batch->context;
+  Simulation simulation = {context, options, profile_create(context, program->module)};
+  if (inputs)
+    simulation.custom_ops = custom_ops_load(context, &options->custom_ops, program->module);
+  if (options->trace)
+    simulation.trace = trace_begin(batch, options->trace, options->trace_window, program->module);
+  SimOptions sim = {.compute_values = inputs != NULL,
+                    .inputs = inputs,
+                    .outputs = outputs,
+                    .check_hazards = options->check_hazards,
+                    .threads = options->threads < MAX_THREADS ? (int)options->threads : MAX_THREADS,
+                    .trip_limit = options->trip_limit,
+                    .hooks = {.data = &simulation,
+                              .on_slice = on_slice,
+                              .on_progress = on_progress,
+                              .on_print = on_print,
+                              .call_custom_op = call_custom_op}};
+  on_progress(&simulation, 0);
+  double started = seconds_now();
+  Report report = {program, simulate(context, program->module, program->target, &sim)};
+  report.simulate_s = seconds_now() - started;
+  report.ops = profile_ops(context, &simulation.profile);
+  if (simulation.trace)
+    trace_end(simulation.trace);
+  return report;
+}

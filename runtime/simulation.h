@@ -1,0 +1,9 @@
+// Runs a compiled program on the simulator, with the profile, trace, prints and custom operators.
+#pragma once
+
+#include "runtime/report/report.h"
+
+// `inputs` and `outputs` match the program's, or are both NULL for timing alone. A trace joins the
+// batch.
+Report simulate_program(OutputBatch *batch, const Program *program, const Options *options,
+                        const HostArray *inputs, HostArray *outputs);

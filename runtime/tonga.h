@@ -1,0 +1,97 @@
+// Tonga: a compiler and simulator for the AWS NeuronCore.
+//
+// A function that can fail returns NULL, or an error that the caller destroys. The library never
+// exits or prints. Any function may run on several threads at once, with the same program and
+// options, as long as none changes or destroys a handle that another is using. The destroy
+// functions accept NULL, and strings last as long as the handle that they came from.
+#ifndef TONGA_H
+#define TONGA_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define TONGA_API __attribute__((visibility("default")))
+
+typedef struct TongaError TongaError;
+typedef struct TongaOptions TongaOptions;
+typedef struct TongaProgram TongaProgram;
+typedef struct TongaReport TongaReport;
+
+// A dense, row-major array in the caller's memory, aligned for its elements.
+typedef struct TongaArray {
+  const char *name;  // ignored when passed in
+  const char *dtype; // numpy's or ml_dtypes' name: "float32", "bfloat16", "bool"
+  int rank;
+  const int64_t *shape;
+  void *data;
+} TongaArray;
+
+TONGA_API const char *tonga_version(void);
+
+// Errors
+
+TONGA_API const char *tonga_error_code(const TongaError *error); // such as "NCC_EINP002"
+TONGA_API const char *tonga_error_message(const TongaError *error);
+// The whole diagnostic as the command line prints it, with the source line.
+TONGA_API const char *tonga_error_text(const TongaError *error);
+// The file, or NULL. The line and column, each of which may be NULL, are 0 if unknown.
+TONGA_API const char *tonga_error_location(const TongaError *error, int *line, int *column);
+TONGA_API void tonga_error_destroy(TongaError *error);
+
+// Options. Wherever they are taken, NULL means the defaults.
+
+// Callbacks run on the thread that made the call. A progress callback returns false to cancel.
+typedef bool TongaProgressCallback(void *data, const char *stage, double fraction);
+// `kind` is "warning", "print" (from the device) or "debug". Ignore kinds that you do not know.
+typedef void TongaMessageCallback(void *data, const char *kind, const char *text);
+
+TONGA_API TongaError *tonga_options_create(TongaOptions **options);
+// Names and values are the command line's, without dashes: ("target", "trn2"), ("O", "3"),
+// ("check-hazards", "true"). Setting a list, such as "custom-op", adds to it.
+TONGA_API TongaError *tonga_options_set(TongaOptions *options, const char *name, const char *value);
+TONGA_API void tonga_options_on_progress(TongaOptions *options, TongaProgressCallback *callback,
+                                         void *data);
+TONGA_API void tonga_options_on_message(TongaOptions *options, TongaMessageCallback *callback,
+                                        void *data);
+TONGA_API void tonga_options_destroy(TongaOptions *options);
+
+// Compiling. The model is the `length` bytes at `contents`, which `path` only names, or the file at
+// `path` if `contents` is NULL.
+
+TONGA_API TongaError *tonga_compile(const char *path, const void *contents, size_t length,
+                                    const TongaOptions *options, TongaProgram **program);
+// Compiles as far as `stage`, one of "penguin", "graph", "isa", "bir" and "nki", and saves it.
+TONGA_API TongaError *tonga_emit(const char *path, const void *contents, size_t length,
+                                 const TongaOptions *options, const char *stage,
+                                 const char *output_path);
+// What the program takes and gives. The arrays have no data. `count` may be NULL.
+TONGA_API const TongaArray *tonga_program_inputs(const TongaProgram *program, int *count);
+TONGA_API const TongaArray *tonga_program_outputs(const TongaProgram *program, int *count);
+TONGA_API void tonga_program_destroy(TongaProgram *program);
+
+// Simulating
+
+// Reads the inputs and fills the outputs where they lie. The two must not overlap.
+TONGA_API TongaError *tonga_run(const TongaProgram *program, const TongaOptions *options,
+                                const TongaArray *inputs, int input_count,
+                                const TongaArray *outputs, int output_count, TongaReport **report);
+// Timing alone, which needs no tensor data.
+TONGA_API TongaError *tonga_estimate(const TongaProgram *program, const TongaOptions *options,
+                                     TongaReport **report);
+TONGA_API double tonga_report_time_ns(const TongaReport *report);
+// Every figure, as --json writes them.
+TONGA_API const char *tonga_report_json(const TongaReport *report);
+// The summary that the command line prints.
+TONGA_API const char *tonga_report_text(const TongaReport *report);
+TONGA_API void tonga_report_destroy(TongaReport *report);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif
