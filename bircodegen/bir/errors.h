@@ -17,3 +17,5 @@
 #define NCC_BIR_SHAPE "NCC_EBVF007"
 // An operand reaches outside its allocation.
 #define NCC_BIR_OUT_OF_RANGE "NCC_EBVF008"
+// A file is not JSON, or not BIR of a version that this release reads.
+#define NCC_BIR_JSON "NCC_EBVF020"
