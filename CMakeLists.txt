@@ -44,6 +44,11 @@ list(REMOVE_ITEM SOURCES ${CLI_SOURCES})
 set_property(SOURCE runtime/tonga.c PROPERTY COMPILE_DEFINITIONS TONGA_VERSION="${PROJECT_VERSION}")
 add_library(tonga_core STATIC ${SOURCES})
 include(penguin/python/python.cmake)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  # The simulator chooses among these at run time.
+  set_source_files_properties(sim/machine/simd/avx2.c PROPERTIES COMPILE_OPTIONS "-mavx2;-mfma")
+  set_source_files_properties(sim/machine/simd/avx512.c PROPERTIES COMPILE_OPTIONS "-mavx512f")
+endif()
 target_include_directories(tonga_core PUBLIC ${PROJECT_SOURCE_DIR})
 target_include_directories(tonga_core SYSTEM PUBLIC ${MLIR_INCLUDE_DIR} ${Python3_INCLUDE_DIRS})
 target_link_libraries(tonga_core PUBLIC

@@ -1,4 +1,5 @@
 #include "support/dtype.h"
+#include "support/float_format.h"
 
 #include <math.h>
 #include <string.h>
@@ -49,14 +50,7 @@ DType dtype_find(DTypeSpelling spelling, const char *name) {
   return DTYPE_NONE;
 }
 
-// How a float narrower than float32 lays out its codes.
-typedef struct FloatFormat {
-  int mantissa_bits, bias;
-  uint64_t sign, largest, overflow, nan; // the last three without the sign
-  bool unsigned_zero;                    // the code of -0 is the one NaN
-} FloatFormat;
-
-static FloatFormat float_format(DType dtype) {
+FloatFormat float_format(DType dtype) {
   int exponent_bits = DTYPES[dtype].exponent_bits, mantissa_bits = DTYPES[dtype].mantissa_bits;
   uint64_t sign = UINT64_C(1) << (exponent_bits + mantissa_bits);
   uint64_t infinity = sign - (UINT64_C(1) << mantissa_bits);

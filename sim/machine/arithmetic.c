@@ -1,0 +1,89 @@
+// Elementwise arithmetic. Each stage rounds to float32; none is fused with the next.
+#include <math.h>
+
+#include "sim/machine/semantics.h"
+
+// out = func(data * scale + bias), or NaN outside the function's valid range.
+void run_activation(const Span *rows) {
+  const Job *job = rows->job;
+  ActivationFunction function = job->attributes->activation.func;
+  const ActivationInfo *info = activation_info(function);
+  Accumulation sum = {ALU_ADD, job->attributes->activation.accumulator};
+  const float *scale = fetch_column(rows, &job->ins[1], AS_FLOATS, 0);
+  const float *bias = fetch_column(rows, &job->ins[2], AS_FLOATS, 1);
+  accumulation_begin(rows, sum);
+  FOR_EACH_BLOCK (block, rows, 0, job->outs[0].length) {
+    float *values = fetch(&block, &job->ins[0], AS_FLOATS, rows->lane->blocks[0]);
+    if (scale)
+      apply_column(&block, ALU_MULTIPLY, false, values, scale);
+    if (bias)
+      apply_column(&block, ALU_ADD, false, values, bias);
+    if (isfinite(info->high))
+      rows->kernels->confine(values, block_words(&block), (float)info->low, (float)info->high,
+                             info->by_magnitude);
+    rows->kernels->activation[function](values, block_words(&block));
+    accumulation_block(&block, sum, values);
+    put(&block, &job->outs[0], AS_FLOATS, values);
+  }
+  accumulation_end(rows, sum);
+}
+
+// out = a op0 b
+void run_tensor_tensor(const Span *rows) {
+  const Job *job = rows->job;
+  AluOp op = job->attributes->alu.op0;
+  Domain domain = alu_domain(op);
+  if (run_integer_tensor_tensor(rows))
+    return;
+  FOR_EACH_BLOCK (block, rows, 0, job->outs[0].length) {
+    float *a = fetch(&block, &job->ins[0], domain, rows->lane->blocks[0]);
+    float *b = fetch(&block, &job->ins[1], domain, rows->lane->blocks[1]);
+    apply_words(rows, op, a, a, b, block_words(&block));
+    put(&block, &job->outs[0], domain, a);
+  }
+}
+
+// out = (data op0 first) op1 second
+void run_tensor_scalar(const Span *rows) {
+  const Job *job = rows->job;
+  const AluAttributes *alu = &job->attributes->alu;
+  Domain domain = alu_domain(alu->op0 == ALU_BYPASS ? alu->op1 : alu->op0);
+  Accumulation accumulation = {alu->reduce_op, alu->accumulator};
+  const float *first = fetch_column(rows, &job->ins[1], domain, 0);
+  const float *second = fetch_column(rows, &job->ins[2], domain, 1);
+  accumulation_begin(rows, accumulation);
+  FOR_EACH_BLOCK (block, rows, 0, job->outs[0].length) {
+    float *values = fetch(&block, &job->ins[0], domain, rows->lane->blocks[0]);
+    apply_column(&block, alu->op0, alu->reverse0, values, first);
+    if (second)
+      apply_column(&block, alu->op1, alu->reverse1, values, second);
+    accumulation_block(&block, accumulation, values);
+    put(&block, &job->outs[0], domain, values);
+  }
+  accumulation_end(rows, accumulation);
+}
+
+// out = (data op0 scalar) op1 other
+void run_scalar_tensor_tensor(const Span *rows) {
+  const Job *job = rows->job;
+  const AluAttributes *alu = &job->attributes->alu;
+  const float *scalar = fetch_column(rows, &job->ins[1], AS_FLOATS, 0);
+  FOR_EACH_BLOCK (block, rows, 0, job->outs[0].length) {
+    float *values = fetch(&block, &job->ins[0], AS_FLOATS, rows->lane->blocks[0]);
+    float *other = fetch(&block, &job->ins[2], AS_FLOATS, rows->lane->blocks[1]);
+    apply_column(&block, alu->op0, alu->reverse0, values, scalar);
+    apply_words(rows, alu->op1, values, alu->reverse1 ? other : values,
+                alu->reverse1 ? values : other, block_words(&block));
+    put(&block, &job->outs[0], AS_FLOATS, values);
+  }
+}
+
+// out = 1 / data, correctly rounded for every input.
+void run_reciprocal(const Span *rows) {
+  const Job *job = rows->job;
+  FOR_EACH_BLOCK (block, rows, 0, job->outs[0].length) {
+    float *values = fetch(&block, &job->ins[0], AS_FLOATS, rows->lane->blocks[0]);
+    rows->kernels->activation[ACTIVATION_RECIPROCAL](values, block_words(&block));
+    put(&block, &job->outs[0], AS_FLOATS, values);
+  }
+}

@@ -1,0 +1,196 @@
+#include "sim/machine/crew.h"
+
+#include <pthread.h>
+#include <sched.h>
+#include <stdatomic.h>
+#include <time.h>
+
+#include "sim/machine/memory.h"
+#include "support/numeric.h"
+
+enum {
+  MOST_THREADS = 8, // lanes of fewer than 16 partitions would mostly unpack matmul operands
+  QUEUE_JOBS = 256,
+  // How long a thread waits for a lane's own thread, then for a thread in the middle of a job.
+  PATIENCE_NS = 30000,
+  SPIN_NS = 300000,
+  NAP_NS = 50000
+};
+
+typedef struct LaneProgress {
+  _Alignas(128) _Atomic int64_t done;
+  atomic_bool is_taken;
+} LaneProgress;
+
+typedef struct Worker {
+  _Alignas(128) Crew *crew;
+  int home;                      // its own lane
+  int64_t waiting_since;         // or 0
+  int64_t left_at[MOST_THREADS]; // where it last left each other lane
+  pthread_t thread;
+} Worker;
+
+struct Crew {
+  LaneProgress progress[MOST_THREADS];
+  _Alignas(128) _Atomic int64_t submitted;
+  atomic_bool is_dismissed;
+  Worker workers[MOST_THREADS];
+  int threads, lane_count, started;
+  int64_t known_done; // by every lane, as the submitting thread last saw
+  Lane *lanes;
+  Job *jobs;
+};
+
+static int64_t now_ns(void) {
+  struct timespec time;
+  clock_gettime(CLOCK_MONOTONIC, &time);
+  return time.tv_sec * INT64_C(1000000000) + time.tv_nsec;
+}
+
+static int64_t all_done(Crew *crew) {
+  int64_t done = INT64_MAX;
+  for (int i = 0; i < crew->lane_count; i++)
+    done = min64(done, atomic_load_explicit(&crew->progress[i].done, memory_order_acquire));
+  return done;
+}
+
+// Runs the lane's next job, if there is one, it is ready, and no other thread has the lane.
+static bool advance(Crew *crew, int lane) {
+  LaneProgress *progress = &crew->progress[lane];
+  if (atomic_load_explicit(&progress->is_taken, memory_order_relaxed) ||
+      atomic_load(&progress->done) == atomic_load(&crew->submitted) ||
+      atomic_exchange_explicit(&progress->is_taken, true, memory_order_acquire))
+    return false;
+  int64_t next = atomic_load(&progress->done) + 1;
+  const Job *job = &crew->jobs[next % QUEUE_JOBS];
+  bool is_ready = next <= atomic_load(&crew->submitted) && job->after <= all_done(crew);
+  if (is_ready) {
+    lane_run(&crew->lanes[lane], job);
+    atomic_store_explicit(&progress->done, next, memory_order_release);
+  }
+  atomic_store_explicit(&progress->is_taken, false, memory_order_release);
+  return is_ready;
+}
+
+// Takes a job of another lane. That moves data between caches, so a thread does it only after
+// waiting, or for a lane that nobody else has advanced since it last did.
+static bool help(Worker *worker, bool is_impatient) {
+  Crew *crew = worker->crew;
+  for (int lane = 0; lane < crew->lane_count; lane++) {
+    bool is_abandoned = worker->left_at[lane] == atomic_load(&crew->progress[lane].done);
+    if (lane != worker->home && (is_impatient || is_abandoned) && advance(crew, lane)) {
+      worker->left_at[lane] = atomic_load(&crew->progress[lane].done);
+      return true;
+    }
+  }
+  return false;
+}
+
+// Runs one job, or waits a moment. Nothing wakes a waiting thread, so nothing is spent on waking.
+static void work(Worker *worker) {
+  int64_t waited = worker->waiting_since ? now_ns() - worker->waiting_since : 0;
+  if (advance(worker->crew, worker->home) || help(worker, waited > PATIENCE_NS))
+    worker->waiting_since = 0;
+  else if (!worker->waiting_since)
+    worker->waiting_since = now_ns();
+  else if (waited > SPIN_NS)
+    nanosleep(&(struct timespec){0, NAP_NS}, NULL);
+  else if (waited > PATIENCE_NS)
+    sched_yield();
+}
+
+static void *worker_main(void *data) {
+  Worker *worker = data;
+  while (!atomic_load_explicit(&worker->crew->is_dismissed, memory_order_relaxed))
+    work(worker);
+  return NULL;
+}
+
+static void dismiss(void *resource) {
+  Crew *crew = resource;
+  atomic_store(&crew->is_dismissed, true);
+  for (int i = 1; i < crew->started; i++)
+    pthread_join(crew->workers[i].thread, NULL);
+}
+
+static int processor_count(void) {
+  cpu_set_t allowed;
+  return sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : MOST_THREADS;
+}
+
+Crew *crew_create(Context *context, Core *core, int threads) {
+  Crew *crew = map_zeroed(context, sizeof(Crew));
+  crew->threads = (int)min64(threads > 0 ? threads : processor_count(), MOST_THREADS);
+  crew->lane_count = crew->started = 1;
+  crew->lanes = map_zeroed(context, MOST_THREADS * sizeof(Lane));
+  crew->jobs = map_zeroed(context, QUEUE_JOBS * sizeof(Job));
+  crew->lanes[0].core = core;
+  crew->lanes[0].count = 1;
+  crew->workers[0].crew = crew;
+  context_defer(context, dismiss, crew);
+  return crew;
+}
+
+// A thread that cannot be started is not missed: the others take over its lane.
+void crew_hire(Crew *crew) {
+  while (crew->lane_count < crew->threads)
+    crew->lane_count *= 2;
+  for (int i = 0; i < crew->lane_count; i++) {
+    Lane *lane = &crew->lanes[i];
+    lane->core = crew->lanes[0].core;
+    lane->index = i;
+    lane->count = crew->lane_count;
+    atomic_store(&crew->progress[i].done, atomic_load(&crew->submitted));
+  }
+  for (; crew->started < crew->threads; crew->started++) {
+    Worker *worker = &crew->workers[crew->started];
+    *worker = (Worker){.crew = crew, .home = crew->started};
+    if (pthread_create(&worker->thread, NULL, worker_main, worker) != 0)
+      break;
+  }
+}
+
+bool crew_is_hired(const Crew *crew) { return crew->lane_count > 1; }
+
+void crew_complete(Crew *crew, int64_t number) {
+  crew->workers[0].waiting_since = 0;
+  while (crew->known_done < number && (crew->known_done = all_done(crew)) < number)
+    work(&crew->workers[0]);
+}
+
+void crew_complete_all(Crew *crew) { crew_complete(crew, atomic_load(&crew->submitted)); }
+
+// Alone, the caller runs each job at once, and so needs only one place.
+static Job *place_of(const Crew *crew, int64_t number) {
+  return &crew->jobs[crew_is_hired(crew) ? number % QUEUE_JOBS : 0];
+}
+
+Job *crew_reserve(Crew *crew) {
+  int64_t number = atomic_load(&crew->submitted) + 1;
+  crew_complete(crew, number - QUEUE_JOBS);
+  Job *job = place_of(crew, number);
+  job->number = number;
+  job->after = 0;
+  return job;
+}
+
+void crew_submit(Crew *crew) {
+  int64_t number = atomic_load(&crew->submitted) + 1;
+  atomic_store_explicit(&crew->submitted, number, memory_order_release);
+  if (crew_is_hired(crew))
+    return;
+  lane_run(&crew->lanes[0], place_of(crew, number));
+  atomic_store_explicit(&crew->progress[0].done, number, memory_order_relaxed);
+  crew->known_done = number;
+}
+
+Incident crew_incident(const Crew *crew, IncidentKind kind) {
+  Incident first = {NULL, INT64_MAX};
+  for (int i = 0; i < crew->lane_count; i++) {
+    Incident met = crew->lanes[i].incidents[kind];
+    if (met.stmt &&
+        (met.number < first.number || (met.number == first.number && met.row < first.row)))
+      first = met;
+  }
+  return first;
+}

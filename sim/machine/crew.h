@@ -1,0 +1,22 @@
+// Threads that work through one queue of jobs. Every lane visits every job in order, does its own
+// rows, and waits for other lanes only where a job says that it must.
+#pragma once
+
+#include "sim/machine/job.h"
+
+typedef struct Crew Crew;
+
+// The caller is the first of `threads`, and the others start only with crew_hire. They stop when
+// the enclosing context_protect ends.
+Crew *crew_create(Context *context, Core *core, int threads);
+void crew_hire(Crew *crew);
+bool crew_is_hired(const Crew *crew);
+
+// The place for the next job, with its number set. The caller fills it in, then submits it.
+Job *crew_reserve(Crew *crew);
+void crew_submit(Crew *crew);
+// Works until every lane has finished job `number`.
+void crew_complete(Crew *crew, int64_t number);
+void crew_complete_all(Crew *crew);
+// The earliest in program order. Only while no job is pending.
+Incident crew_incident(const Crew *crew, IncidentKind kind);

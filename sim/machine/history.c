@@ -1,0 +1,44 @@
+#include "sim/machine/history.h"
+
+#include "support/numeric.h"
+
+// Each memory is tracked in at most this many equal granules.
+enum { GRANULES = 2048, LEAST_GRANULE_SHIFT = 6 };
+
+// The last job to touch each granule, by [space][is_write][only shared accesses].
+struct History {
+  int shifts[MEMORY_COUNT];
+  int64_t last[MEMORY_COUNT][2][2][GRANULES];
+};
+
+History *history_create(Context *context, const Memory *memory) {
+  History *history = map_zeroed(context, sizeof(History));
+  for (MemorySpace space = MEMORY_HBM; space < MEMORY_COUNT; space++) {
+    history->shifts[space] = LEAST_GRANULE_SHIFT;
+    while (memory->bytes[space] >> history->shifts[space] >= GRANULES)
+      history->shifts[space]++;
+  }
+  return history;
+}
+
+static int64_t latest(const History *history, Footprint access, bool writes) {
+  const int64_t *last = history->last[access.space][writes][!access.is_shared];
+  int shift = history->shifts[access.space];
+  int64_t number = 0;
+  for (int64_t i = access.start >> shift; i <= (access.end - 1) >> shift; i++)
+    number = max64(number, last[i]);
+  return number;
+}
+
+int64_t history_conflict(const History *history, Footprint access) {
+  return max64(latest(history, access, true), access.is_write ? latest(history, access, false) : 0);
+}
+
+void history_record(History *history, Footprint access, int64_t number) {
+  int shift = history->shifts[access.space];
+  for (int only_shared = 0; only_shared <= access.is_shared; only_shared++) {
+    int64_t *last = history->last[access.space][access.is_write][only_shared];
+    for (int64_t i = access.start >> shift; i <= (access.end - 1) >> shift; i++)
+      last[i] = number;
+  }
+}

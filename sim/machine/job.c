@@ -1,0 +1,197 @@
+#include "sim/machine/job.h"
+
+#include <string.h>
+
+#include "support/numeric.h"
+
+// Stripes rather than halves, so that a tile of 64 partitions is shared too.
+static int stripe_partitions(const Lane *lane) {
+  return lane->count == 1 ? PARTITIONS : (int)min64(32, PARTITIONS / lane->count);
+}
+
+bool lane_rows(Span *span) {
+  const Lane *lane = span->lane;
+  int size = stripe_partitions(lane), base = span->job->partition;
+  int start = base + rows_end(span), stripe = start / size;
+  stripe += (lane->index - stripe) & (lane->count - 1);
+  span->row = (int)max64(start, (int64_t)stripe * size) - base;
+  span->shape.rows = (int)min64((stripe + 1) * size - base, span->job->rows) - span->row;
+  return span->shape.rows > 0;
+}
+
+void lane_run(Lane *lane, const Job *job) {
+  Span rows = {lane, job, lane->core->kernels};
+  if (job->semantics.sharing == SHARE_NONE) {
+    rows.shape.rows = job->rows;
+    if (lane->index == 0)
+      job->semantics.run(&rows);
+    return;
+  }
+  while (lane_rows(&rows)) {
+    job->semantics.run(&rows);
+    if (job->semantics.sharing == SHARE_ONCE)
+      return;
+  }
+}
+
+void report(const Span *span, IncidentKind kind, int row, int64_t value) {
+  Incident *incident = &span->lane->incidents[kind];
+  if (!incident->stmt)
+    *incident = (Incident){span->job->stmt, span->job->number, value, row};
+}
+
+Span block_at(const Span *rows, int row, int64_t first, int64_t end) {
+  Span block = *rows;
+  block.row = row;
+  block.first = first;
+  block.shape.count = (int)min64(end - first, BLOCK_WORDS);
+  block.shape.pitch = (block.shape.count + rows->kernels->lanes - 1) & -rows->kernels->lanes;
+  block.shape.rows = (int)min64(rows_end(rows) - row, BLOCK_WORDS / block.shape.pitch);
+  return block;
+}
+
+Span block_after(const Span *rows, const Span *block, int64_t first, int64_t end) {
+  int64_t next = block->first + block->shape.count;
+  if (next == end)
+    return block_at(rows, rows_end(block), first, end);
+  Span rest = block_at(rows, block->row, next, end);
+  rest.shape.rows = 1;
+  return rest;
+}
+
+Span column_span(const Span *rows, int64_t element) {
+  Span column = *rows;
+  column.first = element;
+  column.shape.count = column.shape.pitch = 1;
+  return column;
+}
+
+Span span_of_rows(const Span *span, int row, int rows) {
+  Span other = *span;
+  other.row = row;
+  other.shape.rows = rows;
+  return other;
+}
+
+Domain alu_domain(AluOp op) { return alu_info(op)->kind == ALU_BITWISE ? AS_BITS : AS_FLOATS; }
+
+static Encoding encoding_of(const Tile *tile, Domain domain) {
+  static const Encoding by_size[17] = {[1] = ENCODING_RAW8, ENCODING_RAW16, [4] = ENCODING_RAW32};
+  static const Encoding by_type[DTYPE_COUNT] = {
+      [DTYPE_BOOL] = ENCODING_U8,       [DTYPE_U8] = ENCODING_U8,
+      [DTYPE_U16] = ENCODING_U16,       [DTYPE_U32] = ENCODING_U32,
+      [DTYPE_I8] = ENCODING_I8,         [DTYPE_I16] = ENCODING_I16,
+      [DTYPE_I32] = ENCODING_I32,       [DTYPE_F16] = ENCODING_F16,
+      [DTYPE_BF16] = ENCODING_BF16,     [DTYPE_F32] = ENCODING_F32,
+      [DTYPE_TF32] = ENCODING_TF32,     [DTYPE_F8E3M4] = ENCODING_F8,
+      [DTYPE_F8E4M3] = ENCODING_F8,     [DTYPE_F8E4M3FN] = ENCODING_F8,
+      [DTYPE_F8E4M3FNUZ] = ENCODING_F8, [DTYPE_F8E4M3B11FNUZ] = ENCODING_F8,
+      [DTYPE_F8E5M2] = ENCODING_F8,     [DTYPE_F8E5M2FNUZ] = ENCODING_F8};
+  return domain == AS_BITS ? by_size[tile->bytes] : by_type[tile->dtype];
+}
+
+static void fetch_slowly(const Span *span, const Tile *tile, Domain domain, float *block) {
+  for (int64_t row = 0; row < span->shape.rows; row++)
+    for (int i = 0; i < span->shape.count; i++) {
+      Scalar element = tile_get(tile, span->row + (int)row, span->first + i);
+      scalar_store(domain == AS_BITS ? (Scalar){DTYPE_U32, element.bits}
+                                     : scalar_convert(element, DTYPE_F32),
+                   block + row * span->shape.pitch + i);
+    }
+}
+
+static void put_slowly(const Span *span, const Tile *tile, Domain domain, const float *block) {
+  for (int64_t row = 0; row < span->shape.rows; row++)
+    for (int i = 0; i < span->shape.count; i++) {
+      Scalar word = scalar_load(DTYPE_F32, block + row * span->shape.pitch + i);
+      tile_set(tile, span->row + (int)row, span->first + i,
+               domain == AS_BITS ? word.bits : scalar_convert(word, tile->dtype).bits);
+    }
+}
+
+static bool is_contiguous(const Cursor *cursor, int count) {
+  return count == 1 ||
+         (tile_step(cursor->tile) == cursor->tile->bytes && count <= cursor_run(cursor));
+}
+
+static Tile staging_tile(const Span *span, const Tile *tile) {
+  return tile_dense(span->lane->staging, tile->dtype, span->shape.rows, span->shape.count);
+}
+
+float *fetch(const Span *span, const Tile *tile, Domain domain, float *block) {
+  Encoding encoding = encoding_of(tile, domain);
+  if (encoding == ENCODING_OTHER) {
+    fetch_slowly(span, tile, domain, block);
+    return block;
+  }
+  Cursor cursor = cursor_at(tile, span->row, span->first);
+  Grid grid = {tile->data + cursor.offset, tile->pitch, tile->dtype};
+  if (!tile->is_padded || !is_contiguous(&cursor, span->shape.count)) {
+    Tile staged = staging_tile(span, tile);
+    tile_copy((Cursor){&staged}, cursor, span->shape.rows, span->shape.count);
+    grid = (Grid){staged.data, staged.pitch, staged.dtype};
+  }
+  span->kernels->load[encoding](block, span->shape, grid);
+  return block;
+}
+
+void put(const Span *span, const Tile *tile, Domain domain, float *block) {
+  Encoding encoding = encoding_of(tile, domain);
+  if (encoding == ENCODING_OTHER) {
+    put_slowly(span, tile, domain, block);
+    return;
+  }
+  Transfer *store = span->kernels->store[encoding];
+  Cursor cursor = cursor_at(tile, span->row, span->first);
+  if (is_contiguous(&cursor, span->shape.count)) {
+    store(block, span->shape, (Grid){tile->data + cursor.offset, tile->pitch, tile->dtype});
+    return;
+  }
+  Tile staged = staging_tile(span, tile);
+  store(block, span->shape, (Grid){staged.data, staged.pitch, staged.dtype});
+  tile_copy(cursor, (Cursor){&staged}, span->shape.rows, span->shape.count);
+}
+
+float *fetch_column(const Span *rows, const Tile *tile, Domain domain, int slot) {
+  if (!tile->data)
+    return NULL;
+  float *column = rows->lane->columns[slot];
+  Span span = column_span(rows, 0);
+  if (!tile->is_immediate) {
+    fetch(&span, tile, domain, column + rows->row);
+    return column;
+  }
+  span.shape.rows = 1;
+  fetch(&span, tile, domain, column + rows->row);
+  for (int row = rows->row + 1; row < rows_end(rows); row++)
+    memcpy(column + row, column + rows->row, sizeof(float));
+  return column;
+}
+
+void apply_column(const Span *span, AluOp op, bool reverse, float *values, const float *column) {
+  span->kernels->alu[op](values, values, column + span->row, span->shape,
+                         reverse ? FORM_COLUMN_REVERSED : FORM_COLUMN);
+}
+
+void apply_words(const Span *span, AluOp op, float *out, const float *a, const float *b,
+                 int count) {
+  span->kernels->alu[op](out, a, b, (BlockShape){1, count, count}, FORM_BLOCKS);
+}
+
+static void copy_together(const Span *rows, const Tile *to, const Tile *from) {
+  if (to->dtype == from->dtype) {
+    tile_copy(cursor_at(to, rows->row, 0), cursor_at(from, rows->row, 0), rows->shape.rows,
+              to->length);
+    return;
+  }
+  FOR_EACH_BLOCK (block, rows, 0, to->length)
+    put(&block, to, AS_FLOATS, fetch(&block, from, AS_FLOATS, rows->lane->blocks[0]));
+}
+
+void copy_rows(const Span *rows, const Tile *to, const Tile *from) {
+  int together = to->row_advance || from->row_advance ? 1 : rows->shape.rows;
+  for (int row = rows->row; row < rows_end(rows); row += together) {
+    Span some = span_of_rows(rows, row, together);
+    copy_together(&some, to, from);
+  }
+}

@@ -1,0 +1,142 @@
+// An instruction ready to take effect, and the tools that its semantics are written with.
+//
+// A job's rows are shared among lanes by their partitions, so that each part of SBUF and PSUM
+// stays with one processor. A row's result never depends on how the rows were shared.
+#pragma once
+
+#include "bircodegen/bir/bir.h"
+#include "sim/machine/kernels.h"
+#include "sim/machine/tile.h"
+#include "support/isa_table.h"
+
+typedef struct Span Span;
+
+typedef enum Sharing {
+  SHARE_ROWS,  // a row of the outputs comes from that row of the inputs alone
+  SHARE_MIXED, // a row of the outputs may come from any rows of the inputs
+  SHARE_ONCE,  // likewise, in one call for all of a lane's rows: see lane_rows
+  SHARE_NONE   // one lane does every row, in order
+} Sharing;
+
+typedef struct Semantics {
+  void (*run)(const Span *rows);
+  Sharing sharing;
+  bool in_place; // an output may be the very pattern of an input
+} Semantics;
+
+typedef struct Job {
+  const BirStmt *stmt;
+  const IsaAttributes *attributes;
+  Semantics semantics;
+  int64_t number; // from 1, in program order
+  int64_t after;  // the last job that every lane must finish before this one starts
+  int partition, rows;
+  int64_t parameter;
+  int64_t least_move, most_move; // bytes by which an index may move the HBM operand
+  int rank;
+  int64_t counts[ISA_MAX_DIMS]; // of the first output, as the instruction has them
+  Tile outs[ISA_MAX_OUTS], ins[ISA_MAX_INS];
+} Job;
+
+// What a lane met, for the calling thread to report.
+typedef enum IncidentKind {
+  INCIDENT_SPREAD_NAN,
+  INCIDENT_BAD_INDEX,
+  INCIDENT_NO_MEMORY,
+  INCIDENT_COUNT
+} IncidentKind;
+
+typedef struct Incident {
+  const BirStmt *stmt; // NULL if there was none
+  int64_t number, value;
+  int row;
+} Incident;
+
+// The state of the engines, apart from their memories.
+typedef struct Core {
+  const Kernels *kernels;
+  int generation;
+  float accumulators[ENGINE_SCALAR + 1][PARTITIONS];
+} Core;
+
+enum {
+  BLOCK_WORDS = 2048,
+  BLOCK_SLOTS = 4,
+  COLUMN_SLOTS = 4,
+  SLACK = 2 * MAX_LANES,
+  STRIP_WORDS = PARTITIONS * STRIP_COLUMNS,
+  MAX_PANELS = PARTITIONS / 5
+};
+
+typedef struct Lane {
+  _Alignas(64) float blocks[BLOCK_SLOTS][BLOCK_WORDS + SLACK];
+  float columns[COLUMN_SLOTS][PARTITIONS + SLACK];
+  float strips[2][STRIP_WORDS + SLACK];
+  float panels[MAX_PANELS][PARTITIONS * PANEL_ROWS + SLACK];
+  float staging[STRIP_WORDS + SLACK];
+  uint64_t integers[3][BLOCK_WORDS];
+  Core *core;
+  int index, count; // it owns every count-th stripe of partitions
+  Incident incidents[INCIDENT_COUNT];
+} Lane;
+
+// The elements [first, first + shape.count) of some rows of a job.
+struct Span {
+  Lane *lane;
+  const Job *job;
+  const Kernels *kernels;
+  int row;
+  int64_t first;
+  BlockShape shape;
+};
+
+// Narrows `span` to the lane's next rows after it; false if there are none. Start with no rows.
+bool lane_rows(Span *span);
+void lane_run(Lane *lane, const Job *job);
+void report(const Span *span, IncidentKind kind, int row, int64_t value);
+
+// Covers the elements [first, end) of `rows` with spans that fit a block, each row in order.
+// A span has no rows when all are done.
+Span block_at(const Span *rows, int row, int64_t first, int64_t end);
+Span block_after(const Span *rows, const Span *block, int64_t first, int64_t end);
+#define FOR_EACH_BLOCK(block, span, first, end)                                                    \
+  for (Span block = block_at(span, (span)->row, first, end); (block).shape.rows;                   \
+       (block) = block_after(span, &(block), first, end))
+
+// The same rows' one element, as consecutive words.
+Span column_span(const Span *rows, int64_t element);
+// The same elements of other rows.
+Span span_of_rows(const Span *span, int row, int rows);
+static inline int block_words(const Span *span) { return span->shape.rows * span->shape.pitch; }
+static inline int rows_end(const Span *span) { return span->row + span->shape.rows; }
+
+// Whether a block holds an element's value in float32, or its bits zero-extended.
+typedef enum Domain { AS_FLOATS, AS_BITS } Domain;
+Domain alu_domain(AluOp op);
+
+// Returns `block`.
+float *fetch(const Span *span, const Tile *tile, Domain domain, float *block);
+void put(const Span *span, const Tile *tile, Domain domain, float *block);
+// Returns a scalar operand's values by row, or NULL if it is absent.
+float *fetch_column(const Span *rows, const Tile *tile, Domain domain, int slot);
+// values = values op column[row], or the reverse.
+void apply_column(const Span *span, AluOp op, bool reverse, float *values, const float *column);
+// out = a op b over `count` words.
+void apply_words(const Span *span, AluOp op, float *out, const float *a, const float *b, int count);
+// Converts through float32, unless the types match.
+void copy_rows(const Span *rows, const Tile *to, const Tile *from);
+
+// A reduction of each row, fed block by block. It owns the lane's strips.
+void fold_begin(const Span *rows, AluOp op);
+void fold_block(const Span *block, AluOp op, const float *values);
+// Returns the rows' results as consecutive words.
+float *fold_end(const Span *rows, AluOp op);
+
+// The engine's accumulator, around an instruction's blocks. The last output reads it out.
+typedef struct Accumulation {
+  AluOp op;
+  AccumulatorCommand command;
+} Accumulation;
+void accumulation_begin(const Span *rows, Accumulation accumulation);
+void accumulation_block(const Span *block, Accumulation accumulation, const float *values);
+void accumulation_end(const Span *rows, Accumulation accumulation);

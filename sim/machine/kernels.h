@@ -1,0 +1,97 @@
+// The vectorised inner loops. Each SIMD path compiles the same bodies (simd/kernels.inc) at its own
+// width, and all give the same bits.
+//
+// Kernels work on blocks: rows of 32-bit words in scratch memory, which hold floats or raw bits.
+// They may read and write a block, and read on-chip memory, up to MAX_LANES elements past a row.
+#pragma once
+
+#include "support/isa.h"
+
+enum {
+  MAX_LANES = 16,
+  FOLD_WAYS = 32,    // interleaved partial results of a reduction
+  CHAIN_LENGTH = 32, // products that a matmul sums in order
+  PANEL_ROWS = 6,    // of the matmul's register tile, which is two vectors wide
+  STRIP_COLUMNS = 32 // of the moving operand, unpacked at a time
+};
+
+typedef struct BlockShape {
+  int rows, count, pitch;
+} BlockShape;
+
+typedef enum Encoding {
+  ENCODING_OTHER, // has no kernel, and goes through support/dtype.h
+  ENCODING_RAW8,
+  ENCODING_RAW16,
+  ENCODING_RAW32,
+  ENCODING_I8,
+  ENCODING_I16,
+  ENCODING_I32,
+  ENCODING_U8,
+  ENCODING_U16,
+  ENCODING_U32,
+  ENCODING_F8,
+  ENCODING_F16,
+  ENCODING_BF16,
+  ENCODING_TF32,
+  ENCODING_F32,
+  ENCODING_COUNT
+} Encoding;
+
+// Rows of consecutive elements in memory.
+typedef struct Grid {
+  char *data;
+  int64_t pitch; // bytes
+  DType dtype;
+} Grid;
+
+typedef enum AluForm {
+  FORM_BLOCKS,         // a op b
+  FORM_COLUMN,         // a op b[row]
+  FORM_COLUMN_REVERSED // b[row] op a
+} AluForm;
+
+// out[row][0 .. 2 * lanes) (+)= the sum over k of stationary[k][row] * moving[k][...]
+typedef struct TileProduct {
+  const float *stationary; // with a pitch of PANEL_ROWS
+  const float *moving;     // with a pitch of STRIP_COLUMNS
+  int depth, rows;
+  char *out; // float32; NULL leaves the sums in `sums`
+  int64_t out_pitch;
+  bool accumulate;
+  float *sums; // with a pitch of STRIP_COLUMNS
+} TileProduct;
+
+typedef void Transfer(float *block, BlockShape shape, Grid grid);
+typedef void AluKernel(float *out, const float *a, const float *b, BlockShape shape, AluForm form);
+// Folds element i into partials[i % FOLD_WAYS].
+typedef void FoldKernel(float *partials, const float *values, int count);
+typedef void MapKernel(float *values, int count);
+
+typedef struct Kernels {
+  const char *name;
+  int lanes;
+  // Loads fill rows in ascending order, so any pitch will do. Stores write nothing past a row,
+  // and give every NaN the same bits unless they are raw.
+  Transfer *const *load, *const *store; // by Encoding
+  AluKernel *const *alu;                // by AluOp
+  FoldKernel *const *fold;              // by AluOp; NULL unless it is associative
+  MapKernel *const *activation;         // by ActivationFunction
+  // Makes a NaN of each value outside a range.
+  void (*confine)(float *values, int count, float low, float high, bool by_magnitude);
+  // values = mask ? values : others, where a mask is nonzero as a float.
+  void (*select)(float *values, const float *mask, const float *others, int count);
+  // The int32 values start, start + step, ...
+  void (*ramp)(float *words, uint32_t start, uint32_t step, int count);
+  // to[column][row] = from[row][column], in whole squares of 4.
+  void (*transpose)(float *to, int to_pitch, const float *from, BlockShape shape);
+  bool (*all_finite)(const float *values, int count);
+  // Returns false, with the sums in `sums` and `out` untouched, if out is NULL or a sum is not
+  // finite.
+  bool (*multiply)(const TileProduct *product);
+} Kernels;
+
+extern const Kernels PORTABLE_KERNELS, AVX2_KERNELS, AVX512_KERNELS;
+
+// The widest path that the processor has, but none wider than $TONGA_SIMD names.
+const Kernels *kernels_for_host(void);

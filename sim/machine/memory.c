@@ -1,0 +1,181 @@
+// An input, constant or output that shares its addresses with nothing lives in the caller's own
+// array. All others live in one mapping, where tensors that the allocator overlapped do overlap.
+#include "sim/machine/memory.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+
+#include "sim/machine/errors.h"
+#include "support/isa_table.h"
+#include "support/numeric.h"
+
+enum { CACHE_LINE = 64, HUGE_PAGE = 2 << 20 };
+
+typedef struct Mapping {
+  void *start;
+  size_t bytes;
+} Mapping;
+
+static void unmap(void *resource) {
+  const Mapping *mapping = resource;
+  if (mapping->start)
+    munmap(mapping->start, mapping->bytes);
+}
+
+// Tiles touch a page for each of their rows, so small pages are slow to map and to look up.
+static void prefer_huge_pages(char *start, int64_t bytes) {
+  int64_t skip = (int64_t)(-(uintptr_t)start % HUGE_PAGE);
+  if (bytes - skip >= HUGE_PAGE)
+    madvise(start + skip, (bytes - skip) / HUGE_PAGE * HUGE_PAGE, MADV_HUGEPAGE);
+}
+
+void *map_zeroed(Context *context, int64_t bytes) {
+  Mapping *mapping = NEW(context, Mapping);
+  context_defer(context, unmap, mapping);
+  mapping->bytes = bytes + HUGE_PAGE;
+  char *start = mmap(NULL, mapping->bytes, PROT_READ | PROT_WRITE,
+                     MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  if (start == MAP_FAILED)
+    fail(context, NULL, NCC_OUT_OF_HOST_MEMORY,
+         "cannot map %lld bytes of host memory for the simulated chip; `estimate` needs none",
+         (long long)bytes);
+  mapping->start = start;
+  start += -(uintptr_t)start % HUGE_PAGE;
+  prefer_huge_pages(start, bytes);
+  return start;
+}
+
+static void mark_written(const BirBlock *block, bool *is_written) {
+  FOR_EACH (item, *block) {
+    const BirStmt *stmt = *item;
+    if (stmt->kind == BIR_LOOP) {
+      mark_written(&stmt->loop.body, is_written);
+    } else if (stmt->kind == BIR_WHILE) {
+      mark_written(&stmt->repeat.test, is_written);
+      mark_written(&stmt->repeat.body, is_written);
+    } else if (stmt->kind == BIR_BRANCH) {
+      mark_written(&stmt->branch.on_true, is_written);
+      mark_written(&stmt->branch.on_false, is_written);
+    } else {
+      const IsaInstruction *isa = &stmt->instruction.isa;
+      for (int i = 0; i < isa->out_count; i++)
+        if (isa_output(isa, i))
+          is_written[isa_output(isa, i)->tensor] = true;
+    }
+  }
+}
+
+typedef struct Extent {
+  int64_t start, end;
+  int allocation;
+} Extent;
+
+static int compare_extents(const void *left, const void *right) {
+  const Extent *a = left, *b = right;
+  return (a->start > b->start) - (a->start < b->start);
+}
+
+// Which HBM allocations share an address with another.
+static bool *find_overlaps(Context *context, const BirModule *module) {
+  bool *overlaps = NEW_ARRAY(context, bool, module->allocations.count);
+  Extent *extents = NEW_ARRAY(context, Extent, module->allocations.count);
+  int count = 0;
+  FOR_EACH (allocation, module->allocations)
+    if (allocation->space == MEMORY_HBM && allocation->bytes)
+      extents[count++] = (Extent){allocation->address, allocation->address + allocation->bytes,
+                                  (int)(allocation - module->allocations.items)};
+  qsort(extents, count, sizeof *extents, compare_extents);
+  const Extent *furthest = extents;
+  for (const Extent *extent = extents + 1; extent < extents + count; extent++) {
+    if (extent->start < furthest->end)
+      overlaps[extent->allocation] = overlaps[furthest->allocation] = true;
+    if (extent->end > furthest->end)
+      furthest = extent;
+  }
+  return overlaps;
+}
+
+static int64_t tensor_bytes(const BirAllocation *allocation) {
+  return shape_elements(&allocation->shape) * dtype_bytes(allocation->dtype);
+}
+
+// The elements that each allocation starts with, or NULL.
+static const void **initial_contents(Context *context, const BirModule *module,
+                                     const SimOptions *options) {
+  const void **contents = NEW_ARRAY(context, const void *, module->allocations.count);
+  for (int i = 0; i < module->allocations.count; i++) {
+    const BirAllocation *allocation = &module->allocations.items[i];
+    if (allocation->kind == BIR_CONST && !allocation->data && tensor_bytes(allocation))
+      fail(context, NULL, NCC_ELIDED_CONSTANT,
+           "the model leaves out the elements of constant '%s', so it cannot run; export it with "
+           "its large constants, or use `estimate`",
+           allocation->name);
+    contents[i] = allocation->data;
+  }
+  for (int i = 0; i < module->inputs.count; i++)
+    contents[module->inputs.items[i]] = options->inputs[i].data;
+  return contents;
+}
+
+static void borrow_host_arrays(Context *context, Memory *memory, const BirModule *module,
+                               const SimOptions *options, const void **contents) {
+  const bool *overlaps = find_overlaps(context, module);
+  for (int i = 0; i < module->outputs.count; i++)
+    if (!contents[module->outputs.items[i]])
+      memory->starts[module->outputs.items[i]] = options->outputs[i].data;
+  for (int i = 0; i < module->allocations.count; i++) {
+    const BirAllocation *allocation = &module->allocations.items[i];
+    if (allocation->space != MEMORY_HBM || overlaps[i] ||
+        allocation->bytes > tensor_bytes(allocation)) {
+      memory->starts[i] = NULL;
+      memory->is_written[i] = true;
+    } else if (contents[i] && !memory->is_written[i]) {
+      memory->starts[i] = (char *)contents[i];
+    } else if (memory->starts[i]) {
+      prefer_huge_pages(memory->starts[i], allocation->bytes);
+    }
+  }
+}
+
+static void map_spaces(Context *context, Memory *memory, const BirModule *module) {
+  FOR_EACH (allocation, module->allocations)
+    memory->bytes[allocation->space] =
+        max64(memory->bytes[allocation->space], allocation->address + allocation->bytes);
+  memory->spaces[MEMORY_HBM] = map_zeroed(context, memory->bytes[MEMORY_HBM]);
+  for (MemorySpace space = MEMORY_SBUF; space < MEMORY_COUNT; space++) {
+    // An odd number of cache lines puts a tile's rows in different cache sets, and leaves room for
+    // vector loads to run over.
+    memory->pitches[space] =
+        (ceil_div(memory->bytes[space], CACHE_LINE) + 1) * CACHE_LINE | CACHE_LINE;
+    memory->spaces[space] = map_zeroed(context, memory->pitches[space] * PARTITIONS);
+  }
+}
+
+Memory memory_create(Context *context, const BirModule *module, const SimOptions *options) {
+  Memory memory = {.starts = NEW_ARRAY(context, char *, module->allocations.count),
+                   .is_written = NEW_ARRAY(context, bool, module->allocations.count)};
+  const void **contents = initial_contents(context, module, options);
+  mark_written(&module->body, memory.is_written);
+  borrow_host_arrays(context, &memory, module, options, contents);
+  map_spaces(context, &memory, module);
+  for (int i = 0; i < module->allocations.count; i++) {
+    const BirAllocation *allocation = &module->allocations.items[i];
+    if (memory.starts[i])
+      continue;
+    memory.starts[i] = memory.spaces[allocation->space] + allocation->address;
+    if (contents[i])
+      memcpy(memory.starts[i], contents[i], min64(allocation->bytes, tensor_bytes(allocation)));
+  }
+  return memory;
+}
+
+void memory_read_outputs(const Memory *memory, const BirModule *module, const SimOptions *options) {
+  for (int i = 0; i < module->outputs.count; i++) {
+    const BirAllocation *allocation = &module->allocations.items[module->outputs.items[i]];
+    const char *start = memory->starts[module->outputs.items[i]];
+    int64_t bytes = min64(allocation->bytes, host_array_bytes(&options->outputs[i]));
+    if (bytes && start != options->outputs[i].data)
+      memcpy(options->outputs[i].data, start, bytes);
+  }
+}

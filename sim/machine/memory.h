@@ -1,0 +1,20 @@
+// The bytes of HBM, SBUF and PSUM, at the addresses that the allocator chose.
+#pragma once
+
+#include "sim/sim.h"
+
+typedef struct Memory {
+  char *spaces[MEMORY_COUNT];
+  int64_t bytes[MEMORY_COUNT];   // in use: of HBM, or of each partition
+  int64_t pitches[MEMORY_COUNT]; // between partitions
+  char **starts;                 // of each allocation, in its partition 0
+  bool *is_written;              // whether any instruction can change each allocation
+} Memory;
+
+// Zeroed, and backed by the host only once touched. It lasts until the enclosing context_protect
+// ends.
+void *map_zeroed(Context *context, int64_t bytes);
+
+// Places the inputs and constants.
+Memory memory_create(Context *context, const BirModule *module, const SimOptions *options);
+void memory_read_outputs(const Memory *memory, const BirModule *module, const SimOptions *options);

@@ -1,0 +1,39 @@
+// Each opcode's effect on some rows. support/isa.h says what the operands are.
+#pragma once
+
+#include "sim/machine/job.h"
+
+// arithmetic.c
+void run_activation(const Span *rows);
+void run_tensor_tensor(const Span *rows);
+void run_tensor_scalar(const Span *rows);
+void run_scalar_tensor_tensor(const Span *rows);
+void run_reciprocal(const Span *rows);
+
+// reductions.c
+void run_tensor_reduce(const Span *rows);
+void run_partition_reduce(const Span *rows);
+void run_scan(const Span *rows);
+
+// selection.c
+void run_memset(const Span *rows);
+void run_iota(const Span *rows);
+void run_affine_select(const Span *rows);
+void run_copy_predicated(const Span *rows);
+
+// movement.c
+void run_copy(const Span *rows);
+void run_indirect_load(const Span *rows);
+void run_indirect_save(const Span *rows);
+void run_stream_transpose(const Span *rows);
+void run_matmul_transpose(const Span *rows);
+
+// matmul.c
+void run_matmul(const Span *rows);
+// Writes or adds a block of sums to PSUM, rounding once.
+void write_products(const Span *span, float *sums);
+
+// routines.c
+void run_routine(const Span *rows);
+// Runs a TensorTensor exactly if GpSimd's integer unit can; false if it cannot.
+bool run_integer_tensor_tensor(const Span *rows);

@@ -1,0 +1,153 @@
+// The Scalar engine's functions. Those made of several steps work in double, to stay within an ulp.
+// exp is inlined here because it is the hottest, and SLEEF's reproducible one may not use FMA.
+
+INLINE Floats exponential(Floats x) {
+  const float magic = 0x1.8p23F;
+  Floats clamped = lesser_of(splat(89), greater_of(splat(-104), x));
+  Floats shifted = fused(clamped, splat((float)M_LOG2E), splat(magic)), n = shifted - magic;
+  Floats r = fused(n, splat(2.12194440e-4F), fused(n, splat(-0.693359375F), clamped));
+  // Cephes' polynomial for (e^r - 1 - r) / r^2.
+  Floats p = fused(splat(1.9875691500e-4F), r, splat(1.3981999507e-3F));
+  p = fused(fused(p, r, splat(8.3334519073e-3F)), r, splat(4.1665795894e-2F));
+  p = fused(fused(p, r, splat(1.6666665459e-1F)), r, splat(5.0000001201e-1F));
+  p = fused(p, r * r, r) + 1;
+  // Masked scores are common, and some processors are slow to underflow.
+  p = (Floats)((Ints)p & ~(x < -104));
+  // In two steps, so that 2^n need not be a float.
+  Words exponent = (Words)shifted - (Words)splat(magic), half = (Words)((Ints)exponent >> 1);
+  return p * (Floats)((half + 127) << 23) * (Floats)((exponent - half + 127) << 23);
+}
+
+INLINE Doubles clamp_below(Doubles x, double limit) {
+  Longs low = (Longs)(x < limit);
+  return (Doubles)(((Longs)splat_double(limit) & low) | ((Longs)x & ~low));
+}
+
+// Past this magnitude, every function here has reached its limit in float32.
+#define SATURATED 120.0
+INLINE Doubles clamp_both(Doubles x, double limit) {
+  return clamp_below(-clamp_below(-x, -limit), -limit);
+}
+
+// e^x = scale * (1 + fraction), to about 32 bits.
+typedef struct Exponential {
+  Doubles scale, fraction;
+} Exponential;
+
+INLINE Exponential split_exponential(Doubles x) {
+  const double magic = 0x1.8p52;
+  x = clamp_both(x, 2 * SATURATED);
+  Doubles shifted = fused_doubles(x, splat_double(M_LOG2E), splat_double(magic));
+  Doubles r = fused_doubles(shifted - magic, splat_double(-M_LN2), x);
+  static const double inverse_factorials[] = {1. / 5040, 1. / 720, 1. / 120, 1. / 24, 1. / 6, .5, 1};
+  Doubles p = splat_double(1. / 40320);
+  UNROLL for (int i = 0; i < COUNT_OF(inverse_factorials); i++)
+    p = fused_doubles(p, r, splat_double(inverse_factorials[i]));
+  return (Exponential){(Doubles)(((Longs)shifted + 1023) << 52), p * r};
+}
+
+INLINE Doubles wide_exp(Doubles x) {
+  Exponential e = split_exponential(x);
+  return fused_doubles(e.scale, e.fraction, e.scale);
+}
+
+INLINE Doubles wide_tanh(Doubles x) {
+  Longs sign = (Longs)x & (Longs)splat_double(-0.0);
+  Exponential e = split_exponential(2 * (Doubles)((Longs)x ^ sign));
+  Doubles minus_one = fused_doubles(e.scale, e.fraction, e.scale - 1);
+  return (Doubles)((Longs)(minus_one / (minus_one + 2)) | sign);
+}
+
+INLINE Doubles sigmoid(Doubles x) { return 1 / (1 + wide_exp(-x)); }
+// x * sigmoid(gate)
+INLINE Doubles gated(Doubles x, Doubles gate) {
+  return clamp_below(x, -SATURATED) / (1 + wide_exp(-gate));
+}
+
+INLINE Doubles normal_cdf(Doubles x) {
+  Doubles scaled = x * -M_SQRT1_2;
+  return 0.5 * SLEEF_DOUBLES(erfc, u15, scaled);
+}
+
+INLINE Doubles softplus(Doubles x) {
+  Doubles positive = clamp_below(x, 0), tail = wide_exp(-(Doubles)((Longs)x << 1 >> 1));
+  return positive + SLEEF_DOUBLES(log1p, u10, tail);
+}
+
+// The derivative of x * sigmoid(x).
+INLINE Doubles silu_slope(Doubles x) {
+  x = clamp_both(x, SATURATED);
+  Doubles s = sigmoid(x);
+  return s * (1 + x * (1 - s));
+}
+
+INLINE Doubles gelu_slope(Doubles x) {
+  x = clamp_both(x, SATURATED);
+  return normal_cdf(x) + x * wide_exp(-0.5 * x * x) * (M_2_SQRTPI * M_SQRT1_2 / 2);
+}
+
+static void confine(float *values, int count, float low, float high, bool by_magnitude) {
+  for (int i = 0; i < count; i += LANES) {
+    Floats x = load_floats(values + i), size = by_magnitude ? magnitude(x) : x;
+    store_floats(values + i, pick((size >= low) & (size <= high), x, splat(NAN)));
+  }
+}
+
+INLINE Floats inverse_root(Floats x) {
+  Floats y = 1 / square_root(x), product = x * y;
+  Floats error = fused(-fused(x, y, -product), y, fused(-product, y, splat(1)));
+  return fused(0.5F * y, error, y);
+}
+
+#define FLOAT_FUNCTIONS(X)                                                                         \
+  X(IDENTITY, x)                                                                                   \
+  X(SQUARE, x * x)                                                                                 \
+  X(ABS, magnitude(x))                                                                             \
+  X(SIGN, pick(x > 0, splat(1), pick(x < 0, splat(-1), x)))                                        \
+  X(RELU, maximum(x, splat(0)))                                                                    \
+  X(EXP, exponential(x))                                                                           \
+  X(LOG, SLEEF_FLOATS(log, u10, x))                                                                \
+  X(SQRT, square_root(x))                                                                          \
+  X(RSQRT, inverse_root(x))                                                                        \
+  X(RECIPROCAL, 1 / x)                                                                             \
+  X(SIN, SLEEF_FLOATS(sin, u10, x))                                                                \
+  X(ARCTAN, SLEEF_FLOATS(atan, u10, x))                                                            \
+  X(ERF, SLEEF_FLOATS(erf, u10, x))
+
+#define DOUBLE_FUNCTIONS(X)                                                                        \
+  X(TANH, wide_tanh(x))                                                                            \
+  X(SIGMOID, sigmoid(x))                                                                           \
+  X(SOFTPLUS, softplus(x))                                                                         \
+  X(MISH, clamp_below(x, -SATURATED) * wide_tanh(softplus(x)))                                     \
+  X(SILU, gated(x, x))                                                                             \
+  X(GELU, clamp_below(x, -SATURATED) * normal_cdf(x))                                              \
+  X(GELU_TANH, gated(x, 2 * M_2_SQRTPI * M_SQRT1_2 * x * (1 + 0.044715 * x * x)))                  \
+  X(GELU_SIGMOID, gated(x, 1.702 * x))                                                             \
+  X(ERF_DX, M_2_SQRTPI * wide_exp(-x * x))                                                         \
+  X(SILU_DX, silu_slope(x))                                                                        \
+  X(GELU_DX, gelu_slope(x))
+
+#define DEFINE_FLOAT_FUNCTION(name, result)                                                        \
+  static void map_##name(float *values, int count) {                                               \
+    for (int i = 0; i < count; i += LANES) {                                                       \
+      Floats x = load_floats(values + i);                                                          \
+      store_floats(values + i, result);                                                            \
+    }                                                                                              \
+  }
+FLOAT_FUNCTIONS(DEFINE_FLOAT_FUNCTION)
+
+#define DEFINE_DOUBLE_FUNCTION(name, result)                                                       \
+  static void map_##name(float *values, int count) {                                               \
+    for (int i = 0; i < count; i += LANES / 2) {                                                   \
+      HalfFloats narrow;                                                                           \
+      memcpy(&narrow, values + i, sizeof narrow);                                                  \
+      Doubles x = widen_floats(narrow);                                                            \
+      narrow = __builtin_convertvector(result, HalfFloats);                                        \
+      memcpy(values + i, &narrow, sizeof narrow);                                                  \
+    }                                                                                              \
+  }
+DOUBLE_FUNCTIONS(DEFINE_DOUBLE_FUNCTION)
+
+#define FUNCTION_ENTRY(name, result) [ACTIVATION_##name] = map_##name,
+static MapKernel *const FUNCTIONS[ACTIVATION_COUNT] = {FLOAT_FUNCTIONS(FUNCTION_ENTRY)
+                                                           DOUBLE_FUNCTIONS(FUNCTION_ENTRY)};

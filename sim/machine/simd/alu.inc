@@ -1,0 +1,102 @@
+// The operators of the Vector, Scalar and GpSimd engines.
+
+INLINE Floats truth(Ints mask) { return (Floats)((Words)mask & (Words)splat(1)); }
+
+// IEEE 754's maximum and minimum: NaN wins, and -0 is less than +0.
+INLINE Floats maximum(Floats a, Floats b) {
+  return (Floats)(((Ints)greater_of(a, b) & (Ints)greater_of(b, a)) | unordered(a, b));
+}
+
+INLINE Floats minimum(Floats a, Floats b) {
+  return (Floats)((Ints)lesser_of(a, b) | (Ints)lesser_of(b, a));
+}
+
+INLINE Floats if_short_shift(Words shifted, Floats amount) {
+  return (Floats)(shifted & (Words)((Words)amount >> 5 == 0));
+}
+
+#define ASSOCIATIVE_OPS(X)                                                                         \
+  X(ADD, a + b)                                                                                    \
+  X(MULTIPLY, a * b)                                                                               \
+  X(MAX, maximum(a, b))                                                                            \
+  X(MIN, minimum(a, b))                                                                            \
+  X(LOGICAL_AND, truth((a != 0) & (b != 0)))                                                       \
+  X(LOGICAL_OR, truth((a != 0) | (b != 0)))                                                        \
+  X(LOGICAL_XOR, truth((a != 0) ^ (b != 0)))                                                       \
+  X(BITWISE_AND, (Floats)((Words)a & (Words)b))                                                    \
+  X(BITWISE_OR, (Floats)((Words)a | (Words)b))                                                     \
+  X(BITWISE_XOR, (Floats)((Words)a ^ (Words)b))
+
+#define ALU_OPS(X)                                                                                 \
+  ASSOCIATIVE_OPS(X)                                                                               \
+  X(BYPASS, a)                                                                                     \
+  X(SUBTRACT, a - b)                                                                               \
+  X(POWER, SLEEF_POWER(a, b))                                                                      \
+  X(EQUAL, truth(a == b))                                                                          \
+  X(NOT_EQUAL, truth(a != b))                                                                      \
+  X(GREATER, truth(a > b))                                                                         \
+  X(GREATER_EQUAL, truth(a >= b))                                                                  \
+  X(LESS, truth(a < b))                                                                            \
+  X(LESS_EQUAL, truth(a <= b))                                                                     \
+  X(ABS, magnitude(a))                                                                             \
+  X(BITWISE_NOT, (Floats) ~(Words)a)                                                               \
+  X(SHIFT_LEFT, if_short_shift((Words)a << ((Words)b & 31), b))                                    \
+  X(SHIFT_RIGHT_LOGICAL, if_short_shift((Words)a >> ((Words)b & 31), b))
+
+typedef Floats Operator(Floats a, Floats b);
+
+INLINE void apply_rows(float *out, const float *a, const float *b, BlockShape shape, AluForm form,
+                       Operator *op) {
+  int end = 0;
+  for (int row = 0; row < shape.rows; row++) {
+    int start = end;
+    end += shape.pitch;
+    if (form == FORM_BLOCKS) {
+      for (int i = start; i < end; i += LANES)
+        store_floats(out + i, op(load_floats(a + i), load_floats(b + i)));
+      continue;
+    }
+    uint32_t bits;
+    memcpy(&bits, b + row, sizeof bits);
+    Floats scalar = (Floats)splat_word(bits);
+    if (form == FORM_COLUMN)
+      for (int i = start; i < end; i += LANES)
+        store_floats(out + i, op(load_floats(a + i), scalar));
+    else
+      for (int i = start; i < end; i += LANES)
+        store_floats(out + i, op(scalar, load_floats(a + i)));
+  }
+}
+
+INLINE void fold_values(float *partials, const float *values, int count, Operator *op) {
+  enum { VECTORS = FOLD_WAYS / LANES };
+  Floats sums[VECTORS];
+  memcpy(sums, partials, sizeof sums);
+  for (; count >= FOLD_WAYS; count -= FOLD_WAYS, values += FOLD_WAYS) {
+    UNROLL for (int64_t v = 0; v < VECTORS; v++) sums[v] = op(sums[v], load_floats(values + v * LANES));
+  }
+  UNROLL for (int64_t v = 0; v < VECTORS; v++, count -= LANES) {
+    if (count > 0)
+      sums[v] = pick(lane_numbers() < count, op(sums[v], load_floats(values + v * LANES)), sums[v]);
+    store_floats(partials + v * LANES, sums[v]);
+  }
+}
+
+#define DEFINE_ALU(name, result)                                                                   \
+  INLINE Floats operator_##name(Floats a, Floats b) { return (void)b, result; }                    \
+  static void alu_##name(float *out, const float *a, const float *b, BlockShape shape,             \
+                         AluForm form) {                                                           \
+    apply_rows(out, a, b, shape, form, operator_##name);                                           \
+  }
+ALU_OPS(DEFINE_ALU)
+
+#define DEFINE_FOLD(name, result)                                                                  \
+  static void fold_##name(float *partials, const float *values, int count) {                       \
+    fold_values(partials, values, count, operator_##name);                                         \
+  }
+ASSOCIATIVE_OPS(DEFINE_FOLD)
+
+#define ALU_ENTRY(name, result) [ALU_##name] = alu_##name,
+#define FOLD_ENTRY(name, result) [ALU_##name] = fold_##name,
+static AluKernel *const ALU[ALU_COUNT] = {ALU_OPS(ALU_ENTRY)};
+static FoldKernel *const FOLDS[ALU_COUNT] = {ASSOCIATIVE_OPS(FOLD_ENTRY)};

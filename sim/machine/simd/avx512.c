@@ -1,0 +1,32 @@
+// The primitives of portable.inc, for AVX-512F.
+#ifdef __x86_64__
+#define LANES 16
+#include "sim/machine/simd/vectors.inc"
+
+#include <immintrin.h>
+#include <sleef.h>
+
+INLINE Floats greater_of(Floats a, Floats b) { return _mm512_max_ps(a, b); }
+INLINE Floats lesser_of(Floats a, Floats b) { return _mm512_min_ps(a, b); }
+INLINE Words widen_bytes(Bytes x) { return (Words)_mm512_cvtepu8_epi32((__m128i)x); }
+INLINE Words widen_halves(Halves x) { return (Words)_mm512_cvtepu16_epi32((__m256i)x); }
+INLINE Bytes narrow_to_bytes(Words x) { return (Bytes)_mm512_cvtepi32_epi8((__m512i)x); }
+INLINE Halves narrow_to_halves(Words x) { return (Halves)_mm512_cvtepi32_epi16((__m512i)x); }
+INLINE Doubles widen_floats(HalfFloats x) { return _mm512_cvtps_pd(x); }
+INLINE bool any(Ints mask) { return _mm512_test_epi32_mask((__m512i)mask, (__m512i)mask) != 0; }
+INLINE Floats fused(Floats a, Floats b, Floats c) { return _mm512_fmadd_ps(a, b, c); }
+INLINE Doubles fused_doubles(Doubles a, Doubles b, Doubles c) { return _mm512_fmadd_pd(a, b, c); }
+INLINE Floats square_root(Floats x) { return _mm512_sqrt_ps(x); }
+
+INLINE Ints unordered(Floats a, Floats b) {
+  return (Ints)_mm512_maskz_set1_epi32(_mm512_cmp_ps_mask(a, b, _CMP_UNORD_Q), -1);
+}
+
+#define SLEEF_FLOATS(name, ulps, x) Sleef_cinz_##name##f16_##ulps##avx512fnofma(x)
+#define SLEEF_DOUBLES(name, ulps, x) Sleef_cinz_##name##d8_##ulps##avx512fnofma(x)
+#define SLEEF_POWER(x, y) Sleef_cinz_powf16_u10avx512fnofma(x, y)
+
+#include "sim/machine/simd/kernels.inc"
+
+const Kernels AVX512_KERNELS = KERNELS("avx512");
+#endif

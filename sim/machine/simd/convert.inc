@@ -1,0 +1,154 @@
+// Loads and stores: between each encoding and float32, rounding to nearest even.
+
+#define ROUNDING_MAGIC 0x1p23F // adding it to a smaller float rounds that to an integer
+
+INLINE Words load_words(const char *from, int bytes) {
+  if (bytes == 1) {
+    Bytes narrow;
+    memcpy(&narrow, from, sizeof narrow);
+    return widen_bytes(narrow);
+  }
+  if (bytes == 2) {
+    Halves narrow;
+    memcpy(&narrow, from, sizeof narrow);
+    return widen_halves(narrow);
+  }
+  return (Words)load_floats(from);
+}
+
+INLINE void store_words(char *to, Words words, int bytes) {
+  if (bytes == 1) {
+    Bytes narrow = narrow_to_bytes(words);
+    memcpy(to, &narrow, sizeof narrow);
+  } else if (bytes == 2) {
+    Halves narrow = narrow_to_halves(words);
+    memcpy(to, &narrow, sizeof narrow);
+  } else {
+    store_floats(to, (Floats)words);
+  }
+}
+
+INLINE Floats power_of_two(int exponent) { return (Floats)splat_word((127U + exponent) << 23); }
+INLINE Floats from_ints(Ints x) { return __builtin_convertvector(x, Floats); }
+INLINE Words canonical(Floats x) { return pick_words(unordered(x, x), splat_word(NAN_BITS), (Words)x); }
+
+// Drops the low bits of a float's code, and lets the carry reach the exponent.
+INLINE Words round_off(Words bits, int dropped) {
+  return (bits + ((1U << (dropped - 1)) - 1) + ((bits >> dropped) & 1)) >> dropped;
+}
+
+INLINE Floats decode_narrow(Words bits, FloatFormat format) {
+  Words code = bits & (uint32_t)(format.sign - 1);
+  Words normal = (code << (23 - format.mantissa_bits)) + ((127U - format.bias) << 23);
+  Floats subnormal = from_ints((Ints)code) * power_of_two(1 - format.bias - format.mantissa_bits);
+  Words value = pick_words((Ints)code < 1 << format.mantissa_bits, (Words)subnormal, normal);
+  value = pick_words((Ints)code > (int32_t)format.largest, splat_word(NAN_BITS), value);
+  if (format.overflow != format.nan)
+    value = pick_words(code == (uint32_t)format.overflow, splat_word(INFINITY_BITS), value);
+  if (format.unsigned_zero)
+    value = pick_words(bits == (uint32_t)format.nan, splat_word(NAN_BITS), value);
+  return (Floats)(value | ((Words)(bits != code) & SIGN_BIT));
+}
+
+INLINE Words encode_narrow(Floats x, FloatFormat format) {
+  Floats size = magnitude(x), magic = power_of_two(24 - format.bias - format.mantissa_bits);
+  Words normal = round_off((Words)size - ((127U - format.bias) << 23), 23 - format.mantissa_bits);
+  Words subnormal = (Words)(size + magic) - (Words)magic;
+  Words code = pick_words(size < power_of_two(1 - format.bias), subnormal, normal);
+  code = pick_words((Ints)code > (int32_t)format.largest, splat_word(format.overflow), code);
+  Ints negative = (Ints)x < 0;
+  if (format.unsigned_zero)
+    negative &= code != 0;
+  code |= (Words)negative & (uint32_t)format.sign;
+  return pick_words(unordered(x, x), splat_word(format.nan), code);
+}
+
+INLINE Floats round_to_integer(Floats x) {
+  Floats size = magnitude(x);
+  size = pick(size < ROUNDING_MAGIC, (size + ROUNDING_MAGIC) - ROUNDING_MAGIC, size);
+  return (Floats)((Words)size | ((Words)x & SIGN_BIT));
+}
+
+// Saturates; NaN gives 0.
+INLINE Words encode_integer(Floats x, float low, float high) {
+  x = pick(unordered(x, x), splat(0), x);
+  x = lesser_of(greater_of(round_to_integer(x), splat(low)), splat(high));
+  return (Words) __builtin_convertvector(x, Ints);
+}
+
+INLINE Words encode_int32(Floats x) {
+  return pick_words(x >= 0x1p31F, splat_word(INT32_MAX), encode_integer(x, -0x1p31F, 0x1.fffffep30F));
+}
+
+INLINE Words encode_uint32(Floats x) {
+  return pick_words(x >= 0x1p31F, encode_int32(x - 0x1p31F) | SIGN_BIT,
+                    encode_integer(x, 0, 0x1.fffffep30F));
+}
+
+INLINE Words round_to_tf32(Floats x) { return round_off(canonical(x), 13) << 13; }
+
+// X(encoding, bytes, the floats of `bits`, the bits of the floats `x`)
+#define ENCODINGS(X)                                                                               \
+  X(RAW8, 1, (Floats)bits, (Words)x & 0xFF)                                                        \
+  X(RAW16, 2, (Floats)bits, (Words)x & 0xFFFF)                                                     \
+  X(RAW32, 4, (Floats)bits, (Words)x)                                                              \
+  X(I8, 1, from_ints((Ints)(bits << 24) >> 24), encode_integer(x, INT8_MIN, INT8_MAX) & 0xFF)      \
+  X(I16, 2, from_ints((Ints)(bits << 16) >> 16), encode_integer(x, INT16_MIN, INT16_MAX) & 0xFFFF) \
+  X(I32, 4, from_ints((Ints)bits), encode_int32(x))                                                \
+  X(U8, 1, from_ints((Ints)bits), encode_integer(x, 0, UINT8_MAX))                                 \
+  X(U16, 2, from_ints((Ints)bits), encode_integer(x, 0, UINT16_MAX))                               \
+  X(U32, 4, __builtin_convertvector(bits, Floats), encode_uint32(x))                               \
+  X(F8, 1, decode_narrow(bits, format), encode_narrow(x, format))                                  \
+  X(F16, 2, decode_narrow(bits, format), encode_narrow(x, format))                                 \
+  X(BF16, 2, (Floats)(bits << 16), round_off(canonical(x), 16))                                    \
+  X(TF32, 4, (Floats)round_to_tf32((Floats)bits), round_to_tf32(x))                                \
+  X(F32, 4, (Floats)bits, canonical(x))
+
+typedef Floats Decoder(Words bits, FloatFormat format);
+typedef Words Encoder(Floats x, FloatFormat format);
+
+INLINE FloatFormat format_of(Encoding encoding, DType dtype) {
+  bool is_narrow = encoding == ENCODING_F8 || encoding == ENCODING_F16;
+  return is_narrow ? float_format(dtype) : (FloatFormat){0};
+}
+
+INLINE void load_rows(float *block, BlockShape shape, Grid grid, FloatFormat format, int64_t bytes,
+                      Decoder *decode) {
+  for (int row = 0; row < shape.rows; row++, block += shape.pitch, grid.data += grid.pitch) {
+    _Pragma("GCC unroll 4") for (int i = 0; i < shape.count; i += LANES)
+        store_floats(block + i, decode(load_words(grid.data + i * bytes, (int)bytes), format));
+  }
+}
+
+INLINE void store_rows(const float *block, BlockShape shape, Grid grid, FloatFormat format,
+                       int64_t bytes, Encoder *encode) {
+  int whole = shape.count & -LANES;
+  for (int row = 0; row < shape.rows; row++, block += shape.pitch, grid.data += grid.pitch) {
+    for (int i = 0; i < whole; i += LANES)
+      store_words(grid.data + i * bytes, encode(load_floats(block + i), format), (int)bytes);
+    if (whole == shape.count)
+      continue;
+    char tail[sizeof(Floats)];
+    store_words(tail, encode(load_floats(block + whole), format), (int)bytes);
+    if (shape.count == 1)
+      memcpy(grid.data, tail, bytes);
+    else
+      memcpy(grid.data + whole * bytes, tail, (shape.count - whole) * bytes);
+  }
+}
+
+#define DEFINE_TRANSFERS(name, bytes, decoded, encoded)                                            \
+  INLINE Floats decode_##name(Words bits, FloatFormat format) { return (void)format, decoded; }    \
+  INLINE Words encode_##name(Floats x, FloatFormat format) { return (void)format, encoded; }       \
+  static void load_##name(float *block, BlockShape shape, Grid grid) {                             \
+    load_rows(block, shape, grid, format_of(ENCODING_##name, grid.dtype), bytes, decode_##name);   \
+  }                                                                                                \
+  static void store_##name(float *block, BlockShape shape, Grid grid) {                            \
+    store_rows(block, shape, grid, format_of(ENCODING_##name, grid.dtype), bytes, encode_##name);  \
+  }
+ENCODINGS(DEFINE_TRANSFERS)
+
+#define LOAD_ENTRY(name, ...) [ENCODING_##name] = load_##name,
+#define STORE_ENTRY(name, ...) [ENCODING_##name] = store_##name,
+static Transfer *const LOADS[ENCODING_COUNT] = {ENCODINGS(LOAD_ENTRY)};
+static Transfer *const STORES[ENCODING_COUNT] = {ENCODINGS(STORE_ENTRY)};

@@ -1,0 +1,42 @@
+// The primitives of a SIMD path, in plain C for any LANES.
+#include "sim/machine/simd/vectors.inc"
+
+#include <sleef.h>
+
+// greater_of and lesser_of give b if either operand is a NaN.
+INLINE Floats greater_of(Floats a, Floats b) { return pick(a > b, a, b); }
+INLINE Floats lesser_of(Floats a, Floats b) { return pick(a < b, a, b); }
+INLINE Ints unordered(Floats a, Floats b) { return ~((a <= b) | (a > b)); }
+INLINE Words widen_bytes(Bytes x) { return __builtin_convertvector(x, Words); }
+INLINE Words widen_halves(Halves x) { return __builtin_convertvector(x, Words); }
+// The words must fit.
+INLINE Bytes narrow_to_bytes(Words x) { return __builtin_convertvector(x, Bytes); }
+INLINE Halves narrow_to_halves(Words x) { return __builtin_convertvector(x, Halves); }
+INLINE Doubles widen_floats(HalfFloats x) { return __builtin_convertvector(x, Doubles); }
+
+INLINE bool any(Ints mask) {
+  int32_t bits = 0;
+  for (int i = 0; i < LANES; i++)
+    bits |= mask[i];
+  return bits != 0;
+}
+
+#define LANEWISE(x, value)                                                                         \
+  __extension__({                                                                                  \
+    __typeof__(x) lanes_ = x;                                                                      \
+    for (size_t i = 0; i < sizeof(x) / sizeof((x)[0]); i++)                                        \
+      lanes_[i] = value;                                                                           \
+    lanes_;                                                                                        \
+  })
+
+INLINE Floats fused(Floats a, Floats b, Floats c) { return LANEWISE(a, fmaf(a[i], b[i], c[i])); }
+INLINE Floats square_root(Floats x) { return LANEWISE(x, sqrtf(x[i])); }
+
+INLINE Doubles fused_doubles(Doubles a, Doubles b, Doubles c) {
+  return LANEWISE(a, fma(a[i], b[i], c[i]));
+}
+
+// SLEEF's "cinz" functions give the same bits on every instruction set.
+#define SLEEF_FLOATS(name, ulps, x) LANEWISE(x, Sleef_cinz_##name##f1_##ulps##purec((x)[i]))
+#define SLEEF_DOUBLES(name, ulps, x) LANEWISE(x, Sleef_cinz_##name##d1_##ulps##purec((x)[i]))
+#define SLEEF_POWER(x, y) LANEWISE(x, Sleef_cinz_powf1_u10purec((x)[i], (y)[i]))

@@ -1,0 +1,49 @@
+// Operands as host memory: rows of elements, each row walked by the same strided pattern.
+#pragma once
+
+#include "support/isa.h"
+
+typedef struct Tile {
+  char *data; // NULL if the operand is absent
+  DType dtype;
+  int bytes, rows, rank;
+  int64_t pitch, length;                             // bytes between rows, and elements in each
+  int64_t steps[ISA_MAX_DIMS], counts[ISA_MAX_DIMS]; // in bytes, outermost first, merged
+  // Nonzero if no pitch separates the rows: then the pattern covers them all, and this is `length`.
+  int64_t row_advance;
+  bool is_padded; // vector loads may run past its rows
+  bool is_immediate;
+  uint64_t immediate;
+} Tile;
+
+// Adds an innermost dimension to a tile whose length starts at 1.
+void tile_append(Tile *tile, int64_t count, int64_t step);
+// Completes the pattern. A single element serves for a row of any length.
+void tile_seal(Tile *tile);
+// Cuts a tile of one row into `rows` equal ones.
+void tile_split(Tile *tile, int rows);
+Tile tile_dense(void *data, DType dtype, int rows, int64_t length);
+// Whether no two of its elements share an address. May say no in doubt.
+bool tile_is_injective(const Tile *tile);
+
+// A place in a tile's row.
+typedef struct Cursor {
+  const Tile *tile;
+  int64_t offset; // bytes from the tile's data
+  int64_t index[ISA_MAX_DIMS];
+} Cursor;
+
+Cursor cursor_at(const Tile *tile, int row, int64_t element);
+// `count` must not exceed cursor_run.
+void cursor_advance(Cursor *cursor, int64_t count);
+
+// The elements left in the innermost dimension, and the step between them.
+static inline int64_t cursor_run(const Cursor *cursor) {
+  return cursor->tile->counts[cursor->tile->rank - 1] - cursor->index[cursor->tile->rank - 1];
+}
+static inline int64_t tile_step(const Tile *tile) { return tile->steps[tile->rank - 1]; }
+
+Scalar tile_get(const Tile *tile, int row, int64_t element);
+void tile_set(const Tile *tile, int row, int64_t element, uint64_t bits);
+// Copies `count` elements of each of `rows` rows between tiles of one element size.
+void tile_copy(Cursor to, Cursor from, int rows, int64_t count);
