@@ -22,7 +22,7 @@ static Interval axis_range(const AffineAxis *axis) {
   return (Interval){low, high};
 }
 
-static Interval term_range(const AffineTerm *term) {
+Interval affine_term_range(const AffineTerm *term) {
   if (term->kind == TERM_AXIS)
     return axis_range(term->axis);
   if (term->kind == TERM_REGISTER)
@@ -46,7 +46,7 @@ static AffineExpr *allocate(Context *context, int64_t constant, int terms) {
 static const AffineExpr *finish(AffineExpr *expr) {
   Interval sum = {expr->constant, expr->constant};
   for (int i = 0; i < expr->term_count; i++) {
-    Interval range = term_range(&expr->terms[i]);
+    Interval range = affine_term_range(&expr->terms[i]);
     int64_t scale = expr->terms[i].coefficient;
     sum.low = multiply_add(sum.low, scale, scale > 0 ? range.low : range.high);
     sum.high = multiply_add(sum.high, scale, scale > 0 ? range.high : range.low);
@@ -103,6 +103,8 @@ static int compare_exprs(const AffineExpr *a, const AffineExpr *b) {
   }
   return order ? order : compare_integers(a->constant, b->constant);
 }
+
+bool affine_terms_match(const AffineTerm *a, const AffineTerm *b) { return !compare_terms(a, b); }
 
 bool affine_equal(const AffineExpr *a, const AffineExpr *b) { return !compare_exprs(a, b); }
 

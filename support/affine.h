@@ -85,6 +85,9 @@ const AffineExpr *affine_substitute(Context *context, const AffineExpr *expr,
 
 static inline bool affine_is_constant(const AffineExpr *expr) { return expr->term_count == 0; }
 bool affine_equal(const AffineExpr *a, const AffineExpr *b);
+// These two ignore coefficients.
+bool affine_terms_match(const AffineTerm *a, const AffineTerm *b);
+Interval affine_term_range(const AffineTerm *term);
 bool affine_uses_axis(const AffineExpr *expr, const AffineAxis *axis);
 bool affine_uses_registers(const AffineExpr *expr);
 int64_t affine_evaluate(const AffineExpr *expr, const AffineValues *values);

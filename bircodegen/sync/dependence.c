@@ -1,0 +1,363 @@
+// Dependence analysis on addresses.
+//
+// For each access, and each stream, the search goes back through program order: the current trip of
+// the innermost loop, its earlier trips, the current trip of the next loop out, and so on. It stops
+// at an execution that certainly conflicts or is known to have finished, since that covers all
+// earlier ones.
+#include <string.h>
+
+#include "bircodegen/sync/footprint.h"
+#include "bircodegen/sync/sync.h"
+#include "support/numeric.h"
+
+enum {
+  // After this many accesses a search takes the next as a conflict, which keeps long unrolled code
+  // linear. An instruction that far back has long finished.
+  SEARCH_WINDOW = 1024,
+  MOST_PARTIAL_WAITS = 4, // per search: waits for a trip other than a loop's last
+  MOST_DISTANCE = 4,      // conflicts further back in a loop are taken to be this far
+};
+
+typedef struct Entry {
+  Interval extent;
+  int position;
+  const Footprint *footprint;
+} Entry;
+
+// The reads or the writes of one stream in one memory, in program order.
+typedef VECTOR(Entry) History;
+
+typedef struct Access {
+  Footprint *footprint;
+  EdgeKind kind; // its dependence on an earlier write: FLOW, OUTPUT, or ORDERED for a TensorOrder
+} Access;
+
+typedef VECTOR(Access) Accesses;
+
+typedef struct Analysis {
+  Context *context;
+  Function *function;
+  const Sites *sites;
+  const Target *target;
+  History histories[MEMORY_COUNT][STREAM_COUNT][2]; // reads, then writes
+  Accesses *accesses;                               // these three by instruction position
+  Dependences *dependences;
+  Clock *clocks;
+  int barrier; // the position of the latest one
+} Analysis;
+
+static bool is_indirect(const IsaInstruction *isa, int operand) {
+  return (isa->opcode == OPCODE_INDIRECT_LOAD && operand == 0) ||
+         (isa->opcode == OPCODE_INDIRECT_SAVE && operand == isa->in_count) ||
+         isa->opcode == OPCODE_CUSTOM_OP || isa->opcode == OPCODE_DEVICE_PRINT;
+}
+
+static const Footprint *add_access(Analysis *analysis, const Footprint *frame, const Tensor *tensor,
+                                   const AccessPattern *pattern, EdgeKind kind) {
+  Footprint *footprint = context_copy(analysis->context, frame, 1, sizeof *frame);
+  if (!footprint_describe(analysis->context, footprint, tensor, pattern,
+                          analysis->sites->tensors[tensor->id].loop, analysis->target))
+    return NULL;
+  PUSH(analysis->context, analysis->accesses[frame->site->first], (Access){footprint, kind});
+  return footprint;
+}
+
+static void record_accesses(Analysis *analysis, const Site *site, const bool *may_change) {
+  const IsaInstruction *isa = &site->stmt->instruction;
+  Footprint frame = footprint_frame(analysis->context, site);
+  for (int i = 0; i < isa->in_count + isa->out_count; i++) {
+    const AccessPattern *pattern = operand_access(isa, i);
+    const Tensor *tensor = pattern ? analysis->function->tensors.items[pattern->tensor] : NULL;
+    if (!tensor || !may_change[tensor->id])
+      continue;
+    bool is_write = i >= isa->in_count;
+    const Footprint *footprint =
+        add_access(analysis, &frame, tensor, is_indirect(isa, i) ? NULL : pattern,
+                   is_write ? EDGE_OUTPUT : EDGE_FLOW);
+    if (footprint && stream_of(site) >= 0)
+      PUSH(analysis->context,
+           analysis->histories[tensor->placement.space][stream_of(site)][is_write],
+           (Entry){footprint->extent, site->first, footprint});
+  }
+}
+
+// Inputs and constants conflict with nothing, unless they are written or donated.
+static bool *find_changing_tensors(const Analysis *analysis) {
+  const Function *function = analysis->function;
+  bool *may_change = NEW_ARRAY(analysis->context, bool, function->tensors.count);
+  FOR_EACH (tensor, function->tensors)
+    may_change[(*tensor)->id] =
+        analysis->sites->tensors[(*tensor)->id].is_written || (*tensor)->kind == TENSOR_INTERNAL;
+  FOR_EACH (alias, function->aliases)
+    may_change[alias->input->id] = may_change[alias->output->id] = true;
+  return may_change;
+}
+
+// Every instruction in a scope that writes `after` acts as if it read all of `before`.
+static void record_order(Analysis *analysis, const TensorOrder *order) {
+  int done = 0;
+  if (!analysis->sites->tensors[order->before->id].is_written)
+    return;
+  FOR_EACH (use, analysis->sites->tensors[order->after->id].uses) {
+    const Site *work = use->site;
+    for (const Site *site = work; site; site = site->parent)
+      if (site->stmt->kind == STMT_SCOPE)
+        work = site;
+    for (int at = max64(done, work->first); use->is_write && at < work->end; done = ++at) {
+      Footprint frame = footprint_frame(analysis->context, analysis->sites->instructions.items[at]);
+      add_access(analysis, &frame, order->before, NULL, EDGE_ORDERED);
+    }
+  }
+}
+
+// One access's search through one history.
+typedef struct Search {
+  Analysis *analysis;
+  const Footprint *access;
+  const History *history;
+  EdgeKind kind;
+  int finished; // nothing up to this position needs a wait
+  int partial_waits;
+} Search;
+
+// The number of entries before a position.
+static int entries_before(const History *history, int position) {
+  int low = 0, high = history->count;
+  while (low < high) {
+    int middle = (low + high) / 2;
+    if (history->items[middle].position < position)
+      low = middle + 1;
+    else
+      high = middle;
+  }
+  return low;
+}
+
+static bool is_nearby(const Search *search, const Entry *entry) {
+  const Footprint *access = search->access;
+  return entry->extent.low <= access->extent.high && access->extent.low <= entry->extent.high &&
+         (search->kind != EDGE_ORDERED || entry->footprint->tensor == access->tensor);
+}
+
+static bool rotate_together(const Footprint *a, const Footprint *b) {
+  return a->tensor == b->tensor && a->rotation && b->rotation;
+}
+
+static void add_dependence(Search *search, Dependence dependence) {
+  Analysis *analysis = search->analysis;
+  const Site *waiter = search->access->site;
+  PUSH(analysis->context, analysis->dependences[waiter->first], dependence);
+  PUSH(analysis->context, analysis->function->dep_edges,
+       (DependencyEdge){dependence.producer->stmt, waiter->stmt, search->kind});
+}
+
+// Waits for no later trips of the producer's own loops than can matter. Returns the position before
+// which the wait covers the whole stream.
+static int depend_on(Search *search, const Footprint *earlier, Relation relation,
+                     Dependence dependence) {
+  Context *context = search->analysis->context;
+  int covered = earlier->site->end;
+  bool may_be_partial = search->partial_waits < MOST_PARTIAL_WAITS;
+  for (int depth = earlier->site->depth - 1; may_be_partial && depth >= dependence.shared;
+       depth--) {
+    const AffineExpr *trip = last_meeting_trip(context, earlier, search->access, relation, depth);
+    if (!trip)
+      continue;
+    if (!dependence.trips)
+      dependence.trips = NEW_ARRAY(context, const AffineExpr *, earlier->site->depth);
+    dependence.trips[depth] = trip;
+    covered = earlier->loops[depth]->first;
+  }
+  search->partial_waits += dependence.trips != NULL;
+  add_dependence(search, dependence);
+  return covered;
+}
+
+// Searches what precedes position `end` in the current trip of the `depth` outer loops.
+static void search_this_trip(Search *search, int depth, int first, int end) {
+  const Footprint *access = search->access;
+  int from = entries_before(search->history, end) - 1;
+  for (int i = from; i >= 0; i--) {
+    const Entry *entry = &search->history->items[i];
+    const Footprint *earlier = entry->footprint;
+    if (entry->position < first || entry->position <= search->finished)
+      return;
+    if (from - i == SEARCH_WINDOW) {
+      add_dependence(search, (Dependence){earlier->site, depth, depth});
+      search->finished = entry->position;
+    } else if (is_nearby(search, entry)) {
+      Relation relation = {depth, .same_buffer = rotate_together(earlier, access)};
+      if ((relation.same_buffer && earlier->shift != access->shift) ||
+          !footprints_may_meet(earlier, access, relation))
+        continue;
+      int covered = depend_on(search, earlier, relation, (Dependence){earlier->site, depth, depth});
+      search->finished = max64(search->finished, covered - 1);
+    }
+  }
+}
+
+// The latest earlier trip of the loop at depth `shared` - 1 on which two accesses may meet. The
+// distance is 0 if there is none, or if the search of a deeper loop has covered it.
+static Dependence carried_dependence(const Footprint *earlier, const Footprint *later, int shared,
+                                     Relation *relation) {
+  Dependence dependence = {earlier->site, 0, shared};
+  *relation = (Relation){.same_buffer = rotate_together(earlier, later)};
+  // Loops that do not move either access within its buffer count as one.
+  int merged = min64(earlier->fixed_depth, later->fixed_depth);
+  while (merged > shared && earlier->loops[merged - 1] != later->loops[merged - 1])
+    merged--;
+  if (relation->same_buffer)
+    merged = later->rotation->depth + 1;
+  if (shared == merged && footprints_may_meet(earlier, later, *relation)) {
+    int buffers = relation->same_buffer ? later->tensor->placement.buffers : 1;
+    dependence.distance = floor_mod(earlier->shift - later->shift - 1, buffers) + 1;
+  }
+  if (shared <= merged || (relation->same_buffer && earlier->shift != later->shift))
+    return dependence;
+  dependence.same = relation->same = shared - 1;
+  relation->distance = (Interval){1, later->loops[shared - 1]->trips - 1};
+  if (!footprints_may_meet(earlier, later, *relation))
+    return dependence;
+  for (dependence.distance = 1; dependence.distance < MOST_DISTANCE; dependence.distance++) {
+    Relation exactly = *relation;
+    exactly.distance = (Interval){dependence.distance, dependence.distance};
+    if (footprints_may_meet(earlier, later, exactly))
+      break;
+  }
+  return dependence;
+}
+
+static void search_earlier_trips(Search *search, const Site *loop) {
+  int shared = loop->depth + 1, from = entries_before(search->history, loop->end) - 1;
+  int64_t iterations = loop_iterations(loop);
+  // The least distance waited for so far, through all the shared loops and in this one alone.
+  int64_t through_all = iterations, in_this = INT64_MAX;
+  for (int i = from; i >= 0 && through_all > 1; i--) {
+    const Entry *entry = &search->history->items[i];
+    if (entry->position < loop->first)
+      return;
+    if (from - i == SEARCH_WINDOW) {
+      add_dependence(search, (Dependence){entry->footprint->site, 0, shared, 1});
+      return;
+    }
+    if (!is_nearby(search, entry))
+      continue;
+    Relation relation;
+    Dependence found = carried_dependence(entry->footprint, search->access, shared, &relation);
+    if (!found.distance || found.distance >= through_all ||
+        (found.same && found.distance >= in_this))
+      continue;
+    if (depend_on(search, entry->footprint, relation, found) > entry->position)
+      *(found.same ? &in_this : &through_all) = found.distance;
+  }
+}
+
+static void search_history(Search *search) {
+  const Site *inner = search->access->site;
+  for (; inner->loop; inner = inner->loop) {
+    search_this_trip(search, inner->depth, inner->loop->first, inner->first);
+    if (search->finished >= inner->loop->first)
+      return;
+    if (search->kind != EDGE_ORDERED)
+      search_earlier_trips(search, inner->loop);
+  }
+  search_this_trip(search, 0, 0, inner->first);
+}
+
+static void analyse_access(Analysis *analysis, const Access *access, const Clock *clock) {
+  const Footprint *footprint = access->footprint;
+  for (int stream = 0; stream < STREAM_COUNT; stream++) {
+    // An engine orders its own instructions. A queue's transfers overlap.
+    if (stream == stream_of(footprint->site) && stream < FIRST_QUEUE_STREAM)
+      continue;
+    const History *histories = analysis->histories[footprint->tensor->placement.space][stream];
+    int finished = max64(clock->finished[stream], analysis->barrier);
+    if (histories[true].count)
+      search_history(&(Search){analysis, footprint, &histories[true], access->kind, finished});
+    if (histories[false].count && access->kind == EDGE_OUTPUT)
+      search_history(&(Search){analysis, footprint, &histories[false], EDGE_ANTI, finished});
+  }
+}
+
+// `latest` has, for each stream, the clock of its last instruction that is certain to have started.
+static void analyse_instruction(Analysis *analysis, const Site *site, const Clock **latest) {
+  int stream = stream_of(site);
+  Clock *clock = &analysis->clocks[site->first];
+  for (int other = 0; other < STREAM_COUNT; other++)
+    clock->finished[other] = stream >= 0 && latest[stream] ? latest[stream]->finished[other] : -1;
+  FOR_EACH (access, analysis->accesses[site->first])
+    analyse_access(analysis, access, clock);
+  FOR_EACH (dependence, analysis->dependences[site->first]) {
+    if (!dependence->distance)
+      learn(clock, dependence, site, analysis->clocks);
+  }
+  if (stream >= 0)
+    latest[stream] = clock;
+  if (site->stmt->instruction.opcode == OPCODE_ALL_ENGINE_BARRIER)
+    analysis->barrier = site->first;
+}
+
+static void analyse_block(Analysis *analysis, const Block *block, const Clock **latest) {
+  FOR_EACH (stmt, *block) {
+    const Site *site = site_of(analysis->sites, *stmt);
+    if ((*stmt)->kind == STMT_INSTRUCTION)
+      analyse_instruction(analysis, site, latest);
+    for (int i = 0; stmt_block(*stmt, i); i++) {
+      const Clock *within[STREAM_COUNT];
+      memcpy(within, latest, sizeof within);
+      bool always_runs = (*stmt)->kind == STMT_SCOPE || site->is_exact;
+      analyse_block(analysis, stmt_block(*stmt, i), always_runs ? latest : within);
+    }
+  }
+}
+
+static bool is_indexed_instruction(const Sites *sites, const Stmt *stmt) {
+  return stmt->kind == STMT_INSTRUCTION && site_of(sites, stmt)->stmt == stmt;
+}
+
+// Keeps the orderings that the graph came with. Edges of the other kinds are found again.
+static void keep_ordered_edges(Analysis *analysis) {
+  Function *function = analysis->function;
+  int kept = 0;
+  FOR_EACH (edge, function->dep_edges) {
+    if (edge->kind != EDGE_ORDERED || !is_indexed_instruction(analysis->sites, edge->src) ||
+        !is_indexed_instruction(analysis->sites, edge->dst))
+      continue;
+    const Site *producer = site_of(analysis->sites, edge->src);
+    const Site *waiter = site_of(analysis->sites, edge->dst), *loop = waiter->loop;
+    int between = producer->first;
+    while (between < waiter->first && !analysis->sites->instructions.items[between]->has_barrier)
+      between++;
+    while (loop && !site_contains(loop, producer))
+      loop = loop->loop;
+    int depth = loop ? loop->depth + 1 : 0;
+    if (producer->first < waiter->first && between == waiter->first && stream_of(producer) >= 0)
+      PUSH(analysis->context, analysis->dependences[waiter->first],
+           (Dependence){producer, depth, depth});
+    function->dep_edges.items[kept++] = *edge;
+  }
+  function->dep_edges.count = kept;
+}
+
+Dependences *find_dependences(Context *context, Function *function, const Sites *sites,
+                              const Target *target) {
+  int count = sites->instructions.count;
+  Analysis analysis = {context,
+                       function,
+                       sites,
+                       target,
+                       .accesses = NEW_ARRAY(context, Accesses, count),
+                       .dependences = NEW_ARRAY(context, Dependences, count),
+                       .clocks = NEW_ARRAY(context, Clock, count),
+                       .barrier = -1};
+  const bool *may_change = find_changing_tensors(&analysis);
+  FOR_EACH (site, sites->instructions)
+    record_accesses(&analysis, *site, may_change);
+  FOR_EACH (order, function->orders)
+    record_order(&analysis, order);
+  keep_ordered_edges(&analysis);
+  analyse_block(&analysis, &function->body, (const Clock *[STREAM_COUNT]){0});
+  FOR_EACH (site, sites->instructions)
+    drop_implied(&analysis.dependences[(*site)->first], *site, analysis.clocks);
+  return analysis.dependences;
+}

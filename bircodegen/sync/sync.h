@@ -1,0 +1,95 @@
+// From addresses to semaphores.
+//
+// Each engine and each DMA queue is a stream that finishes its instructions in program order. So of
+// all the executions in one stream that an instruction depends on, it waits only for the last.
+#pragma once
+
+#include "bircodegen/bir/bir.h"
+#include "penguin/sites.h"
+
+enum { FIRST_QUEUE_STREAM = ENGINE_DMA, STREAM_COUNT = FIRST_QUEUE_STREAM + DMA_QUEUE_COUNT };
+
+// -1 for an instruction that every stream runs.
+static inline int stream_of(const Site *site) {
+  const IsaInstruction *isa = &site->stmt->instruction;
+  if (isa->engine == ENGINE_DMA)
+    return FIRST_QUEUE_STREAM + isa->queue;
+  return isa->engine == ENGINE_ALL ? -1 : (int)isa->engine;
+}
+
+// Surrounds the control flow that reads registers with barriers, and ends its blocks with one. No
+// dependence then crosses a barrier, and all counting restarts there.
+void insert_barriers(Context *context, Function *function);
+
+// One execution of `producer`, named relative to the execution that waits for it. Of the loops
+// around the producer, by depth:
+//   [0, same)      are on the waiter's own trip;
+//   [same, shared) are `distance` iterations behind, counted through all of them together, and
+//                  there is nothing to wait for until they have made that many;
+//   the rest       are on the trip that `trips` gives, or else their last.
+typedef struct Dependence {
+  const Site *producer;
+  int same, shared;
+  int64_t distance;
+  const AffineExpr **trips; // by depth; it or any entry may be NULL
+} Dependence;
+
+typedef VECTOR(Dependence) Dependences;
+
+// Records every dependence in Function.dep_edges, and returns for each instruction, by position,
+// those that no other implies.
+Dependences *find_dependences(Context *context, Function *function, const Sites *sites,
+                              const Target *target);
+
+// For each stream, the position up to which its instructions are known to have finished: on the
+// current trips of the loops that they share with the knower, and on the last trips of the others.
+typedef struct Clock {
+  int finished[STREAM_COUNT];
+} Clock;
+
+// Adds what waiting for a dependence tells the waiter. `clocks` has what each instruction knows
+// when it starts. For a dependence on an earlier iteration, the knowledge is about that iteration.
+void learn(Clock *clock, const Dependence *dependence, const Site *waiter, const Clock *clocks);
+void drop_implied(Dependences *dependences, const Site *waiter, const Clock *clocks);
+
+// How many signals each stream has given when the statements reach some point. Skipped statements
+// count too, since their signals are made up.
+typedef struct Tally {
+  int64_t signals[STREAM_COUNT];
+} Tally;
+
+typedef struct Semaphores {
+  Context *context;
+  const Target *target;
+  bool *signals;  // by instruction position: whether anything waits for it
+  int64_t *ranks; // likewise: its stream's signals before it, on the first trip of each loop
+  Tally **before; // by Stmt.id of a loop or branch: likewise for all streams
+  Tally **blocks; // likewise: the signals of one trip, or of each side
+} Semaphores;
+
+Semaphores count_signals(Context *context, const Function *function, const Sites *sites,
+                         const Dependences *dependences, const Target *target);
+
+// A wait for a stream's signal, numbered from 0.
+typedef struct Threshold {
+  int stream;
+  const AffineExpr *signal;
+  const AffineExpr *guard; // unless NULL, there is no wait where this is negative
+} Threshold;
+
+Threshold threshold_for(const Semaphores *semaphores, const Dependence *dependence);
+bool threshold_implies(const Threshold *a, const Threshold *b);
+BirWait threshold_wait(const Semaphores *semaphores, const Threshold *threshold);
+
+// The number of the signal that has `rank` on the first trips of the loops around `site`.
+const AffineExpr *signal_at(const Semaphores *semaphores, const Site *site, int stream,
+                            int64_t rank);
+// Makes an instruction give that signal.
+void add_signal(const Semaphores *semaphores, BirInstruction *instruction, int stream,
+                const AffineExpr *signal);
+// Appends events that give `count` signals from `first` on, for instructions that did not run.
+void make_up_signals(const Semaphores *semaphores, BirBlock *block, const Location *location,
+                     int stream, const AffineExpr *first, const AffineExpr *count);
+// Appends an instruction that only waits and signals.
+BirInstruction *append_event(Context *context, BirBlock *block, const Location *location,
+                             Engine engine);

@@ -1,0 +1,21 @@
+// The parts of allocate_memory.
+#pragma once
+
+#include "isel/allocate/pack.h"
+#include "penguin/passes.h"
+
+// Removes copies of whole HBM tensors whose source and destination can be one tensor.
+Pass coalesce_copies;
+// The source of an instruction that only copies one whole HBM tensor to another, or NULL.
+Tensor *whole_copy_source(const Function *function, const Site *site);
+// Takes the statements that `is_removed` marks, by id, out of the block, with scopes left empty.
+void remove_statements(Block *block, const bool *is_removed);
+
+// May remove the copy from a donated input to the output that takes its place.
+Pass allocate_hbm;
+void allocate_tiles(Context *context, Function *function, const Sites *sites, MemorySpace space,
+                    const CompileOptions *options);
+void assign_queues(const Function *function, const Sites *sites);
+
+// Names the largest slots that are live at a position, with their bytes.
+const char *describe_largest(Context *context, const Slots *slots, int position);

@@ -1,0 +1,141 @@
+// Addresses in SBUF and PSUM.
+//
+// Reusing an address orders its new writer after its old readers. So tiles share only when they
+// must, and each group goes where the tiles that it fills first have been idle longest.
+#include <inttypes.h>
+
+#include "isel/allocate/allocate.h"
+#include "isel/errors.h"
+#include "support/isa_table.h"
+#include "support/numeric.h"
+
+enum { PAGES = 256 };
+
+typedef struct TileMemory {
+  Context *context;
+  const Sites *sites;
+  int64_t capacity, page_bytes;
+  int64_t cursor;      // the end of the previous group
+  int last_use[PAGES]; // one more than the position of the latest instruction to use each page
+} TileMemory;
+
+// A tile filled from a tensor that nothing writes can be fetched long before its scope starts.
+typedef enum Urgency { URGENCY_COMPUTED = 1, URGENCY_LOADED = 4, URGENCY_PREFETCHED = 16 } Urgency;
+
+static Urgency urgency(const Sites *sites, const Slot *slot) {
+  const Site *writer = sites->tensors[slot->tensor->id].uses.items[0].site;
+  const IsaInstruction *isa = &writer->stmt->instruction;
+  if (isa->engine != ENGINE_DMA || !isa_input(isa, 0))
+    return URGENCY_COMPUTED;
+  return sites->tensors[isa_input(isa, 0)->tensor].is_written ? URGENCY_LOADED : URGENCY_PREFETCHED;
+}
+
+static void lay_end_to_end(const Sites *sites, Slots *group) {
+  static const Urgency order[] = {URGENCY_PREFETCHED, URGENCY_LOADED, URGENCY_COMPUTED};
+  int64_t address = 0;
+  for (int i = 0; i < COUNT_OF(order); i++) {
+    FOR_EACH (slot, *group) {
+      if (urgency(sites, slot) == order[i]) {
+        slot->address = address;
+        address += slot->bytes;
+      }
+    }
+  }
+}
+
+// Where a packed group goes.
+typedef struct Position {
+  int64_t base;
+  bool is_mirrored;
+} Position;
+
+static int64_t address_at(const Slot *slot, Position position, int64_t extent) {
+  return position.base +
+         (position.is_mirrored ? extent - slot->address - slot->bytes : slot->address);
+}
+
+static int64_t recency_cost(const TileMemory *memory, const Slots *group, Position position,
+                            int64_t extent) {
+  int64_t cost = 0;
+  FOR_EACH (slot, *group) {
+    int64_t address = address_at(slot, position, extent), latest = 0;
+    for (int64_t page = address / memory->page_bytes;
+         page * memory->page_bytes < address + slot->bytes; page++)
+      latest = max64(latest, memory->last_use[page]);
+    cost += latest * urgency(memory->sites, slot);
+  }
+  return cost;
+}
+
+static void move_to_idle_addresses(TileMemory *memory, Slots *group) {
+  int64_t extent = 0;
+  FOR_EACH (slot, *group)
+    extent = max64(extent, slot->address + slot->bytes);
+  int64_t top = (memory->capacity - extent) / memory->page_bytes * memory->page_bytes;
+  int64_t bases[] = {min64(round_up(memory->cursor, memory->page_bytes), top), 0, top};
+  Position best = {0};
+  int64_t least = INT64_MAX;
+  for (int i = 0; i < 2 * COUNT_OF(bases); i++) {
+    Position position = {bases[i / 2], i % 2};
+    int64_t cost = recency_cost(memory, group, position, extent);
+    if (cost < least) {
+      least = cost;
+      best = position;
+    }
+  }
+  memory->cursor = best.base + extent;
+  FOR_EACH (slot, *group) {
+    slot->address = address_at(slot, best, extent);
+    for (int64_t page = slot->address / memory->page_bytes;
+         page * memory->page_bytes < slot->address + slot->bytes; page++)
+      memory->last_use[page] = max64(memory->last_use[page], slot->last + 1);
+  }
+}
+
+static _Noreturn void refuse(const TileMemory *memory, const Slots *group, MemorySpace space) {
+  Context *context = memory->context;
+  int position = 0;
+  int64_t peak = peak_bytes(context, group, &position);
+  // The line to blame first uses the tile that was the last to become live.
+  const Site *culprit = memory->sites->instructions.items[0];
+  FOR_EACH (slot, *group) {
+    const Site *first = memory->sites->tensors[slot->tensor->id].uses.items[0].site;
+    if (slot->first <= position && position <= slot->last && first->first > culprit->first)
+      culprit = first;
+  }
+  fail(context, culprit->stmt->location,
+       space == MEMORY_PSUM ? NCC_PSUM_OVERFLOW : NCC_SBUF_OVERFLOW,
+       "the tiles that are live here need %" PRId64 " bytes of each %s partition%s, and it has "
+       "%" PRId64 "%s. The largest are %s. Use smaller tiles, or keep fewer of them live at once",
+       peak, enum_name(&MEMORY_TITLES, space), peak <= memory->capacity ? " plus gaps" : "",
+       memory->capacity, space == MEMORY_PSUM ? " (a tile takes whole banks)" : "",
+       describe_largest(context, group, position));
+}
+
+static bool pack_group(const TileMemory *memory, Slots *group, int level) {
+  if (level > 0 && total_bytes(group) <= memory->capacity) {
+    lay_end_to_end(memory->sites, group);
+    return true;
+  }
+  return pack_in_order(memory->context, group, level ? FIT_NEXT : FIT_STACK, memory->capacity) ||
+         pack_tightly(memory->context, group, memory->capacity);
+}
+
+void allocate_tiles(Context *context, Function *function, const Sites *sites, MemorySpace space,
+                    const CompileOptions *options) {
+  const Target *target = options->target;
+  TileMemory memory = {context, sites, tile_capacity(space, target)};
+  memory.page_bytes = round_up(ceil_div(memory.capacity, PAGES),
+                               space == MEMORY_PSUM ? target->psum_bank_bytes : SBUF_ALIGNMENT);
+  SlotGroups groups = group_tiles(context, function, sites, space, target);
+  FOR_EACH (group, groups) {
+    if (!pack_group(&memory, group, options->level))
+      refuse(&memory, group, space);
+    if (options->level > 0)
+      move_to_idle_addresses(&memory, group);
+    FOR_EACH (slot, *group) {
+      Placement *placement = &slot->tensor->placement;
+      *placement = (Placement){space, max64(1, placement->buffers), true, slot->address};
+    }
+  }
+}

@@ -1,0 +1,33 @@
+#include "isel/pipeline/pipeline.h"
+
+#include "isel/isel.h"
+
+// A statement that runs some trips late uses the buffer of the trip that it stands for.
+static void rotate(Context *context, const Tensor *tile, const TensorUses *uses) {
+  const AffineExpr *iteration = loop_iteration(context, uses->loop);
+  FOR_EACH (use, uses->uses) {
+    const AffineExpr *own = affine_offset(context, iteration, -stage_in(uses->loop, use->site));
+    if (!use->pattern->buffer)
+      use->pattern->buffer = affine_modulo(context, own, tile->placement.buffers);
+  }
+}
+
+void pipeline_loops(Context *context, Function *function, const CompileOptions *options) {
+  Sites sites = index_sites(context, function);
+  if (options->level > 0) {
+    choose_stages(context, function, &sites);
+    choose_buffers(context, function, &sites, options->target);
+    apply_stages(context, function);
+    sites = index_sites(context, function);
+  } else {
+    FOR_EACH (loop, sites.loops)
+      cancel_stages(*loop);
+  }
+  FOR_EACH (item, function->tensors) {
+    const TensorUses *uses = &sites.tensors[(*item)->id];
+    if ((*item)->placement.buffers > 1 && can_rotate(*item, uses))
+      rotate(context, *item, uses);
+  }
+  FOR_EACH (loop, sites.loops)
+    cancel_stages(*loop);
+}

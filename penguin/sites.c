@@ -1,0 +1,140 @@
+#include "penguin/sites.h"
+
+#include "support/numeric.h"
+
+bool needs_barrier_after(const IsaInstruction *isa) {
+  return isa->engine == ENGINE_ALL && isa->in_count > 0;
+}
+
+static bool bound_is_dynamic(const AffineExpr *bound, const Site *site) {
+  for (const Site *outer = site->parent; outer; outer = outer->parent)
+    if (outer->is_dynamic && affine_uses_axis(bound, outer->stmt->loop.axis))
+      return true;
+  return affine_uses_registers(bound);
+}
+
+static void measure_loop(Context *context, Site *site) {
+  const AffineAxis *axis = site->stmt->loop.axis;
+  Interval length = affine_sub(context, axis->ub, axis->lb)->range;
+  site->trips = max64(1, ceil_div(length.high, axis->stride));
+  site->is_dynamic = bound_is_dynamic(axis->lb, site) || bound_is_dynamic(axis->ub, site);
+  site->is_exact = ceil_div(length.low, axis->stride) == site->trips;
+}
+
+static bool needs_barrier(const Site *site) {
+  const Stmt *stmt = site->stmt;
+  switch (stmt->kind) {
+  case STMT_WHILE: return true;
+  case STMT_BRANCH: return affine_uses_registers(stmt->branch.condition.predicate.expr);
+  case STMT_LOOP: return site->is_dynamic;
+  case STMT_INSTRUCTION:
+    return stmt->instruction.opcode == OPCODE_ALL_ENGINE_BARRIER ||
+           needs_barrier_after(&stmt->instruction);
+  default: return false;
+  }
+}
+
+static void add_instruction(Context *context, Sites *sites, const Site *site) {
+  const IsaInstruction *isa = &site->stmt->instruction;
+  PUSH(context, sites->instructions, site);
+  for (int i = 0; i < isa->in_count + isa->out_count; i++) {
+    Use use = {site, operand_access(isa, i), i >= isa->in_count};
+    if (!use.pattern)
+      continue;
+    TensorUses *tensor = &sites->tensors[use.pattern->tensor];
+    PUSH(context, tensor->uses, use);
+    tensor->is_written |= use.is_write;
+  }
+}
+
+// Returns whether the block has a barrier.
+static bool index_block(Context *context, Sites *sites, const Block *block, const Site *parent,
+                        int side) {
+  bool has_barrier = false;
+  FOR_EACH (item, *block) {
+    Stmt *stmt = *item;
+    Site *site = &sites->statements[stmt->id];
+    *site = (Site){stmt, parent, .side = side, .first = sites->instructions.count};
+    if (stmt->kind == STMT_INSTRUCTION)
+      add_instruction(context, sites, site);
+    if (stmt->kind == STMT_LOOP) {
+      measure_loop(context, site);
+      PUSH(context, sites->loops, site);
+    }
+    for (int i = 0; stmt_block(stmt, i); i++)
+      site->has_barrier |= index_block(context, sites, stmt_block(stmt, i), site, i);
+    // A lower bound in a register may change during the loop, and then trips cannot be counted.
+    site->is_overlapped = stmt->kind == STMT_LOOP && !site->has_barrier &&
+                          !affine_uses_registers(stmt->loop.axis->lb);
+    site->has_barrier |= needs_barrier(site);
+    site->end = sites->instructions.count;
+    has_barrier |= site->has_barrier;
+  }
+  return has_barrier;
+}
+
+static void link_loops(Sites *sites, const Block *block, const Site *loop) {
+  FOR_EACH (item, *block) {
+    Site *site = &sites->statements[(*item)->id];
+    site->loop = loop;
+    site->depth = loop ? loop->depth + 1 : 0;
+    for (int i = 0; stmt_block(*item, i); i++)
+      link_loops(sites, stmt_block(*item, i), site->is_overlapped ? site : loop);
+  }
+}
+
+void find_home(TensorUses *tensor) {
+  const Site *home = tensor->uses.items[0].site;
+  while (home && !site_contains(home, tensor->uses.items[tensor->uses.count - 1].site))
+    home = home->parent;
+  tensor->home = home;
+  if (home)
+    tensor->loop = home->is_overlapped ? home : home->loop;
+}
+
+Sites index_sites(Context *context, Function *function) {
+  Sites sites = {NEW_ARRAY(context, Site, function->stmt_count),
+                 NEW_ARRAY(context, TensorUses, function->tensors.count)};
+  index_block(context, &sites, &function->body, NULL, 0);
+  link_loops(&sites, &function->body, NULL);
+  for (int i = 0; i < function->tensors.count; i++)
+    if (sites.tensors[i].uses.count)
+      find_home(&sites.tensors[i]);
+  return sites;
+}
+
+const Site *site_within(const Site *site, const Site *outer) {
+  while (site->parent != outer)
+    site = site->parent;
+  return site;
+}
+
+const AffineExpr *loop_trip(Context *context, const Site *loop) {
+  const AffineAxis *axis = loop->stmt->loop.axis;
+  if (loop->trips == 1)
+    return affine_constant(context, 0);
+  const AffineExpr *distance = affine_sub(context, affine_axis(context, axis), axis->lb);
+  return axis->stride == 1 ? distance : affine_floor_div(context, distance, axis->stride);
+}
+
+const AffineExpr *loop_iteration(Context *context, const Site *loop) {
+  const AffineExpr *trip = loop_trip(context, loop);
+  if (!loop->loop)
+    return trip;
+  return affine_add_scaled(context, trip, loop_iteration(context, loop->loop), loop->trips);
+}
+
+int64_t loop_iterations(const Site *loop) {
+  int64_t iterations = 1;
+  for (; loop; loop = loop->loop)
+    iterations = min64(INT32_MAX, iterations * min64(INT32_MAX, loop->trips));
+  return iterations;
+}
+
+int64_t buffer_bytes(const Tensor *tensor, const Target *target) {
+  int64_t bytes = dtype_bytes(tensor->dtype);
+  for (int i = 1; i < tensor->shape.rank; i++)
+    bytes *= tensor->shape.dims[i];
+  bool in_psum = tensor->placement.space == MEMORY_PSUM;
+  return round_up(max64(bytes, 1), in_psum ? target->psum_bank_bytes : SBUF_ALIGNMENT);
+}
