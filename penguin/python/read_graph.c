@@ -11,7 +11,8 @@
 static const char *const NOTHING[] = {NULL};
 
 static void read_debug_location(Reader *reader, Value node, Location *location) {
-  location->op_name = read_string(reader, node_field(reader, node, "tensor_op_name"));
+  const char *op_name = read_string(reader, node_field(reader, node, "tensor_op_name"));
+  location->op_name = op_name && *op_name ? op_name : NULL;
   const char *source = read_string(reader, node_field(reader, node, "file"));
   location->source_file = source && *source ? source : NULL;
   location->source_line = read_small_int(reader, node_field(reader, node, "line"), 0);

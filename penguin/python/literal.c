@@ -1,0 +1,80 @@
+#include "penguin/python/literal.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+static bool is_printable(unsigned char byte) { return byte >= ' ' && byte <= '~'; }
+
+// Bytes past ASCII become the surrogates that stand for them, which the reader turns back.
+void print_python_string(Text *text, const char *string) {
+  text_puts(text, "\"");
+  for (const unsigned char *at = (const unsigned char *)string; *at; at++) {
+    if (*at == '"' || *at == '\\')
+      text_printf(text, "\\%c", *at);
+    else if (is_printable(*at))
+      text_append(text, (const char *)at, 1);
+    else
+      text_printf(text, *at < 0x80 ? "\\x%02x" : "\\udc%02x", *at);
+  }
+  text_puts(text, "\"");
+}
+
+void print_python_comment(Text *text, const char *string) {
+  for (; *string; string++)
+    text_append(text, is_printable(*string) ? string : "?", 1);
+}
+
+// The fewest digits that give the value back once it is rounded to `dtype`.
+static void print_shortest(Text *text, double value, DType dtype) {
+  if (!isfinite(value)) {
+    text_printf(text, "float(\"%s\")", isnan(value) ? "nan" : value < 0 ? "-inf" : "inf");
+    return;
+  }
+  char digits[32];
+  for (int precision = 6; precision <= 17; precision++) {
+    snprintf(digits, sizeof digits, "%.*g", precision, value);
+    if (scalar_to_double(scalar_from_double(dtype, strtod(digits, NULL))) == value)
+      break;
+  }
+  char *comma = strchr(digits, ','); // the host program may have set a locale
+  if (comma)
+    *comma = '.';
+  text_printf(text, "%s%s", digits, strpbrk(digits, ".e") ? "" : ".0");
+}
+
+void print_python_float(Text *text, double value) { print_shortest(text, value, DTYPE_F64); }
+
+void print_python_tuple(Text *text, const int64_t *values, int count) {
+  text_puts(text, "(");
+  for (int i = 0; i < count; i++)
+    text_printf(text, "%s%" PRId64, i ? ", " : "", values[i]);
+  text_puts(text, count == 1 ? ",)" : ")");
+}
+
+static bool has_number(Scalar scalar) {
+  if (!dtype_is_float(scalar.dtype))
+    return dtype_info(scalar.dtype)->kind < KIND_FLOAT;
+  double value = scalar_to_double(scalar);
+  return scalar_from_double(scalar.dtype, isnan(value) ? NAN : value).bits == scalar.bits;
+}
+
+bool print_python_number(Text *text, Scalar scalar) {
+  if (!has_number(scalar))
+    return false;
+  if (dtype_is_float(scalar.dtype))
+    print_shortest(text, scalar_to_double(scalar), scalar.dtype);
+  else if (dtype_is_signed(scalar.dtype))
+    text_printf(text, "%" PRId64, scalar_to_int(scalar));
+  else
+    text_printf(text, "%" PRIu64, scalar.bits);
+  return true;
+}
+
+void print_python_scalar(Text *text, Scalar scalar) {
+  text_puts(text, has_number(scalar) ? "value=" : "bits=");
+  if (!print_python_number(text, scalar))
+    text_printf(text, "0x%" PRIx64, scalar.bits);
+}

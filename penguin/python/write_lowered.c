@@ -1,0 +1,243 @@
+// IRWriter: loop nests, loops, control flow and instructions.
+#include "penguin/python/writer.h"
+
+#include <inttypes.h>
+
+static void write_expr(Writer *writer, const char *keyword, const AffineExpr *expr) {
+  if (!expr)
+    return;
+  text_printf(writer->out, ", %s=", keyword);
+  affine_print(writer->out, expr);
+}
+
+static void write_int(Writer *writer, const char *keyword, int64_t value) {
+  if (value)
+    text_printf(writer->out, ", %s=%" PRId64, keyword, value);
+}
+
+static void write_tuple(Writer *writer, const char *keyword, const int64_t *values, int count) {
+  text_printf(writer->out, "%s=", keyword);
+  print_python_tuple(writer->out, values, count);
+}
+
+static void write_small_tuple(Writer *writer, const char *keyword, const int *values, int count) {
+  int64_t wide[NEST_MAX_AXES];
+  for (int i = 0; i < count; i++)
+    wide[i] = values[i];
+  write_tuple(writer, keyword, wide, count);
+}
+
+static void write_pattern(Writer *writer, const AccessPattern *pattern) {
+  const Tensor *tensor = writer->function->tensors.items[pattern->tensor];
+  text_puts(writer->out, "m2.Access(");
+  write_tensor(writer, tensor);
+  text_puts(writer->out, ", [");
+  for (int d = 0; d < pattern->rank; d++) {
+    text_printf(writer->out, "%s[%" PRId64 ", ", d ? ", " : "", pattern->dims[d].step);
+    affine_print(writer->out, pattern->dims[d].count);
+    text_puts(writer->out, "]");
+  }
+  text_puts(writer->out, "]");
+  if (pattern->offset && (pattern->offset->term_count || pattern->offset->constant))
+    write_expr(writer, "offset", pattern->offset);
+  write_expr(writer, "partition", pattern->partition);
+  write_expr(writer, "buffer", pattern->buffer);
+  if (pattern->dtype != tensor->dtype)
+    text_printf(writer->out, ", dtype=\"%s\"", dtype_name(pattern->dtype));
+  text_puts(writer->out, ")");
+}
+
+static void write_immediate(Writer *writer, Scalar value) {
+  text_printf(writer->out, "m2.Immediate(\"%s\", ", dtype_name(value.dtype));
+  print_python_scalar(writer->out, value);
+  text_puts(writer->out, ")");
+}
+
+static void write_operands(Writer *writer, const OperandSlot *slots, bool is_variadic,
+                           const IsaOperand *operands, int count) {
+  for (int i = 0; i < count; i++) {
+    if (operands[i].kind == OPERAND_NONE)
+      continue;
+    if (is_variadic && i > 0)
+      text_puts(writer->out, ", ");
+    else
+      text_printf(writer->out, ", %s=%s", slots[i].name, is_variadic ? "[" : "");
+    if (operands[i].kind == OPERAND_ACCESS)
+      write_pattern(writer, &operands[i].access);
+    else
+      write_immediate(writer, operands[i].immediate);
+  }
+  text_puts(writer->out, is_variadic && count ? "]" : "");
+}
+
+static void write_arguments(Writer *writer, const char *key, const CallAttributes *call) {
+  text_printf(writer->out, ", %s=[", key);
+  for (int i = 0; i < call->argument_count; i++) {
+    text_puts(writer->out, i ? ", " : "");
+    write_immediate(writer, call->arguments[i]);
+  }
+  text_puts(writer->out, "]");
+}
+
+static void write_string(Writer *writer, const char *key, const char *string) {
+  if (!string)
+    return;
+  text_printf(writer->out, ", %s=", key);
+  print_python_string(writer->out, string);
+}
+
+static void write_steps(Writer *writer, const char *key, const int64_t *steps) {
+  int count = ISA_MAX_DIMS;
+  while (count && !steps[count - 1])
+    count--;
+  text_puts(writer->out, ", ");
+  write_tuple(writer, key, steps, count);
+}
+
+static void write_isa_attribute(Writer *writer, const AttributeInfo *info, const void *place) {
+  switch (info->kind) {
+  case ISA_ATTRIBUTE_BOOL:
+    if (*(const bool *)place)
+      text_printf(writer->out, ", %s=True", info->key);
+    break;
+  case ISA_ATTRIBUTE_INT: write_int(writer, info->key, *(const int *)place); break;
+  case ISA_ATTRIBUTE_INT64: write_int(writer, info->key, *(const int64_t *)place); break;
+  case ISA_ATTRIBUTE_ENUM:
+    write_string(writer, info->key, enum_name(info->names, *(const int *)place));
+    break;
+  case ISA_ATTRIBUTE_EXPR: write_expr(writer, info->key, *(const AffineExpr *const *)place); break;
+  case ISA_ATTRIBUTE_STEPS: write_steps(writer, info->key, place); break;
+  case ISA_ATTRIBUTE_STRING: write_string(writer, info->key, *(const char *const *)place); break;
+  case ISA_ATTRIBUTE_ARGUMENTS: write_arguments(writer, info->key, place); break;
+  }
+}
+
+static void write_instruction(Writer *writer, const IsaInstruction *isa) {
+  const OpcodeInfo *info = opcode_info(isa->opcode);
+  text_printf(writer->out, "m4.%s(engine=\"%s\"", info->class_name,
+              enum_name(&ENGINE_NAMES, isa->engine));
+  write_int(writer, "queue", isa->queue);
+  write_operands(writer, info->outs, info->is_variadic, isa->outs, isa->out_count);
+  write_operands(writer, info->ins, info->is_variadic, isa->ins, isa->in_count);
+  for (const AttributeInfo *attribute = info->attributes; attribute->key; attribute++)
+    write_isa_attribute(writer, attribute, isa_attribute(&isa->attributes, attribute));
+}
+
+static void print_bounds(Text *text, const AffineAxis *axis) {
+  text_puts(text, "(");
+  affine_print(text, axis->lb);
+  text_puts(text, ", ");
+  affine_print(text, axis->ub);
+  text_printf(text, ", %" PRId64 ")", axis->stride);
+}
+
+static void write_loop(Writer *writer, const Loop *loop) {
+  const AffineAxis *axis = loop->axis;
+  if (!writer->uses_axis[axis->id]) {
+    bool is_dynamic = affine_uses_registers(axis->lb) || affine_uses_registers(axis->ub);
+    text_printf(&writer->preamble, "%s = m0.%sAxis", axis->name, is_dynamic ? "Dynamic" : "Affine");
+    print_bounds(&writer->preamble, axis);
+    text_puts(&writer->preamble, "\n");
+  }
+  writer->uses_axis[axis->id] = true;
+  text_printf(writer->out, "m0.Loop(  # for (%s: range", axis->name);
+  print_bounds(writer->out, axis);
+  text_puts(writer->out, ")");
+  write_line(writer);
+  text_printf(writer->out, " axis=%s", axis->name);
+  write_block(writer, ", body", &loop->body);
+}
+
+static void write_condition(Writer *writer, const Condition *condition) {
+  text_puts(writer->out, "condition=");
+  if (writer->function->level < LEVEL_ISA) {
+    write_tensor(writer, condition->tensor);
+    return;
+  }
+  text_puts(writer->out, "m0.AffinePredicate(");
+  affine_print(writer->out, condition->predicate.expr);
+  text_puts(writer->out, condition->predicate.is_equality ? ", is_equality=True)" : ")");
+}
+
+static void write_while(Writer *writer, const While *repeat) {
+  write_block(writer, "m0.While(test", &repeat->test);
+  text_puts(writer->out, ", ");
+  write_condition(writer, &repeat->condition);
+  write_block(writer, ", body", &repeat->body);
+  if (repeat->expected_trips >= 0)
+    text_printf(writer->out, ", expected_trips=%" PRId64, repeat->expected_trips);
+}
+
+static void write_branch(Writer *writer, const Branch *branch) {
+  text_puts(writer->out, "m0.Branch(");
+  write_condition(writer, &branch->condition);
+  write_block(writer, ", on_true", &branch->on_true);
+  write_block(writer, ", on_false", &branch->on_false);
+}
+
+static void write_nest_node(Writer *writer, const LoopNest *nest, const Node *node) {
+  text_printf(writer->out, "m0.NestNode(\"%s\", \"%s\"", enum_name(&NODE_KIND_NAMES, node->kind),
+              dtype_name(node->dtype));
+  if (node->kind == NODE_MAP || node->kind == NODE_REDUCE) {
+    text_puts(writer->out, ", op=");
+    write_callable(writer, node->op);
+  }
+  if (node->arg_count)
+    write_small_tuple(writer, ", args", node->args, node->arg_count);
+  int along[NEST_MAX_AXES], count = 0;
+  FOR_EACH_AXIS (axis, node->along) {
+    along[count++] = axis;
+  }
+  if (count)
+    write_small_tuple(writer, ", along", along, count);
+  if (node_has_access(node)) {
+    if (node->kind != NODE_INDEX) {
+      text_puts(writer->out, ", tensor=");
+      write_tensor(writer, node->access->tensor);
+    }
+    write_int(writer, "offset", node->access->offset);
+    write_tuple(writer, ", strides", node->access->strides, nest->axis_count);
+    write_int(writer, "index_stride", node->access->index_stride);
+  }
+  if (node->kind == NODE_CONSTANT) {
+    text_puts(writer->out, ", ");
+    print_python_scalar(writer->out, (Scalar){node->dtype, node->bits});
+  }
+  write_location(writer, node->location);
+  text_printf(writer->out, "),  # %d", (int)(node - nest->nodes.items));
+}
+
+static void write_nest(Writer *writer, const LoopNest *nest) {
+  const Schedule *schedule = &nest->schedule;
+  write_tuple(writer, "m0.LoopNest(extents", nest->extents, nest->axis_count);
+  text_puts(writer->out, ", nodes=[");
+  writer->depth++;
+  for (int i = 0; i < nest->axis_count; i++) {
+    int axis = schedule->order[i];
+    write_line(writer);
+    text_printf(writer->out, "# for (i%d: range(0, %" PRId64 ", %" PRId64 "))", axis,
+                nest->extents[axis], schedule->tiles[axis]);
+  }
+  FOR_EACH (node, nest->nodes) {
+    write_line(writer);
+    write_nest_node(writer, nest, node);
+  }
+  writer->depth--;
+  write_line(writer);
+  write_tuple(writer, "], schedule=m0.Schedule(tiles", schedule->tiles, nest->axis_count);
+  write_small_tuple(writer, ", order", schedule->order, nest->axis_count);
+  for (const ScheduleField *field = SCHEDULE_FIELDS; field->name; field++)
+    write_int(writer, field->name, schedule_get(schedule, field));
+  text_puts(writer->out, ")");
+}
+
+void write_lowered_stmt(Writer *writer, const Stmt *stmt) {
+  switch (stmt->kind) {
+  case STMT_NEST: write_nest(writer, stmt->nest); break;
+  case STMT_WHILE: write_while(writer, &stmt->repeat); break;
+  case STMT_BRANCH: write_branch(writer, &stmt->branch); break;
+  case STMT_SCOPE: write_block(writer, "m0.ScopeRegion(body", &stmt->scope); break;
+  case STMT_LOOP: write_loop(writer, &stmt->loop); break;
+  default: write_instruction(writer, &stmt->instruction); break;
+  }
+}
