@@ -20,7 +20,7 @@ static void print_types(Text *text, Tensor *const *tensors, int count) {
   }
 }
 
-void require(const OpCheck *check, bool holds, const char *rule) {
+void require_that(const OpCheck *check, bool holds, const char *rule) {
   if (holds)
     return;
   const TensorOp *op = &check->stmt->op;
@@ -46,7 +46,7 @@ void require_tensor(const OpCheck *check, const Tensor *tensor, DType dtype, con
   Text rule = text_create(check->context);
   text_printf(&rule, "%s of ", role);
   print_type(&rule, dtype, shape);
-  require(check, false, rule.data);
+  require_that(check, false, rule.data);
 }
 
 static bool is_optional_and_absent(const OpCheck *check, const char *name) {
@@ -64,11 +64,11 @@ Shape keyword_sizes(const OpCheck *check, const char *name, int count, int64_t l
   for (int i = 0; i < sizes.rank; i++)
     fits &= sizes.dims[i] >= least && sizes.dims[i] >= -MAX_KEYWORD && sizes.dims[i] <= MAX_KEYWORD;
   if (!fits && least == INT64_MIN)
-    require(check, false, context_format(check->context, "%d integers in %s", count, name));
+    require_that(check, false, context_format(check->context, "%d integers in %s", count, name));
   if (!fits)
-    require(check, false,
-            context_format(check->context, "%d integers of %" PRId64 " or more in %s", count, least,
-                           name));
+    require_that(check, false,
+                 context_format(check->context, "%d integers of %" PRId64 " or more in %s", count,
+                                least, name));
   return sizes;
 }
 
@@ -78,8 +78,9 @@ Shape keyword_axes(const OpCheck *check, const char *name, int rank, unsigned *s
   Shape axes = op_ints(check->context, check->stmt, name);
   for (int i = 0; i < axes.rank; i++) {
     if (axes.dims[i] < 0 || axes.dims[i] >= rank || *seen >> axes.dims[i] & 1)
-      require(check, false,
-              context_format(check->context, "%s to be axes below %d, each used once", name, rank));
+      require_that(
+          check, false,
+          context_format(check->context, "%s to be axes below %d, each used once", name, rank));
     *seen |= 1U << axes.dims[i];
   }
   return axes;
@@ -88,19 +89,20 @@ Shape keyword_axes(const OpCheck *check, const char *name, int rank, unsigned *s
 int keyword_axis(const OpCheck *check, const char *name, int rank) {
   int64_t axis = op_int(check->context, check->stmt, name);
   if (axis < 0 || axis >= rank)
-    require(check, false, context_format(check->context, "%s to be an axis below %d", name, rank));
+    require_that(check, false,
+                 context_format(check->context, "%s to be an axis below %d", name, rank));
   return (int)axis;
 }
 
 void require_regions(const OpCheck *check, int count) {
   if (check->stmt->op.regions.count != count)
-    require(check, false, context_format(check->context, "%d regions", count));
+    require_that(check, false, context_format(check->context, "%d regions", count));
 }
 
 void require_combiner(const OpCheck *check, int index, Tensor *const *like, int count) {
   const Region *region = check->stmt->op.regions.items[index];
-  require(check, region->parameters.count == 2 * count && region->results.count == count,
-          "a region with two parameters and a result for each value");
+  require_that(check, region->parameters.count == 2 * count && region->results.count == count,
+               "a region with two parameters and a result for each value");
   for (int i = 0; i < 2 * count; i++)
     require_tensor(check, region->parameters.items[i], like[i % count]->dtype, &(Shape){0},
                    "a region parameter");
@@ -110,8 +112,8 @@ void require_combiner(const OpCheck *check, int index, Tensor *const *like, int 
 
 void require_comparator(const OpCheck *check, int index, int parameters) {
   const Region *region = check->stmt->op.regions.items[index];
-  require(check, region->parameters.count == parameters && region->results.count == 1,
-          "a comparator with two parameters for each value, and one result");
+  require_that(check, region->parameters.count == parameters && region->results.count == 1,
+               "a comparator with two parameters for each value, and one result");
   for (int i = 0; i < parameters; i++)
     require_tensor(check, region->parameters.items[i], check->srcs[i / 2]->dtype, &(Shape){0},
                    "a comparator's parameter");

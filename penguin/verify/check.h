@@ -14,7 +14,7 @@ typedef struct OpCheck {
 typedef void OpRule(const OpCheck *check);
 
 // Fails with the op's signature, unless `holds`. The rule completes "it needs ...".
-void require(const OpCheck *check, bool holds, const char *rule);
+void require_that(const OpCheck *check, bool holds, const char *rule);
 void require_tensor(const OpCheck *check, const Tensor *tensor, DType dtype, const Shape *shape,
                     const char *role);
 bool same_shape(const Shape *a, const Shape *b);

@@ -41,17 +41,18 @@ static bool is_between(ScalarOp op, ScalarOp first, ScalarOp last) {
 
 static void check_operand_type(const OpCheck *check, ScalarOp op, DType dtype) {
   bool is_inexact = dtype_is_float(dtype) || dtype == DTYPE_C64;
-  require(check, dtype_info(dtype)->kind != KIND_PACKED, "a type that is not packed");
+  require_that(check, dtype_info(dtype)->kind != KIND_PACKED, "a type that is not packed");
   if (is_between(op, SCALAR_AND, SCALAR_COUNT_LEADING_ZEROS) || op == SCALAR_NOT)
-    require(check, !is_inexact, "integer or bool operands");
+    require_that(check, !is_inexact, "integer or bool operands");
   if (is_between(op, SCALAR_RECIPROCAL, SCALAR_RANGED_ATAN) ||
       is_between(op, SCALAR_FLOOR, SCALAR_COMPLEX))
-    require(check, is_inexact, "float operands");
+    require_that(check, is_inexact, "float operands");
 }
 
 static void check_elementwise(const OpCheck *check) {
   ScalarOp op = op_callable(check->context, check->stmt, "op");
-  require(check, check->src_count == scalar_op_info(op)->operands, "another number of sources");
+  require_that(check, check->src_count == scalar_op_info(op)->operands,
+               "another number of sources");
   const Tensor *result = check->dsts[0];
   DType dtype = check->srcs[check->src_count - 1]->dtype;
   check_operand_type(check, op, dtype);
@@ -63,14 +64,14 @@ static void check_elementwise(const OpCheck *check) {
 }
 
 static void check_copy(const OpCheck *check) {
-  require(check, tensor_bytes(check->srcs[0]) == tensor_bytes(check->dsts[0]),
-          "a result of as many bytes as its source");
+  require_that(check, tensor_bytes(check->srcs[0]) == tensor_bytes(check->dsts[0]),
+               "a result of as many bytes as its source");
 }
 
 static void check_transpose(const OpCheck *check) {
   Shape shape = check->srcs[0]->shape;
   Shape order = keyword_axes(check, "permutation", shape.rank, &(unsigned){0});
-  require(check, order.rank == shape.rank, "every axis in its permutation");
+  require_that(check, order.rank == shape.rank, "every axis in its permutation");
   for (int i = 0; i < shape.rank; i++)
     shape.dims[i] = check->srcs[0]->shape.dims[order.dims[i]];
   require_result(check, &shape);
@@ -82,7 +83,7 @@ static void check_broadcast(const OpCheck *check) {
   bool fits = axes.rank == from->rank;
   for (int i = 0; fits && i < axes.rank; i++)
     fits = from->dims[i] == 1 || from->dims[i] == to->dims[axes.dims[i]];
-  require(check, fits, "a result axis of the same size for each source axis that is not 1");
+  require_that(check, fits, "a result axis of the same size for each source axis that is not 1");
   require_result(check, to);
 }
 
@@ -92,8 +93,8 @@ static void check_slice(const OpCheck *check) {
   Shape limit = keyword_sizes(check, "limit_indices", shape.rank, 0);
   Shape stride = keyword_sizes(check, "strides", shape.rank, 1);
   for (int i = 0; i < shape.rank; i++) {
-    require(check, start.dims[i] <= limit.dims[i] && limit.dims[i] <= shape.dims[i],
-            "start <= limit <= size along each axis");
+    require_that(check, start.dims[i] <= limit.dims[i] && limit.dims[i] <= shape.dims[i],
+                 "start <= limit <= size along each axis");
     shape.dims[i] = (limit.dims[i] - start.dims[i] + stride.dims[i] - 1) / stride.dims[i];
   }
   require_result(check, &shape);
@@ -111,8 +112,9 @@ static void check_strided_view(const OpCheck *check) {
   for (int i = 0; i < shape->rank; i++)
     *(strides.dims[i] < 0 ? &low : &high) +=
         (__typeof__(low))strides.dims[i] * (shape->dims[i] - 1);
-  require(check, !shape_elements(shape) || (low >= 0 && high < tensor_elements(check->srcs[0])),
-          "to stay within its source");
+  require_that(check,
+               !shape_elements(shape) || (low >= 0 && high < tensor_elements(check->srcs[0])),
+               "to stay within its source");
   require_result(check, shape);
 }
 
@@ -123,7 +125,7 @@ static void check_pad(const OpCheck *check) {
   Shape interior = keyword_sizes(check, "interior_padding", shape.rank, 0);
   for (int i = 0; i < shape.rank; i++) {
     int64_t gaps = shape.dims[i] ? shape.dims[i] - 1 : 0;
-    require(check, interior.dims[i] <= INT64_MAX / 4 / (gaps + 1), "less interior padding");
+    require_that(check, interior.dims[i] <= INT64_MAX / 4 / (gaps + 1), "less interior padding");
     shape.dims[i] += low.dims[i] + high.dims[i] + gaps * interior.dims[i];
   }
   require_tensor(check, check->srcs[1], check->srcs[0]->dtype, &SCALAR_SHAPE, "a padding value");
@@ -151,10 +153,11 @@ static void check_iota(const OpCheck *check) {
 static void check_indirect(const OpCheck *check, const Tensor *window) {
   const Tensor *index = check->srcs[1];
   Shape batch = window->shape;
-  require(check, index->shape.rank <= batch.rank, "an axis in its window for each of the index's");
+  require_that(check, index->shape.rank <= batch.rank,
+               "an axis in its window for each of the index's");
   batch.rank = index->shape.rank;
   require_tensor(check, index, DTYPE_I32, &batch, "an index");
-  require(check, window->dtype == check->srcs[0]->dtype, "a window of its source's type");
+  require_that(check, window->dtype == check->srcs[0]->dtype, "a window of its source's type");
   op_int(check->context, check->stmt, "index_stride");
   keyword_sizes(check, "batch_strides", batch.rank, INT64_MIN);
   keyword_sizes(check, "strides", window->shape.rank - batch.rank, INT64_MIN);
@@ -169,17 +172,17 @@ static void check_indirect_store(const OpCheck *check) {
 
 static void check_argsort(const OpCheck *check) {
   const Shape *shape = &check->srcs[0]->shape;
-  require(check,
-          shape->rank && shape->dims[shape->rank - 1] <= ARGSORT_LIMIT &&
-              !dtype_is_float(check->srcs[0]->dtype),
-          "rows of at most 4096 integers");
+  require_that(check,
+               shape->rank && shape->dims[shape->rank - 1] <= ARGSORT_LIMIT &&
+                   !dtype_is_float(check->srcs[0]->dtype),
+               "rows of at most 4096 integers");
   require_tensor(check, check->dsts[0], DTYPE_I32, shape, "a result");
 }
 
 static void require_alike(const OpCheck *check, const Tensors *tensors, const Tensors *models,
                           const char *role) {
   if (tensors->count != models->count)
-    require(check, false, context_format(check->context, "%d %s", models->count, role));
+    require_that(check, false, context_format(check->context, "%d %s", models->count, role));
   for (int i = 0; i < tensors->count; i++)
     require_tensor(check, tensors->items[i], models->items[i]->dtype, &models->items[i]->shape,
                    role);
@@ -193,7 +196,7 @@ static void check_while(const OpCheck *check) {
   require_alike(check, &condition->parameters, &op->srcs, "condition parameters");
   require_alike(check, &body->parameters, &op->srcs, "body parameters");
   require_alike(check, &body->results, &op->srcs, "body results");
-  require(check, condition->results.count == 1, "one result from its condition");
+  require_that(check, condition->results.count == 1, "one result from its condition");
   require_tensor(check, condition->results.items[0], DTYPE_BOOL, &SCALAR_SHAPE, "a condition");
 }
 
@@ -201,11 +204,11 @@ static void check_branches(const OpCheck *check) {
   const TensorOp *op = &check->stmt->op;
   if (op->kind == OP_IF)
     require_regions(check, 2);
-  require(check, op->regions.count > 0, "a region for each branch");
+  require_that(check, op->regions.count > 0, "a region for each branch");
   require_tensor(check, check->srcs[0], op->kind == OP_IF ? DTYPE_BOOL : DTYPE_I32, &SCALAR_SHAPE,
                  "a selector");
   FOR_EACH (region, op->regions) {
-    require(check, (*region)->parameters.count == 0, "branches without parameters");
+    require_that(check, (*region)->parameters.count == 0, "branches without parameters");
     require_alike(check, &(*region)->results, &op->dsts, "branch results");
   }
 }
@@ -216,11 +219,12 @@ static void check_dynamic_window(const OpCheck *check, const Tensor *window, int
   bool fits = window->shape.rank == whole->shape.rank && window->dtype == whole->dtype;
   for (int i = 0; fits && i < whole->shape.rank; i++)
     fits = window->shape.dims[i] <= whole->shape.dims[i];
-  require(check, fits, "a slice that fits in its source, and has its type");
-  require(check, check->src_count == first_index + whole->shape.rank, "an index for each axis");
+  require_that(check, fits, "a slice that fits in its source, and has its type");
+  require_that(check, check->src_count == first_index + whole->shape.rank,
+               "an index for each axis");
   for (int i = first_index; i < check->src_count; i++)
-    require(check, !check->srcs[i]->shape.rank && dtype_is_integer(check->srcs[i]->dtype),
-            "integer indices of rank 0");
+    require_that(check, !check->srcs[i]->shape.rank && dtype_is_integer(check->srcs[i]->dtype),
+                 "integer indices of rank 0");
 }
 
 static void check_dynamic_slice(const OpCheck *check) {
@@ -249,7 +253,7 @@ static void check_top_k(const OpCheck *check) {
   Shape shape = check->srcs[0]->shape;
   int axis = keyword_axis(check, "axis", shape.rank);
   int64_t k = op_int(check->context, check->stmt, "k");
-  require(check, k >= 0 && k <= shape.dims[axis], "k to be at most the size of its axis");
+  require_that(check, k >= 0 && k <= shape.dims[axis], "k to be at most the size of its axis");
   shape.dims[axis] = k;
   require_result(check, &shape);
   require_tensor(check, check->dsts[1], check->dsts[1]->dtype, &shape, "indices");
@@ -258,8 +262,8 @@ static void check_top_k(const OpCheck *check) {
 static void check_map(const OpCheck *check) {
   require_regions(check, 1);
   const Region *region = check->stmt->op.regions.items[0];
-  require(check, region->parameters.count == check->src_count && region->results.count == 1,
-          "a region with a parameter for each source, and one result");
+  require_that(check, region->parameters.count == check->src_count && region->results.count == 1,
+               "a region with a parameter for each source, and one result");
   for (int i = 0; i < check->src_count; i++) {
     require_tensor(check, check->srcs[i], check->srcs[i]->dtype, &check->dsts[0]->shape, "sources");
     require_tensor(check, region->parameters.items[i], check->srcs[i]->dtype, &SCALAR_SHAPE,
@@ -270,11 +274,11 @@ static void check_map(const OpCheck *check) {
 }
 
 static void check_reduce_precision(const OpCheck *check) {
-  require(check,
-          dtype_is_float(check->srcs[0]->dtype) &&
-              op_int(check->context, check->stmt, "exponent_bits") > 0 &&
-              op_int(check->context, check->stmt, "mantissa_bits") >= 0,
-          "a float source, 1 or more exponent bits and 0 or more mantissa bits");
+  require_that(check,
+               dtype_is_float(check->srcs[0]->dtype) &&
+                   op_int(check->context, check->stmt, "exponent_bits") > 0 &&
+                   op_int(check->context, check->stmt, "mantissa_bits") >= 0,
+               "a float source, 1 or more exponent bits and 0 or more mantissa bits");
   check_like_source(check);
 }
 
@@ -282,7 +286,8 @@ static void check_fft(const OpCheck *check) {
   const char *type = op_string(check->context, check->stmt, "fft_type");
   bool from_real = strcmp(type, "RFFT") == 0, to_real = strcmp(type, "IRFFT") == 0;
   Shape shape = check->srcs[0]->shape, lengths = op_ints(check->context, check->stmt, "fft_length");
-  require(check, lengths.rank > 0 && lengths.rank <= shape.rank, "a length for each of some axes");
+  require_that(check, lengths.rank > 0 && lengths.rank <= shape.rank,
+               "a length for each of some axes");
   for (int i = 0; i < lengths.rank; i++)
     shape.dims[shape.rank - lengths.rank + i] = lengths.dims[i];
   Shape half = shape;
@@ -297,7 +302,7 @@ static void check_fft(const OpCheck *check) {
 static void check_solver(const OpCheck *check) {
   const Tensor *a = check->srcs[0], *b = check->srcs[check->src_count - 1];
   int rank = a->shape.rank;
-  require(check, rank >= 2 && b->shape.rank == rank, "batches of matrices, of one rank");
+  require_that(check, rank >= 2 && b->shape.rank == rank, "batches of matrices, of one rank");
   Shape square = b->shape;
   bool is_left = a == b || op_int(check->context, check->stmt, "left_side");
   square.dims[rank - 1] = square.dims[rank - 2] = b->shape.dims[is_left ? rank - 2 : rank - 1];
@@ -327,7 +332,8 @@ static void check_normalization(const OpCheck *check) {
 }
 
 static void check_resize(const OpCheck *check) {
-  require(check, check->srcs[0]->shape.rank == check->dsts[0]->shape.rank, "a result of its rank");
+  require_that(check, check->srcs[0]->shape.rank == check->dsts[0]->shape.rank,
+               "a result of its rank");
 }
 
 // A negative count means at least that many. An op without a row takes any operands.
@@ -387,9 +393,9 @@ static const struct {
 static void check_count(const OpCheck *check, int count, int expected, const char *what) {
   int needed = expected == NONE ? 0 : expected;
   if (expected != ANY && (needed < 0 ? count < -needed : count != needed))
-    require(check, false,
-            context_format(check->context, "%s%d %s", needed < 0 ? "at least " : "",
-                           needed < 0 ? -needed : needed, what));
+    require_that(check, false,
+                 context_format(check->context, "%s%d %s", needed < 0 ? "at least " : "",
+                                needed < 0 ? -needed : needed, what));
 }
 
 static void check_keywords_present(const OpCheck *check) {

@@ -2,7 +2,7 @@
 #include "penguin/verify/check.h"
 
 static void append_size(const OpCheck *check, Shape *shape, int64_t size) {
-  require(check, shape->rank < MAX_RANK, "a result of at most 16 axes");
+  require_that(check, shape->rank < MAX_RANK, "a result of at most 16 axes");
   shape->dims[shape->rank++] = size;
 }
 
@@ -18,7 +18,7 @@ static void require_paired(const OpCheck *check, const Shape *a, const Shape *a_
   bool match = a_axes->rank == b_axes->rank;
   for (int i = 0; match && i < a_axes->rank; i++)
     match = a->dims[a_axes->dims[i]] == b->dims[b_axes->dims[i]];
-  require(check, match, "the axes that it pairs to be as many, and of equal sizes");
+  require_that(check, match, "the axes that it pairs to be as many, and of equal sizes");
 }
 
 void check_dot(const OpCheck *check) {
@@ -43,19 +43,20 @@ static void check_reduction(const OpCheck *check, const Shape *result) {
   int count = check->dst_count;
   if (check->stmt->op.regions.count) {
     require_regions(check, 1);
-    require(check, check->src_count == 2 * count, "a source and an initial value for each result");
+    require_that(check, check->src_count == 2 * count,
+                 "a source and an initial value for each result");
     require_combiner(check, 0, check->dsts, count);
   } else {
     ScalarOp op = op_callable(check->context, check->stmt, "op");
-    require(check, scalar_op_info(op)->operands == 2, "an op of two operands");
-    require(check, count == 1 && check->src_count <= 2, "a region, to reduce several sources");
+    require_that(check, scalar_op_info(op)->operands == 2, "an op of two operands");
+    require_that(check, count == 1 && check->src_count <= 2, "a region, to reduce several sources");
   }
   for (int i = 0; i < count; i++) {
     require_tensor(check, check->srcs[i], check->srcs[i]->dtype, &check->srcs[0]->shape, "sources");
     require_tensor(check, check->dsts[i], check->dsts[i]->dtype, result, "a result");
   }
   for (int i = count; i < check->src_count; i++)
-    require(check, tensor_elements(check->srcs[i]) == 1, "initial values of one element");
+    require_that(check, tensor_elements(check->srcs[i]) == 1, "initial values of one element");
 }
 
 void check_reduce(const OpCheck *check) {
@@ -70,13 +71,15 @@ void check_reduce(const OpCheck *check) {
 static Shape total_padding(const OpCheck *check, int rank) {
   const Attribute *padding = attribute_find(&check->stmt->op.attributes, "padding");
   const char *rule = "padding to be a (low, high) pair for each axis";
-  require(check, padding && padding->kind == ATTRIBUTE_LIST && padding->list.count == rank, rule);
+  require_that(check, padding && padding->kind == ATTRIBUTE_LIST && padding->list.count == rank,
+               rule);
   Shape total = {rank};
   for (int i = 0; i < rank; i++) {
     const Attribute *pair = &padding->list.items[i];
-    require(check, pair->kind == ATTRIBUTE_LIST && pair->list.count == 2, rule);
+    require_that(check, pair->kind == ATTRIBUTE_LIST && pair->list.count == 2, rule);
     FOR_EACH (end, pair->list) {
-      require(check, end->kind == ATTRIBUTE_INT && end->integer == (int32_t)end->integer, rule);
+      require_that(check, end->kind == ATTRIBUTE_INT && end->integer == (int32_t)end->integer,
+                   rule);
       total.dims[i] += end->integer;
     }
   }
@@ -84,7 +87,7 @@ static Shape total_padding(const OpCheck *check, int rank) {
 }
 
 static int64_t dilated(const OpCheck *check, int64_t size, int64_t dilation) {
-  require(check, dilation <= INT64_MAX / 4 / (size + 1), "a smaller dilation");
+  require_that(check, dilation <= INT64_MAX / 4 / (size + 1), "a smaller dilation");
   return size ? (size - 1) * dilation + 1 : 0;
 }
 
@@ -114,7 +117,7 @@ void check_reduce_window(const OpCheck *check) {
 void check_select_and_scatter(const OpCheck *check) {
   Shape windows = windowed_shape(check);
   require_tensor(check, check->srcs[1], check->srcs[1]->dtype, &windows, "a second source");
-  require(check, check->srcs[2]->shape.rank == 0, "an initial value of rank 0");
+  require_that(check, check->srcs[2]->shape.rank == 0, "an initial value of rank 0");
   require_tensor(check, check->dsts[0], check->dsts[0]->dtype, &check->srcs[0]->shape, "a result");
   require_regions(check, 2);
   require_comparator(check, 0, 2);
@@ -127,7 +130,8 @@ static Shape convolution_axes(const OpCheck *check, const char *first, const cha
   Shape axes = {2, {keyword_axis(check, first, rank), keyword_axis(check, second, rank)}};
   unsigned seen = 1U << axes.dims[0] | 1U << axes.dims[1];
   Shape rest = keyword_axes(check, spatial, rank, &seen);
-  require(check, axes.dims[0] != axes.dims[1] && rest.rank == rank - 2, "a role for each axis");
+  require_that(check, axes.dims[0] != axes.dims[1] && rest.rank == rank - 2,
+               "a role for each axis");
   for (int i = 0; i < rest.rank; i++)
     axes.dims[axes.rank++] = rest.dims[i];
   return axes;
@@ -136,7 +140,7 @@ static Shape convolution_axes(const OpCheck *check, const char *first, const cha
 void check_convolution(const OpCheck *check) {
   const int64_t *lhs = check->srcs[0]->shape.dims, *rhs = check->srcs[1]->shape.dims;
   int rank = check->srcs[0]->shape.rank;
-  require(check, check->srcs[1]->shape.rank == rank, "sources of one rank");
+  require_that(check, check->srcs[1]->shape.rank == rank, "sources of one rank");
   Shape input = convolution_axes(check, "input_batch_dimension", "input_feature_dimension",
                                  "input_spatial_dimensions", rank);
   Shape kernel =
@@ -147,11 +151,12 @@ void check_convolution(const OpCheck *check) {
   int64_t groups = op_int(check->context, check->stmt, "feature_group_count");
   int64_t batch_groups = op_int(check->context, check->stmt, "batch_group_count");
   int64_t batch = lhs[input.dims[0]], features = lhs[input.dims[1]], filters = rhs[kernel.dims[1]];
-  require(check,
-          groups > 0 && batch_groups > 0 && features % groups == 0 && filters % groups == 0 &&
-              batch % batch_groups == 0 && filters % batch_groups == 0 &&
-              features / groups == rhs[kernel.dims[0]],
-          "group counts that divide the batch and features, and a group's features in the kernel");
+  require_that(
+      check,
+      groups > 0 && batch_groups > 0 && features % groups == 0 && filters % groups == 0 &&
+          batch % batch_groups == 0 && filters % batch_groups == 0 &&
+          features / groups == rhs[kernel.dims[0]],
+      "group counts that divide the batch and features, and a group's features in the kernel");
   Shape stride = keyword_sizes(check, "window_strides", rank - 2, 1);
   Shape lhs_dilation = keyword_sizes(check, "lhs_dilation", rank - 2, 1);
   Shape rhs_dilation = keyword_sizes(check, "rhs_dilation", rank - 2, 1);
@@ -175,7 +180,7 @@ typedef struct IndexKeywords {
 static Shape check_indexing(const OpCheck *check, const IndexKeywords *names, const Tensor *indices,
                             const Shape *spread) {
   const Shape *operand = &check->srcs[0]->shape, *index = &indices->shape;
-  require(check, dtype_is_integer(indices->dtype), "integer indices");
+  require_that(check, dtype_is_integer(indices->dtype), "integer indices");
   int vector = keyword_axis(check, "index_vector_dim", index->rank + 1);
   unsigned dropped = 0, in_window = 0, index_used = 1U << vector;
   Shape operand_batch = keyword_axes(check, names->operand_batch, operand->rank, &dropped);
@@ -183,19 +188,19 @@ static Shape check_indexing(const OpCheck *check, const IndexKeywords *names, co
   require_paired(check, operand, &operand_batch, index, &index_batch);
   unsigned mapped = dropped;
   Shape map = keyword_axes(check, names->index_map, operand->rank, &mapped);
-  require(check, map.rank == (vector < index->rank ? index->dims[vector] : 1),
-          "an operand axis for each element of an index vector");
+  require_that(check, map.rank == (vector < index->rank ? index->dims[vector] : 1),
+               "an operand axis for each element of an index vector");
   keyword_axes(check, names->dropped, operand->rank, &dropped);
   Shape window = keyword_axes(check, names->window, spread->rank, &in_window);
-  require(check, window.rank + __builtin_popcount(dropped) == operand->rank,
-          "each operand axis to be in the window, dropped or a batch");
+  require_that(check, window.rank + __builtin_popcount(dropped) == operand->rank,
+               "each operand axis to be in the window, dropped or a batch");
   Shape positions = {0}, expected = {0}, sizes = {operand->rank};
   append_other_sizes(check, &positions, spread, in_window);
   append_other_sizes(check, &expected, index, 1U << vector);
-  require(check, same_shape(&positions, &expected), "a window for each index vector");
+  require_that(check, same_shape(&positions, &expected), "a window for each index vector");
   for (int i = 0, next = 0; i < operand->rank; i++) {
     sizes.dims[i] = dropped >> i & 1 ? -1 : spread->dims[window.dims[next++]];
-    require(check, sizes.dims[i] <= operand->dims[i], "a window that fits in the operand");
+    require_that(check, sizes.dims[i] <= operand->dims[i], "a window that fits in the operand");
   }
   return sizes;
 }
@@ -207,8 +212,8 @@ void check_gather(const OpCheck *check) {
   Shape window = check_indexing(check, &names, check->srcs[1], &check->dsts[0]->shape);
   Shape sizes = keyword_sizes(check, "slice_sizes", window.rank, 0);
   for (int i = 0; i < window.rank; i++)
-    require(check, window.dims[i] < 0 ? sizes.dims[i] <= 1 : sizes.dims[i] == window.dims[i],
-            "slice_sizes that match the result");
+    require_that(check, window.dims[i] < 0 ? sizes.dims[i] <= 1 : sizes.dims[i] == window.dims[i],
+                 "slice_sizes that match the result");
 }
 
 void check_scatter(const OpCheck *check) {
@@ -216,7 +221,7 @@ void check_scatter(const OpCheck *check) {
                                       "input_batching_dims", "scatter_indices_batching_dims",
                                       "scatter_dims_to_operand_dims"};
   int count = check->dst_count;
-  require(check, check->src_count == 2 * count + 1, "operands, indices, then as many updates");
+  require_that(check, check->src_count == 2 * count + 1, "operands, indices, then as many updates");
   const Shape *updates = &check->srcs[count + 1]->shape, *operand = &check->srcs[0]->shape;
   check_indexing(check, &names, check->srcs[count], updates);
   for (int i = 0; i < count; i++) {
@@ -227,7 +232,8 @@ void check_scatter(const OpCheck *check) {
   if (check->stmt->op.regions.count)
     require_combiner(check, 0, check->dsts, count);
   else if (attribute_find(&check->stmt->op.attributes, "scatter_kind"))
-    require(check,
-            scalar_op_info(op_callable(check->context, check->stmt, "scatter_kind"))->operands == 2,
-            "a scatter_kind of two operands");
+    require_that(
+        check,
+        scalar_op_info(op_callable(check->context, check->stmt, "scatter_kind"))->operands == 2,
+        "a scatter_kind of two operands");
 }
