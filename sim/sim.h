@@ -9,7 +9,7 @@ typedef enum SimCause {
   CAUSE_ENGINE,    // the previous instruction of its engine or queue
   CAUSE_SEMAPHORE, // the instruction whose signal completed a wait
   CAUSE_PIPELINE,  // the result of its engine's previous instruction
-  CAUSE_PORT,      // another engine's use of an SBUF or PSUM port
+  CAUSE_PORT,      // another's use of an SBUF or PSUM port, or of the DMA engines
   CAUSE_DMA_ISSUE, // the descriptor generator, busy with an earlier transfer
   CAUSE_BARRIER,
   CAUSE_COUNT

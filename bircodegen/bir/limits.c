@@ -58,6 +58,18 @@ static Span span_of(const Limits *limits, const AffineExpr *expr) {
   return (Span){(double)expr->range.low, (double)expr->range.high};
 }
 
+bool bir_is_empty(const BirCheck *check) {
+  const IsaInstruction *isa = &check->stmt->instruction.isa;
+  Limits limits = {check, isa};
+  for (int i = 0; i < isa->in_count + isa->out_count; i++) {
+    const AccessPattern *access = isa_operand(isa, i);
+    for (int d = 0; access && d < access->rank; d++)
+      if (span_of(&limits, access->dims[d].count).high <= 0)
+        return true;
+  }
+  return false;
+}
+
 // An instruction with an empty operand does nothing, so only positive counts matter.
 static Span count_of(const Limits *limits, const AccessPattern *access, int dim) {
   Span count = span_of(limits, access->dims[dim].count);

@@ -15,6 +15,9 @@ typedef struct BirCheck {
   const AffineValues *values; // NULL to check over ranges
 } BirCheck;
 
+// Whether an operand has no elements for any value, so that the instruction only waits and signals.
+bool bir_is_empty(const BirCheck *check);
+
 // Each fails if a limit is broken for every value, and returns whether it holds for every value.
 
 // Counts against the hardware's sizes and against each other.

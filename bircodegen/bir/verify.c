@@ -111,11 +111,6 @@ static void verify_signal(const Verifier *verifier, const AffineExpr *semaphore,
              semaphore->range.low, SEMAPHORE_COUNT);
 }
 
-static void note_empty_count(const AccessPattern *access, bool *is_empty) {
-  for (int d = 0; access && d < access->rank; d++)
-    *is_empty |= access->dims[d].count->range.high <= 0;
-}
-
 static void verify_instruction(Verifier *verifier, const BirInstruction *instruction) {
   const BirCheck *check = &verifier->check;
   const IsaInstruction *isa = &instruction->isa;
@@ -125,10 +120,9 @@ static void verify_instruction(Verifier *verifier, const BirInstruction *instruc
     verify_signal(verifier, wait->semaphore, wait->value);
   if (instruction->update.semaphore)
     verify_signal(verifier, instruction->update.semaphore, instruction->update.value);
-  bool is_empty = false;
-  for (int i = 0; i < isa->in_count + isa->out_count; i++)
-    note_empty_count(isa_operand(isa, i), &is_empty);
-  if (is_empty)
+  if (instruction->update.semaphore && isa->opcode == OPCODE_ALL_ENGINE_BARRIER)
+    bir_fail(check, NCC_BIR_FORM, "a barrier clears the semaphores, so it cannot signal one");
+  if (bir_is_empty(check))
     return;
   bir_check_sizes(check);
   for (int i = 0; i < isa->in_count + isa->out_count; i++) {

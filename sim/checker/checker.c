@@ -1,0 +1,311 @@
+#include "sim/checker/checker.h"
+
+#include <inttypes.h>
+
+#include "bircodegen/bir/limits.h"
+#include "sim/checker/shadow.h"
+#include "sim/errors.h"
+#include "support/numeric.h"
+
+struct Checker {
+  Context *context;
+  const BirModule *module;
+  const Target *target;
+  bool has_values;
+  Shadow *shadows[MEMORY_COUNT];
+  bool *is_read_only; // by allocation: the host fills it and no instruction writes its bytes
+};
+
+// One operand of one instruction.
+typedef struct Access {
+  const Checker *checker;
+  const Stamp *stamp;
+  Record record;
+  bool accumulates;
+} Access;
+
+// Bytes as runs, repeated along dimensions with positive steps.
+typedef struct Footprint {
+  int64_t address, run_bytes;
+  int rank;
+  int64_t steps[ISA_MAX_DIMS], counts[ISA_MAX_DIMS];
+} Footprint;
+
+static const BirAllocation *allocation_at(const Checker *checker, int index) {
+  return &checker->module->allocations.items[index];
+}
+
+static int first_partition(PartitionSet set) {
+  return (uint64_t)set ? __builtin_ctzll((uint64_t)set)
+                       : 64 + __builtin_ctzll((uint64_t)(set >> 64));
+}
+
+// Such as "reads byte 512 of tile.3 (SBUF partition 0)".
+static const char *describe_access(const Access *access, int64_t address, PartitionSet partitions) {
+  const BirAllocation *allocation = allocation_at(access->checker, access->record.allocation);
+  Text text = text_create(access->checker->context);
+  text_printf(&text, "%s byte %" PRId64 " of %s (%s", access->record.is_write ? "writes" : "reads",
+              address - allocation->address, allocation->name,
+              enum_name(&MEMORY_TITLES, (int)allocation->space));
+  if (allocation->space != MEMORY_HBM)
+    text_printf(&text, " partition %d", first_partition(partitions));
+  text_puts(&text, ")");
+  return text.data;
+}
+
+static const char *describe_record(const Checker *checker, const Record *record) {
+  if (!record->stmt)
+    return "the host";
+  const char *name = bir_describe(checker->context, record->stmt);
+  const Location *where = record->stmt->location;
+  return where && where->op_name
+             ? context_format(checker->context, "%s of %s", name, where->op_name)
+             : name;
+}
+
+static _Noreturn void fail_on_pair(const Access *access, const Record *other, int64_t address,
+                                   const char *code, const char *complaint) {
+  const Checker *checker = access->checker;
+  bir_fail(&(BirCheck){checker->context, .stmt = access->record.stmt}, code,
+           "it %s, which %s %s as %s; %s",
+           describe_access(access, address, access->record.partitions & other->partitions),
+           describe_record(checker, other), other->is_write ? "writes" : "reads",
+           allocation_at(checker, other->allocation)->name, complaint);
+}
+
+// An output starts with the contents of the input whose place it takes.
+static bool inherits(const Checker *checker, int reader, int writer) {
+  const BirAllocation *allocation = allocation_at(checker, reader);
+  return reader == writer || (allocation->kind == BIR_EXTERNAL_OUTPUT && allocation->alias >= 0 &&
+                              checker->module->inputs.items[allocation->alias] == writer);
+}
+
+static void check_pair(const Access *access, const Record *other, int64_t address) {
+  const Record *own = &access->record;
+  bool is_same_instruction = other->lane == own->lane && other->epoch == own->epoch;
+  if (!is_same_instruction && !stamp_follows(access->stamp, other->lane, other->epoch))
+    fail_on_pair(access, other, address, NCC_RACE, "no semaphore orders the two");
+  if (own->is_write)
+    return;
+  if (!inherits(access->checker, own->allocation, other->allocation))
+    fail_on_pair(access, other, address, NCC_OVERWRITTEN,
+                 "the buffers overlap while both are live, or this part was never written");
+  if (access->accumulates && access->checker->target->generation < 4 &&
+      other->stmt->instruction.isa.opcode != OPCODE_MATMUL)
+    fail_on_pair(access, other, address, NCC_UNWRITTEN,
+                 "on this chip a matmul can add only to what a matmul wrote");
+}
+
+// A write replaces all that came before it, and a read replaces its own lane's earlier reads.
+static void apply_access(void *data, History *history, int64_t address) {
+  const Access *access = data;
+  const Checker *checker = access->checker;
+  const Record *own = &access->record;
+  PartitionSet unwritten = own->is_write ? 0 : own->partitions;
+  int kept = 0;
+  for (int i = 0; i < history->count; i++) {
+    Record other = history->items[i];
+    if (other.partitions & own->partitions && (own->is_write || other.is_write))
+      check_pair(access, &other, address);
+    if (other.is_write)
+      unwritten &= ~other.partitions;
+    if (own->is_write || (!other.is_write && other.lane == own->lane))
+      other.partitions &= ~own->partitions;
+    if (other.partitions)
+      history->items[kept++] = other;
+  }
+  history->count = kept;
+  if (unwritten &&
+      (checker->has_values || allocation_at(checker, own->allocation)->space != MEMORY_HBM))
+    bir_fail(&(BirCheck){checker->context, .stmt = own->stmt}, NCC_UNWRITTEN,
+             "it %s before anything has surely written it; a write or a wait is missing",
+             describe_access(access, address, unwritten));
+  PUSH(checker->context, *history, *own);
+}
+
+// Sorts the dimensions by step and merges into the run those that leave no gap.
+static Footprint footprint_of(const BoundOperand *operand) {
+  int64_t bytes = dtype_bytes(operand->dtype);
+  Footprint sorted = {operand->address};
+  for (int d = operand->space != MEMORY_HBM; d < operand->rank; d++) {
+    int64_t step = operand->steps[d] * bytes, count = operand->counts[d];
+    if (step == 0 || count == 1)
+      continue;
+    sorted.address += min64(step, 0) * (count - 1);
+    int at = sorted.rank++;
+    for (; at > 0 && sorted.steps[at - 1] > abs64(step); at--) {
+      sorted.steps[at] = sorted.steps[at - 1];
+      sorted.counts[at] = sorted.counts[at - 1];
+    }
+    sorted.steps[at] = abs64(step);
+    sorted.counts[at] = count;
+  }
+  Footprint merged = {sorted.address, bytes};
+  for (int d = 0; d < sorted.rank; d++) {
+    if (sorted.steps[d] <= merged.run_bytes) {
+      merged.run_bytes += sorted.steps[d] * (sorted.counts[d] - 1);
+    } else {
+      merged.steps[merged.rank] = sorted.steps[d];
+      merged.counts[merged.rank++] = sorted.counts[d];
+    }
+  }
+  return merged;
+}
+
+static void visit_runs(Shadow *shadow, const Footprint *footprint, int rank, int64_t address) {
+  if (rank == 0) {
+    shadow_visit(shadow, address, footprint->run_bytes);
+    return;
+  }
+  for (int64_t i = 0; i < footprint->counts[rank - 1]; i++)
+    visit_runs(shadow, footprint, rank - 1, address + i * footprint->steps[rank - 1]);
+}
+
+static PartitionSet partitions_of(const BoundOperand *operand) {
+  if (operand->space == MEMORY_HBM)
+    return 1;
+  int64_t count = operand->steps[0] ? operand->counts[0] : 1;
+  return ~(PartitionSet)0 >> (PARTITIONS - count) << operand->partition;
+}
+
+typedef struct Execution {
+  Checker *checker;
+  const Stamp *stamp;
+  const BoundInstruction *instruction;
+  const int64_t *indices;
+} Execution;
+
+static void check_operand(const Execution *execution, const BoundOperand *operand, bool is_write) {
+  Checker *checker = execution->checker;
+  if (operand->kind != OPERAND_ACCESS || checker->is_read_only[operand->allocation])
+    return;
+  const BirStmt *stmt = execution->instruction->stmt;
+  const Stamp *stamp = execution->stamp;
+  const IsaInstruction *isa = &stmt->instruction.isa;
+  Access access = {
+      checker,
+      stamp,
+      {partitions_of(operand), stmt, stamp->epoch, stamp->lane, operand->allocation, is_write},
+      isa->opcode == OPCODE_MATMUL && operand->space == MEMORY_PSUM};
+  Shadow *shadow = checker->shadows[operand->space];
+  Footprint footprint = footprint_of(operand);
+  shadow_begin(shadow, apply_access, &access);
+  if (operand->space != MEMORY_HBM ||
+      (isa->opcode != OPCODE_INDIRECT_LOAD && isa->opcode != OPCODE_INDIRECT_SAVE)) {
+    visit_runs(shadow, &footprint, footprint.rank, footprint.address);
+    return;
+  }
+  int64_t stride = isa->attributes.index_stride * dtype_bytes(operand->dtype);
+  for (int p = 0; execution->indices && p < execution->instruction->ins[1].counts[0]; p++)
+    if (!is_write || execution->indices[p] >= 0)
+      visit_runs(shadow, &footprint, footprint.rank,
+                 footprint.address + execution->indices[p] * stride);
+}
+
+void checker_access(Checker *checker, const Stamp *stamp, const BoundInstruction *instruction,
+                    const int64_t *indices) {
+  const IsaInstruction *isa = &instruction->stmt->instruction.isa;
+  Execution execution = {checker, stamp, instruction, indices};
+  for (int i = 0; i < isa->in_count; i++)
+    check_operand(&execution, &instruction->ins[i], false);
+  if (isa->opcode == OPCODE_COPY_PREDICATED ||
+      (isa->opcode == OPCODE_MATMUL && instruction->parameter))
+    check_operand(&execution, instruction->outs, false);
+  for (int i = 0; i < isa->out_count; i++)
+    check_operand(&execution, &instruction->outs[i], true);
+}
+
+static void mark_written(const BirBlock *block, bool *is_written) {
+  FOR_EACH (place, *block) {
+    const BirStmt *stmt = *place;
+    if (stmt->kind == BIR_LOOP) {
+      mark_written(&stmt->loop.body, is_written);
+    } else if (stmt->kind == BIR_WHILE) {
+      mark_written(&stmt->repeat.test, is_written);
+      mark_written(&stmt->repeat.body, is_written);
+    } else if (stmt->kind == BIR_BRANCH) {
+      mark_written(&stmt->branch.on_true, is_written);
+      mark_written(&stmt->branch.on_false, is_written);
+    } else {
+      for (int i = 0; i < stmt->instruction.isa.out_count; i++)
+        if (isa_output(&stmt->instruction.isa, i))
+          is_written[isa_output(&stmt->instruction.isa, i)->tensor] = true;
+    }
+  }
+}
+
+// Whether an instruction writes these bytes, or another allocation could be read in their place.
+static bool is_shared(const Checker *checker, const bool *is_written, int index) {
+  const BirAllocation *own = allocation_at(checker, index);
+  FOR_EACH (other, checker->module->allocations) {
+    if (other != own && other->space == MEMORY_HBM && other->address < own->address + own->bytes &&
+        own->address < other->address + other->bytes)
+      return true;
+  }
+  return is_written[index];
+}
+
+static void write_from_host(void *data, History *history, int64_t address) {
+  const Access *access = data;
+  (void)address;
+  history->count = 0;
+  PUSH(access->checker->context, *history, access->record);
+}
+
+static void place_host_data(Checker *checker) {
+  const BirModule *module = checker->module;
+  bool *is_written = NEW_ARRAY(checker->context, bool, module->allocations.count);
+  mark_written(&module->body, is_written);
+  for (int i = 0; i < module->allocations.count; i++) {
+    const BirAllocation *allocation = allocation_at(checker, i);
+    if (allocation->kind != BIR_EXTERNAL_INPUT && allocation->kind != BIR_CONST)
+      continue;
+    checker->is_read_only[i] = !is_shared(checker, is_written, i);
+    if (checker->is_read_only[i])
+      continue;
+    Access access = {checker, .record = {.partitions = 1, .allocation = i, .is_write = true}};
+    shadow_begin(checker->shadows[MEMORY_HBM], write_from_host, &access);
+    shadow_visit(checker->shadows[MEMORY_HBM], allocation->address, allocation->bytes);
+  }
+}
+
+Checker *checker_create(Context *context, const BirModule *module, const Target *target,
+                        bool has_values) {
+  Checker *checker = NEW(context, Checker);
+  *checker = (Checker){context, module, target, has_values};
+  checker->is_read_only = NEW_ARRAY(context, bool, module->allocations.count);
+  int64_t sizes[MEMORY_COUNT] = {0};
+  FOR_EACH (allocation, module->allocations) {
+    sizes[allocation->space] =
+        max64(sizes[allocation->space], allocation->address + allocation->bytes);
+  }
+  for (int space = 0; space < MEMORY_COUNT; space++)
+    checker->shadows[space] = shadow_create(context, sizes[space]);
+  place_host_data(checker);
+  return checker;
+}
+
+static void read_from_host(void *data, History *history, int64_t address) {
+  const Access *access = data;
+  FOR_EACH (record, *history) {
+    if (record->is_write &&
+        inherits(access->checker, access->record.allocation, record->allocation))
+      return;
+  }
+  const BirAllocation *output = allocation_at(access->checker, access->record.allocation);
+  fail(access->checker->context, NULL, NCC_UNWRITTEN,
+       "byte %" PRId64 " of the output %s is never written, or another buffer overwrites it",
+       address - output->address, output->name);
+}
+
+void checker_finish(Checker *checker) {
+  if (!checker->has_values)
+    return;
+  FOR_EACH (index, checker->module->outputs) {
+    const BirAllocation *output = allocation_at(checker, *index);
+    Access access = {checker, .record = {.allocation = *index}};
+    shadow_begin(checker->shadows[MEMORY_HBM], read_from_host, &access);
+    shadow_visit(checker->shadows[MEMORY_HBM], output->address,
+                 shape_elements(&output->shape) * dtype_bytes(output->dtype));
+  }
+}

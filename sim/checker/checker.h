@@ -1,0 +1,17 @@
+// Proves that semaphores order every pair of conflicting accesses on one core, under any timing,
+// and that nothing unwritten is read.
+#pragma once
+
+#include "sim/checker/order.h"
+#include "sim/machine.h"
+
+typedef struct Checker Checker;
+
+// Without values, what depends on data is not followed: indirect rows and unwritten HBM.
+Checker *checker_create(Context *context, const BirModule *module, const Target *target,
+                        bool has_values);
+// Call in an order that the semaphores allow. `indices` are an indirect DMA's, or NULL.
+void checker_access(Checker *checker, const Stamp *stamp, const BoundInstruction *instruction,
+                    const int64_t *indices);
+// Checks that the outputs are wholly written.
+void checker_finish(Checker *checker);

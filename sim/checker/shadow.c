@@ -1,0 +1,123 @@
+#include "sim/checker/shadow.h"
+
+#include "support/numeric.h"
+
+// A cell names the history of a block, or with IS_SPLIT, the cells of the block's bytes.
+typedef uint32_t Cell;
+static const Cell IS_SPLIT = 1U << 31;
+enum { BLOCK_BYTES = 64 };
+
+typedef struct SharedHistory {
+  History history;
+  int64_t users;
+  int64_t last_access; // the access that turned it into `successor`
+  Cell successor;
+} SharedHistory;
+
+typedef struct SplitBlock {
+  Cell bytes[BLOCK_BYTES];
+} SplitBlock;
+
+struct Shadow {
+  Context *context;
+  Cell *blocks;
+  VECTOR(SplitBlock *) splits;
+  VECTOR(SharedHistory) histories;
+  VECTOR(Cell) free_splits, free_histories;
+  int64_t access;
+  HistoryEditor *edit;
+  void *data;
+};
+
+Shadow *shadow_create(Context *context, int64_t bytes) {
+  Shadow *shadow = NEW(context, Shadow);
+  shadow->context = context;
+  shadow->blocks = NEW_ARRAY(context, Cell, ceil_div(bytes, BLOCK_BYTES));
+  PUSH(context, shadow->histories, (SharedHistory){.users = INT64_MAX / 2});
+  return shadow;
+}
+
+void shadow_begin(Shadow *shadow, HistoryEditor *edit, void *data) {
+  shadow->access++;
+  shadow->edit = edit;
+  shadow->data = data;
+}
+
+static void add_users(Shadow *shadow, Cell cell, int64_t count) {
+  shadow->histories.items[cell].users += count;
+  if (shadow->histories.items[cell].users == 0)
+    PUSH(shadow->context, shadow->free_histories, cell);
+}
+
+static Cell create_successor(Shadow *shadow, Cell cell, int64_t address) {
+  if (shadow->free_histories.count == 0) {
+    PUSH(shadow->context, shadow->free_histories, (Cell)shadow->histories.count);
+    PUSH(shadow->context, shadow->histories, (SharedHistory){0});
+  }
+  Cell successor = shadow->free_histories.items[--shadow->free_histories.count];
+  SharedHistory *old = &shadow->histories.items[cell], *next = &shadow->histories.items[successor];
+  next->history.count = 0;
+  FOR_EACH (record, old->history)
+    PUSH(shadow->context, next->history, *record);
+  shadow->edit(shadow->data, &next->history, address);
+  old->last_access = next->last_access = shadow->access;
+  old->successor = next->successor = successor;
+  return successor;
+}
+
+// Applies the access to the leading cells that are equal, and returns how many those are.
+static int64_t advance_cells(Shadow *shadow, Cell *cells, int64_t count, int64_t address) {
+  Cell cell = cells[0];
+  const SharedHistory *shared = &shadow->histories.items[cell];
+  Cell successor = shared->last_access == shadow->access ? shared->successor
+                                                         : create_successor(shadow, cell, address);
+  int64_t run = 0;
+  for (; run < count && cells[run] == cell; run++)
+    cells[run] = successor;
+  add_users(shadow, successor, run);
+  add_users(shadow, cell, -run);
+  return run;
+}
+
+static Cell *split_block(Shadow *shadow, Cell *block) {
+  if (*block & IS_SPLIT)
+    return shadow->splits.items[*block & ~IS_SPLIT]->bytes;
+  if (shadow->free_splits.count == 0) {
+    PUSH(shadow->context, shadow->free_splits, (Cell)shadow->splits.count);
+    PUSH(shadow->context, shadow->splits, NEW(shadow->context, SplitBlock));
+  }
+  Cell split = shadow->free_splits.items[--shadow->free_splits.count];
+  Cell *bytes = shadow->splits.items[split]->bytes;
+  for (int i = 0; i < BLOCK_BYTES; i++)
+    bytes[i] = *block;
+  add_users(shadow, *block, BLOCK_BYTES - 1);
+  *block = split | IS_SPLIT;
+  return bytes;
+}
+
+static void visit_within_block(Shadow *shadow, int64_t address, int64_t count) {
+  Cell *block = &shadow->blocks[address / BLOCK_BYTES], *bytes = split_block(shadow, block);
+  for (int64_t done = 0; done < count;)
+    done +=
+        advance_cells(shadow, &bytes[address % BLOCK_BYTES + done], count - done, address + done);
+  Cell differences = 0;
+  for (int i = 0; i < BLOCK_BYTES; i++)
+    differences |= bytes[i] ^ bytes[0];
+  if (differences)
+    return;
+  PUSH(shadow->context, shadow->free_splits, *block & ~IS_SPLIT);
+  *block = bytes[0];
+  add_users(shadow, *block, 1 - BLOCK_BYTES);
+}
+
+void shadow_visit(Shadow *shadow, int64_t address, int64_t bytes) {
+  for (int64_t end = address + bytes; address < end;) {
+    Cell *block = &shadow->blocks[address / BLOCK_BYTES];
+    int64_t count = min64(end - address, BLOCK_BYTES - address % BLOCK_BYTES);
+    if (count < BLOCK_BYTES || *block & IS_SPLIT)
+      visit_within_block(shadow, address, count);
+    else
+      count = BLOCK_BYTES * advance_cells(shadow, block, (end - address) / BLOCK_BYTES, address);
+    address += count;
+  }
+}

@@ -1,0 +1,17 @@
+// Error codes of the simulator.
+#pragma once
+
+// Every unfinished engine and queue waits for another.
+#define NCC_DEADLOCK "NCC_ESIM001"
+// A loop that depends on data passed the trip limit.
+#define NCC_TRIP_LIMIT "NCC_ESIM002"
+// The program would run too many instructions to simulate.
+#define NCC_TOO_MANY_INSTRUCTIONS "NCC_EXTP004"
+// Two accesses conflict and no semaphore orders them.
+#define NCC_RACE "NCC_EHAZ001"
+// An instruction reads, or the host receives, bytes that were not written.
+#define NCC_UNWRITTEN "NCC_EHAZ002"
+// An instruction reads bytes that were last written as part of another buffer.
+#define NCC_OVERWRITTEN "NCC_EHAZ003"
+// Other work could satisfy a wait in place of the work that it is for.
+#define NCC_AMBIGUOUS_WAIT "NCC_EHAZ004"

@@ -1,0 +1,121 @@
+// Sets up the cores, runs events until none is left, and sums up.
+#include <inttypes.h>
+#include <math.h>
+
+#include "sim/errors.h"
+#include "sim/timing/state.h"
+#include "support/numeric.h"
+
+enum { DEFAULT_TRIP_LIMIT = 1000000, EVENTS_PER_STREAM = 3 };
+
+static void create_stream(Simulator *sim, Core *core, int index) {
+  const StreamProgram *program = &sim->program.streams.items[index];
+  Stream *stream = &core->streams[index];
+  stream->core = core;
+  stream->id = (int)(stream - sim->streams);
+  stream->index = index;
+  stream->engine = program->engine;
+  stream->queue = program->queue;
+  stream->time = (Moment){sim->target->launch_ns, -1, CAUSE_LAUNCH};
+  walker_start(&stream->walker, &(BirCheck){sim->context, sim->module, sim->target}, program);
+  for (int i = 0; i < MAX_FLIGHTS && (core->machine || core->checker); i++) {
+    stream->flights[i].operands = NEW_ARRAY(sim->context, BoundOperand, program->most_operands);
+    if (core->checker)
+      stream->flights[i].stamp = order_create_stamp(core->order);
+  }
+  schedule_event(sim, EVENT_RUN, stream, stream->time.ns);
+}
+
+static void create_cores(Simulator *sim) {
+  Context *context = sim->context;
+  const Target *target = sim->target;
+  size_t cores = sim->module->cores, streams = sim->program.streams.count;
+  sim->cores = NEW_ARRAY(context, Core, cores);
+  sim->streams = NEW_ARRAY(context, Stream, cores * streams);
+  sim->events = NEW_ARRAY(context, Event, cores * streams * EVENTS_PER_STREAM);
+  double *stacks = NEW_ARRAY(context, double, cores);
+  for (int engine = 0; engine <= target->dma_engines; engine++)
+    sim->dma_engine_partitions[engine] = engine * PARTITIONS / (int)target->dma_engines;
+  for (int id = 0; id < (int)cores; id++) {
+    Core *core = &sim->cores[id];
+    core->id = id;
+    core->streams = &sim->streams[id * streams];
+    core->last_transfer = -1;
+    core->hbm_free_ns = &stacks[id / target->hbm_stack_cores];
+    if (sim->options->compute_values)
+      core->machine = machine_create(context, sim->module, target, sim->options);
+    if (sim->options->check_hazards) {
+      core->checker = checker_create(context, sim->module, target, sim->options->compute_values);
+      core->order = order_create(context, target, (int)streams);
+    }
+    for (int index = 0; index < (int)streams; index++)
+      create_stream(sim, core, index);
+  }
+}
+
+static void describe_wait(Text *text, const Stream *stream) {
+  if (stream->state == STREAM_AT_BARRIER)
+    text_puts(text, "waits at a barrier");
+  else
+    text_printf(text, "waits for semaphore %d to reach %" PRId64 ", but it stays at %" PRId64,
+                stream->awaited_semaphore, stream->awaited_value,
+                stream->core->semaphores[stream->awaited_semaphore]);
+}
+
+// Blames the stream that got stuck first, since the others may be waiting for it.
+static void check_for_deadlock(const Simulator *sim, const Core *core) {
+  const Stream *first = NULL, *end = core->streams + sim->program.streams.count;
+  for (const Stream *stream = core->streams; stream < end; stream++)
+    if (stream->state != STREAM_DONE &&
+        (!first || stream->state < first->state ||
+         (stream->state == first->state && stream->time.ns < first->time.ns)))
+      first = stream;
+  if (!first)
+    return;
+  Text text = text_create(sim->context);
+  describe_wait(&text, first);
+  for (const Stream *stream = core->streams; stream < end; stream++) {
+    if (stream == first || stream->state != STREAM_WAITING)
+      continue;
+    text_printf(&text, "; %s ", bir_describe(sim->context, stream->walker.check.stmt));
+    describe_wait(&text, stream);
+  }
+  bir_fail(&first->walker.check, NCC_DEADLOCK, "deadlock on core %d: it %s", core->id, text.data);
+}
+
+static void finish_report(Simulator *sim) {
+  SimReport *report = &sim->report;
+  report->cycles = (int64_t)fmin(ceil(report->time_ns * sim->target->tensor_ghz), 0x1p62);
+  for (int engine = 0; engine < ENGINE_COUNT; engine++)
+    report->busy_ns[engine] /= sim->module->cores;
+  FOR_EACH (allocation, sim->module->allocations) {
+    if (allocation->space == MEMORY_SBUF && allocation->bytes)
+      report->sbuf_peak_bytes =
+          max64(report->sbuf_peak_bytes, (allocation->address + allocation->bytes) * PARTITIONS);
+  }
+}
+
+SimReport simulate(Context *context, const BirModule *module, const Target *target,
+                   const SimOptions *options) {
+  static void (*const HANDLERS[])(Simulator *,
+                                  Stream *) = {[EVENT_COMPLETE] = stream_complete,
+                                               [EVENT_START_TRANSFER] = stream_start_transfer,
+                                               [EVENT_RUN] = stream_run};
+  Simulator sim = {context, module, target, options, program_create(context, module, target)};
+  sim.report.time_ns = target->launch_ns;
+  sim.rules = (WalkRules){options->trip_limit ? options->trip_limit : DEFAULT_TRIP_LIMIT,
+                          NEW_ARRAY(context, bool, module->stmt_count), &sim.report};
+  create_cores(&sim);
+  EventKind kind = EVENT_RUN;
+  for (Stream *stream; (stream = take_event(&sim, &kind));)
+    HANDLERS[kind](&sim, stream);
+  for (const Core *core = sim.cores; core < sim.cores + module->cores; core++) {
+    check_for_deadlock(&sim, core);
+    if (core->checker)
+      checker_finish(core->checker);
+    if (core->machine)
+      machine_finish(core->machine);
+  }
+  finish_report(&sim);
+  return sim.report;
+}

@@ -1,0 +1,61 @@
+// Each engine's and queue's own part of a module, flattened to jumps, and a walker over it.
+#pragma once
+
+#include "sim/sim.h"
+#include "sim/timing/step.h"
+
+enum { MAX_STREAMS = ENGINE_DMA + DMA_QUEUE_COUNT };
+
+typedef enum CodeKind {
+  CODE_STEP,
+  CODE_LOOP_ENTER, // jumps if the loop has no trips
+  CODE_LOOP_NEXT,  // jumps if it has another
+  CODE_WHILE_ENTER,
+  CODE_WHILE_TEST, // jumps out
+  CODE_BRANCH,     // jumps if false
+  CODE_JUMP,
+  CODE_END
+} CodeKind;
+
+typedef struct Code {
+  CodeKind kind;
+  int target;
+  int counter; // of a loop: indexes Walker.counters
+  const BirStmt *stmt;
+  Step *step;
+  uint64_t registers; // those that decide a jump
+} Code;
+
+typedef struct StreamProgram {
+  Engine engine;
+  int queue;
+  VECTOR(Code) code;
+  int counter_count, most_operands;
+} StreamProgram;
+
+typedef struct Program {
+  VECTOR(StreamProgram) streams; // those with work of their own, and always Sync
+  double expected_steps;         // on one core, roughly
+} Program;
+
+Program program_create(Context *context, const BirModule *module, const Target *target);
+
+// What all walkers of one simulation share.
+typedef struct WalkRules {
+  int64_t trip_limit;
+  bool *has_assumption; // by statement
+  SimReport *report;
+} WalkRules;
+
+typedef struct Walker {
+  const Code *code, *at;
+  int64_t *axes, *counters;
+  int64_t registers[REGISTER_COUNT];
+  uint64_t unknown_registers; // in an estimate, those that depend on data
+  AffineValues values;
+  BirCheck check; // names the current statement, with these values
+} Walker;
+
+void walker_start(Walker *walker, const BirCheck *check, const StreamProgram *program);
+// Follows control flow up to the next instruction; NULL at the end. Increment `at` to pass it.
+Step *walker_find_step(Walker *walker, const WalkRules *rules);

@@ -1,0 +1,207 @@
+// When an instruction starts and ends, given what else holds the engines, ports and HBM.
+#include "sim/timing/state.h"
+#include "support/numeric.h"
+
+static double later(double a, double b) { return a > b ? a : b; }
+
+static void report_slice(Simulator *sim, Stream *stream, Flight *flight, Moment start,
+                         double end_ns, double done_ns, double table_load_ns) {
+  SimReport *report = &sim->report;
+  const Cost *cost = &flight->cost;
+  flight->slice = stream->last_slice = report->instructions++;
+  report->time_ns = later(report->time_ns, done_ns);
+  report->hbm_read_bytes += cost->hbm_read_bytes;
+  report->hbm_write_bytes += cost->hbm_write_bytes;
+  report->flops += cost->flops;
+  const SimHooks *hooks = &sim->options->hooks;
+  if (hooks->on_slice)
+    hooks->on_slice(hooks->data, &(SimSlice){.stmt = flight->step->stmt,
+                                             .core = stream->core->id,
+                                             .engine = stream->engine,
+                                             .queue = stream->queue,
+                                             .issue_ns = flight->issue_ns,
+                                             .start_ns = start.ns,
+                                             .end_ns = end_ns,
+                                             .done_ns = done_ns,
+                                             .index = flight->slice,
+                                             .blocker = start.slice,
+                                             .cause = start.cause,
+                                             .table_load_ns = table_load_ns,
+                                             .hbm_read_bytes = cost->hbm_read_bytes,
+                                             .hbm_write_bytes = cost->hbm_write_bytes,
+                                             .flops = cost->flops});
+  enum { PROGRESS_INTERVAL = 1024 };
+  if (hooks->on_progress && flight->slice % PROGRESS_INTERVAL == 0) {
+    double expected = sim->program.expected_steps * sim->module->cores;
+    hooks->on_progress(hooks->data,
+                       (double)flight->slice / later(expected, (double)report->instructions));
+  }
+}
+
+void time_sequencer(Simulator *sim, Stream *stream, Flight *flight, double duration_ns) {
+  Moment start = stream->time;
+  stream->time.ns += duration_ns;
+  flight->complete_ns = stream->time.ns + sim->target->semaphore_ns;
+  flight->slice = start.slice;
+  if (flight->step->stmt->instruction.isa.engine == ENGINE_ALL && stream->engine != ENGINE_SYNC)
+    return;
+  report_slice(sim, stream, flight, start, start.ns, stream->time.ns, 0);
+  stream->time = (Moment){stream->time.ns, flight->slice, CAUSE_ENGINE};
+}
+
+// The bytes of its allocation that an operand spans in each partition.
+static RecentWrite span_of(const AccessPattern *access, const AffineValues *values) {
+  int64_t first = evaluate(access->offset, values), last = first;
+  for (int d = 1; d < access->rank; d++) {
+    int64_t reach = access->dims[d].step * (evaluate(access->dims[d].count, values) - 1);
+    *(reach < 0 ? &first : &last) += reach;
+  }
+  int bytes = dtype_bytes(access->dtype);
+  return (RecentWrite){access->tensor, first * bytes, (last + 1) * bytes - 1};
+}
+
+// An engine's pipeline does not forward results to the instructions behind.
+static void await_own_results(const Stream *stream, const IsaInstruction *isa, Moment *start) {
+  for (const RecentWrite *write = stream->recent_writes;
+       write < stream->recent_writes + RECENT_WRITES; write++) {
+    for (int i = 0; i < isa->in_count && write->readable.ns > start->ns; i++) {
+      const IsaOperand *input = &isa->ins[i];
+      if (input->kind != OPERAND_ACCESS || input->access.tensor != write->allocation)
+        continue;
+      RecentWrite read = span_of(&input->access, &stream->walker.values);
+      if (read.first <= write->last && write->first <= read.last)
+        delay_until(start, write->readable, CAUSE_PIPELINE);
+    }
+  }
+}
+
+static void remember_results(Stream *stream, const IsaInstruction *isa, Moment readable) {
+  for (int i = 0; i < isa->out_count; i++) {
+    if (isa->outs[i].kind != OPERAND_ACCESS)
+      continue;
+    stream->recent_writes[1] = stream->recent_writes[0];
+    stream->recent_writes[0] = span_of(&isa->outs[i].access, &stream->walker.values);
+    stream->recent_writes[0].readable = readable;
+  }
+}
+
+static bool shares_sbuf_port(const Simulator *sim, const Stream *stream, const Step *step) {
+  return sim->target->generation == 2 && step->uses_sbuf &&
+         (stream->engine == ENGINE_VECTOR || stream->engine == ENGINE_GPSIMD);
+}
+
+static bool shares_psum_port(const Stream *stream, const Step *step) {
+  return step->psum_operand && stream->engine != ENGINE_TENSOR;
+}
+
+bool shares_a_port(const Simulator *sim, const Stream *stream, const Step *step) {
+  return shares_sbuf_port(sim, stream, step) || shares_psum_port(stream, step);
+}
+
+// Vector and Scalar share one port on v2, and later one for each bank.
+static Moment *psum_port(const Simulator *sim, const Stream *stream, const AccessPattern *access) {
+  if (sim->target->generation == 2)
+    return &stream->core->psum_ports[0];
+  int64_t address = sim->module->allocations.items[access->tensor].address +
+                    evaluate(access->offset, &stream->walker.values) * dtype_bytes(access->dtype);
+  return &stream->core
+              ->psum_ports[floor_mod(address / sim->target->psum_bank_bytes, MAX_PSUM_BANKS)];
+}
+
+// Keeps every table that holds all functions since the last load, as a compiler would choose.
+static double load_table(const Simulator *sim, Stream *stream, const IsaInstruction *isa) {
+  if (isa->opcode != OPCODE_ACTIVATION)
+    return 0;
+  unsigned tables = activation_info(isa->attributes.activation.func)->tables;
+  bool is_loaded = stream->activation_tables & tables;
+  stream->activation_tables = is_loaded ? stream->activation_tables & tables : tables;
+  return is_loaded ? 0 : sim->target->activation_table_ns;
+}
+
+void time_engine(Simulator *sim, Stream *stream, Flight *flight) {
+  const Step *step = flight->step;
+  const IsaInstruction *isa = &step->stmt->instruction.isa;
+  bool forwards = stream->engine == ENGINE_TENSOR || stream->engine == ENGINE_GPSIMD;
+  Moment start = stream->time;
+  start.ns += flight->cost.lead_ns;
+  delay_until(&start, stream->free, CAUSE_ENGINE);
+  if (!forwards)
+    await_own_results(stream, isa, &start);
+  Moment *ports[] = {shares_sbuf_port(sim, stream, step) ? &stream->core->sbuf_port : NULL,
+                     shares_psum_port(stream, step) ? psum_port(sim, stream, step->psum_operand)
+                                                    : NULL};
+  for (int i = 0; i < COUNT_OF(ports); i++)
+    if (ports[i])
+      delay_until(&start, *ports[i], CAUSE_PORT);
+
+  double table_ns = load_table(sim, stream, isa);
+  double end_ns = start.ns + table_ns + flight->cost.busy_ns;
+  sim->report.busy_ns[stream->engine] += table_ns + flight->cost.busy_ns;
+  report_slice(sim, stream, flight, start, end_ns, end_ns + step->pipeline_ns, table_ns);
+  flight->complete_ns = end_ns + step->pipeline_ns + sim->target->semaphore_ns;
+  stream->time = stream->free = (Moment){end_ns, flight->slice, CAUSE_ENGINE};
+  for (int i = 0; i < COUNT_OF(ports); i++)
+    if (ports[i])
+      *ports[i] = stream->free;
+  if (stream->engine == ENGINE_TENSOR)
+    stream->time.ns = start.ns; // the next stationary tile loads while this matmul streams
+  if (!forwards)
+    remember_results(stream, isa, (Moment){flight->complete_ns, flight->slice});
+}
+
+void time_transfer_issue(Simulator *sim, Stream *stream, Flight *flight) {
+  Core *core = stream->core;
+  delay_until(&stream->time, (Moment){core->dma_issue_free_ns, core->last_transfer},
+              CAUSE_DMA_ISSUE);
+  stream->time.ns += flight->cost.lead_ns;
+  core->dma_issue_free_ns = stream->time.ns;
+  flight->ready = stream->time;
+  flight->ready.ns += sim->target->dma_latency_ns;
+  // The next transfer's blocker is this one, which has no slice until it starts.
+  stream->time = (Moment){stream->time.ns, -1, CAUSE_DMA_ISSUE};
+  if (flight->step->dma_tile)
+    flight->first_partition =
+        (int)evaluate(flight->step->dma_tile->partition, &stream->walker.values);
+}
+
+static double share_of_engine(const Simulator *sim, const Flight *flight, int engine) {
+  const Cost *cost = &flight->cost;
+  if (!cost->partitions)
+    return engine < cost->dma_engines;
+  const int *bounds = &sim->dma_engine_partitions[engine];
+  return (double)(min64(bounds[1], flight->first_partition + cost->partitions) -
+                  max64(bounds[0], flight->first_partition));
+}
+
+void time_transfer(Simulator *sim, Stream *stream, Flight *flight) {
+  const Target *target = sim->target;
+  const Cost *cost = &flight->cost;
+  Core *core = stream->core;
+  Moment start = flight->ready;
+  if (start.cause == CAUSE_DMA_ISSUE)
+    start.slice = core->last_transfer;
+  delay_until(&start, stream->free, CAUSE_ENGINE);
+  double unit_ns = cost->busy_ns / (cost->partitions ? cost->partitions : cost->dma_engines);
+  double first_ns = -1, end_ns = start.ns;
+  for (int engine = 0; engine < target->dma_engines; engine++) {
+    double share = share_of_engine(sim, flight, engine);
+    if (share <= 0)
+      continue;
+    double begin_ns = later(start.ns, core->dma_engine_free_ns[engine]);
+    first_ns = first_ns < 0 || begin_ns < first_ns ? begin_ns : first_ns;
+    core->dma_engine_free_ns[engine] = begin_ns + share * unit_ns;
+    end_ns = later(end_ns, core->dma_engine_free_ns[engine]);
+  }
+  int64_t hbm_bytes = cost->hbm_read_bytes + cost->hbm_write_bytes;
+  if (hbm_bytes) {
+    *core->hbm_free_ns =
+        later(*core->hbm_free_ns, start.ns) + (double)hbm_bytes / target->hbm_stack_bytes_per_ns;
+    end_ns = later(end_ns, *core->hbm_free_ns);
+  }
+  delay_until(&start, (Moment){first_ns, core->last_transfer}, CAUSE_PORT);
+  sim->report.busy_ns[ENGINE_DMA] += cost->busy_ns / (double)target->dma_engines;
+  report_slice(sim, stream, flight, start, end_ns, end_ns, 0);
+  core->last_transfer = flight->slice;
+  flight->complete_ns = end_ns + target->dma_signal_ns;
+  stream->free = (Moment){end_ns + target->dma_queue_gap_ns, flight->slice};
+}

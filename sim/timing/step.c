@@ -1,0 +1,174 @@
+#include "sim/timing/step.h"
+
+#include <string.h>
+
+#include "support/numeric.h"
+
+// A longer run is cut into descriptors that different engines can take.
+enum { MAX_DESCRIPTOR_BYTES = 1 << 16, MAX_COUNTS = 64 };
+
+static MemorySpace space_of(const BirCheck *check, const AccessPattern *access) {
+  return check->module->allocations.items[access->tensor].space;
+}
+
+uint64_t registers_read(const AffineExpr *expr) {
+  uint64_t mask = 0;
+  for (const AffineTerm *term = expr->terms; term < expr->terms + expr->term_count; term++) {
+    if (term->kind == TERM_REGISTER)
+      mask |= UINT64_C(1) << term->reg;
+    else if (term->kind != TERM_AXIS)
+      mask |= registers_read(term->left);
+    if (term->kind == TERM_MIN || term->kind == TERM_MAX)
+      mask |= registers_read(term->right);
+  }
+  return mask;
+}
+
+static void note_registers(const AffineExpr **expr, void *step) {
+  ((Step *)step)->registers |= registers_read(*expr);
+}
+
+static void note_count(Context *context, Step *step, const AffineExpr *count) {
+  if (affine_is_constant(count))
+    return;
+  FOR_EACH (known, step->counts) {
+    if (affine_equal(*known, count))
+      return;
+  }
+  PUSH(context, step->counts, count);
+}
+
+static double pipeline_ns(const Target *target, Engine engine) {
+  double cycles = engine == ENGINE_TENSOR   ? target->tensor_pipeline_cycles
+                  : engine == ENGINE_VECTOR ? target->vector_pipeline_cycles
+                  : engine == ENGINE_SCALAR ? target->scalar_pipeline_cycles
+                                            : 0;
+  return cycles / engine_ghz(target, engine);
+}
+
+static void note_operand(const BirCheck *check, Step *step, const AccessPattern *access,
+                         bool can_run) {
+  MemorySpace space = space_of(check, access);
+  if (space == MEMORY_PSUM)
+    step->psum_operand = access;
+  step->uses_sbuf |= space == MEMORY_SBUF;
+  if (space == MEMORY_SBUF && access != isa_input(&step->stmt->instruction.isa, 1))
+    step->dma_tile = access;
+  for (int d = 0; d < access->rank; d++)
+    note_count(check->context, step, access->dims[d].count);
+  if (can_run && !bir_check_placement(check, access))
+    PUSH(check->context, step->unproved_operands, access);
+}
+
+Step *step_create(const BirCheck *check) {
+  const IsaInstruction *isa = &check->stmt->instruction.isa;
+  Step *step = NEW(check->context, Step);
+  step->stmt = check->stmt;
+  step->is_transfer = opcode_info(isa->opcode)->engines == 1U << ENGINE_DMA;
+  step->is_sequencer_only = !step->is_transfer && !opcode_info(isa->opcode)->cycles;
+  step->pipeline_ns = pipeline_ns(check->target, isa->engine);
+  isa_visit_expressions((IsaInstruction *)isa, note_registers, step);
+  bool can_run = !bir_is_empty(check);
+  step->has_proved_sizes = can_run && bir_check_sizes(check);
+  for (int i = 0; i < isa->in_count + isa->out_count; i++)
+    if (isa_operand(isa, i))
+      note_operand(check, step, isa_operand(isa, i), can_run);
+  if (step->counts.count > MAX_COUNTS)
+    bir_fail(check, NCC_INTERNAL, "its operands have more than %d varying counts", MAX_COUNTS);
+  step->keys = NEW_ARRAY(check->context, int64_t, (size_t)COST_CACHE_SIZE * step->counts.count);
+  return step;
+}
+
+static int64_t elements_from(const BirCheck *check, const AccessPattern *access, int first_dim) {
+  int64_t elements = 1;
+  for (int d = first_dim; d < access->rank; d++)
+    elements *= evaluate(access->dims[d].count, check->values);
+  return elements;
+}
+
+// The elements in each contiguous run, which in SBUF stays within a partition.
+static int64_t run_elements(const BirCheck *check, const AccessPattern *access) {
+  int64_t run = 1;
+  for (int d = access->rank - 1; d >= (space_of(check, access) != MEMORY_HBM); d--) {
+    int64_t count = evaluate(access->dims[d].count, check->values);
+    if (count > 1 && access->dims[d].step != run)
+      break;
+    run *= count;
+  }
+  return run;
+}
+
+static Cost transfer_cost(const Step *step, const BirCheck *check) {
+  const Target *target = check->target;
+  const IsaInstruction *isa = &step->stmt->instruction.isa;
+  const AccessPattern *src = isa_input(isa, 0), *dst = isa_output(isa, 0);
+  const AccessPattern *tile = step->dma_tile;
+  bool reads_hbm = space_of(check, src) == MEMORY_HBM;
+  bool writes_hbm = space_of(check, dst) == MEMORY_HBM;
+  int64_t elements = elements_from(check, tile ? tile : dst, 0);
+  int64_t run = min64(run_elements(check, src), run_elements(check, dst));
+  int64_t element_bytes = max64(dtype_bytes(src->dtype), dtype_bytes(dst->dtype));
+  if (reads_hbm != writes_hbm)
+    element_bytes = dtype_bytes((reads_hbm ? src : dst)->dtype);
+  int64_t pieces = ceil_div(run * element_bytes, MAX_DESCRIPTOR_BYTES);
+  int64_t descriptors = ceil_div(elements, run) * pieces;
+  return (Cost){
+      .busy_ns = (double)descriptors * target_descriptor_ns(target, run * element_bytes / pieces),
+      .lead_ns = target->dma_issue_ns + (double)descriptors * target->dma_issue_descriptor_ns,
+      .partitions = tile ? (int)evaluate(tile->dims[0].count, check->values) : 0,
+      .dma_engines = (int)min64(descriptors, target->dma_engines),
+      .hbm_read_bytes = reads_hbm ? elements * dtype_bytes(src->dtype) : 0,
+      .hbm_write_bytes = writes_hbm ? elements * dtype_bytes(dst->dtype) : 0};
+}
+
+static Cost engine_cost(const Step *step, const BirCheck *check) {
+  const IsaInstruction *isa = &step->stmt->instruction.isa;
+  CostQuery query = {check->target, isa, check->values};
+  Cost cost = {0};
+  for (int i = 0; i < isa->in_count + isa->out_count; i++) {
+    const AccessPattern *access = isa_operand(isa, i);
+    if (access && space_of(check, access) == MEMORY_HBM)
+      *(i < isa->in_count ? &cost.hbm_read_bytes : &cost.hbm_write_bytes) +=
+          elements_from(check, access, 0) * dtype_bytes(access->dtype);
+    if (!access || space_of(check, access) != MEMORY_PSUM)
+      continue;
+    query.psum_ins |= i < isa->in_count ? 1U << i : 0;
+    query.psum_out |= i == isa->in_count;
+  }
+  double ghz = engine_ghz(check->target, isa->engine);
+  cost.busy_ns = isa_cycles(&query) / ghz;
+  if (isa->opcode == OPCODE_MATMUL) {
+    cost.lead_ns = isa_stationary_cycles(&query) / ghz;
+    if (isa_input(isa, 1))
+      cost.flops = 2 * elements_from(check, isa_input(isa, 1), 0) *
+                   elements_from(check, isa_input(isa, 0), 1);
+  }
+  return cost;
+}
+
+static Cost compute_cost(const Step *step, const BirCheck *check) {
+  if (bir_is_empty(check))
+    return (Cost){.is_empty = true};
+  if (!step->has_proved_sizes)
+    bir_check_sizes(check);
+  return step->is_transfer ? transfer_cost(step, check) : engine_cost(step, check);
+}
+
+const Cost *step_cost(Step *step, const BirCheck *check) {
+  int length = step->counts.count;
+  if (length == 0 && step->cached)
+    return &step->costs[0];
+  int64_t key[MAX_COUNTS];
+  for (int i = 0; i < length; i++)
+    key[i] = affine_evaluate(step->counts.items[i], check->values);
+  size_t bytes = (size_t)length * sizeof(int64_t);
+  for (int entry = 0; entry < step->cached; entry++)
+    if (memcmp(key, &step->keys[(size_t)entry * length], bytes) == 0)
+      return &step->costs[entry];
+  int entry = step->next_victim;
+  step->next_victim = (entry + 1) % COST_CACHE_SIZE;
+  step->cached += step->cached < COST_CACHE_SIZE;
+  step->costs[entry] = compute_cost(step, check);
+  memcpy(&step->keys[(size_t)entry * length], key, bytes);
+  return &step->costs[entry];
+}
