@@ -9,3 +9,20 @@ foreach(stage support frontend penguin isel bircodegen sim runtime)
     add_test(NAME ${stage} COMMAND test_${stage} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
   endif()
 endforeach()
+
+# One pytest run for each file, so that CTest can spread them over the processors.
+file(GLOB python_tests CONFIGURE_DEPENDS */test_*.py)
+foreach(path ${python_tests})
+  file(RELATIVE_PATH name ${CMAKE_CURRENT_SOURCE_DIR} ${path})
+  add_test(NAME ${name} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
+    COMMAND ${Python3_EXECUTABLE} -E -B -m pytest -q -p no:cacheprovider ${path})
+  set_tests_properties(${name} PROPERTIES ENVIRONMENT TONGA=$<TARGET_FILE:tonga>)
+endforeach()
+
+# CPython keeps memory until the process ends.
+if(TONGA_SANITIZE)
+  get_property(all_tests DIRECTORY PROPERTY TESTS)
+  set_property(TEST ${all_tests} APPEND PROPERTY ENVIRONMENT
+    ASAN_OPTIONS=allocator_may_return_null=1:exitcode=99 UBSAN_OPTIONS=exitcode=99
+    LSAN_OPTIONS=suppressions=${CMAKE_CURRENT_SOURCE_DIR}/leaks.supp:print_suppressions=0)
+endif()

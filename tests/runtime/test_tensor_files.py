@@ -1,0 +1,112 @@
+import json
+import struct
+from pathlib import Path
+
+import numpy as np
+import pytest
+from harness import bf16, refusal, round_bf16, run, tonga
+from models import SUBTRACT, X, Y, identity
+
+
+def output(*inputs):
+    tonga("run", "model.mlir", "--inputs", *inputs, "-o", "out.npy")
+    return np.load("out.npy")
+
+
+def save_safetensors(path, **arrays):
+    header, data = {"__metadata__": {"format": "pt"}}, b""
+    for name, array in arrays.items():
+        span = [len(data), len(data) + array.nbytes]
+        header[name] = {"dtype": "F32", "shape": array.shape, "data_offsets": span}
+        data += array.tobytes()
+    text = json.dumps(header).encode()
+    Path(path).write_bytes(struct.pack("<Q", len(text)) + text + data)
+
+
+@pytest.mark.parametrize("keys", [("input0", "input1"), ("arr_0", "arr_1"), ("x", "y")])
+@pytest.mark.parametrize("save", [np.savez_compressed, save_safetensors])
+def test_keys_place_the_arrays(keys, save):
+    save("keyed.npz", **{keys[1]: Y, keys[0]: X})
+    assert (output("keyed.npz") == X - Y).all()
+
+
+def test_plain_files_fill_the_places_that_keys_leave():
+    np.save("x.npy", X)
+    np.save("y.npy", Y)
+    np.savez("weights.npz", x=X)
+    assert (output("x.npy", "y.npy") == X - Y).all()
+    assert (output("y.npy", "weights.npz") == X - Y).all()
+
+
+@pytest.mark.parametrize("dtype", [">f4", ">i2", ">u8", ">c8", "?"])
+def test_big_endian_fortran_order(dtype):
+    values = np.arange(24).reshape(2, 3, 4) * (1 + 2j if "c" in dtype else 1)
+    array = np.asfortranarray(values.astype(dtype))
+    np.testing.assert_array_equal(run(identity(array), array)[0], array)
+
+
+def test_a_version_2_header():
+    with open("x.npy", "wb") as file:
+        np.lib.format.write_array(file, X, version=(2, 0))
+    assert not output("x.npy", "x.npy").any()
+
+
+def test_narrow_floats_come_as_voids_or_exact_float32():
+    values = np.float32([0.1, -3.3, np.inf, np.nan])
+    model = identity(bf16(values))
+    for given in bf16(values), round_bf16(values):
+        np.testing.assert_array_equal(run(model, given)[0], round_bf16(values))
+    assert "0.100000001 at [0] is not a bfloat16" in refusal(model, values)
+    bits = np.uint8([0x38, 0xC4]).view("V1")
+    assert run(identity(bits, "f8E4M3FN"), bits)[0].tolist() == [1, -3]
+
+
+def test_safetensors_output_keeps_bf16():
+    array = bf16(X)
+    Path("model.mlir").write_text(identity(array))
+    np.save("x.npy", array)
+    tonga("run", "model.mlir", "--inputs", "x.npy", "-o", "out.safetensors")
+    saved = Path("out.safetensors").read_bytes()
+    end = 8 + struct.unpack("<Q", saved[:8])[0]
+    entry = {"dtype": "BF16", "shape": [3, 4], "data_offsets": [0, 24]}
+    assert (json.loads(saved[8:end]), saved[end:]) == ({"output0": entry}, array.tobytes())
+
+
+def test_float64_needs_demotion():
+    wide = X.astype(np.float64) + 0.1
+    assert "--demote-f64" in refusal(identity(wide), wide)
+    assert (run(identity(wide), wide, flags=["--demote-f64"])[0] == wide.astype("f4")).all()
+
+
+@pytest.mark.parametrize(
+    ("inputs", "cause"),
+    [
+        ((X,), "input1 ('y') is missing"),
+        ((X, Y, Y), "'arr_2' matches no input; the model has 2 inputs"),
+        ((X, Y.T), "is f32[4,3], but the model has f32[3,4]"),
+        ((X, Y.astype(np.float64)), "is f64[3,4], but the model has f32[3,4]"),
+        ((X, Y.astype(np.int32)), "is i32[3,4], but"),
+        ((X, bf16(Y)), "2-byte voids"),
+        ((X, Y.astype(object)), "numpy type 'O'"),
+        ((X, np.zeros(3, "f4,f4")), "holds records"),
+    ],
+)
+def test_wrong_inputs_are_named(inputs, cause):
+    assert cause in refusal(SUBTRACT, *inputs)
+
+
+def test_damaged_files_are_named():
+    np.save("x.npy", X)
+    save_safetensors("x.safetensors", x=X, y=Y)
+    npy, npz, safe = (Path(name).read_bytes() for name in ("x.npy", "inputs.npz", "x.safetensors"))
+    for contents, cause in [
+        (b"", "is not a .npy"),
+        (npy[:40], "cut off in its header"),
+        (npy[:-1], "takes 48 bytes, but there are 47"),
+        (npy.replace(b"(3, 4)", b"(3, -4"), "damaged shape"),
+        (npz[:-30], "damaged or cut-off zip"),
+        (npz.replace(X.tobytes(), Y.tobytes()), "checksum"),
+        (safe[:-1], "array 'y' is cut off"),
+    ]:
+        Path("bad").write_bytes(contents)
+        assert cause in tonga("run", "model.mlir", "--inputs", "bad", status=1).stderr
