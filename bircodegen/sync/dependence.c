@@ -65,6 +65,7 @@ static const Footprint *add_access(Analysis *analysis, const Footprint *frame, c
 static void record_accesses(Analysis *analysis, const Site *site, const bool *may_change) {
   const IsaInstruction *isa = &site->stmt->instruction;
   Footprint frame = footprint_frame(analysis->context, site);
+  int stream = stream_of(site);
   for (int i = 0; i < isa->in_count + isa->out_count; i++) {
     const AccessPattern *pattern = operand_access(isa, i);
     const Tensor *tensor = pattern ? analysis->function->tensors.items[pattern->tensor] : NULL;
@@ -74,9 +75,8 @@ static void record_accesses(Analysis *analysis, const Site *site, const bool *ma
     const Footprint *footprint =
         add_access(analysis, &frame, tensor, is_indirect(isa, i) ? NULL : pattern,
                    is_write ? EDGE_OUTPUT : EDGE_FLOW);
-    if (footprint && stream_of(site) >= 0)
-      PUSH(analysis->context,
-           analysis->histories[tensor->placement.space][stream_of(site)][is_write],
+    if (footprint && stream >= 0)
+      PUSH(analysis->context, analysis->histories[tensor->placement.space][stream][is_write],
            (Entry){footprint->extent, site->first, footprint});
   }
 }

@@ -57,6 +57,9 @@ Semaphores count_signals(Context *context, const Function *function, const Sites
                            NEW_ARRAY(context, Tally *, function->stmt_count),
                            NEW_ARRAY(context, Tally *, function->stmt_count)};
   for (int at = 0; at < sites->instructions.count; at++) {
+    // Every transfer signals, since a made-up signal can vouch only for those that do.
+    const IsaInstruction *isa = &sites->instructions.items[at]->stmt->instruction;
+    semaphores.signals[at] |= isa->engine == ENGINE_DMA && isa->out_count;
     FOR_EACH (dependence, dependences[at])
       semaphores.signals[dependence->producer->first] = true;
   }

@@ -61,7 +61,7 @@ typedef struct Tally {
 typedef struct Semaphores {
   Context *context;
   const Target *target;
-  bool *signals;  // by instruction position: whether anything waits for it
+  bool *signals;  // by instruction position: whether it gives a signal
   int64_t *ranks; // likewise: its stream's signals before it, on the first trip of each loop
   Tally **before; // by Stmt.id of a loop or branch: likewise for all streams
   Tally **blocks; // likewise: the signals of one trip, or of each side
