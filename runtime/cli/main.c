@@ -1,5 +1,6 @@
 #include "runtime/cli/cli.h"
 #include "runtime/errors.h"
+#include "support/errors.h"
 
 #include <string.h>
 
@@ -29,7 +30,9 @@ static void print_diagnostics(Context *context, void *data) {
   if (!process->has_failed)
     return;
   const Diagnostic *error = context_error(context);
-  bool is_usage = !strcmp(error->code, NCC_USAGE);
+  bool names_target = process->invocation.options.target != DEFAULT_OPTIONS.target;
+  bool is_usage =
+      !strcmp(error->code, NCC_USAGE) || (names_target && !strcmp(error->code, NCC_UNKNOWN_TARGET));
   process->status = is_usage ? EXIT_USAGE : EXIT_REFUSED;
   fprintf(stderr, "%s\n%s",
           diagnostic_text(context, error, "error", is_usage ? &(Model){0} : model),

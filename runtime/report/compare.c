@@ -39,7 +39,7 @@ static int compare_doubles(const void *left, const void *right) {
   return (a > b) - (a < b);
 }
 
-// The median of the finite, nonzero magnitudes in a sample, which masks and zeros do not sway.
+// The 90th percentile of the finite, nonzero magnitudes in a sample, which a few masks do not sway.
 static double typical_magnitude(const HostArray *array) {
   enum { SAMPLES = 4093 };
   double sample[SAMPLES];
@@ -51,7 +51,7 @@ static double typical_magnitude(const HostArray *array) {
       sample[count++] = size;
   }
   qsort(sample, count, sizeof *sample, compare_doubles);
-  return count ? sample[(count - 1) / 2] : 0;
+  return count ? sample[(count - 1) * 9 / 10] : 0;
 }
 
 static double ulp_at(DType dtype, double size) {
