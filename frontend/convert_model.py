@@ -1,0 +1,134 @@
+"""Converts a model to StableHLO text with jaxlib: `convert_model.py FORMAT PATH < bytes > text`.
+
+frontend/import.c runs this in the user's Python, and reports the last line of its standard error.
+"""
+
+# ruff: noqa: E402
+import sys
+
+# `python -c` would import from the working folder, which may hold anything beside the model.
+sys.path[:] = [entry for entry in sys.path if entry]
+
+import importlib
+import json
+from pathlib import Path
+from typing import Any
+
+
+def extension() -> Any:
+    """jaxlib's native module, whose name changed in version 0.6."""
+    try:
+        return importlib.import_module("jaxlib._jax")
+    except ImportError:
+        return importlib.import_module("jaxlib.xla_extension")
+
+
+def parse(model: Any) -> Any:
+    """An MLIR module from text or bytecode, with any versioned ops turned into StableHLO."""
+    mlir = importlib.import_module("jax._src.interpreters.mlir")
+    context = mlir.make_ir_context()
+    context.allow_unregistered_dialects = True
+    if isinstance(model, bytes) and b"StableHLO_v" in model[:64]:
+        stablehlo = importlib.import_module("jaxlib.mlir.dialects.stablehlo")
+        return stablehlo.deserialize_portable_artifact(context, model)
+    return mlir.ir.Module.parse(model, context)
+
+
+def from_hlo(proto: bytes) -> Any:
+    native = extension().mlir
+    if hasattr(native, "hlo_to_stablehlo"):
+        return parse(native.hlo_to_stablehlo(proto))
+    return parse(native.xla_computation_to_mlir_module(extension().XlaComputation(proto)))
+
+
+def from_hlo_text(text: str) -> Any:
+    if "constant({...})" in text:
+        sys.exit("its large constants were left out; save it as a protobuf instead")
+    native = importlib.import_module("jaxlib.xla_client")._xla
+    return from_hlo(native.hlo_module_from_text(text).as_serialized_hlo_module_proto())
+
+
+def from_binary(data: bytes) -> Any:
+    """An HloModuleProto starts with its first field, the name; a FlatBuffer with an offset."""
+    if data[2:4] != b"\0\0":
+        return from_hlo(data)
+    export = importlib.import_module("jax.export")
+    return parse(bytes(export.deserialize(bytearray(data)).mlir_module_serialized))
+
+
+def from_torch_xla_folder(folder: Path) -> Any:
+    """Makes the saved weights constants, and leaves the user's inputs in their own order."""
+    numpy = importlib.import_module("numpy")
+    ir = importlib.import_module("jaxlib.mlir.ir")
+    stablehlo = importlib.import_module("jaxlib.mlir.dialects.stablehlo")
+    meta = json.loads((folder / "functions" / "forward.meta").read_text(encoding="utf-8"))
+    module = parse((folder / "functions" / "forward.bytecode").read_bytes())
+    main = ir.SymbolTable(module.operation)["main"]
+    block = main.regions[0].blocks[0]
+    saved = list(block.arguments)
+    sources = list(zip(saved, meta["input_locations"]))
+    inputs = [(where["position"], old) for old, where in sources if where["type_"] == "input_arg"]
+    with module.context, ir.Location.unknown(), ir.InsertionPoint.at_block_begin(block):
+        for where, signature in meta.get("unused_inputs") or []:
+            if where["type_"] == "input_arg":
+                inputs.append((where["position"], unused_type(ir, signature)))
+        for _, old in sorted(inputs, key=lambda pair: pair[0]):
+            new = block.add_argument(getattr(old, "type", old), ir.Location.unknown())
+            if isinstance(old, ir.Value):
+                old.replace_all_uses_with(new)
+        for old, where in sources:
+            if where["type_"] == "input_arg":
+                continue
+            is_weight = where["type_"] == "parameter"
+            path = (
+                Path("data", where["name"])
+                if is_weight
+                else Path("constants", str(where["position"]))
+            )
+            array = numpy.require(numpy.load(folder / path, allow_pickle=False), requirements="C")
+            old.replace_all_uses_with(stablehlo.ConstantOp(dense(ir, array, old.type)).result)
+        for _ in saved:
+            block.erase_argument(0)
+        types = [argument.type for argument in block.arguments]
+        main.attributes["function_type"] = ir.TypeAttr.get(
+            ir.FunctionType.get(types, main.type.results)
+        )
+        if "arg_attrs" in main.attributes:
+            del main.attributes["arg_attrs"]
+    return module
+
+
+def unused_type(ir: Any, signature: dict[str, Any]) -> Any:
+    name = signature["dtype"].replace("float", "f").replace("int", "i").replace("bool", "i1")
+    return ir.RankedTensorType.get(signature["shape"], ir.Type.parse(name))
+
+
+def dense(ir: Any, array: Any, tensor_type: Any) -> Any:
+    if array.dtype == bool:
+        return ir.Attribute.parse(f"dense<{json.dumps(array.tolist())}> : {tensor_type}")
+    return ir.DenseElementsAttr.get(array.reshape(-1).view("u1"), type=tensor_type)
+
+
+def convert(kind: str, path: str, data: bytes) -> Any:
+    if kind == "folder":
+        return from_torch_xla_folder(Path(path))
+    if kind == "hlo-text":
+        return from_hlo_text(data.decode("utf-8-sig"))
+    return parse(data) if kind == "bytecode" else from_binary(data)
+
+
+def main() -> None:
+    try:
+        module = convert(sys.argv[1], sys.argv[2], sys.stdin.buffer.read())
+    except ImportError as error:
+        sys.exit(
+            f"it lacks {error.name or 'a module'}; run `pip install jax flatbuffers` there, "
+            "or name another Python with --jax-python"
+        )
+    except Exception as error:
+        sys.exit(" ".join(str(error).split()) or type(error).__name__)
+    sys.stdout.buffer.write(module.operation.get_asm(binary=True, enable_debug_info=True))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,117 @@
+// Assembles one op's Python statement.
+#include "frontend/printer.h"
+
+#include <string.h>
+
+static const char *base_name(const Op *op) {
+  const char *given = attr_string(op, "neuron.symName");
+  if (given)
+    return given;
+  return op->kind ? op->kind->name : "copy";
+}
+
+const char *emit_debug_location(const Op *op) {
+  Context *context = op->context;
+  const Location *where = &op->location;
+  Text text = text_create(context);
+  text_printf(&text,
+              "m1.DebugLocation(tensor_op_name=%s, file=%s, line=%d, column=0, hlo_id=%d, "
+              "model_file=model_file, model_line=%d, model_column=%d",
+              python_string(context, where->op_name, '"'),
+              python_string(context, where->source_file ? where->source_file : "", '"'),
+              where->source_line, op->hlo_id, where->line, where->column);
+  if (op->printer->composite)
+    text_printf(&text, ", parent=v%d", op->printer->composite);
+  text_puts(&text, ")");
+  return text.data;
+}
+
+// The strings of mhlo.frontend_attributes. Their keys are the user's text, so they stay strings.
+static void write_frontend_attributes(const Op *op, Text *out) {
+  MlirAttribute dictionary = mlir_op_attribute(op->mlir, "mhlo.frontend_attributes");
+  if (!dictionary.ptr || !mlirAttributeIsADictionary(dictionary))
+    return;
+  text_puts(out, ", frontend_attributes=[");
+  for (int i = 0; i < mlirDictionaryAttrGetNumElements(dictionary); i++) {
+    MlirNamedAttribute entry = mlirDictionaryAttrGetElement(dictionary, i);
+    const char *value = mlir_string(op->context, entry.attribute);
+    if (value)
+      text_printf(out, "(%s, %s),",
+                  python_string(op->context, mlirIdentifierStr(entry.name).data, '\''),
+                  python_string(op->context, value, '\''));
+  }
+  text_puts(out, "]");
+}
+
+static Values declare_results(Op *op, TensorTypes types, const char *name) {
+  Values results = {0};
+  for (int i = 0; i < types.count; i++) {
+    Value *result = NEW(op->context, Value);
+    require_size(op, &types.items[i].shape);
+    *result = (Value){VALUE_RESULT, types.items[i].dtype, types.items[i].shape,
+                      types.count == 1 ? name : context_format(op->context, "%s#%d", name, i)};
+    writer_declare(&op->printer->writer, result);
+    PUSH(op->context, results, result);
+  }
+  return results;
+}
+
+static void write_dependencies(const Op *op, Values results) {
+  Writer *writer = &op->printer->writer;
+  FOR_EACH (before, op->after)
+    FOR_EACH (result, results)
+      if ((*before)->kind == VALUE_RESULT && (*before)->parent == writer->scope)
+        writer_order(writer, *before, *result);
+}
+
+// With no `xla_op`, the statement is an OffloadedMemCpy.
+static Values emit_statement(Op *op, const char *xla_op, Values sources, TensorTypes types,
+                             const char *keywords) {
+  Writer *writer = &op->printer->writer;
+  Text *out = &writer->body;
+  const char *source_list = writer_values(writer, sources);
+  int variable = writer_new_variable(writer);
+  const char *name = writer_new_name(writer, base_name(op));
+  if (!op->statements++ || !op->location.op_name)
+    op->location.op_name = name;
+  Values results = declare_results(op, types, name);
+  int module = xla_op ? writer_import(writer, MODULE_XLA_FRONTEND) : 0;
+  text_printf(out, "v%d = m%d.%s(srcs=%s, dsts=%s", variable, module,
+              xla_op ? "NeuronTensorOp" : "OffloadedMemCpy", source_list,
+              writer_values(writer, results));
+  if (xla_op)
+    text_printf(out, ", xla_op='%s'", xla_op);
+  text_printf(out, "%s%s", *keywords ? ", " : "", keywords);
+  if (xla_op)
+    write_frontend_attributes(op, out);
+  text_printf(out, ", id=%d, parent=v%d, dl=%s)\n", ++writer->id_count, writer->scope,
+              emit_debug_location(op));
+  write_dependencies(op, results);
+  return results;
+}
+
+Values emit_results(Op *op, const char *xla_op, Values sources, TensorTypes types,
+                    const char *keywords, ...) {
+  va_list arguments;
+  va_start(arguments, keywords);
+  const char *text = context_vformat(op->context, keywords, arguments);
+  va_end(arguments);
+  return emit_statement(op, xla_op, sources, types, text);
+}
+
+Value *emit_tensor(Op *op, const char *xla_op, Values sources, DType dtype, const Shape *shape,
+                   const char *keywords, ...) {
+  va_list arguments;
+  va_start(arguments, keywords);
+  const char *text = context_vformat(op->context, keywords, arguments);
+  va_end(arguments);
+  return emit_statement(op, xla_op, sources, (TensorTypes){&(TensorType){dtype, *shape}, 1}, text)
+      .items[0];
+}
+
+Value *emit_memcpy(Op *op, Value *source, DType dtype, const Shape *shape) {
+  return emit_tensor(op, NULL, VALUES(source), dtype, shape, "dtype=%s",
+                     writer_dtype(&op->printer->writer, dtype));
+}
+
+void yield_value(Op *op, Value *value) { PUSH(op->context, op->results, value); }

@@ -1,0 +1,132 @@
+#include "frontend/import.h"
+
+#include "frontend/errors.h"
+#include "frontend/syntax/scanner.h"
+#include "support/embedded.h"
+#include "support/text.h"
+
+#include <errno.h>
+#include <spawn.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+extern const EmbeddedFile frontend_scripts[]; // convert_model.py
+
+typedef struct Format {
+  const char *key; // for the script
+  const char *description;
+} Format;
+
+static const Format torch_xla_folder = {"folder", "a torch_xla folder"};
+static const Format bytecode = {"bytecode", "MLIR bytecode"};
+static const Format hlo_text = {"hlo-text", "HLO text"};
+static const Format other_binary = {"binary", "a jax.export artifact or an HLO protobuf"};
+
+// NULL for what should be MLIR text.
+static const Format *detect_format(Span model) {
+  enum { SAMPLE_BYTES = 4096 };
+  if (!model.start)
+    return &torch_xla_folder;
+  if (span_starts_with(model, "ML\xEFR"))
+    return &bytecode;
+  if (span_starts_with(model, "\xFF\xFE") || span_starts_with(model, "\xFE\xFF"))
+    return NULL; // UTF-16, which frontend_print names
+  for (size_t i = 0; i < model.length && i < SAMPLE_BYTES; i++)
+    if ((unsigned char)model.start[i] < ' ' && !memchr("\t\r\n", model.start[i], 3))
+      return &other_binary;
+  Scanner scanner = scan_within(&(Scanner){0}, model);
+  scan_accept(&scanner, "\xEF\xBB\xBF");
+  return scan_accept(&scanner, "HloModule") ? &hlo_text : NULL;
+}
+
+typedef struct Conversion {
+  Location where;
+  Span model;
+  const Format *format;
+  const char *python;
+  Text result;
+} Conversion;
+
+static void close_file(void *file) { (void)fclose(file); }
+
+// The script's streams are files, so that neither side can block the other.
+static FILE *stream_holding(Context *context, const Conversion *conversion, Span content) {
+  FILE *file = tmpfile();
+  if (file)
+    context_defer(context, close_file, file);
+  if (!file || (content.length && fwrite(content.start, content.length, 1, file) != 1) ||
+      fseek(file, 0, SEEK_SET) != 0)
+    fail(context, &conversion->where, NCC_IMPORT_FAILED, "cannot write a temporary file: %s",
+         strerror(errno));
+  return file;
+}
+
+static Text read_stream(Context *context, FILE *file) {
+  Text text = text_create(context);
+  char buffer[1 << 14];
+  ssize_t count;
+  while ((count = pread(fileno(file), buffer, sizeof buffer, (off_t)text.length)) > 0)
+    text_append(&text, buffer, count);
+  return text;
+}
+
+// Gives an errno value, or 0 and the wait status.
+static int run_script(const Conversion *conversion, FILE *const *streams, int *status) {
+  const char *arguments[] = {conversion->python,       "-c",
+                             frontend_scripts[0].data, conversion->format->key,
+                             conversion->where.file,   NULL};
+  posix_spawn_file_actions_t actions;
+  int error = posix_spawn_file_actions_init(&actions);
+  if (error)
+    return error;
+  for (int fd = STDIN_FILENO; !error && fd <= STDERR_FILENO; fd++)
+    error = posix_spawn_file_actions_adddup2(&actions, fileno(streams[fd]), fd);
+  pid_t child = 0;
+  if (!error)
+    error =
+        posix_spawnp(&child, conversion->python, &actions, NULL, (char *const *)arguments, environ);
+  posix_spawn_file_actions_destroy(&actions);
+  while (!error && waitpid(child, status, 0) < 0)
+    error = errno == EINTR ? 0 : errno;
+  return error;
+}
+
+static const char *last_line(Text text) {
+  while (text.length && text.data[text.length - 1] == '\n')
+    text.data[--text.length] = '\0';
+  const char *newline = strrchr(text.data, '\n');
+  return newline ? newline + 1 : text.data;
+}
+
+static void convert(Context *context, void *data) {
+  Conversion *conversion = data;
+  FILE *streams[] = {stream_holding(context, conversion, conversion->model),
+                     stream_holding(context, conversion, (Span){0}),
+                     stream_holding(context, conversion, (Span){0})};
+  int status = 0, error = run_script(conversion, streams, &status);
+  if (error)
+    fail(context, &conversion->where, NCC_IMPORT_FAILED,
+         "reading %s needs jaxlib, but %s cannot be run: %s; pass --jax-python with a Python in "
+         "which you have run `pip install jax flatbuffers`",
+         conversion->format->description, conversion->python, strerror(error));
+  if (status != 0) {
+    const char *reason = last_line(read_stream(context, streams[STDERR_FILENO]));
+    fail(context, &conversion->where, NCC_IMPORT_FAILED, "%s could not read this as %s: %.600s",
+         conversion->python, conversion->format->description, *reason ? reason : "it stopped");
+  }
+  conversion->result = read_stream(context, streams[STDOUT_FILENO]);
+}
+
+ImportedModel frontend_import(Context *context, const char *path, const char *bytes, size_t length,
+                              const char *python) {
+  Span model = {bytes, bytes ? length : 0};
+  Conversion conversion = {
+      {path ? path : "<model>"}, model, detect_format(model), python ? python : "python3"};
+  if (!conversion.format)
+    return (ImportedModel){bytes, length};
+  if (!context_protect(context, convert, &conversion))
+    fail_again(context);
+  return (ImportedModel){conversion.result.data, conversion.result.length};
+}

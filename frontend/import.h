@@ -1,0 +1,15 @@
+// Models that are not MLIR text, converted by jaxlib in the user's own Python.
+#pragma once
+
+#include "support/context.h"
+
+typedef struct ImportedModel {
+  const char *text;
+  size_t length;
+} ImportedModel;
+
+// Gives StableHLO text for frontend_print. MLIR text comes back as it is; MLIR bytecode, a
+// jax.export artifact, an HLO protobuf, HLO text and torch_xla's saved folder (for which `bytes` is
+// NULL) are converted by `python`, or if that is NULL by the python3 on PATH.
+ImportedModel frontend_import(Context *context, const char *path, const char *bytes, size_t length,
+                              const char *python);

@@ -1,0 +1,172 @@
+// Dot products in their three spellings.
+#include "frontend/print/printers.h"
+
+#include <string.h>
+
+enum { LHS, RHS, SIDES };
+
+typedef struct DotDims {
+  Shape batching[SIDES], contracting[SIDES];
+} DotDims;
+
+static Shape paired_sizes(const Op *op, const char *what, Values sources, const Shape *dims) {
+  Shape left = dims_select(&sources.items[LHS]->shape, &dims[LHS]);
+  Shape right = dims_select(&sources.items[RHS]->shape, &dims[RHS]);
+  REQUIRE(op, shapes_match(&left, &right), "the %s sizes are %s on the left, but %s on the right",
+          what, list_of(op, &left), list_of(op, &right));
+  return left;
+}
+
+static Value *emit_dot(Op *op, Values sources, const DotDims *dims, DType dtype) {
+  Shape free_dims[SIDES];
+  for (int side = LHS; side < SIDES; side++) {
+    int rank = sources.items[side]->shape.rank;
+    uint32_t used = dims_claim(op, "batching_dims", &dims->batching[side], rank, 0);
+    used = dims_claim(op, "contracting_dims", &dims->contracting[side], rank, used);
+    free_dims[side] = dims_outside(used, rank);
+  }
+  Shape contracted = paired_sizes(op, "contracting", sources, dims->contracting);
+  Shape shape = paired_sizes(op, "batch", sources, dims->batching);
+  for (int side = LHS; side < SIDES; side++)
+    for (int i = 0; i < free_dims[side].rank; i++)
+      dims_append(op, &shape, sources.items[side]->shape.dims[free_dims[side].dims[i]]);
+  Value *result = emit_tensor(
+      op, "mhlo.dot", sources, dtype, &shape,
+      "lhs_batching_dims=%s, lhs_contract_dims=%s, rhs_batching_dims=%s, rhs_contract_dims=%s",
+      list_of(op, &dims->batching[LHS]), list_of(op, &dims->contracting[LHS]),
+      list_of(op, &dims->batching[RHS]), list_of(op, &dims->contracting[RHS]));
+  op->printer->writer.mac_count +=
+      (double)shape_elements(&shape) * (double)shape_elements(&contracted);
+  return result;
+}
+
+// An algorithm of one pass rounds its operands to the types that it names. The others ask for
+// about the precision of f32, which they get.
+static void apply_algorithm(Op *op) {
+  static const char *const names[SIDES] = {"lhs_precision_type", "rhs_precision_type"};
+  attr_open(op, "algorithm");
+  if (attr_int_or(op, "num_primitive_operations", 0) != 1)
+    return;
+  for (int side = LHS; side < SIDES; side++) {
+    MlirAttribute type = attr_find(op, names[side]);
+    REQUIRE(op, type.ptr && mlirAttributeIsAType(type), "its algorithm has no %s", names[side]);
+    DType dtype =
+        dtype_find(SPELLING_MLIR, mlir_type_text(op->context, mlirTypeAttrGetValue(type)));
+    Value **source = &op->operands.items[side];
+    if (dtype_is_float(dtype) && dtype_is_float((*source)->dtype) &&
+        dtype_bytes(dtype) < dtype_bytes((*source)->dtype))
+      *source = emit_convert(op, *source, dtype);
+  }
+}
+
+void print_dot_general(Op *op) {
+  attr_open(op, "dot_dimension_numbers");
+  DotDims dims = {
+      {attr_dims(op, "lhs_batching_dimensions"), attr_dims(op, "rhs_batching_dimensions")},
+      {attr_dims(op, "lhs_contracting_dimensions"), attr_dims(op, "rhs_contracting_dimensions")}};
+  apply_algorithm(op);
+  yield_value(op, emit_dot(op, op->operands, &dims, declared_type(op)->dtype));
+}
+
+void print_dot(Op *op) {
+  FOR_EACH (source, op->operands)
+    REQUIRE(op, (*source)->shape.rank == 1 || (*source)->shape.rank == 2,
+            "its operands must be vectors or matrices");
+  DotDims dims = {.contracting = {{1, {operand(op, LHS)->shape.rank - 1}}, {1, {0}}}};
+  yield_value(op, emit_dot(op, op->operands, &dims, declared_type(op)->dtype));
+}
+
+// A tensor with a letter for each dimension.
+typedef struct Labelled {
+  Value *value;
+  char labels[2 * MAX_RANK + 1];
+} Labelled;
+
+static void add_label(Labelled *tensor, char label) {
+  tensor->labels[strlen(tensor->labels)] = label;
+}
+
+// Reads letters up to `terminator`, and moves past it.
+static Labelled read_labels(const Op *op, const char **config, const char *terminator, int rank) {
+  Labelled tensor = {0};
+  const char *end = *terminator ? strstr(*config, terminator) : strchr(*config, '\0');
+  REQUIRE(op, end, "einsum_config must be like \"ab,bc->ac\"");
+  for (const char *at = *config; at < end; at++) {
+    if (*at == ' ')
+      continue;
+    if (*at == '.' || strchr(tensor.labels, *at))
+      refuse(op, NCC_UNSUPPORTED_SOURCE_OP,
+             "einsum_config has an ellipsis or a diagonal; write the op as dot_general");
+    REQUIRE(op, (int)strlen(tensor.labels) < rank, "einsum_config has too many letters");
+    add_label(&tensor, *at);
+  }
+  REQUIRE(op, (int)strlen(tensor.labels) == rank, "einsum_config has too few letters");
+  *config = end + strlen(terminator);
+  return tensor;
+}
+
+static Labelled sum_unwanted(Op *op, const Labelled *tensor, const char *wanted, DType dtype) {
+  Labelled sum = {0};
+  Shape dims = {0}, shape = {0};
+  for (int i = 0; tensor->labels[i]; i++) {
+    if (strchr(wanted, tensor->labels[i])) {
+      add_label(&sum, tensor->labels[i]);
+      dims_append(op, &shape, tensor->value->shape.dims[i]);
+    } else {
+      dims_append(op, &dims, i);
+    }
+  }
+  if (!dims.rank)
+    return *tensor;
+  Value *source = emit_convert(op, tensor->value, dtype);
+  Value *zero = constant_splat(op, (Scalar){dtype}, &(Shape){0});
+  sum.value = emit_tensor(op, "mhlo.reduce", VALUES(source, zero), dtype, &shape,
+                          "reduce_dims=%s, op=np.add", list_of(op, &dims));
+  return sum;
+}
+
+static Labelled contract(Op *op, const Labelled *sides, const char *wanted, DType dtype) {
+  Labelled product = {0};
+  DotDims dims = {0};
+  for (int i = 0; sides[LHS].labels[i]; i++) {
+    char label = sides[LHS].labels[i];
+    const char *partner = strchr(sides[RHS].labels, label);
+    if (!partner)
+      continue;
+    Shape *pair = strchr(wanted, label) ? dims.batching : dims.contracting;
+    dims_append(op, &pair[LHS], i);
+    dims_append(op, &pair[RHS], partner - sides[RHS].labels);
+    if (pair == dims.batching)
+      add_label(&product, label);
+  }
+  for (int side = LHS; side < SIDES; side++)
+    for (const char *label = sides[side].labels; *label; label++)
+      if (!strchr(sides[!side].labels, *label))
+        add_label(&product, *label);
+  product.value = emit_dot(op, VALUES(sides[LHS].value, sides[RHS].value), &dims, dtype);
+  return product;
+}
+
+void print_einsum(Op *op) {
+  const char *config = attr_string(op, "einsum_config");
+  REQUIRE(op, config, "the attribute einsum_config is missing");
+  const TensorType *type = declared_type(op);
+  int count = op->operands.count;
+  Labelled sides[SIDES] = {0};
+  for (int i = 0; i < count; i++) {
+    sides[i] = read_labels(op, &config, i + 1 < count ? "," : "->", operand(op, i)->shape.rank);
+    sides[i].value = operand(op, i);
+  }
+  Labelled output = read_labels(op, &config, "", type->shape.rank);
+  for (int i = 0; i < count; i++) {
+    const char *wanted = context_format(op->context, "%s%s", output.labels, sides[!i].labels);
+    sides[i] = sum_unwanted(op, &sides[i], wanted, type->dtype);
+  }
+  Labelled result = count == 1 ? sides[LHS] : contract(op, sides, output.labels, type->dtype);
+  Shape permutation = {0};
+  for (const char *label = output.labels; *label; label++) {
+    REQUIRE(op, strchr(result.labels, *label), "no operand has the letter '%c'", *label);
+    dims_append(op, &permutation, strchr(result.labels, *label) - result.labels);
+  }
+  yield_value(op, emit_transpose(op, result.value, &permutation));
+}

@@ -1,0 +1,71 @@
+// Calls, loops and branches, and the ops that only pass values on.
+#include "frontend/print/printers.h"
+
+void print_nothing(Op *op) { (void)op; }
+
+// The walk takes a return's operands itself.
+void print_return(Op *op) {
+  REQUIRE(op, !mlirOperationGetNumResults(op->mlir), "it has no results");
+}
+
+void print_forward(Op *op) { op->results = op->operands; }
+
+void print_get_tuple_element(Op *op) {
+  REQUIRE(op, mlirOperationGetNumOperands(op->mlir) == 1, "it takes one tuple");
+  MlirType tuple = mlirValueGetType(mlirOperationGetOperand(op->mlir, 0));
+  int64_t index = attr_int(op, "index");
+  REQUIRE(op, mlirTypeIsATuple(tuple) && index >= 0 && index < mlirTupleTypeGetNumTypes(tuple),
+          "%s has no element %lld", mlir_type_text(op->context, tuple), (long long)index);
+  int first = 0;
+  for (int i = 0; i < index; i++)
+    first += type_leaves(op, mlirTupleTypeGetType(tuple, i)).count;
+  op->results =
+      values_range(op->operands, first, type_leaves(op, mlirTupleTypeGetType(tuple, index)).count);
+}
+
+void print_call(Op *op) {
+  op->results = printer_inline(op, printer_callee(op, attr_find(op, "callee")), op->operands);
+}
+
+void print_inline_region(Op *op) {
+  op->results = printer_inline(op, printer_region(op, 0, 1), op->operands);
+}
+
+void print_while(Op *op) {
+  TensorTypes carried = types_of(op, op->operands);
+  int condition = printer_nest(op, printer_region(op, 0, 2), carried, predicate_type(op));
+  int body = printer_nest(op, printer_region(op, 1, 2), carried, carried);
+  op->results =
+      emit_results(op, "mhlo.while", op->operands, carried, "regions=[v%d, v%d]", condition, body);
+}
+
+static void print_branches(Op *op, const char *xla_op, DType selector, int count) {
+  require_type(op, "the operand", operand(op, 0), selector, &(Shape){0});
+  Text regions = text_create(op->context);
+  for (int i = 0; i < count; i++)
+    text_printf(&regions, "%sv%d", i ? ", " : "",
+                printer_nest(op, printer_region(op, i, count), (TensorTypes){0}, op->declared));
+  op->results = emit_results(op, xla_op, op->operands, op->declared, "regions=[%s]", regions.data);
+}
+
+void print_if(Op *op) { print_branches(op, "mhlo.if", DTYPE_BOOL, 2); }
+
+void print_case(Op *op) {
+  int count = (int)mlirOperationGetNumRegions(op->mlir);
+  print_branches(op, "mhlo.case", DTYPE_I32, count ? count : 1);
+}
+
+void print_sharding_hint(Op *op) {
+  printer_warn_of_sharding(op);
+  print_forward(op);
+}
+
+void refuse_collective(Op *op) {
+  refuse(op, NCC_UNSUPPORTED_SOURCE_OP,
+         "it needs several cores, and Tonga simulates one; export the model for one device");
+}
+
+void refuse_host_transfer(Op *op) {
+  refuse(op, NCC_UNSUPPORTED_SOURCE_OP,
+         "a running model cannot talk to the host; pass the data as arguments and results");
+}

@@ -1,0 +1,184 @@
+// Dispatches custom calls on their target's name.
+#include "frontend/print/printers.h"
+
+#include <fnmatch.h>
+#include <inttypes.h>
+#include <string.h>
+
+static void open_backend_config(Op *op) {
+  attr_open(op,
+            attr_find(op, "mhlo.backend_config").ptr ? "mhlo.backend_config" : "backend_config");
+}
+
+// AwsNeuronControlDep(predecessors..., value) gives the value, whose users wait for the rest.
+static void print_control_dep(Op *op) {
+  int waited = op->operands.count - op->declared.count;
+  REQUIRE(op, waited >= 0, "it has more results than operands");
+  op->results = values_range(op->operands, waited, op->declared.count);
+  for (int i = 0; i < (waited ? waited : op->operands.count); i++)
+    PUSH(op->context, op->after, operand(op, i));
+}
+
+static void print_slow_changing_marker(Op *op) {
+  FOR_EACH (value, op->operands)
+    (*value)->is_slow_changing = true;
+  print_forward(op);
+}
+
+// (operands..., initial values...) with a comparator. An exact answer is a valid approximate one.
+static void print_approximate_top_k(Op *op) {
+  int count = op->operands.count / 2;
+  REQUIRE(op, count && count == op->declared.count,
+          "it needs an initial value and a result for each input");
+  open_backend_config(op);
+  Shape limits = operand(op, 0)->shape, starts = {limits.rank},
+        strides = dims_filled(limits.rank, 1);
+  int axis = attr_axis(op, "reduction_dim", attr_int(op, "reduction_dim"), limits.rank);
+  MlirBlock comparator =
+      printer_callee(op, mlir_array_element(attr_find(op, "called_computations"), 0));
+  limits.dims[axis] = op->declared.items[0].shape.dims[axis];
+  Values sorted = emit_sort(op, values_range(op->operands, 0, count), axis, comparator);
+  FOR_EACH (value, sorted)
+    yield_value(op, emit_slice(op, *value, &starts, &limits, &strides));
+}
+
+static void write_scalar_argument(const Op *op, Text *out, MlirNamedAttribute entry) {
+  if (!mlirAttributeIsAInteger(entry.attribute) && !mlirAttributeIsAFloat(entry.attribute))
+    return;
+  Scalar value = constant_scalar(op, entry.attribute);
+  text_printf(out, "(%s, '%s', ",
+              python_string(op->context, mlirIdentifierStr(entry.name).data, '\''),
+              dtype_name(value.dtype));
+  if (dtype_is_float(value.dtype))
+    text_printf(out, "%s), ", python_float(op->context, scalar_to_double(value)));
+  else
+    text_printf(out, "%" PRId64 "), ", scalar_to_int(value));
+}
+
+// A call of a user's function. Its scalar arguments are the numbers in backend_config, by name.
+static void print_user_call(Op *op, const char *target) {
+  Text arguments = text_create(op->context);
+  open_backend_config(op);
+  if (op->fields.ptr && mlirAttributeIsADictionary(op->fields))
+    for (int i = 0; i < mlirDictionaryAttrGetNumElements(op->fields); i++)
+      write_scalar_argument(op, &arguments, mlirDictionaryAttrGetElement(op->fields, i));
+  op->results = emit_results(op, "mhlo.custom_call", op->operands, op->declared,
+                             "target_name=%s, arguments=[%s]",
+                             python_string(op->context, target, '\''), arguments.data);
+}
+
+// Its backend_config is like "version=1.0;name=f;path=...". The path is never opened.
+static void print_neuron_custom_op(Op *op) {
+  const char *config = attr_string(op, "backend_config");
+  const char *name = strstr(context_format(op->context, ";%s", config ? config : ""), ";name=");
+  REQUIRE(op, name, "backend_config does not name a function");
+  name += strlen(";name=");
+  print_user_call(op, context_strndup(op->context, name, strcspn(name, ";")));
+}
+
+static void refuse_native_kernel(Op *op) {
+  refuse(op, NCC_NATIVE_KERNEL,
+         "a native kernel's payload is not public; run the kernel's NKI source, or export the "
+         "model without it");
+}
+
+static void refuse_host_library(Op *op) {
+  refuse(op, NCC_HOST_ONLY_CALL,
+         "it calls a CPU or GPU library; export without it by lowering for a platform that has "
+         "none: jax.export.export(jax.jit(f), platforms=[\"tpu\"])");
+}
+
+static void refuse_callback(Op *op) {
+  refuse(op, NCC_HOST_ONLY_CALL,
+         "it calls back into Python; remove jax.debug.print and other callbacks before exporting");
+}
+
+static void refuse_mx(Op *op) {
+  refuse(op, NCC_UNSUPPORTED_SOURCE_OP,
+         "MX formats are not supported; export the model without them");
+}
+
+// A name is a shell pattern.
+static const SourceOp targets[] = {
+    {"AwsNeuronErf", NULL, print_activation, 1, ON_FLOAT, "scipy.special.erf"},
+    {"AwsNeuronGelu", NULL, print_activation, 1, ON_FLOAT, "penguin.gelu"},
+    {"AwsNeuronGeluApprxTanh", NULL, print_activation, 1, ON_FLOAT, "penguin.gelu_apprx_tanh"},
+    {"AwsNeuronGeluBackward", NULL, print_activation, 1, ON_FLOAT, "penguin.gelu_dx"},
+    {"AwsNeuronSilu", NULL, print_activation, 1, ON_FLOAT, "penguin.silu"},
+    {"AwsNeuronSiluBackward", NULL, print_activation, 1, ON_FLOAT, "penguin.silu_dx"},
+    {"AwsNeuronSoftmax", NULL, print_softmax, 1, ON_FLOAT},
+    {"AwsNeuronSoftmaxBackward", NULL, print_softmax_backward, 2, ON_FLOAT},
+    {"AwsNeuronRmsNorm", NULL, print_rms_norm, 3, ON_FLOAT},
+    {"AwsNeuronRmsNormBackward", NULL, print_rms_norm_backward, 4, ON_FLOAT},
+    {"AwsNeuronDropout", NULL, print_dropout, 3, ON_FLOAT},
+    {"AwsNeuronTopK", NULL, print_neuron_top_k, 1},
+    {"AwsNeuronArgMax", NULL, print_arg_extreme, 1},
+    {"AwsNeuronArgMin", NULL, print_arg_extreme, 1},
+    {"ResizeNearest", NULL, print_resize_nearest, 1},
+    {"ResizeBilinear", NULL, print_resize_bilinear, 1, ON_FLOAT},
+    {"AwsNeuronDevicePrint", NULL, print_device_print, STRUCTURED},
+    {"AwsNeuronControlDep", NULL, print_control_dep, STRUCTURED},
+    {"AwsNeuronTransferWithStaticRing", NULL, print_slow_changing_marker, STRUCTURED},
+    {"AwsNeuronCustomOp", NULL, print_neuron_custom_op, STRUCTURED},
+    {"AwsNeuronModuleMarker*", NULL, print_forward, STRUCTURED},
+    {"NeuronBoundaryMarker-*", NULL, print_forward, STRUCTURED},
+    {"AwsNeuronLNCShardingConstraint", NULL, print_sharding_hint, STRUCTURED},
+    {"AwsNeuronCustomNativeKernel", NULL, refuse_native_kernel, STRUCTURED},
+    {"AwsNeuronMLPNKI", NULL, refuse_native_kernel, STRUCTURED},
+    {"AwsNeuronCollectiveMatmul", NULL, refuse_collective, STRUCTURED},
+    {"FusedSend", NULL, refuse_collective, STRUCTURED},
+    {"FusedRecv", NULL, refuse_collective, STRUCTURED},
+    {"QuantizeMX", NULL, refuse_mx, STRUCTURED},
+    {"__op$block_scaled_dot", NULL, refuse_mx, STRUCTURED},
+
+    {"TopK", NULL, print_neuron_top_k, 1},
+    {"ApproxTopK", NULL, print_approximate_top_k, STRUCTURED},
+    {"Sharding", NULL, print_sharding_hint, STRUCTURED},
+    {"xla.sdy.FuncResultSharding", NULL, print_sharding_hint, STRUCTURED},
+    {"xla.sdy.*", NULL, refuse_collective, STRUCTURED},
+    {"SPMD*To*Shape", NULL, refuse_collective, STRUCTURED},
+    {"LayoutConstraint", NULL, print_forward, STRUCTURED},
+    {"annotate_device_placement", NULL, print_forward, STRUCTURED},
+    {"xla_*python_*callback", NULL, refuse_callback, STRUCTURED},
+    {"lapack_*", NULL, refuse_host_library, STRUCTURED},
+    {"blas_?trsm*", NULL, refuse_host_library, STRUCTURED},
+    {"*ducc_fft", NULL, refuse_host_library, STRUCTURED},
+    {"cusolver_*", NULL, refuse_host_library, STRUCTURED},
+    {"cusparse_*", NULL, refuse_host_library, STRUCTURED},
+    {"hipsolver_*", NULL, refuse_host_library, STRUCTURED},
+    {"cu_threefry2x32*", NULL, refuse_host_library, STRUCTURED},
+    {"cu_lu_pivots_to_permutation", NULL, refuse_host_library, STRUCTURED},
+    {"__cublas*", NULL, refuse_host_library, STRUCTURED},
+    {"__cudnn*", NULL, refuse_host_library, STRUCTURED},
+};
+
+// JAX wraps an op that is newer than the export's StableHLO as a call of its name: @mhlo.erf.
+static const SourceOp *wrapped_op(Op *op, const char *target) {
+  if (!strstr(target, "hlo."))
+    return NULL;
+  const SourceOp *kind = source_op_find(target, strlen(target));
+  if (!kind || !kind->print || kind->operands < 0)
+    return NULL;
+  attr_open(op, "mhlo.attributes");
+  return kind;
+}
+
+void print_custom_call(Op *op) {
+  const char *target = attr_string(op, "call_target_name");
+  REQUIRE(op, target, "the attribute call_target_name is missing");
+  op->name = context_format(op->context, "%s @%s", op->name, target);
+  const SourceOp *kind = wrapped_op(op, target);
+  for (int i = 0; !kind && i < COUNT_OF(targets); i++)
+    if (fnmatch(targets[i].name, target, 0) == 0)
+      kind = &targets[i];
+  if (!kind) {
+    print_user_call(op, target);
+    return;
+  }
+  op->kind = kind;
+  if (kind->operands >= 0) { // gathered again, now that it is known which ones only order the call
+    op->operands = (Values){0};
+    printer_gather_operands(op);
+  }
+  kind->print(op);
+}

@@ -1,0 +1,166 @@
+// Ops whose every element depends on the same element of their operands.
+#include "frontend/print/printers.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+const char *callable_for(const SourceOp *kind, DType dtype) {
+  if (dtype == DTYPE_BOOL && kind->on_bool)
+    return kind->on_bool;
+  return dtype_is_integer(dtype) && kind->on_integer ? kind->on_integer : kind->callable;
+}
+
+static Value *emit_callable(Op *op, const char *callable, Values sources, DType dtype,
+                            const char *more_keywords) {
+  static const char *const classes[] = {NULL, "mhlo.unary", "mhlo.binary", "mhlo.ternary"};
+  const Shape *shape = &sources.items[0]->shape;
+  FOR_EACH (source, sources)
+    shape = shape->rank ? shape : &(*source)->shape;
+  return emit_tensor(op, classes[sources.count], sources, dtype, shape, "op=%s%s",
+                     writer_callable(&op->printer->writer, callable), more_keywords);
+}
+
+Value *emit_elementwise(Op *op, const char *callable, Values sources, DType dtype) {
+  return emit_callable(op, callable, sources, dtype, "");
+}
+
+static void require_alike(const Op *op) {
+  const Value *first = operand(op, 0);
+  if (op->operands.count == 2)
+    require_type(op, "the second operand", operand(op, 1), first->dtype, &first->shape);
+}
+
+static void print_giving(Op *op, DType dtype) {
+  require_alike(op);
+  const char *callable = callable_for(op->kind, operand(op, 0)->dtype);
+  yield_value(op, emit_elementwise(op, callable, op->operands, dtype));
+}
+
+void print_elementwise(Op *op) { print_giving(op, operand(op, 0)->dtype); }
+void print_predicate(Op *op) { print_giving(op, DTYPE_BOOL); }
+
+void print_real_valued(Op *op) {
+  DType dtype = operand(op, 0)->dtype;
+  print_giving(op, dtype == DTYPE_C64 ? DTYPE_F32 : dtype);
+}
+
+void print_complex(Op *op) {
+  REQUIRE(op, operand(op, 0)->dtype == DTYPE_F32, "the parts must be f32");
+  print_giving(op, DTYPE_C64);
+}
+
+static const struct Direction {
+  const char *name, *short_name, *callable;
+} directions[] = {
+    {"EQ", "eq", "np.equal"},   {"NE", "ne", "np.not_equal"},  {"GE", "ge", "np.greater_equal"},
+    {"GT", "gt", "np.greater"}, {"LE", "le", "np.less_equal"}, {"LT", "lt", "np.less"},
+};
+
+static const struct Direction *read_direction(const Op *op) {
+  const char *name = attr_enum(op, "comparison_direction", "EQ NE GE GT LE LT", NULL);
+  const struct Direction *direction = directions;
+  while (strcmp(direction->name, name) != 0)
+    direction++;
+  return direction;
+}
+
+// The element type fixes every other kind of comparison.
+static bool is_total_order(const Op *op, DType dtype) {
+  const char *choices = "NOTYPE UNSIGNED";
+  if (dtype_is_signed(dtype))
+    choices = "NOTYPE SIGNED";
+  else if (dtype_is_float(dtype))
+    choices = "NOTYPE FLOAT TOTALORDER";
+  else if (dtype == DTYPE_C64)
+    choices = "NOTYPE FLOAT";
+  return strcmp(attr_enum(op, "compare_type", choices, "NOTYPE"), "TOTALORDER") == 0;
+}
+
+void print_compare(Op *op) {
+  require_alike(op);
+  bool is_total = is_total_order(op, operand(op, 0)->dtype);
+  yield_value(op, emit_callable(op, read_direction(op)->callable, op->operands, DTYPE_BOOL,
+                                is_total ? ", compare_type='TOTALORDER'" : ""));
+}
+
+const char *comparator_direction(const Op *op, MlirBlock block) {
+  Op compare = *op;
+  compare.mlir = sole_binary_op(block, false);
+  if (!compare.mlir.ptr || !prints_with(compare.mlir, print_compare) ||
+      is_total_order(&compare, block_argument_types(op, block).items[0].dtype))
+    return NULL;
+  return read_direction(&compare)->short_name;
+}
+
+static void require_scalar_or_like(const Op *op, const char *what, const Value *value, DType dtype,
+                                   const Value *like) {
+  require_type(op, what, value, dtype, value->shape.rank ? &like->shape : &value->shape);
+}
+
+void print_select(Op *op) {
+  const Value *on_true = operand(op, 1);
+  require_scalar_or_like(op, "the predicate", operand(op, 0), DTYPE_BOOL, on_true);
+  require_type(op, "the third operand", operand(op, 2), on_true->dtype, &on_true->shape);
+  yield_value(op, emit_elementwise(op, "np.select", op->operands, on_true->dtype));
+}
+
+static Value *emit_binary(Op *op, const char *name, Value *a, Value *b) {
+  const char *callable = callable_for(source_op_find(name, strlen(name)), a->dtype);
+  return emit_elementwise(op, callable, VALUES(a, b), a->dtype);
+}
+
+// The minimum comes last, so that the upper bound wins when the bounds cross, as StableHLO says.
+void print_clamp(Op *op) {
+  Value *low = operand(op, 0), *source = operand(op, 1), *high = operand(op, 2);
+  require_scalar_or_like(op, "the lower bound", low, source->dtype, source);
+  require_scalar_or_like(op, "the upper bound", high, source->dtype, source);
+  yield_value(op, emit_binary(op, "minimum", emit_binary(op, "maximum", source, low), high));
+}
+
+Value *emit_convert(Op *op, Value *source, DType dtype) {
+  if (source->dtype == dtype)
+    return source;
+  return emit_tensor(op, "mhlo.convert", VALUES(source), dtype, &source->shape, "dtype=%s",
+                     writer_dtype(&op->printer->writer, dtype));
+}
+
+void print_convert(Op *op) {
+  yield_value(op, emit_convert(op, operand(op, 0), declared_type(op)->dtype));
+}
+
+void print_reduce_precision(Op *op) {
+  const Value *source = operand(op, 0);
+  int64_t exponent = attr_int(op, "exponent_bits"), mantissa = attr_int(op, "mantissa_bits");
+  REQUIRE(op, exponent >= 1 && mantissa >= 0, "a format needs at least one exponent bit");
+  yield_value(op,
+              emit_tensor(op, "mhlo.reduce_precision", op->operands, source->dtype, &source->shape,
+                          "exponent_bits=%" PRId64 ", mantissa_bits=%" PRId64, exponent, mantissa));
+}
+
+void print_map(Op *op) {
+  const Shape *shape = &operand(op, 0)->shape;
+  FOR_EACH (source, op->operands)
+    require_type(op, "an operand", *source, (*source)->dtype, shape);
+  TensorType element = {declared_type(op)->dtype};
+  int body = printer_nest(op, printer_region(op, 0, 1), scalar_types(op, op->operands, 1),
+                          (TensorTypes){&element, 1});
+  yield_value(
+      op, emit_tensor(op, "mhlo.map", op->operands, element.dtype, shape, "regions=[v%d]", body));
+}
+
+// CHLO's broadcast_<op>: trailing dimensions line up, unless broadcast_dimensions says otherwise.
+void print_broadcasting(Op *op) {
+  const char *name = op->kind->name + strlen("broadcast_");
+  op->kind = source_op_find(name, strlen(name));
+  require_operands(op, op->kind->operands, op->kind->accepts);
+  const Shape *shape = &declared_type(op)->shape;
+  FOR_EACH (source, op->operands) {
+    int rank = (*source)->shape.rank;
+    REQUIRE(op, rank <= shape->rank, "an operand has a higher rank than the result");
+    Shape dims = attr_dims(op, "broadcast_dimensions");
+    if (rank == shape->rank || !dims.rank)
+      dims = dims_between(shape->rank - rank, shape->rank);
+    *source = emit_broadcast(op, *source, shape, &dims);
+  }
+  op->kind->print(op);
+}

@@ -1,0 +1,134 @@
+// The custom calls that stand for a NeuronCore's fused operators.
+#include "frontend/print/printers.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+// These calls carry one number as text: a dimension, or k.
+static int64_t config_number(const Op *op, int64_t absent) {
+  const char *config = attr_string(op, "backend_config");
+  if (!config || !*config)
+    return absent;
+  char *end = NULL;
+  int64_t number = strtoll(config, &end, 10);
+  REQUIRE(op, !*end, "backend_config must be a number, not \"%.40s\"", config);
+  return number;
+}
+
+static int config_axis(const Op *op) {
+  return attr_axis(op, "the dimension in backend_config", config_number(op, -1),
+                   operand(op, 0)->shape.rank);
+}
+
+// Each result may be declared in another type than it is computed in.
+static void yield_as_declared(Op *op, Value *value) {
+  int index = op->results.count;
+  REQUIRE(op, index < op->declared.count, "it has too few results");
+  yield_value(op, emit_convert(op, value, op->declared.items[index].dtype));
+}
+
+void print_activation(Op *op) {
+  yield_as_declared(op,
+                    emit_elementwise(op, op->kind->callable, op->operands, operand(op, 0)->dtype));
+}
+
+void print_neuron_top_k(Op *op) {
+  int axis = attr_axis(op, "the axis", -1, operand(op, 0)->shape.rank);
+  REQUIRE(op, op->declared.count == 2, "it gives values and indices");
+  int64_t k = config_number(op, op->declared.items[0].shape.dims[axis]);
+  Values results = emit_top_k(op, operand(op, 0), k, axis);
+  FOR_EACH (result, results)
+    yield_as_declared(op, *result);
+}
+
+void print_arg_extreme(Op *op) {
+  Value *source = operand(op, 0);
+  int axis = config_axis(op);
+  Shape kept = dims_outside(1U << axis, source->shape.rank),
+        shape = dims_select(&source->shape, &kept);
+  if (strcmp(op->kind->name, "AwsNeuronArgMin") == 0)
+    source = emit_reversed_order(op, source);
+  Value *index = emit_top_k(op, source, 1, axis).items[1];
+  bool keeps_axis = declared_type(op)->shape.rank == source->shape.rank;
+  yield_as_declared(op, keeps_axis ? index : emit_memcpy(op, index, index->dtype, &shape));
+}
+
+static void print_along_axis(Op *op, const char *xla_op) {
+  const Value *source = operand(op, 0);
+  FOR_EACH (other, op->operands)
+    require_type(op, "an operand", *other, source->dtype, &source->shape);
+  yield_as_declared(op, emit_tensor(op, xla_op, op->operands, source->dtype, &source->shape,
+                                    "reduce_dims=[%d]", config_axis(op)));
+}
+
+void print_softmax(Op *op) { print_along_axis(op, "mhlo.softmax"); }
+void print_softmax_backward(Op *op) { print_along_axis(op, "mhlo.softmax_backward"); }
+
+// The operands end with the weight and epsilon. Gives the keywords.
+static const char *check_rms_norm(const Op *op) {
+  const Value *source = operand(op, 0), *weight = operand(op, op->operands.count - 2);
+  const Value *epsilon = operand(op, op->operands.count - 1);
+  int axis = config_axis(op);
+  REQUIRE(op, dtype_is_float(weight->dtype), "the weight must be a float");
+  require_type(op, "the weight", weight, weight->dtype, &(Shape){1, {source->shape.dims[axis]}});
+  REQUIRE(op, epsilon->kind == VALUE_SPLAT && dtype_is_float(epsilon->dtype),
+          "its last operand, epsilon, must be a constant float");
+  return context_format(op->context, "epsilon=%s, reduce_dims=[%d]",
+                        python_float(op->context, scalar_to_double(epsilon->splat)), axis);
+}
+
+void print_rms_norm(Op *op) {
+  const Value *source = operand(op, 0);
+  yield_as_declared(op, emit_tensor(op, "mhlo.rms_norm", values_range(op->operands, 0, 2),
+                                    source->dtype, &source->shape, "%s", check_rms_norm(op)));
+}
+
+// Gives the gradient of the input, and of the weight if the call has a second result.
+void print_rms_norm_backward(Op *op) {
+  const Value *source = operand(op, 1);
+  require_type(op, "the gradient", operand(op, 0), source->dtype, &source->shape);
+  TensorType types[] = {value_type(source), value_type(operand(op, 2))};
+  Values results =
+      emit_results(op, "mhlo.rms_norm_backward", values_range(op->operands, 0, 3),
+                   (TensorTypes){types, op->declared.count > 1 ? 2 : 1}, "%s", check_rms_norm(op));
+  FOR_EACH (result, results)
+    yield_as_declared(op, *result);
+}
+
+void print_dropout(Op *op) {
+  const Value *source = operand(op, 0), *rate = operand(op, 1), *seed = operand(op, 2);
+  REQUIRE(op, dtype_is_float(rate->dtype) && !rate->shape.rank, "the rate must be one float");
+  REQUIRE(op, dtype_is_integer(seed->dtype) && !seed->shape.rank, "the seed must be one integer");
+  yield_value(
+      op, emit_tensor(op, "mhlo.dropout", op->operands, source->dtype, &source->shape, "%s", ""));
+}
+
+// Images are NHWC.
+static void print_resize(Op *op, const char *xla_op) {
+  const Value *source = operand(op, 0);
+  REQUIRE(op, source->shape.rank == 4 && declared_type(op)->shape.rank == 4,
+          "it takes and gives NHWC images");
+  Shape shape = declared_type(op)->shape;
+  shape.dims[0] = source->shape.dims[0];
+  shape.dims[3] = source->shape.dims[3];
+  // XLA's spelling is two digits in quotes: align_corners, then half_pixel_centers.
+  const char *config = attr_string(op, "backend_config");
+  const char *flags = config ? config + (*config == '"') : "";
+  REQUIRE(op, !*flags || strspn(flags, "01") == 2, "backend_config must be two digits, such as 01");
+  yield_value(op,
+              emit_tensor(op, xla_op, op->operands, source->dtype, &shape,
+                          "align_corners=%s, half_pixel_centers=%s", python_bool(flags[0] == '1'),
+                          python_bool(flags[0] && flags[1] == '1')));
+}
+
+void print_resize_nearest(Op *op) { print_resize(op, "mhlo.resize_nearest"); }
+void print_resize_bilinear(Op *op) { print_resize(op, "mhlo.resize_bilinear"); }
+
+// Its results, if it has any, are its operands.
+void print_device_print(Op *op) {
+  const char *prefix = attr_string(op, "backend_config");
+  emit_results(op, "mhlo.device_print", op->operands, (TensorTypes){0}, "prefix=%s",
+               python_string(op->context, prefix ? prefix : "", '\''));
+  if (op->declared.count)
+    op->results = op->operands;
+}

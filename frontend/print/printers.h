@@ -1,0 +1,84 @@
+// The printers that frontend/source_ops.def names, by file, and the pieces that they share.
+#pragma once
+
+#include "frontend/printer.h"
+
+typedef void OpPrinter(Op *op);
+
+static inline bool prints_with(MlirOperation op, OpPrinter *printer) {
+  const SourceOp *kind = source_op_of(op);
+  return kind && kind->print == printer;
+}
+
+// sources.c
+OpPrinter print_constant, print_constant_like, print_global, print_iota, print_dimension_size;
+
+// movement.c
+OpPrinter print_broadcast_in_dim, print_broadcast, print_reshape, print_bitcast_convert,
+    print_transpose, print_reverse, print_slice, print_pad, print_concatenate,
+    print_set_dimension_size;
+Value *emit_broadcast(Op *op, Value *source, const Shape *shape, const Shape *dims);
+Value *emit_transpose(Op *op, Value *source, const Shape *permutation);
+Value *emit_slice(Op *op, Value *source, const Shape *starts, const Shape *limits,
+                  const Shape *strides);
+// An attribute of the static op, which its dynamic twin has as a constant operand.
+Integers attribute_or_operand(const Op *op, const char *name, int index);
+
+// elementwise.c
+OpPrinter print_elementwise, print_real_valued, print_predicate, print_complex, print_compare,
+    print_select, print_clamp, print_convert, print_reduce_precision, print_map, print_broadcasting;
+const char *callable_for(const SourceOp *kind, DType dtype);
+// The result has the shape of the first source that is not a scalar.
+Value *emit_elementwise(Op *op, const char *callable, Values sources, DType dtype);
+Value *emit_convert(Op *op, Value *source, DType dtype);
+// "lt", "le", "gt", "ge", "eq" or "ne", if the block only compares its first two arguments so.
+const char *comparator_direction(const Op *op, MlirBlock block);
+
+// indexing.c
+OpPrinter print_dynamic_slice, print_dynamic_update_slice, print_gather, print_torch_index_select,
+    print_scatter;
+
+// contraction.c
+OpPrinter print_dot_general, print_dot, print_einsum;
+
+// window.c
+OpPrinter print_convolution, print_reduce_window, print_select_and_scatter;
+
+// reduction.c
+OpPrinter print_reduce, print_sort, print_top_k;
+// Checks the inputs against their initial values, widens all to the body's types, gives the inputs.
+Values reduction_inputs(Op *op, MlirBlock body);
+// The keyword for a body that combines two scalars of each source's type: `<name>=<callable>` if
+// one op does so, and otherwise `regions=[...]`.
+const char *combiner_keyword(Op *op, MlirBlock body, Values sources, const char *name);
+// The op of a block that does nothing but apply it to its first two arguments, or a null one.
+MlirOperation sole_binary_op(MlirBlock block, bool in_either_order);
+// A scalar of each source's type, `times` over: a b a b.
+TensorTypes scalar_types(const Op *op, Values sources, int times);
+TensorTypes predicate_type(const Op *op);
+Value *widen_to_argument(Op *op, Value *source, MlirBlock body, int argument);
+TensorTypes types_with_shape(const Op *op, Values sources, const Shape *shape);
+Values emit_sort(Op *op, Values sources, int dimension, MlirBlock comparator);
+// The same values under a mapping that reverses their order, and undoes itself.
+Value *emit_reversed_order(Op *op, Value *value);
+Values emit_top_k(Op *op, Value *source, int64_t k, int axis);
+
+// routines.c
+OpPrinter print_fft, print_cholesky, print_triangular_solve, print_batch_norm_inference,
+    print_batch_norm_training, print_batch_norm_grad, print_rng, print_rng_bit_generator;
+
+// control.c
+OpPrinter print_nothing, print_return, print_forward, print_get_tuple_element, print_call,
+    print_inline_region, print_while, print_if, print_case, print_sharding_hint, refuse_collective,
+    refuse_host_transfer;
+
+// composite.c
+OpPrinter print_composite, print_fusion;
+
+// custom_call.c
+OpPrinter print_custom_call;
+
+// neuron_calls.c
+OpPrinter print_activation, print_arg_extreme, print_neuron_top_k, print_softmax,
+    print_softmax_backward, print_rms_norm, print_rms_norm_backward, print_dropout,
+    print_resize_nearest, print_resize_bilinear, print_device_print;

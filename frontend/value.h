@@ -1,0 +1,51 @@
+// Tensors as the printer sees them. A tuple is the list of its leaves, and a token has none.
+#pragma once
+
+#include "support/context.h"
+#include "support/shape.h"
+
+typedef struct TensorType {
+  DType dtype;
+  Shape shape;
+} TensorType;
+
+typedef VECTOR(TensorType) TensorTypes;
+
+typedef enum ValueKind {
+  VALUE_RESULT,
+  VALUE_ARGUMENT, // of the function or of a region
+  VALUE_SPLAT,
+  VALUE_CONSTANT
+} ValueKind;
+
+typedef struct Value {
+  ValueKind kind;
+  DType dtype;
+  Shape shape;
+  const char *name;
+  int variable, id, parent; // in the Python text; a constant has none until it is used
+  const char *attrs;        // the entries of its `attrs` dictionary, or NULL
+  bool is_non_local, is_slow_changing, is_output, is_aliased;
+  Scalar splat;
+  void *data; // a constant's elements; NULL if they were elided
+} Value;
+
+typedef VECTOR(Value *) Values;
+
+// A list that lasts to the end of the block.
+#define VALUES(...) ((Values){(Value *[]){__VA_ARGS__}, COUNT_OF(((Value *[]){__VA_ARGS__}))})
+
+static inline Values values_range(Values values, int first, int count) {
+  return (Values){count ? values.items + first : NULL, count, count};
+}
+
+// `literal` is Python text.
+static inline void value_add_attr(Context *context, Value *value, const char *key,
+                                  const char *literal) {
+  value->attrs = context_format(context, "%s%s'%s': %s", value->attrs ? value->attrs : "",
+                                value->attrs ? ", " : "", key, literal);
+}
+
+static inline TensorType value_type(const Value *value) {
+  return (TensorType){value->dtype, value->shape};
+}

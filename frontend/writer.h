@@ -1,0 +1,63 @@
+// Writes Penguin Python: names, imports, tensors, statements and the file around them.
+#pragma once
+
+#include "frontend/frontend.h"
+#include "frontend/value.h"
+#include "support/text.h"
+
+typedef enum PythonModule {
+  MODULE_SUPPORT,
+  MODULE_XLA_FRONTEND,
+  MODULE_SCIPY_SPECIAL,
+  MODULE_DEPENDENCY,
+  MODULE_COUNT
+} PythonModule;
+
+// A tensor is declared only when the file is finished, since later ops may rename or mark it.
+typedef struct Declaration {
+  size_t offset; // in the body
+  Value *value;
+} Declaration;
+
+typedef struct NameCounter {
+  const char *base;
+  int used;
+} NameCounter;
+
+typedef struct Writer {
+  Context *context;
+  Text body;
+  VECTOR(Declaration) declarations;
+  VECTOR(NameCounter) name_counters;
+  int imports[MODULE_COUNT], import_count; // each module's number, or 0
+  int variable_count, id_count;
+  int scope; // the variable of the function or region being written
+  double mac_count;
+} Writer;
+
+enum { FUNCTION_VARIABLE = 0 };
+
+Writer writer_create(Context *context);
+PenguinSource writer_finish(Writer *writer);
+
+// The module's alias, importing it if this is its first use.
+int writer_import(Writer *writer, PythonModule module);
+int writer_new_variable(Writer *writer);
+// `<base>.<k>`
+const char *writer_new_name(Writer *writer, const char *base);
+// Gives the value its variable and id in the current scope, unless it has them.
+void writer_declare(Writer *writer, Value *value);
+// `[v1, v2]`, declaring the values first.
+const char *writer_values(Writer *writer, Values values);
+const char *writer_dtype(Writer *writer, DType dtype);
+// The spelling of a callable of frontend/source_ops.def.
+const char *writer_callable(Writer *writer, const char *callable);
+// `after` starts once `before` is written.
+void writer_order(Writer *writer, const Value *before, const Value *after);
+
+// Python literals.
+const char *python_string(Context *context, const char *text, char quote);
+const char *python_list(Context *context, const Shape *integers);
+const char *python_tuple(Context *context, const Shape *integers);
+const char *python_float(Context *context, double value);
+static inline const char *python_bool(bool value) { return value ? "True" : "False"; }
