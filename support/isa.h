@@ -24,7 +24,12 @@ typedef enum MemorySpace { MEMORY_HBM, MEMORY_SBUF, MEMORY_PSUM, MEMORY_COUNT } 
 
 typedef enum Opcode {
   // out[M,N] (+)= in1[K,M]^T x in0[K,N]. With is_transpose: out = in0^T, and there is no in1.
+  // With double_row, the operands are fp8 [K,2,M] and [K,2,N], and the 2 is contracted too.
   OPCODE_MATMUL,
+  // The same over x4 elements, with the E8M0 scales in2 of in0 and in3 of in1: see mx_scale_row.
+  OPCODE_MATMUL_MX,
+  // in1[K,2,M] holds two of each four weights, and uint8 in2[K,2,M] their places along in0[K,4,N].
+  OPCODE_MATMUL_SPARSE,
   // out0 = func(in0 * scalar in1 + scalar in2), both optional. Optional column out1 reads the
   // accumulator, which sums the float32 results.
   OPCODE_ACTIVATION,
@@ -37,6 +42,42 @@ typedef enum Opcode {
   OPCODE_SCALAR_TENSOR_TENSOR,
   // out[i] = (in0[i] op0 out[i - 1]) op1 in2[i], where out[-1] is scalar in1.
   OPCODE_TENSOR_TENSOR_SCAN,
+  // out[i] = accumulator = (in0[i] op0 scalar in1) op1 accumulator. Optional scalar in2 loads the
+  // accumulator first.
+  OPCODE_TENSOR_SCALAR_CUMULATIVE,
+  // out0 = exp(in0 - scalar in1). Optional column out1 reads the accumulator, which sums.
+  OPCODE_EXPONENTIAL,
+  // out0 = in1 (its negation, if reverse0) ? in0 : scalar in2. The accumulator and out1 take maxima.
+  OPCODE_SELECT_REDUCE,
+  // The same, where the test is (range_start + i op0 scalar in1) and (... op1 scalar in2), and
+  // immediate in3 is the other value.
+  OPCODE_RANGE_SELECT,
+  // Count, mean and count x variance of in0's even-numbered elements, then of its odd ones.
+  OPCODE_BN_STATS,
+  // The mean and variance over all of in0's such triples.
+  OPCODE_BN_AGGREGATE,
+  // The 8 largest of in0, descending.
+  OPCODE_MAX8,
+  // The first position in in0 of each of the 8 values in1, or all ones. Repeats take later matches.
+  OPCODE_FIND_INDEX8,
+  // out0 = in0, but immediate in2 at the first match of each of in1's 8 values, the last value
+  // first. Optional out1 gets the positions.
+  OPCODE_MATCH_REPLACE8,
+  // In each 32 partitions, out's i-th is in0's call.arguments[i]-th; 255 leaves it alone.
+  OPCODE_STREAM_SHUFFLE,
+  // out = 0 with probability scalar in1, and otherwise in0.
+  OPCODE_DROPOUT,
+  // Random bits; or, given scalars in0 and in1, floats uniform between them.
+  OPCODE_RANDOM,
+  // Restarts the engine's generators from the first element of in0, or from an immediate.
+  OPCODE_RANDOM_SEED,
+  // x4 elements out0 and their scales out1, from in0's blocks of 8 partitions by 4 elements.
+  OPCODE_QUANTIZE_MX,
+  // Each 16 partitions read their uint16 in1 as one list, partitions first. In each of them, out is
+  // the listed runs of `gather_elements` elements of in0.
+  OPCODE_LOCAL_GATHER,
+  // out[i] = in0[in1[i]], in each partition.
+  OPCODE_GATHER,
   // Folds the last `dims` dimensions of in0.
   OPCODE_TENSOR_REDUCE,
   // Folds in0 across its partitions, into one.
@@ -62,6 +103,10 @@ typedef enum Opcode {
   OPCODE_DEVICE_PRINT,
   // Both sides list the same number of elements, each in the row-major order of its own pattern.
   OPCODE_DMA_COPY,
+  // The same, with the first and last dimensions of in0's pattern exchanged.
+  OPCODE_DMA_TRANSPOSE,
+  // The same, summing up to four inputs in float32, each times its call.arguments if there are any.
+  OPCODE_DMA_COMPUTE,
   // Partition p of out comes from HBM pattern in0, moved by in1[p] * index_stride elements.
   // in1 is an int32 column in SBUF.
   OPCODE_INDIRECT_LOAD,
@@ -77,6 +122,13 @@ typedef enum Opcode {
   OPCODE_ALL_ENGINE_BARRIER,
   OPCODE_COUNT
 } Opcode;
+
+static inline bool opcode_is_matmul(Opcode opcode) {
+  return opcode == OPCODE_MATMUL || opcode == OPCODE_MATMUL_MX || opcode == OPCODE_MATMUL_SPARSE;
+}
+
+// The partition of a scale tile that serves a partition of MX data: they share a quadrant.
+static inline int mx_scale_row(int row) { return row / 32 * 32 + row % 32 / 8; }
 
 // Comparisons and logical ops give 0 or 1. max and min return NaN if either operand is one.
 typedef enum AluOp {
@@ -177,7 +229,7 @@ enum { ISA_MAX_DIMS = 5 }; // the partitions and four free dimensions
 
 typedef struct MatmulAttributes {
   const AffineExpr *accumulate; // adds to PSUM where nonzero; NULL or zero replaces
-  bool is_transpose;
+  bool is_transpose, double_row;
 } MatmulAttributes;
 
 typedef struct ActivationAttributes {
@@ -190,6 +242,7 @@ typedef struct AluAttributes {
   bool reverse0, reverse1; // swap that stage's operands
   AluOp reduce_op;
   AccumulatorCommand accumulator;
+  const AffineExpr *range_start;
 } AluAttributes;
 
 typedef struct ReduceAttributes {
@@ -232,6 +285,7 @@ typedef union IsaAttributes {
   CallAttributes call;
   bool reverse_predicate;
   int64_t index_stride;
+  int gather_elements;
 } IsaAttributes;
 
 typedef struct PatternDim {

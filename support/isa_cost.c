@@ -152,13 +152,42 @@ double reciprocal_cycles(const CostQuery *query) {
 
 double predicated_cycles(const CostQuery *query) {
   Tiles tiles = tiles_of(query);
-  return at_rate(query, &tiles, tiles.psum_ins || !isa_input(query->isa, 0) ? 1 : 2);
+  return at_rate(query, &tiles, tiles.psum_ins || !isa_input(query->isa, 0) ? 1 : 2) + read_out_cycles(query);
 }
 
 double memset_cycles(const CostQuery *query) {
   Tiles tiles = tiles_of(query);
   bool is_packed = tiles.is_half && query->isa->ins[0].immediate.bits == 0;
   return at_rate(query, &tiles, is_packed ? 0.5 : 1);
+}
+
+// v4's Vector engine takes four elements a cycle in these. Before it, one is assumed.
+double fourfold_cycles(const CostQuery *query) {
+  Tiles tiles = tiles_of(query);
+  bool is_fast = query->target->generation >= 4 && query->isa->engine == ENGINE_VECTOR;
+  return at_rate(query, &tiles, is_fast ? 0.25 : 1) +
+         (query->isa->opcode == OPCODE_EXPONENTIAL ? read_out_cycles(query) : 0);
+}
+
+double aggregate_cycles(const CostQuery *query) {
+  Tiles tiles = tiles_of(query);
+  return at_rate(query, &tiles, 13.0 / 3);
+}
+
+// Assumed.
+double seed_cycles(const CostQuery *query) { return query->target->min_issue_cycles; }
+
+double local_gather_cycles(const CostQuery *query) {
+  const AccessPattern *dst = isa_output(query->isa, 0);
+  double run = query->isa->attributes.gather_elements;
+  double constant = (28 + 4 * run) / (4 * run) / fmin(4.0 / dtype_bytes(dst->dtype), run);
+  return query->target->gpsimd_start_cycles + elements_of(query, dst) / constant;
+}
+
+// Assumed: each group of 512 starts anew, and reads an index and an element in turn.
+double gather_cycles(const CostQuery *query) {
+  double elements = elements_of(query, isa_output(query->isa, 0));
+  return ceil(elements / 512) * query->target->gpsimd_start_cycles + 2 * elements;
 }
 
 // Assumed. 64-bit elements take two words, and a sort is a bitonic network.
@@ -203,13 +232,13 @@ static double precision_factor(const CostQuery *query) {
 
 static double stationary_columns(const CostQuery *query) {
   bool is_transpose = query->isa->attributes.matmul.is_transpose;
-  return elements_of(query, isa_input(query->isa, is_transpose ? 0 : 1));
+  return is_transpose ? elements_of(query, isa_input(query->isa, 0))
+                      : partitions_of(query, isa_output(query->isa, 0));
 }
 
 double matmul_cycles(const CostQuery *query) {
-  const AccessPattern *moving = isa_input(query->isa, 0);
-  bool is_transpose = query->isa->attributes.matmul.is_transpose;
-  double streamed = is_transpose ? partitions_of(query, moving) : elements_of(query, moving);
+  // A column of the result a cycle, however deep the mode contracts.
+  double streamed = elements_of(query, isa_output(query->isa, 0));
   double least = fmin(query->target->min_issue_cycles, stationary_columns(query));
   return fmax(least, streamed) * precision_factor(query) + query->target->matmul_gap_cycles;
 }

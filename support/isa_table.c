@@ -22,6 +22,9 @@ enum {
 #define SCALAR_OPERAND(name, absent) {name, ON_CHIP | AS_IMMEDIATE | (absent), SHAPE_COLUMN, TYPES_ENGINE}
 #define READ_OUT {"reduce_res", ON_CHIP | OR_ABSENT, SHAPE_COLUMN, TYPES_ENGINE}
 #define ROUTINE_INPUT(name, absent) {name, IN_SBUF | AS_IMMEDIATE | (absent)}
+#define WHOLE(name, types) {name, ON_CHIP, SHAPE_FREE, types}
+#define SBUF_OPERAND(name, types) {name, IN_SBUF, SHAPE_FREE, types}
+#define ADDEND(name, absent) {name, IN_HBM | IN_SBUF | (absent), SHAPE_FREE, TYPES_ENGINE}
 #define INDICES {"indices", IN_SBUF, SHAPE_FREE, TYPES_INDEX}
 
 #define FIELD(key, kind, field) {key, ISA_ATTRIBUTE_##kind, offsetof(IsaAttributes, field)}
@@ -29,6 +32,8 @@ enum {
 #define TWO_STAGES \
   CHOICE("op0", ALU_NAMES, alu.op0), FIELD("reverse0", BOOL, alu.reverse0), \
   CHOICE("op1", ALU_NAMES, alu.op1), FIELD("reverse1", BOOL, alu.reverse1)
+#define ACCUMULATOR CHOICE("acc", ACCUMULATOR_NAMES, alu.accumulator)
+#define ACCUMULATE FIELD("accumulate", EXPR, matmul.accumulate)
 #define REDUCTION CHOICE("op", ALU_NAMES, reduce.op), FIELD("negate", BOOL, reduce.negate)
 #define INDEX_PATTERN FIELD("base", EXPR, index.base), FIELD("pattern", STEPS, index.steps)
 
@@ -37,7 +42,18 @@ static const OpcodeInfo OPCODES[OPCODE_COUNT] = {
     {{"moving", IN_SBUF, SHAPE_FREE, TYPES_MATMUL},
      {"stationary", IN_SBUF | OR_ABSENT, SHAPE_FREE, TYPES_MATMUL}},
     {{"dst", IN_PSUM, SHAPE_FREE, TYPES_MATMUL}},
-    {FIELD("accumulate", EXPR, matmul.accumulate), FIELD("is_transpose", BOOL, matmul.is_transpose)}},
+    {ACCUMULATE, FIELD("is_transpose", BOOL, matmul.is_transpose),
+     FIELD("double_row", BOOL, matmul.double_row)}},
+  [OPCODE_MATMUL_MX] = {"MatmultMx", "MatMulMXOp", TENSOR, matmul_cycles,
+    {SBUF_OPERAND("moving", TYPES_ANY), SBUF_OPERAND("stationary", TYPES_ANY),
+     SBUF_OPERAND("moving_scale", TYPES_ANY), SBUF_OPERAND("stationary_scale", TYPES_ANY)},
+    {{"dst", IN_PSUM, SHAPE_FREE, TYPES_MATMUL}},
+    {ACCUMULATE}, .first_generation = 4},
+  [OPCODE_MATMUL_SPARSE] = {"MatmultSparse", "MatMulSparseOp", TENSOR, matmul_cycles,
+    {SBUF_OPERAND("moving", TYPES_MATMUL), SBUF_OPERAND("stationary", TYPES_MATMUL),
+     SBUF_OPERAND("places", TYPES_INTEGER)},
+    {{"dst", IN_PSUM, SHAPE_FREE, TYPES_MATMUL}},
+    {ACCUMULATE}, .first_generation = 3},
   [OPCODE_ACTIVATION] = {"Activation", "ActivationOp", SCALAR, activation_cycles,
     {TILE("data"), SCALAR_OPERAND("scale", OR_ABSENT), SCALAR_OPERAND("bias", OR_ABSENT)},
     {TILE("dst"), READ_OUT},
@@ -49,14 +65,58 @@ static const OpcodeInfo OPCODES[OPCODE_COUNT] = {
   [OPCODE_TENSOR_SCALAR] = {"TensorScalarPtr", "TensorScalarOp", VECTOR_ENGINE | SCALAR, copy_cycles,
     {TILE("data"), SCALAR_OPERAND("operand0", 0), SCALAR_OPERAND("operand1", OR_ABSENT)},
     {TILE("dst"), READ_OUT},
-    {TWO_STAGES, CHOICE("reduce_op", ALU_NAMES, alu.reduce_op),
-     CHOICE("acc", ACCUMULATOR_NAMES, alu.accumulator)}},
+    {TWO_STAGES, CHOICE("reduce_op", ALU_NAMES, alu.reduce_op), ACCUMULATOR}},
   [OPCODE_SCALAR_TENSOR_TENSOR] = {"ScalarTensorTensor", "ScalarTensorTensorOp", VECTOR_ENGINE, scalar_tensor_tensor_cycles,
     {TILE("data"), SCALAR_OPERAND("operand0", 0), TILE("operand1")}, {TILE("dst")},
     {TWO_STAGES}},
   [OPCODE_TENSOR_TENSOR_SCAN] = {"TensorTensorScan", "TensorTensorScanOp", VECTOR_ENGINE, scan_cycles,
     {TILE("data0"), SCALAR_OPERAND("initial", 0), TILE("data1")}, {TILE("dst")},
     {TWO_STAGES}},
+  [OPCODE_TENSOR_SCALAR_CUMULATIVE] = {"TensorScalarCumulative", "TensorScalarCumulativeOp", VECTOR_ENGINE, stream_cycles,
+    {TILE("src"), SCALAR_OPERAND("imm0", 0), SCALAR_OPERAND("imm1", OR_ABSENT)}, {TILE("dst")},
+    {TWO_STAGES, ACCUMULATOR}},
+  [OPCODE_EXPONENTIAL] = {"Exponential", "ExponentialOp", VECTOR_ENGINE, fourfold_cycles,
+    {TILE("src"), SCALAR_OPERAND("max_value", OR_ABSENT)}, {TILE("dst"), READ_OUT},
+    {ACCUMULATOR}, .first_generation = 4},
+  [OPCODE_SELECT_REDUCE] = {"SelectReduce", "SelectReduceOp", VECTOR_ENGINE, predicated_cycles,
+    {TILE("on_true"), {"predicate", ON_CHIP, SHAPE_TILE, TYPES_INTEGER}, SCALAR_OPERAND("on_false", 0)},
+    {TILE("dst"), READ_OUT},
+    {FIELD("reverse_pred", BOOL, alu.reverse0), ACCUMULATOR}},
+  [OPCODE_RANGE_SELECT] = {"RangeSelect", "RangeSelectOp", VECTOR_ENGINE, activation_cycles,
+    {TILE("on_true"), SCALAR_OPERAND("bound0", 0), SCALAR_OPERAND("bound1", 0), {"on_false", AS_IMMEDIATE}},
+    {TILE("dst"), READ_OUT},
+    {CHOICE("comp_op0", ALU_NAMES, alu.op0), CHOICE("comp_op1", ALU_NAMES, alu.op1),
+     FIELD("range_start", EXPR, alu.range_start), ACCUMULATOR}, .first_generation = 3},
+  [OPCODE_BN_STATS] = {"BNStats", "BNStatsOp", VECTOR_ENGINE, stream_cycles,
+    {WHOLE("data", TYPES_ENGINE)}, {WHOLE("dst", TYPES_ENGINE)}},
+  [OPCODE_BN_AGGREGATE] = {"BNStatsAggregate", "BNAggrOp", VECTOR_ENGINE, aggregate_cycles,
+    {WHOLE("data", TYPES_ENGINE)}, {WHOLE("dst", TYPES_ENGINE)}},
+  [OPCODE_MAX8] = {"Max", "Max8Op", VECTOR_ENGINE, stream_cycles,
+    {WHOLE("src", TYPES_ENGINE)}, {WHOLE("dst", TYPES_ENGINE)}},
+  [OPCODE_FIND_INDEX8] = {"MaxIndex", "FindIndex8Op", VECTOR_ENGINE, stream_cycles,
+    {WHOLE("data", TYPES_ENGINE), WHOLE("vals", TYPES_ENGINE)}, {WHOLE("dst", TYPES_INTEGER)}},
+  [OPCODE_MATCH_REPLACE8] = {"MatchReplace", "MatchReplace8Op", VECTOR_ENGINE, stream_cycles,
+    {TILE("data"), WHOLE("vals", TYPES_ENGINE), {"imm", AS_IMMEDIATE}},
+    {TILE("dst"), {"dst_idx", ON_CHIP | OR_ABSENT, SHAPE_FREE, TYPES_INTEGER}}},
+  [OPCODE_STREAM_SHUFFLE] = {"StreamShuffle", "StreamShuffleOp", VECTOR_ENGINE, stream_cycles,
+    {WHOLE("src", TYPES_WORD)}, {WHOLE("dst", TYPES_WORD)},
+    {FIELD("mask", ARGUMENTS, call)}},
+  [OPCODE_DROPOUT] = {"Dropout", "DropoutOp", VECTOR_ENGINE, stream_cycles,
+    {TILE("data"), SCALAR_OPERAND("prob", 0)}, {TILE("dst")}},
+  [OPCODE_RANDOM] = {"Rng", "RandomOp", VECTOR_ENGINE | GPSIMD, fourfold_cycles,
+    {SCALAR_OPERAND("min", OR_ABSENT), SCALAR_OPERAND("max", OR_ABSENT)}, {TILE("dst")}},
+  [OPCODE_RANDOM_SEED] = {"SetRngSeed", "RandomSeedOp", VECTOR_ENGINE | GPSIMD, seed_cycles,
+    {{"seed", IN_SBUF | AS_IMMEDIATE, SHAPE_FREE, TYPES_INDEX}}},
+  [OPCODE_QUANTIZE_MX] = {"QuantizeMx", "QuantizeMXOp", VECTOR_ENGINE, fourfold_cycles,
+    {SBUF_OPERAND("src", TYPES_ENGINE)},
+    {SBUF_OPERAND("dst", TYPES_ANY), SBUF_OPERAND("dst_scale", TYPES_ANY)}, .first_generation = 4},
+  [OPCODE_LOCAL_GATHER] = {"IndirectCopy", "LocalGatherOp", GPSIMD, local_gather_cycles,
+    {SBUF_OPERAND("src", TYPES_WORD), SBUF_OPERAND("index", TYPES_INTEGER)},
+    {SBUF_OPERAND("dst", TYPES_WORD)},
+    {FIELD("num_elem_per_idx", INT, gather_elements)}},
+  [OPCODE_GATHER] = {"Gather", "GatherOp", GPSIMD, gather_cycles,
+    {SBUF_OPERAND("data", TYPES_WORD), {"indices", IN_SBUF, SHAPE_TILE, TYPES_INDEX}},
+    {WORD_TILE("dst")}},
   [OPCODE_TENSOR_REDUCE] = {"TensorReduce", "TensorReduceOp", VECTOR_ENGINE, reduce_cycles,
     {{"data", ON_CHIP, SHAPE_FREE, TYPES_ENGINE}}, {{"dst", ON_CHIP, SHAPE_FREE, TYPES_ENGINE}},
     {REDUCTION, FIELD("dims", INT, reduce.dims)}},
@@ -95,6 +155,12 @@ static const OpcodeInfo OPCODES[OPCODE_COUNT] = {
     {FIELD("prefix", STRING, call.name)}, .is_variadic = true},
   [OPCODE_DMA_COPY] = {"DMACopy", "DMACopyOp", DMA, NULL,
     {{"src", IN_HBM | IN_SBUF}}, {{"dst", IN_HBM | IN_SBUF}}},
+  [OPCODE_DMA_TRANSPOSE] = {"DMATranspose", "DMATransposeOp", DMA, NULL,
+    {{"src", IN_HBM | IN_SBUF, SHAPE_FREE, TYPES_WORD}}, {SBUF_OPERAND("dst", TYPES_WORD)}},
+  [OPCODE_DMA_COMPUTE] = {"DMACompute", "DMAComputeOp", DMA, NULL,
+    {ADDEND("src0", 0), ADDEND("src1", OR_ABSENT), ADDEND("src2", OR_ABSENT), ADDEND("src3", OR_ABSENT)},
+    {ADDEND("dst", 0)},
+    {FIELD("scales", ARGUMENTS, call)}},
   [OPCODE_INDIRECT_LOAD] = {"GenericIndirectLoad", "IndirectLoadOp", DMA, NULL,
     {{"src", IN_HBM}, INDICES}, {{"dst", IN_SBUF}},
     {FIELD("index_stride", INT64, index_stride)}},
@@ -313,6 +379,19 @@ static const AffineExpr **parameter_place(const IsaInstruction *isa) {
     if (info->kind == ISA_ATTRIBUTE_EXPR)
       return (const AffineExpr **)isa_attribute(&isa->attributes, info);
   return NULL;
+}
+
+bool isa_is_mx_scale(const IsaInstruction *isa, const AccessPattern *access) {
+  if (isa->opcode == OPCODE_QUANTIZE_MX)
+    return access == isa_output(isa, 1);
+  return isa->opcode == OPCODE_MATMUL_MX && (access == isa_input(isa, 2) || access == isa_input(isa, 3));
+}
+
+AccumulatorCommand isa_accumulator(const IsaInstruction *isa) {
+  for (const AttributeInfo *info = OPCODES[isa->opcode].attributes; info->key; info++)
+    if (info->names == &ACCUMULATOR_NAMES)
+      return *(const AccumulatorCommand *)isa_attribute(&isa->attributes, info);
+  return ACCUMULATOR_IDLE;
 }
 
 const AffineExpr *isa_parameter(const IsaInstruction *isa) {

@@ -103,7 +103,7 @@ typedef struct OperandSlot {
   SlotTypes types;
 } OperandSlot;
 
-enum { ISA_MAX_INS = 3, ISA_MAX_OUTS = 2, ISA_MAX_ATTRIBUTES = 6 };
+enum { ISA_MAX_INS = 4, ISA_MAX_OUTS = 2, ISA_MAX_ATTRIBUTES = 6 };
 
 typedef struct CostQuery CostQuery;
 
@@ -115,6 +115,7 @@ typedef struct OpcodeInfo {
   OperandSlot ins[ISA_MAX_INS + 1], outs[ISA_MAX_OUTS + 1];
   AttributeInfo attributes[ISA_MAX_ATTRIBUTES + 1];
   bool is_variadic; // the first slot of each list describes any number of operands
+  int first_generation; // of the NeuronCores that have it; 0 for all
 } OpcodeInfo;
 
 const OpcodeInfo *opcode_info(Opcode opcode);
@@ -133,6 +134,10 @@ static inline const AccessPattern *isa_operand(const IsaInstruction *isa, int in
 // Visits the place of each expression in the operands and attributes that is not NULL.
 void isa_visit_expressions(IsaInstruction *isa, void (*visit)(const AffineExpr **, void *),
                            void *data);
+// Such an operand may lie anywhere in its quadrants, beside the scales of other tiles.
+bool isa_is_mx_scale(const IsaInstruction *isa, const AccessPattern *access);
+// ACCUMULATOR_IDLE if the opcode has no such attribute.
+AccumulatorCommand isa_accumulator(const IsaInstruction *isa);
 // The instruction's one ISA_ATTRIBUTE_EXPR, or NULL.
 const AffineExpr *isa_parameter(const IsaInstruction *isa);
 

@@ -147,7 +147,26 @@ static void check_one_input_in_psum(const BirCheck *check) {
     bir_fail(check, NCC_BIR_MEMORY, "at most one input tile may be in PSUM; copy one to SBUF");
 }
 
+static bool is_packed(DType dtype) { return dtype_info(dtype)->kind == KIND_PACKED; }
+static bool is_scale(DType dtype) { return dtype == DTYPE_U8 || dtype == DTYPE_F8E8M0FNU; }
 static bool is_wide_float(DType dtype) { return dtype == DTYPE_F32 || dtype == DTYPE_TF32; }
+
+static void check_matmul_mode(const BirCheck *check, DType moving, DType stationary) {
+  const IsaInstruction *isa = isa_of(check);
+  require(check,
+          !isa->attributes.matmul.double_row ||
+              (check->target->generation >= 3 && dtype_is_fp8(moving) && dtype_is_fp8(stationary)),
+          "double-row mode takes two fp8 tiles, from trn2 on");
+  require(check,
+          isa->opcode != OPCODE_MATMUL_SPARSE ||
+              (!is_wide_float(moving) && input_type(isa, 2) == DTYPE_U8),
+          "a sparse matmul takes floats of up to 16 bits, and uint8 places");
+  require(check,
+          isa->opcode != OPCODE_MATMUL_MX ||
+              (is_packed(moving) && is_packed(stationary) && is_scale(input_type(isa, 2)) &&
+               is_scale(input_type(isa, 3))),
+          "an MX matmul takes x4 elements, and uint8 or float8_e8m0fnu scales");
+}
 
 static void check_matmul(const BirCheck *check) {
   const IsaInstruction *isa = isa_of(check);
@@ -155,6 +174,7 @@ static void check_matmul(const BirCheck *check) {
   int generation = check->target->generation;
   require(check, isa->attributes.matmul.is_transpose == (stationary == DTYPE_NONE),
           "a matmul has a stationary tile, and a transpose has none");
+  check_matmul_mode(check, moving, stationary);
   if (stationary == DTYPE_NONE) {
     require(check, dst == DTYPE_F32 || (generation >= 3 && dst == moving),
             "a transpose writes float32, or from trn2 on its input's type");
@@ -285,9 +305,79 @@ static void check_affine_select(const BirCheck *check) {
           "compare_op must be a comparison");
 }
 
-static void check_stream_transpose(const BirCheck *check) {
+static void check_same_type(const BirCheck *check) {
   require(check, input_type(isa_of(check), 0) == output_type(isa_of(check)),
-          "data and dst must have one type");
+          "the source and dst must have one type");
+}
+
+static void check_cumulative(const BirCheck *check) {
+  AluOp op = isa_of(check)->attributes.alu.op1;
+  check_two_stages(check);
+  require(check, op >= ALU_ADD && op <= ALU_MIN, "op1 must be add, subtract, mult, max or min");
+}
+
+static void check_range_select(const BirCheck *check) {
+  const AluAttributes *alu = &isa_of(check)->attributes.alu;
+  require(check, alu_info(alu->op0)->kind == ALU_COMPARISON && alu_info(alu->op1)->kind == ALU_COMPARISON,
+          "comp_op0 and comp_op1 must be comparisons");
+  check_float_column(check, 1);
+  check_float_column(check, 2);
+}
+
+static void check_positions(const BirCheck *check) {
+  const IsaInstruction *isa = isa_of(check);
+  DType dtype = type_among(isa->outs, isa->out_count, isa->opcode == OPCODE_MATCH_REPLACE8);
+  require(check, dtype == DTYPE_NONE || dtype == DTYPE_U16 || dtype == DTYPE_U32,
+          "positions are uint16 or uint32");
+}
+
+static void check_shuffle(const BirCheck *check) {
+  const CallAttributes *mask = &isa_of(check)->attributes.call;
+  check_same_type(check);
+  bool holds = mask->argument_count == 32;
+  for (int i = 0; i < mask->argument_count; i++) {
+    int64_t source = scalar_to_int(mask->arguments[i]);
+    holds &= (source >= 0 && source < 32) || source == 255;
+  }
+  require(check, holds, "the mask has 32 entries, each from 0 to 31, or 255");
+}
+
+static void check_random(const BirCheck *check) {
+  const IsaInstruction *isa = isa_of(check);
+  int bounds = (input_type(isa, 0) != DTYPE_NONE) + (input_type(isa, 1) != DTYPE_NONE);
+  require(check, bounds ? bounds == 2 && check->target->generation >= 4 : dtype_is_integer(output_type(isa)),
+          "it writes integers, or from trn3 on floats between two bounds");
+  require(check, isa->engine != ENGINE_GPSIMD || check->target->generation >= 3,
+          "GpSimd has a generator only from trn2 on");
+}
+
+static void check_quantize(const BirCheck *check) {
+  const IsaInstruction *isa = isa_of(check);
+  DType src = input_type(isa, 0), dst = output_type(isa);
+  require(check, src == DTYPE_BF16 || src == DTYPE_F16, "src must be bfloat16 or float16");
+  require(check, dst == DTYPE_F8E4M3FN_X4 || dst == DTYPE_F8E5M2_X4,
+          "dst must be float8_e4m3fn_x4 or float8_e5m2_x4");
+  require(check, is_scale(type_among(isa->outs, isa->out_count, 1)),
+          "dst_scale must be uint8 or float8_e8m0fnu");
+}
+
+static void check_local_gather(const BirCheck *check) {
+  int run = isa_of(check)->attributes.gather_elements;
+  check_same_type(check);
+  require(check, input_type(isa_of(check), 1) == DTYPE_U16, "index must be uint16");
+  require(check, run >= 1 && run <= 32 && (run & (run - 1)) == 0,
+          "num_elem_per_idx must be 1, 2, 4, 8, 16 or 32");
+}
+
+static void check_dma_transpose(const BirCheck *check) {
+  check_same_type(check);
+  require(check, isa_input(isa_of(check), 0)->rank >= 2, "src must have two dimensions to exchange");
+}
+
+static void check_dma_compute(const BirCheck *check) {
+  const IsaInstruction *isa = isa_of(check);
+  int scales = isa->attributes.call.argument_count;
+  require(check, scales == 0 || scales == isa->in_count, "there is a scale for each source, or none");
 }
 
 static void check_routine(const BirCheck *check) {
@@ -340,7 +430,21 @@ static void (*const OPCODE_RULES[OPCODE_COUNT])(const BirCheck *) = {
     [OPCODE_TENSOR_COPY] = check_copy,
     [OPCODE_COPY_PREDICATED] = check_predicated_copy,
     [OPCODE_AFFINE_SELECT] = check_affine_select,
-    [OPCODE_STREAM_TRANSPOSE] = check_stream_transpose,
+    [OPCODE_STREAM_TRANSPOSE] = check_same_type,
+    [OPCODE_MATMUL_MX] = check_matmul,
+    [OPCODE_MATMUL_SPARSE] = check_matmul,
+    [OPCODE_TENSOR_SCALAR_CUMULATIVE] = check_cumulative,
+    [OPCODE_RANGE_SELECT] = check_range_select,
+    [OPCODE_FIND_INDEX8] = check_positions,
+    [OPCODE_MATCH_REPLACE8] = check_positions,
+    [OPCODE_STREAM_SHUFFLE] = check_shuffle,
+    [OPCODE_DROPOUT] = check_same_type,
+    [OPCODE_RANDOM] = check_random,
+    [OPCODE_QUANTIZE_MX] = check_quantize,
+    [OPCODE_LOCAL_GATHER] = check_local_gather,
+    [OPCODE_GATHER] = check_same_type,
+    [OPCODE_DMA_TRANSPOSE] = check_dma_transpose,
+    [OPCODE_DMA_COMPUTE] = check_dma_compute,
     [OPCODE_ROUTINE] = check_routine,
     [OPCODE_DMA_COPY] = check_conversion,
     [OPCODE_INDIRECT_LOAD] = check_indirect,
@@ -355,6 +459,9 @@ void bir_check_form(const BirCheck *check) {
           "its opcode or engine is unknown");
   const OpcodeInfo *info = opcode_info(isa->opcode);
   require(check, info->engines >> isa->engine & 1, "that engine does not have this instruction");
+  if (check->target->generation < info->first_generation)
+    bir_fail(check, NCC_BIR_FORM, "%s does not have this instruction; it needs NeuronCore-v%d",
+             check->target->name, info->first_generation);
   require(check, isa->engine != ENGINE_DMA || (isa->queue >= 0 && isa->queue < DMA_QUEUE_COUNT),
           "a core has DMA queues 0 to 15");
   check_operands(check, info->ins, isa->ins, isa->in_count);

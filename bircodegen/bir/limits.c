@@ -157,6 +157,32 @@ static double matmul_psum_bytes(const Target *target) {
   return (double)(target->matmul_psum_banks * target->psum_bank_bytes);
 }
 
+static Span scaled(Span span, double factor) { return (Span){span.low * factor, span.high * factor}; }
+
+static void multiple_of(Limits *limits, const AccessPattern *access, const char *what, Span value,
+                        int unit) {
+  limits->is_proved &= value.low == value.high || unit == 1;
+  if (value.low == value.high && fmod(value.low, unit) != 0)
+    bir_fail(limits->check, NCC_BIR_LIMIT, "%s has %.0f %s, but must have a multiple of %d",
+             bir_operand_name(limits->isa, access), value.low, what, unit);
+}
+
+static void at_least(Limits *limits, const AccessPattern *access, const char *what, Span value,
+                     Span least) {
+  if (exceeds(limits, (Span){least.low - value.high, least.high - value.low}, 0))
+    bir_fail(limits->check, NCC_BIR_SHAPE, "%s has %.0f %s, but needs at least %.0f",
+             bir_operand_name(limits->isa, access), value.high, what, least.low);
+}
+
+// The last quadrant's scales take only its first four partitions.
+static void check_mx_scales(Limits *limits, const AccessPattern *data, const AccessPattern *scales) {
+  Span rows = partitions_of(limits, data);
+  multiple_of(limits, data, "partitions", rows, QUADRANT);
+  at_least(limits, scales, "partitions", partitions_of(limits, scales),
+           (Span){rows.low - (QUADRANT - 4), rows.high - (QUADRANT - 4)});
+  has_shape(limits, scales, partitions_of(limits, scales), elements_of(limits, data), "its data");
+}
+
 static void check_matmul(Limits *limits, const AccessPattern *moving, const AccessPattern *dst) {
   const AccessPattern *stationary = isa_input(limits->isa, 1);
   if (!stationary) {
@@ -165,13 +191,26 @@ static void check_matmul(Limits *limits, const AccessPattern *moving, const Acce
               "the transposed tile");
     return;
   }
+  const IsaInstruction *isa = limits->isa;
+  bool is_sparse = isa->opcode == OPCODE_MATMUL_SPARSE;
+  int weights = is_sparse || isa->attributes.matmul.double_row ? 2 : 1;
+  int depth = is_sparse ? 4 : weights;
+  multiple_of(limits, stationary, "elements per partition", elements_of(limits, stationary), weights);
+  multiple_of(limits, moving, "elements per partition", elements_of(limits, moving), depth);
+  if (is_sparse)
+    has_shape(limits, isa_input(isa, 2), partitions_of(limits, stationary),
+              elements_of(limits, stationary), "stationary");
+  if (isa->opcode == OPCODE_MATMUL_MX) {
+    check_mx_scales(limits, moving, isa_input(isa, 2));
+    check_mx_scales(limits, stationary, isa_input(isa, 3));
+  }
   at_most(limits, stationary, "elements per partition", elements_of(limits, stationary),
-          PARTITIONS);
+          weights * PARTITIONS);
   at_most(limits, moving, "elements per partition", elements_of(limits, moving),
-          matmul_psum_bytes(limits->check->target) / dtype_bytes(dst->dtype));
+          depth * matmul_psum_bytes(limits->check->target) / dtype_bytes(dst->dtype));
   same(limits, moving, "partitions", partitions_of(limits, moving), "stationary",
        partitions_of(limits, stationary));
-  has_shape(limits, dst, elements_of(limits, stationary), elements_of(limits, moving),
+  has_shape(limits, dst, scaled(elements_of(limits, stationary), 1.0 / weights), scaled(elements_of(limits, moving), 1.0 / depth),
             "the product");
 }
 
@@ -216,10 +255,83 @@ static void check_indirect(Limits *limits, const AccessPattern *row, const Acces
        elements_of(limits, tile));
 }
 
+static void check_statistics(Limits *limits, const AccessPattern *data, const AccessPattern *dst) {
+  bool is_aggregate = limits->isa->opcode == OPCODE_BN_AGGREGATE;
+  if (is_aggregate)
+    multiple_of(limits, data, "elements per partition", elements_of(limits, data), 3);
+  else
+    at_most(limits, data, "elements per partition", elements_of(limits, data), 512);
+  has_shape(limits, dst, partitions_of(limits, data), exactly(is_aggregate ? 2 : 6), "its statistics");
+}
+
+// Every operand but the data, and a copy of it, has 8 elements.
+static void check_search(Limits *limits, const AccessPattern *data, const AccessPattern *dst) {
+  const IsaInstruction *isa = limits->isa;
+  at_least(limits, data, "elements per partition", elements_of(limits, data), exactly(8));
+  at_most(limits, data, "elements per partition", elements_of(limits, data), 16384);
+  for (int i = 1; i < isa->in_count + isa->out_count; i++) {
+    const AccessPattern *eight = isa_operand(isa, i);
+    if (eight && !(eight == dst && isa->opcode == OPCODE_MATCH_REPLACE8))
+      has_shape(limits, eight, partitions_of(limits, data), exactly(8), "the search");
+  }
+}
+
+// Each partition that dst takes must be one of src's.
+static void check_shuffle(Limits *limits, const AccessPattern *src, const AccessPattern *dst) {
+  Span rows = partitions_of(limits, dst), needed = exactly(1);
+  for (int row = 0; row < rows.high && row < PARTITIONS; row++) {
+    int64_t source = scalar_to_int(limits->isa->attributes.call.arguments[row % QUADRANT]);
+    if (source < QUADRANT)
+      needed.high = fmax(needed.high, (double)(row - row % QUADRANT + source + 1));
+    if (row < rows.low)
+      needed.low = needed.high;
+  }
+  at_least(limits, src, "partitions", partitions_of(limits, src), needed);
+  has_shape(limits, dst, rows, elements_of(limits, src), "src");
+}
+
+static void check_quantize(Limits *limits, const AccessPattern *src, const AccessPattern *dst) {
+  has_shape(limits, src, partitions_of(limits, dst), scaled(elements_of(limits, dst), 4), "dst");
+  check_mx_scales(limits, dst, isa_output(limits->isa, 1));
+}
+
+static void check_local_gather(Limits *limits, const AccessPattern *src, const AccessPattern *dst) {
+  const AccessPattern *index = isa_input(limits->isa, 1);
+  int run = limits->isa->attributes.gather_elements;
+  Span rows = partitions_of(limits, dst), elements = elements_of(limits, dst);
+  multiple_of(limits, dst, "partitions", rows, 16);
+  multiple_of(limits, dst, "elements per partition", elements, run);
+  at_most(limits, dst, "elements per partition", elements, 4096.0 * run);
+  same(limits, src, "partitions", partitions_of(limits, src), "dst", rows);
+  same(limits, index, "partitions", partitions_of(limits, index), "dst", rows);
+  at_least(limits, index, "indices for each 16 partitions", scaled(elements_of(limits, index), 16),
+           scaled(elements, 1.0 / run));
+}
+
+static void check_transfer(Limits *limits, const AccessPattern *dst) {
+  for (int i = 0; i < limits->isa->in_count; i++)
+    if (isa_input(limits->isa, i))
+      same(limits, dst, "elements", total_of(limits, dst), "src",
+           total_of(limits, isa_input(limits->isa, i)));
+}
+
 static void check_opcode_sizes(Limits *limits) {
   const IsaInstruction *isa = limits->isa;
   const AccessPattern *src = isa_input(isa, 0), *dst = isa_output(isa, 0);
   switch (isa->opcode) {
+  case OPCODE_BN_STATS:
+  case OPCODE_BN_AGGREGATE: check_statistics(limits, src, dst); break;
+  case OPCODE_MAX8:
+  case OPCODE_FIND_INDEX8:
+  case OPCODE_MATCH_REPLACE8: check_search(limits, src, dst); break;
+  case OPCODE_STREAM_SHUFFLE: check_shuffle(limits, src, dst); break;
+  case OPCODE_QUANTIZE_MX: check_quantize(limits, src, dst); break;
+  case OPCODE_LOCAL_GATHER: check_local_gather(limits, src, dst); break;
+  case OPCODE_GATHER:
+    same(limits, src, "partitions", partitions_of(limits, src), "dst", partitions_of(limits, dst));
+    break;
+  case OPCODE_MATMUL_MX:
+  case OPCODE_MATMUL_SPARSE:
   case OPCODE_MATMUL: check_matmul(limits, src, dst); break;
   case OPCODE_TENSOR_REDUCE: check_reduction(limits, src, dst, isa->attributes.reduce.dims); break;
   case OPCODE_PARTITION_REDUCE:
@@ -227,9 +339,9 @@ static void check_opcode_sizes(Limits *limits) {
     break;
   case OPCODE_STREAM_TRANSPOSE: check_stream_transpose(limits, src, dst); break;
   case OPCODE_ROUTINE: check_routine(limits, dst); break;
-  case OPCODE_DMA_COPY:
-    same(limits, dst, "elements", total_of(limits, dst), "src", total_of(limits, src));
-    break;
+  case OPCODE_DMA_TRANSPOSE:
+  case OPCODE_DMA_COMPUTE:
+  case OPCODE_DMA_COPY: check_transfer(limits, dst); break;
   case OPCODE_INDIRECT_LOAD: check_indirect(limits, src, dst); break;
   case OPCODE_INDIRECT_SAVE: check_indirect(limits, dst, src); break;
   case OPCODE_REGISTER_LOAD:
@@ -279,7 +391,7 @@ static void check_partitions(Limits *limits, const AccessPattern *access) {
              "%s covers partitions %.0f to %.0f, but %s has partitions 0 to %d",
              bir_operand_name(limits->isa, access), first.low, end.low - 1, allocation->name,
              allocation->partitions - 1);
-  if (limits->isa->engine != ENGINE_DMA && limits->isa->opcode != OPCODE_REGISTER_LOAD)
+  if (limits->isa->engine != ENGINE_DMA && limits->isa->opcode != OPCODE_REGISTER_LOAD && !isa_is_mx_scale(limits->isa, access))
     check_first_partition(limits, access, first);
 }
 
@@ -322,7 +434,7 @@ bool bir_check_placement(const BirCheck *check, const AccessPattern *access) {
     bir_fail(check, NCC_BIR_OUT_OF_RANGE, "%s covers bytes %.0f to %.0f of %s, which has %.0f%s",
              bir_operand_name(limits.isa, access), first.high, end.low - 1, allocation->name,
              (double)allocation->bytes, is_hbm ? "" : " per partition");
-  if (opcode == OPCODE_MATMUL && allocation->space == MEMORY_PSUM)
+  if (opcode_is_matmul(opcode) && allocation->space == MEMORY_PSUM)
     check_banks(&limits, allocation, first, end);
   return limits.is_proved;
 }

@@ -91,7 +91,7 @@ static void check_pair(const Access *access, const Record *other, int64_t addres
     fail_on_pair(access, other, address, NCC_OVERWRITTEN,
                  "the buffers overlap while both are live, or this part was never written");
   if (access->accumulates && access->checker->target->generation < 4 &&
-      other->stmt->instruction.isa.opcode != OPCODE_MATMUL)
+      !opcode_is_matmul(other->stmt->instruction.isa.opcode))
     fail_on_pair(access, other, address, NCC_UNWRITTEN,
                  "on this chip a matmul can add only to what a matmul wrote");
 }
@@ -186,7 +186,7 @@ static void check_operand(const Execution *execution, const BoundOperand *operan
       checker,
       stamp,
       {partitions_of(operand), stmt, stamp->epoch, stamp->lane, operand->allocation, is_write},
-      isa->opcode == OPCODE_MATMUL && operand->space == MEMORY_PSUM};
+      opcode_is_matmul(isa->opcode) && operand->space == MEMORY_PSUM};
   Shadow *shadow = checker->shadows[operand->space];
   Footprint footprint = footprint_of(operand);
   shadow_begin(shadow, apply_access, &access);
@@ -202,17 +202,32 @@ static void check_operand(const Execution *execution, const BoundOperand *operan
                  footprint.address + execution->indices[p] * stride);
 }
 
+// MX scales take only the first four partitions of each quadrant.
+static void check_slot(const Execution *execution, int slot, const BoundOperand *operand) {
+  const IsaInstruction *isa = &execution->instruction->stmt->instruction.isa;
+  if (!isa_is_mx_scale(isa, isa_operand(isa, slot))) {
+    check_operand(execution, operand, slot >= isa->in_count);
+    return;
+  }
+  BoundOperand quadrant = *operand;
+  quadrant.counts[0] = 4;
+  for (int row = 0; row < execution->instruction->ins[0].counts[0]; row += 32) {
+    quadrant.partition = operand->partition + row;
+    check_operand(execution, &quadrant, slot >= isa->in_count);
+  }
+}
+
 void checker_access(Checker *checker, const Stamp *stamp, const BoundInstruction *instruction,
                     const int64_t *indices) {
   const IsaInstruction *isa = &instruction->stmt->instruction.isa;
   Execution execution = {checker, stamp, instruction, indices};
   for (int i = 0; i < isa->in_count; i++)
-    check_operand(&execution, &instruction->ins[i], false);
+    check_slot(&execution, i, &instruction->ins[i]);
   if (isa->opcode == OPCODE_COPY_PREDICATED ||
-      (isa->opcode == OPCODE_MATMUL && instruction->parameter))
+      (opcode_is_matmul(isa->opcode) && instruction->parameter))
     check_operand(&execution, instruction->outs, false);
   for (int i = 0; i < isa->out_count; i++)
-    check_operand(&execution, &instruction->outs[i], true);
+    check_slot(&execution, isa->in_count + i, &instruction->outs[i]);
 }
 
 static void mark_written(const BirBlock *block, bool *is_written) {

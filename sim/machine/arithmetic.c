@@ -28,6 +28,23 @@ void run_activation(const Span *rows) {
   accumulation_end(rows, sum);
 }
 
+// out = exp(data - maximum)
+void run_exponential(const Span *rows) {
+  const Job *job = rows->job;
+  Accumulation sum = {ALU_ADD, job->attributes->alu.accumulator};
+  const float *maximum = fetch_column(rows, &job->ins[1], AS_FLOATS, 0);
+  accumulation_begin(rows, sum);
+  FOR_EACH_BLOCK (block, rows, 0, job->outs[0].length) {
+    float *values = fetch(&block, &job->ins[0], AS_FLOATS, rows->lane->blocks[0]);
+    if (maximum)
+      apply_column(&block, ALU_SUBTRACT, false, values, maximum);
+    rows->kernels->activation[ACTIVATION_EXP](values, block_words(&block));
+    accumulation_block(&block, sum, values);
+    put(&block, &job->outs[0], AS_FLOATS, values);
+  }
+  accumulation_end(rows, sum);
+}
+
 // out = a op0 b
 void run_tensor_tensor(const Span *rows) {
   const Job *job = rows->job;

@@ -168,6 +168,8 @@ float *fetch_column(const Span *rows, const Tile *tile, Domain domain, int slot)
   return column;
 }
 
+const float ZERO_COLUMN[PARTITIONS] = {0};
+
 void apply_column(const Span *span, AluOp op, bool reverse, float *values, const float *column) {
   span->kernels->alu[op](values, values, column + span->row, span->shape,
                          reverse ? FORM_COLUMN_REVERSED : FORM_COLUMN);
@@ -189,9 +191,10 @@ static void copy_together(const Span *rows, const Tile *to, const Tile *from) {
 }
 
 void copy_rows(const Span *rows, const Tile *to, const Tile *from) {
-  int together = to->row_advance || from->row_advance ? 1 : rows->shape.rows;
-  for (int row = rows->row; row < rows_end(rows); row += together) {
-    Span some = span_of_rows(rows, row, together);
-    copy_together(&some, to, from);
+  if (!to->row_advance && !from->row_advance) {
+    copy_together(rows, to, from);
+    return;
   }
+  FOR_EACH_ROW (row, rows)
+    copy_together(&row, to, from);
 }

@@ -52,11 +52,17 @@ typedef struct Incident {
   int row;
 } Incident;
 
+// Marsaglia's XORWOW.
+typedef struct Generator {
+  uint32_t words[5], counter;
+} Generator;
+
 // The state of the engines, apart from their memories.
 typedef struct Core {
   const Kernels *kernels;
   int generation;
   float accumulators[ENGINE_SCALAR + 1][PARTITIONS];
+  Generator generators[ENGINE_GPSIMD + 1][PARTITIONS];
 } Core;
 
 enum {
@@ -75,6 +81,7 @@ typedef struct Lane {
   float panels[MAX_PANELS][PARTITIONS * PANEL_ROWS + SLACK];
   float staging[STRIP_WORDS + SLACK];
   uint64_t integers[3][BLOCK_WORDS];
+  float planes[2][5][STRIP_WORDS + SLACK]; // of matmul operands with several values to a cell
   Core *core;
   int index, count; // it owns every count-th stripe of partitions
   Incident incidents[INCIDENT_COUNT];
@@ -103,6 +110,9 @@ Span block_after(const Span *rows, const Span *block, int64_t first, int64_t end
   for (Span block = block_at(span, (span)->row, first, end); (block).shape.rows;                   \
        (block) = block_after(span, &(block), first, end))
 
+#define FOR_EACH_ROW(one, span)                                                                    \
+  for (Span one = span_of_rows(span, (span)->row, 1); (one).row < rows_end(span); (one).row++)
+
 // The same rows' one element, as consecutive words.
 Span column_span(const Span *rows, int64_t element);
 // The same elements of other rows.
@@ -119,12 +129,16 @@ float *fetch(const Span *span, const Tile *tile, Domain domain, float *block);
 void put(const Span *span, const Tile *tile, Domain domain, float *block);
 // Returns a scalar operand's values by row, or NULL if it is absent.
 float *fetch_column(const Span *rows, const Tile *tile, Domain domain, int slot);
+extern const float ZERO_COLUMN[PARTITIONS];
 // values = values op column[row], or the reverse.
 void apply_column(const Span *span, AluOp op, bool reverse, float *values, const float *column);
 // out = a op b over `count` words.
 void apply_words(const Span *span, AluOp op, float *out, const float *a, const float *b, int count);
 // Converts through float32, unless the types match.
 void copy_rows(const Span *rows, const Tile *to, const Tile *from);
+
+// The engine's accumulators, for these rows.
+float *accumulators_of(const Span *rows);
 
 // A reduction of each row, fed block by block. It owns the lane's strips.
 void fold_begin(const Span *rows, AluOp op);

@@ -62,6 +62,16 @@ typedef struct TileProduct {
   float *sums; // with a pitch of STRIP_COLUMNS
 } TileProduct;
 
+// What one cell of the array adds to its chain, for each column of a strip: one product, or the
+// sum of two or four, rounded to 11 bits at each level. Then both scales apply.
+typedef struct Cell {
+  int terms;
+  float stationary[4];
+  const float *moving[4];
+  double scale;
+  const float *moving_scales; // NULL for none
+} Cell;
+
 typedef void Transfer(float *block, BlockShape shape, Grid grid);
 typedef void AluKernel(float *out, const float *a, const float *b, BlockShape shape, AluForm form);
 // Folds element i into partials[i % FOLD_WAYS].
@@ -89,6 +99,8 @@ typedef struct Kernels {
   // Returns false, with the sums in `sums` and `out` untouched, if out is NULL or a sum is not
   // finite.
   bool (*multiply)(const TileProduct *product);
+  // The chains have float32's precision and subnormals, and a double's range.
+  void (*add_cell)(double *chains, const Cell *cell);
 } Kernels;
 
 extern const Kernels PORTABLE_KERNELS, AVX2_KERNELS, AVX512_KERNELS;

@@ -16,11 +16,28 @@ enum { IN_PLACE = true };
 
 static const Semantics SEMANTICS[OPCODE_COUNT] = {
     [OPCODE_MATMUL] = {run_matmul, SHARE_ONCE},
+    [OPCODE_MATMUL_MX] = {run_matmul_mode, SHARE_MIXED},
+    [OPCODE_MATMUL_SPARSE] = {run_matmul_mode, SHARE_MIXED},
     [OPCODE_ACTIVATION] = {run_activation, SHARE_ROWS, IN_PLACE},
     [OPCODE_TENSOR_TENSOR] = {run_tensor_tensor, SHARE_ROWS, IN_PLACE},
     [OPCODE_TENSOR_SCALAR] = {run_tensor_scalar, SHARE_ROWS, IN_PLACE},
     [OPCODE_SCALAR_TENSOR_TENSOR] = {run_scalar_tensor_tensor, SHARE_ROWS, IN_PLACE},
     [OPCODE_TENSOR_TENSOR_SCAN] = {run_scan, SHARE_ROWS, IN_PLACE},
+    [OPCODE_TENSOR_SCALAR_CUMULATIVE] = {run_cumulative, SHARE_ROWS, IN_PLACE},
+    [OPCODE_EXPONENTIAL] = {run_exponential, SHARE_ROWS, IN_PLACE},
+    [OPCODE_SELECT_REDUCE] = {run_select_reduce, SHARE_ROWS, IN_PLACE},
+    [OPCODE_RANGE_SELECT] = {run_range_select, SHARE_ROWS, IN_PLACE},
+    [OPCODE_BN_STATS] = {run_bn_stats, SHARE_ROWS},
+    [OPCODE_BN_AGGREGATE] = {run_bn_aggregate, SHARE_ROWS},
+    [OPCODE_MAX8] = {run_max8, SHARE_ROWS},
+    [OPCODE_FIND_INDEX8] = {run_find_index8, SHARE_ROWS},
+    [OPCODE_MATCH_REPLACE8] = {run_match_replace8, SHARE_ROWS, IN_PLACE},
+    [OPCODE_STREAM_SHUFFLE] = {run_stream_shuffle, SHARE_MIXED},
+    [OPCODE_DROPOUT] = {run_dropout, SHARE_ROWS, IN_PLACE},
+    [OPCODE_RANDOM] = {run_random, SHARE_ROWS},
+    [OPCODE_QUANTIZE_MX] = {run_quantize_mx, SHARE_NONE},
+    [OPCODE_LOCAL_GATHER] = {run_local_gather, SHARE_MIXED},
+    [OPCODE_GATHER] = {run_gather, SHARE_ROWS},
     [OPCODE_TENSOR_REDUCE] = {run_tensor_reduce, SHARE_ROWS},
     [OPCODE_PARTITION_REDUCE] = {run_partition_reduce, SHARE_MIXED},
     [OPCODE_RECIPROCAL] = {run_reciprocal, SHARE_ROWS, IN_PLACE},
@@ -32,6 +49,8 @@ static const Semantics SEMANTICS[OPCODE_COUNT] = {
     [OPCODE_STREAM_TRANSPOSE] = {run_stream_transpose, SHARE_MIXED},
     [OPCODE_ROUTINE] = {run_routine, SHARE_ROWS, IN_PLACE},
     [OPCODE_DMA_COPY] = {run_copy, SHARE_ROWS},
+    [OPCODE_DMA_TRANSPOSE] = {run_copy, SHARE_MIXED},
+    [OPCODE_DMA_COMPUTE] = {run_dma_compute, SHARE_ROWS, IN_PLACE},
     [OPCODE_INDIRECT_LOAD] = {run_indirect_load, SHARE_ROWS},
     [OPCODE_INDIRECT_SAVE] = {run_indirect_save, SHARE_NONE},
 };
@@ -68,6 +87,8 @@ Machine *machine_create(Context *context, const BirModule *module, const Target 
   fegetenv(&machine->host_environment);
   context_defer(context, release, machine);
   fesetenv(FE_DFL_ENV);
+  seed_generators(machine->core.generators[ENGINE_VECTOR], 0);
+  seed_generators(machine->core.generators[ENGINE_GPSIMD], 1);
   machine->history = history_create(context, &machine->memory);
   machine->crew = crew_create(context, &machine->core, options->threads);
   return machine;
@@ -130,6 +151,19 @@ static void resolve(const Machine *machine, const BoundOperand *operand, int row
     tile_split(tile, rows);
 }
 
+// Gives a resolved tile its operand's pattern with the first and last dimensions exchanged.
+static void exchange_dimensions(const Machine *machine, const BoundOperand *operand, int rows, Tile *tile) {
+  *tile = (Tile){tile->data, tile->dtype, tile->bytes, .rows = 1, .length = 1};
+  for (int d = 0, last = operand->rank - 1; d <= last; d++) {
+    int from = d == 0 || d == last ? last - d : d;
+    bool is_partition = from == 0 && is_on_chip(operand);
+    tile_append(tile, operand->counts[from],
+                operand->steps[from] * (is_partition ? machine->memory.pitches[operand->space] : tile->bytes));
+  }
+  tile_seal(tile);
+  tile_split(tile, rows);
+}
+
 static Footprint footprint(const BoundOperand *operand) {
   int64_t bytes = dtype_bytes(operand->dtype);
   Footprint access = {operand->space, operand->address, operand->address + bytes};
@@ -179,6 +213,8 @@ static void resolve_operands(const Machine *machine, Job *job,
     resolve(machine, i < isa->in_count ? &instruction->ins[i] : &absent, rows, &job->ins[i]);
   for (int i = 0; i < ISA_MAX_OUTS; i++)
     resolve(machine, i < isa->out_count ? &instruction->outs[i] : &absent, rows, &job->outs[i]);
+  if (isa->opcode == OPCODE_DMA_TRANSPOSE)
+    exchange_dimensions(machine, instruction->ins, rows, job->ins);
   if (!indexed)
     return;
   const BirAllocation *allocation = allocation_of(machine, indexed);
@@ -197,6 +233,8 @@ static void prepare(const Machine *machine, Job *job, const BoundInstruction *in
   resolve_operands(machine, job, instruction);
   if (isa->opcode == OPCODE_MATMUL && isa->attributes.matmul.is_transpose)
     job->semantics = (Semantics){run_matmul_transpose, SHARE_MIXED};
+  if (isa->opcode == OPCODE_MATMUL && isa->attributes.matmul.double_row)
+    job->semantics = SEMANTICS[OPCODE_MATMUL_MX];
   if (!is_on_chip(&instruction->outs[0]) && !tile_is_injective(&job->outs[0]))
     job->semantics.sharing = SHARE_NONE;
 }
@@ -330,10 +368,20 @@ static void call_host(Machine *machine, const BoundInstruction *instruction) {
                         whole_tensors(machine, instruction->outs, isa->out_count));
 }
 
+static void reseed(Machine *machine, const BoundInstruction *instruction) {
+  const BoundOperand *seed = &instruction->ins[0];
+  crew_complete_all(machine->crew);
+  seed_generators(machine->core.generators[isa_of(instruction)->engine],
+                  seed->kind == OPERAND_IMMEDIATE ? seed->immediate
+                                                  : (uint64_t)machine_read_integer(machine, seed, 0));
+}
+
 void machine_execute(Machine *machine, const BoundInstruction *instruction) {
   Opcode opcode = isa_of(instruction)->opcode;
   if (opcode == OPCODE_CUSTOM_OP || opcode == OPCODE_DEVICE_PRINT)
     call_host(machine, instruction);
+  else if (opcode == OPCODE_RANDOM_SEED)
+    reseed(machine, instruction);
   else if (SEMANTICS[opcode].run)
     submit(machine, instruction);
 }

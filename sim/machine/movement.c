@@ -22,7 +22,7 @@ static bool move_by_index(const Span *row, Tile *tile) {
 }
 
 static void copy_indexed(const Span *rows, bool is_load) {
-  for (Span row = span_of_rows(rows, rows->row, 1); row.row < rows_end(rows); row.row++) {
+  FOR_EACH_ROW (row, rows) {
     Tile to = rows->job->outs[0], from = rows->job->ins[0];
     if (move_by_index(&row, is_load ? &from : &to))
       copy_rows(&row, &to, &from);
@@ -32,7 +32,65 @@ static void copy_indexed(const Span *rows, bool is_load) {
 void run_indirect_load(const Span *rows) { copy_indexed(rows, true); }
 void run_indirect_save(const Span *rows) { copy_indexed(rows, false); }
 
+// Sums the sources from the first to the last.
+void run_dma_compute(const Span *rows) {
+  const Job *job = rows->job;
+  const CallAttributes *scales = &job->attributes->call;
+  FOR_EACH_ROW (row, rows) {
+    FOR_EACH_BLOCK (block, &row, 0, job->outs[0].length) {
+      float *sum = rows->lane->blocks[0];
+      for (int i = 0; i < ISA_MAX_INS; i++) {
+        if (!job->ins[i].data)
+          continue;
+        float *values = fetch(&block, &job->ins[i], AS_FLOATS, rows->lane->blocks[i > 0]);
+        float scale = scales->argument_count ? (float)scalar_to_double(scales->arguments[i]) : 1;
+        rows->kernels->alu[ALU_MULTIPLY](values, values, &scale, block.shape, FORM_COLUMN);
+        if (i > 0)
+          apply_words(rows, ALU_ADD, sum, sum, values, block_words(&block));
+      }
+      put(&block, &job->outs[0], AS_FLOATS, sum);
+    }
+  }
+}
+
+// Copies `count` elements of a row from wherever `index` points in the first input.
+static void gather_run(const Span *row, int64_t position, int64_t index, int count) {
+  const Tile *data = &row->job->ins[0];
+  if (index < 0 || (index + 1) * count > data->length)
+    report(row, INCIDENT_BAD_INDEX, row->row, index);
+  else
+    tile_copy(cursor_at(&row->job->outs[0], row->row, position * count),
+              cursor_at(data, row->row, index * count), 1, count);
+}
+
+void run_gather(const Span *rows) {
+  FOR_EACH_ROW (row, rows)
+    for (int64_t i = 0; i < rows->job->outs[0].length; i++)
+      gather_run(&row, i, scalar_to_int(tile_get(&rows->job->ins[1], row.row, i)), 1);
+}
+
+void run_local_gather(const Span *rows) {
+  enum { GROUP = 16 };
+  const Job *job = rows->job;
+  int count = job->attributes->gather_elements;
+  FOR_EACH_ROW (row, rows)
+    for (int i = 0; i < job->outs[0].length / count; i++) {
+      Scalar index = tile_get(&job->ins[1], row.row / GROUP * GROUP + i % GROUP, i / GROUP);
+      gather_run(&row, i, scalar_to_int(index), count);
+    }
+}
+
 enum { SQUARE = 32 };
+
+void run_stream_shuffle(const Span *rows) {
+  const Job *job = rows->job;
+  for (int row = rows->row; row < rows_end(rows); row++) {
+    int source = (int)scalar_to_int(job->attributes->call.arguments[row % SQUARE]);
+    if (source < SQUARE)
+      tile_copy(cursor_at(&job->outs[0], row, 0),
+                cursor_at(&job->ins[0], row - row % SQUARE + source, 0), 1, job->outs[0].length);
+  }
+}
 
 // Fetches `source`, of at most SQUARE elements a row, and returns its columns as a block.
 static float *fetch_transposed(Span source, Domain domain) {
@@ -81,8 +139,7 @@ static void spread_non_finite(const Span *target, int row, float *values) {
 }
 
 static void multiply_by_identity(const Span *target, float *values) {
-  static const float zeros[PARTITIONS];
-  apply_column(target, ALU_ADD, false, values, zeros); // a sum from +0 loses the sign of -0
+  apply_column(target, ALU_ADD, false, values, ZERO_COLUMN); // a sum from +0 loses the sign of -0
   for (int row = target->row; row < rows_end(target); row++, values += target->shape.pitch)
     if (!target->kernels->all_finite(values, target->shape.count))
       spread_non_finite(target, row, values);

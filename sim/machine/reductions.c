@@ -47,6 +47,15 @@ float *fold_end(const Span *rows, AluOp op) {
   return ways;
 }
 
+float *accumulators_of(const Span *rows) {
+  const Job *job = rows->job;
+  return &rows->lane->core->accumulators[job->stmt->instruction.isa.engine][job->partition + rows->row];
+}
+
+static bool resets(AccumulatorCommand command) {
+  return command == ACCUMULATOR_ZERO || command == ACCUMULATOR_ZERO_ACCUMULATE;
+}
+
 static bool accumulates(Accumulation accumulation) {
   return accumulation.command == ACCUMULATOR_ACCUMULATE ||
          accumulation.command == ACCUMULATOR_ZERO_ACCUMULATE;
@@ -68,14 +77,11 @@ void accumulation_end(const Span *rows, Accumulation accumulation) {
   if (accumulation.command == ACCUMULATOR_IDLE && !job->outs[1].data)
     return;
   int count = rows->shape.rows;
-  float *held = rows->lane->core->accumulators[job->stmt->instruction.isa.engine];
-  float *values = rows->lane->columns[COLUMN_SLOTS - 1];
-  held += job->partition + rows->row;
+  float *held = accumulators_of(rows), *values = rows->lane->columns[COLUMN_SLOTS - 1];
   memcpy(values, held, count * sizeof(float));
   if (accumulation.command == ACCUMULATOR_ZERO && accumulation.op == ALU_ADD)
     memset(values, 0, count * sizeof(float));
-  else if (accumulation.command == ACCUMULATOR_ZERO ||
-           accumulation.command == ACCUMULATOR_ZERO_ACCUMULATE)
+  else if (resets(accumulation.command))
     fill_identity(values, count, accumulation.op);
   if (accumulates(accumulation))
     apply_words(rows, accumulation.op, values, values, fold_end(rows, accumulation.op), count);
@@ -160,4 +166,26 @@ void run_scan(const Span *rows) {
     apply_words(rows, alu->op1, state, alu->reverse1 ? b : state, alu->reverse1 ? state : b, count);
     put(&at, &job->outs[0], AS_FLOATS, state);
   }
+}
+
+// out[i] = state = (data[i] op0 scalar) op1 state, where the state is the accumulator.
+void run_cumulative(const Span *rows) {
+  const Job *job = rows->job;
+  const AluAttributes *alu = &job->attributes->alu;
+  int count = rows->shape.rows;
+  const float *scalar = fetch_column(rows, &job->ins[1], AS_FLOATS, 0) + rows->row;
+  float *state = rows->lane->columns[1] + rows->row;
+  if (job->ins[2].data)
+    fetch_column(rows, &job->ins[2], AS_FLOATS, 1);
+  else if (resets(alu->accumulator))
+    fill_identity(state, count, alu->op1);
+  else
+    memcpy(state, accumulators_of(rows), count * sizeof(float));
+  for (Span at = column_span(rows, 0); at.first < job->outs[0].length; at.first++) {
+    float *x = fetch(&at, &job->ins[0], AS_FLOATS, rows->lane->columns[2]);
+    apply_words(rows, alu->op0, x, alu->reverse0 ? scalar : x, alu->reverse0 ? x : scalar, count);
+    apply_words(rows, alu->op1, state, alu->reverse1 ? state : x, alu->reverse1 ? x : state, count);
+    put(&at, &job->outs[0], AS_FLOATS, state);
+  }
+  memcpy(accumulators_of(rows), state, count * sizeof(float));
 }

@@ -76,7 +76,6 @@ void run_iota(const Span *rows) {
 
 // out = (index compare 0) ? data : fill. Rounding an index to float32 keeps its sign.
 void run_affine_select(const Span *rows) {
-  static const float zeros[PARTITIONS];
   const Job *job = rows->job;
   Tile pattern = index_tile(job), storage;
   Domain domain = job->ins[0].dtype == job->outs[0].dtype ? AS_BITS : AS_FLOATS;
@@ -84,7 +83,7 @@ void run_affine_select(const Span *rows) {
   FOR_EACH_BLOCK (block, rows, 0, job->outs[0].length) {
     float *mask = indices_as_floats(&block, &pattern, rows->lane->blocks[0]);
     float *values = fetch(&block, &job->ins[0], domain, rows->lane->blocks[1]);
-    apply_column(&block, job->attributes->index.compare, false, mask, zeros);
+    apply_column(&block, job->attributes->index.compare, false, mask, ZERO_COLUMN);
     rows->kernels->select(values, mask, fetch(&block, fill, domain, rows->lane->blocks[2]),
                           block_words(&block));
     put(&block, &job->outs[0], domain, values);
@@ -104,4 +103,50 @@ void run_copy_predicated(const Span *rows) {
     rows->kernels->select(values, mask, others, block_words(&block));
     put(&block, out, AS_BITS, values);
   }
+}
+
+static float *predicate_mask(const Span *block, const float *const *bounds) {
+  (void)bounds;
+  float *mask = fetch(block, &block->job->ins[1], AS_FLOATS, block->lane->blocks[0]);
+  if (block->job->attributes->alu.reverse0)
+    apply_column(block, ALU_EQUAL, false, mask, ZERO_COLUMN);
+  return mask;
+}
+
+static float *range_mask(const Span *block, const float *const *bounds) {
+  const AluAttributes *alu = &block->job->attributes->alu;
+  Tile positions = {.rank = 1, .counts = {INT64_MAX}, .steps = {1}};
+  float *first = indices_as_floats(block, &positions, block->lane->blocks[0]);
+  float *second = indices_as_floats(block, &positions, block->lane->blocks[1]);
+  apply_column(block, alu->op0, false, first, bounds[0]);
+  apply_column(block, alu->op1, false, second, bounds[1]);
+  apply_words(block, ALU_LOGICAL_AND, first, first, second, block_words(block));
+  return first;
+}
+
+// out = mask ? data : otherwise, with the maximum into the accumulator.
+static void select_and_reduce(const Span *rows, const Tile *otherwise, const float *const *bounds,
+                              float *(*mask_of)(const Span *, const float *const *)) {
+  const Job *job = rows->job;
+  Accumulation maximum = {ALU_MAX, job->attributes->alu.accumulator};
+  accumulation_begin(rows, maximum);
+  FOR_EACH_BLOCK (block, rows, 0, job->outs[0].length) {
+    const float *mask = mask_of(&block, bounds);
+    float *values = fetch(&block, &job->ins[0], AS_FLOATS, rows->lane->blocks[1]);
+    rows->kernels->select(values, mask, fetch(&block, otherwise, AS_FLOATS, rows->lane->blocks[2]),
+                          block_words(&block));
+    accumulation_block(&block, maximum, values);
+    put(&block, &job->outs[0], AS_FLOATS, values);
+  }
+  accumulation_end(rows, maximum);
+}
+
+void run_select_reduce(const Span *rows) {
+  select_and_reduce(rows, &rows->job->ins[2], NULL, predicate_mask);
+}
+
+void run_range_select(const Span *rows) {
+  const float *bounds[] = {fetch_column(rows, &rows->job->ins[1], AS_FLOATS, 0),
+                           fetch_column(rows, &rows->job->ins[2], AS_FLOATS, 1)};
+  select_and_reduce(rows, &rows->job->ins[3], bounds, range_mask);
 }

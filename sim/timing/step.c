@@ -98,6 +98,27 @@ static int64_t run_elements(const BirCheck *check, const AccessPattern *access) 
   return run;
 }
 
+// How much longer than a copy a transfer takes. v2's transpose has no published figure: it is
+// assumed to run at an eighth of the rate.
+static double transfer_slowdown(const BirCheck *check, const IsaInstruction *isa) {
+  int generation = check->target->generation;
+  if (isa->opcode == OPCODE_DMA_COMPUTE)
+    return 1 + (isa->in_count - 1) * (generation >= 4 ? 1 : 2);
+  if (isa->opcode != OPCODE_DMA_TRANSPOSE)
+    return 1;
+  if (generation < 3)
+    return 8;
+  return space_of(check, isa_input(isa, 0)) == MEMORY_HBM ? 1 / 0.9 : 2;
+}
+
+static int64_t hbm_source_bytes(const BirCheck *check, const IsaInstruction *isa, int64_t elements) {
+  int64_t bytes = 0;
+  for (int i = 0; i < isa->in_count; i++)
+    if (isa_input(isa, i) && space_of(check, isa_input(isa, i)) == MEMORY_HBM)
+      bytes += elements * dtype_bytes(isa_input(isa, i)->dtype);
+  return bytes;
+}
+
 static Cost transfer_cost(const Step *step, const BirCheck *check) {
   const Target *target = check->target;
   const IsaInstruction *isa = &step->stmt->instruction.isa;
@@ -107,17 +128,19 @@ static Cost transfer_cost(const Step *step, const BirCheck *check) {
   bool writes_hbm = space_of(check, dst) == MEMORY_HBM;
   int64_t elements = elements_from(check, tile ? tile : dst, 0);
   int64_t run = min64(run_elements(check, src), run_elements(check, dst));
-  int64_t element_bytes = max64(dtype_bytes(src->dtype), dtype_bytes(dst->dtype));
+  if (isa->opcode == OPCODE_DMA_TRANSPOSE) // its crossbar gathers whole rows of dst
+ run = run_elements(check, dst);
+ int64_t element_bytes = max64(dtype_bytes(src->dtype), dtype_bytes(dst->dtype));
   if (reads_hbm != writes_hbm)
     element_bytes = dtype_bytes((reads_hbm ? src : dst)->dtype);
   int64_t pieces = ceil_div(run * element_bytes, MAX_DESCRIPTOR_BYTES);
   int64_t descriptors = ceil_div(elements, run) * pieces;
   return (Cost){
-      .busy_ns = (double)descriptors * target_descriptor_ns(target, run * element_bytes / pieces),
+      .busy_ns = (double)descriptors * target_descriptor_ns(target, run * element_bytes / pieces) * transfer_slowdown(check, isa),
       .lead_ns = target->dma_issue_ns + (double)descriptors * target->dma_issue_descriptor_ns,
       .partitions = tile ? (int)evaluate(tile->dims[0].count, check->values) : 0,
       .dma_engines = (int)min64(descriptors, target->dma_engines),
-      .hbm_read_bytes = reads_hbm ? elements * dtype_bytes(src->dtype) : 0,
+      .hbm_read_bytes = hbm_source_bytes(check, isa, elements),
       .hbm_write_bytes = writes_hbm ? elements * dtype_bytes(dst->dtype) : 0};
 }
 
@@ -137,11 +160,10 @@ static Cost engine_cost(const Step *step, const BirCheck *check) {
   }
   double ghz = engine_ghz(check->target, isa->engine);
   cost.busy_ns = isa_cycles(&query) / ghz;
-  if (isa->opcode == OPCODE_MATMUL) {
+  if (opcode_is_matmul(isa->opcode)) {
     cost.lead_ns = isa_stationary_cycles(&query) / ghz;
     if (isa_input(isa, 1))
-      cost.flops = 2 * elements_from(check, isa_input(isa, 1), 0) *
-                   elements_from(check, isa_input(isa, 0), 1);
+      cost.flops = 2 * elements_from(check, isa_input(isa, 0), 0) * evaluate(isa_output(isa, 0)->dims[0].count, check->values) * (isa->opcode == OPCODE_MATMUL_MX ? 4 : 1);
   }
   return cost;
 }

@@ -139,10 +139,8 @@ FLOAT_FUNCTIONS(DEFINE_FLOAT_FUNCTION)
 #define DEFINE_DOUBLE_FUNCTION(name, result)                                                       \
   static void map_##name(float *values, int count) {                                               \
     for (int i = 0; i < count; i += LANES / 2) {                                                   \
-      HalfFloats narrow;                                                                           \
-      memcpy(&narrow, values + i, sizeof narrow);                                                  \
-      Doubles x = widen_floats(narrow);                                                            \
-      narrow = __builtin_convertvector(result, HalfFloats);                                        \
+      Doubles x = load_widened(values + i); \
+      HalfFloats narrow = __builtin_convertvector(result, HalfFloats);                                        \
       memcpy(values + i, &narrow, sizeof narrow);                                                  \
     }                                                                                              \
   }

@@ -28,6 +28,12 @@ INLINE void store_words(char *to, Words words, int bytes) {
   }
 }
 
+INLINE Doubles load_widened(const float *from) {
+  HalfFloats narrow;
+  memcpy(&narrow, from, sizeof narrow);
+  return widen_floats(narrow);
+}
+
 INLINE Floats power_of_two(int exponent) { return (Floats)splat_word((127U + exponent) << 23); }
 INLINE Floats from_ints(Ints x) { return __builtin_convertvector(x, Floats); }
 INLINE Words canonical(Floats x) { return pick_words(unordered(x, x), splat_word(NAN_BITS), (Words)x); }

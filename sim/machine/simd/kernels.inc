@@ -52,4 +52,4 @@ static void transpose(float *to, int to_pitch, const float *from, BlockShape sha
 #define KERNELS(path_name)                                                                         \
   {.name = (path_name), .lanes = LANES, .load = LOADS, .store = STORES, .alu = ALU, .fold = FOLDS, \
    .activation = FUNCTIONS, .confine = confine,        .select = select_values, .ramp = ramp,      \
-   .transpose = transpose, .all_finite = all_finite, .multiply = multiply}
+   .transpose = transpose, .all_finite = all_finite, .multiply = multiply, .add_cell = add_cell}

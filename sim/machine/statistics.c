@@ -1,0 +1,138 @@
+// Moments and top-8 searches, a row at a time.
+#include <math.h>
+
+#include "sim/machine/semantics.h"
+
+// Reads a row in order, a block at a time.
+typedef struct Reader {
+  Span block;
+  const Tile *tile;
+} Reader;
+
+static Reader reader_of(const Span *row, int input) {
+  return (Reader){*row, &row->job->ins[input]};
+}
+
+static float read_at(Reader *reader, int64_t index) {
+  Span *block = &reader->block;
+  float *values = block->lane->blocks[reader->tile - block->job->ins];
+  if (index >= block->first + block->shape.count) {
+    *block = block_at(block, block->row, index, reader->tile->length);
+    fetch(block, reader->tile, AS_FLOATS, values);
+  }
+  return values[index - block->first];
+}
+
+// `values` has room for a vector.
+static void write_row(const Span *row, float *values) {
+  Span block = block_at(row, row->row, 0, row->job->outs[0].length);
+  put(&block, &row->job->outs[0], AS_FLOATS, values);
+}
+
+typedef struct Moments {
+  double count, mean, squares; // the last is count x variance
+} Moments;
+
+// Chan's update. The chip's own order and precision are not public.
+static void merge_moments(Moments *total, Moments part) {
+  if (part.count == 0)
+    return;
+  double count = total->count + part.count, shift = part.mean - total->mean;
+  total->squares += part.squares + shift * shift * total->count * part.count / count;
+  total->mean += shift * part.count / count;
+  total->count = count;
+}
+
+void run_bn_stats(const Span *rows) {
+  FOR_EACH_ROW (row, rows) {
+    Reader data = reader_of(&row, 0);
+    Moments halves[2] = {0};
+    for (int64_t i = 0; i < data.tile->length; i++)
+      merge_moments(&halves[i % 2], (Moments){1, read_at(&data, i), 0});
+    write_row(&row, (float[MAX_LANES]){(float)halves[0].count, (float)halves[0].mean,
+                                       (float)halves[0].squares, (float)halves[1].count,
+                                       (float)halves[1].mean, (float)halves[1].squares});
+  }
+}
+
+void run_bn_aggregate(const Span *rows) {
+  FOR_EACH_ROW (row, rows) {
+    Reader data = reader_of(&row, 0);
+    Moments total = {0};
+    for (int64_t i = 0; i < data.tile->length; i += 3) {
+      double count = read_at(&data, i), mean = read_at(&data, i + 1);
+      merge_moments(&total, (Moments){count, mean, read_at(&data, i + 2)});
+    }
+    write_row(&row, (float[MAX_LANES]){(float)total.mean, (float)(total.squares / total.count)});
+  }
+}
+
+enum { SLOTS = 8, NOT_FOUND = -1 };
+
+// A NaN is never among the largest.
+void run_max8(const Span *rows) {
+  FOR_EACH_ROW (row, rows) {
+    Reader data = reader_of(&row, 0);
+    float largest[MAX_LANES] = {0};
+    for (int slot = 0; slot < SLOTS; slot++)
+      largest[slot] = -INFINITY;
+    for (int64_t i = 0; i < data.tile->length; i++) {
+      float value = read_at(&data, i);
+      for (int slot = SLOTS - 1; slot >= 0 && value > largest[slot]; slot--) {
+        largest[slot + 1] = largest[slot];
+        largest[slot] = value;
+      }
+    }
+    write_row(&row, largest);
+  }
+}
+
+// Each element goes to the first slot, or the last, that wants its value and is still open.
+static void find_matches(const Span *row, bool last_first, int64_t *positions) {
+  Reader data = reader_of(row, 0), wanted = reader_of(row, 1);
+  for (int slot = 0; slot < SLOTS; slot++)
+    positions[slot] = NOT_FOUND;
+  float values[SLOTS];
+  for (int slot = 0; slot < SLOTS; slot++)
+    values[slot] = read_at(&wanted, slot);
+  for (int64_t i = 0; i < data.tile->length; i++) {
+    float value = read_at(&data, i);
+    for (int turn = 0; turn < SLOTS; turn++) {
+      int slot = last_first ? SLOTS - 1 - turn : turn;
+      if (value == values[slot] && positions[slot] == NOT_FOUND) {
+        positions[slot] = i;
+        break;
+      }
+    }
+  }
+}
+
+static void write_positions(const Span *row, const Tile *out, const int64_t *positions) {
+  for (int slot = 0; slot < SLOTS && out->data; slot++)
+    tile_set(out, row->row, slot, positions[slot]);
+}
+
+void run_find_index8(const Span *rows) {
+  FOR_EACH_ROW (row, rows) {
+    int64_t positions[SLOTS];
+    find_matches(&row, false, positions);
+    write_positions(&row, &rows->job->outs[0], positions);
+  }
+}
+
+void run_match_replace8(const Span *rows) {
+  const Job *job = rows->job;
+  float replacement = (float)scalar_to_double(tile_get(&job->ins[2], 0, 0));
+  FOR_EACH_ROW (row, rows) {
+    int64_t positions[SLOTS];
+    find_matches(&row, true, positions);
+    FOR_EACH_BLOCK (block, &row, 0, job->outs[0].length) {
+      float *values = fetch(&block, &job->ins[0], AS_FLOATS, rows->lane->blocks[0]);
+      for (int slot = 0; slot < SLOTS; slot++)
+        if (positions[slot] >= block.first && positions[slot] < block.first + block.shape.count)
+          values[positions[slot] - block.first] = replacement;
+      put(&block, &job->outs[0], AS_FLOATS, values);
+    }
+    write_positions(&row, &job->outs[1], positions);
+  }
+}
