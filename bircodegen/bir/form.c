@@ -380,6 +380,16 @@ static void check_dma_compute(const BirCheck *check) {
   require(check, scales == 0 || scales == isa->in_count, "there is a scale for each source, or none");
 }
 
+static bool routine_takes(const IsaInstruction *isa, DType dtype) {
+  switch (isa->attributes.routine.routine) {
+  case ROUTINE_SELECT: return true;
+  case ROUTINE_CONVERT:
+    return dtype == output_type(isa) || (is_real(dtype) && is_real(output_type(isa)));
+  case ROUTINE_REMAINDER: return is_real(dtype);
+  default: return dtype_is_integer(dtype);
+  }
+}
+
 static void check_routine(const BirCheck *check) {
   const IsaInstruction *isa = isa_of(check);
   const RoutineAttributes *attributes = &isa->attributes.routine;
@@ -388,20 +398,17 @@ static void check_routine(const BirCheck *check) {
     DType dtype = input_type(isa, i);
     if ((dtype != DTYPE_NONE) != (i < info->inputs))
       bir_fail(check, NCC_BIR_FORM, "the routine %s takes %d inputs", info->name, info->inputs);
-    require(check,
-            dtype == DTYPE_NONE || attributes->routine == ROUTINE_SELECT || is_real(dtype) ||
-                (attributes->routine == ROUTINE_CONVERT && dtype == output_type(isa)),
-            "this routine takes only real types");
+    if (dtype != DTYPE_NONE && !routine_takes(isa, dtype))
+      bir_fail(check, NCC_BIR_TYPE, "the routine %s does not take %s", info->name,
+               dtype_name(dtype));
   }
   if (attributes->routine == ROUTINE_REDUCE) {
     check_reduced_dims(check, attributes->dims);
     require(check, routine_info(attributes->combiner)->inputs == 2,
             "the combiner must be a routine of two inputs");
   }
-  require(check,
-          attributes->routine != ROUTINE_ARGSORT ||
-              (isa_input(isa, 0) && dtype_is_integer(input_type(isa, 0))),
-          "argsort takes a tile of integer keys");
+  require(check, attributes->routine != ROUTINE_ARGSORT || isa_input(isa, 0),
+          "argsort takes a tile of keys");
 }
 
 static void check_indirect(const BirCheck *check) {

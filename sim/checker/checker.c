@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 
+#include "bircodegen/bir/errors.h"
 #include "bircodegen/bir/limits.h"
 #include "sim/checker/shadow.h"
 #include "sim/errors.h"
@@ -109,7 +110,7 @@ static void apply_access(void *data, History *history, int64_t address) {
       check_pair(access, &other, address);
     if (other.is_write)
       unwritten &= ~other.partitions;
-    if (own->is_write || (!other.is_write && other.lane == own->lane))
+    if (own->is_write || (!other.is_write && other.lane == own->lane && other.epoch <= own->epoch))
       other.partitions &= ~own->partitions;
     if (other.partitions)
       history->items[kept++] = other;
@@ -175,6 +176,21 @@ typedef struct Execution {
   const int64_t *indices;
 } Execution;
 
+static int64_t address_of_row(const Access *access, const BoundOperand *operand,
+                              const Footprint *row, int64_t index) {
+  const BirStmt *stmt = access->record.stmt;
+  const BirAllocation *allocation = allocation_at(access->checker, operand->allocation);
+  __int128 first = row->address + (__int128)index * stmt->instruction.isa.attributes.index_stride *
+                                      dtype_bytes(operand->dtype);
+  __int128 end = first + row->run_bytes;
+  for (int d = 0; d < row->rank; d++)
+    end += (__int128)row->steps[d] * (row->counts[d] - 1);
+  if (first < allocation->address || end > allocation->address + allocation->bytes)
+    bir_fail(&(BirCheck){access->checker->context, .stmt = stmt}, NCC_BIR_OUT_OF_RANGE,
+             "the index %" PRId64 " selects a row outside %s", index, allocation->name);
+  return (int64_t)first;
+}
+
 static void check_operand(const Execution *execution, const BoundOperand *operand, bool is_write) {
   Checker *checker = execution->checker;
   if (operand->kind != OPERAND_ACCESS || checker->is_read_only[operand->allocation])
@@ -195,11 +211,10 @@ static void check_operand(const Execution *execution, const BoundOperand *operan
     visit_runs(shadow, &footprint, footprint.rank, footprint.address);
     return;
   }
-  int64_t stride = isa->attributes.index_stride * dtype_bytes(operand->dtype);
   for (int p = 0; execution->indices && p < execution->instruction->ins[1].counts[0]; p++)
     if (!is_write || execution->indices[p] >= 0)
       visit_runs(shadow, &footprint, footprint.rank,
-                 footprint.address + execution->indices[p] * stride);
+                 address_of_row(&access, operand, &footprint, execution->indices[p]));
 }
 
 // MX scales take only the first four partitions of each quadrant.

@@ -47,9 +47,8 @@ void apply_flight(const Core *core, const Flight *flight) {
                      (opcode == OPCODE_INDIRECT_LOAD || opcode == OPCODE_INDIRECT_SAVE);
   for (int p = 0; has_indices && p < bound->ins[1].counts[0]; p++)
     indices[p] = machine_read_integer(core->machine, &bound->ins[1], p);
-  // The machine goes first because it refuses indices that are out of range.
-  if (core->machine)
-    machine_execute(core->machine, bound);
   if (core->checker)
     checker_access(core->checker, &flight->stamp, bound, has_indices ? indices : NULL);
+  if (core->machine)
+    machine_execute(core->machine, bound);
 }

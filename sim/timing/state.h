@@ -137,5 +137,5 @@ void time_transfer(Simulator *sim, Stream *stream, Flight *flight);
 
 // Evaluates the flight's operands, for the machine and the checker.
 void bind_flight(const Simulator *sim, const Stream *stream, Flight *flight);
-// Runs the flight on the machine and checks its hazards.
+// Checks the flight's hazards and runs it on the machine.
 void apply_flight(const Core *core, const Flight *flight);

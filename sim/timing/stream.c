@@ -64,6 +64,11 @@ static void start_flights(Simulator *sim, Stream *stream) {
 void stream_start_transfer(Simulator *sim, Stream *stream) {
   Flight *flight = flight_at(stream, stream->started);
   time_transfer(sim, stream, flight);
+  // A store reads as early as it can and a load writes as late, so that a missing wait shows.
+  if (flight->has_effect && flight->cost.hbm_write_bytes) {
+    apply_flight(stream->core, flight);
+    flight->has_effect = false;
+  }
   mark_started(sim, stream, flight);
   start_flights(sim, stream);
 }
