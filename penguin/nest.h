@@ -82,6 +82,9 @@ struct LoopNest {
   Schedule schedule;
 };
 
+static inline bool scalar_op_compares(ScalarOp op) {
+  return op >= SCALAR_EQUAL && op <= SCALAR_LESS_EQUAL;
+}
 static inline bool node_has_access(const Node *node) {
   return node->kind == NODE_INDEX || node->kind == NODE_LOAD || node->kind == NODE_STORE;
 }
@@ -102,6 +105,12 @@ int64_t nest_volume(const LoopNest *nest, AxisSet axes);
 int nest_count(const LoopNest *nest, NodeKind kind);
 // The axes that nodes of one kind work along.
 AxisSet nest_along(const LoopNest *nest, NodeKind kind);
+// Whether the nest's store writes its whole tensor, in row-major order.
+bool nest_defines_tensor(const LoopNest *nest);
+// The tensor that the nest copies whole into another, or NULL.
+Tensor *nest_copied_tensor(const LoopNest *nest);
+// A function that runs only a copy of this nest, on tensors of its own.
+Function *nest_isolate(Context *context, const LoopNest *nest);
 // Fills in the nodes' derived fields.
 void nest_analyze(LoopNest *nest);
 // The copy shares the tensors.

@@ -1,0 +1,367 @@
+// Elementwise arithmetic, with as many ops to an instruction as the engines take.
+#include "isel/select/emitter.h"
+#include "support/numeric.h"
+
+// A per-partition operand pays for the loops it may force only if it serves this many elements.
+enum { LEAST_SCALAR_REUSE = 64, FLOAT32_EXACT_LIMIT = 1 << 24 };
+
+// Zero is ALU_BYPASS and ACTIVATION_IDENTITY, which no op maps to.
+static const struct {
+  AluOp alu;
+  Routine routine;
+  ActivationFunction activation;
+} FORMS[SCALAR_OP_COUNT] = {
+    [SCALAR_ADD] = {ALU_ADD, ROUTINE_ADD},
+    [SCALAR_SUBTRACT] = {ALU_SUBTRACT, ROUTINE_SUBTRACT},
+    [SCALAR_MULTIPLY] = {ALU_MULTIPLY, ROUTINE_MULTIPLY},
+    [SCALAR_MAXIMUM] = {ALU_MAX, ROUTINE_MAX},
+    [SCALAR_MINIMUM] = {ALU_MIN, ROUTINE_MIN},
+    [SCALAR_INT_DIVIDE] = {.routine = ROUTINE_DIVIDE},
+    [SCALAR_REMAINDER] = {.routine = ROUTINE_REMAINDER},
+    [SCALAR_EQUAL] = {ALU_EQUAL, ROUTINE_EQUAL},
+    [SCALAR_NOT_EQUAL] = {ALU_NOT_EQUAL, ROUTINE_NOT_EQUAL},
+    [SCALAR_GREATER] = {ALU_GREATER, ROUTINE_GREATER},
+    [SCALAR_GREATER_EQUAL] = {ALU_GREATER_EQUAL, ROUTINE_GREATER_EQUAL},
+    [SCALAR_LESS] = {ALU_LESS, ROUTINE_LESS},
+    [SCALAR_LESS_EQUAL] = {ALU_LESS_EQUAL, ROUTINE_LESS_EQUAL},
+    [SCALAR_AND] = {ALU_BITWISE_AND, ROUTINE_AND},
+    [SCALAR_OR] = {ALU_BITWISE_OR, ROUTINE_OR},
+    [SCALAR_XOR] = {ALU_BITWISE_XOR, ROUTINE_XOR},
+    [SCALAR_SHIFT_LEFT] = {.routine = ROUTINE_SHIFT_LEFT},
+    [SCALAR_SHIFT_RIGHT_LOGICAL] = {.routine = ROUTINE_SHIFT_RIGHT_LOGICAL},
+    [SCALAR_SHIFT_RIGHT_ARITHMETIC] = {.routine = ROUTINE_SHIFT_RIGHT_ARITHMETIC},
+    [SCALAR_POPCOUNT] = {.routine = ROUTINE_POPCOUNT},
+    [SCALAR_COUNT_LEADING_ZEROS] = {.routine = ROUTINE_COUNT_LEADING_ZEROS},
+    [SCALAR_FLOAT_ABS] = {.activation = ACTIVATION_ABS},
+    [SCALAR_EXP] = {.activation = ACTIVATION_EXP},
+    [SCALAR_TANH] = {.activation = ACTIVATION_TANH},
+    [SCALAR_SIGMOID] = {.activation = ACTIVATION_SIGMOID},
+    [SCALAR_ERF] = {.activation = ACTIVATION_ERF},
+    [SCALAR_SOFTPLUS] = {.activation = ACTIVATION_SOFTPLUS},
+    [SCALAR_SILU] = {.activation = ACTIVATION_SILU},
+    [SCALAR_GELU] = {.activation = ACTIVATION_GELU},
+    [SCALAR_GELU_TANH] = {.activation = ACTIVATION_GELU_TANH},
+    [SCALAR_SILU_DX] = {.activation = ACTIVATION_SILU_DX},
+    [SCALAR_GELU_DX] = {.activation = ACTIVATION_GELU_DX},
+    [SCALAR_RANGED_LOG] = {.activation = ACTIVATION_LOG},
+    [SCALAR_RANGED_SQRT] = {.activation = ACTIVATION_SQRT},
+    [SCALAR_RANGED_RSQRT] = {.activation = ACTIVATION_RSQRT},
+    [SCALAR_RANGED_RECIPROCAL] = {.activation = ACTIVATION_RECIPROCAL},
+    [SCALAR_RANGED_SIN] = {.activation = ACTIVATION_SIN},
+    [SCALAR_RANGED_ATAN] = {.activation = ACTIVATION_ARCTAN},
+};
+
+static bool is_bitwise(AluOp op) { return op >= ALU_BITWISE_AND && op <= ALU_SHIFT_RIGHT_LOGICAL; }
+
+Routine routine_for(ScalarOp op) { return FORMS[op].routine; }
+
+AluOp alu_for(ScalarOp op, DType dtype) {
+  AluOp alu = FORMS[op].alu;
+  bool can_wrap = op == SCALAR_ADD || op == SCALAR_SUBTRACT || op == SCALAR_MULTIPLY;
+  bool is_exact = is_bitwise(alu) ? dtype_bytes(dtype) <= 4
+                  : can_wrap      ? is_engine_float(dtype)
+                                  : fits_float32(dtype);
+  return alu && is_exact ? alu : ALU_COUNT;
+}
+
+static const Tile *float32_scalar(Emitter *e, const Tile *tile, const Layout *layout) {
+  return as_stored(e, tile, DTYPE_F32, layout);
+}
+
+static Work tensor_tensor(Emitter *e, AluOp op, const Layout *layout, const Tile *a,
+                          const Tile *b) {
+  Work work = {OPCODE_TENSOR_TENSOR, ENGINE_VECTOR, {.alu = {op}}, layout, {a, b}};
+  if (a->tensor && b->tensor) {
+    if (tile_is_in(a, MEMORY_PSUM))
+      work.ins[1] = as_stored(e, b, b->dtype, layout);
+    return work;
+  }
+  work.opcode = OPCODE_TENSOR_SCALAR;
+  work.attributes.alu.reverse0 = !a->tensor && b->tensor;
+  const Tile *constant = work.attributes.alu.reverse0 ? a : b;
+  work.ins[0] = a->tensor ? a : b->tensor ? b : as_buffer(e, a, a->dtype, layout);
+  work.ins[1] = is_bitwise(op) ? constant : float32_scalar(e, constant, layout);
+  return work;
+}
+
+void emit_binary(Emitter *e, ScalarOp op, DType dtype, const Layout *layout, const Tile *a,
+                 const Tile *b, const Tile *out) {
+  AluOp alu = alu_for(op, dtype);
+  if (alu == ALU_COUNT) {
+    emit_routine(e, routine_for(op), layout, (const Tile *[3]){a, b}, out);
+    return;
+  }
+  Work work = tensor_tensor(e, alu, layout, a, b);
+  work.outs[0] = out;
+  emit_work(e, &work);
+}
+
+// x op scalar, or if reversed scalar op x.
+typedef struct Step {
+  AluOp op;
+  const Node *x, *scalar;
+  bool is_reversed;
+} Step;
+
+static bool is_small_integer(const Emitter *e, const Node *node) {
+  Interval range = {(int32_t)node->bits, (int32_t)node->bits};
+  if (node->kind == NODE_INDEX)
+    range = access_range(e->nest, node->access);
+  return node->dtype == DTYPE_I32 && (node->kind == NODE_INDEX || node->kind == NODE_CONSTANT) &&
+         range.low > -FLOAT32_EXACT_LIMIT && range.high < FLOAT32_EXACT_LIMIT;
+}
+
+// The op's form on the Vector engine's float32 path, or ALU_COUNT.
+static AluOp float_alu(const Emitter *e, const Node *node) {
+  if (node->kind != NODE_MAP || node->arg_count != 2)
+    return ALU_COUNT;
+  const Node *a = arg_of(e, node, 0), *b = arg_of(e, node, 1);
+  bool compares_positions =
+      scalar_op_compares(node->op) && is_small_integer(e, a) && is_small_integer(e, b);
+  AluOp alu = alu_for(node->op, compares_positions ? DTYPE_F32 : a->dtype);
+  return is_bitwise(alu) ? ALU_COUNT : alu;
+}
+
+static bool serves_as_scalar(const Emitter *e, const Node *node, const Node *arg,
+                             const Layout *layout) {
+  int64_t own = free_volume(e, layout, arg->axes), served = free_volume(e, layout, node->axes);
+  return arg->kind == NODE_CONSTANT || served >= own * (own == 1 ? 2 : LEAST_SCALAR_REUSE);
+}
+
+static bool match_step(const Emitter *e, const Node *node, const Layout *layout, Step *step) {
+  AluOp op = float_alu(e, node);
+  for (int side = 1; op != ALU_COUNT && side >= 0; side--) {
+    const Node *scalar = arg_of(e, node, side), *x = arg_of(e, node, 1 - side);
+    if (x->kind != NODE_CONSTANT && serves_as_scalar(e, node, scalar, layout)) {
+      *step = (Step){op, x, scalar, side == 0};
+      return true;
+    }
+  }
+  return false;
+}
+
+// A step that `user` may take over. It then skips that step's rounding, which a comparison of
+// narrow floats would notice.
+static bool match_inner_step(const Emitter *e, const Node *user, const Node *node,
+                             const Layout *layout, Step *step) {
+  return can_absorb(e, user, node, layout) &&
+         (!scalar_op_compares(user->op) || node->dtype == DTYPE_F32) &&
+         match_step(e, node, layout, step);
+}
+
+static const Tile *scalar_tile(Emitter *e, const Node *node, const Layout *layout) {
+  return float32_scalar(e, evaluate(e, node, layout), layout);
+}
+
+// A comparison sees its operands rounded to their own type.
+static const Tile *input_tile(Emitter *e, const Node *user, const Node *node,
+                              const Layout *layout) {
+  const Tile *tile = evaluate(e, node, layout);
+  bool must_round =
+      scalar_op_compares(user->op) && dtype_bytes(tile->dtype) > dtype_bytes(node->dtype);
+  return must_round ? as_stored(e, tile, node->dtype, layout) : tile;
+}
+
+// x * scale + bias, as the Scalar engine's first stage computes it.
+typedef struct Affine {
+  const Node *x, *scale, *bias;
+  bool negates_bias;
+} Affine;
+
+// Takes the steps of `node` that are a bias and a scale; `user` is NULL if it is the result itself.
+static Affine match_affine(const Emitter *e, const Node *user, const Node *node,
+                           const Layout *layout, bool takes_bias) {
+  Affine affine = {node};
+  Step step;
+  bool found =
+      user ? match_inner_step(e, user, node, layout, &step) : match_step(e, node, layout, &step);
+  if (found && takes_bias &&
+      (step.op == ALU_ADD || (step.op == ALU_SUBTRACT && !step.is_reversed))) {
+    affine = (Affine){step.x, NULL, step.scalar, step.op == ALU_SUBTRACT};
+    found = match_inner_step(e, node, step.x, layout, &step);
+  }
+  if (found && step.op == ALU_MULTIPLY) {
+    affine.x = step.x;
+    affine.scale = step.scalar;
+  }
+  return affine;
+}
+
+static const Tile *bias_tile(Emitter *e, const Affine *affine, const Layout *layout) {
+  const Tile *bias = evaluate(e, affine->bias, layout);
+  if (affine->negates_bias && !bias->tensor) {
+    double value = -scalar_to_double((Scalar){bias->dtype, bias->bits});
+    bias = tile_constant(e, scalar_from_double(DTYPE_F32, value));
+  } else if (affine->negates_bias) {
+    const Tile *negated = tile_create(e, DTYPE_F32, layout, bias->axes);
+    emit_binary(e, SCALAR_MULTIPLY, DTYPE_F32, layout, bias,
+                tile_constant(e, scalar_from_double(DTYPE_F32, -1)), negated);
+    bias = negated;
+  }
+  // NeuronCore-v2 takes no constant bias.
+  return e->options->target->generation == 2 ? as_buffer(e, bias, DTYPE_F32, layout)
+                                             : float32_scalar(e, bias, layout);
+}
+
+static Work activation(Emitter *e, ActivationFunction function, const Affine *affine,
+                       const Layout *layout) {
+  Work work = {OPCODE_ACTIVATION, ENGINE_SCALAR, {.activation = {function}}, layout};
+  work.ins[1] = affine->scale ? scalar_tile(e, affine->scale, layout) : NULL;
+  work.ins[2] = affine->bias ? bias_tile(e, affine, layout) : NULL;
+  work.ins[0] = evaluate(e, affine->x, layout);
+  if (!work.ins[0]->tensor)
+    work.ins[0] = as_buffer(e, work.ins[0], DTYPE_F32, layout);
+  return work;
+}
+
+static Work tensor_scalar(Emitter *e, const Node *node, const Step *last, const Layout *layout,
+                          bool takes_two) {
+  Work work = {OPCODE_TENSOR_SCALAR, ENGINE_VECTOR, .layout = layout};
+  Step first = *last;
+  if (takes_two && match_inner_step(e, node, last->x, layout, &first)) {
+    work.attributes.alu.op1 = last->op;
+    work.attributes.alu.reverse1 = last->is_reversed;
+    work.ins[2] = scalar_tile(e, last->scalar, layout);
+  }
+  work.attributes.alu.op0 = first.op;
+  work.attributes.alu.reverse0 = first.is_reversed;
+  work.ins[1] = scalar_tile(e, first.scalar, layout);
+  work.ins[0] = input_tile(e, node, first.x, layout);
+  if (!work.ins[0]->tensor)
+    work.ins[0] = as_buffer(e, work.ins[0], DTYPE_F32, layout);
+  return work;
+}
+
+static bool is_relu(const Step *step) {
+  return step->op == ALU_MAX && step->scalar->kind == NODE_CONSTANT && !step->scalar->bits;
+}
+
+// Scales, biases and relu suit the Scalar engine too, which takes all three at once.
+static Work step_work(Emitter *e, const Node *node, const Step *step, const Layout *layout) {
+  double cycles = (double)free_volume(e, layout, node->axes);
+  if (!is_engine_float(node->dtype) || cycles < LEAST_SCALAR_REUSE)
+    return tensor_scalar(e, node, step, layout, true);
+  Affine affine = is_relu(step) ? match_affine(e, node, step->x, layout, true)
+                                : match_affine(e, NULL, node, layout, true);
+  Step inner;
+  int taken = is_relu(step) + (affine.scale != NULL) + (affine.bias != NULL);
+  bool vector_takes_more = taken == 1 && match_inner_step(e, node, step->x, layout, &inner);
+  if (taken && !vector_takes_more &&
+      pick_engine(e, taken == 3 ? 2 * cycles : cycles, cycles) == ENGINE_SCALAR)
+    return activation(e, is_relu(step) ? ACTIVATION_RELU : ACTIVATION_IDENTITY, &affine, layout);
+  return tensor_scalar(e, node, step, layout, true);
+}
+
+static Work two_tensor_work(Emitter *e, const Node *node, const Layout *layout) {
+  AluOp op = float_alu(e, node);
+  Step step;
+  for (int side = 0; side < 2 && !scalar_op_compares(node->op); side++) {
+    const Node *other = arg_of(e, node, 1 - side);
+    if (other->kind == NODE_CONSTANT ||
+        !match_inner_step(e, node, arg_of(e, node, side), layout, &step))
+      continue;
+    Work work = {OPCODE_SCALAR_TENSOR_TENSOR,
+                 ENGINE_VECTOR,
+                 {.alu = {step.op, op, step.is_reversed, side == 1}},
+                 layout};
+    work.ins[1] = scalar_tile(e, step.scalar, layout);
+    const Tile *y = evaluate(e, other, layout);
+    work.ins[2] = as_buffer(e, y, y->dtype, layout);
+    work.ins[0] = evaluate(e, step.x, layout);
+    if (!work.ins[0]->tensor)
+      work.ins[0] = as_buffer(e, work.ins[0], DTYPE_F32, layout);
+    return work;
+  }
+  const Tile *a = input_tile(e, node, arg_of(e, node, 0), layout);
+  return tensor_tensor(e, op, layout, a, input_tile(e, node, arg_of(e, node, 1), layout));
+}
+
+static bool is_square(const Node *node) {
+  return node->op == SCALAR_MULTIPLY && node->args[0] == node->args[1] &&
+         is_engine_float(node->dtype);
+}
+
+static bool is_activation(const Node *node) {
+  return node->kind == NODE_MAP && (FORMS[node->op].activation || is_square(node));
+}
+
+static Work activation_work(Emitter *e, const Node *node, const Layout *layout) {
+  ActivationFunction function = is_square(node) ? ACTIVATION_SQUARE : FORMS[node->op].activation;
+  Affine affine =
+      match_affine(e, node, arg_of(e, node, 0), layout, function != ACTIVATION_RECIPROCAL);
+  return activation(e, function, &affine, layout);
+}
+
+// Shifts by a constant are bit operations on the Vector engine.
+static AluOp constant_shift(const Emitter *e, const Node *node) {
+  bool shifts = node->op == SCALAR_SHIFT_LEFT || node->op == SCALAR_SHIFT_RIGHT_LOGICAL;
+  if (!shifts || dtype_bytes(node->dtype) != 4 || arg_of(e, node, 1)->kind != NODE_CONSTANT ||
+      arg_of(e, node, 1)->bits >= 32)
+    return ALU_COUNT;
+  return node->op == SCALAR_SHIFT_LEFT ? ALU_SHIFT_LEFT : ALU_SHIFT_RIGHT_LOGICAL;
+}
+
+// The ops whose operands and result must be in SBUF, in just their own types.
+static const Tile *produce_exact(Emitter *e, const Node *node, const Layout *layout,
+                                 const Tile *into) {
+  const Tile *ins[3] = {0};
+  for (int i = 0; i < node->arg_count; i++) {
+    const Node *arg = arg_of(e, node, i);
+    const Tile *tile = evaluate(e, arg, layout);
+    ins[i] = node->op == SCALAR_FLOAT_POWER || node->op == SCALAR_RECIPROCAL
+                 ? as_buffer(e, tile, arg->dtype, layout)
+                 : as_stored(e, tile, arg->dtype, layout);
+  }
+  const Tile *out = result_tile(e, node, layout, into);
+  Work work = {OPCODE_RECIPROCAL, ENGINE_VECTOR, .layout = layout, .ins = {ins[0]}};
+  if (node->op == SCALAR_FLOAT_POWER) {
+    work = tensor_tensor(e, ALU_POWER, layout, ins[0], ins[1]);
+    work.engine = ENGINE_GPSIMD;
+  } else if (constant_shift(e, node) != ALU_COUNT) {
+    work = tensor_tensor(e, constant_shift(e, node), layout, ins[0], ins[1]);
+  } else if (node->op != SCALAR_RECIPROCAL) {
+    emit_binary(e, node->op, ins[0]->dtype, layout, ins[0], ins[1], out);
+    return out;
+  }
+  work.outs[0] = out;
+  emit_work(e, &work);
+  return out;
+}
+
+const Tile *produce_arithmetic(Emitter *e, const Node *node, const Layout *layout,
+                               const Tile *into) {
+  if (!is_activation(node) && float_alu(e, node) == ALU_COUNT)
+    return produce_exact(e, node, layout, into);
+  Step step;
+  Work work = is_activation(node)                  ? activation_work(e, node, layout)
+              : match_step(e, node, layout, &step) ? step_work(e, node, &step, layout)
+                                                   : two_tensor_work(e, node, layout);
+  work.outs[0] = into ? into : tile_create(e, node->dtype, layout, node->axes);
+  emit_work(e, &work);
+  return work.outs[0];
+}
+
+bool produce_and_fold(Emitter *e, const Node *node, const Layout *layout, ScalarOp op,
+                      const Tile *folded) {
+  Step step;
+  Work work;
+  if (is_activation(node) && op == SCALAR_ADD) {
+    work = activation_work(e, node, layout);
+    work.attributes.activation.accumulator = ACCUMULATOR_ZERO_ACCUMULATE;
+  } else if (match_step(e, node, layout, &step)) {
+    work = tensor_scalar(e, node, &step, layout, false);
+    work.attributes.alu.reduce_op = FORMS[op].alu;
+    work.attributes.alu.accumulator = ACCUMULATOR_ZERO_ACCUMULATE;
+  } else {
+    return false;
+  }
+  work.along = node->axes & ~folded->axes;
+  work.outs[0] = tile_create(e, node->dtype, layout, node->axes);
+  work.outs[1] = folded;
+  // A scalar that changes along the row would split it between instructions.
+  for (int i = 1; i < COUNT_OF(work.ins); i++)
+    e->usage.is_illegal |= work.ins[i] && live_axes(e, work.ins[i]->axes & work.along);
+  emit_work(e, &work);
+  remember(e, node, work.outs[0]);
+  return true;
+}

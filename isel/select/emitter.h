@@ -1,0 +1,218 @@
+// The state and steps of instruction selection for one loop nest.
+//
+// Selection is demand-driven. The store asks for its value over the present tile of the loops, in
+// some layout across partitions; each node asks the same of its operands, opening loops of its own
+// where it must. A value is emitted in the outermost frame in which it does not change.
+#pragma once
+
+#include "penguin/nest.h"
+#include "penguin/passes.h"
+
+// The part of an axis that a frame covers. At a ragged edge `count` is below `size`, even zero.
+typedef struct Range {
+  const AffineExpr *start, *count;
+  int64_t size;
+  const struct Range *parent; // a range that contains it
+} Range;
+
+// The axes that lie across partitions, outermost first. The first, the lead, puts sizes[0] of its
+// points there at a time, and further points in further "folds" of the tile. The rest lie whole.
+typedef struct Layout {
+  int rank;
+  int axes[MAX_PARTITION_AXES];
+  int64_t sizes[MAX_PARTITION_AXES];
+} Layout;
+
+// A value over some ranges: a constant, a buffer on the chip, or a view of HBM. On the chip, a
+// value that does not vary along a layout's axis is repeated across those partitions.
+typedef struct Tile {
+  Tensor *tensor; // NULL for a constant
+  DType dtype;    // as stored, which for floats may be wider or narrower than its node's
+  uint64_t bits;
+  Layout layout;
+  AxisSet axes;
+  const AffineExpr *offset;
+  const Range *ranges[NEST_MAX_AXES];
+  int64_t strides[NEST_MAX_AXES]; // on the chip, the lead's is that between folds
+} Tile;
+
+typedef struct Memo {
+  const Node *node;
+  const Tile *tile;
+  struct Memo *next;
+} Memo;
+
+// A loop under construction, or with no axis a change of ranges.
+typedef struct Frame {
+  struct Frame *parent;
+  const AffineAxis *axis;
+  Block body;
+  const Range *ranges[NEST_MAX_AXES];
+  Memo *memos;
+  double trips, trips_per_tile; // in all, and within one tile of the store
+} Frame;
+
+// How long each engine works: in all, and on the first tile of the store.
+typedef struct Usage {
+  double busy_ns[ENGINE_COUNT], first_ns[ENGINE_COUNT];
+  bool is_illegal; // some instruction breaks a limit
+} Usage;
+
+typedef struct Emitter {
+  Context *context;
+  Function *function;
+  const CompileOptions *options;
+  const LoopNest *nest;
+  const Location *location;
+  Frame *frame, *root, *tile_frame;
+  Usage usage;
+} Emitter;
+
+// select.c
+Usage select_nest(Context *context, Function *function, Stmt *stmt, const CompileOptions *options);
+
+// frame.c: ranges and loops.
+void open_root(Emitter *e);
+static inline const Range *range_of(const Emitter *e, int axis) { return e->frame->ranges[axis]; }
+static inline int64_t size_of(const Emitter *e, int axis) { return range_of(e, axis)->size; }
+// Loops over the axis in pieces, unless its range is one piece already.
+void narrow(Emitter *e, int axis, int64_t piece);
+// Gives the axes their whole extent again.
+void widen(Emitter *e, AxisSet axes);
+void set_range(Emitter *e, int axis, const AffineExpr *start, const AffineExpr *count);
+void close_frames(Emitter *e, const Frame *until);
+// Those of the axes with more than one point in the frame.
+AxisSet live_axes(const Emitter *e, AxisSet axes);
+int64_t frame_volume(const Emitter *e, AxisSet axes);
+
+// tile.c: layouts and buffers.
+AxisSet layout_axes(const Layout *layout);
+static inline int layout_lead(const Layout *layout) { return layout->rank ? layout->axes[0] : -1; }
+int64_t layout_partitions(const Layout *layout);
+bool layout_equal(const Layout *a, const Layout *b);
+Layout layout_create(const Emitter *e, int lead, AxisSet packed);
+// The layout of at most `most` of these axes that covers them in the fewest tiles.
+Layout layout_choose(const Emitter *e, AxisSet axes, int most);
+// The points of an axis that one instruction takes across partitions; 1 outside the layout.
+int64_t layout_step(const Layout *layout, int axis);
+// The elements in each partition of a value over these axes.
+int64_t free_volume(const Emitter *e, const Layout *layout, AxisSet axes);
+// Narrows the axes, outermost first, until `capacity` steps of them remain. A step is a fold of
+// either layout's lead, or one point of an axis outside both.
+void narrow_to(Emitter *e, AxisSet axes, const Layout *a, const Layout *b, int64_t capacity);
+// Free axes lie by descending key, or without keys in their own order; folds are outermost.
+Tile *tile_create_ordered(Emitter *e, MemorySpace space, DType dtype, const Layout *layout,
+                          AxisSet axes, const int64_t *keys);
+Tile *tile_create(Emitter *e, DType dtype, const Layout *layout, AxisSet axes);
+Tile *tile_constant(Emitter *e, Scalar value);
+Tile *tile_of_access(Emitter *e, const Access *access, DType dtype);
+Tile *tile_clone(Emitter *e, const Tile *tile);
+// Whether the tile holds all that the frame covers, with its folds aligned.
+bool tile_covers_frame(const Emitter *e, const Tile *tile);
+static inline bool tile_is_in(const Tile *tile, MemorySpace space) {
+  return tile->tensor && tile->tensor->placement.space == space;
+}
+// Lists axes by descending key; returns how many.
+int sort_axes_by(AxisSet axes, const int64_t *keys, int *sorted);
+
+// pattern.c: access patterns.
+typedef struct Walk {
+  int count;
+  struct WalkDim {
+    int axis;
+    const AffineExpr *count;
+    int64_t scale; // points of the axis for each step: more than 1 when it walks folds
+  } dims[NEST_MAX_AXES + 1];
+  int fence; // dimensions from here on are not merged with earlier ones
+  bool keeps_dims;
+} Walk;
+// Across the partitions, for an instruction whose operands vary along `axes`.
+Walk partition_walk(const Emitter *e, const Layout *layout, AxisSet axes);
+// The rank may exceed ISA_MAX_DIMS, and then the dimensions are incomplete.
+IsaOperand tile_operand(const Emitter *e, const Tile *tile, const Walk *partitions,
+                        const Walk *free);
+bool operand_is_legal(const Emitter *e, const IsaOperand *operand, Engine engine);
+void append_instruction(Emitter *e, const IsaInstruction *isa);
+
+// legalize.c: an operation over the whole frame, as loops of legal instructions.
+typedef struct Work {
+  Opcode opcode;
+  Engine engine;
+  IsaAttributes attributes;
+  const Layout *layout;
+  const Tile *ins[3], *outs[2];
+  AxisSet along;       // the axes that each instruction must take whole, innermost
+  bool is_one_row;     // and no others
+  const Access *index; // for the index pattern
+} Work;
+void emit_work(Emitter *e, const Work *work);
+// Whether an index steps evenly across the layout's partitions.
+bool index_suits_layout(const Access *index, const Layout *layout);
+
+// evaluate.c
+// A result in PSUM must be used at once.
+const Tile *evaluate(Emitter *e, const Node *node, const Layout *layout);
+// For a matmul, which lets the Tensor engine transpose it.
+const Tile *evaluate_operand(Emitter *e, const Node *node, const Layout *layout);
+// Computes the node here and now: into `into` if there is one, converting between float types.
+const Tile *produce(Emitter *e, const Node *node, const Layout *layout, const Tile *into);
+// Whether `user`'s instruction may compute `node` too.
+bool can_absorb(const Emitter *e, const Node *user, const Node *node, const Layout *layout);
+// Whether the node is yet to be computed, and needs no loop over PSUM-sized pieces.
+bool is_plainly_produced(const Emitter *e, const Node *node, const Layout *layout);
+void remember(Emitter *e, const Node *node, const Tile *tile);
+static inline const Node *arg_of(const Emitter *e, const Node *node, int index) {
+  return nest_arg(e->nest, node, index);
+}
+
+// These may ignore `into`.
+typedef const Tile *Producer(Emitter *e, const Node *node, const Layout *layout, const Tile *into);
+Producer produce_load, produce_index, produce_map, produce_select, produce_arithmetic,
+    produce_reduce, produce_argsort, produce_contract;
+
+// copy.c: conversions and moves on the chip.
+static inline bool is_engine_float(DType t) { return dtype_is_float(t) && dtype_bytes(t) >= 2; }
+// Whether float32 holds every value of the type.
+static inline bool fits_float32(DType t) {
+  return is_engine_float(t) || (!dtype_is_float(t) && dtype_bytes(t) <= 2);
+}
+// Whichever of Vector and Scalar should take work that both can do.
+Engine pick_engine(const Emitter *e, double vector_cycles, double scalar_cycles);
+void emit_copy(Emitter *e, const Layout *layout, const Tile *from, const Tile *to);
+void emit_routine(Emitter *e, Routine routine, const Layout *layout, const Tile *const *ins,
+                  const Tile *out);
+// The value as a constant or in SBUF, in just that type.
+const Tile *as_stored(Emitter *e, const Tile *tile, DType dtype, const Layout *layout);
+// Likewise, but never a constant.
+const Tile *as_buffer(Emitter *e, const Tile *tile, DType dtype, const Layout *layout);
+// `into` if it suits an instruction that writes only the node's own type; else a new tile.
+const Tile *result_tile(Emitter *e, const Node *node, const Layout *layout, const Tile *into);
+
+// arithmetic.c
+// How the Vector engine computes a binary op exactly on this type; ALU_COUNT if it cannot.
+AluOp alu_for(ScalarOp op, DType dtype);
+Routine routine_for(ScalarOp op);
+void emit_binary(Emitter *e, ScalarOp op, DType dtype, const Layout *layout, const Tile *a,
+                 const Tile *b, const Tile *out);
+// Computes a float map and folds it with `op` in one instruction, if one can.
+bool produce_and_fold(Emitter *e, const Node *node, const Layout *layout, ScalarOp op,
+                      const Tile *folded);
+
+// transpose.c: changes of layout.
+bool can_transpose(const Emitter *e, DType dtype, const Layout *from, const Layout *to,
+                   bool feeds_matmul);
+void transpose_tile(Emitter *e, const Tile *from, const Tile *to, bool feeds_matmul);
+// By any means, HBM if need be.
+const Tile *relayout(Emitter *e, const Tile *tile, const Layout *layout);
+
+// memory.c
+// Finds a layout that moves an access in longer runs than `layout` would.
+bool find_dma_layout(const Emitter *e, const Node *node, const Layout *layout, Layout *better);
+void emit_dma(Emitter *e, const Layout *layout, const Tile *from, const Tile *to);
+void emit_store(Emitter *e, const Node *store, const Layout *layout);
+
+// matmul.c
+bool contraction_suits_layout(const Emitter *e, const Node *node, const Layout *layout);
+// Loops over the contraction's results in pieces that PSUM holds.
+void narrow_to_psum(Emitter *e, const Node *node, const Layout *layout);
+bool fits_psum(const Emitter *e, const Node *node, const Layout *layout);

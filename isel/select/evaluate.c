@@ -1,0 +1,164 @@
+// Where and how often each node is computed.
+#include "isel/select/emitter.h"
+#include "support/numeric.h"
+
+// Of one piece of a value on its way to being transposed.
+enum { STAGED_PARTITION_BYTES = 8192 };
+
+static const Tile *recall(const Emitter *e, const Node *node, const Layout *layout) {
+  for (const Frame *frame = e->frame; frame; frame = frame->parent)
+    for (const Memo *memo = frame->memos; memo; memo = memo->next)
+      if (memo->node == node && layout_equal(&memo->tile->layout, layout) &&
+          tile_covers_frame(e, memo->tile))
+        return memo->tile;
+  return NULL;
+}
+
+void remember(Emitter *e, const Node *node, const Tile *tile) {
+  Memo memo = {node, tile, e->frame->memos};
+  e->frame->memos = context_copy(e->context, &memo, 1, sizeof memo);
+}
+
+static bool same_ranges(const Frame *a, const Frame *b, AxisSet axes) {
+  FOR_EACH_AXIS (axis, axes) {
+    if (a->ranges[axis] != b->ranges[axis])
+      return false;
+  }
+  return true;
+}
+
+static Frame *home_frame(const Emitter *e, const Node *node) {
+  Frame *frame = e->frame;
+  while (frame->parent && same_ranges(frame, frame->parent, node->axes))
+    frame = frame->parent;
+  return frame;
+}
+
+bool can_absorb(const Emitter *e, const Node *user, const Node *node, const Layout *layout) {
+  return node->users == 1 && node->kind != NODE_CONSTANT &&
+         (node->axes | user->along) == (user->axes | user->along) && !recall(e, node, layout);
+}
+
+// A contraction that only `node` needs, and whose results here would overflow PSUM.
+static const Node *find_oversized(const Emitter *e, const Node *node, const Layout *layout) {
+  if (node->kind == NODE_CONTRACT)
+    return contraction_suits_layout(e, node, layout) && !fits_psum(e, node, layout) ? node : NULL;
+  for (int i = 0; node->kind == NODE_MAP && i < node->arg_count; i++) {
+    const Node *arg = arg_of(e, node, i);
+    const Node *found = can_absorb(e, node, arg, layout) ? find_oversized(e, arg, layout) : NULL;
+    if (found)
+      return found;
+  }
+  return NULL;
+}
+
+bool is_plainly_produced(const Emitter *e, const Node *node, const Layout *layout) {
+  return !recall(e, node, layout) && !find_oversized(e, node, layout);
+}
+
+const Tile *produce(Emitter *e, const Node *node, const Layout *layout, const Tile *into) {
+  static Producer *const producers[NODE_KIND_COUNT] = {
+      [NODE_INDEX] = produce_index,       [NODE_LOAD] = produce_load,
+      [NODE_MAP] = produce_map,           [NODE_REDUCE] = produce_reduce,
+      [NODE_CONTRACT] = produce_contract, [NODE_ARGSORT] = produce_argsort,
+  };
+  const Frame *outer = e->frame;
+  const Location *user = e->location;
+  e->location = node->location ? node->location : user;
+  // The epilogue runs on each piece as it leaves PSUM.
+  const Node *oversized =
+      nest_count(e->nest, NODE_CONTRACT) ? find_oversized(e, node, layout) : NULL;
+  if (oversized) {
+    into = into ? into : tile_create(e, node->dtype, layout, node->axes);
+    narrow_to_psum(e, oversized, layout);
+  }
+  const Tile *tile = producers[node->kind](e, node, layout, into);
+  if (into && tile != into)
+    emit_copy(e, layout, tile, into);
+  close_frames(e, outer);
+  e->location = user;
+  return into ? into : tile;
+}
+
+static const Tile *evaluate_with(Emitter *e, const Node *node, const Layout *layout,
+                                 Producer *producer) {
+  if (node->kind == NODE_CONSTANT)
+    return tile_constant(e, (Scalar){node->dtype, node->bits});
+  const Tile *tile = recall(e, node, layout);
+  if (tile)
+    return tile;
+  Frame *here = e->frame;
+  e->frame = home_frame(e, node);
+  tile = producer(e, node, layout, NULL);
+  if (tile_is_in(tile, MEMORY_PSUM) && (node->users > 1 || e->frame != here))
+    tile = as_stored(e, tile, node->dtype, layout);
+  remember(e, node, tile);
+  e->frame = here;
+  return tile;
+}
+
+const Tile *evaluate(Emitter *e, const Node *node, const Layout *layout) {
+  return evaluate_with(e, node, layout, produce);
+}
+
+// What a matmul's operand is computed from.
+typedef struct Sources {
+  bool has_rows;    // a reduction or contraction that cannot be had in the matmul's layout
+  const Node *load; // the largest
+} Sources;
+
+static void find_sources(const Emitter *e, const Node *operand, const Layout *layout,
+                         Sources *sources) {
+  const Node *nodes = e->nest->nodes.items;
+  bool *is_used = NEW_ARRAY(e->context, bool, operand - nodes + 1);
+  is_used[operand - nodes] = true;
+  for (const Node *node = operand; node >= nodes; node--) {
+    if (!is_used[node - nodes])
+      continue;
+    for (int i = 0; node->kind == NODE_MAP && i < node->arg_count; i++)
+      is_used[node->args[i]] = true;
+    sources->has_rows |= node->kind == NODE_CONTRACT ? !contraction_suits_layout(e, node, layout)
+                                                     : (node->along & layout_axes(layout)) != 0;
+    if (node->kind == NODE_LOAD &&
+        (!sources->load || frame_volume(e, node->axes) > frame_volume(e, sources->load->axes)))
+      sources->load = node;
+  }
+}
+
+// The layout in which to compute an operand before transposing it, if that is the better way.
+static bool find_source_layout(const Emitter *e, const Node *node, const Layout *layout,
+                               const Sources *sources, Layout *source) {
+  if (layout_axes(layout) & ~node->axes)
+    return false;
+  if (sources->has_rows)
+    *source = layout_choose(e, node->axes & ~layout_axes(layout), MAX_PARTITION_AXES);
+  else if (!sources->load || !find_dma_layout(e, sources->load, layout, source))
+    return false;
+  return can_transpose(e, node->dtype, source, layout, true);
+}
+
+static const Tile *produce_operand(Emitter *e, const Node *node, const Layout *layout,
+                                   const Tile *into) {
+  Sources sources = {0};
+  Layout source;
+  find_sources(e, node, layout, &sources);
+  if (!find_source_layout(e, node, layout, &sources, &source))
+    return produce(e, node, layout, into);
+  int64_t keys[NEST_MAX_AXES] = {0};
+  FOR_EACH_AXIS (axis, node->axes & ~layout_axes(&source))
+    keys[axis] = 1;
+  const Tile *result = tile_create_ordered(e, MEMORY_SBUF, node->dtype, layout, node->axes, keys);
+  const Frame *outer = e->frame;
+  if (sources.has_rows)
+    narrow_to(e, layout_axes(&source), &source, layout, 1);
+  else
+    narrow_to(e, node->axes, &source, layout,
+              STAGED_PARTITION_BYTES / dtype_bytes(node->dtype) / layout_partitions(layout));
+  transpose_tile(e, as_buffer(e, evaluate(e, node, &source), node->dtype, &source), result, true);
+  close_frames(e, outer);
+  return result;
+}
+
+const Tile *evaluate_operand(Emitter *e, const Node *node, const Layout *layout) {
+  return as_buffer(e, evaluate_with(e, node, layout, produce_operand), node->dtype, layout);
+}

@@ -1,0 +1,92 @@
+// The loops that instruction selection has open.
+#include <string.h>
+
+#include "isel/select/emitter.h"
+#include "support/numeric.h"
+
+static const Range *range_create(const Emitter *e, Range range) {
+  return context_copy(e->context, &range, 1, sizeof range);
+}
+
+void open_root(Emitter *e) {
+  e->frame = e->root = e->tile_frame = NEW(e->context, Frame);
+  e->root->trips = e->root->trips_per_tile = 1;
+  const AffineExpr *zero = affine_constant(e->context, 0);
+  FOR_EACH_AXIS (axis, nest_axes(e->nest)) {
+    int64_t extent = e->nest->extents[axis];
+    e->root->ranges[axis] =
+        range_create(e, (Range){zero, affine_constant(e->context, extent), extent});
+  }
+}
+
+static void open_frame(Emitter *e, int axis, const Range *range) {
+  Frame *frame = NEW(e->context, Frame);
+  frame->parent = e->frame;
+  frame->trips = e->frame->trips;
+  frame->trips_per_tile = e->frame->trips_per_tile;
+  memcpy(frame->ranges, e->frame->ranges, sizeof frame->ranges);
+  frame->ranges[axis] = range;
+  e->frame = frame;
+}
+
+// Trip counts are constant; the last pieces of a ragged range are short or empty.
+void narrow(Emitter *e, int axis, int64_t piece) {
+  const Range *outer = range_of(e, axis);
+  if (outer->size <= piece)
+    return;
+  Context *context = e->context;
+  int64_t trips = ceil_div(outer->size, piece);
+  const AffineExpr *zero = affine_constant(context, 0);
+  const AffineAxis *loop =
+      axis_create(context, e->function, zero, affine_constant(context, trips), 1);
+  const AffineExpr *step = affine_axis(context, loop);
+  const AffineExpr *count = affine_min(context, affine_constant(context, piece),
+                                       affine_add_scaled(context, outer->count, step, -piece));
+  Range range = {affine_add_scaled(context, outer->start, step, piece),
+                 affine_max(context, zero, count), piece, outer};
+  open_frame(e, axis, range_create(e, range));
+  e->frame->axis = loop;
+  e->frame->trips *= (double)trips;
+  e->frame->trips_per_tile *= (double)trips;
+}
+
+void widen(Emitter *e, AxisSet axes) {
+  FOR_EACH_AXIS (axis, axes) {
+    if (range_of(e, axis) != e->root->ranges[axis])
+      open_frame(e, axis, e->root->ranges[axis]);
+  }
+}
+
+void set_range(Emitter *e, int axis, const AffineExpr *start, const AffineExpr *count) {
+  open_frame(e, axis, range_create(e, (Range){start, count, count->range.high}));
+}
+
+void close_frames(Emitter *e, const Frame *until) {
+  while (e->frame != until) {
+    const Frame *frame = e->frame;
+    e->frame = frame->parent;
+    if (frame->axis && frame->body.count) {
+      Stmt *loop = stmt_create(e->context, e->function, STMT_LOOP, e->location);
+      loop->loop = (Loop){frame->axis, frame->body};
+      PUSH(e->context, e->frame->body, loop);
+      continue;
+    }
+    FOR_EACH (stmt, frame->body)
+      PUSH(e->context, e->frame->body, *stmt);
+  }
+}
+
+AxisSet live_axes(const Emitter *e, AxisSet axes) {
+  FOR_EACH_AXIS (axis, axes) {
+    if (size_of(e, axis) == 1)
+      axes &= ~axis_bit(axis);
+  }
+  return axes;
+}
+
+int64_t frame_volume(const Emitter *e, AxisSet axes) {
+  int64_t volume = 1;
+  FOR_EACH_AXIS (axis, axes)
+    volume *= size_of(e, axis);
+  return volume;
+}

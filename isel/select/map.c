@@ -1,0 +1,138 @@
+// Elementwise ops other than arithmetic: conversions, selects and positions.
+#include "isel/select/emitter.h"
+
+static const Tile *stored_arg(Emitter *e, const Node *node, int index, const Layout *layout) {
+  const Node *arg = arg_of(e, node, index);
+  return as_stored(e, evaluate(e, arg, layout), arg->dtype, layout);
+}
+
+static void emit_iota(Emitter *e, const Access *index, const Layout *layout, const Tile *out) {
+  emit_work(e,
+            &(Work){OPCODE_IOTA, ENGINE_GPSIMD, .layout = layout, .outs = {out}, .index = index});
+}
+
+static const Tile *column_op(Emitter *e, Routine routine, const Layout *layout, const Tile *a,
+                             int64_t b) {
+  const Tile *out = tile_create(e, DTYPE_I32, layout, 0);
+  const Tile *ins[3] = {a, tile_constant(e, scalar_from_int(DTYPE_I32, b))};
+  emit_routine(e, routine, layout, ins, out);
+  return out;
+}
+
+// An iota has one step for all partitions. Where a packed layout needs several, this starts from
+// the innermost axis's step and corrects it at each point of the outer ones.
+static void emit_packed_iota(Emitter *e, const Access *index, const Layout *layout,
+                             const Tile *out) {
+  int innermost = layout->axes[layout->rank - 1];
+  Access counter = {0};
+  counter.strides[innermost] = 1;
+  const Frame *outer = e->frame;
+  const Tile *partition = tile_create(e, DTYPE_I32, layout, 0);
+  set_range(e, innermost, affine_constant(e->context, 0), range_of(e, innermost)->count);
+  emit_iota(e, &counter, layout, partition);
+  close_frames(e, outer);
+  emit_iota(e, index, layout, out);
+  int64_t span = 1;
+  for (int i = layout->rank - 1; i > 0; i--) {
+    span *= layout->sizes[i];
+    int64_t jump =
+        index->strides[layout->axes[i - 1]] - index->strides[layout->axes[i]] * layout->sizes[i];
+    const Tile *wraps = column_op(e, ROUTINE_DIVIDE, layout, partition, span);
+    const Tile *ins[3] = {out, column_op(e, ROUTINE_MULTIPLY, layout, wraps, jump)};
+    emit_routine(e, ROUTINE_ADD, layout, ins, out);
+  }
+}
+
+const Tile *produce_index(Emitter *e, const Node *node, const Layout *layout, const Tile *into) {
+  const Tile *out = result_tile(e, node, layout, into);
+  if (index_suits_layout(node->access, layout))
+    emit_iota(e, node->access, layout, out);
+  else
+    emit_packed_iota(e, node->access, layout, out);
+  return out;
+}
+
+static const Tile *produce_convert(Emitter *e, const Node *node, const Layout *layout,
+                                   const Tile *into) {
+  const Node *arg = arg_of(e, node, 0);
+  bool between_floats = is_engine_float(arg->dtype) && is_engine_float(node->dtype);
+  if (between_floats && node->dtype == DTYPE_F32) // the engines widen as they read
+    return stored_arg(e, node, 0, layout);
+  const Tile *out = result_tile(e, node, layout, into);
+  if (between_floats && arg->dtype == DTYPE_F32 && can_absorb(e, node, arg, layout))
+    return produce(e, arg, layout, out);
+  const Tile *value = stored_arg(e, node, 0, layout);
+  if (node->dtype != DTYPE_BOOL) {
+    emit_copy(e, layout, value, out);
+    return out;
+  }
+  DType compared = dtype_is_fp8(arg->dtype) ? DTYPE_F32 : arg->dtype;
+  emit_binary(e, SCALAR_NOT_EQUAL, compared, layout, as_buffer(e, value, compared, layout),
+              tile_constant(e, (Scalar){compared}), out);
+  return out;
+}
+
+// Masks of the form (index compare 0) ? x : constant need no predicate tile.
+static bool try_affine_select(Emitter *e, const Node *node, const Layout *layout, const Tile *out) {
+  static const ScalarOp opposite[SCALAR_OP_COUNT] = {
+      [SCALAR_EQUAL] = SCALAR_NOT_EQUAL,    [SCALAR_NOT_EQUAL] = SCALAR_EQUAL,
+      [SCALAR_GREATER] = SCALAR_LESS_EQUAL, [SCALAR_LESS_EQUAL] = SCALAR_GREATER,
+      [SCALAR_GREATER_EQUAL] = SCALAR_LESS, [SCALAR_LESS] = SCALAR_GREATER_EQUAL,
+  };
+  const Node *test = arg_of(e, node, 0);
+  int kept = arg_of(e, node, 2)->kind == NODE_CONSTANT ? 1 : 2;
+  const Node *fill = arg_of(e, node, 3 - kept);
+  if (test->kind != NODE_MAP || !scalar_op_compares(test->op) || !is_engine_float(node->dtype) ||
+      fill->kind != NODE_CONSTANT)
+    return false;
+  const Node *index = arg_of(e, test, 0), *zero = arg_of(e, test, 1);
+  if (index->kind != NODE_INDEX || zero->kind != NODE_CONSTANT || zero->bits ||
+      !index_suits_layout(index->access, layout))
+    return false;
+  Work work = {OPCODE_AFFINE_SELECT, ENGINE_GPSIMD, .layout = layout, .outs = {out},
+               .index = index->access};
+  work.attributes.index.compare = alu_for(kept == 1 ? test->op : opposite[test->op], DTYPE_F32);
+  work.ins[0] = as_buffer(e, evaluate(e, arg_of(e, node, kept), layout), node->dtype, layout);
+  work.ins[1] = as_stored(e, evaluate(e, fill, layout), DTYPE_F32, layout);
+  emit_work(e, &work);
+  return true;
+}
+
+const Tile *produce_select(Emitter *e, const Node *node, const Layout *layout, const Tile *into) {
+  const Tile *out = result_tile(e, node, layout, into);
+  if (try_affine_select(e, node, layout, out))
+    return out;
+  const Tile *test = as_buffer(e, evaluate(e, arg_of(e, node, 0), layout), DTYPE_BOOL, layout);
+  if (dtype_bytes(node->dtype) == 8) {
+    const Tile *ins[3] = {test, stored_arg(e, node, 1, layout)};
+    ins[2] = stored_arg(e, node, 2, layout);
+    emit_routine(e, ROUTINE_SELECT, layout, ins, out);
+    return out;
+  }
+  // One side is written whole, by its own instruction if possible, and the other over it.
+  int under = arg_of(e, node, 2)->kind == NODE_CONSTANT ? 1 : 2;
+  const Tile *over = stored_arg(e, node, 3 - under, layout);
+  if (can_absorb(e, node, arg_of(e, node, under), layout))
+    produce(e, arg_of(e, node, under), layout, out);
+  else
+    emit_copy(e, layout, evaluate(e, arg_of(e, node, under), layout), out);
+  emit_work(e, &(Work){OPCODE_COPY_PREDICATED,
+                       ENGINE_VECTOR,
+                       {.reverse_predicate = under == 1},
+                       layout,
+                       {over, test},
+                       {out}});
+  return out;
+}
+
+const Tile *produce_map(Emitter *e, const Node *node, const Layout *layout, const Tile *into) {
+  if (node->op == SCALAR_CONVERT)
+    return produce_convert(e, node, layout, into);
+  if (node->op == SCALAR_SELECT)
+    return produce_select(e, node, layout, into);
+  if (node->op != SCALAR_BITCAST)
+    return produce_arithmetic(e, node, layout, into);
+  Tile *view = tile_clone(e, stored_arg(e, node, 0, layout));
+  view->dtype = node->dtype;
+  return view;
+}

@@ -1,0 +1,208 @@
+// Contractions on the Tensor engine.
+//
+// The operand whose own axes lie across the result's partitions is stationary, and the other
+// moves. Each matmul fills at most one PSUM bank, and sums over one fold of the contracted axes.
+#include "isel/select/emitter.h"
+#include "support/numeric.h"
+
+enum { MOST_MOVING_AXES = 3 };
+
+// Which operand would be stationary in this layout, or -1 if neither can be.
+static int stationary_side(const Emitter *e, const Node *node, const Layout *layout) {
+  AxisSet across = layout_axes(layout);
+  AxisSet sides[2] = {arg_of(e, node, 0)->axes, arg_of(e, node, 1)->axes};
+  if ((across & node->along) || ((across & sides[0]) && (across & sides[1])))
+    return -1;
+  if (across & (sides[0] | sides[1]))
+    return across & sides[0] ? 0 : 1;
+  return nest_volume(e->nest, sides[0]) > nest_volume(e->nest, sides[1]);
+}
+
+bool contraction_suits_layout(const Emitter *e, const Node *node, const Layout *layout) {
+  return stationary_side(e, node, layout) >= 0;
+}
+
+// How the results of a frame are dealt to matmuls and banks.
+typedef struct PsumPlan {
+  AxisSet moving;
+  int64_t steps[NEST_MAX_AXES];   // of one matmul
+  int64_t pieces[NEST_MAX_AXES];  // of what PSUM holds at once
+  int64_t strides[NEST_MAX_AXES]; // of the tile
+  int64_t banks;
+} PsumPlan;
+
+static int64_t even_piece(int64_t size, int64_t most) {
+  return ceil_div(size, ceil_div(size, most));
+}
+
+// Gives an axis as many banks as remain, each holding one step of it.
+static void deal_banks(const Emitter *e, PsumPlan *plan, int axis, int64_t bank_elements) {
+  int64_t most = min64(e->nest->schedule.psum_banks, e->options->target->psum_banks) / plan->banks;
+  int64_t banks = even_piece(ceil_div(size_of(e, axis), plan->steps[axis]), most);
+  plan->pieces[axis] = banks * plan->steps[axis];
+  plan->strides[axis] = plan->banks * bank_elements;
+  plan->banks *= banks;
+}
+
+static PsumPlan plan_psum(const Emitter *e, const Node *node, const Layout *layout) {
+  int64_t bank = e->options->target->psum_bank_bytes / 4, columns = 1;
+  AxisSet own = node->axes & ~arg_of(e, node, stationary_side(e, node, layout))->axes;
+  PsumPlan plan = {.banks = 1};
+  FOR_EACH_AXIS (axis, node->axes)
+    plan.steps[axis] = layout_step(layout, axis);
+  int outermost = -1;
+  for (AxisSet rest = live_axes(e, own); rest && columns * 2 <= bank;
+       rest &= ~axis_bit(outermost)) {
+    if (__builtin_popcount(plan.moving) == MOST_MOVING_AXES)
+      break;
+    outermost = last_axis(rest);
+    int64_t size = size_of(e, outermost), most = bank / columns;
+    plan.moving |= axis_bit(outermost);
+    plan.steps[outermost] = size <= most ? size : bank % columns ? even_piece(size, most) : most;
+    plan.pieces[outermost] = plan.steps[outermost];
+    plan.strides[outermost] = columns;
+    columns *= plan.steps[outermost];
+    if (size > most)
+      break;
+  }
+  // Folds share the moving operand, so they have first claim; but a row that fills its banks
+  // exactly must lie inside them to stay one even stride.
+  int lead = layout_lead(layout);
+  AxisSet rest = node->axes & ~plan.moving;
+  if (columns == bank) {
+    int64_t folds = lead >= 0 && has_axis(rest, lead) ? free_volume(e, layout, axis_bit(lead)) : 1;
+    int64_t most = max64(1, e->nest->schedule.psum_banks / folds);
+    plan.banks = even_piece(ceil_div(size_of(e, outermost), plan.steps[outermost]), most);
+    plan.pieces[outermost] *= plan.banks;
+  }
+  for (; rest; rest &= ~axis_bit(last_axis(rest)))
+    deal_banks(e, &plan, last_axis(rest), bank);
+  return plan;
+}
+
+bool fits_psum(const Emitter *e, const Node *node, const Layout *layout) {
+  PsumPlan plan = plan_psum(e, node, layout);
+  FOR_EACH_AXIS (axis, node->axes) {
+    if (plan.pieces[axis] < size_of(e, axis))
+      return false;
+  }
+  return true;
+}
+
+void narrow_to_psum(Emitter *e, const Node *node, const Layout *layout) {
+  do {
+    PsumPlan plan = plan_psum(e, node, layout);
+    for (int i = 0; i < e->nest->axis_count; i++) {
+      int axis = e->nest->schedule.order[i];
+      if (has_axis(node->axes, axis))
+        narrow(e, axis, plan.pieces[axis]);
+    }
+  } while (!fits_psum(e, node, layout));
+}
+
+static const Tile *psum_tile(Emitter *e, const Node *node, const Layout *layout,
+                             const PsumPlan *plan) {
+  Tile *tile = tile_create_ordered(e, MEMORY_PSUM, DTYPE_F32, layout, node->axes, NULL);
+  FOR_EACH_AXIS (axis, node->axes)
+    tile->strides[axis] = plan->strides[axis];
+  tile->tensor->shape.dims[1] = plan->banks * e->options->target->psum_bank_bytes / 4;
+  return tile;
+}
+
+// Products of 16-bit floats are exact in float32, so widening both operands first changes nothing.
+static void find_operands(const Emitter *e, const Node *node, const Node *operands[2]) {
+  const Node *narrow_forms[2] = {0};
+  for (int side = 0; side < 2; side++) {
+    const Node *arg = operands[side] = arg_of(e, node, side);
+    if (arg->kind == NODE_MAP && arg->op == SCALAR_CONVERT && arg->dtype == DTYPE_F32 &&
+        dtype_is_float(arg_of(e, arg, 0)->dtype) && dtype_bytes(arg_of(e, arg, 0)->dtype) == 2)
+      narrow_forms[side] = arg_of(e, arg, 0);
+  }
+  if (narrow_forms[0] && narrow_forms[1]) {
+    operands[0] = narrow_forms[0];
+    operands[1] = narrow_forms[1];
+  }
+}
+
+static bool is_resident(const Emitter *e, const Node *node, int side) {
+  int ordinal = 0;
+  for (const Node *earlier = e->nest->nodes.items; earlier < node; earlier++)
+    ordinal += earlier->kind == NODE_CONTRACT;
+  return e->nest->schedule.resident >> (2 * ordinal + side) & 1;
+}
+
+// Stages an operand for the store's whole tile, outside the loops opened since. Returns NULL
+// where this frame has left those loops.
+static const Tile *stage(Emitter *e, const Node *node, const Node *operand, const Layout *summed) {
+  Frame *here = e->frame, *outer = here;
+  while (outer && outer != e->tile_frame)
+    outer = outer->parent;
+  e->frame = outer = outer ? outer : here;
+  widen(e, node->along);
+  const Tile *tile = evaluate_operand(e, operand, summed);
+  close_frames(e, outer);
+  e->frame = here;
+  return tile_covers_frame(e, tile) ? tile : NULL;
+}
+
+typedef struct Matmul {
+  const Node *node;
+  Layout summed;
+  const Tile *moving, *stationary, *result;
+  PsumPlan plan;
+} Matmul;
+
+static void emit_matmul(Emitter *e, const Matmul *matmul) {
+  const Node *node = matmul->node;
+  Walk summed = partition_walk(e, &matmul->summed, node->along);
+  Walk rows = partition_walk(e, &matmul->result->layout, node->axes), columns = {0};
+  FOR_EACH_AXIS (axis, matmul->plan.moving)
+    columns.dims[columns.count++] = (struct WalkDim){axis, range_of(e, axis)->count, 1};
+  IsaOperand ins[] = {tile_operand(e, matmul->moving, &summed, &columns),
+                      tile_operand(e, matmul->stationary, &summed, &rows)};
+  IsaOperand out = tile_operand(e, matmul->result, &rows, &columns);
+  const AffineExpr *progress = affine_constant(e->context, 0);
+  FOR_EACH_AXIS (axis, node->along)
+    progress = affine_add(e->context, progress, range_of(e, axis)->start);
+  append_instruction(e, &(IsaInstruction){OPCODE_MATMUL, ENGINE_TENSOR,
+                                          .attributes.matmul.accumulate = progress, .in_count = 2,
+                                          .out_count = 1, .ins = ins, .outs = &out});
+}
+
+// In a layout that suits it: the side with more rows to spread is stationary.
+static const Tile *contract_elsewhere(Emitter *e, const Node *node, const Layout *layout) {
+  AxisSet sides[2] = {arg_of(e, node, 0)->axes, arg_of(e, node, 1)->axes};
+  Layout first = layout_choose(e, node->axes & ~sides[1], MAX_PARTITION_AXES);
+  Layout second = layout_choose(e, node->axes & ~sides[0], MAX_PARTITION_AXES);
+  const Layout *other = layout_partitions(&first) >= layout_partitions(&second) ? &first : &second;
+  return relayout(e, as_stored(e, evaluate(e, node, other), node->dtype, other), layout);
+}
+
+const Tile *produce_contract(Emitter *e, const Node *node, const Layout *layout, const Tile *into) {
+  (void)into;
+  int side = stationary_side(e, node, layout);
+  if (side < 0)
+    return contract_elsewhere(e, node, layout);
+  const Frame *outer = e->frame;
+  Matmul matmul = {node, .plan = plan_psum(e, node, layout)};
+  matmul.result = psum_tile(e, node, layout, &matmul.plan);
+  widen(e, node->along);
+  matmul.summed = layout_choose(e, node->along, e->nest->schedule.contraction_axes);
+  const Node *operands[2];
+  const Tile *tiles[2];
+  find_operands(e, node, operands);
+  for (int i = 0; i < 2; i++)
+    tiles[i] = is_resident(e, node, i) ? stage(e, node, operands[i], &matmul.summed) : NULL;
+  FOR_EACH_AXIS (axis, tiles[0] && tiles[1] ? 0 : node->along)
+    narrow(e, axis, round_up(e->nest->schedule.tiles[axis], layout_step(&matmul.summed, axis)));
+  for (int i = 0; i < 2; i++)
+    tiles[i] = tiles[i] ? tiles[i] : evaluate_operand(e, operands[i], &matmul.summed);
+  matmul.stationary = tiles[side];
+  matmul.moving = tiles[1 - side];
+  narrow_to(e, node->along, &matmul.summed, &matmul.summed, 1);
+  FOR_EACH_AXIS (axis, node->axes)
+    narrow(e, axis, matmul.plan.steps[axis]);
+  emit_matmul(e, &matmul);
+  close_frames(e, outer);
+  return matmul.result;
+}

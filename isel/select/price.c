@@ -1,0 +1,151 @@
+// price_nest: a schedule's time, from the instructions that it really selects.
+#include <math.h>
+#include <stdlib.h>
+
+#include "isel/isel.h"
+#include "isel/select/emitter.h"
+#include "support/isa_table.h"
+#include "support/numeric.h"
+
+// What the allocator may lose to alignment and gaps.
+static const double USABLE_SBUF_SHARE = 0.94;
+// The shares of the other engines' work that show through the busiest one's.
+static const double STEADY_EXPOSURE = 0.08, START_EXPOSURE = 0.7, PSUM_EXPOSURE = 0.4;
+
+typedef struct Life {
+  int first, last; // instruction positions; 0 until it is met
+  int loop_start;  // of the outermost finished loop that holds its first use
+  int64_t bytes;
+  MemorySpace space;
+  double fills;      // how often it is filled anew
+  bool wants_second; // to overlap its transfer with the work on the last one
+} Life;
+
+typedef struct Lives {
+  const Function *function;
+  Life *of;
+  int position;
+  double trips[NEST_MAX_AXES * 4]; // by loop depth
+} Lives;
+
+static void touch(Lives *lives, const AccessPattern *pattern, const IsaInstruction *isa,
+                  int depth) {
+  if (!pattern)
+    return;
+  Life *life = &lives->of[pattern->tensor];
+  if (!life->first) {
+    const Tensor *tensor = lives->function->tensors.items[pattern->tensor];
+    *life = (Life){lives->position, .space = tensor->placement.space, .fills = lives->trips[depth],
+                   .bytes = tensor->shape.dims[1] * dtype_bytes(tensor->dtype)};
+  } else if (life->loop_start) {
+    life->first = life->loop_start;
+  }
+  life->last = lives->position;
+  life->wants_second |= isa->engine == ENGINE_DMA || isa->engine == ENGINE_TENSOR;
+}
+
+static void leave_loop(Lives *lives, int start, int depth) {
+  for (Life *life = lives->of; life < lives->of + lives->function->tensors.count; life++) {
+    if (life->first >= start)
+      life->loop_start = start;
+    else if (life->last >= start)
+      life->last = lives->position;
+    if (life->first < start && life->last >= start)
+      life->fills = fmin(life->fills, lives->trips[depth]);
+  }
+}
+
+static void trace_block(Lives *lives, const Block *block, int depth) {
+  FOR_EACH (entry, *block) {
+    const Stmt *stmt = *entry;
+    int start = ++lives->position;
+    if (stmt->kind == STMT_LOOP) {
+      int inner = depth + 1 < COUNT_OF(lives->trips) ? depth + 1 : depth;
+      lives->trips[inner] = lives->trips[depth] * (double)stmt->loop.axis->ub->constant;
+      trace_block(lives, &stmt->loop.body, inner);
+      leave_loop(lives, start, depth);
+      continue;
+    }
+    const IsaInstruction *isa = &stmt->instruction;
+    for (int i = 0; i < isa->in_count + isa->out_count; i++) {
+      const AccessPattern *pattern =
+          i < isa->in_count ? isa_input(isa, i) : isa_output(isa, i - isa->in_count);
+      touch(lives, pattern, isa, depth);
+      if (pattern && lives->of[pattern->tensor].loop_start)
+        lives->of[pattern->tensor].fills =
+            fmin(lives->of[pattern->tensor].fills, lives->trips[depth]);
+    }
+  }
+}
+
+static int64_t peak_bytes(Context *context, const Lives *lives, MemorySpace space, int64_t unit) {
+  int64_t *change = NEW_ARRAY(context, int64_t, lives->position + 2), live = 0, peak = 0;
+  for (const Life *life = lives->of; life < lives->of + lives->function->tensors.count; life++) {
+    if (life->first && life->space == space) {
+      change[life->first] += round_up(life->bytes, unit);
+      change[life->last + 1] -= round_up(life->bytes, unit);
+    }
+  }
+  for (int position = 0; position <= lives->position; position++)
+    peak = max64(peak, live += change[position]);
+  return peak;
+}
+
+static int by_size(const void *a, const void *b) {
+  int64_t left = ((const Life *)a)->bytes, right = ((const Life *)b)->bytes;
+  return (left > right) - (left < right);
+}
+
+// Gives second buffers to the smallest tiles first. Each fill of one that gets none is waited for.
+static double unbuffered_ns(Lives *lives, const Target *target, int64_t spare) {
+  int count = lives->function->tensors.count;
+  double ns = 0, rows_per_engine = (double)PARTITIONS / (double)target->dma_engines;
+  qsort(lives->of, count, sizeof(Life), by_size);
+  for (const Life *life = lives->of; life < lives->of + count; life++) {
+    if (life->space != MEMORY_SBUF || !life->wants_second || life->fills <= 1)
+      continue;
+    spare -= life->bytes;
+    if (spare < 0)
+      ns += (life->fills - 1) *
+            (target->dma_latency_ns + target->dma_signal_ns +
+             (double)life->bytes * rows_per_engine / target->dma_engine_bytes_per_ns);
+  }
+  return ns;
+}
+
+static double overlapped_ns(Usage *usage, const Target *target) {
+  if (target->generation == 2) { // the two share one SBUF port
+    usage->busy_ns[ENGINE_VECTOR] += usage->busy_ns[ENGINE_GPSIMD];
+    usage->first_ns[ENGINE_VECTOR] += usage->first_ns[ENGINE_GPSIMD];
+    usage->busy_ns[ENGINE_GPSIMD] = usage->first_ns[ENGINE_GPSIMD] = 0;
+  }
+  int busiest = 0;
+  for (int engine = 0; engine < ENGINE_COUNT; engine++)
+    busiest = usage->busy_ns[engine] > usage->busy_ns[busiest] ? engine : busiest;
+  double ns = usage->busy_ns[busiest] + target->dma_latency_ns + target->dma_signal_ns;
+  for (int engine = 0; engine < ENGINE_COUNT; engine++)
+    if (engine != busiest)
+      ns += STEADY_EXPOSURE * usage->busy_ns[engine] + START_EXPOSURE * usage->first_ns[engine];
+  return ns;
+}
+
+double price_nest(Context *context, const LoopNest *nest, const CompileOptions *options) {
+  const Target *target = options->target;
+  Function *function = nest_isolate(context, nest);
+  Stmt *stmt = function->body.items[0];
+  Usage usage = select_nest(context, function, stmt, options);
+  if (usage.is_illegal)
+    return INFINITY;
+  Lives lives = {function, NEW_ARRAY(context, Life, function->tensors.count), .trips = {1}};
+  trace_block(&lives, &stmt->scope, 0);
+  int64_t psum = peak_bytes(context, &lives, MEMORY_PSUM, target->psum_bank_bytes);
+  int64_t spare = (int64_t)(USABLE_SBUF_SHARE * (double)target->sbuf_partition_bytes) -
+                  peak_bytes(context, &lives, MEMORY_SBUF, 64);
+  if (spare < 0 || psum > target->psum_banks * target->psum_bank_bytes)
+    return INFINITY;
+  double ns = unbuffered_ns(&lives, target, spare);
+  if (2 * psum > target->psum_banks * target->psum_bank_bytes)
+    ns += PSUM_EXPOSURE * fmin(usage.busy_ns[ENGINE_TENSOR],
+                               usage.busy_ns[ENGINE_VECTOR] + usage.busy_ns[ENGINE_SCALAR]);
+  return ns + overlapped_ns(&usage, target);
+}

@@ -1,0 +1,154 @@
+// Reductions and sorts, which work along whole axes.
+#include <math.h>
+
+#include "isel/select/emitter.h"
+#include "support/numeric.h"
+
+enum { MOST_FOLDED_AXES = 3, LEAST_FUSED_ROW = 64, LEAST_PARTITIONS_WORTH_USING = 16 };
+
+static Scalar identity_of(ScalarOp op, DType dtype) {
+  if (op == SCALAR_MULTIPLY || op == SCALAR_ADD || op == SCALAR_OR || op == SCALAR_XOR)
+    return scalar_from_int(dtype, op == SCALAR_MULTIPLY);
+  if (dtype == DTYPE_BOOL)
+    return (Scalar){dtype, op != SCALAR_MAXIMUM};
+  if (op == SCALAR_AND)
+    return scalar_from_int(dtype, -1);
+  return scalar_from_double(dtype, op == SCALAR_MAXIMUM ? -INFINITY : INFINITY); // saturates
+}
+
+static DType accumulator_type(const Node *node) {
+  return dtype_is_float(node->dtype) ? DTYPE_F32 : node->dtype;
+}
+
+static void emit_fold(Emitter *e, const Node *node, const Layout *layout, const Tile *value,
+                      AxisSet along, const Tile *out) {
+  AluOp alu = alu_for(node->op, accumulator_type(node));
+  Work work = {
+      OPCODE_TENSOR_REDUCE, ENGINE_VECTOR, {.reduce = {alu}}, layout, {value}, {out}, along};
+  if (!value->tensor)
+    work.ins[0] = as_buffer(e, value, value->dtype, layout);
+  if (alu == ALU_COUNT) {
+    work.opcode = OPCODE_ROUTINE;
+    work.engine = ENGINE_GPSIMD;
+    work.attributes.routine = (RoutineAttributes){ROUTINE_REDUCE, routine_for(node->op)};
+  }
+  emit_work(e, &work);
+}
+
+// Folds what the frame covers of `along`, all of it within partitions.
+static void fold_frame(Emitter *e, const Node *node, const Layout *layout, AxisSet along,
+                       const Tile *out) {
+  const Node *arg = arg_of(e, node, 0);
+  AxisSet live = live_axes(e, along);
+  bool is_one_long_row = live && !(live & (live - 1)) && frame_volume(e, live) >= LEAST_FUSED_ROW;
+  if (is_one_long_row && arg->dtype == DTYPE_F32 && out->dtype == DTYPE_F32 &&
+      arg->axes == (out->axes | along) && is_plainly_produced(e, arg, layout) &&
+      produce_and_fold(e, arg, layout, node->op, out))
+    return;
+  emit_fold(e, node, layout, evaluate(e, arg, layout), along, out);
+}
+
+static void open_pieces(Emitter *e, const Node *node, const Layout *layout) {
+  widen(e, node->along);
+  FOR_EACH_AXIS (axis, node->along) {
+    bool is_inner = __builtin_popcount(node->along >> axis) <= MOST_FOLDED_AXES;
+    int64_t step = layout_step(layout, axis), tile = e->nest->schedule.tiles[axis];
+    narrow(e, axis, is_inner ? round_up(tile, step) : step);
+  }
+}
+
+static bool is_one_piece(const Emitter *e, const Node *node) {
+  FOR_EACH_AXIS (axis, node->along) {
+    if (e->nest->schedule.tiles[axis] < e->nest->extents[axis])
+      return false;
+  }
+  return __builtin_popcount(node->along) <= MOST_FOLDED_AXES;
+}
+
+// Adds every piece into `total`, which may vary along no reduced axis.
+static void accumulate(Emitter *e, const Node *node, const Layout *layout, const Tile *total) {
+  const Frame *outer = e->frame;
+  AxisSet across = node->along & layout_axes(layout), within = node->along & ~across;
+  emit_copy(e, layout, tile_constant(e, identity_of(node->op, total->dtype)), total);
+  open_pieces(e, node, layout);
+  const Tile *partial = NULL;
+  if (within) {
+    partial = tile_create(e, total->dtype, layout, node->axes | across);
+    fold_frame(e, node, layout, within, partial);
+  } else {
+    partial = evaluate(e, arg_of(e, node, 0), layout);
+  }
+  emit_binary(e, node->op, total->dtype, layout, total, partial, total);
+  close_frames(e, outer);
+}
+
+static int axis_for_partitions(const Emitter *e, const Node *node) {
+  FOR_EACH_AXIS (axis, node->along & arg_of(e, node, 0)->axes) {
+    if (e->nest->extents[axis] >= LEAST_PARTITIONS_WORTH_USING)
+      return axis;
+  }
+  return -1;
+}
+
+// For few results or a slow-moving reduced axis: each partition folds its share of that axis, and
+// only those totals change layout.
+static void fold_across_partitions(Emitter *e, const Node *node, int axis, const Layout *layout,
+                                   const Tile *out) {
+  const Frame *outer = e->frame;
+  widen(e, axis_bit(axis));
+  Layout across = layout_create(e, axis, 0);
+  Tile *totals = tile_create(e, accumulator_type(node), &across, node->axes);
+  accumulate(e, node, &across, totals);
+  set_range(e, axis, affine_constant(e->context, 0), affine_constant(e->context, across.sizes[0]));
+  totals = tile_clone(e, totals);
+  totals->axes |= axis_bit(axis);
+  totals->ranges[axis] = range_of(e, axis);
+  emit_fold(e, node, layout, relayout(e, totals, layout), axis_bit(axis), out);
+  close_frames(e, outer);
+}
+
+// A node that works along a partition axis is computed in another layout and moved.
+static const Tile *produce_elsewhere(Emitter *e, const Node *node, const Layout *layout) {
+  Layout other = layout_choose(e, node->axes & ~node->along, MAX_PARTITION_AXES);
+  return relayout(e, evaluate(e, node, &other), layout);
+}
+
+const Tile *produce_reduce(Emitter *e, const Node *node, const Layout *layout, const Tile *into) {
+  (void)into;
+  if (node->along & layout_axes(layout))
+    return produce_elsewhere(e, node, layout);
+  const Frame *outer = e->frame;
+  const Tile *total = tile_create(e, accumulator_type(node), layout, node->axes);
+  int axis = e->nest->schedule.fold_across_partitions ? axis_for_partitions(e, node) : -1;
+  if (axis >= 0) {
+    fold_across_partitions(e, node, axis, layout, total);
+  } else if (is_one_piece(e, node)) {
+    widen(e, node->along);
+    fold_frame(e, node, layout, node->along, total);
+    close_frames(e, outer);
+  } else {
+    accumulate(e, node, layout, total);
+  }
+  return as_stored(e, total, node->dtype, layout);
+}
+
+const Tile *produce_argsort(Emitter *e, const Node *node, const Layout *layout, const Tile *into) {
+  (void)into;
+  if (node->along & layout_axes(layout))
+    return produce_elsewhere(e, node, layout);
+  const Frame *outer = e->frame;
+  const Node *arg = arg_of(e, node, 0);
+  widen(e, node->along);
+  const Tile *keys = as_buffer(e, evaluate(e, arg, layout), arg->dtype, layout);
+  const Tile *order = tile_create(e, node->dtype, layout, node->axes);
+  emit_work(e, &(Work){OPCODE_ROUTINE,
+                       ENGINE_GPSIMD,
+                       {.routine = {ROUTINE_ARGSORT}},
+                       layout,
+                       {keys},
+                       {order},
+                       node->along,
+                       true});
+  close_frames(e, outer);
+  return order;
+}

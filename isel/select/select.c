@@ -1,0 +1,139 @@
+// select_instructions: rewrites each nest, in place, as a scope of instructions.
+#include "isel/isel.h"
+#include "isel/select/emitter.h"
+#include "penguin/nest/errors.h"
+
+// Each test is read just before it is used, so nested ones can share a register.
+enum { CONDITION_REGISTER = 0 };
+
+static IsaOperand whole_tensor(Context *context, const Tensor *tensor, DType dtype) {
+  AccessPattern pattern = {tensor->id, dtype == DTYPE_BOOL ? DTYPE_U8 : dtype,
+                           .offset = affine_constant(context, 0), .rank = 1};
+  pattern.dims[0] =
+      (PatternDim){1, affine_constant(context, tensor_bytes(tensor) / dtype_bytes(dtype))};
+  return (IsaOperand){OPERAND_ACCESS, .access = pattern};
+}
+
+static IsaOperand *whole_tensors(Context *context, Tensor *const *tensors, int count, DType dtype) {
+  IsaOperand *operands = NEW_ARRAY(context, IsaOperand, count);
+  for (int i = 0; i < count; i++)
+    operands[i] = whole_tensor(context, tensors[i], dtype ? dtype : tensors[i]->dtype);
+  return operands;
+}
+
+// A plain copy goes from HBM to HBM, in a form that lets the allocator drop it.
+static void copy_in_hbm(Emitter *e, Tensor *from) {
+  const Node *store = nest_store(e->nest);
+  Stmt *stmt = stmt_create(e->context, e->function, STMT_INSTRUCTION, e->location);
+  stmt->instruction = (IsaInstruction){OPCODE_DMA_COPY, ENGINE_DMA, .in_count = 1, .out_count = 1};
+  stmt->instruction.ins = whole_tensors(e->context, &from, 1, store->dtype);
+  stmt->instruction.outs = whole_tensors(e->context, &store->access->tensor, 1, store->dtype);
+  PUSH(e->context, e->frame->body, stmt);
+  const Target *target = e->options->target;
+  e->usage.busy_ns[ENGINE_DMA] = e->usage.first_ns[ENGINE_DMA] =
+      (double)tensor_bytes(from) / (double)target->dma_engines / target->dma_engine_bytes_per_ns;
+}
+
+static void open_tile_loops(Emitter *e) {
+  const Schedule *schedule = &e->nest->schedule;
+  for (int i = 0; i < e->nest->axis_count; i++) {
+    int axis = schedule->order[i];
+    if (has_axis(nest_store(e->nest)->axes & ~schedule->packed, axis))
+      narrow(e, axis, schedule->tiles[axis]);
+    e->frame->trips_per_tile = 1;
+  }
+  e->tile_frame = e->frame;
+}
+
+Usage select_nest(Context *context, Function *function, Stmt *stmt, const CompileOptions *options) {
+  const LoopNest *nest = stmt->nest;
+  Emitter e = {context, function, options, nest, stmt->location};
+  open_root(&e);
+  if (nest_copied_tensor(nest)) {
+    copy_in_hbm(&e, nest_copied_tensor(nest));
+  } else {
+    open_tile_loops(&e);
+    Layout layout = layout_create(&e, nest->schedule.lead, nest->schedule.packed);
+    emit_store(&e, nest_store(nest), &layout);
+    close_frames(&e, e.root);
+  }
+  stmt->kind = STMT_SCOPE;
+  stmt->scope = e.root->body;
+  return e.usage;
+}
+
+static void set_call_arguments(Context *context, const Stmt *stmt, CallAttributes *call) {
+  const Attribute *list = attribute_find(&stmt->op.attributes, "arguments");
+  if (!list || list->kind != ATTRIBUTE_LIST)
+    return;
+  Scalar *arguments = NEW_ARRAY(context, Scalar, list->list.count);
+  FOR_EACH (triple, list->list) {
+    const Attribute *fields = triple->list.items;
+    DType dtype = DTYPE_NONE;
+    if (triple->kind == ATTRIBUTE_LIST && triple->list.count == 3 &&
+        fields[1].kind == ATTRIBUTE_STRING)
+      dtype = dtype_find(SPELLING_PENGUIN, fields[1].string);
+    if (!dtype || (fields[2].kind != ATTRIBUTE_INT && fields[2].kind != ATTRIBUTE_FLOAT))
+      fail(context, stmt->location, NCC_BAD_CALL_ARGUMENT,
+           "a custom operator's argument must be a (name, type name, number) triple");
+    arguments[call->argument_count++] = fields[2].kind == ATTRIBUTE_INT
+                                            ? scalar_from_int(dtype, fields[2].integer)
+                                            : scalar_from_double(dtype, fields[2].real);
+  }
+  call->arguments = arguments;
+}
+
+static void select_call(Context *context, Stmt *stmt) {
+  const TensorOp *op = &stmt->op;
+  bool prints = op->kind == OP_DEVICE_PRINT;
+  IsaInstruction isa = {prints ? OPCODE_DEVICE_PRINT : OPCODE_CUSTOM_OP, ENGINE_GPSIMD,
+                        .in_count = op->srcs.count, .out_count = op->dsts.count};
+  isa.ins = whole_tensors(context, op->srcs.items, op->srcs.count, DTYPE_NONE);
+  isa.outs = whole_tensors(context, op->dsts.items, op->dsts.count, DTYPE_NONE);
+  isa.attributes.call.name = op_string(context, stmt, prints ? "prefix" : "target_name");
+  set_call_arguments(context, stmt, &isa.attributes.call);
+  stmt->kind = STMT_INSTRUCTION;
+  stmt->instruction = isa;
+}
+
+// Returns the instruction that brings the condition into every sequencer's register.
+static Stmt *load_condition(Context *context, Function *function, const Stmt *user,
+                            Condition *condition) {
+  Stmt *load = stmt_create(context, function, STMT_INSTRUCTION, user->location);
+  load->instruction =
+      (IsaInstruction){OPCODE_REGISTER_LOAD, ENGINE_ALL, .attributes.reg.reg = CONDITION_REGISTER,
+                       .in_count = 1, .ins = whole_tensors(context, &condition->tensor, 1, 0)};
+  const AffineExpr *value = affine_register(context, CONDITION_REGISTER);
+  *condition = (Condition){NULL, {affine_offset(context, value, -1)}};
+  return load;
+}
+
+static void select_block(Context *context, Function *function, Block *block,
+                         const CompileOptions *options) {
+  Block selected = {0};
+  FOR_EACH (entry, *block) {
+    Stmt *stmt = *entry;
+    if (stmt->kind == STMT_OP) {
+      select_call(context, stmt);
+    } else if (stmt->kind == STMT_NEST) {
+      if (select_nest(context, function, stmt, options).is_illegal)
+        fail(context, stmt->location, NCC_NO_TILING,
+             "this loop nest's tiles are too large for an instruction; make them smaller");
+    } else {
+      select_block(context, function, stmt_block(stmt, 0), options);
+      select_block(context, function, stmt_block(stmt, 1), options);
+      if (stmt->kind == STMT_WHILE)
+        PUSH(context, stmt->repeat.test,
+             load_condition(context, function, stmt, &stmt->repeat.condition));
+      else
+        PUSH(context, selected, load_condition(context, function, stmt, &stmt->branch.condition));
+    }
+    PUSH(context, selected, stmt);
+  }
+  *block = selected;
+}
+
+void select_instructions(Context *context, Function *function, const CompileOptions *options) {
+  select_block(context, function, &function->body, options);
+  function->level = LEVEL_ISA;
+}

@@ -1,0 +1,84 @@
+// Moving a value from one layout to another.
+#include "isel/select/emitter.h"
+#include "support/numeric.h"
+
+enum { STREAM_BLOCK = 32 };
+
+// Before v3 the Tensor engine's transpose is a matmul, which spreads NaN and infinity.
+static bool tensor_engine_may(const Emitter *e, DType dtype, bool feeds_matmul) {
+  if (e->options->target->generation > 2)
+    return is_engine_float(dtype);
+  return dtype_is_float(dtype) && feeds_matmul && !e->options->exact_transposes;
+}
+
+bool can_transpose(const Emitter *e, DType dtype, const Layout *from, const Layout *to,
+                   bool feeds_matmul) {
+  if (!from->rank || !to->rank || (layout_axes(from) & layout_axes(to)))
+    return false;
+  return tensor_engine_may(e, dtype, feeds_matmul) ||
+         (from->rank == 1 && to->rank == 1 && dtype_bytes(dtype) <= 4);
+}
+
+// One instruction for each point of the axes outside the two layouts.
+static void transpose_blocks(Emitter *e, IsaInstruction isa, const Tile *from, const Tile *to) {
+  Walk rows = partition_walk(e, &from->layout, to->axes);
+  Walk columns = partition_walk(e, &to->layout, to->axes);
+  IsaOperand in = tile_operand(e, from, &rows, &columns),
+             out = tile_operand(e, to, &columns, &rows);
+  isa.in_count = isa.out_count = 1;
+  isa.ins = &in;
+  isa.outs = &out;
+  append_instruction(e, &isa);
+}
+
+// Fills a PSUM bank with transposed blocks before each copy out of it.
+static void transpose_on_tensor_engine(Emitter *e, const Tile *from, const Tile *to) {
+  const Target *target = e->options->target;
+  int64_t capacity = target->psum_bank_bytes / 4 / layout_partitions(&from->layout);
+  narrow_to(e, to->axes, &from->layout, &to->layout, capacity);
+  int64_t keys[NEST_MAX_AXES] = {0};
+  FOR_EACH_AXIS (axis, to->axes)
+    keys[axis] = NEST_MAX_AXES - axis + MAX_PARTITION_AXES;
+  for (int i = 0; i < from->layout.rank; i++)
+    keys[from->layout.axes[i]] = MAX_PARTITION_AXES - i;
+  DType dtype = target->generation > 2 ? from->dtype : DTYPE_F32;
+  const Tile *turned = tile_create_ordered(e, MEMORY_PSUM, dtype, &to->layout, to->axes, keys);
+  const Frame *bank = e->frame;
+  narrow_to(e, to->axes, &from->layout, &to->layout, 1);
+  transpose_blocks(
+      e, (IsaInstruction){OPCODE_MATMUL, ENGINE_TENSOR, .attributes.matmul.is_transpose = true},
+      from, turned);
+  close_frames(e, bank);
+  emit_copy(e, &to->layout, turned, to);
+}
+
+static void transpose_on_vector_engine(Emitter *e, const Tile *from, const Tile *to) {
+  narrow_to(e, to->axes, &from->layout, &to->layout, 1);
+  narrow(e, layout_lead(&from->layout), STREAM_BLOCK);
+  narrow(e, layout_lead(&to->layout), STREAM_BLOCK);
+  transpose_blocks(e, (IsaInstruction){OPCODE_STREAM_TRANSPOSE, ENGINE_VECTOR}, from, to);
+}
+
+void transpose_tile(Emitter *e, const Tile *from, const Tile *to, bool feeds_matmul) {
+  const Frame *outer = e->frame;
+  if (tensor_engine_may(e, from->dtype, feeds_matmul))
+    transpose_on_tensor_engine(e, from, to);
+  else
+    transpose_on_vector_engine(e, from, to);
+  close_frames(e, outer);
+}
+
+const Tile *relayout(Emitter *e, const Tile *tile, const Layout *layout) {
+  const Layout *from = &tile->layout;
+  tile = as_stored(e, tile, tile->dtype, from);
+  const Tile *moved = tile_create(e, tile->dtype, layout, tile->axes);
+  if (!(layout_axes(layout) & ~tile->axes) && can_transpose(e, tile->dtype, from, layout, false)) {
+    transpose_tile(e, tile, moved, false);
+    return moved;
+  }
+  const Tile *spill =
+      tile_create_ordered(e, MEMORY_HBM, tile->dtype, &(Layout){0}, tile->axes, NULL);
+  emit_dma(e, from, tile, spill);
+  emit_dma(e, layout, spill, moved);
+  return moved;
+}

@@ -1,0 +1,33 @@
+// Rewrites of a loop nest that keep its meaning.
+#pragma once
+
+#include "penguin/nest.h"
+
+enum { NEST_MAX_NODES = 512 };
+
+// Returns the new node's index.
+int nest_push(Context *context, LoopNest *nest, Node node);
+Access *access_create(Context *context, Tensor *tensor, int64_t offset);
+
+// Makes `axis` the outer part, and returns a new axis of extent `inner`, which must divide it.
+// Returns -1 if the axis cannot be split.
+int nest_split_axis(LoopNest *nest, int axis, int64_t inner);
+// Makes everything that uses `from` use `to`, which has the same extent.
+void nest_rename_axis(LoopNest *nest, int from, int to);
+
+// Brings a nest to its canonical form: only the nodes that `store` needs, in order and none twice;
+// index arithmetic folded; contiguous axes merged; axes ordered as the store walks them. The
+// schedule becomes the plainest one. Before this, a node may use a later one.
+void nest_tidy(Context *context, LoopNest *nest, int store);
+
+// A row-major view of a tensor, outermost dimension first.
+typedef struct Grid {
+  int rank;
+  int64_t extents[NEST_MAX_AXES], strides[NEST_MAX_AXES];
+} Grid;
+
+// Rewrites a direct access as one coordinate for each dimension of the grid, splitting the axes
+// that cross dimensions. Fails if a coordinate would not be affine.
+bool nest_delinearize(LoopNest *nest, const Access *access, const Grid *grid, Access *coordinates);
+// sum += scale * term
+void access_add_scaled(Access *sum, const Access *term, int64_t scale);

@@ -1,0 +1,200 @@
+// fuse_nests: decides which tensors are computed where they are used, and which go to memory.
+#include "penguin/nest/inline.h"
+#include "penguin/nest/plan.h"
+#include "penguin/nest/uses.h"
+#include "support/numeric.h"
+
+enum {
+  MOST_REPEATED_MAPS = 6,  // of index arithmetic that each user may compute for itself
+  ONE_MATMUL_COLUMNS = 512 // an operand whose partner is no wider is used only once
+};
+
+typedef struct Fusion {
+  Context *context;
+  const CompileOptions *options;
+  Uses uses;
+} Fusion;
+
+static Tensor *written(const Site *site) { return nest_store(site->stmt->nest)->access->tensor; }
+
+// The next load of the tensor from node `start` on, or -1.
+static int find_load(const LoopNest *nest, const Tensor *tensor, int start) {
+  for (int i = start; i < nest->nodes.count; i++)
+    if (nest->nodes.items[i].kind == NODE_LOAD && nest->nodes.items[i].access->tensor == tensor)
+      return i;
+  return -1;
+}
+
+static bool reads(const Site *site, const Tensor *tensor) {
+  return !site->is_removed && find_load(site->stmt->nest, tensor, 0) >= 0;
+}
+
+static bool is_only_definition(const Fusion *fusion, const Site *site) {
+  const TensorUses *uses = uses_of(&fusion->uses, written(site));
+  return uses->writers.count == 1 && !uses->is_pinned && nest_defines_tensor(site->stmt->nest);
+}
+
+// Whether what the producer reads is still the same by the end of the consumer.
+static bool inputs_survive(const Fusion *fusion, const Site *producer, const Site *consumer) {
+  FOR_EACH (node, producer->stmt->nest->nodes) {
+    if (node->kind != NODE_LOAD)
+      continue;
+    FOR_EACH (writer, uses_of(&fusion->uses, node->access->tensor)->writers) {
+      if ((*writer)->position > producer->position && (*writer)->position <= consumer->position)
+        return false;
+    }
+  }
+  return true;
+}
+
+static bool is_free(const LoopNest *nest, const Node *map) {
+  DType from = nest_arg(nest, map, 0)->dtype;
+  return map->op == SCALAR_BITCAST ||
+         (map->op == SCALAR_CONVERT && map->dtype == DTYPE_F32 && dtype_is_float(from));
+}
+
+// Views, widenings and masks cost less to repeat than to keep.
+static bool is_cheap(const LoopNest *nest) {
+  int maps = 0;
+  FOR_EACH (node, nest->nodes) {
+    if (node->along || (node->kind == NODE_LOAD && node->arg_count))
+      return false;
+    if (node->kind == NODE_MAP && node->op >= SCALAR_RECIPROCAL)
+      return false;
+    maps += node->kind == NODE_MAP && !is_free(nest, node);
+  }
+  return maps <= (nest_count(nest, NODE_LOAD) ? 0 : MOST_REPEATED_MAPS);
+}
+
+static void adopt(Fusion *fusion, Site *consumer, const Site *producer, LoopNest *fused) {
+  const LoopNest *nest = producer->stmt->nest, *before = consumer->stmt->nest;
+  // A nest is named after its heaviest op.
+  if (nest_count(nest, NODE_CONTRACT) > nest_count(before, NODE_CONTRACT) ||
+      (nest_count(nest, NODE_REDUCE) && !nest_along(before, NODE_CONTRACT)) ||
+      (before->nodes.count == 2 && nest->nodes.count > 2))
+    consumer->stmt->location = producer->stmt->location;
+  consumer->stmt->nest = fused;
+  uses_add_reads(fusion->context, &fusion->uses, consumer, nest);
+}
+
+static void inline_every_load(Fusion *fusion, const Site *producer, Site *consumer) {
+  int load = -1;
+  while ((load = find_load(consumer->stmt->nest, written(producer), load + 1)) >= 0) {
+    const LoopNest *nest = consumer->stmt->nest;
+    LoopNest *fused = nest->nodes.items[load].arg_count
+                          ? NULL
+                          : nest_inline(fusion->context, nest, load, producer->stmt->nest);
+    if (fused) {
+      adopt(fusion, consumer, producer, fused);
+      load = -1;
+    }
+  }
+}
+
+static void inline_cheap_nests(Fusion *fusion) {
+  FOR_EACH (entry, fusion->uses.sites) {
+    const Site *producer = *entry;
+    if (!is_only_definition(fusion, producer) || !is_cheap(producer->stmt->nest))
+      continue;
+    FOR_EACH (reader, uses_of(&fusion->uses, written(producer))->readers) {
+      if (inputs_survive(fusion, producer, *reader))
+        inline_every_load(fusion, producer, *reader);
+    }
+  }
+}
+
+// Whether the load meets some element more than once, as overlapping windows do.
+static bool revisits_elements(const LoopNest *nest, const Node *load) {
+  FOR_EACH_AXIS (axis, load->axes) {
+    int64_t stride = abs64(load->access->strides[axis]), reach = 0;
+    FOR_EACH_AXIS (inner, load->axes & ~axis_bit(axis)) {
+      int64_t step = abs64(load->access->strides[inner]);
+      reach += step <= stride ? step * (nest->extents[inner] - 1) : 0;
+    }
+    if (reach >= stride)
+      return true;
+  }
+  return false;
+}
+
+static bool model_prefers(const Fusion *fusion, const LoopNest *fused, const LoopNest *consumer,
+                          const LoopNest *producer) {
+  return nest_best_cost(fusion->context, fused, fusion->options) <
+         nest_best_cost(fusion->context, consumer, fusion->options) +
+             nest_best_cost(fusion->context, producer, fusion->options);
+}
+
+static bool is_profitable(const Fusion *fusion, const LoopNest *fused, const LoopNest *consumer,
+                          int load, const LoopNest *producer) {
+  const Node *loaded = &consumer->nodes.items[load];
+  const Node *matmul = nest_find_user(consumer, load, NODE_CONTRACT);
+  AxisSet repeated = nest_broadcast_axes(consumer, load);
+  if (revisits_elements(consumer, loaded))
+    return false;
+  if (nest_count(producer, NODE_CONTRACT)) {
+    bool is_epilogue = !repeated && !matmul && !nest_find_user(consumer, load, NODE_REDUCE) &&
+                       !nest_count(consumer, NODE_CONTRACT);
+    return is_epilogue || model_prefers(fusion, fused, consumer, producer);
+  }
+  if (nest_count(producer, NODE_REDUCE)) // a row's statistic, used along the row, or an epilogue
+    return repeated ? nest_volume(consumer, repeated) ==
+                          nest_volume(producer, nest_along(producer, NODE_REDUCE))
+                    : !matmul;
+  if (!matmul)
+    return true;
+  AxisSet own = nest_arg(consumer, matmul, 0)->axes, other = nest_arg(consumer, matmul, 1)->axes;
+  AxisSet partner = loaded->axes & ~own ? own & ~other : other & ~own;
+  return nest_volume(consumer, partner) <= ONE_MATMUL_COLUMNS &&
+         nest_volume(consumer, partner) < nest_volume(consumer, matmul->along);
+}
+
+// The one live nest that reads the tensor, or NULL; `count` says how many do, up to two.
+static Site *sole_reader(const Fusion *fusion, const Tensor *tensor, int *count) {
+  Site *found = NULL;
+  *count = 0;
+  FOR_EACH (reader, uses_of(&fusion->uses, tensor)->readers) {
+    if (reads(*reader, tensor)) {
+      found = *reader;
+      if (++*count > 1)
+        return NULL;
+    }
+  }
+  return found;
+}
+
+static bool try_fusing(Fusion *fusion, const Site *producer, Site *consumer) {
+  const LoopNest *nest = consumer->stmt->nest;
+  int load = find_load(nest, written(producer), 0);
+  if (consumer->block != producer->block || nest->nodes.items[load].arg_count ||
+      find_load(nest, written(producer), load + 1) >= 0 ||
+      !inputs_survive(fusion, producer, consumer))
+    return false;
+  LoopNest *fused = nest_inline(fusion->context, nest, load, producer->stmt->nest);
+  if (!fused || !is_profitable(fusion, fused, nest, load, producer->stmt->nest))
+    return false;
+  adopt(fusion, consumer, producer, fused);
+  return true;
+}
+
+// Backwards, so that a value's users have all found their final nests before it is judged: one
+// that many ops use still fuses if they end up together.
+static void fuse_into_users(Fusion *fusion) {
+  for (int i = fusion->uses.sites.count - 1; i >= 0; i--) {
+    Site *site = fusion->uses.sites.items[i];
+    const Tensor *tensor = written(site);
+    if (tensor->kind != TENSOR_INTERNAL || uses_of(&fusion->uses, tensor)->is_pinned)
+      continue;
+    int readers = 0;
+    Site *reader = sole_reader(fusion, tensor, &readers);
+    site->is_removed =
+        !readers || (reader && fusion->options->level > 0 && is_only_definition(fusion, site) &&
+                     try_fusing(fusion, site, reader));
+  }
+}
+
+void fuse_nests(Context *context, Function *function, const CompileOptions *options) {
+  Fusion fusion = {context, options, uses_find(context, function)};
+  inline_cheap_nests(&fusion);
+  fuse_into_users(&fusion);
+  uses_sweep(&fusion.uses, function);
+}

@@ -1,0 +1,143 @@
+#include "penguin/nest/inline.h"
+
+#include "penguin/nest/edit.h"
+#include "support/numeric.h"
+
+// Tidying may add two nodes for each comparison, and must stay within NEST_MAX_NODES.
+enum { MOST_FUSED_NODES = NEST_MAX_NODES / 3 };
+
+static void mark_dependents(const LoopNest *nest, int node, bool *depends) {
+  for (int i = 0; i < nest->nodes.count; i++) {
+    const Node *user = &nest->nodes.items[i];
+    depends[i] = i == node;
+    for (int arg = 0; arg < user->arg_count; arg++)
+      depends[i] |= depends[user->args[arg]];
+  }
+}
+
+AxisSet nest_broadcast_axes(const LoopNest *nest, int node) {
+  bool depends[NEST_MAX_NODES];
+  mark_dependents(nest, node, depends);
+  for (int i = node + 1; i < nest->nodes.count; i++) {
+    AxisSet added = nest->nodes.items[i].axes & ~nest->nodes.items[node].axes;
+    if (depends[i] && added)
+      return added;
+  }
+  return 0;
+}
+
+const Node *nest_find_user(const LoopNest *nest, int node, NodeKind kind) {
+  bool depends[NEST_MAX_NODES];
+  mark_dependents(nest, node, depends);
+  for (int i = node + 1; i < nest->nodes.count; i++)
+    if (depends[i] && nest->nodes.items[i].kind == kind)
+      return &nest->nodes.items[i];
+  return NULL;
+}
+
+// A tidy nest's stored axes come first, outermost first.
+static Grid stored_grid(const LoopNest *nest) {
+  const Node *store = nest_store(nest);
+  Grid grid = {last_axis(store->axes) + 1};
+  for (int axis = 0; axis < grid.rank; axis++) {
+    grid.extents[axis] = nest->extents[axis];
+    grid.strides[axis] = store->access->strides[axis];
+  }
+  return grid;
+}
+
+static Access *substitute(Context *context, const Access *access, const Access *coordinates) {
+  Access *result = access_create(context, access->tensor, access->offset);
+  result->index_stride = access->index_stride;
+  FOR_EACH_AXIS (axis, access_axes(access))
+    access_add_scaled(result, &coordinates[axis], access->strides[axis]);
+  return result;
+}
+
+// Appends all but the producer's store, and returns the stored value's new index.
+static int append_nodes(Context *context, LoopNest *nest, const LoopNest *producer,
+                        const Access *coordinates) {
+  int base = nest->nodes.count;
+  for (int i = 0; i < producer->nodes.count - 1; i++) {
+    Node node = producer->nodes.items[i];
+    for (int arg = 0; arg < node.arg_count; arg++)
+      node.args[arg] += base;
+    node.along = 0;
+    FOR_EACH_AXIS (axis, producer->nodes.items[i].along)
+      node.along |= access_axes(&coordinates[axis]);
+    if (node_has_access(&node))
+      node.access = substitute(context, node.access, coordinates);
+    nest_push(context, nest, node);
+  }
+  return base + nest_store(producer)->args[0];
+}
+
+// Lets the newly bound axes be existing ones that span the same points, so that the nest's stages
+// walk a row together and can share what they load. Pairs the axes from the innermost outwards.
+static void share_axes(LoopNest *nest, AxisSet bound, AxisSet existing) {
+  if (nest_volume(nest, bound) != nest_volume(nest, existing))
+    return;
+  while (bound && existing) {
+    int from = last_axis(bound), to = last_axis(existing);
+    int64_t extent = min64(nest->extents[from], nest->extents[to]);
+    if (nest->extents[from] == extent)
+      bound &= ~axis_bit(from);
+    else
+      from = nest_split_axis(nest, from, extent);
+    if (nest->extents[to] == extent)
+      existing &= ~axis_bit(to);
+    else
+      to = nest_split_axis(nest, to, extent);
+    if (from < 0 || to < 0)
+      return;
+    nest_rename_axis(nest, from, to);
+  }
+}
+
+// The axes that the producer's bound ones might share: for a reduction those along which its
+// result is repeated, and for a contraction those of a sibling.
+static AxisSet shareable_axes(const LoopNest *nest, int load, const LoopNest *producer) {
+  if (!nest_count(producer, NODE_CONTRACT))
+    return nest_broadcast_axes(nest, load);
+  FOR_EACH (node, nest->nodes) {
+    if (node->kind == NODE_CONTRACT && !(node->along & nest->nodes.items[load].axes))
+      return node->along;
+  }
+  return 0;
+}
+
+static bool fits_limits(const LoopNest *consumer, const LoopNest *producer) {
+  // A lone load or constant takes the place of the load, and so adds nothing.
+  return (producer->nodes.count == 2 ||
+          consumer->nodes.count + producer->nodes.count <= MOST_FUSED_NODES) &&
+         nest_count(consumer, NODE_CONTRACT) + nest_count(producer, NODE_CONTRACT) <=
+             NEST_MAX_CONTRACTIONS &&
+         !nest_count(producer, NODE_ARGSORT);
+}
+
+LoopNest *nest_inline(Context *context, const LoopNest *consumer, int load,
+                      const LoopNest *producer) {
+  const Node *loaded = &consumer->nodes.items[load];
+  if (!fits_limits(consumer, producer) ||
+      dtype_bytes(loaded->dtype) != dtype_bytes(nest_store(producer)->dtype))
+    return NULL;
+  LoopNest *nest = nest_clone(context, consumer);
+  Grid grid = stored_grid(producer);
+  Access coordinates[NEST_MAX_AXES];
+  if (!nest_delinearize(nest, nest->nodes.items[load].access, &grid, coordinates) ||
+      nest->axis_count + producer->axis_count - grid.rank > NEST_MAX_AXES)
+    return NULL;
+  AxisSet shareable = shareable_axes(nest, load, producer), bound = 0;
+  for (int axis = grid.rank; axis < producer->axis_count; axis++) {
+    coordinates[axis] = (Access){0};
+    coordinates[axis].strides[nest->axis_count] = 1;
+    bound |= axis_bit(nest->axis_count);
+    nest->extents[nest->axis_count++] = producer->extents[axis];
+  }
+  int store = nest->nodes.count - 1, value = append_nodes(context, nest, producer, coordinates);
+  nest->nodes.items[load] =
+      (Node){NODE_MAP, loaded->dtype, SCALAR_BITCAST, 1, {value}, .location = loaded->location};
+  share_axes(nest, bound, shareable);
+  nest_tidy(context, nest, store);
+  return nest;
+}

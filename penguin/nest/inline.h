@@ -1,0 +1,15 @@
+// Computing a value where it is used, in place of loading it.
+#pragma once
+
+#include "penguin/nest.h"
+
+// Returns a copy of `consumer` in which `load`, a direct load of the tensor that `producer`
+// defines, is replaced by the producer's nodes. Returns NULL if the two index the tensor in ways
+// that do not compose, or the result would pass a nest's limits.
+LoopNest *nest_inline(Context *context, const LoopNest *consumer, int load,
+                      const LoopNest *producer);
+
+// The axes along which a node's value is first repeated on its way to the store.
+AxisSet nest_broadcast_axes(const LoopNest *nest, int node);
+// The first later node of that kind which depends on `node`, or NULL.
+const Node *nest_find_user(const LoopNest *nest, int node, NodeKind kind);

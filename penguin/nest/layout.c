@@ -1,0 +1,165 @@
+// assign_layouts: stores intermediate tensors feature-major where that spares transposes.
+//
+// A matmul wants its contracted axis across partitions, and can write its result either way round.
+// So a tensor of [rows, features] that feeds one is better kept as [features, rows]. Tensors that
+// nests walk in step must turn together; each such class turns if its nests then cost less.
+#include "penguin/nest/edit.h"
+#include "penguin/nest/plan.h"
+#include "penguin/nest/uses.h"
+
+enum { LEAST_ELEMENTS = 1 << 14 }; // a smaller tensor's transpose hides behind latency
+
+typedef struct Turning {
+  Context *context;
+  const CompileOptions *options;
+  Uses uses;
+  bool *is_settled; // by tensor id
+  // The class on trial.
+  int64_t features;
+  Tensors members;
+  bool *is_member;
+  Sites sites;
+} Turning;
+
+static bool can_turn(const Turning *turning, const Tensor *tensor) {
+  return tensor->kind == TENSOR_INTERNAL && !uses_of(&turning->uses, tensor)->is_pinned &&
+         !turning->is_settled[tensor->id] && tensor_elements(tensor) >= LEAST_ELEMENTS &&
+         tensor_elements(tensor) > turning->features &&
+         tensor_elements(tensor) % turning->features == 0;
+}
+
+// An access as a row and a feature; false if it is not affine in them.
+static bool find_coordinates(const Turning *turning, LoopNest *nest, const Node *node,
+                             Access coordinates[2]) {
+  const Tensor *tensor = node->access->tensor;
+  int64_t features = turning->features;
+  Grid grid = {2, {tensor_elements(tensor) / features, features}, {features, 1}};
+  return node->arg_count == (node->kind == NODE_STORE) &&
+         dtype_bytes(node->dtype) == dtype_bytes(tensor->dtype) &&
+         nest_delinearize(nest, node->access, &grid, coordinates);
+}
+
+static bool accesses_tensor(const Node *node) {
+  return node->kind == NODE_LOAD || node->kind == NODE_STORE;
+}
+
+static void add_member(Turning *turning, Tensor *tensor) {
+  if (turning->is_member[tensor->id] || !can_turn(turning, tensor))
+    return;
+  turning->is_member[tensor->id] = true;
+  PUSH(turning->context, turning->members, tensor);
+}
+
+// Adds the tensors whose features the nest walks along the same axes as this one's.
+static void add_companions(Turning *turning, const LoopNest *original, const Tensor *tensor) {
+  LoopNest *nest = nest_clone(turning->context, original);
+  Access own[2], other[2];
+  FOR_EACH (node, nest->nodes) {
+    if (!accesses_tensor(node) || node->access->tensor != tensor)
+      continue;
+    FOR_EACH (peer, nest->nodes) {
+      if (accesses_tensor(peer) && can_turn(turning, peer->access->tensor) &&
+          find_coordinates(turning, nest, peer, other) &&
+          find_coordinates(turning, nest, node, own) &&
+          access_axes(&own[1]) == access_axes(&other[1]))
+        add_member(turning, peer->access->tensor);
+    }
+  }
+}
+
+static void grow_class(Turning *turning, Tensor *seed) {
+  turning->members.count = turning->sites.count = 0;
+  add_member(turning, seed);
+  for (int i = 0; i < turning->members.count; i++) {
+    const Tensor *tensor = turning->members.items[i];
+    const TensorUses *uses = uses_of(&turning->uses, tensor);
+    for (int j = 0; j < uses->readers.count + uses->writers.count; j++) {
+      Site *site = j < uses->readers.count ? uses->readers.items[j]
+                                           : uses->writers.items[j - uses->readers.count];
+      sites_add(turning->context, &turning->sites, site);
+      add_companions(turning, site->stmt->nest, tensor);
+    }
+  }
+}
+
+// The nest with the class turned, or NULL.
+static LoopNest *turn_nest(const Turning *turning, const LoopNest *original) {
+  LoopNest *nest = nest_clone(turning->context, original);
+  FOR_EACH (node, nest->nodes) {
+    Access coordinates[2];
+    if (!accesses_tensor(node) || !turning->is_member[node->access->tensor->id])
+      continue;
+    if (!find_coordinates(turning, nest, node, coordinates))
+      return NULL;
+    Tensor *tensor = node->access->tensor;
+    *node->access = coordinates[0];
+    node->access->tensor = tensor;
+    access_add_scaled(node->access, &coordinates[1], tensor_elements(tensor) / turning->features);
+  }
+  nest_tidy(turning->context, nest, nest->nodes.count - 1);
+  return nest;
+}
+
+static bool turn_if_cheaper(const Turning *turning) {
+  LoopNest **turned = NEW_ARRAY(turning->context, LoopNest *, turning->sites.count);
+  for (int i = 0; i < turning->sites.count; i++)
+    if (!(turned[i] = turn_nest(turning, turning->sites.items[i]->stmt->nest)))
+      return false;
+  double gain = 0;
+  for (int i = 0; i < turning->sites.count; i++)
+    gain +=
+        nest_best_cost(turning->context, turning->sites.items[i]->stmt->nest, turning->options) -
+        nest_best_cost(turning->context, turned[i], turning->options);
+  if (!(gain > 0))
+    return false;
+  for (int i = 0; i < turning->sites.count; i++)
+    turning->sites.items[i]->stmt->nest = turned[i];
+  return true;
+}
+
+static void try_class(Turning *turning, Tensor *seed, int64_t features, bool is_last_try) {
+  turning->features = features;
+  if (features < 2 || !can_turn(turning, seed))
+    return;
+  grow_class(turning, seed);
+  bool is_turned = turn_if_cheaper(turning);
+  FOR_EACH (member, turning->members) {
+    turning->is_member[(*member)->id] = false;
+    turning->is_settled[(*member)->id] = is_turned || is_last_try;
+    if (is_turned)
+      (*member)->shape = (Shape){2, {features, tensor_elements(*member) / features}};
+  }
+}
+
+// Features are the tensor's last dimension, or all that lies inside its longest run of rows.
+static void try_operand(Turning *turning, const LoopNest *nest, const Node *load, AxisSet summed) {
+  int rows = -1;
+  bool is_summed_innermost = false;
+  FOR_EACH_AXIS (axis, access_axes(load->access)) {
+    if (has_axis(summed, axis))
+      is_summed_innermost |= load->access->strides[axis] == 1;
+    else if (rows < 0 || nest->extents[axis] > nest->extents[rows])
+      rows = axis;
+  }
+  Tensor *tensor = load->access->tensor;
+  if (!is_summed_innermost || rows < 0 || !tensor->shape.rank)
+    return;
+  int64_t last = tensor->shape.dims[tensor->shape.rank - 1], inside = load->access->strides[rows];
+  try_class(turning, tensor, last, inside == last);
+  try_class(turning, tensor, inside, true);
+}
+
+void assign_layouts(Context *context, Function *function, const CompileOptions *options) {
+  if (options->level < 2)
+    return;
+  Turning turning = {context, options, uses_find(context, function),
+                     NEW_ARRAY(context, bool, function->tensors.count),
+                     .is_member = NEW_ARRAY(context, bool, function->tensors.count)};
+  FOR_EACH (site, turning.uses.sites) {
+    const LoopNest *nest = (*site)->stmt->nest;
+    FOR_EACH (node, nest->nodes) {
+      if (node->kind == NODE_LOAD)
+        try_operand(&turning, nest, node, nest_along(nest, NODE_CONTRACT));
+    }
+  }
+}

@@ -1,0 +1,103 @@
+#include "penguin/nest.h"
+
+AxisSet access_axes(const Access *access) {
+  AxisSet axes = 0;
+  for (int axis = 0; axis < NEST_MAX_AXES; axis++)
+    axes |= access->strides[axis] ? axis_bit(axis) : 0;
+  return axes;
+}
+
+Interval access_range(const LoopNest *nest, const Access *access) {
+  Interval range = {access->offset, access->offset};
+  FOR_EACH_AXIS (axis, nest_axes(nest)) {
+    int64_t reach = access->strides[axis] * (nest->extents[axis] - 1);
+    *(reach < 0 ? &range.low : &range.high) += reach;
+  }
+  return range;
+}
+
+int64_t nest_volume(const LoopNest *nest, AxisSet axes) {
+  int64_t volume = 1;
+  FOR_EACH_AXIS (axis, axes) {
+    if (__builtin_mul_overflow(volume, nest->extents[axis], &volume))
+      return INT64_MAX;
+  }
+  return volume;
+}
+
+int nest_count(const LoopNest *nest, NodeKind kind) {
+  int count = 0;
+  FOR_EACH (node, nest->nodes)
+    count += node->kind == kind;
+  return count;
+}
+
+AxisSet nest_along(const LoopNest *nest, NodeKind kind) {
+  AxisSet along = 0;
+  FOR_EACH (node, nest->nodes)
+    along |= node->kind == kind ? node->along : 0;
+  return along;
+}
+
+void nest_analyze(LoopNest *nest) {
+  FOR_EACH (node, nest->nodes) {
+    node->users = 0;
+    node->axes = node_has_access(node) ? access_axes(node->access) : 0;
+    for (int i = 0; i < node->arg_count; i++) {
+      node->axes |= nest_arg(nest, node, i)->axes;
+      nest_arg(nest, node, i)->users++;
+    }
+    node->axes = node->kind == NODE_ARGSORT ? node->axes | node->along : node->axes & ~node->along;
+  }
+}
+
+LoopNest *nest_clone(Context *context, const LoopNest *nest) {
+  LoopNest *copy = context_copy(context, nest, 1, sizeof *nest);
+  copy->nodes.items = context_copy(context, nest->nodes.items, nest->nodes.count, sizeof(Node));
+  copy->nodes.capacity = nest->nodes.count;
+  FOR_EACH (node, copy->nodes) {
+    if (node_has_access(node))
+      node->access = context_copy(context, node->access, 1, sizeof(Access));
+  }
+  return copy;
+}
+
+bool nest_defines_tensor(const LoopNest *nest) {
+  const Node *store = nest_store(nest);
+  int64_t stride = 1;
+  for (int axis = last_axis(store->axes); axis >= 0; axis--) {
+    if (store->access->strides[axis] != stride)
+      return false;
+    stride *= nest->extents[axis];
+  }
+  return store->arg_count == 1 &&
+         stride * dtype_bytes(store->dtype) == tensor_bytes(store->access->tensor);
+}
+
+Tensor *nest_copied_tensor(const LoopNest *nest) {
+  const Node *load = &nest->nodes.items[0], *store = nest_store(nest);
+  bool is_copy = nest->nodes.count == 2 && load->kind == NODE_LOAD && nest->axis_count <= 1 &&
+                 load->access->strides[0] == store->access->strides[0] &&
+                 nest_defines_tensor(nest) &&
+                 tensor_bytes(load->access->tensor) == tensor_bytes(store->access->tensor);
+  return is_copy ? load->access->tensor : NULL;
+}
+
+Function *nest_isolate(Context *context, const LoopNest *nest) {
+  Function *function = function_create(context, "nest");
+  Stmt *stmt = stmt_create(context, function, STMT_NEST, NULL);
+  stmt->nest = nest_clone(context, nest);
+  FOR_EACH (node, stmt->nest->nodes) {
+    if (node->kind != NODE_LOAD && node->kind != NODE_STORE)
+      continue;
+    const Tensor *original = node->access->tensor;
+    Tensor *tensor = tensor_create(context, function, "", original->dtype, &original->shape);
+    Tensors *boundary = node->kind == NODE_LOAD ? &function->inputs : &function->outputs;
+    tensor->kind = node->kind == NODE_LOAD ? TENSOR_INPUT : TENSOR_OUTPUT;
+    PUSH(context, *boundary, tensor);
+    node->access->tensor = tensor;
+  }
+  PUSH(context, function->body, stmt);
+  function->level = LEVEL_NEST;
+  return function;
+}

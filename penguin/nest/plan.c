@@ -1,0 +1,402 @@
+// The search for a nest's schedule: a few likely starting points, then steepest descent.
+#include "penguin/nest/plan.h"
+
+#include <math.h>
+#include <string.h>
+
+#include "penguin/nest/edit.h"
+#include "support/numeric.h"
+
+enum {
+  TILE_ELEMENTS = 4096, // in a partition, to start from
+  MATMUL_COLUMNS = 512,
+  MATMUL_FOLDS = 4,
+  STREAMED_DEPTH = 1024, // of a contraction, per load
+  LONG_ROW = 256,
+  LONGEST_ROW = 2048,
+  MOST_SEEDS = 64,
+  CLIMBED_SEEDS = 2,
+  MOST_ROUNDS = 8,
+  MOST_NEIGHBOURS = 8 * NEST_MAX_AXES + 32,
+  CACHE_BUCKETS = 1024,
+};
+
+// A nest that is this close to the latency of its own loads has nothing to gain.
+static const double NEGLIGIBLE_NS = 4000, LEAST_GAIN = 0.995;
+
+typedef struct Candidate {
+  Schedule schedule;
+  double ns;
+} Candidate;
+
+typedef struct CachedPlan {
+  Text key;
+  Candidate best, tuned;
+  struct CachedPlan *next;
+} CachedPlan;
+
+struct PlanCache {
+  CachedPlan *buckets[CACHE_BUCKETS];
+};
+
+typedef struct Search {
+  Context *context;
+  const CompileOptions *options;
+  NestCost *cost;
+  LoopNest nest; // shares the nodes; its schedule is the one on trial
+  double ns;
+  AxisSet stored;
+  int contractions;
+} Search;
+
+PlanCache *plan_cache_create(Context *context) { return NEW(context, PlanCache); }
+
+// Everything about a nest that its price depends on.
+static Text describe(Context *context, const LoopNest *nest) {
+  Text key = text_create(context);
+  text_append(&key, (const char *)nest->extents, nest->axis_count * sizeof(int64_t));
+  FOR_EACH (node, nest->nodes) {
+    int64_t fields[] = {node->kind | node->dtype << 8 | node->op << 16 | node->arg_count << 24,
+                        node->args[0] | (int64_t)node->args[1] << 16 | (int64_t)node->args[2] << 32,
+                        node->along, node->kind == NODE_INDEX ? node->access->offset : 0,
+                        node->kind == NODE_CONSTANT ? (int64_t)node->bits : 0};
+    text_append(&key, (const char *)fields, sizeof fields);
+    if (node_has_access(node))
+      text_append(&key, (const char *)node->access->strides, nest->axis_count * sizeof(int64_t));
+  }
+  text_puts(&key, nest_copied_tensor(nest) ? "copy" : "");
+  return key;
+}
+
+static CachedPlan *cached_plan(Context *context, PlanCache *cache, const LoopNest *nest) {
+  Text key = describe(context, nest);
+  uint64_t hash = 0;
+  for (size_t i = 0; i < key.length; i++)
+    hash = hash * 31 + (unsigned char)key.data[i];
+  CachedPlan **link = &cache->buckets[(hash ^ hash >> 20) % CACHE_BUCKETS];
+  for (; *link; link = &(*link)->next)
+    if ((*link)->key.length == key.length && !memcmp((*link)->key.data, key.data, key.length))
+      return *link;
+  *link = NEW(context, CachedPlan);
+  (*link)->key = key;
+  return *link;
+}
+
+static void run_cost(Context *scratch, void *data) {
+  Search *search = data;
+  search->ns = search->cost(scratch, &search->nest, search->options);
+}
+
+// In a pool of its own, so that a search leaves nothing behind. A refusal rules the schedule out.
+static Candidate try_schedule(Search *search, const Schedule *schedule) {
+  Context *scratch = context_create();
+  if (!scratch)
+    fail(search->context, NULL, NCC_OUT_OF_HOST_MEMORY, "this computer is out of memory");
+  search->nest.schedule = *schedule;
+  if (!context_protect(scratch, run_cost, search))
+    search->ns = INFINITY;
+  context_destroy(scratch);
+  return (Candidate){*schedule, search->ns};
+}
+
+static int64_t rows_of(const Search *search, const Schedule *schedule) {
+  return PARTITIONS / nest_volume(&search->nest, schedule->packed);
+}
+
+// Sets a tile to about `size`: whole folds where it has several, and pieces of even size.
+static void set_tile(const Search *search, Schedule *schedule, int axis, int64_t size) {
+  int64_t extent = search->nest.extents[axis];
+  int64_t granule = axis == schedule->lead ? rows_of(search, schedule) : PARTITIONS;
+  if (size < granule)
+    granule = 1;
+  size = round_up(ceil_div(extent, ceil_div(extent, max64(size, 1))), granule);
+  schedule->tiles[axis] = has_axis(schedule->packed, axis) ? extent : min64(size, extent);
+}
+
+// Spends a budget of points on the axes, innermost first; returns what is left.
+static int64_t fill_tiles(const Search *search, Schedule *schedule, AxisSet axes, int64_t budget) {
+  for (; axes; axes &= ~axis_bit(last_axis(axes))) {
+    set_tile(search, schedule, last_axis(axes), budget);
+    budget = max64(1, budget / schedule->tiles[last_axis(axes)]);
+  }
+  return budget;
+}
+
+static void move_axis(const Search *search, Schedule *schedule, int axis, int to) {
+  int from = 0;
+  while (from < search->nest.axis_count - 1 && schedule->order[from] != axis)
+    from++;
+  for (int step = to > from ? 1 : -1; from != to; from += step)
+    schedule->order[from] = schedule->order[from + step];
+  schedule->order[to] = axis;
+}
+
+static Schedule first_guess(const Search *search, int lead, AxisSet packed) {
+  const LoopNest *nest = &search->nest;
+  Schedule schedule = {
+      .lead = lead, .packed = packed, .contraction_axes = 1, .psum_banks = MATMUL_FOLDS};
+  FOR_EACH_AXIS (axis, nest_axes(nest)) {
+    schedule.order[axis] = axis;
+    schedule.tiles[axis] = nest->extents[axis];
+  }
+  AxisSet across = packed | (lead < 0 ? 0 : axis_bit(lead));
+  AxisSet rows = (nest_along(nest, NODE_REDUCE) | nest_along(nest, NODE_ARGSORT)) & ~across;
+  AxisSet summed = nest_along(nest, NODE_CONTRACT) & ~rows & ~search->stored;
+  int64_t budget = fill_tiles(search, &schedule, rows, 2 * TILE_ELEMENTS) / 2;
+  bool is_matmul = search->contractions && !rows;
+  budget =
+      fill_tiles(search, &schedule, search->stored & ~across & ~rows,
+                 is_matmul || (rows & nest_along(nest, NODE_CONTRACT)) ? MATMUL_COLUMNS : budget);
+  fill_tiles(search, &schedule, summed, 2 * STREAMED_DEPTH);
+  if (lead >= 0)
+    set_tile(search, &schedule, lead,
+             rows_of(search, &schedule) * (is_matmul              ? MATMUL_FOLDS
+                                           : search->contractions ? 1
+                                                                  : budget));
+  return schedule;
+}
+
+// Halves the largest tile until the schedule fits.
+static Candidate make_fit(Search *search, Schedule schedule) {
+  for (int attempt = 0;; attempt++) {
+    Candidate candidate = try_schedule(search, &schedule);
+    int largest = -1;
+    int64_t most = 1;
+    FOR_EACH_AXIS (axis, nest_axes(&search->nest) & ~schedule.packed) {
+      int64_t rows = axis == schedule.lead ? rows_of(search, &schedule) : 1;
+      if (ceil_div(schedule.tiles[axis], rows) > most) {
+        most = ceil_div(schedule.tiles[axis], rows);
+        largest = axis;
+      }
+    }
+    // A resident operand does not shrink with the tiles of the axes that it is summed over.
+    if (isfinite(candidate.ns) || largest < 0 || (schedule.resident && attempt == 3))
+      return candidate;
+    int64_t before = schedule.tiles[largest];
+    set_tile(search, &schedule, largest, before / 2);
+    schedule.tiles[largest] = min64(schedule.tiles[largest], ceil_div(before, 2));
+    schedule.psum_banks = (int)max64(1, schedule.psum_banks - attempt % 2);
+  }
+}
+
+typedef struct Seeds {
+  int count;
+  Candidate best[CLIMBED_SEEDS];
+} Seeds;
+
+static void add_seed(Search *search, Seeds *seeds, const Schedule *schedule) {
+  if (seeds->count++ >= MOST_SEEDS)
+    return;
+  Candidate candidate = make_fit(search, *schedule);
+  for (int i = 0; i < CLIMBED_SEEDS; i++) {
+    if (candidate.ns < seeds->best[i].ns) {
+      Candidate displaced = seeds->best[i];
+      seeds->best[i] = candidate;
+      candidate = displaced;
+    }
+  }
+}
+
+// Keeps the loads among one side's operands on the chip, and loops over their axes outermost.
+static Schedule with_resident(const Search *search, Schedule schedule, bool is_across) {
+  const LoopNest *nest = &search->nest;
+  AxisSet across = schedule.lead < 0 ? 0 : axis_bit(schedule.lead), outer = 0;
+  int ordinal = 0;
+  FOR_EACH (node, nest->nodes) {
+    for (int side = 0; node->kind == NODE_CONTRACT && side < 2; side++, ordinal++) {
+      if (((nest_arg(nest, node, side)->axes & across) != 0) == is_across) {
+        schedule.resident |= 1U << ordinal;
+        outer |= nest_arg(nest, node, side)->axes;
+      }
+    }
+  }
+  FOR_EACH_AXIS (axis, search->stored & ~outer)
+    move_axis(search, &schedule, axis, nest->axis_count - 1);
+  return schedule;
+}
+
+static void add_layout_seeds(Search *search, Seeds *seeds, int lead, AxisSet packed) {
+  const LoopNest *nest = &search->nest;
+  Schedule plain = first_guess(search, lead, packed);
+  add_seed(search, seeds, &plain);
+  if (search->contractions) {
+    Schedule kept[] = {with_resident(search, plain, true), with_resident(search, plain, false)};
+    add_seed(search, seeds, &kept[0]);
+    add_seed(search, seeds, &kept[1]);
+  } else if (nest_along(nest, NODE_REDUCE)) {
+    AxisSet along = nest_along(nest, NODE_REDUCE);
+    plain.fold_across_partitions = true;
+    int64_t budget = fill_tiles(search, &plain, along & (along - 1), TILE_ELEMENTS);
+    budget = fill_tiles(search, &plain, search->stored & ~along, budget);
+    set_tile(search, &plain, first_axis(along), PARTITIONS * budget);
+    add_seed(search, seeds, &plain);
+  }
+}
+
+// Each stored axis across the partitions: alone, and with small ones packed beside it.
+static Seeds find_seeds(Search *search) {
+  const LoopNest *nest = &search->nest;
+  Seeds seeds = {0};
+  for (int i = 0; i < CLIMBED_SEEDS; i++)
+    seeds.best[i] = (Candidate){nest->schedule, INFINITY};
+  FOR_EACH_AXIS (lead, search->stored)
+    add_layout_seeds(search, &seeds, lead, 0);
+  if (nest_volume(nest, search->stored) <= LONG_ROW || __builtin_popcount(search->stored) < 2)
+    add_layout_seeds(search, &seeds, -1, 0);
+  FOR_EACH_AXIS (lead, search->stored) {
+    AxisSet packed = 0;
+    FOR_EACH_AXIS (axis, search->stored & ~(axis_bit(lead + 1) - 1)) {
+      if (nest->extents[lead] < PARTITIONS && __builtin_popcount(packed) < MAX_PARTITION_AXES - 1 &&
+          nest_volume(nest, packed | axis_bit(axis)) <= PARTITIONS / 2)
+        add_layout_seeds(search, &seeds, lead, packed |= axis_bit(axis));
+    }
+  }
+  return seeds;
+}
+
+typedef struct Neighbours {
+  const Schedule *origin;
+  int count;
+  Schedule items[MOST_NEIGHBOURS];
+} Neighbours;
+
+static Schedule *add_neighbour(Neighbours *neighbours) {
+  neighbours->items[neighbours->count] = *neighbours->origin;
+  return &neighbours->items[neighbours->count++];
+}
+
+static void add_tile_moves(const Search *search, Neighbours *all) {
+  const Schedule *origin = all->origin;
+  FOR_EACH_AXIS (axis, nest_axes(&search->nest) & ~origin->packed) {
+    int64_t tile = origin->tiles[axis];
+    set_tile(search, add_neighbour(all), axis, tile * 2);
+    set_tile(search, add_neighbour(all), axis, tile / 2);
+    if (tile * 2 < search->nest.extents[axis])
+      set_tile(search, add_neighbour(all), axis, search->nest.extents[axis]);
+    if (has_axis(search->stored, axis) && tile < search->nest.extents[axis]) {
+      move_axis(search, add_neighbour(all), axis, 0);
+      move_axis(search, add_neighbour(all), axis, search->nest.axis_count - 1);
+    }
+    // A longer tile of one axis, paid for with shorter pieces of the sum.
+    int summed = last_axis(nest_along(&search->nest, NODE_CONTRACT) & ~search->stored);
+    if (summed >= 0 && has_axis(search->stored, axis) && tile < search->nest.extents[axis]) {
+      Schedule *traded = add_neighbour(all);
+      set_tile(search, traded, axis, tile * 2);
+      set_tile(search, traded, summed, origin->tiles[summed] / 2);
+    }
+  }
+}
+
+static void find_neighbours(const Search *search, Neighbours *all) {
+  const Schedule *origin = all->origin;
+  all->count = 0;
+  add_tile_moves(search, all);
+  for (int bit = 0; bit < 2 * search->contractions; bit++)
+    add_neighbour(all)->resident ^= 1U << bit;
+  if (search->contractions) {
+    add_neighbour(all)->psum_banks =
+        origin->psum_banks < MATMUL_FOLDS ? MATMUL_FOLDS : 2 * MATMUL_FOLDS;
+    add_neighbour(all)->psum_banks = (origin->psum_banks + 1) / 2;
+  }
+  AxisSet summed = nest_along(&search->nest, NODE_CONTRACT);
+  for (int axes = 1; axes <= min64(MAX_PARTITION_AXES, __builtin_popcount(summed)); axes++)
+    add_neighbour(all)->contraction_axes = axes;
+  if (nest_count(&search->nest, NODE_REDUCE))
+    add_neighbour(all)->fold_across_partitions ^= true;
+  for (int choice = ENGINES_BALANCED; choice <= ENGINES_PREFER_VECTOR; choice++)
+    add_neighbour(all)->engines = choice;
+}
+
+static bool schedules_equal(const Schedule *a, const Schedule *b) {
+  return !memcmp(a->tiles, b->tiles, sizeof a->tiles) &&
+         !memcmp(a->order, b->order, sizeof a->order) &&
+         a->contraction_axes == b->contraction_axes && a->psum_banks == b->psum_banks &&
+         a->resident == b->resident && a->engines == b->engines &&
+         a->fold_across_partitions == b->fold_across_partitions;
+}
+
+static Candidate climb(Search *search, Candidate best, int rounds) {
+  Neighbours neighbours;
+  for (int round = 0; round < rounds && isfinite(best.ns) && best.ns > NEGLIGIBLE_NS; round++) {
+    Candidate origin = best;
+    neighbours.origin = &origin.schedule;
+    find_neighbours(search, &neighbours);
+    for (int i = 0; i < neighbours.count; i++) {
+      if (schedules_equal(&neighbours.items[i], &origin.schedule))
+        continue;
+      Candidate candidate = try_schedule(search, &neighbours.items[i]);
+      best = candidate.ns < fmin(best.ns, origin.ns * LEAST_GAIN) ? candidate : best;
+    }
+    if (best.ns == origin.ns)
+      break;
+  }
+  return best;
+}
+
+static Search begin_search(Context *context, const LoopNest *nest, const CompileOptions *options,
+                           NestCost *cost) {
+  return (Search){context,
+                  options,
+                  cost,
+                  *nest,
+                  .stored = nest_store(nest)->axes,
+                  .contractions = nest_count(nest, NODE_CONTRACT)};
+}
+
+static Candidate search_schedules(Context *context, const LoopNest *nest,
+                                  const CompileOptions *options) {
+  Search search = begin_search(context, nest, options, options->price_nest);
+  Seeds seeds = find_seeds(&search);
+  Candidate best = seeds.best[0];
+  for (int i = 0; i < min64(options->level, CLIMBED_SEEDS); i++) {
+    if (i && seeds.best[i].ns > 2 * seeds.best[0].ns)
+      break;
+    Candidate climbed = climb(&search, seeds.best[i], MOST_ROUNDS);
+    best = climbed.ns < best.ns ? climbed : best;
+  }
+  return best;
+}
+
+int64_t nest_row_length(const LoopNest *nest, int *axis) {
+  AxisSet reduced = nest_along(nest, NODE_REDUCE), axes = nest_store(nest)->axes | reduced;
+  *axis = last_axis(axes);
+  if (*axis < 0 || nest_count(nest, NODE_CONTRACT) || nest_count(nest, NODE_ARGSORT) ||
+      nest_copied_tensor(nest))
+    return 0;
+  int64_t extent = nest->extents[*axis], others = nest_volume(nest, axes & ~axis_bit(*axis));
+  if (others > PARTITIONS / 4 || extent < (reduced ? 16 : 2) * LONG_ROW)
+    return 0;
+  int64_t wanted = min64(LONGEST_ROW, max64(ceil_div(extent, PARTITIONS), LONG_ROW / 4));
+  for (int64_t length = wanted; length <= 2 * wanted; length++) {
+    if (extent % length == 0)
+      return length;
+    if (extent % (wanted - (length - wanted) / 2) == 0)
+      return wanted - (length - wanted) / 2;
+  }
+  return wanted;
+}
+
+double nest_plan(Context *context, LoopNest *nest, const CompileOptions *options) {
+  int axis = 0;
+  int64_t length = nest_row_length(nest, &axis);
+  if (length)
+    nest_split_axis(nest, axis, length);
+  CachedPlan *plan = cached_plan(context, options->plans, nest);
+  if (!plan->best.ns)
+    plan->best = search_schedules(context, nest, options);
+  nest->schedule = plan->best.schedule;
+  return plan->best.ns;
+}
+
+double nest_best_cost(Context *context, const LoopNest *nest, const CompileOptions *options) {
+  return nest_plan(context, nest_clone(context, nest), options);
+}
+
+void nest_autotune(Context *context, LoopNest *nest, const CompileOptions *options) {
+  CachedPlan *plan = cached_plan(context, options->plans, nest);
+  if (!plan->tuned.ns) {
+    Search search = begin_search(context, nest, options, options->simulate_nest);
+    plan->tuned = climb(&search, try_schedule(&search, &nest->schedule), MOST_ROUNDS / 2);
+  }
+  nest->schedule = plan->tuned.schedule;
+}

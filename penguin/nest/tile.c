@@ -1,0 +1,60 @@
+// tile_nests: gives every nest its schedule.
+#include <math.h>
+
+#include "penguin/nest/edit.h"
+#include "penguin/nest/errors.h"
+#include "penguin/nest/plan.h"
+
+// A long axis with no useful divisor keeps its whole rows; the nest returned does the rest.
+static Stmt *peel_short_row(Context *context, Function *function, const Stmt *stmt) {
+  LoopNest *nest = stmt->nest;
+  int axis = 0;
+  int64_t length = nest_row_length(nest, &axis);
+  if (!length || nest->extents[axis] % length == 0 || has_axis(nest_along(nest, NODE_REDUCE), axis))
+    return NULL;
+  int64_t rest = nest->extents[axis] % length;
+  Stmt *peeled = stmt_create(context, function, STMT_NEST, stmt->location);
+  peeled->nest = nest_clone(context, nest);
+  peeled->nest->extents[axis] = rest;
+  nest->extents[axis] -= rest;
+  FOR_EACH (node, peeled->nest->nodes) {
+    if (!node_has_access(node))
+      continue;
+    node->access->offset += node->access->strides[axis] * nest->extents[axis];
+    node->access->strides[axis] *= rest > 1;
+  }
+  nest_tidy(context, peeled->nest, peeled->nest->nodes.count - 1);
+  nest_split_axis(nest, axis, length);
+  return peeled;
+}
+
+static void plan(Context *context, const Stmt *stmt, const CompileOptions *options) {
+  if (!isfinite(nest_plan(context, stmt->nest, options)))
+    fail(context, stmt->location, NCC_NO_TILING,
+         "no tiling of this op fits the SBUF and PSUM of %s; give the target more of them",
+         options->target->name);
+}
+
+static void tile_block(Context *context, Function *function, Block *block,
+                       const CompileOptions *options) {
+  Block tiled = {0};
+  FOR_EACH (entry, *block) {
+    Stmt *stmt = *entry;
+    PUSH(context, tiled, stmt);
+    for (int i = 0; stmt->kind != STMT_OP && stmt_block(stmt, i); i++)
+      tile_block(context, function, stmt_block(stmt, i), options);
+    if (stmt->kind != STMT_NEST)
+      continue;
+    Stmt *peeled = peel_short_row(context, function, stmt);
+    plan(context, stmt, options);
+    if (peeled) {
+      plan(context, peeled, options);
+      PUSH(context, tiled, peeled);
+    }
+  }
+  *block = tiled;
+}
+
+void tile_nests(Context *context, Function *function, const CompileOptions *options) {
+  tile_block(context, function, &function->body, options);
+}

@@ -1,0 +1,78 @@
+#include "penguin/nest/uses.h"
+
+void sites_add(Context *context, Sites *sites, Site *site) {
+  for (int i = sites->count - 1; i >= 0; i--)
+    if (sites->items[i] == site)
+      return;
+  PUSH(context, *sites, site);
+}
+
+void uses_add_reads(Context *context, const Uses *uses, Site *site, const LoopNest *nest) {
+  FOR_EACH (node, nest->nodes) {
+    if (node->kind == NODE_LOAD)
+      sites_add(context, &uses_of(uses, node->access->tensor)->readers, site);
+  }
+}
+
+static void pin(const Uses *uses, const Tensors *tensors) {
+  FOR_EACH (tensor, *tensors)
+    uses_of(uses, *tensor)->is_pinned = true;
+}
+
+static void add_nest(Context *context, Uses *uses, Stmt *stmt, const Block *block) {
+  Site *site = NEW(context, Site);
+  *site = (Site){stmt, block, uses->sites.count};
+  PUSH(context, uses->sites, site);
+  uses_add_reads(context, uses, site, stmt->nest);
+  PUSH(context, uses_of(uses, nest_store(stmt->nest)->access->tensor)->writers, site);
+}
+
+static void add_block(Context *context, Uses *uses, const Block *block) {
+  FOR_EACH (entry, *block) {
+    Stmt *stmt = *entry;
+    if (stmt->kind == STMT_NEST) {
+      add_nest(context, uses, stmt, block);
+    } else if (stmt->kind == STMT_OP) {
+      pin(uses, &stmt->op.srcs);
+      pin(uses, &stmt->op.dsts);
+    } else {
+      const Condition *condition =
+          stmt->kind == STMT_WHILE ? &stmt->repeat.condition : &stmt->branch.condition;
+      uses_of(uses, condition->tensor)->is_pinned = true;
+      add_block(context, uses, stmt_block(stmt, 0));
+      add_block(context, uses, stmt_block(stmt, 1));
+    }
+  }
+}
+
+Uses uses_find(Context *context, Function *function) {
+  Uses uses = {.tensors = NEW_ARRAY(context, TensorUses, function->tensors.count)};
+  add_block(context, &uses, &function->body);
+  FOR_EACH (order, function->orders)
+    uses_of(&uses, order->before)->is_pinned = uses_of(&uses, order->after)->is_pinned = true;
+  FOR_EACH (tensor, function->tensors) {
+    const Attributes *attributes = &(*tensor)->attributes;
+    if (attribute_find(attributes, "no_opt") || attribute_find(attributes, "no-opt"))
+      uses_of(&uses, *tensor)->is_pinned = true;
+  }
+  return uses;
+}
+
+static void sweep_block(const Uses *uses, Block *block, int *position) {
+  int kept = 0;
+  FOR_EACH (entry, *block) {
+    Stmt *stmt = *entry;
+    if (stmt->kind == STMT_WHILE || stmt->kind == STMT_BRANCH) {
+      sweep_block(uses, stmt_block(stmt, 0), position);
+      sweep_block(uses, stmt_block(stmt, 1), position);
+    }
+    if (stmt->kind != STMT_NEST || !uses->sites.items[(*position)++]->is_removed)
+      block->items[kept++] = stmt;
+  }
+  block->count = kept;
+}
+
+void uses_sweep(const Uses *uses, Function *function) {
+  int position = 0;
+  sweep_block(uses, &function->body, &position);
+}

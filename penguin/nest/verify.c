@@ -1,0 +1,111 @@
+// The rules that a loop nest keeps, which instruction selection relies on.
+#include "penguin/nest/edit.h"
+#include "penguin/nest/errors.h"
+#include "support/numeric.h"
+
+static const int64_t LARGEST_POSITION = INT64_C(1) << 56;
+
+static bool arguments_fit(const LoopNest *nest, const Node *node) {
+  static const struct {
+    int least, most;
+  } counts[NODE_KIND_COUNT] = {
+      [NODE_LOAD] = {0, 1},     [NODE_MAP] = {1, 3},     [NODE_REDUCE] = {1, 1},
+      [NODE_CONTRACT] = {2, 2}, [NODE_ARGSORT] = {1, 1}, [NODE_STORE] = {1, 2},
+  };
+  if (node->arg_count < counts[node->kind].least || node->arg_count > counts[node->kind].most)
+    return false;
+  for (int i = 0; i < node->arg_count; i++)
+    if (node->args[i] < 0 || node->args[i] >= node - nest->nodes.items)
+      return false;
+  return true;
+}
+
+static bool is_fold(ScalarOp op) {
+  return op == SCALAR_ADD || op == SCALAR_MULTIPLY || op == SCALAR_MAXIMUM ||
+         op == SCALAR_MINIMUM || op == SCALAR_AND || op == SCALAR_OR || op == SCALAR_XOR;
+}
+
+static bool access_fits(const LoopNest *nest, const Node *node) {
+  const Access *access = node->access;
+  if (!access || (access_axes(access) & ~nest_axes(nest)) ||
+      abs64(access->offset) > LARGEST_POSITION)
+    return false;
+  FOR_EACH_AXIS (axis, nest_axes(nest)) {
+    if (abs64(access->strides[axis]) > LARGEST_POSITION / nest->extents[axis])
+      return false;
+  }
+  if (node->kind == NODE_INDEX)
+    return node->dtype == DTYPE_I32;
+  Interval range = access_range(nest, access);
+  return access->tensor && access->tensor->kind != TENSOR_SPLAT && range.low >= 0 &&
+         range.high < tensor_bytes(access->tensor) / dtype_bytes(node->dtype);
+}
+
+// What is wrong with a node, or NULL.
+static const char *node_fault(const LoopNest *nest, const Node *node) {
+  bool binds = node->kind >= NODE_REDUCE && node->kind <= NODE_ARGSORT;
+  if (!arguments_fit(nest, node))
+    return "has the wrong number of operands, or one that is not an earlier node";
+  if (!dtype_bytes(node->dtype) || dtype_info(node->dtype)->kind == KIND_COMPLEX)
+    return "has no real type";
+  if ((node->kind == NODE_STORE) != (node == nest_store(nest)))
+    return "breaks the rule that a nest ends in its one store";
+  if (binds != (node->along != 0) || (node->along & ~nest_axes(nest)) ||
+      (node->kind == NODE_ARGSORT && (node->along & (node->along - 1))))
+    return "works along the wrong axes";
+  if (node->kind == NODE_MAP &&
+      (node->op >= SCALAR_DIVIDE || node->arg_count != scalar_op_info(node->op)->operands))
+    return "is not a core elementwise op with its operands";
+  if (node->kind == NODE_REDUCE && !is_fold(node->op))
+    return "folds with an op that cannot reduce";
+  if (node_has_access(node) && !access_fits(nest, node))
+    return "has an access that leaves its tensor";
+  return NULL;
+}
+
+static bool schedule_fits(const LoopNest *nest) {
+  const Schedule *schedule = &nest->schedule;
+  AxisSet ordered = 0, stored = nest_store(nest)->axes;
+  FOR_EACH_AXIS (axis, nest_axes(nest)) {
+    int next = schedule->order[axis];
+    if (schedule->tiles[axis] < 1 || next < 0 || next >= nest->axis_count)
+      return false;
+    ordered |= axis_bit(next);
+  }
+  if (schedule->lead >= 0 &&
+      (schedule->lead >= nest->axis_count || !has_axis(stored & ~schedule->packed, schedule->lead)))
+    return false;
+  return ordered == nest_axes(nest) && !(schedule->packed & ~stored) &&
+         (schedule->lead >= 0 || !schedule->packed) &&
+         __builtin_popcount(schedule->packed) < MAX_PARTITION_AXES &&
+         nest_volume(nest, schedule->packed) <= PARTITIONS && schedule->psum_banks >= 1 &&
+         schedule->contraction_axes >= 1 && schedule->contraction_axes <= MAX_PARTITION_AXES;
+}
+
+static bool has_valid_size(const LoopNest *nest) {
+  if (nest->axis_count < 0 || nest->axis_count > NEST_MAX_AXES || nest->nodes.count < 2 ||
+      nest->nodes.count > NEST_MAX_NODES)
+    return false;
+  FOR_EACH_AXIS (axis, nest_axes(nest)) {
+    if (nest->extents[axis] < 2 || nest->extents[axis] > LARGEST_POSITION)
+      return false;
+  }
+  return nest_count(nest, NODE_CONTRACT) <= NEST_MAX_CONTRACTIONS;
+}
+
+void nest_verify(Context *context, LoopNest *nest, const Location *where) {
+  if (!has_valid_size(nest))
+    fail(context, where, NCC_BAD_NEST,
+         "a loop nest may have %d axes of extent 2 or more, and 2 to %d nodes, %d of them "
+         "contractions",
+         NEST_MAX_AXES, NEST_MAX_NODES, NEST_MAX_CONTRACTIONS);
+  FOR_EACH (node, nest->nodes) {
+    const char *fault = node_fault(nest, node);
+    if (fault)
+      fail(context, where, NCC_BAD_NEST, "node %d of this loop nest %s",
+           (int)(node - nest->nodes.items), fault);
+  }
+  nest_analyze(nest);
+  if (!schedule_fits(nest))
+    fail(context, where, NCC_BAD_NEST, "this loop nest's schedule does not suit its axes");
+}
