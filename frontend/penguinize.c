@@ -89,25 +89,43 @@ static void make_names_unique(const Boundary *boundary) {
     boundary->outputs.items[i]->name = context_format(context, "output%d", i);
 }
 
-static void name_inputs(Boundary *boundary) {
+static Value *add_input(Boundary *boundary, int argument, const TensorType *type) {
   Op *entry = &boundary->entry;
-  for (int argument = 0; argument < mlirBlockGetNumArguments(boundary->body); argument++) {
-    MlirType type = mlirValueGetType(mlirBlockGetArgument(boundary->body, argument));
-    TensorTypes leaves = type_leaves(entry, type);
-    FOR_EACH (leaf, leaves) {
-      int index = boundary->inputs.count;
-      PUSH(entry->context, boundary->argument_of, argument);
-      const char *name = model_input_name(boundary, index);
-      Value *input = NEW(entry->context, Value);
-      *input = (Value){VALUE_ARGUMENT, leaf->dtype, leaf->shape,
-                       name && *name ? name : context_format(entry->context, "input%d", index)};
-      value_add_attr(entry->context, input, "CrossPassTensor", "\"\"");
-      if (argument_attributes(boundary, index).ptr)
-        attr_mark_tensor(entry, argument_attributes(boundary, index), input);
-      writer_declare(&entry->printer->writer, input);
-      PUSH(entry->context, boundary->inputs, input);
-    }
+  int index = boundary->inputs.count;
+  PUSH(entry->context, boundary->argument_of, argument);
+  const char *name = model_input_name(boundary, index);
+  Value *input = NEW(entry->context, Value);
+  *input = (Value){VALUE_ARGUMENT, type->dtype, type->shape,
+                   name && *name ? name : context_format(entry->context, "input%d", index)};
+  value_add_attr(entry->context, input, "CrossPassTensor", "\"\"");
+  if (argument_attributes(boundary, index).ptr)
+    attr_mark_tensor(entry, argument_attributes(boundary, index), input);
+  writer_declare(&entry->printer->writer, input);
+  PUSH(entry->context, boundary->inputs, input);
+  return input;
+}
+
+// An export for several platforms takes the platform's number first. The user never passes it.
+static bool is_platform_index(const Op *entry, int argument) {
+  MlirAttribute attributes = mlir_array_element(attr_find(entry, "arg_attrs"), argument);
+  const char *name =
+      mlir_string(entry->context, mlir_dictionary_entry(attributes, "jax.global_constant"));
+  return name && strcmp(name, "_platform_index") == 0;
+}
+
+// Gives the values of the body's arguments.
+static Values name_inputs(Boundary *boundary) {
+  Op *entry = &boundary->entry;
+  Values arguments = {0};
+  for (int i = 0; i < mlirBlockGetNumArguments(boundary->body); i++) {
+    TensorTypes leaves =
+        type_leaves(entry, mlirValueGetType(mlirBlockGetArgument(boundary->body, i)));
+    FOR_EACH (leaf, leaves)
+      PUSH(entry->context, arguments,
+           is_platform_index(entry, i) ? constant_splat(entry, (Scalar){leaf->dtype}, &leaf->shape)
+                                       : add_input(boundary, i, leaf));
   }
+  return arguments;
 }
 
 static void check_signature(const Op *entry, Values returned) {
@@ -230,8 +248,7 @@ void penguinize_and_print(Printer *printer) {
   text_printf(&printer->writer.body, "model_file = %s\n",
               python_string(context, printer->module->file.path, '"'));
 
-  name_inputs(&boundary);
-  Values returned = printer_inline(entry, boundary.body, boundary.inputs);
+  Values returned = printer_inline(entry, boundary.body, name_inputs(&boundary));
   check_signature(entry, returned);
   flat_outputs(&boundary, returned);
   mark_slow_changing(entry, "slowChangingIns", boundary.inputs);

@@ -51,6 +51,8 @@ static void write_scalar_argument(const Op *op, Text *out, MlirNamedAttribute en
               dtype_name(value.dtype));
   if (dtype_is_float(value.dtype))
     text_printf(out, "%s), ", python_float(op->context, scalar_to_double(value)));
+  else if (value.dtype == DTYPE_U64)
+    text_printf(out, "%" PRIu64 "), ", value.bits);
   else
     text_printf(out, "%" PRId64 "), ", scalar_to_int(value));
 }
@@ -84,8 +86,19 @@ static void refuse_native_kernel(Op *op) {
 
 static void refuse_host_library(Op *op) {
   refuse(op, NCC_HOST_ONLY_CALL,
-         "it calls a CPU or GPU library; export without it by lowering for a platform that has "
-         "none: jax.export.export(jax.jit(f), platforms=[\"tpu\"])");
+         "it calls a library of another platform; export without it, by "
+         "jax.export.export(jax.jit(f), platforms=[\"neuron\"])");
+}
+
+static void refuse_factorization(Op *op) {
+  refuse(op, NCC_HOST_ONLY_CALL,
+         "XLA implements it outside StableHLO; factorize on the host and pass the factors in");
+}
+
+// Its contents are unspecified.
+static void print_allocation(Op *op) {
+  FOR_EACH (type, op->declared)
+    yield_value(op, constant_splat(op, (Scalar){type->dtype}, &type->shape));
 }
 
 static void refuse_callback(Op *op) {
@@ -140,6 +153,12 @@ static const SourceOp targets[] = {
     {"LayoutConstraint", NULL, print_forward, STRUCTURED},
     {"annotate_device_placement", NULL, print_forward, STRUCTURED},
     {"xla_*python_*callback", NULL, refuse_callback, STRUCTURED},
+    {"AllocateBuffer", NULL, print_allocation, 0},
+    {"Qr", NULL, refuse_factorization, STRUCTURED},
+    {"Eigh", NULL, refuse_factorization, STRUCTURED},
+    {"ProductOfElementaryHouseholderReflectors", NULL, refuse_factorization, STRUCTURED},
+    {"LuDecomposition", NULL, refuse_host_library, STRUCTURED},
+    {"tpu_custom_call", NULL, refuse_host_library, STRUCTURED},
     {"lapack_*", NULL, refuse_host_library, STRUCTURED},
     {"blas_?trsm*", NULL, refuse_host_library, STRUCTURED},
     {"*ducc_fft", NULL, refuse_host_library, STRUCTURED},

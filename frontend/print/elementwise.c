@@ -109,6 +109,36 @@ static Value *emit_binary(Op *op, const char *name, Value *a, Value *b) {
   return emit_elementwise(op, callable, VALUES(a, b), a->dtype);
 }
 
+static Value *emit_upper_half(Op *op, Value *value, Value *half_width) {
+  bool is_signed = dtype_is_signed(value->dtype);
+  return emit_binary(op, is_signed ? "shift_right_arithmetic" : "shift_right_logical", value,
+                     half_width);
+}
+
+static Value *emit_multiply_add(Op *op, Value *a, Value *b, Value *addend) {
+  return emit_binary(op, "add", emit_binary(op, "multiply", a, b), addend);
+}
+
+// Long multiplication of half-words, so that 64-bit operands need no wider type.
+void print_multiply_high(Op *op) {
+  require_alike(op);
+  DType dtype = operand(op, 0)->dtype;
+  int bits = 4 * dtype_bytes(dtype);
+  Value *half = constant_splat(op, scalar_from_int(dtype, bits), &(Shape){0});
+  Value *mask = constant_splat(op, scalar_from_int(dtype, (INT64_C(1) << bits) - 1), &(Shape){0});
+  Value *low[2], *high[2];
+  for (int i = 0; i < 2; i++) {
+    low[i] = emit_binary(op, "and", operand(op, i), mask);
+    high[i] = emit_upper_half(op, operand(op, i), half);
+  }
+  Value *carry =
+      emit_binary(op, "shift_right_logical", emit_binary(op, "multiply", low[0], low[1]), half);
+  Value *first = emit_multiply_add(op, high[0], low[1], carry);
+  Value *second = emit_multiply_add(op, low[0], high[1], emit_binary(op, "and", first, mask));
+  Value *top = emit_multiply_add(op, high[0], high[1], emit_upper_half(op, first, half));
+  yield_value(op, emit_binary(op, "add", top, emit_upper_half(op, second, half)));
+}
+
 // The minimum comes last, so that the upper bound wins when the bounds cross, as StableHLO says.
 void print_clamp(Op *op) {
   Value *low = operand(op, 0), *source = operand(op, 1), *high = operand(op, 2);

@@ -26,7 +26,8 @@ Integers attribute_or_operand(const Op *op, const char *name, int index);
 
 // elementwise.c
 OpPrinter print_elementwise, print_real_valued, print_predicate, print_complex, print_compare,
-    print_select, print_clamp, print_convert, print_reduce_precision, print_map, print_broadcasting;
+    print_multiply_high, print_select, print_clamp, print_convert, print_reduce_precision,
+    print_map, print_broadcasting;
 const char *callable_for(const SourceOp *kind, DType dtype);
 // The result has the shape of the first source that is not a scalar.
 Value *emit_elementwise(Op *op, const char *callable, Values sources, DType dtype);
