@@ -47,7 +47,8 @@ typedef enum Opcode {
   OPCODE_TENSOR_SCALAR_CUMULATIVE,
   // out0 = exp(in0 - scalar in1). Optional column out1 reads the accumulator, which sums.
   OPCODE_EXPONENTIAL,
-  // out0 = in1 (its negation, if reverse0) ? in0 : scalar in2. The accumulator and out1 take maxima.
+  // out0 = in1 (its negation, if reverse0) ? in0 : scalar in2. The accumulator and out1 take
+  // maxima.
   OPCODE_SELECT_REDUCE,
   // The same, where the test is (range_start + i op0 scalar in1) and (... op1 scalar in2), and
   // immediate in3 is the other value.

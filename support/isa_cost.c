@@ -152,7 +152,8 @@ double reciprocal_cycles(const CostQuery *query) {
 
 double predicated_cycles(const CostQuery *query) {
   Tiles tiles = tiles_of(query);
-  return at_rate(query, &tiles, tiles.psum_ins || !isa_input(query->isa, 0) ? 1 : 2) + read_out_cycles(query);
+  return at_rate(query, &tiles, tiles.psum_ins || !isa_input(query->isa, 0) ? 1 : 2) +
+         read_out_cycles(query);
 }
 
 double memset_cycles(const CostQuery *query) {

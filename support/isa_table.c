@@ -384,7 +384,8 @@ static const AffineExpr **parameter_place(const IsaInstruction *isa) {
 bool isa_is_mx_scale(const IsaInstruction *isa, const AccessPattern *access) {
   if (isa->opcode == OPCODE_QUANTIZE_MX)
     return access == isa_output(isa, 1);
-  return isa->opcode == OPCODE_MATMUL_MX && (access == isa_input(isa, 2) || access == isa_input(isa, 3));
+  return isa->opcode == OPCODE_MATMUL_MX &&
+         (access == isa_input(isa, 2) || access == isa_input(isa, 3));
 }
 
 AccumulatorCommand isa_accumulator(const IsaInstruction *isa) {

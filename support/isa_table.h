@@ -114,7 +114,7 @@ typedef struct OpcodeInfo {
   double (*cycles)(const CostQuery *query);
   OperandSlot ins[ISA_MAX_INS + 1], outs[ISA_MAX_OUTS + 1];
   AttributeInfo attributes[ISA_MAX_ATTRIBUTES + 1];
-  bool is_variadic; // the first slot of each list describes any number of operands
+  bool is_variadic;     // the first slot of each list describes any number of operands
   int first_generation; // of the NeuronCores that have it; 0 for all
 } OpcodeInfo;
 

@@ -318,7 +318,8 @@ static void check_cumulative(const BirCheck *check) {
 
 static void check_range_select(const BirCheck *check) {
   const AluAttributes *alu = &isa_of(check)->attributes.alu;
-  require(check, alu_info(alu->op0)->kind == ALU_COMPARISON && alu_info(alu->op1)->kind == ALU_COMPARISON,
+  require(check,
+          alu_info(alu->op0)->kind == ALU_COMPARISON && alu_info(alu->op1)->kind == ALU_COMPARISON,
           "comp_op0 and comp_op1 must be comparisons");
   check_float_column(check, 1);
   check_float_column(check, 2);
@@ -345,7 +346,9 @@ static void check_shuffle(const BirCheck *check) {
 static void check_random(const BirCheck *check) {
   const IsaInstruction *isa = isa_of(check);
   int bounds = (input_type(isa, 0) != DTYPE_NONE) + (input_type(isa, 1) != DTYPE_NONE);
-  require(check, bounds ? bounds == 2 && check->target->generation >= 4 : dtype_is_integer(output_type(isa)),
+  require(check,
+          bounds ? bounds == 2 && check->target->generation >= 4
+                 : dtype_is_integer(output_type(isa)),
           "it writes integers, or from trn3 on floats between two bounds");
   require(check, isa->engine != ENGINE_GPSIMD || check->target->generation >= 3,
           "GpSimd has a generator only from trn2 on");
@@ -371,13 +374,15 @@ static void check_local_gather(const BirCheck *check) {
 
 static void check_dma_transpose(const BirCheck *check) {
   check_same_type(check);
-  require(check, isa_input(isa_of(check), 0)->rank >= 2, "src must have two dimensions to exchange");
+  require(check, isa_input(isa_of(check), 0)->rank >= 2,
+          "src must have two dimensions to exchange");
 }
 
 static void check_dma_compute(const BirCheck *check) {
   const IsaInstruction *isa = isa_of(check);
   int scales = isa->attributes.call.argument_count;
-  require(check, scales == 0 || scales == isa->in_count, "there is a scale for each source, or none");
+  require(check, scales == 0 || scales == isa->in_count,
+          "there is a scale for each source, or none");
 }
 
 static bool routine_takes(const IsaInstruction *isa, DType dtype) {

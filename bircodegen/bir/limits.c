@@ -157,7 +157,9 @@ static double matmul_psum_bytes(const Target *target) {
   return (double)(target->matmul_psum_banks * target->psum_bank_bytes);
 }
 
-static Span scaled(Span span, double factor) { return (Span){span.low * factor, span.high * factor}; }
+static Span scaled(Span span, double factor) {
+  return (Span){span.low * factor, span.high * factor};
+}
 
 static void multiple_of(Limits *limits, const AccessPattern *access, const char *what, Span value,
                         int unit) {
@@ -175,7 +177,8 @@ static void at_least(Limits *limits, const AccessPattern *access, const char *wh
 }
 
 // The last quadrant's scales take only its first four partitions.
-static void check_mx_scales(Limits *limits, const AccessPattern *data, const AccessPattern *scales) {
+static void check_mx_scales(Limits *limits, const AccessPattern *data,
+                            const AccessPattern *scales) {
   Span rows = partitions_of(limits, data);
   multiple_of(limits, data, "partitions", rows, QUADRANT);
   at_least(limits, scales, "partitions", partitions_of(limits, scales),
@@ -195,7 +198,8 @@ static void check_matmul(Limits *limits, const AccessPattern *moving, const Acce
   bool is_sparse = isa->opcode == OPCODE_MATMUL_SPARSE;
   int weights = is_sparse || isa->attributes.matmul.double_row ? 2 : 1;
   int depth = is_sparse ? 4 : weights;
-  multiple_of(limits, stationary, "elements per partition", elements_of(limits, stationary), weights);
+  multiple_of(limits, stationary, "elements per partition", elements_of(limits, stationary),
+              weights);
   multiple_of(limits, moving, "elements per partition", elements_of(limits, moving), depth);
   if (is_sparse)
     has_shape(limits, isa_input(isa, 2), partitions_of(limits, stationary),
@@ -210,8 +214,8 @@ static void check_matmul(Limits *limits, const AccessPattern *moving, const Acce
           depth * matmul_psum_bytes(limits->check->target) / dtype_bytes(dst->dtype));
   same(limits, moving, "partitions", partitions_of(limits, moving), "stationary",
        partitions_of(limits, stationary));
-  has_shape(limits, dst, scaled(elements_of(limits, stationary), 1.0 / weights), scaled(elements_of(limits, moving), 1.0 / depth),
-            "the product");
+  has_shape(limits, dst, scaled(elements_of(limits, stationary), 1.0 / weights),
+            scaled(elements_of(limits, moving), 1.0 / depth), "the product");
 }
 
 static void check_reduction(Limits *limits, const AccessPattern *data, const AccessPattern *dst,
@@ -261,7 +265,8 @@ static void check_statistics(Limits *limits, const AccessPattern *data, const Ac
     multiple_of(limits, data, "elements per partition", elements_of(limits, data), 3);
   else
     at_most(limits, data, "elements per partition", elements_of(limits, data), 512);
-  has_shape(limits, dst, partitions_of(limits, data), exactly(is_aggregate ? 2 : 6), "its statistics");
+  has_shape(limits, dst, partitions_of(limits, data), exactly(is_aggregate ? 2 : 6),
+            "its statistics");
 }
 
 // Every operand but the data, and a copy of it, has 8 elements.
@@ -391,7 +396,8 @@ static void check_partitions(Limits *limits, const AccessPattern *access) {
              "%s covers partitions %.0f to %.0f, but %s has partitions 0 to %d",
              bir_operand_name(limits->isa, access), first.low, end.low - 1, allocation->name,
              allocation->partitions - 1);
-  if (limits->isa->engine != ENGINE_DMA && limits->isa->opcode != OPCODE_REGISTER_LOAD && !isa_is_mx_scale(limits->isa, access))
+  if (limits->isa->engine != ENGINE_DMA && limits->isa->opcode != OPCODE_REGISTER_LOAD &&
+      !isa_is_mx_scale(limits->isa, access))
     check_first_partition(limits, access, first);
 }
 

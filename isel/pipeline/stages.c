@@ -34,9 +34,11 @@ void cancel_stages(const Site *loop) {
 // Registers, accumulators and generators pass values between instructions with no tile to rotate.
 static bool has_hidden_state(const IsaInstruction *isa) {
   AccumulatorCommand command = isa_accumulator(isa);
-  if (isa->opcode == OPCODE_RANDOM || isa->opcode == OPCODE_RANDOM_SEED || isa->opcode == OPCODE_DROPOUT)
+  if (isa->opcode == OPCODE_RANDOM || isa->opcode == OPCODE_RANDOM_SEED ||
+      isa->opcode == OPCODE_DROPOUT)
     return true;
-  if (command != ACCUMULATOR_IDLE || (isa->out_count > 1 && opcode_info(isa->opcode)->outs[1].shape == SHAPE_COLUMN))
+  if (command != ACCUMULATOR_IDLE ||
+      (isa->out_count > 1 && opcode_info(isa->opcode)->outs[1].shape == SHAPE_COLUMN))
     return isa_output(isa, 1) ? command != ACCUMULATOR_ZERO_ACCUMULATE
                               : command != ACCUMULATOR_IDLE;
   return isa->opcode == OPCODE_REGISTER_ALU || isa->opcode == OPCODE_REGISTER_LOAD ||

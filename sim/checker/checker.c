@@ -6,6 +6,7 @@
 #include "bircodegen/bir/limits.h"
 #include "sim/checker/shadow.h"
 #include "sim/errors.h"
+#include "sim/usage.h"
 #include "support/numeric.h"
 
 struct Checker {
@@ -245,36 +246,6 @@ void checker_access(Checker *checker, const Stamp *stamp, const BoundInstruction
     check_slot(&execution, isa->in_count + i, &instruction->outs[i]);
 }
 
-static void mark_written(const BirBlock *block, bool *is_written) {
-  FOR_EACH (place, *block) {
-    const BirStmt *stmt = *place;
-    if (stmt->kind == BIR_LOOP) {
-      mark_written(&stmt->loop.body, is_written);
-    } else if (stmt->kind == BIR_WHILE) {
-      mark_written(&stmt->repeat.test, is_written);
-      mark_written(&stmt->repeat.body, is_written);
-    } else if (stmt->kind == BIR_BRANCH) {
-      mark_written(&stmt->branch.on_true, is_written);
-      mark_written(&stmt->branch.on_false, is_written);
-    } else {
-      for (int i = 0; i < stmt->instruction.isa.out_count; i++)
-        if (isa_output(&stmt->instruction.isa, i))
-          is_written[isa_output(&stmt->instruction.isa, i)->tensor] = true;
-    }
-  }
-}
-
-// Whether an instruction writes these bytes, or another allocation could be read in their place.
-static bool is_shared(const Checker *checker, const bool *is_written, int index) {
-  const BirAllocation *own = allocation_at(checker, index);
-  FOR_EACH (other, checker->module->allocations) {
-    if (other != own && other->space == MEMORY_HBM && other->address < own->address + own->bytes &&
-        own->address < other->address + other->bytes)
-      return true;
-  }
-  return is_written[index];
-}
-
 static void write_from_host(void *data, History *history, int64_t address) {
   const Access *access = data;
   (void)address;
@@ -284,13 +255,13 @@ static void write_from_host(void *data, History *history, int64_t address) {
 
 static void place_host_data(Checker *checker) {
   const BirModule *module = checker->module;
-  bool *is_written = NEW_ARRAY(checker->context, bool, module->allocations.count);
-  mark_written(&module->body, is_written);
+  const bool *is_written = find_written(checker->context, module);
+  const bool *overlaps = find_overlaps(checker->context, module);
   for (int i = 0; i < module->allocations.count; i++) {
     const BirAllocation *allocation = allocation_at(checker, i);
     if (allocation->kind != BIR_EXTERNAL_INPUT && allocation->kind != BIR_CONST)
       continue;
-    checker->is_read_only[i] = !is_shared(checker, is_written, i);
+    checker->is_read_only[i] = !is_written[i] && !overlaps[i];
     if (checker->is_read_only[i])
       continue;
     Access access = {checker, .record = {.partitions = 1, .allocation = i, .is_write = true}};

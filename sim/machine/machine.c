@@ -152,13 +152,15 @@ static void resolve(const Machine *machine, const BoundOperand *operand, int row
 }
 
 // Gives a resolved tile its operand's pattern with the first and last dimensions exchanged.
-static void exchange_dimensions(const Machine *machine, const BoundOperand *operand, int rows, Tile *tile) {
+static void exchange_dimensions(const Machine *machine, const BoundOperand *operand, int rows,
+                                Tile *tile) {
   *tile = (Tile){tile->data, tile->dtype, tile->bytes, .rows = 1, .length = 1};
   for (int d = 0, last = operand->rank - 1; d <= last; d++) {
     int from = d == 0 || d == last ? last - d : d;
     bool is_partition = from == 0 && is_on_chip(operand);
     tile_append(tile, operand->counts[from],
-                operand->steps[from] * (is_partition ? machine->memory.pitches[operand->space] : tile->bytes));
+                operand->steps[from] *
+                    (is_partition ? machine->memory.pitches[operand->space] : tile->bytes));
   }
   tile_seal(tile);
   tile_split(tile, rows);
@@ -372,8 +374,9 @@ static void reseed(Machine *machine, const BoundInstruction *instruction) {
   const BoundOperand *seed = &instruction->ins[0];
   crew_complete_all(machine->crew);
   seed_generators(machine->core.generators[isa_of(instruction)->engine],
-                  seed->kind == OPERAND_IMMEDIATE ? seed->immediate
-                                                  : (uint64_t)machine_read_integer(machine, seed, 0));
+                  seed->kind == OPERAND_IMMEDIATE
+                      ? seed->immediate
+                      : (uint64_t)machine_read_integer(machine, seed, 0));
 }
 
 void machine_execute(Machine *machine, const BoundInstruction *instruction) {

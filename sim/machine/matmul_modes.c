@@ -62,7 +62,8 @@ static void unpack(const Span *rows, int operand, int64_t first, int64_t end) {
   Span source = *rows;
   source.row = 0;
   source.first = first;
-  source.shape = (BlockShape){ins[operand].rows, (int)min64(STRIP_COLUMNS, end - first), STRIP_COLUMNS};
+  source.shape =
+      (BlockShape){ins[operand].rows, (int)min64(STRIP_COLUMNS, end - first), STRIP_COLUMNS};
   bool is_sparse = opcode_of(rows) == OPCODE_MATMUL_SPARSE;
   if (opcode_of(rows) == OPCODE_MATMUL_MX)
     unpack_mx(&source, operand);

@@ -2,12 +2,11 @@
 // array. All others live in one mapping, where tensors that the allocator overlapped do overlap.
 #include "sim/machine/memory.h"
 
-#include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 
 #include "sim/machine/errors.h"
-#include "support/isa_table.h"
+#include "sim/usage.h"
 #include "support/numeric.h"
 
 enum { CACHE_LINE = 64, HUGE_PAGE = 2 << 20 };
@@ -44,56 +43,6 @@ void *map_zeroed(Context *context, int64_t bytes) {
   start += -(uintptr_t)start % HUGE_PAGE;
   prefer_huge_pages(start, bytes);
   return start;
-}
-
-static void mark_written(const BirBlock *block, bool *is_written) {
-  FOR_EACH (item, *block) {
-    const BirStmt *stmt = *item;
-    if (stmt->kind == BIR_LOOP) {
-      mark_written(&stmt->loop.body, is_written);
-    } else if (stmt->kind == BIR_WHILE) {
-      mark_written(&stmt->repeat.test, is_written);
-      mark_written(&stmt->repeat.body, is_written);
-    } else if (stmt->kind == BIR_BRANCH) {
-      mark_written(&stmt->branch.on_true, is_written);
-      mark_written(&stmt->branch.on_false, is_written);
-    } else {
-      const IsaInstruction *isa = &stmt->instruction.isa;
-      for (int i = 0; i < isa->out_count; i++)
-        if (isa_output(isa, i))
-          is_written[isa_output(isa, i)->tensor] = true;
-    }
-  }
-}
-
-typedef struct Extent {
-  int64_t start, end;
-  int allocation;
-} Extent;
-
-static int compare_extents(const void *left, const void *right) {
-  const Extent *a = left, *b = right;
-  return (a->start > b->start) - (a->start < b->start);
-}
-
-// Which HBM allocations share an address with another.
-static bool *find_overlaps(Context *context, const BirModule *module) {
-  bool *overlaps = NEW_ARRAY(context, bool, module->allocations.count);
-  Extent *extents = NEW_ARRAY(context, Extent, module->allocations.count);
-  int count = 0;
-  FOR_EACH (allocation, module->allocations)
-    if (allocation->space == MEMORY_HBM && allocation->bytes)
-      extents[count++] = (Extent){allocation->address, allocation->address + allocation->bytes,
-                                  (int)(allocation - module->allocations.items)};
-  qsort(extents, count, sizeof *extents, compare_extents);
-  const Extent *furthest = extents;
-  for (const Extent *extent = extents + 1; extent < extents + count; extent++) {
-    if (extent->start < furthest->end)
-      overlaps[extent->allocation] = overlaps[furthest->allocation] = true;
-    if (extent->end > furthest->end)
-      furthest = extent;
-  }
-  return overlaps;
 }
 
 static int64_t tensor_bytes(const BirAllocation *allocation) {
@@ -154,9 +103,8 @@ static void map_spaces(Context *context, Memory *memory, const BirModule *module
 
 Memory memory_create(Context *context, const BirModule *module, const SimOptions *options) {
   Memory memory = {.starts = NEW_ARRAY(context, char *, module->allocations.count),
-                   .is_written = NEW_ARRAY(context, bool, module->allocations.count)};
+                   .is_written = find_written(context, module)};
   const void **contents = initial_contents(context, module, options);
-  mark_written(&module->body, memory.is_written);
   borrow_host_arrays(context, &memory, module, options, contents);
   map_spaces(context, &memory, module);
   for (int i = 0; i < module->allocations.count; i++) {

@@ -49,7 +49,8 @@ float *fold_end(const Span *rows, AluOp op) {
 
 float *accumulators_of(const Span *rows) {
   const Job *job = rows->job;
-  return &rows->lane->core->accumulators[job->stmt->instruction.isa.engine][job->partition + rows->row];
+  return &rows->lane->core
+              ->accumulators[job->stmt->instruction.isa.engine][job->partition + rows->row];
 }
 
 static bool resets(AccumulatorCommand command) {

@@ -111,7 +111,8 @@ static double transfer_slowdown(const BirCheck *check, const IsaInstruction *isa
   return space_of(check, isa_input(isa, 0)) == MEMORY_HBM ? 1 / 0.9 : 2;
 }
 
-static int64_t hbm_source_bytes(const BirCheck *check, const IsaInstruction *isa, int64_t elements) {
+static int64_t hbm_source_bytes(const BirCheck *check, const IsaInstruction *isa,
+                                int64_t elements) {
   int64_t bytes = 0;
   for (int i = 0; i < isa->in_count; i++)
     if (isa_input(isa, i) && space_of(check, isa_input(isa, i)) == MEMORY_HBM)
@@ -129,14 +130,15 @@ static Cost transfer_cost(const Step *step, const BirCheck *check) {
   int64_t elements = elements_from(check, tile ? tile : dst, 0);
   int64_t run = min64(run_elements(check, src), run_elements(check, dst));
   if (isa->opcode == OPCODE_DMA_TRANSPOSE) // its crossbar gathers whole rows of dst
- run = run_elements(check, dst);
- int64_t element_bytes = max64(dtype_bytes(src->dtype), dtype_bytes(dst->dtype));
+    run = run_elements(check, dst);
+  int64_t element_bytes = max64(dtype_bytes(src->dtype), dtype_bytes(dst->dtype));
   if (reads_hbm != writes_hbm)
     element_bytes = dtype_bytes((reads_hbm ? src : dst)->dtype);
   int64_t pieces = ceil_div(run * element_bytes, MAX_DESCRIPTOR_BYTES);
   int64_t descriptors = ceil_div(elements, run) * pieces;
   return (Cost){
-      .busy_ns = (double)descriptors * target_descriptor_ns(target, run * element_bytes / pieces) * transfer_slowdown(check, isa),
+      .busy_ns = (double)descriptors * target_descriptor_ns(target, run * element_bytes / pieces) *
+                 transfer_slowdown(check, isa),
       .lead_ns = target->dma_issue_ns + (double)descriptors * target->dma_issue_descriptor_ns,
       .partitions = tile ? (int)evaluate(tile->dims[0].count, check->values) : 0,
       .dma_engines = (int)min64(descriptors, target->dma_engines),
@@ -163,7 +165,9 @@ static Cost engine_cost(const Step *step, const BirCheck *check) {
   if (opcode_is_matmul(isa->opcode)) {
     cost.lead_ns = isa_stationary_cycles(&query) / ghz;
     if (isa_input(isa, 1))
-      cost.flops = 2 * elements_from(check, isa_input(isa, 0), 0) * evaluate(isa_output(isa, 0)->dims[0].count, check->values) * (isa->opcode == OPCODE_MATMUL_MX ? 4 : 1);
+      cost.flops = 2 * elements_from(check, isa_input(isa, 0), 0) *
+                   evaluate(isa_output(isa, 0)->dims[0].count, check->values) *
+                   (isa->opcode == OPCODE_MATMUL_MX ? 4 : 1);
   }
   return cost;
 }
