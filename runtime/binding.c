@@ -107,28 +107,21 @@ static void check_shape(Context *context, const char *path, const HostArray *giv
 }
 
 StoredArray *match_arrays(Context *context, const HostArrays *wanted, const char *role,
-                          const StoredArrays *given, const StoredArrays *defaults,
-                          bool allows_gaps) {
+                          const StoredArrays *given) {
   Matching matching = {context, wanted, role, NEW_ARRAY(context, StoredArray, wanted->count)};
   bool are_positions = keys_are_positions(&matching, given);
   FOR_EACH (stored, *given)
     if (stored->array.name)
       place_keyed(&matching, stored, are_positions);
-  FOR_EACH (stored, *defaults) {
-    long index = key_position(stored->array.name, role);
-    if (index >= 0 && index < wanted->count && !matching.places[index].path)
-      matching.places[index] = *stored;
-  }
   place_in_order(&matching, given);
-  for (int i = 0; i < wanted->count && !allows_gaps; i++)
+  for (int i = 0; i < wanted->count; i++)
     if (!matching.places[i].path)
       fail(context, &(Location){given->count ? given->items[0].path : NULL}, NCC_ARRAY_COUNT,
            "%s is missing; %s%s", array_label(context, wanted, role, i), describe_wanted(&matching),
            given->count ? "" : "; give --inputs or --random SEED");
   for (int i = 0; i < wanted->count; i++)
-    if (matching.places[i].path)
-      check_shape(context, matching.places[i].path, &matching.places[i].array, &wanted->items[i],
-                  array_label(context, wanted, role, i));
+    check_shape(context, matching.places[i].path, &matching.places[i].array, &wanted->items[i],
+                array_label(context, wanted, role, i));
   return matching.places;
 }
 

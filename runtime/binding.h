@@ -6,11 +6,9 @@
 
 // Returns one array for each of `wanted`, checked for shape. `role` is "input" or "output". An
 // array is placed by the model's own name, by a key such as input0 or arr_0, or, without a key, in
-// the first free place. `defaults` fill places by name before those. A place left empty is an
-// error, unless `allows_gaps`, when its array has no path.
+// the first free place.
 StoredArray *match_arrays(Context *context, const HostArrays *wanted, const char *role,
-                          const StoredArrays *given, const StoredArrays *defaults,
-                          bool allows_gaps);
+                          const StoredArrays *given);
 // The stored array in the wanted type, which it must have or stand for exactly.
 HostArray coerce_array(Context *context, const StoredArray *stored, const HostArray *wanted,
                        const char *label, bool demotes_f64);

@@ -1,8 +1,11 @@
 #include "runtime/model.h"
 
+#include "frontend/import.h"
 #include "penguin/python/python.h"
+#include "runtime/errors.h"
 
 #include <string.h>
+#include <sys/stat.h>
 
 static bool starts_with(const char *text, const char *prefix) {
   return !strncmp(text, prefix, strlen(prefix));
@@ -31,15 +34,26 @@ static ModelKind detect_kind(const Model *model) {
   return python_is_nki(model->text.data, model->text.length) ? MODEL_NKI : MODEL_PENGUIN;
 }
 
+// Has no data for a folder.
+static Bytes read_model(Context *context, const char *path, Bytes contents) {
+  struct stat status;
+  if (contents.data)
+    return (Bytes){context_strndup(context, contents.data, contents.length), contents.length};
+  return !stat(path, &status) && S_ISDIR(status.st_mode) ? (Bytes){0} : file_read(context, path);
+}
+
 void model_load(Context *context, Model *model, const char *path, Bytes contents,
                 const Options *options) {
   static const char byte_order_mark[] = "\xEF\xBB\xBF";
-  (void)options;
   model->path = context_strdup(context, path);
-  Bytes text = contents.data ? (Bytes){context_strndup(context, contents.data, contents.length),
-                                       contents.length}
-                             : file_read(context, model->path);
-  size_t skipped = starts_with(text.data, byte_order_mark) ? strlen(byte_order_mark) : 0;
-  model->text = (Bytes){text.data + skipped, text.length - skipped};
+  Bytes saved = read_model(context, model->path, contents);
+  if (npy_detect(saved) || zip_detect(saved) || safetensors_detect(saved))
+    fail(context, NULL, NCC_NOT_A_MODEL,
+         "this file holds tensors or a checkpoint, not a program; export the model as StableHLO, "
+         "and give tensors with --inputs");
+  ImportedModel imported =
+      frontend_import(context, model->path, saved.data, saved.length, options->jax_python);
+  size_t skipped = starts_with(imported.text, byte_order_mark) ? strlen(byte_order_mark) : 0;
+  model->text = (Bytes){imported.text + skipped, imported.length - skipped};
   model->kind = detect_kind(model);
 }

@@ -8,9 +8,8 @@ typedef enum ModelKind { MODEL_MLIR, MODEL_PENGUIN, MODEL_NKI, MODEL_BIR } Model
 
 typedef struct Model {
   const char *path;
-  Bytes text; // with a NUL after it, and no byte-order mark
+  Bytes text; // with a NUL after it and no byte-order mark; a binary model, converted
   ModelKind kind;
-  StoredArrays weights; // inputs that were saved with the model, under their names
 } Model;
 
 // Reads the file at `path` if `contents` has no data. Fills `model` as it goes, so that a failure

@@ -14,21 +14,20 @@ static HostArray *allocate_like(Context *context, const HostArrays *types) {
   return arrays;
 }
 
-static HostArray *gather_inputs(Context *context, const Invocation *invocation,
-                                const Program *program, const StoredArrays *given) {
+static HostArray *random_inputs(Context *context, const Program *program, int64_t seed) {
+  HostArray *inputs = allocate_like(context, &program->inputs);
+  for (int i = 0; i < program->inputs.count; i++)
+    array_randomize(&inputs[i], seed, i);
+  return inputs;
+}
+
+static HostArray *bind_inputs(Context *context, const Program *program, const StoredArrays *given) {
   const HostArrays *wanted = &program->inputs;
-  const StoredArray *stored = match_arrays(context, wanted, "input", given,
-                                           &invocation->model.weights, invocation->seed >= 0);
-  HostArray *inputs = context_copy(context, wanted->items, wanted->count, sizeof *inputs);
-  for (int i = 0; i < wanted->count; i++) {
-    if (stored[i].path) {
-      inputs[i] = coerce_array(context, &stored[i], &wanted->items[i],
-                               array_label(context, wanted, "input", i), program->demotes_f64);
-    } else {
-      inputs[i].data = context_alloc(context, host_array_bytes(&inputs[i]), 1);
-      array_randomize(&inputs[i], invocation->seed, i);
-    }
-  }
+  const StoredArray *stored = match_arrays(context, wanted, "input", given);
+  HostArray *inputs = NEW_ARRAY(context, HostArray, wanted->count);
+  for (int i = 0; i < wanted->count; i++)
+    inputs[i] = coerce_array(context, &stored[i], &wanted->items[i],
+                             array_label(context, wanted, "input", i), program->demotes_f64);
   return inputs;
 }
 
@@ -38,8 +37,7 @@ static HostArray *read_expected(Context *context, const char *path, const HostAr
   tensor_file_read(context, path, &given);
   if (!given.count && wanted->count)
     fail(context, &(Location){path}, NCC_ARRAY_COUNT, "this file holds no arrays to compare with");
-  const StoredArray *stored =
-      match_arrays(context, wanted, "output", &given, &(StoredArrays){0}, false);
+  const StoredArray *stored = match_arrays(context, wanted, "output", &given);
   HostArray *expected = NEW_ARRAY(context, HostArray, wanted->count);
   for (int i = 0; i < wanted->count; i++) {
     const HostArray *output = &wanted->items[i];
@@ -84,7 +82,9 @@ static int run(OutputBatch *batch, const Invocation *invocation) {
   FOR_EACH (path, invocation->inputs)
     tensor_file_read(context, *path, &given);
   Program program = compile_model(context, &invocation->model, &invocation->options, &given);
-  const HostArray *inputs = gather_inputs(context, invocation, &program, &given);
+  const HostArray *inputs = invocation->seed >= 0
+                                ? random_inputs(context, &program, invocation->seed)
+                                : bind_inputs(context, &program, &given);
   const HostArray *expected =
       invocation->expect ? read_expected(context, invocation->expect, &program.outputs) : NULL;
   HostArray *outputs = allocate_like(context, &program.outputs);

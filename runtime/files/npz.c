@@ -6,6 +6,10 @@
 
 enum { DEFLATE_MAX_RATIO = 1032, FIXED_TIME = 946728000 }; // the time keeps archives reproducible
 
+bool zip_detect(Bytes bytes) {
+  return bytes.length > 2 && !memcmp(bytes.data, "PK", 2) && bytes.data[2] < ' ';
+}
+
 static void discard_archive(void *resource) {
   zip_t **archive = resource;
   if (*archive)

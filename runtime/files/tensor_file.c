@@ -3,8 +3,6 @@
 #include "runtime/arrays.h"
 #include "runtime/errors.h"
 
-#include <string.h>
-
 void fail_tensor_file(Context *context, const StoredArray *stored, const char *format, ...) {
   va_list arguments;
   va_start(arguments, format);
@@ -36,7 +34,7 @@ void tensor_file_read(Context *context, const char *path, StoredArrays *arrays) 
     PUSH(context, *arrays, stored);
   } else if (safetensors_detect(bytes)) {
     safetensors_parse(context, path, bytes, arrays);
-  } else if (bytes.length >= 2 && !memcmp(bytes.data, "PK", 2)) {
+  } else if (zip_detect(bytes)) {
     npz_parse(context, path, bytes, arrays);
   } else {
     fail_tensor_file(context, &stored,

@@ -31,6 +31,7 @@ bool npy_detect(Bytes bytes);
 // `stored` comes with its path and name.
 void npy_parse(Context *context, Bytes bytes, StoredArray *stored);
 Bytes npy_header(Context *context, const HostArray *array);
+bool zip_detect(Bytes bytes);
 void npz_parse(Context *context, const char *path, Bytes bytes, StoredArrays *arrays);
 void npz_write(Context *context, OutputFile *file, const HostArray *arrays, int count);
 bool safetensors_detect(Bytes bytes);
