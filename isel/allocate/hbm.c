@@ -54,26 +54,15 @@ static Tensor **choose_donors(Context *context, Function *function, const Sites 
   return donors;
 }
 
-// Whole scopes overlap their loads and stores, so a tensor lives through those that use it.
-static Slot scope_slot(const Sites *sites, Tensor *tensor) {
-  Slot slot = slot_for(sites, tensor, padded_bytes(tensor));
-  for (const Site *site = sites->instructions.items[slot.last]; site; site = site->parent)
-    if (site->stmt->kind == STMT_SCOPE)
-      slot.last = site->end - 1;
-  return slot;
-}
-
 static _Noreturn void refuse(Context *context, const Sites *sites, Slots *kept, Slots *shared,
                              const Target *target) {
   int position = 0;
   int64_t needed = total_bytes(kept);
   const Location *where = NULL;
   if (shared->count) {
-    int64_t peak = peak_bytes(context, shared, &position), end = 0;
+    int64_t peak = peak_bytes(context, shared, &position);
     pack_in_order(context, shared, FIT_LOWEST, INT64_MAX);
-    FOR_EACH (slot, *shared)
-      end = max64(end, slot->address + slot->bytes);
-    needed += needed + peak > target->hbm_bytes ? peak : end;
+    needed += needed + peak > target->hbm_bytes ? peak : end_address(shared);
   }
   if (sites->instructions.count)
     where = sites->instructions.items[position]->stmt->location;
@@ -102,7 +91,7 @@ void allocate_hbm(Context *context, Function *function, const CompileOptions *op
         !(is_external || sites.tensors[tensor->id].uses.count))
       continue;
     if (tensor->kind == TENSOR_INTERNAL) {
-      PUSH(context, shared, scope_slot(&sites, tensor));
+      PUSH(context, shared, widen_to_nests(&sites, slot_for(&sites, tensor, padded_bytes(tensor))));
     } else {
       PUSH(context, kept, (Slot){tensor, 0, INT32_MAX, padded_bytes(tensor), base});
       base += padded_bytes(tensor);

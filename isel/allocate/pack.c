@@ -45,13 +45,34 @@ void sort_slots(Slots *slots) {
     qsort(slots->items, slots->count, sizeof(Slot), by_first);
 }
 
-// The end of the outermost scope or overlapped loop around an instruction.
-static int nest_end(const Site *site) {
-  int end = site->end;
-  for (; site; site = site->parent)
+static const Site *nest_at(const Sites *sites, int position) {
+  const Site *nest = sites->instructions.items[position];
+  for (const Site *site = nest; site; site = site->parent)
     if (site->is_overlapped || site->stmt->kind == STMT_SCOPE)
-      end = site->end;
-  return end;
+      nest = site;
+  return nest;
+}
+
+Slot widen_to_nests(const Sites *sites, Slot slot) {
+  cover(&slot, nest_at(sites, slot.first));
+  cover(&slot, nest_at(sites, slot.last));
+  return slot;
+}
+
+bool is_within_nest(const Sites *sites, const Slot *slot) {
+  return slot->last < nest_at(sites, slot->first)->end;
+}
+
+SlotGroups split_into_groups(Context *context, const Sites *sites, const Slots *slots) {
+  SlotGroups groups = {0};
+  int last = -1;
+  FOR_EACH (slot, *slots) {
+    if (slot->first > last)
+      PUSH(context, groups, (Slots){slot});
+    groups.items[groups.count - 1].count++;
+    last = max64(last, widen_to_nests(sites, *slot).last);
+  }
+  return groups;
 }
 
 SlotGroups group_tiles(Context *context, const Function *function, const Sites *sites,
@@ -64,15 +85,7 @@ SlotGroups group_tiles(Context *context, const Function *function, const Sites *
            slot_for(sites, tile, buffer_bytes(tile, target) * max64(1, tile->placement.buffers)));
   }
   sort_slots(&all);
-  SlotGroups groups = {0};
-  int end = 0;
-  FOR_EACH (slot, all) {
-    if (slot->first >= end)
-      PUSH(context, groups, (Slots){slot});
-    groups.items[groups.count - 1].count++;
-    end = max64(end, nest_end(sites->instructions.items[slot->last]));
-  }
-  return groups;
+  return split_into_groups(context, sites, &all);
 }
 
 int64_t tile_capacity(MemorySpace space, const Target *target) {
@@ -85,6 +98,13 @@ int64_t total_bytes(const Slots *slots) {
   FOR_EACH (slot, *slots)
     total += slot->bytes;
   return total;
+}
+
+int64_t end_address(const Slots *slots) {
+  int64_t end = 0;
+  FOR_EACH (slot, *slots)
+    end = max64(end, slot->address + slot->bytes);
+  return end;
 }
 
 int64_t peak_bytes(Context *context, const Slots *slots, int *position) {

@@ -15,14 +15,21 @@ typedef VECTOR(Slots) SlotGroups;
 
 // The lifetime of a tensor that has uses. A rotating tile lives through all of its loop.
 Slot slot_for(const Sites *sites, Tensor *tensor, int64_t bytes);
-// The tiles of one memory, in groups that share no scope or loop, in program order. Each group is
-// sorted by `first`.
+
+// A nest is an outermost scope or overlapped loop, or an instruction outside both. The work within
+// one overlaps, so tiles that share an address there slow each other even if never live together.
+Slot widen_to_nests(const Sites *sites, Slot slot);
+bool is_within_nest(const Sites *sites, const Slot *slot);
+// Cuts slots that are sorted by `first` into runs that share no nest.
+SlotGroups split_into_groups(Context *context, const Sites *sites, const Slots *slots);
+// The same for all the tiles of one memory.
 SlotGroups group_tiles(Context *context, const Function *function, const Sites *sites,
                        MemorySpace space, const Target *target);
 int64_t tile_capacity(MemorySpace space, const Target *target);
 
 void sort_slots(Slots *slots);
 int64_t total_bytes(const Slots *slots);
+int64_t end_address(const Slots *slots);
 // The most bytes that are live together, and a position where they are.
 int64_t peak_bytes(Context *context, const Slots *slots, int *position);
 

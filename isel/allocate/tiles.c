@@ -67,12 +67,19 @@ static int64_t recency_cost(const TileMemory *memory, const Slots *group, Positi
   return cost;
 }
 
-static void move_to_idle_addresses(TileMemory *memory, Slots *group) {
-  int64_t extent = 0;
-  FOR_EACH (slot, *group)
-    extent = max64(extent, slot->address + slot->bytes);
-  int64_t top = (memory->capacity - extent) / memory->page_bytes * memory->page_bytes;
-  int64_t bases[] = {min64(round_up(memory->cursor, memory->page_bytes), top), 0, top};
+static void note_uses(TileMemory *memory, const Slots *group) {
+  FOR_EACH (slot, *group) {
+    for (int64_t page = slot->address / memory->page_bytes;
+         page * memory->page_bytes < slot->address + slot->bytes; page++)
+      memory->last_use[page] = max64(memory->last_use[page], slot->last + 1);
+  }
+}
+
+static void move_to_idle_addresses(TileMemory *memory, Slots *group, int64_t floor) {
+  int64_t extent = end_address(group), page = memory->page_bytes;
+  int64_t top = max64(floor, (memory->capacity - extent) / page * page);
+  int64_t bottom = min64(round_up(floor, page), top);
+  int64_t bases[] = {max64(bottom, min64(round_up(memory->cursor, page), top)), bottom, top};
   Position best = {0};
   int64_t least = INT64_MAX;
   for (int i = 0; i < 2 * COUNT_OF(bases); i++) {
@@ -84,12 +91,9 @@ static void move_to_idle_addresses(TileMemory *memory, Slots *group) {
     }
   }
   memory->cursor = best.base + extent;
-  FOR_EACH (slot, *group) {
+  FOR_EACH (slot, *group)
     slot->address = address_at(slot, best, extent);
-    for (int64_t page = slot->address / memory->page_bytes;
-         page * memory->page_bytes < slot->address + slot->bytes; page++)
-      memory->last_use[page] = max64(memory->last_use[page], slot->last + 1);
-  }
+  note_uses(memory, group);
 }
 
 static _Noreturn void refuse(const TileMemory *memory, const Slots *group, MemorySpace space) {
@@ -112,13 +116,62 @@ static _Noreturn void refuse(const TileMemory *memory, const Slots *group, Memor
        describe_largest(context, group, position));
 }
 
-static bool pack_group(const TileMemory *memory, Slots *group, int level) {
-  if (level > 0 && total_bytes(group) <= memory->capacity) {
+// Packs a group between `floor` and the end of the memory.
+static bool place_group(TileMemory *memory, Slots *group, int64_t floor) {
+  int64_t room = memory->capacity - floor;
+  if (total_bytes(group) <= room)
     lay_end_to_end(memory->sites, group);
-    return true;
+  else if (!pack_in_order(memory->context, group, FIT_NEXT, room) &&
+           !pack_tightly(memory->context, group, room))
+    return false;
+  move_to_idle_addresses(memory, group, floor);
+  return true;
+}
+
+static void commit(const Slots *slots) {
+  FOR_EACH (slot, *slots) {
+    Placement *placement = &slot->tensor->placement;
+    *placement = (Placement){placement->space, max64(1, placement->buffers), true, slot->address};
   }
-  return pack_in_order(memory->context, group, level ? FIT_NEXT : FIT_STACK, memory->capacity) ||
-         pack_tightly(memory->context, group, memory->capacity);
+}
+
+static int64_t floor_under(const Sites *sites, const Slots *nest, const Slots *lasting) {
+  Slot range = widen_to_nests(sites, nest->items[0]);
+  int64_t floor = 0;
+  FOR_EACH (slot, *lasting) {
+    if (slot->first > range.last)
+      break;
+    if (slot->last >= range.first)
+      floor = max64(floor, slot->address + slot->bytes);
+  }
+  return floor;
+}
+
+// Where tiles outlast their nests, puts those at the bottom, and each nest's own above them.
+static bool place_in_layers(TileMemory *memory, const Slots *group) {
+  Context *context = memory->context;
+  Slots lasting = {0}, local = {0};
+  FOR_EACH (slot, *group) {
+    Slots *layer = is_within_nest(memory->sites, slot) ? &local : &lasting;
+    PUSH(context, *layer, *slot);
+  }
+  if (!lasting.count || !local.count)
+    return false;
+  SlotGroups nests = split_into_groups(context, memory->sites, &local);
+  int64_t reserved = 0;
+  FOR_EACH (nest, nests)
+    reserved = max64(reserved, total_bytes(nest));
+  if (!pack_in_order(context, &lasting, FIT_NEXT, memory->capacity - reserved) &&
+      !pack_tightly(context, &lasting, memory->capacity))
+    return false;
+  FOR_EACH (nest, nests) {
+    if (!place_group(memory, nest, floor_under(memory->sites, nest, &lasting)))
+      return false;
+  }
+  note_uses(memory, &lasting);
+  commit(&lasting);
+  commit(&local);
+  return true;
 }
 
 void allocate_tiles(Context *context, Function *function, const Sites *sites, MemorySpace space,
@@ -129,13 +182,14 @@ void allocate_tiles(Context *context, Function *function, const Sites *sites, Me
                                space == MEMORY_PSUM ? target->psum_bank_bytes : SBUF_ALIGNMENT);
   SlotGroups groups = group_tiles(context, function, sites, space, target);
   FOR_EACH (group, groups) {
-    if (!pack_group(&memory, group, options->level))
+    if (options->level > 0 && total_bytes(group) > memory.capacity &&
+        place_in_layers(&memory, group))
+      continue;
+    bool fits = options->level > 0 ? place_group(&memory, group, 0)
+                                   : pack_in_order(context, group, FIT_STACK, memory.capacity) ||
+                                         pack_tightly(context, group, memory.capacity);
+    if (!fits)
       refuse(&memory, group, space);
-    if (options->level > 0)
-      move_to_idle_addresses(&memory, group);
-    FOR_EACH (slot, *group) {
-      Placement *placement = &slot->tensor->placement;
-      *placement = (Placement){space, max64(1, placement->buffers), true, slot->address};
-    }
+    commit(group);
   }
 }

@@ -19,6 +19,11 @@ typedef struct Candidate {
   bool is_moved; // by DMA
 } Candidate;
 
+typedef struct Pressure {
+  int first; // the position that bytes[0] stands for
+  int64_t *bytes;
+} Pressure;
+
 typedef struct Planner {
   Context *context;
   const Sites *sites;
@@ -26,8 +31,8 @@ typedef struct Planner {
   MemorySpace space;
   Slots *group;
   VECTOR(Candidate) candidates;
-  int first;         // the position that pressure[0] stands for
-  int64_t *pressure; // the bytes that are live at each instruction
+  Pressure live;     // the bytes that are live at each instruction
+  Pressure unshared; // likewise, if each tile lived through its whole nest
 } Planner;
 
 // Enough copies that transfers stay in flight for the time it takes to start and signal one.
@@ -71,33 +76,47 @@ static int by_gain(const void *left, const void *right) {
   return a->slot->tensor->id - b->slot->tensor->id;
 }
 
-static void add_pressure(Planner *planner, const Slot *slot, int sign) {
-  for (int at = slot->first; at <= slot->last; at++)
-    planner->pressure[at - planner->first] += sign * slot->bytes;
+static void add_pressure(const Pressure *pressure, Slot slot, int sign) {
+  for (int at = slot.first; at <= slot.last; at++)
+    pressure->bytes[at - pressure->first] += sign * slot.bytes;
 }
 
-static void set_buffers(Planner *planner, const Candidate *candidate, int buffers) {
+static bool exceeds(const Pressure *pressure, const Slot *slot, int64_t budget) {
+  for (int at = slot->first; at <= slot->last; at++)
+    if (pressure->bytes[at - pressure->first] > budget)
+      return true;
+  return false;
+}
+
+static void count_slot(const Planner *planner, const Slot *slot, int sign) {
+  add_pressure(&planner->live, *slot, sign);
+  add_pressure(&planner->unshared, widen_to_nests(planner->sites, *slot), sign);
+}
+
+static void set_buffers(const Planner *planner, const Candidate *candidate, int buffers) {
   Slot *slot = candidate->slot;
-  add_pressure(planner, slot, -1);
+  int old = slot->tensor->placement.buffers;
   slot->tensor->placement.buffers = buffers;
+  if (max64(1, old) == buffers)
+    return;
+  count_slot(planner, slot, -1);
   *slot = slot_for(planner->sites, slot->tensor, buffers * candidate->bytes);
-  add_pressure(planner, slot, 1);
+  count_slot(planner, slot, 1);
 }
 
 static Planner plan_group(Planner planner, Slots *group) {
-  int end = 0;
+  Context *context = planner.context;
+  int first = widen_to_nests(planner.sites, group->items[0]).first, last = first;
   planner.group = group;
-  planner.first = INT32_MAX;
   FOR_EACH (slot, *group) {
-    const Site *loop = planner.sites->tensors[slot->tensor->id].loop;
-    planner.first = min64(planner.first, min64(slot->first, loop ? loop->first : INT32_MAX));
-    end = max64(end, max64(slot->last + 1, loop ? loop->end : 0));
-    if (!slot->tensor->placement.buffers)
-      PUSH(planner.context, planner.candidates, appraise(&planner, slot));
+    last = max64(last, widen_to_nests(planner.sites, *slot).last);
+    if (!slot->tensor->placement.buffers && planner.sites->tensors[slot->tensor->id].loop)
+      PUSH(context, planner.candidates, appraise(&planner, slot));
   }
-  planner.pressure = NEW_ARRAY(planner.context, int64_t, end - planner.first);
+  planner.live = (Pressure){first, NEW_ARRAY(context, int64_t, last - first + 1)};
+  planner.unshared = (Pressure){first, NEW_ARRAY(context, int64_t, last - first + 1)};
   FOR_EACH (slot, *group)
-    add_pressure(&planner, slot, 1);
+    count_slot(&planner, slot, 1);
   if (planner.candidates.count)
     qsort(planner.candidates.items, planner.candidates.count, sizeof(Candidate), by_gain);
   return planner;
@@ -113,51 +132,57 @@ static bool group_fits(const Planner *planner) {
   return pack_tightly(planner->context, &copy, capacity);
 }
 
-// Stages are worth having only if they leave each transfer a spare buffer. Those of outer loops
-// gain least, so they go first.
-static void cancel_stages_without_room(Planner *planner) {
-  for (;;) {
-    const Site *outermost = NULL;
+// Cancels the stages of the outermost loops, which gain least, among those that have more live
+// bytes than the budget. Returns whether there were any.
+static bool cancel_outermost_stages(const Planner *planner, int64_t budget) {
+  int depth = INT32_MAX;
+  for (int is_cancelling = 0; is_cancelling < 2; is_cancelling++) {
     FOR_EACH (candidate, planner->candidates) {
-      *candidate = appraise(planner, candidate->slot);
       const Site *loop = candidate->uses->loop;
-      if (candidate->needed > 1 && (!outermost || loop->depth < outermost->depth))
-        outermost = loop;
-      set_buffers(planner, candidate,
-                  min64(candidate->wanted, candidate->needed + candidate->is_moved));
+      if (candidate->needed == 1 || loop->depth > depth ||
+          !exceeds(&planner->live, candidate->slot, budget))
+        continue;
+      depth = loop->depth;
+      if (is_cancelling)
+        cancel_stages(loop);
     }
-    if (!outermost || group_fits(planner))
-      break;
-    cancel_stages(outermost);
   }
+  return depth != INT32_MAX;
 }
 
-static bool exceeds(const Planner *planner, const Slot *slot, int64_t budget) {
-  for (int at = slot->first; at <= slot->last; at++)
-    if (planner->pressure[at - planner->first] > budget)
-      return true;
-  return false;
+static bool is_under_stages(const Site *loop) {
+  return loop && (last_stage(&loop->stmt->loop) > 0 || is_under_stages(loop->loop));
+}
+
+// Stages are worth having only if they leave each transfer a spare buffer.
+static void cancel_stages_without_room(const Planner *planner) {
+  do {
+    FOR_EACH (candidate, planner->candidates) {
+      *candidate = appraise(planner, candidate->slot);
+      int spare = candidate->is_moved && is_under_stages(candidate->uses->loop);
+      set_buffers(planner, candidate, min64(candidate->wanted, candidate->needed + spare));
+    }
+  } while (!group_fits(planner) &&
+           (cancel_outermost_stages(planner, tile_capacity(planner->space, planner->target)) ||
+            cancel_outermost_stages(planner, 0)));
 }
 
 // The first spare buffer is worth making other tiles share addresses. Later ones are not, and in
 // SBUF they leave room for the next scope's first loads.
-static void deepen(Planner *planner, int64_t budget) {
+static void deepen(const Planner *planner, int64_t budget) {
   FOR_EACH (candidate, planner->candidates)
     set_buffers(planner, candidate, candidate->needed);
-  int64_t total = total_bytes(planner->group);
   int64_t unshared_budget = planner->space == MEMORY_PSUM ? budget : budget / 4 * 3;
   for (int spare = 1; spare <= MOST_SPARE_BUFFERS; spare++) {
     FOR_EACH (candidate, planner->candidates) {
+      const Slot *slot = candidate->slot;
       int buffers = candidate->needed + spare;
-      if (buffers > candidate->wanted ||
-          candidate->slot->tensor->placement.buffers != buffers - 1 ||
-          (spare > 1 && total + candidate->bytes > unshared_budget))
+      if (buffers > candidate->wanted || slot->tensor->placement.buffers != buffers - 1 ||
+          (spare > 1 && exceeds(&planner->unshared, slot, unshared_budget - candidate->bytes)))
         continue;
       set_buffers(planner, candidate, buffers);
-      if (exceeds(planner, candidate->slot, budget))
+      if (exceeds(&planner->live, slot, budget))
         set_buffers(planner, candidate, buffers - 1);
-      else
-        total += candidate->bytes;
     }
   }
 }

@@ -13,6 +13,9 @@ static inline bool can_rotate(const Tensor *tensor, const TensorUses *uses) {
 // earlier work. Stages that are set already are kept if they are legal.
 void choose_stages(Context *context, const Function *function, const Sites *sites);
 void cancel_stages(const Site *loop);
+static inline int last_stage(const Loop *loop) {
+  return loop->body.count ? loop->body.items[loop->body.count - 1]->stage : 0;
+}
 // The stage of the statement, directly in `loop`, that holds `site`.
 static inline int stage_in(const Site *loop, const Site *site) {
   return site_within(site, loop)->stmt->stage;

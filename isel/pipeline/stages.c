@@ -187,10 +187,6 @@ static Block *append_guard(Delayer *delayer, Block *block, const Stmt *first,
 
 static void delay_statement(Delayer *delayer, Stmt *stmt, bool in_staged_loop);
 
-static int last_stage(const Loop *loop) {
-  return loop->body.count ? loop->body.items[loop->body.count - 1]->stage : 0;
-}
-
 static void delay_loop(Delayer *delayer, Loop *loop) {
   Context *context = delayer->context;
   AffineAxis old = *loop->axis;

@@ -225,10 +225,12 @@ static void generate_scopes(Generator *g, Names names) {
     else if (choice == 1)
       generate_sides(g, &names, (AffinePredicate){read_counter(g, counter(g, pick(g, 2))), true},
                      generate_scopes);
-    else if (choice < 7)
+    else if (choice < 4)
+      (choice == 2 ? define_tile : update_tile)(g, &names);
+    else if (choice < 8)
       generate_copy(g, &names);
     else
-      generate_scope(g, names, choice == 7);
+      generate_scope(g, names, choice == 8);
   }
 }
 
