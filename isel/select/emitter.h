@@ -170,6 +170,9 @@ typedef const Tile *Producer(Emitter *e, const Node *node, const Layout *layout,
 Producer produce_load, produce_index, produce_map, produce_select, produce_arithmetic,
     produce_reduce, produce_argsort, produce_contract;
 
+// map.c
+void emit_index(Emitter *e, const Access *index, const Layout *layout, const Tile *out);
+
 // copy.c: conversions and moves on the chip.
 static inline bool is_engine_float(DType t) { return dtype_is_float(t) && dtype_bytes(t) >= 2; }
 // Whether float32 holds every value of the type.

@@ -10,9 +10,13 @@ static const Tile *slot_tile(const Work *work, int slot) {
   return slot < IN_SLOTS ? work->ins[slot] : work->outs[slot - IN_SLOTS];
 }
 
+static bool is_indirect(const Work *work) {
+  return work->opcode == OPCODE_INDIRECT_LOAD || work->opcode == OPCODE_INDIRECT_SAVE;
+}
+
 static bool is_column(const Work *work, int slot) {
   const OpcodeInfo *info = opcode_info(work->opcode);
-  if (work->opcode == OPCODE_INDIRECT_LOAD || work->opcode == OPCODE_INDIRECT_SAVE)
+  if (is_indirect(work))
     return slot == 1;
   return (slot < IN_SLOTS ? info->ins[slot] : info->outs[slot - IN_SLOTS]).shape == SHAPE_COLUMN;
 }
@@ -106,7 +110,8 @@ static bool make_operands(const Emitter *e, const Work *work, const Walk *walk,
     bool is_folded = slot >= IN_SLOTS && !(tile->axes & work->along);
     part.count = is_column(work, slot) ? 0 : is_folded ? walk->fence : walk->count;
     IsaOperand *operand = slot < IN_SLOTS ? &isa->ins[slot] : &isa->outs[slot - IN_SLOTS];
-    *operand = tile_operand(e, tile, &partitions, &part);
+    bool is_one_row = is_indirect(work) && tile_is_in(tile, MEMORY_HBM);
+    *operand = tile_operand(e, tile, is_one_row ? NULL : &partitions, &part);
     *(slot < IN_SLOTS ? &isa->in_count : &isa->out_count) = slot % IN_SLOTS + 1;
     is_legal &= operand_is_legal(e, operand, work->engine);
   }

@@ -43,12 +43,16 @@ static void emit_packed_iota(Emitter *e, const Access *index, const Layout *layo
   }
 }
 
+void emit_index(Emitter *e, const Access *index, const Layout *layout, const Tile *out) {
+  if (index_suits_layout(index, layout))
+    emit_iota(e, index, layout, out);
+  else
+    emit_packed_iota(e, index, layout, out);
+}
+
 const Tile *produce_index(Emitter *e, const Node *node, const Layout *layout, const Tile *into) {
   const Tile *out = result_tile(e, node, layout, into);
-  if (index_suits_layout(node->access, layout))
-    emit_iota(e, node->access, layout, out);
-  else
-    emit_packed_iota(e, node->access, layout, out);
+  emit_index(e, node->access, layout, out);
   return out;
 }
 

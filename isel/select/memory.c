@@ -102,30 +102,63 @@ static const Tile *load_directly(Emitter *e, const Node *node, const Layout *lay
   return tile;
 }
 
-static Work indirect_work(Emitter *e, Opcode opcode, const Node *node, const Layout *layout) {
-  const Tile *index = evaluate(e, arg_of(e, node, node->arg_count - 1), layout);
-  return (Work){opcode,
-                ENGINE_DMA,
-                {.index_stride = node->access->index_stride},
-                layout,
-                .ins[1] = as_buffer(e, index, DTYPE_I32, layout)};
+// The access's movement across partitions, in the largest unit that also counts its index's.
+static Access steps_across(const Node *node, const Layout *layout) {
+  Access steps = {.index_stride = node->access->index_stride};
+  FOR_EACH_AXIS (axis, layout_axes(layout))
+    steps.index_stride = gcd64(steps.index_stride, node->access->strides[axis]);
+  FOR_EACH_AXIS (axis, layout_axes(layout))
+    steps.strides[axis] = node->access->strides[axis] / max64(1, steps.index_stride);
+  return steps;
 }
 
-// An indirect access also moves along its index's axes, by no stride of its own.
-static const Tile *indirect_view(Emitter *e, const Node *node, AxisSet axes) {
+// index * scale + steps, or a negative number where the index is one.
+static const Tile *add_steps(Emitter *e, const Node *node, const Layout *layout, const Tile *index,
+                             const Access *steps) {
+  AxisSet axes = index->axes | access_axes(steps);
+  const Tile *scaled = tile_create(e, DTYPE_I32, layout, index->axes);
+  const Tile *sum = tile_create(e, DTYPE_I32, layout, axes);
+  Scalar scale = scalar_from_int(DTYPE_I32, node->access->index_stride / steps->index_stride);
+  emit_binary(e, SCALAR_MULTIPLY, DTYPE_I32, layout, index, tile_constant(e, scale), scaled);
+  emit_index(e, steps, layout, sum);
+  emit_binary(e, SCALAR_ADD, DTYPE_I32, layout, sum, scaled, sum);
+  if (node->kind == NODE_STORE) {
+    const Tile *sign = tile_create(e, DTYPE_I32, layout, index->axes);
+    emit_binary(e, SCALAR_SHIFT_RIGHT_ARITHMETIC, DTYPE_I32, layout, index,
+                tile_constant(e, scalar_from_int(DTYPE_I32, 31)), sign);
+    emit_binary(e, SCALAR_OR, DTYPE_I32, layout, sum, sign, sum);
+  }
+  e->usage.is_illegal |= tensor_elements(node->access->tensor) / steps->index_stride > INT32_MAX;
+  return sum;
+}
+
+// An indirect DMA has one HBM pattern for all partitions, so whatever else differs between them
+// goes into the index.
+static void emit_indirect(Emitter *e, const Node *node, const Layout *layout, const Tile *tile) {
+  const Node *index_node = arg_of(e, node, node->arg_count - 1);
+  const Tile *index = as_buffer(e, evaluate(e, index_node, layout), DTYPE_I32, layout);
+  Access steps = steps_across(node, layout);
+  if (access_axes(&steps))
+    index = add_steps(e, node, layout, index, &steps);
   Tile *view = tile_of_access(e, node->access, node->dtype);
-  view->axes = axes;
-  return view;
+  view->axes = node->axes;
+  FOR_EACH_AXIS (axis, layout_axes(layout))
+    view->strides[axis] = 0;
+  bool is_load = node->kind == NODE_LOAD;
+  emit_work(e, &(Work){is_load ? OPCODE_INDIRECT_LOAD : OPCODE_INDIRECT_SAVE,
+                       ENGINE_DMA,
+                       {.index_stride = steps.index_stride},
+                       layout,
+                       {is_load ? view : tile, index},
+                       {is_load ? tile : view}});
 }
 
 const Tile *produce_load(Emitter *e, const Node *node, const Layout *layout, const Tile *into) {
   Layout better;
   if (node->arg_count) {
-    Work work = indirect_work(e, OPCODE_INDIRECT_LOAD, node, layout);
-    work.ins[0] = indirect_view(e, node, node->axes);
-    work.outs[0] = tile_create(e, node->dtype, layout, node->axes);
-    emit_work(e, &work);
-    return work.outs[0];
+    const Tile *tile = tile_create(e, node->dtype, layout, node->axes);
+    emit_indirect(e, node, layout, tile);
+    return tile;
   }
   if (!find_dma_layout(e, node, layout, &better) ||
       !can_transpose(e, node->dtype, &better, layout, false))
@@ -154,11 +187,7 @@ void emit_store(Emitter *e, const Node *store, const Layout *layout) {
   const Tile *value = evaluate(e, arg_of(e, store, 0), layout);
   Layout better;
   if (store->arg_count > 1) {
-    value = ready_to_store(e, store, value, layout);
-    Work work = indirect_work(e, OPCODE_INDIRECT_SAVE, store, layout);
-    work.ins[0] = value;
-    work.outs[0] = indirect_view(e, store, store->axes);
-    emit_work(e, &work);
+    emit_indirect(e, store, layout, ready_to_store(e, store, value, layout));
     return;
   }
   if (value->axes == store->axes && find_dma_layout(e, store, layout, &better) &&

@@ -79,10 +79,10 @@ IsaOperand tile_operand(const Emitter *e, const Tile *tile, const Walk *partitio
     return (IsaOperand){OPERAND_IMMEDIATE, .immediate = {dtype, tile->bits}};
   AccessPattern pattern = {tile->tensor->id, dtype};
   place(e, &pattern, tile);
-  if (tile_is_in(tile, MEMORY_HBM))
-    add_walk(e, &pattern, tile, partitions);
-  else
+  if (!tile_is_in(tile, MEMORY_HBM))
     pattern.dims[pattern.rank++] = (PatternDim){1, walk_volume(e, partitions)};
+  else if (partitions)
+    add_walk(e, &pattern, tile, partitions);
   add_walk(e, &pattern, tile, free);
   return (IsaOperand){OPERAND_ACCESS, .access = pattern};
 }
