@@ -22,7 +22,7 @@ typedef struct SimSlice {
   int core;
   Engine engine; // never ENGINE_ALL: such an instruction is reported once, on ENGINE_SYNC
   int queue;
-  double issue_ns;         // when its last wait ended; a DMA's latency and table loads follow
+  double issue_ns;         // when its waits were over and, for a DMA, its descriptors built
   double start_ns, end_ns; // while it holds its engine or queue; these never overlap on one track
   double done_ns;          // when its results are complete
   int64_t index, blocker;  // -1 for no blocker

@@ -64,6 +64,7 @@ static const char *describe(Context *context, const BirStmt *stmt) {
                 json_text(context, op_source(context, stmt->location)));
   Text text = text_create(context);
   json_print(&text, json_hold(context, members), JSON_COMPACT | JSON_EMBED);
+  text.data[text.length - 1] = ','; // each slice adds to the arguments
   return text.data;
 }
 
@@ -93,9 +94,11 @@ void trace_add(Trace *trace, const SimSlice *slice) {
     *description = describe(trace->context, slice->stmt);
   long long start = llround(slice->start_ns), length = llround(slice->end_ns) - start;
   if (fprintf(trace->file->stream,
-              ",\n{\"ph\":\"X\",\"pid\":%d,\"tid\":%d,\"ts\":%lld.%03lld,\"dur\":%lld.%03lld,%s}",
+              ",\n{\"ph\":\"X\",\"pid\":%d,\"tid\":%d,\"ts\":%lld.%03lld,\"dur\":%lld.%03lld,%s"
+              "\"lead_ns\":%lld,\"drain_ns\":%lld}}",
               slice->core + 1, track + 1, start / NS_PER_US, start % NS_PER_US, length / NS_PER_US,
-              length % NS_PER_US, *description) < 0)
+              length % NS_PER_US, *description, llround(slice->start_ns - slice->issue_ns),
+              llround(slice->done_ns - slice->end_ns)) < 0)
     output_fail(trace->context, trace->file, strerror(errno));
 }
 

@@ -154,7 +154,7 @@ void time_transfer_issue(Simulator *sim, Stream *stream, Flight *flight) {
   delay_until(&stream->time, (Moment){core->dma_issue_free_ns, core->last_transfer},
               CAUSE_DMA_ISSUE);
   stream->time.ns += flight->cost.lead_ns;
-  core->dma_issue_free_ns = stream->time.ns;
+  core->dma_issue_free_ns = flight->issue_ns = stream->time.ns;
   flight->ready = stream->time;
   flight->ready.ns += sim->target->dma_latency_ns;
   // The next transfer's blocker is this one, which has no slice until it starts.
