@@ -1,0 +1,143 @@
+"""Elementwise functions of floats, against double precision over their whole range."""
+
+import numpy as np
+import pytest
+from elementwise import (
+    BINARY,
+    SPECIALS,
+    UNARY,
+    Program,
+    assert_same,
+    assert_within,
+    evaluate,
+    exactly,
+    float_pairs,
+    float_samples,
+)
+from harness import bf16, round_bf16
+from scipy import special
+
+SAMPLES = float_samples(3000)
+PAIRS = float_pairs(3000)
+
+
+@pytest.fixture(scope="module")
+def float32_results():
+    return evaluate(UNARY, SAMPLES) | evaluate(BINARY, *PAIRS)
+
+
+@pytest.mark.parametrize("name", UNARY | BINARY)
+def test_float32(float32_results, name):
+    function, inputs = (UNARY[name], [SAMPLES]) if name in UNARY else (BINARY[name], PAIRS)
+    want = exactly(function.reference, *inputs)
+    floor = function.floor(inputs[0], want)
+    assert_within(function.ulps, float32_results[name], want, *inputs, floor=floor)
+
+
+def round_f16(values):
+    with np.errstate(all="ignore"):
+        return values.astype(np.float16)
+
+
+@pytest.mark.parametrize(
+    "store, rounded, bits", [(bf16, round_bf16, 8), (round_f16, round_f16, 11)]
+)
+def test_16_bit_floats_round_once(store, rounded, bits):
+    for table, inputs in (UNARY, [SAMPLES]), (BINARY, PAIRS):
+        for name, got in evaluate(table, *map(store, inputs)).items():
+            with np.errstate(all="ignore"):
+                want = rounded(exactly(table[name].reference, *map(rounded, inputs)))
+            np.testing.assert_allclose(got, want, rtol=2.0 ** (1 - bits), atol=1e-6, err_msg=name)
+            assert np.mean((got == want) | np.isnan(want)) > 0.998, name
+
+
+def test_whole_quotients_are_exact():
+    random = np.random.default_rng(0)
+    quotient, divisor = random.integers(-4096, 4096, (2, 4000)).astype(np.float32)
+    divisor = np.ldexp(divisor + (divisor == 0), random.integers(-149, 100, 4000, np.int32))
+    assert_same(evaluate(["divide"], quotient * divisor, divisor)["divide"], quotient)
+
+
+def test_constant_operands():
+    p = Program(SAMPLES)
+    divisors = [3.0, -768.0, 0.125, 2.0**127, 2.0**-140, 0.0]
+    exponents = [2.0, 3.0, -1.0, 0.5]
+    results = p.run(
+        *(p.op("divide", "%arg0", divisor) for divisor in divisors),
+        *(p.op("power", "%arg0", exponent) for exponent in exponents),
+    )
+    cases = [(np.divide, x) for x in divisors] + [(np.power, x) for x in exponents]
+    for got, (function, constant) in zip(results, cases, strict=True):
+        assert_within(
+            2.5, got, exactly(function, SAMPLES, np.full_like(SAMPLES, constant)), SAMPLES
+        )
+
+
+def test_narrowed_quotient_survives_extreme_divisors():
+    p = Program(*PAIRS)
+    (got,) = p.run(p.op("convert", p.op("divide", *p.arguments), to="bf16"))
+    with np.errstate(all="ignore"):
+        np.testing.assert_allclose(got, round_bf16(PAIRS[0] / PAIRS[1]), rtol=2**-7, atol=2**-133)
+
+
+def test_next_after():
+    with np.errstate(all="ignore"):
+        for x, y in PAIRS, map(round_f16, PAIRS):
+            want = np.where(x == y, y, np.nextafter(x, y))
+            assert_same(evaluate(["chlo.next_after"], x, y)["chlo.next_after"], want)
+
+
+def test_classification():
+    tests = {
+        "is_finite": np.isfinite,
+        "chlo.is_inf": np.isinf,
+        "chlo.is_pos_inf": np.isposinf,
+        "chlo.is_neg_inf": np.isneginf,
+    }
+    p = Program(SPECIALS)
+    results = p.run(*(p.op(name, "%arg0", to="i1") for name in tests))
+    np.testing.assert_array_equal(results, [test(SPECIALS) for test in tests.values()])
+
+
+def test_total_order():
+    ascending = np.array([-np.nan, -np.inf, -1, -1e-45, -0.0, 0, 2, np.inf, np.nan], np.float32)
+    i, j = np.indices((9, 9))
+    p = Program(ascending[i], ascending[j])
+    results = p.run(*(p.compare(direction, *p.arguments, total=True) for direction in ("LT", "EQ")))
+    np.testing.assert_array_equal(results, [i < j, i == j])
+
+
+def test_reduce_precision():
+    p = Program(SAMPLES)
+    as_bf16, as_f16, unchanged = p.run(
+        *(
+            p.op(
+                "reduce_precision",
+                "%arg0",
+                attributes=f"exponent_bits = {exponent} : i32, mantissa_bits = {mantissa} : i32",
+            )
+            for exponent, mantissa in [(8, 7), (5, 10), (11, 52)]
+        )
+    )
+    assert_same(as_bf16, round_bf16(SAMPLES))
+    is_flushed = abs(SAMPLES) < 2.0**-14 * (1 - 2.0**-12)
+    assert_same(as_f16, np.where(is_flushed, np.copysign(0, SAMPLES), round_f16(SAMPLES)))
+    assert_same(unchanged, SAMPLES)
+
+
+def test_zeta_and_polygamma():
+    random = np.random.default_rng(0)
+    order = random.integers(0, 9, 500).astype(np.float32)
+    s, x = (
+        (1 + random.exponential(5, 500)).astype("f4"),
+        np.exp(random.normal(0, 2, 500), dtype="f4"),
+    )
+    p = Program(s, order, x)
+    zeta, polygamma = p.run(
+        p.op("chlo.zeta", "%arg0", "%arg2"), p.op("chlo.polygamma", "%arg1", "%arg2")
+    )
+    np.testing.assert_allclose(
+        zeta, exactly(special.zeta, s, x).astype("f4"), rtol=3e-6, atol=1e-38
+    )
+    want = exactly(special.polygamma, order, x)
+    np.testing.assert_allclose(polygamma, want, rtol=5e-6, atol=5e-7)
