@@ -12,9 +12,7 @@ from pathlib import Path
 def contents(folder: Path, name: str) -> bytes:
     if not name.endswith(".pyc"):
         return (folder / name).read_bytes()
-    code = compile(
-        (folder / name[:-1]).read_bytes(), f"<tonga>/{name[:-1]}", "exec", optimize=2
-    )
+    code = compile((folder / name[:-1]).read_bytes(), f"<tonga>/{name[:-1]}", "exec", optimize=2)
     return importlib.util.MAGIC_NUMBER + marshal.dumps(code)
 
 

@@ -170,7 +170,7 @@ static void run_locked(Context *context, void *data) {
   describe_script(run, request);
   if (run->call)
     describe_call(run, request);
-  const char *entry = run->call ? "_penguin.kernel" : "_penguin.ir";
+  const char *entry = run->call ? "nki._entry" : "_penguin.ir";
   PyObject *result = keep(run, PyObject_CallFunction(start, "sO", entry, request));
   if (PyTuple_Check(result))
     fail_as_described(run, result);

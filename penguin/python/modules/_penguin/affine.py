@@ -21,8 +21,9 @@ class NeedsValueError(BaseException):
 
     tonga_code = BAD_OPERANDS
 
-    def __init__(self, form: Form) -> None:
+    def __init__(self, form: Form, may_peel: bool = False) -> None:
         super().__init__("this needs a number, and has a value that is only known on the chip")
+        self.may_peel = may_peel  # the first and last iterations may be the only odd ones
         self.form = form
 
 
@@ -88,6 +89,22 @@ def leaves(form: Form) -> set[Atom]:
     return found
 
 
+def evaluate(form: Form, values: dict[int, int]) -> int:
+    """With the given value for each axis."""
+    total = form[0]
+    for (kind, first, *second), coefficient in form[1]:
+        if kind == REGISTER:
+            raise NeedsValueError(form)
+        if kind == AXIS:
+            value = values[first]
+        elif kind in (FLOOR_DIV, MODULO):
+            value = divmod(evaluate(first, values), second[0])[kind == MODULO]
+        else:
+            value = (min if kind == MIN else max)(evaluate(f, values) for f in (first, *second))
+        total += coefficient * value
+    return total
+
+
 class AffinePredicate(Node):
     """expr >= 0, or expr == 0. `negated` is only for Python's own tests."""
 
@@ -95,7 +112,7 @@ class AffinePredicate(Node):
         super().__init__(expr=expr, is_equality=is_equality, negated=negated)
 
     def __bool__(self) -> bool:
-        raise NeedsValueError(form_of(self.expr))
+        raise NeedsValueError(form_of(self.expr), may_peel=True)
 
     def __eq__(self, other: object) -> bool:
         return bool(self) == other

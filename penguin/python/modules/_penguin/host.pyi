@@ -13,6 +13,7 @@ xla_ops: dict[str, int]  # ops.def, by tag
 dtypes: dict[str, int]  # the bytes of each type
 opcodes: dict[str, list[str]]  # the keywords of each instruction
 format_version: int
+default_position: tuple[str, int]  # for an error in no line of the user's
 user_files: set[str]
 user_builtins: dict[str, Any]
 import_foreign: Callable[[str], Any]

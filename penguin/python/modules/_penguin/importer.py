@@ -90,6 +90,7 @@ class Importer:
         self.host: Any = ModuleType("_penguin.host")
         vars(self.host).update(
             request,
+            default_position=(request["path"], 0),
             user_files={request["path"]},
             user_builtins={**self.builtins, "__build_class__": build_class},
             import_foreign=self.import_foreign,
@@ -195,7 +196,7 @@ class Importer:
 
 def describe(error: BaseException, host: Any) -> tuple[str | None, str, str, int, int]:
     """The code, message, file, line and column, at the innermost line of the user's own."""
-    path, line, column = host.path, 0, 0
+    (path, line), column = host.default_position, 0
     trace = error.__traceback__
     while trace:
         if trace.tb_frame.f_code.co_filename in host.user_files:
@@ -205,6 +206,7 @@ def describe(error: BaseException, host: Any) -> tuple[str | None, str, str, int
     if isinstance(error, SyntaxError) and error.filename in host.user_files:
         path, line, column = error.filename, error.lineno or 0, error.offset or 0
         message = f"{type(error).__name__}: {error.msg}"
+    path, line = getattr(error, "position", None) or (path, line)
     code = getattr(error, "tonga_code", None)
     return code, str(error) if code else message, path, 0 if host.is_generated else line, column
 

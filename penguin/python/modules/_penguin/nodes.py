@@ -22,6 +22,7 @@ class RefusalError(Exception):
     def __init__(self, code: str, message: str) -> None:
         super().__init__(message)
         self.tonga_code = code
+        self.position: tuple[str, int] | None = None  # if not the line that is running
 
 
 def user_position() -> tuple[str, int] | None:
@@ -41,6 +42,8 @@ class Node:
     if TYPE_CHECKING:
 
         def __getattr__(self, name: str) -> Any: ...
+
+        def __setattr__(self, name: str, value: Any) -> None: ...
 
 
 # Every loop axis of the run; expressions hold indices into it.

@@ -1,0 +1,244 @@
+"""Keeps `for` loops as loops wherever that cannot change what the kernel does.
+
+The body runs twice, each time with a new symbol for the index. If both runs give the same
+instructions and leave the same Python state, up to the names of the symbols and of new tiles, then
+so does every later run, and one of them stands for all. Otherwise, or if Python needs the index's
+value, tracing starts again with the loop's ends peeled off, and then with it unrolled.
+"""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterator
+from opcode import opmap
+from types import FrameType, FunctionType, ModuleType
+from typing import Any
+
+from _penguin import affine, host
+from _penguin.affine import AffineExpr, NeedsValueError
+from _penguin.graph import DebugLocation, Tensor
+from _penguin.lowered import Loop
+from _penguin.nodes import axes
+
+from . import _trace
+from ._trace import Site, Trace
+
+ROLLED, PEELED, UNROLLED = range(3)
+GENERATOR_FLAG = 0x20
+MAX_STATE_OBJECTS = 50_000
+PLAIN_TYPES = {int, str, bytes, bool, type(None), range, type(Ellipsis)}
+SYMBOLIC_PAIRS = ({AffineExpr}, {AffineExpr, int})
+
+
+class IterationsDifferError(BaseException):
+    """User code must not catch this."""
+
+    def __init__(self, site: Site) -> None:
+        self.site = site
+
+
+class Snapshot:
+    """Turns objects into comparable values, numbering new tensors and axes from zero."""
+
+    def __init__(self, trace: Trace) -> None:
+        self.first_tensor, self.first_axis = len(trace.function.tensors), len(axes)
+        self.seen: dict[int, tuple[int, object]] = {}
+
+    def axis(self, index: int) -> object:
+        return ("new", index - self.first_axis) if index >= self.first_axis else index
+
+    def atom(self, atom: affine.Atom) -> object:
+        if atom[0] == affine.AXIS:
+            return self.axis(atom[1])
+        return tuple(self.form(part) if type(part) is tuple else part for part in atom)
+
+    def form(self, form: affine.Form) -> object:
+        return form[0], [(self.atom(atom), scale) for atom, scale in form[1]]
+
+    def tensor(self, tensor: Tensor) -> object:
+        if tensor.index < self.first_tensor:
+            return tensor.index
+        return tensor.index - self.first_tensor, tensor.shape, tensor.dtype, tensor.memory
+
+    def of(self, value: Any) -> object:
+        kind = type(value)
+        if kind in PLAIN_TYPES:
+            return value
+        if kind is tuple:
+            return tuple(map(self.of, value))
+        if kind is AffineExpr:
+            return self.form(value.form)
+        if kind is Tensor and value.kind != "constant":
+            return self.tensor(value)
+        if isinstance(value, float | str):
+            return repr(value)
+        if id(value) in self.seen:
+            return "seen", self.seen[id(value)][0]
+        self.seen[id(value)] = len(self.seen), value
+        return self.contents(value) if len(self.seen) < MAX_STATE_OBJECTS else object()
+
+    def contents(self, value: Any) -> object:
+        """A fresh object, which equals nothing, stands for state that cannot be seen."""
+        kind = type(value)
+        if kind is Loop:
+            axis = axes[value.axis]
+            return self.of((axis.lb, axis.ub, axis.stride, value.body))
+        if kind is DebugLocation or isinstance(value, ModuleType):
+            return None
+        if isinstance(value, type):
+            return self.of([item for item in vars(value).values() if type(item) in (int, list)])
+        if kind is FunctionType:
+            return value.__code__, self.of([*map(cell_contents, value.__closure__ or ())])
+        if isinstance(value, dict):
+            return self.of(tuple(value.items()))
+        if kind is slice:
+            return self.of((value.start, value.stop, value.step))
+        if hasattr(kind, "__next__"):
+            return object()
+        if hasattr(kind, "tobytes"):
+            return hash(value.tobytes())
+        if hasattr(value, "__dict__") or hasattr(kind, "__slots__"):
+            slots = [getattr(value, name, None) for name in getattr(kind, "__slots__", ())]
+            items = tuple(value) if isinstance(value, tuple | list) else ()
+            return id(kind), self.of((*getattr(value, "__dict__", {}).items(), *slots, *items))
+        return self.of(tuple(value)) if hasattr(kind, "__iter__") else id(value)
+
+    def state(self, frame: FrameType | None) -> list[object]:
+        """The variables of the user's running functions, and of their modules."""
+        scopes: list[object] = []
+        while frame:
+            if frame.f_code.co_filename in host.user_files:
+                for scope in (frame.f_locals, frame.f_globals):
+                    names = [name for name in scope if not name.startswith("__")]
+                    scopes.append({name: self.of(scope[name]) for name in names})
+            frame = frame.f_back
+        return scopes
+
+
+def cell_contents(cell: Any) -> object:
+    try:
+        return cell.cell_contents
+    except ValueError:
+        return None
+
+
+def trace_once(trace: Trace, lb: Any, ub: Any, stride: int, site: Site | None) -> Iterator[Any]:
+    """Yields the index once, and makes a Loop of what the body appends."""
+    index = affine.make_axis(lb, ub, stride)
+    axes[-1].site = site
+    loop = _trace.append(Loop(index, body=[]))
+    outer, trace.block = trace.block, loop.body
+    trace.open_axes.append(loop.axis)
+    try:
+        yield index
+    except GeneratorExit:
+        trace.abandoned.append(site or ("", 0, 0))
+        raise
+    finally:
+        trace.open_axes.pop()
+        trace.block = outer
+
+
+def roll(trace: Trace, bounds: Range, lb: int, ub: Any, site: Site) -> Iterator[Any]:
+    """Iterations lb to ub, counted from 0."""
+    registers, instructions, runs = trace.register_count, trace.instruction_count, []
+    for run in range(2):
+        if run:
+            trace.block.pop()
+            trace.register_count, trace.instruction_count = registers, instructions
+        snapshot = Snapshot(trace)
+        for index in trace_once(trace, 0, ub - lb, 1, site):
+            yield bounds.start + bounds.step * (index + lb)
+        runs.append((snapshot.of(trace.block[-1]), snapshot.state(sys._getframe())))
+    if runs[0] != runs[1]:
+        raise IterationsDifferError(site)
+
+
+def peel(trace: Trace, bounds: Range, count: Any, site: Site) -> Iterator[Any]:
+    yield bounds.start
+    yield from roll(trace, bounds, 1, count - 1, site)
+    yield bounds.start + bounds.step * (count - 1)
+
+
+def starts_for_loop(frame: FrameType) -> bool:
+    """False for enumerate, zip, comprehensions and generators, whose state is hidden."""
+    code, at = frame.f_code.co_code, frame.f_lasti
+    if code[at] != opmap["GET_ITER"] or frame.f_code.co_flags & GENERATOR_FLAG:
+        return False
+    at += 2
+    while code[at] in (opmap["EXTENDED_ARG"], opmap["CACHE"]):
+        at += 2
+    return code[at] == opmap["FOR_ITER"]
+
+
+class Range:
+    """`range`, whose bounds may depend on the indices of the loops around it."""
+
+    def __init__(self, start: Any, stop: Any = None, step: Any = 1) -> None:
+        if stop is None:
+            start, stop = 0, start
+        self.start, self.stop = (affine.from_form(affine.form_of(end)) for end in (start, stop))
+        self.step = range(0, 0, step).step
+
+    def concrete(self) -> range:
+        return range(self.start, self.stop, self.step)
+
+    def __iter__(self) -> Iterator[Any]:
+        frame = sys._getframe(1)
+        if not _trace.active or not starts_for_loop(frame):
+            return iter(self.concrete())
+        trace = _trace.current()
+        site = frame.f_code.co_filename, frame.f_code.co_firstlineno, frame.f_lasti
+        plan = trace.plans.get(site, ROLLED)
+        if trace.has_uniform_loops and plan == ROLLED and self.step > 0:
+            return trace_once(trace, self.start, self.stop, self.step, site)
+        distance = (self.stop - self.start) * (1 if self.step > 0 else -1)
+        count = (distance + abs(self.step) - 1) // abs(self.step)
+        fewest, most = affine.value_range(count)
+        if plan == UNROLLED or most < (2 if plan == ROLLED else 4):
+            return (self.start + self.step * index for index in range(count))
+        # A loop that may be empty leaves another Python state when it is.
+        if fewest < (1 if plan == ROLLED else 3):
+            raise NeedsValueError(count.form, may_peel=True)
+        return (
+            roll(trace, self, 0, count, site) if plan == ROLLED else peel(trace, self, count, site)
+        )
+
+    def __len__(self) -> int:
+        return len(self.concrete())
+
+    def __getitem__(self, index: Any) -> Any:
+        return self.concrete()[index]
+
+    def __contains__(self, value: object) -> bool:
+        return value in self.concrete()
+
+    def __repr__(self) -> str:
+        return repr(self.concrete())
+
+
+def symbolic_extreme(builtin: Any, combine: Any) -> Any:
+    """min or max, which stays an expression if the ranges of the indices cannot decide it."""
+
+    def extreme(*args: Any, **keywords: Any) -> Any:
+        if len(args) != 2 or keywords or {type(arg) for arg in args} not in SYMBOLIC_PAIRS:
+            return builtin(*args, **keywords)
+        low, high = affine.value_range(args[0] - args[1])
+        if low < 0 < high:
+            return combine(*args)
+        return args[(high > 0) == (builtin is min)]
+
+    return extreme
+
+
+def loosen(plans: dict[Site, int], error: NeedsValueError) -> bool:
+    """Plans to unroll more of the loops that the value depends on. False if it cannot help."""
+    atoms = sorted(affine.leaves(error.form))
+    sites = [axes[index].site if kind == affine.AXIS else None for kind, index in atoms]
+    if not all(sites):
+        return False
+    if error.may_peel or any(atom[0] in (affine.MIN, affine.MAX) for atom, _ in error.form[1]):
+        plans[sites[-1]] = plans.get(sites[-1], ROLLED) + 1
+    else:
+        plans.update(dict.fromkeys(sites, UNROLLED))
+    return max(plans[site] for site in sites if site in plans) <= UNROLLED

@@ -1,0 +1,162 @@
+"""From the arguments of nki.isa to an instruction's operands and attributes."""
+
+from __future__ import annotations
+
+from enum import Enum
+from typing import Any
+
+from _penguin import affine
+from _penguin.lowered import Access, Immediate
+
+from ._tensor import NkiTensor, merge_dims
+from ._trace import OFFSET_REGISTERS, current, emit, refuse, require
+
+MAX_DIMS = 5
+
+
+class engine(Enum):
+    unknown, tensor, scalar, gpsimd, dma, vector, sync = range(7)
+
+
+class reduce_cmd(Enum):
+    idle, reset, reduce, reset_reduce, load_reduce = range(5)
+
+
+ENGINES = {
+    engine.tensor: "PE",
+    engine.scalar: "Activation",
+    engine.gpsimd: "Pool",
+    engine.dma: "DMA",
+    engine.vector: "DVE",
+    engine.sync: "SP",
+}
+ACCUMULATOR_COMMANDS = {
+    reduce_cmd.idle: "Idle",
+    reduce_cmd.reset: "Zero",
+    reduce_cmd.reduce: "Accumulate",
+    reduce_cmd.reset_reduce: "ZeroAccumulate",
+}
+# Names in nki.language or numpy, with those of support/isa_table.c.
+ALU_OPS = {
+    **{name: name for name in ("bypass", "add", "subtract", "max", "min", "abs", "not_equal")},
+    **{f"logical_{name}": f"logical_{name}" for name in ("and", "or", "xor")},
+    **{f"bitwise_{name}": f"bitwise_{name}" for name in ("and", "or", "xor", "not")},
+    "sum": "add",
+    "multiply": "mult",
+    "prod": "mult",
+    "maximum": "max",
+    "minimum": "min",
+    "power": "pow",
+    "equal": "is_equal",
+    "greater": "is_gt",
+    "greater_equal": "is_ge",
+    "less": "is_lt",
+    "less_equal": "is_le",
+    "invert": "bitwise_not",
+    "left_shift": "logical_shift_left",
+    "right_shift": "logical_shift_right",
+}
+ACTIVATIONS = {
+    **{
+        name: name.capitalize()
+        for name in (
+            *("square", "abs", "sign", "relu", "exp", "sqrt", "rsqrt", "reciprocal", "sin"),
+            *("arctan", "tanh", "sigmoid", "erf", "softplus", "mish", "silu", "gelu"),
+            *("gelu_apprx_tanh", "gelu_apprx_sigmoid"),
+        )
+    },
+    "copy": "Identity",
+    "log": "Ln",
+    "erf_dx": "Derivative_Erf",
+    "silu_dx": "Derivative_silu",
+    "gelu_dx": "Derivative_Gelu",
+}
+
+
+def op_name(op: Any) -> str:
+    return str(getattr(op, "__name__", op))
+
+
+def alu(op: Any) -> str:
+    name = "bypass" if op is None else op_name(op)
+    advice = "; multiply by a reciprocal" if name == "divide" else ""
+    require(name in ALU_OPS, f"the engines have no operator {name}{advice}")
+    return ALU_OPS[name]
+
+
+def is_bitwise(name: str) -> bool:
+    return name.startswith(("bitwise", "logical_shift"))
+
+
+def activation_function(op: Any) -> str:
+    require(op_name(op) in ACTIVATIONS, f"the Scalar engine has no function {op_name(op)}")
+    return ACTIVATIONS[op_name(op)]
+
+
+def accumulator(command: reduce_cmd) -> str:
+    require(command in ACCUMULATOR_COMMANDS, f"reduce_cmd cannot be {command}")
+    return ACCUMULATOR_COMMANDS[command]
+
+
+def engine_name(chosen: engine) -> str | None:
+    """None is the instruction's usual engine."""
+    require(isinstance(chosen, engine), f"{chosen!r} is not an nisa.engine")
+    return ENGINES.get(chosen)
+
+
+def tensor(value: Any) -> NkiTensor:
+    if not isinstance(value, NkiTensor):
+        require(False, f"expected a tensor, and got {type(value).__name__}; dst comes first")
+    return value
+
+
+def dynamic_start(view: NkiTensor) -> Any:
+    """Loads a scalar_offset into a register. Two take turns, since a copy has two sides."""
+    if not view.scalar_offset:
+        return view.start
+    index, stride = view.scalar_offset
+    block = current().block
+    follows_load = bool(block) and vars(block[-1]).get("register") == OFFSET_REGISTERS[0]
+    register = OFFSET_REGISTERS[follows_load]
+    emit("RegisterLoadOp", engine="ALL", src=access(index), register=register)
+    return view.start + stride * affine.make_register(register)
+
+
+def access_with(view: NkiTensor, free: list[list[Any]]) -> Access:
+    """The view, with these [step, count] pairs after its first."""
+    if view.vector_offset:
+        refuse("only a DMA takes a tensor with a vector_offset")
+    first = view.get_pattern()[:1]
+    if view.on_chip:
+        step = (
+            1 if affine.value_range(view.shape[0])[1] == 1 else view.strides[0] // view.row_elements
+        )
+        first = [[step, view.shape[0]]]
+    if len(free) >= MAX_DIMS:
+        refuse(f"this view of {view} has {len(free)} free dimensions, and the limit is 4")
+    partition = None if type(view.partition) is int and not view.partition else view.partition
+    dims = first + (free or [[1, 1]])
+    return Access(view.storage, dims, dynamic_start(view), partition, view.copy_index, view.dtype)
+
+
+def access(value: Any) -> Access:
+    view = tensor(value)
+    return access_with(view, merge_dims(view.get_pattern()[1:]))
+
+
+def optional_access(value: Any) -> Access | None:
+    return None if value is None else access(value)
+
+
+def number(value: Any, dtype: str = "float32") -> Immediate:
+    """A constant of the given type."""
+    require(not isinstance(value, NkiTensor | str), f"expected a number, and got {value!r}")
+    is_integer = "int" in dtype and hasattr(value, "__index__")
+    return Immediate(dtype, value.__index__() if is_integer else float(value))
+
+
+def scalar(value: Any, dtype: str = "float32") -> Access | Immediate | None:
+    """A constant, or a tile with one element in each partition."""
+    if value is None or isinstance(value, NkiTensor):
+        return optional_access(value)
+    return number(value, dtype)

@@ -1,0 +1,298 @@
+"""Arithmetic on the Vector, Scalar and GpSimd engines."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from _penguin import host
+
+from .._operands import (
+    access,
+    access_with,
+    accumulator,
+    activation_function,
+    alu,
+    engine,
+    engine_name,
+    is_bitwise,
+    op_name,
+    optional_access,
+    reduce_cmd,
+    scalar,
+    tensor,
+)
+from .._tensor import MemoryRegion, NkiTensor, allocate, merge_dims
+from .._trace import emit, require
+
+__all__ = [
+    "activation",
+    "activation_reduce",
+    "reciprocal",
+    "scalar_tensor_tensor",
+    "tensor_partition_reduce",
+    "tensor_reduce",
+    "tensor_scalar",
+    "tensor_scalar_reduce",
+    "tensor_tensor",
+    "tensor_tensor_scan",
+]
+
+# GpSimd's exact integer arithmetic, by ALU operator.
+INTEGER_ROUTINES = {
+    "add": "add",
+    "subtract": "subtract",
+    "mult": "multiply",
+    "max": "max",
+    "min": "min",
+}
+INTEGER_COMPARISONS = {
+    "is_equal": "equal",
+    "not_equal": "not_equal",
+    "is_gt": "greater",
+    "is_ge": "greater_equal",
+    "is_lt": "less",
+    "is_le": "less_equal",
+}
+
+
+def activation(
+    dst: NkiTensor,
+    op: Any,
+    data: NkiTensor,
+    bias: Any = None,
+    scale: Any = 1.0,
+    reduce_op: Any = None,
+    reduce_res: NkiTensor | None = None,
+    reduce_cmd: reduce_cmd = reduce_cmd.idle,
+    name: str | None = None,
+) -> None:
+    require(reduce_op is None or alu(reduce_op) == "add", "reduce_op must be nl.add")
+    emit(
+        "ActivationOp",
+        dst=access(dst),
+        data=access(data),
+        scale=None if type(scale) is float and scale == 1 else scalar(scale),
+        bias=scalar(bias),
+        reduce_res=optional_access(reduce_res),
+        func=activation_function(op),
+        acc=accumulator(reduce_cmd),
+    )
+
+
+def activation_reduce(
+    dst: NkiTensor,
+    op: Any,
+    data: NkiTensor,
+    reduce_op: Any,
+    reduce_res: NkiTensor,
+    bias: Any = None,
+    scale: Any = 1.0,
+    name: str | None = None,
+) -> None:
+    activation(dst, op, data, bias, scale, reduce_op, reduce_res, reduce_cmd.reset_reduce)
+
+
+def reciprocal(dst: NkiTensor, data: NkiTensor, name: str | None = None) -> None:
+    emit("ReciprocalOp", dst=access(dst), data=access(data))
+
+
+def tensor_tensor(
+    dst: NkiTensor,
+    data1: NkiTensor,
+    data2: NkiTensor,
+    op: Any,
+    engine: engine = engine.unknown,
+    name: str | None = None,
+) -> None:
+    operator, tiles = alu(op), [tensor(tile) for tile in (dst, data1, data2)]
+    is_exact = engine.name in ("unknown", "gpsimd") and all(
+        tile.dtype in ("int32", "uint32") and tile.buffer is MemoryRegion.sbuf for tile in tiles
+    )
+    routine = INTEGER_ROUTINES.get(operator) or INTEGER_COMPARISONS.get(operator)
+    if is_exact and routine:
+        result = dst if operator in INTEGER_ROUTINES else allocate(dst.shape, "uint8")
+        first, second = access(data1), access(data2)
+        emit("GpSimdRoutineOp", dst=access(result), in0=first, in1=second, routine=routine)
+        if result is not dst:
+            emit("TensorCopyOp", engine="Pool", dst=access(dst), src=access(result))
+        return
+    emit(
+        "TensorTensorOp",
+        engine=engine_name(engine) or ("Pool" if operator == "pow" else None),
+        dst=access(dst),
+        data1=access(data1),
+        data2=access(data2),
+        op=operator,
+    )
+
+
+def stage(number: int, op: Any, operand: Any, reverse: bool, dst: NkiTensor) -> dict[str, Any]:
+    """The keywords of one of tensor_scalar's two operators."""
+    if op is None:
+        return {}
+    if op_name(op) == "relu":
+        op, operand = "maximum", 0.0
+    operator = alu(op)
+    if operand is None:
+        require(operator in ("abs", "bitwise_not", "bypass"), f"op{number} needs operand{number}")
+        operand = 0
+    return {
+        f"op{number}": operator,
+        f"operand{number}": scalar(operand, dst.dtype if is_bitwise(operator) else "float32"),
+        f"reverse{number}": bool(reverse),
+    }
+
+
+def tensor_scalar(
+    dst: NkiTensor,
+    data: NkiTensor,
+    op0: Any,
+    operand0: Any = None,
+    reverse0: bool = False,
+    op1: Any = None,
+    operand1: Any = None,
+    reverse1: bool = False,
+    engine: engine = engine.unknown,
+    name: str | None = None,
+) -> None:
+    unary = op_name(op0) if op1 is None else None
+    if unary == "reciprocal":
+        reciprocal(dst, data)
+    elif unary == "square":
+        tensor_tensor(dst, data, data, "multiply", type(engine).vector)
+    elif unary == "rsqrt":
+        activation(dst, op0, data)
+    elif engine.name == "scalar" and host.target["generation"] == 2:
+        operands = {alu(op0): operand0, alu(op1): operand1}
+        is_linear = list(operands) in (["mult", "add"], ["mult", "bypass"], ["add", "bypass"])
+        require(is_linear, "this chip's Scalar engine can only multiply, then add")
+        activation(dst, "copy", data, operands.get("add"), operands.get("mult", 1.0))
+    else:
+        emit(
+            "TensorScalarOp",
+            engine=engine_name(engine),
+            dst=access(dst),
+            data=access(data),
+            **stage(0, op0, operand0, reverse0, dst),
+            **stage(1, op1, operand1, reverse1, dst),
+        )
+
+
+def tensor_scalar_reduce(
+    dst: NkiTensor,
+    data: NkiTensor,
+    op0: Any,
+    operand0: Any,
+    reduce_op: Any,
+    reduce_res: NkiTensor | None,
+    reverse0: bool = False,
+    reduce_cmd: reduce_cmd = reduce_cmd.reset_reduce,
+    reduce_init: Any = None,
+    name: str | None = None,
+) -> None:
+    emit(
+        "TensorScalarOp",
+        acc=vector_accumulator(reduce_cmd, reduce_op, reduce_init, dst),
+        dst=access(dst),
+        data=access(data),
+        **stage(0, op0, operand0, reverse0, dst),
+        reduce_res=optional_access(reduce_res),
+        reduce_op=alu(reduce_op),
+    )
+
+
+def vector_accumulator(command: reduce_cmd, op: Any, initial: Any, like: NkiTensor) -> str:
+    """load_reduce is a reset that folds in the initial column, and then a plain reduce."""
+    if command is not reduce_cmd.load_reduce:
+        return accumulator(command)
+    column = allocate((tensor(like).shape[0], 1), "float32")
+    if not isinstance(initial, NkiTensor):
+        emit("MemsetOp", dst=access(column), value=scalar(initial))
+        initial = column
+    tensor_scalar_reduce(column, initial, "multiply", 1.0, op, None)
+    return accumulator(reduce_cmd.reduce)
+
+
+def scalar_tensor_tensor(
+    dst: NkiTensor,
+    data: NkiTensor,
+    op0: Any,
+    operand0: Any,
+    op1: Any,
+    operand1: NkiTensor,
+    reverse0: bool = False,
+    reverse1: bool = False,
+    name: str | None = None,
+) -> None:
+    emit(
+        "ScalarTensorTensorOp",
+        dst=access(dst),
+        data=access(data),
+        **stage(0, op0, operand0, reverse0, dst),
+        **stage(1, op1, tensor(operand1), reverse1, dst),
+    )
+
+
+def tensor_tensor_scan(
+    dst: NkiTensor,
+    data0: NkiTensor,
+    data1: NkiTensor,
+    initial: Any,
+    op0: Any,
+    op1: Any,
+    reverse0: bool = False,
+    reverse1: bool = False,
+    name: str | None = None,
+) -> None:
+    emit(
+        "TensorTensorScanOp",
+        dst=access(dst),
+        data0=access(data0),
+        data1=access(data1),
+        initial=scalar(initial),
+        op0=alu(op0),
+        op1=alu(op1),
+        reverse0=bool(reverse0),
+        reverse1=bool(reverse1),
+    )
+
+
+def reduced_axes(data: NkiTensor, axis: Any) -> int:
+    """The first of the trailing axes that `axis` names."""
+    named = sorted(tensor(data).axis(a) for a in ([axis] if isinstance(axis, int) else axis))
+    is_trailing = named and named[0] > 0 and named == list(range(named[0], data.ndim))
+    require(is_trailing, f"axis must name the last free axes of {data}, and is {axis}")
+    return named[0]
+
+
+def tensor_reduce(
+    dst: NkiTensor,
+    op: Any,
+    data: NkiTensor,
+    axis: Any,
+    negate: bool = False,
+    keepdims: bool = False,
+    name: str | None = None,
+) -> None:
+    first, pattern = reduced_axes(data, axis), data.get_pattern()
+    reduced = merge_dims(pattern[first:]) or [[1, 1]]
+    emit(
+        "TensorReduceOp",
+        dst=access(dst),
+        data=access_with(data, merge_dims(pattern[1:first]) + reduced),
+        op=alu(op),
+        negate=bool(negate),
+        dims=len(reduced),
+    )
+
+
+def tensor_partition_reduce(
+    dst: NkiTensor, op: Any, data: NkiTensor, name: str | None = None
+) -> None:
+    is_mean = op_name(op) in ("average", "mean")
+    total = allocate(dst.shape, "float32") if is_mean else dst
+    emit(
+        "PartitionReduceOp", dst=access(total), data=access(data), op="add" if is_mean else alu(op)
+    )
+    if is_mean:
+        tensor_scalar(dst, total, "multiply", 1 / data.shape[0])

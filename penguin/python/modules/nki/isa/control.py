@@ -1,0 +1,111 @@
+"""Sequencer registers, and the loops that they steer."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from enum import IntEnum
+from typing import Any
+
+from _penguin import affine, host
+from _penguin.affine import AffinePredicate
+from _penguin.lowered import While
+from _penguin.nodes import axes, user_position
+
+from .. import _trace
+from .._loops import trace_once
+from .._operands import access, tensor
+from .._tensor import NKIObject, NkiTensor, allocate, as_position
+from .._trace import OFFSET_REGISTERS, emit, require
+from .movement import dma_copy, iota
+
+__all__ = [
+    "VirtualRegister",
+    "get_nc_version",
+    "nc_version",
+    "register_alloc",
+    "register_load",
+    "register_move",
+    "register_store",
+]
+
+
+class nc_version(IntEnum):
+    gen2, gen3, gen4 = 2, 3, 4
+
+
+def get_nc_version() -> nc_version:
+    return nc_version(host.target["generation"])
+
+
+def open_while(condition: AffinePredicate | None, **keywords: Any) -> Any:
+    """Its axis only marks what is inside it, as a loop's does."""
+    trace = _trace.current()
+    affine.make_axis(0, 2)
+    axes[-1].site = None
+    loop = _trace.append(
+        While(condition=condition, test=[], body=[], axis=len(axes) - 1, **keywords)
+    )
+    trace.open_whiles.append((loop, trace.block))
+    trace.open_axes.append(loop.axis)
+    trace.block = loop.body
+    return loop
+
+
+def close_while() -> None:
+    trace = _trace.current()
+    trace.open_axes.pop()
+    trace.block = trace.open_whiles.pop()[1]
+
+
+class VirtualRegister(NKIObject):
+    def __init__(self, number: int) -> None:
+        self.number = number
+        self.register_value = affine.make_register(number)
+
+    def __bool__(self) -> bool:
+        """`while register:` asks twice from one line: before its body, and after."""
+        whiles = _trace.current().open_whiles
+        if whiles and whiles[-1][0]._position == user_position():
+            close_while()
+            return False
+        value = self.register_value
+        open_while(AffinePredicate(affine.maximum(value, -value) - 1))
+        return True
+
+
+def register_alloc(x: Any = None) -> VirtualRegister:
+    trace = _trace.current()
+    limit = OFFSET_REGISTERS[0]
+    require(trace.register_count < limit, f"a kernel may allocate {limit} registers; reuse one")
+    register = VirtualRegister(trace.register_count)
+    trace.register_count += 1
+    if x is not None:
+        (register_load if isinstance(x, NkiTensor) else register_move)(register, x)
+    return register
+
+
+def register_move(dst: VirtualRegister, src: Any = None, imm: Any = None) -> None:
+    value = as_position(imm if src is None else src)
+    emit("RegisterAluOp", engine="ALL", register=dst.number, value=value)
+
+
+def register_load(dst: VirtualRegister, src: NkiTensor) -> None:
+    emit("RegisterLoadOp", engine="ALL", register=dst.number, src=access(src))
+
+
+def register_store(dst: NkiTensor, src: VirtualRegister) -> None:
+    """An iota is the instruction that writes a register's value."""
+    tile = dst if tensor(dst).on_chip else allocate((1, 1), dst.dtype)
+    iota(tile, [[0, 1]], src)
+    if tile is not dst:
+        dma_copy(dst, tile)
+
+
+def dynamic_range(start: Any, stop: Any = None, step: int = 1) -> Iterator[Any]:
+    """The bounds are copied, so that the body may change their registers."""
+    require(step > 0, "step must be positive")
+    lb, ub = (
+        as_position(register_alloc(bound) if isinstance(bound, NKIObject) else bound)
+        for bound in ((0, start) if stop is None else (start, stop))
+    )
+    return trace_once(_trace.current(), lb, ub, step, None)

@@ -1,0 +1,77 @@
+"""The Tensor engine."""
+
+from __future__ import annotations
+
+from enum import Enum
+from typing import Any
+
+from _penguin import affine, host
+from _penguin.affine import AffinePredicate
+
+from .._operands import access, engine, tensor
+from .._psum import AUTO
+from .._tensor import MemoryRegion, NkiTensor
+from .._trace import emit, require
+
+__all__ = ["matmul_perf_mode", "nc_matmul", "nc_transpose"]
+
+VECTOR_BLOCK = 32
+
+
+class matmul_perf_mode(Enum):
+    none, double_row = range(2)
+
+
+def accumulation(accumulate: Any) -> Any:
+    """An expression that is nonzero where the matmul adds."""
+    if accumulate is None:
+        return AUTO
+    if not isinstance(accumulate, AffinePredicate):
+        return accumulate if type(accumulate) is affine.AffineExpr else int(bool(accumulate))
+    if accumulate.is_equality:
+        return accumulate.expr if accumulate.negated else int(bool(accumulate))
+    margin = accumulate.expr + 1
+    return margin if affine.value_range(margin)[0] >= 0 else affine.maximum(margin, 0)
+
+
+def nc_matmul(
+    dst: NkiTensor,
+    stationary: NkiTensor,
+    moving: NkiTensor,
+    is_stationary_onezero: bool = False,
+    is_moving_onezero: bool = False,
+    is_transpose: bool = False,
+    accumulate: Any = None,
+    tile_position: Any = (),
+    tile_size: Any = (),
+    perf_mode: Any = matmul_perf_mode.none,
+    name: str | None = None,
+) -> None:
+    if is_transpose and host.target["generation"] > 2:
+        emit("MatMulOp", dst=access(dst), moving=access(stationary), is_transpose=True)
+        return
+    emit(
+        "MatMulOp",
+        dst=access(dst),
+        stationary=access(stationary),
+        moving=access(moving),
+        accumulate=0 if is_transpose and accumulate is None else accumulation(accumulate),
+    )
+
+
+def nc_transpose(
+    dst: NkiTensor, data: NkiTensor, engine: engine = engine.unknown, name: str | None = None
+) -> None:
+    fits_tensor = (
+        tensor(dst).buffer is MemoryRegion.psum and tensor(data).buffer is MemoryRegion.sbuf
+    )
+    if engine.name == "tensor" or (engine.name == "unknown" and fits_tensor):
+        emit("MatMulOp", dst=access(dst), moving=access(data), is_transpose=True)
+        return
+    sizes = data.shape[0], data.size // data.shape[0]
+    require(
+        max(sizes) <= VECTOR_BLOCK,
+        f"the Vector engine transposes at most 32 x 32, and data is {data}; "
+        "for up to 128 x 128, put dst in PSUM and data in SBUF",
+    )
+    emit("StreamTransposeOp", dst=access(dst), data=access(data))

@@ -1,0 +1,58 @@
+"""nki.language: tensors, ranges, loads and stores, and operators made of nki.isa's."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from _penguin import host
+from _penguin.dtype import TYPES
+
+from .._loops import Range
+from .._tensor import PARTITIONS, DynamicSlice, MemoryRegion
+from .._tensor import NKIObject as NKIObject
+from .._tensor import NkiTensor as NkiTensor
+from .._trace import unsupported
+from ..isa.control import dynamic_range as dynamic_range
+from .memory import *  # noqa: F403
+from .operators import FUNCTIONS
+
+sbuf, psum = MemoryRegion.sbuf, MemoryRegion.psum
+hbm = private_hbm = MemoryRegion.private_hbm
+shared_hbm = MemoryRegion.shared_hbm
+affine_range = sequential_range = static_range = Range
+ds = DynamicSlice
+tensor = NkiTensor
+
+
+class tile_size:
+    pmax = gemm_stationary_fmax = PARTITIONS
+    bn_stats_fmax = gemm_moving_fmax = 512
+    psum_fmax = host.target["psum_bank_bytes"] // 4
+    psum_fmax_bytes = host.target["psum_bank_bytes"]
+    psum_num_banks = host.target["psum_banks"]
+    psum_min_align, sbuf_min_align = 4, 1
+    total_available_sbuf_size = sbuf_fmax_bytes = host.target["sbuf_partition_bytes"]
+
+
+class fp32:
+    min, max = -3.4028234663852886e38, 3.4028234663852886e38
+
+
+def program_id(axis: int = 0) -> int:
+    return 0
+
+
+def num_programs(axes: Any = 0) -> int:
+    return 1
+
+
+def program_ndim() -> int:
+    return 0
+
+
+def __getattr__(name: str) -> Any:
+    if name in FUNCTIONS or name in TYPES:
+        return FUNCTIONS.get(name) or TYPES[name]
+    if name.startswith("_"):
+        raise AttributeError(name)
+    unsupported(f"nki.language.{name}")

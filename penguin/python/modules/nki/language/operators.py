@@ -1,0 +1,199 @@
+"""Operators on whole tiles. nki.isa also takes these functions as the names of its operators."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from math import pi, prod
+from typing import Any
+
+from .._operands import ACTIVATIONS, ALU_OPS, tensor
+from .._tensor import MemoryRegion, NkiTensor, allocate
+from .._trace import require, unsupported
+from ..isa import compute
+from ..isa.movement import tensor_copy, tensor_copy_predicated
+from .memory import assign, broadcast_to, in_sbuf
+
+Operator = Callable[..., NkiTensor]
+REDUCTIONS = {"sum": "add", "prod": "multiply", "max": "maximum", "min": "minimum"}
+# Adding and then subtracting this rounds a smaller magnitude to an integer.
+INTEGER_LIMIT = 2.0**23
+
+
+def unary(name: str, x: NkiTensor, dtype: Any = None, **scale_and_bias: Any) -> NkiTensor:
+    result = allocate(tensor(x).shape, dtype or x.dtype)
+    compute.activation(result, name, x, **scale_and_bias)
+    return result
+
+
+def with_scalars(x: NkiTensor, dtype: Any, *stages: Any, **keywords: Any) -> NkiTensor:
+    result = allocate(tensor(x).shape, dtype or x.dtype)
+    compute.tensor_scalar(result, x, *stages, **keywords)
+    return result
+
+
+def promoted(x: NkiTensor, y: NkiTensor) -> str:
+    """Floats win over integers, and then the wider type."""
+    return max(x.dtype, y.dtype, key=lambda dtype: ("float" in dtype, dtype.itemsize))
+
+
+def binary(name: str, x: Any, y: Any, dtype: Any = None) -> NkiTensor:
+    if not isinstance(x, NkiTensor) or not isinstance(y, NkiTensor):
+        is_reversed = not isinstance(x, NkiTensor)
+        tile, number = (y, x) if is_reversed else (x, y)
+        if name != "power":
+            return with_scalars(tile, dtype, name, number, is_reversed)
+        filled = allocate(tile.shape, "float32")
+        assign(filled, number)
+        return binary(
+            name, *((filled, tile) if is_reversed else (tile, filled)), dtype or tile.dtype
+        )
+    dtype = dtype or promoted(x, y)
+    for tile, column in ((x, y), (y, x)):
+        is_column = column.size == column.shape[0] == tile.shape[0] != tile.size
+        if is_column and column.dtype == "float32" and name != "power":
+            return with_scalars(tile, dtype, name, column, tile is y)
+    require(x.ndim == y.ndim, f"cannot broadcast {x} with {y}")
+    shape = tuple(map(max, x.shape, y.shape))
+    if name == "power" or x.buffer is y.buffer is MemoryRegion.psum:
+        x, y = in_sbuf(x), in_sbuf(y)
+    x, y = (
+        t.broadcast_to(shape) if t.shape[0] == shape[0] else broadcast_to(t, shape) for t in (x, y)
+    )
+    result = allocate(shape, dtype)
+    compute.tensor_tensor(result, x, y, name)
+    return result
+
+
+def reduction(
+    name: str, x: NkiTensor, axis: Any, dtype: Any = None, keepdims: bool = False
+) -> NkiTensor:
+    first = compute.reduced_axes(x, axis)
+    ones = x.ndim - first if keepdims else int(first == 1)
+    result = allocate(x.shape[:first] + (1,) * ones, dtype or x.dtype)
+    compute.tensor_reduce(result, name, x, axis)
+    return result
+
+
+def reciprocal(x: NkiTensor, dtype: Any = None) -> NkiTensor:
+    result = allocate(tensor(x).shape, dtype or x.dtype)
+    compute.reciprocal(result, x)
+    return result
+
+
+def divide(x: Any, y: Any, dtype: Any = None) -> NkiTensor:
+    tile = x if isinstance(x, NkiTensor) else y
+    inverse = reciprocal(y, "float32") if isinstance(y, NkiTensor) else 1 / y
+    return binary("multiply", x, inverse, dtype or tile.dtype)
+
+
+def negative(x: NkiTensor, dtype: Any = None) -> NkiTensor:
+    return with_scalars(x, dtype, "multiply", -1.0)
+
+
+def logical_not(x: NkiTensor, dtype: Any = None) -> NkiTensor:
+    return with_scalars(x, dtype, "equal", 0.0)
+
+
+def invert(x: NkiTensor, dtype: Any = None) -> NkiTensor:
+    return with_scalars(x, dtype, "invert")
+
+
+def where(condition: NkiTensor, x: Any, y: Any, dtype: Any = None) -> NkiTensor:
+    tile = x if isinstance(x, NkiTensor) else y
+    result = allocate(tensor(condition).shape, dtype or getattr(tile, "dtype", "float32"))
+    assign(result, y.broadcast_to(result.shape) if isinstance(y, NkiTensor) else y)
+    if isinstance(x, NkiTensor):
+        x = in_sbuf(x, result.dtype).broadcast_to(result.shape)
+    tensor_copy_predicated(result, x, with_scalars(condition, "uint8", "not_equal", 0.0))
+    return result
+
+
+def nearest_integer(x: NkiTensor) -> NkiTensor:
+    size = unary("abs", x, "float32")
+    rounded = with_scalars(size, None, "add", INTEGER_LIMIT, op1="subtract", operand1=INTEGER_LIMIT)
+    rounded = where(binary("less", size, INTEGER_LIMIT), rounded, size)
+    return binary("multiply", rounded, unary("sign", x, "float32"))
+
+
+def floor(x: NkiTensor, dtype: Any = None) -> NkiTensor:
+    nearest = nearest_integer(x)
+    return binary("subtract", nearest, binary("greater", nearest, x), dtype or x.dtype)
+
+
+def ceil(x: NkiTensor, dtype: Any = None) -> NkiTensor:
+    nearest = nearest_integer(x)
+    return binary("add", nearest, binary("less", nearest, x), dtype or x.dtype)
+
+
+def trunc(x: NkiTensor, dtype: Any = None) -> NkiTensor:
+    whole = floor(unary("abs", x, "float32"))
+    return binary("multiply", whole, unary("sign", x, "float32"), dtype or x.dtype)
+
+
+def cos(x: NkiTensor, dtype: Any = None) -> NkiTensor:
+    """Valid from -pi to pi, as sin is."""
+    return unary("sin", unary("abs", x, "float32"), dtype or x.dtype, scale=-1.0, bias=pi / 2)
+
+
+def tan(x: NkiTensor, dtype: Any = None) -> NkiTensor:
+    return divide(unary("sin", x, "float32"), cos(x, "float32"), dtype or x.dtype)
+
+
+def mean(x: NkiTensor, axis: Any, dtype: Any = None, keepdims: bool = False) -> NkiTensor:
+    count = prod(x.shape[compute.reduced_axes(x, axis) :])
+    return divide(reduction("add", x, axis, "float32", keepdims), count, dtype or x.dtype)
+
+
+def var(x: NkiTensor, axis: Any, dtype: Any = None, keepdims: bool = False) -> NkiTensor:
+    centered = binary("subtract", x, mean(x, axis, "float32", True), "float32")
+    return mean(unary("square", centered), axis, dtype or x.dtype, keepdims)
+
+
+def softmax(x: NkiTensor, axis: Any = -1, dtype: Any = None) -> NkiTensor:
+    shifted = binary("subtract", x, reduction("maximum", x, axis, "float32", True), "float32")
+    powers = unary("exp", shifted)
+    return divide(powers, reduction("add", powers, axis, keepdims=True), dtype or x.dtype)
+
+
+def rms_norm(
+    x: NkiTensor,
+    w: NkiTensor,
+    axis: Any,
+    n: int,
+    epsilon: float = 1e-6,
+    dtype: Any = None,
+    compute_dtype: Any = None,
+) -> NkiTensor:
+    squares = reduction("add", unary("square", x, "float32"), axis, keepdims=True)
+    scaled = binary("multiply", x, unary("rsqrt", squares, scale=1 / n, bias=epsilon), "float32")
+    return binary("multiply", scaled, w, dtype or x.dtype)
+
+
+def copy(x: NkiTensor, dtype: Any = None) -> NkiTensor:
+    result = allocate(tensor(x).shape, dtype or x.dtype)
+    tensor_copy(result, x)
+    return result
+
+
+def named(name: str, general: Operator, operator: str) -> Operator:
+    def function(*args: Any, **keywords: Any) -> NkiTensor:
+        return general(operator, *args, **keywords)
+
+    function.__name__ = name
+    function.__code__ = function.__code__.replace(co_name=name)
+    return function
+
+
+def only_in_isa(name: str, *_: object, **__: object) -> NkiTensor:
+    unsupported(f"calling nki.language.{name}")
+
+
+FUNCTIONS: dict[str, Operator] = {
+    **{name: named(name, binary, name) for name in ALU_OPS},
+    **{name: named(name, unary, name) for name in ACTIVATIONS},
+    **{name: named(name, reduction, operator) for name, operator in REDUCTIONS.items()},
+    **{name: named(name, only_in_isa, name) for name in ("bypass", "average")},
+    "all": named("all", reduction, "logical_and"),
+    **{f.__name__: f for f in (reciprocal, divide, negative, logical_not, invert, where, copy)},
+    **{f.__name__: f for f in (floor, ceil, trunc, cos, tan, mean, var, softmax, rms_norm)},
+}
