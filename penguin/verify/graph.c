@@ -21,7 +21,8 @@ typedef struct Verifier {
 static void verify_block(Verifier *verifier, const Block *block);
 
 static void use(const Verifier *verifier, const Tensor *tensor) {
-  bool is_given = tensor->kind != TENSOR_INTERNAL && tensor->kind != TENSOR_OUTPUT;
+  bool is_given = (tensor->kind != TENSOR_INTERNAL && tensor->kind != TENSOR_OUTPUT) ||
+                  !tensor_elements(tensor);
   Visibility visibility = is_given ? VISIBLE : verifier->tensors[tensor->id];
   REQUIRE(verifier, visibility != UNWRITTEN, "%s is used before any op writes it", tensor->name);
   REQUIRE(verifier, visibility == VISIBLE, "%s is used outside the region that writes it",

@@ -87,7 +87,7 @@ def normalize_window(keywords: Keywords, _: Any) -> None:
     rank = len(keywords.get("window_shape", ()))
     keywords.setdefault("stride", [1] * rank)
     padding = keywords["padding"] = keywords.get("padding") or [(0, 0)] * rank
-    if len(padding) == 2 * rank and isinstance(padding[0], int):
+    if rank and len(padding) == 2 * rank and isinstance(padding[0], int):
         keywords["padding"] = list(zip(padding[::2], padding[1::2], strict=True))
 
 

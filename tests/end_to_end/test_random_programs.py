@@ -1,0 +1,16 @@
+"""Seeded random programs against numpy, at every optimisation level."""
+
+import pytest
+from random_programs import STEPS, generate
+
+
+@pytest.mark.parametrize(("seed", "op"), enumerate(STEPS))
+def test_each_op_on_new_inputs(seed, op):
+    program, outputs = generate(seed, [op], steps=4)
+    program.check(outputs)
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_chains_of_ops(seed):
+    program, outputs = generate(seed)
+    program.check(outputs, [f"-O{seed % 4}"])
