@@ -129,11 +129,11 @@ def activation_chain(x, scale, bias):
 
 
 @nki.jit
-def alternate_tables(x):
+def exp_twice(x):
+    """Only the first of two equal activations has to load its table."""
     out, tile = hbm_like(x), load(x)
-    for _ in nl.sequential_range(32):
-        nisa.activation(dst=tile, op=nl.exp, data=tile, scale=-1.0)
-        nisa.activation(dst=tile, op=nl.silu, data=tile)
+    for _ in range(2):
+        nisa.activation(dst=tile, op=nl.exp, data=tile)
     nisa.dma_copy(dst=out, src=tile)
     return out
 
