@@ -87,7 +87,7 @@ Shape attr_dims(const Op *op, const char *name) {
 Shape attr_factors(const Op *op, const char *name, int count) {
   Shape factors = attr_dims(op, name);
   if (!factors.rank)
-    return dims_filled(count, 1);
+    return dims_repeat(1, count);
   REQUIRE(op, factors.rank == count, "%s has %d entries, but must have %d", name, factors.rank,
           count);
   for (int i = 0; i < count; i++)

@@ -123,15 +123,10 @@ void require_operands(const Op *op, int count, int accepts) {
             type_text(op, value_type(operand(op, 0))));
 }
 
-bool shapes_match(const Shape *a, const Shape *b) {
-  return a->rank == b->rank && memcmp(a->dims, b->dims, a->rank * sizeof a->dims[0]) == 0;
-}
-
 void require_type(const Op *op, const char *what, const Value *value, DType dtype,
                   const Shape *shape) {
-  REQUIRE(op, value->dtype == dtype && shapes_match(&value->shape, shape),
-          "%s is %s, but must be %s", what, type_text(op, value_type(value)),
-          type_text(op, (TensorType){dtype, *shape}));
+  REQUIRE(op, value->dtype == dtype && dims_equal(value->shape, *shape), "%s is %s, but must be %s",
+          what, type_text(op, value_type(value)), type_text(op, (TensorType){dtype, *shape}));
 }
 
 void require_types(const Op *op, const char *what, TensorTypes actual, TensorTypes expected) {
@@ -139,7 +134,7 @@ void require_types(const Op *op, const char *what, TensorTypes actual, TensorTyp
           what, actual.count == 1 ? "" : "s", expected.count);
   for (int i = 0; i < actual.count; i++) {
     const TensorType *is = &actual.items[i], *wanted = &expected.items[i];
-    REQUIRE(op, is->dtype == wanted->dtype && shapes_match(&is->shape, &wanted->shape),
+    REQUIRE(op, is->dtype == wanted->dtype && dims_equal(is->shape, wanted->shape),
             "%s %d is %s, but must be %s", what, i, type_text(op, *is), type_text(op, *wanted));
   }
 }
@@ -161,27 +156,6 @@ void dims_append(const Op *op, Shape *dims, int64_t dim) {
   if (dims->rank == MAX_RANK)
     refuse(op, NCC_MODEL_LIMIT, "a tensor may have at most %d dimensions", MAX_RANK);
   dims->dims[dims->rank++] = dim;
-}
-
-Shape dims_between(int first, int end) {
-  Shape dims = {0};
-  for (int dim = first; dim < end; dim++)
-    dims.dims[dims.rank++] = dim;
-  return dims;
-}
-
-Shape dims_filled(int count, int64_t value) {
-  Shape dims = {0};
-  while (dims.rank < count)
-    dims.dims[dims.rank++] = value;
-  return dims;
-}
-
-Shape dims_select(const Shape *shape, const Shape *dims) {
-  Shape sizes = {dims->rank};
-  for (int i = 0; i < dims->rank; i++)
-    sizes.dims[i] = shape->dims[dims->dims[i]];
-  return sizes;
 }
 
 Shape dims_outside(uint32_t set, int rank) {

@@ -176,7 +176,7 @@ static void mark_slow_changing(const Op *entry, const char *attribute, Values va
 
 static bool may_alias(const Value *output, const Value *input) {
   return !output->is_aliased && !input->is_aliased && output->dtype == input->dtype &&
-         shapes_match(&output->shape, &input->shape);
+         dims_equal(output->shape, input->shape);
 }
 
 static void write_alias(const Op *entry, Value *output, Value *input) {

@@ -8,6 +8,7 @@
 #include "frontend/module.h"
 #include "frontend/source_ops.h"
 #include "frontend/writer.h"
+#include "support/dims.h"
 
 typedef struct Printer {
   Context *context;
@@ -77,13 +78,7 @@ void require_type(const Op *op, const char *what, const Value *value, DType dtyp
                   const Shape *shape);
 void require_types(const Op *op, const char *what, TensorTypes actual, TensorTypes expected);
 void require_size(const Op *op, const Shape *shape);
-bool shapes_match(const Shape *a, const Shape *b);
 void dims_append(const Op *op, Shape *dims, int64_t dim);
-// first, first + 1, ..., up to but not including `end`.
-Shape dims_between(int first, int end);
-Shape dims_filled(int count, int64_t value);
-// The sizes that `shape` has at `dims`.
-Shape dims_select(const Shape *shape, const Shape *dims);
 // The dimensions below `rank` that are not in the set.
 Shape dims_outside(uint32_t set, int rank);
 // Adds `dims` to a set of dimensions, failing if one is not below `rank` or is there already.

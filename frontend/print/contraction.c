@@ -10,10 +10,10 @@ typedef struct DotDims {
 } DotDims;
 
 static Shape paired_sizes(const Op *op, const char *what, Values sources, const Shape *dims) {
-  Shape left = dims_select(&sources.items[LHS]->shape, &dims[LHS]);
-  Shape right = dims_select(&sources.items[RHS]->shape, &dims[RHS]);
-  REQUIRE(op, shapes_match(&left, &right), "the %s sizes are %s on the left, but %s on the right",
-          what, list_of(op, &left), list_of(op, &right));
+  Shape left = dims_pick(sources.items[LHS]->shape, dims[LHS]);
+  Shape right = dims_pick(sources.items[RHS]->shape, dims[RHS]);
+  REQUIRE(op, dims_equal(left, right), "the %s sizes are %s on the left, but %s on the right", what,
+          list_of(op, &left), list_of(op, &right));
   return left;
 }
 

@@ -32,7 +32,7 @@ static void print_approximate_top_k(Op *op) {
           "it needs an initial value and a result for each input");
   open_backend_config(op);
   Shape limits = operand(op, 0)->shape, starts = {limits.rank},
-        strides = dims_filled(limits.rank, 1);
+        strides = dims_repeat(1, limits.rank);
   int axis = attr_axis(op, "reduction_dim", attr_int(op, "reduction_dim"), limits.rank);
   MlirBlock comparator =
       printer_callee(op, mlir_array_element(attr_find(op, "called_computations"), 0));

@@ -189,7 +189,7 @@ void print_broadcasting(Op *op) {
     REQUIRE(op, rank <= shape->rank, "an operand has a higher rank than the result");
     Shape dims = attr_dims(op, "broadcast_dimensions");
     if (rank == shape->rank || !dims.rank)
-      dims = dims_between(shape->rank - rank, shape->rank);
+      dims = dims_range(shape->rank - rank, rank);
     *source = emit_broadcast(op, *source, shape, &dims);
   }
   op->kind->print(op);

@@ -101,9 +101,9 @@ static Shape check_indexing(const Op *op, const Indexing *indexing, const Value 
   uint32_t dropped = claim_list(op, indexing, COLLAPSED_DIMS, rank, batching);
   claim_list(op, indexing, INDEX_MAP, rank, batching);
   claim_list(op, indexing, INDEX_BATCHING, index_shape->rank, 1U << vector_dim);
-  Shape operand_batch = dims_select(&source->shape, &lists[OPERAND_BATCHING]);
-  Shape index_batch = dims_select(index_shape, &lists[INDEX_BATCHING]);
-  REQUIRE(op, shapes_match(&operand_batch, &index_batch),
+  Shape operand_batch = dims_pick(source->shape, lists[OPERAND_BATCHING]);
+  Shape index_batch = dims_pick(*index_shape, lists[INDEX_BATCHING]);
+  REQUIRE(op, dims_equal(operand_batch, index_batch),
           "the operand's batch sizes are %s, but the indices' are %s", list_of(op, &operand_batch),
           list_of(op, &index_batch));
   Shape kept = dims_outside(dropped, rank);
@@ -119,7 +119,7 @@ static Shape check_indexing(const Op *op, const Indexing *indexing, const Value 
 static Shape slices_shape(const Op *op, const Indexing *indexing, const Shape *window,
                           const Value *indices) {
   Shape batch_dims = dims_outside(1U << indexing->vector_dim, indices->shape.rank), shape = {0};
-  Shape batch = dims_select(&indices->shape, &batch_dims);
+  Shape batch = dims_pick(indices->shape, batch_dims);
   while (shape.rank < window->rank + batch.rank)
     dims_append(op, &shape, 0);
   uint32_t in_window = claim_list(op, indexing, WINDOW_DIMS, shape.rank, 0);
@@ -136,7 +136,7 @@ static void print_gather_of(Op *op, const Indexing *indexing, const Shape *sizes
     for (int i = 0; i < indexing->lists[list].rank; i++)
       REQUIRE(op, sizes->dims[indexing->lists[list].dims[i]] <= 1, "slice_sizes must be 1 at %s",
               gather_names[list]);
-  Shape window = dims_select(sizes, &kept), shape = slices_shape(op, indexing, &window, indices);
+  Shape window = dims_pick(*sizes, kept), shape = slices_shape(op, indexing, &window, indices);
   yield_value(op, emit_tensor(op, "mhlo.gather", VALUES(source, indices), source->dtype, &shape,
                               "%s, slice_sizes=%s", indexing_keywords(op, indexing),
                               list_of(op, sizes)));
@@ -156,8 +156,8 @@ void print_torch_index_select(Op *op) {
   int64_t batch = attr_int_or(op, "batch_dims", 0);
   REQUIRE(op, batch >= 0 && batch <= dim && batch <= index_rank, "batch_dims is out of range");
   Indexing indexing = {gather_names, .vector_dim = index_rank};
-  indexing.lists[COLLAPSED_DIMS] = indexing.lists[INDEX_MAP] = dims_between(dim, dim + 1);
-  indexing.lists[OPERAND_BATCHING] = indexing.lists[INDEX_BATCHING] = dims_between(0, (int)batch);
+  indexing.lists[COLLAPSED_DIMS] = indexing.lists[INDEX_MAP] = dims_range(dim, 1);
+  indexing.lists[OPERAND_BATCHING] = indexing.lists[INDEX_BATCHING] = dims_range(0, (int)batch);
   for (int i = 0; i < sizes.rank; i++) {
     if (i < batch || i == dim)
       sizes.dims[i] = sizes.dims[i] > 0;
@@ -172,7 +172,7 @@ static Shape check_updates(const Op *op, const Indexing *indexing, int count) {
   const Shape *updates = &operand(op, count + 1)->shape;
   Shape kept = check_indexing(op, indexing, source, indices);
   claim_list(op, indexing, WINDOW_DIMS, updates->rank, 0);
-  Shape window = dims_select(updates, &indexing->lists[WINDOW_DIMS]);
+  Shape window = dims_pick(*updates, indexing->lists[WINDOW_DIMS]);
   for (int i = 0; i < window.rank; i++)
     REQUIRE(op, window.dims[i] <= source->shape.dims[kept.dims[i]],
             "an update window of %s does not fit in %s", list_of(op, &window),

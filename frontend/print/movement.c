@@ -28,8 +28,8 @@ Value *emit_broadcast(Op *op, Value *source, const Shape *shape, const Shape *di
   require_size(op, shape);
   if (source->kind == VALUE_SPLAT)
     return constant_splat(op, source->splat, shape);
-  Shape identity = dims_between(0, shape->rank);
-  if (shapes_match(&source->shape, shape) && shapes_match(dims, &identity))
+  Shape identity = dims_range(0, shape->rank);
+  if (dims_equal(source->shape, *shape) && dims_equal(*dims, identity))
     return source;
   return emit_tensor(op, "mhlo.broadcast_in_dim", VALUES(source), source->dtype, shape,
                      "broadcast_dimensions=%s", list_of(op, dims));
@@ -46,7 +46,7 @@ void print_broadcast(Op *op) {
   int added = shape.rank;
   for (int i = 0; i < source->shape.rank; i++)
     dims_append(op, &shape, source->shape.dims[i]);
-  Shape dims = dims_between(added, shape.rank);
+  Shape dims = dims_range(added, source->shape.rank);
   yield_value(op, emit_broadcast(op, source, &shape, &dims));
 }
 

@@ -44,8 +44,7 @@ void print_neuron_top_k(Op *op) {
 void print_arg_extreme(Op *op) {
   Value *source = operand(op, 0);
   int axis = config_axis(op);
-  Shape kept = dims_outside(1U << axis, source->shape.rank),
-        shape = dims_select(&source->shape, &kept);
+  Shape kept = dims_outside(1U << axis, source->shape.rank), shape = dims_pick(source->shape, kept);
   if (strcmp(op->kind->name, "AwsNeuronArgMin") == 0)
     source = emit_reversed_order(op, source);
   Value *index = emit_top_k(op, source, 1, axis).items[1];

@@ -96,7 +96,7 @@ void print_reduce(Op *op) {
   const Shape *source = &operand(op, 0)->shape;
   Shape dims = attr_dims(op, "dimensions");
   Shape kept = dims_outside(dims_claim(op, "dimensions", &dims, source->rank, 0), source->rank);
-  Shape shape = dims_select(source, &kept);
+  Shape shape = dims_pick(*source, kept);
   const char *combiner = combiner_keyword(op, body, inputs, "op");
   op->results = emit_results(op, "mhlo.reduce", op->operands, types_with_shape(op, inputs, &shape),
                              "reduce_dims=%s, %s", list_of(op, &dims), combiner);

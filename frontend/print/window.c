@@ -104,7 +104,7 @@ static const struct {
 
 // Reads the next list like [b, 0, 1, f]. What it does not name stays -1, which the checks refuse.
 static Layout parse_layout(const Op *op, const char **text, const char *letters, int rank) {
-  Layout layout = {{2, {-1, -1}}, dims_filled(rank - 2, -1)};
+  Layout layout = {{2, {-1, -1}}, dims_repeat(-1, rank - 2)};
   const char *at = strchr(*text, '[');
   for (int position = 0; at && *at != ']'; position++, at = strpbrk(at, ",]")) {
     at += 1 + strspn(at + 1, " \t\r\n");
@@ -182,14 +182,14 @@ void print_convolution(Op *op) {
   REQUIRE(op, rank >= 2 && kernel->rank == rank, "its operands must have one rank, of at least 2");
   Layout layouts[ROLES];
   read_layouts(op, layouts, rank);
-  Shape input_sizes = dims_select(input, &layouts[INPUT].named);
-  Shape kernel_sizes = dims_select(kernel, &layouts[KERNEL].named);
+  Shape input_sizes = dims_pick(*input, layouts[INPUT].named);
+  Shape kernel_sizes = dims_pick(*kernel, layouts[KERNEL].named);
   Groups groups = read_groups(op, &input_sizes, &kernel_sizes);
   Window window = {
-      dims_select(kernel, &layouts[KERNEL].spatial), attr_factors(op, "window_strides", spatial),
+      dims_pick(*kernel, layouts[KERNEL].spatial), attr_factors(op, "window_strides", spatial),
       attr_factors(op, "lhs_dilation", spatial), attr_factors(op, "rhs_dilation", spatial),
       attribute_or_operand(op, "padding", 2)};
-  Shape base = dims_select(input, &layouts[INPUT].spatial), reversal = read_reversal(op, spatial);
+  Shape base = dims_pick(*input, layouts[INPUT].spatial), reversal = read_reversal(op, spatial);
   Shape positions = window_positions(op, &window, &base), shape = {rank};
   shape.dims[layouts[OUTPUT].named.dims[BATCH]] = input_sizes.dims[BATCH] / groups.batch;
   shape.dims[layouts[OUTPUT].named.dims[FEATURE]] = kernel_sizes.dims[KERNEL_OUT];
