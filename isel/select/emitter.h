@@ -8,7 +8,7 @@
 #include "penguin/nest.h"
 #include "penguin/passes.h"
 
-// The part of an axis that a frame covers. At a ragged edge `count` is below `size`, even zero.
+// The part of an axis that a frame covers. At a ragged edge `count` is below `size`.
 typedef struct Range {
   const AffineExpr *start, *count;
   int64_t size;
@@ -46,6 +46,7 @@ typedef struct Memo {
 typedef struct Frame {
   struct Frame *parent;
   const AffineAxis *axis;
+  const AffineExpr *guard; // the body runs where this is not negative
   Block body;
   const Range *ranges[NEST_MAX_AXES];
   Memo *memos;

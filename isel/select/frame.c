@@ -29,7 +29,7 @@ static void open_frame(Emitter *e, int axis, const Range *range) {
   e->frame = frame;
 }
 
-// Trip counts are constant; the last pieces of a ragged range are short or empty.
+// Trip counts are constant; the last pieces of a ragged range are short, or skipped by a guard.
 void narrow(Emitter *e, int axis, int64_t piece) {
   const Range *outer = range_of(e, axis);
   if (outer->size <= piece)
@@ -40,11 +40,12 @@ void narrow(Emitter *e, int axis, int64_t piece) {
   const AffineAxis *loop =
       axis_create(context, e->function, zero, affine_constant(context, trips), 1);
   const AffineExpr *step = affine_axis(context, loop);
-  const AffineExpr *count = affine_min(context, affine_constant(context, piece),
-                                       affine_add_scaled(context, outer->count, step, -piece));
+  const AffineExpr *left = affine_add_scaled(context, outer->count, step, -piece);
+  const AffineExpr *count = affine_min(context, affine_constant(context, piece), left);
   Range range = {affine_add_scaled(context, outer->start, step, piece),
-                 affine_max(context, zero, count), piece, outer};
+                 affine_max(context, affine_constant(context, 1), count), piece, outer};
   open_frame(e, axis, range_create(e, range));
+  e->frame->guard = left->range.low < 1 ? affine_offset(context, left, -1) : NULL;
   e->frame->axis = loop;
   e->frame->trips *= (double)trips;
   e->frame->trips_per_tile *= (double)trips;
@@ -61,14 +62,24 @@ void set_range(Emitter *e, int axis, const AffineExpr *start, const AffineExpr *
   open_frame(e, axis, range_create(e, (Range){start, count, count->range.high}));
 }
 
+static Stmt *loop_of(const Emitter *e, const Frame *frame) {
+  Stmt *loop = stmt_create(e->context, e->function, STMT_LOOP, e->location);
+  loop->loop = (Loop){frame->axis, frame->body};
+  if (frame->guard) {
+    Stmt *branch = stmt_create(e->context, e->function, STMT_BRANCH, e->location);
+    branch->branch = (Branch){{.predicate = {frame->guard}}, frame->body};
+    loop->loop.body = (Block){0};
+    PUSH(e->context, loop->loop.body, branch);
+  }
+  return loop;
+}
+
 void close_frames(Emitter *e, const Frame *until) {
   while (e->frame != until) {
     const Frame *frame = e->frame;
     e->frame = frame->parent;
     if (frame->axis && frame->body.count) {
-      Stmt *loop = stmt_create(e->context, e->function, STMT_LOOP, e->location);
-      loop->loop = (Loop){frame->axis, frame->body};
-      PUSH(e->context, e->frame->body, loop);
+      PUSH(e->context, e->frame->body, loop_of(e, frame));
       continue;
     }
     FOR_EACH (stmt, frame->body)

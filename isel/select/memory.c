@@ -57,8 +57,7 @@ static int find_spans(const Emitter *e, const Access *access, AxisSet axes, Span
     int axis = sorted[i];
     int64_t stride = abs64(access->strides[axis]);
     Span *span = count ? &spans[count - 1] : NULL;
-    if (range_of(e, axis)->count->range.low < 1) // an empty piece has no span
-      continue;
+
     int64_t slack = span && span->unit == 1 ? LARGEST_GAP : 0;
     if (!span || stride % span->unit || stride / span->unit > span->count->range.low + slack) {
       span = &spans[count++];

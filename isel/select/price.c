@@ -66,6 +66,11 @@ static void trace_block(Lives *lives, const Block *block, int depth) {
       leave_loop(lives, start, depth);
       continue;
     }
+    if (stmt->kind == STMT_BRANCH) {
+      trace_block(lives, &stmt->branch.on_true, depth);
+      trace_block(lives, &stmt->branch.on_false, depth);
+      continue;
+    }
     const IsaInstruction *isa = &stmt->instruction;
     for (int i = 0; i < isa->in_count + isa->out_count; i++) {
       const AccessPattern *pattern =
