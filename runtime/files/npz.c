@@ -29,9 +29,9 @@ static Bytes read_member(Context *context, zip_t *archive, const zip_stat_t *mem
   zip_file_t *file = zip_fopen_index(archive, member->index, 0);
   if (!file)
     fail_tensor_file(context, stored, "cannot be read: %s", zip_strerror(archive));
-  // Asking for a byte too many reaches the end, where libzip checks the CRC.
-  zip_int64_t length = zip_fread(file, data, member->size + 1);
-  if (zip_fclose(file) || length != (zip_int64_t)member->size)
+  zip_int64_t length = zip_fread(file, data, member->size);
+  bool is_at_end = !zip_fread(file, data + member->size, 1); // where libzip checks the CRC
+  if (zip_fclose(file) || !is_at_end || length != (zip_int64_t)member->size)
     fail_tensor_file(context, stored, "is damaged: its size or checksum is wrong");
   return (Bytes){data, member->size};
 }

@@ -174,7 +174,7 @@ static void check_trips(Walker *walker, const WalkRules *rules, int64_t trips) {
   walker->check.stmt = walker->at->stmt;
   if (trips > rules->trip_limit)
     bir_fail(&walker->check, NCC_TRIP_LIMIT,
-             "it does not end within %" PRId64 " trips; check its condition, or raise the limit",
+             "it does not end within %" PRId64 " trips; check its condition, or raise --trip-limit",
              rules->trip_limit);
 }
 

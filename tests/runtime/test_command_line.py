@@ -119,7 +119,9 @@ def test_trace_has_every_instruction_on_its_track():
     assert {"Tensor", "Vector", "Scalar", "DMA queue 0"} <= tracks.keys()
     assert any("dot_general" in event["name"] for event in tracks["Tensor"])
     for events in tracks.values():
-        starts, lengths = (np.array([event[key] for event in events]) for key in ("ts", "dur"))
+        starts, lengths = (
+            np.array([event[key] for event in events if event["dur"]]) for key in ("ts", "dur")
+        )
         assert (starts[1:] >= (starts + lengths)[:-1] - 1e-9).all()
 
     middle = report["time_ns"] / 2000
@@ -133,11 +135,11 @@ def test_trace_has_every_instruction_on_its_track():
 
 
 def test_names_from_the_model_stay_text():
-    Path("model.mlir").write_text(SUBTRACT.replace("difference", r"a\22\5C\1B[2J%s"))
+    Path("model.mlir").write_text(SUBTRACT.replace("net.py", r"a\22\5C\1B[2J%s"))
     summary = tonga(*RUN, "--trace", "t.json").stdout
     assert "\x1b" not in summary
     events = json.loads(Path("t.json").read_text())["traceEvents"]
-    assert any('a"\\\x1b[2J%s' in event["name"] for event in events)
+    assert any('a"\\\x1b[2J%s' in event["args"].get("source", "") for event in events)
 
 
 def test_a_refusal_quotes_the_model_and_the_users_line():
