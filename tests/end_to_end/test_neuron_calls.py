@@ -1,0 +1,129 @@
+"""The values of custom calls, as torch-neuronx and JAX spell them."""
+
+import json
+
+import numpy as np
+import pytest
+from harness import module, run, run_with_report, tensor_type
+from scipy.special import erf, expit, softmax
+
+X = np.random.default_rng(0).standard_normal((5, 12)).astype(np.float32)
+EPSILON = "%epsilon = stablehlo.constant dense<0.25> : tensor<f32>\n"
+
+
+def call(target, inputs, like, attributes="", epsilon=False, functions=""):
+    """Run a call whose results have the types of `like`."""
+    types = [tensor_type(array) for array in inputs]
+    names = [f"%arg{i}" for i in range(len(inputs))] + ["%epsilon"] * epsilon
+    results = {f"%r{i}": tensor_type(array) for i, array in enumerate(like)}
+    body = (
+        f"{EPSILON}{', '.join(results)} = stablehlo.custom_call @{target}({', '.join(names)}) "
+        f"{{{attributes}}} : ({', '.join(types + ['tensor<f32>'] * epsilon)}) "
+        f"-> ({', '.join(results.values())})"
+    )
+    return run(module(body, types, results).replace("module {", "module {" + functions), *inputs)
+
+
+def check(target, inputs, expected, *attributes, **options):
+    for actual, wanted in zip(call(target, inputs, expected, *attributes, **options), expected):
+        np.testing.assert_allclose(actual, wanted, rtol=1e-4, atol=1e-5)
+
+
+CDF = 0.5 * (1 + erf(X / np.sqrt(2)))
+ACTIVATIONS = {
+    "AwsNeuronErf": erf(X),
+    "AwsNeuronGelu": X * CDF,
+    "AwsNeuronGeluApprxTanh": 0.5 * X * (1 + np.tanh(np.sqrt(2 / np.pi) * (X + 0.044715 * X**3))),
+    "AwsNeuronGeluBackward": CDF + X * np.exp(-X * X / 2) / np.sqrt(2 * np.pi),
+    "AwsNeuronSilu": X * expit(X),
+    "AwsNeuronSiluBackward": expit(X) * (1 + X * (1 - expit(X))),
+}
+
+
+@pytest.mark.parametrize("target", ACTIVATIONS)
+def test_activation(target):
+    check(target, [X], [ACTIVATIONS[target].astype(np.float32)])
+
+
+def test_softmax_and_its_gradient():
+    y = softmax(X, 0)
+    check("AwsNeuronSoftmax", [X], [y], 'backend_config = "0"')
+    check("AwsNeuronSoftmaxBackward", [X, y], [y * (X - (X * y).sum(0))], 'backend_config = "0"')
+
+
+def test_rms_norm_and_its_gradient():
+    weight, dy = X[0], X[::-1].copy()
+    scale = 1 / np.sqrt((X * X).mean(1, keepdims=True) + np.float32(0.25))
+    unit = X * scale
+    check("AwsNeuronRmsNorm", [X, weight], [unit * weight], 'backend_config = "1"', epsilon=True)
+    dx = scale * (dy * weight - unit * (dy * weight * unit).mean(1, keepdims=True))
+    check("AwsNeuronRmsNormBackward", [dy, X, weight], [dx, (dy * unit).sum(0)], epsilon=True)
+
+
+def test_top_k_and_arg_extremes():
+    order = np.argsort(-X, 1).astype(np.uint32)
+    values = np.take_along_axis(X, order, 1)
+    check("AwsNeuronTopK", [X], [values[:, :3], order[:, :3]], 'backend_config = "3"')
+    check("AwsNeuronArgMax", [X], [X.argmax(0).astype(np.uint32)], 'backend_config = "0"')
+    check("AwsNeuronArgMin", [X], [X.argmin(1).astype(np.int32)], 'backend_config = "1"')
+    smallest = [values[:, :-3:-1], order[:, :-3:-1].astype(np.int32)]
+    check("mhlo.topk", [X], smallest, "mhlo.attributes = {k = 2, largest = false}")
+
+
+def test_approximate_top_k_is_exact():
+    comparator = """
+    func.func private @gt(%a: tensor<f32>, %b: tensor<f32>, %i: tensor<i32>, %j: tensor<i32>) -> tensor<i1> {
+      %0 = stablehlo.compare GT, %a, %b : (tensor<f32>, tensor<f32>) -> tensor<i1>
+      return %0 : tensor<i1>
+    }"""
+    positions = np.tile(np.arange(12, dtype=np.int32), (5, 1))
+    inputs = [X, positions, np.array(-np.inf, np.float32), np.array(-1, np.int32)]
+    best = np.argsort(-X, 1)[:, :2].astype(np.int32)
+    attributes = "called_computations = [@gt], mhlo.backend_config = {reduction_dim = 1, top_k = 2}"
+    check(
+        "ApproxTopK",
+        inputs,
+        [np.take_along_axis(X, best, 1), best],
+        attributes,
+        functions=comparator,
+    )
+
+
+def test_dropout():
+    x = np.full((40, 50), 2, np.float32)
+    inputs = [x, np.array(0.25, np.float32), np.array(7, np.int32)]
+    (kept,) = call("AwsNeuronDropout", inputs, [x])
+    assert set(np.unique(kept)) == {0, 2}
+    assert abs((kept == 0).mean() - 0.25) < 0.04
+
+
+def test_resize():
+    image = X.reshape(1, 5, 4, 3)
+    doubled = image.repeat(2, 1).repeat(2, 2)
+    check("ResizeNearest", [image], [doubled], r'backend_config = "\2200\22"')
+    line = np.float32([0, 4]).reshape(1, 1, 2, 1)
+    aligned = np.float32([0, 1, 2, 3, 4]).reshape(1, 1, 5, 1)
+    check("ResizeBilinear", [line], [aligned], 'backend_config = "10"')
+
+
+def test_device_print():
+    body = """stablehlo.custom_call @AwsNeuronDevicePrint(%arg0) {backend_config = "seen"}
+        : (tensor<2xi32>) -> ()"""
+    model = module(body, ["tensor<2xi32>"], {"%arg0": "tensor<2xi32>"})
+    result = run_with_report(model, np.int32([417, 932]))
+    assert all(piece in result.stdout + result.stderr for piece in ("seen", "417", "932"))
+
+
+def test_control_dep_shows_as_ordering_in_the_trace(tmp_path):
+    big, small = "tensor<128x4096xf32>", "tensor<4xf32>"
+    body = f"""
+    %slow = stablehlo.tanh %arg0 : {big}
+    %held = stablehlo.custom_call @AwsNeuronControlDep(%slow, %arg1) : ({big}, {small}) -> {small}
+    %fast = stablehlo.multiply %held, %held : {small}"""
+    model = module(body, [big, small], {"%slow": big, "%fast": small})
+    trace = tmp_path / "trace.json"
+    run(model, np.ones((128, 4096), np.float32), X[0, :4], flags=["--trace", trace])
+    slices = [event for event in json.loads(trace.read_text())["traceEvents"] if event["ph"] == "X"]
+    slow_end = max(s["ts"] + s["dur"] for s in slices if "tanh.1" in json.dumps(s))
+    fast_end = min(s["ts"] + s["dur"] for s in slices if "multiply.1" in json.dumps(s))
+    assert fast_end > slow_end
