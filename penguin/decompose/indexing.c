@@ -177,6 +177,27 @@ bool decompose_dynamic_update_slice(Builder *b, const Stmt *stmt, Tensor **resul
   return set_results(b, stmt, results, TENSORS(build_indirect_store(b, x, &at, update)));
 }
 
+// A DMA pays for each contiguous run, so a gather of many columns is cheaper as a transpose and
+// then a gather of rows. Restates the windows for the tensor that it returns.
+static Tensor *make_windows_contiguous(Builder *b, Tensor *x, Windows *windows) {
+  enum { LEAST_WINDOW = 32, ELEMENTS_PER_RUN = 16 }; // a transpose moves that many in a run's time
+  Shape narrow = {0};
+  for (int axis = 0; axis < x->shape.rank; axis++)
+    if (windows->extents.dims[axis] == 1)
+      dims_push(b, &narrow, axis);
+  int64_t window = dims_product(windows->extents);
+  if (window < LEAST_WINDOW || windows->extents.dims[x->shape.rank - 1] > 1 ||
+      window * dims_product(windows->batch) < tensor_elements(x) / ELEMENTS_PER_RUN)
+    return x;
+  Shape order = dims_join(b, narrow, dims_others(x->shape.rank, narrow));
+  Windows old = *windows;
+  windows->operand = dims_pick(old.operand, order);
+  windows->extents = dims_pick(old.extents, order);
+  for (int axis = 0; axis < order.rank; axis++)
+    windows->starts[axis] = old.starts[order.dims[axis]];
+  return build_transpose(b, x, order);
+}
+
 bool decompose_gather(Builder *b, const Stmt *stmt, Tensor **results) {
   static const IndexKeywords NAMES = {"start_index_map", "operand_batching_dims",
                                       "start_indices_batching_dims"};
@@ -193,6 +214,8 @@ bool decompose_gather(Builder *b, const Stmt *stmt, Tensor **results) {
   Shape offsets = op_axes(b, stmt, "offset_dims", shape.rank);
   require(b, stmt, dims_product(dims_pick(windows.extents, dropped)) == 1,
           "a collapsed or batching axis must have a slice of one element");
+  if (!batching.rank)
+    x = make_windows_contiguous(b, x, &windows);
   Tensor *loaded = build_reshape(b, load_windows(b, x, &windows), shape);
   Shape order = dims_inverse(dims_join(b, dims_others(shape.rank, offsets), offsets));
   return set_results(b, stmt, results, TENSORS(build_transpose(b, loaded, order)));

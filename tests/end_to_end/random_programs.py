@@ -128,9 +128,17 @@ class Generator(random.Random):
 
         dilations = [each(1, 1, 1, 1, 2, 3) if dilates else each(1) for _ in range(2)]
         low, high = each(0, 0, 0, 1, 2, -1), each(0, 0, 0, 1, 3, -1)
-        extents = [min(n, max(size, 1)) for n, size in zip(each(1, 1, 2, 3, 3, 5), shape)]
-        need(all(n + a + b > 0 for n, a, b in zip(shape, low, high)) and math.prod(extents) < 99)
-        need(math.prod(n * d + 5 for n, d in zip(shape, dilations[0])) < 4 * MOST_ELEMENTS)
+        extents = [
+            min(n, max(size, 1)) for n, size in zip(each(1, 1, 2, 3, 3, 5), shape, strict=True)
+        ]
+        need(
+            all(n + a + b > 0 for n, a, b in zip(shape, low, high, strict=True))
+            and math.prod(extents) < 99
+        )
+        need(
+            math.prod(n * d + 5 for n, d in zip(shape, dilations[0], strict=True))
+            < 4 * MOST_ELEMENTS
+        )
         return ops.Window(extents, each(1, 1, 2, 3), low, high, *dilations)
 
     def indexing(self, x: Value) -> tuple[Value, ops.Indexing, list[int]]:
@@ -142,7 +150,7 @@ class Generator(random.Random):
         sizes = [1 if axis in batching + collapsed else n for axis, n in enumerate(sizes)]
         shape = self.shape(self.randint(0, 2), min(600, MOST_ELEMENTS // math.prod(sizes)))
         paired = [self.randint(0, len(shape)) for _ in batching]
-        for axis, place in zip(batching, paired):
+        for axis, place in zip(batching, paired, strict=True):
             shape.insert(place, x.shape[axis])
         need(indexed and math.prod(shape) <= 5000 and math.prod(shape + sizes) <= MOST_ELEMENTS)
         spanned = x.rank - len(batching + collapsed)
@@ -285,7 +293,7 @@ def pad(g: Generator, x: Value) -> list[Value]:
 def dynamic_slice(g: Generator, x: Value) -> list[Value]:
     sizes = [g.choice([n, g.randint(min(n, 1), n)]) for n in x.shape]
     element = g.choice(["i32"] * 6 + INTEGERS)
-    starts = [g.indices([], n - size, element) for n, size in zip(x.shape, sizes)]
+    starts = [g.indices([], n - size, element) for n, size in zip(x.shape, sizes, strict=True)]
     if g.random() < 0.5:
         return [ops.dynamic_slice(g.p, x, starts, sizes)]
     return [ops.dynamic_update_slice(g.p, x, g.operand(x.element, sizes), starts)]
@@ -317,13 +325,13 @@ def convolution(g: Generator, x: Value) -> list[Value]:
     need(x.rank >= 2 and x.element != "i1" and 0 < x.array.size <= 30_000 and x.rank <= 5)
     spatial = "012"[: x.rank - 2]
     layouts = ["".join(g.shuffled(axes + spatial)) for axes in ("bf", "io", "bf")]
-    size = dict(zip(layouts[0], x.shape))
+    size = dict(zip(layouts[0], x.shape, strict=True))
     window = g.window([size[axis] for axis in spatial])
     conv = ops.Convolution(window, layouts, [g.random() < 0.2 for _ in spatial])
     grouped = g.choice("fffb")
     groups = g.choice([1] + [n for n in range(1, 40) if size[grouped] % n == 0])
     conv.feature_groups, conv.batch_groups = (groups, 1) if grouped == "f" else (1, groups)
-    size = dict(zip(spatial, window.extents)) | {
+    size = dict(zip(spatial, window.extents, strict=True)) | {
         "i": size["f"] // conv.feature_groups,
         "o": groups * g.choice([1, 2, 5, 130 // groups]),
     }
@@ -378,7 +386,8 @@ def select_and_scatter(g: Generator, x: Value) -> list[Value]:
     window, direction = g.window(x.shape, dilates=False), g.choice(["GE", "GE", "LE", "GT"])
     need(
         all(
-            0 <= n < extent for n, extent in zip([*window.low, *window.high], [*window.extents] * 2)
+            0 <= n < extent
+            for n, extent in zip([*window.low, *window.high], [*window.extents] * 2, strict=True)
         )
     )
     source = g.operand(x.element, window.positions(x.shape))

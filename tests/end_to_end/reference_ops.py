@@ -72,8 +72,10 @@ def pad(p: Program, x: Value, filler: Value, low: Ints, high: Ints, interior: In
 
 
 def clamped_window(x: Value, starts: Sequence[Any], sizes: Ints) -> tuple[slice, ...]:
-    firsts = [min(max(int(s), 0), n - size) for s, n, size in zip(starts, x.shape, sizes)]
-    return tuple(slice(first, first + size) for first, size in zip(firsts, sizes))
+    firsts = [
+        min(max(int(s), 0), n - size) for s, n, size in zip(starts, x.shape, sizes, strict=True)
+    ]
+    return tuple(slice(first, first + size) for first, size in zip(firsts, sizes, strict=True))
 
 
 def dynamic_slice(p: Program, x: Value, starts: Sequence[Value], sizes: Ints) -> Value:
@@ -126,8 +128,13 @@ class Window:
 
     def positions(self, shape: Ints) -> list[int]:
         lengths = self.pad(np.zeros(shape), 0).shape
-        spans = [(extent - 1) * d + 1 for extent, d in zip(self.extents, self.dilations)]
-        return [max((n - span) // s + 1, 0) for n, span, s in zip(lengths, spans, self.strides)]
+        spans = [
+            (extent - 1) * d + 1 for extent, d in zip(self.extents, self.dilations, strict=True)
+        ]
+        return [
+            max((n - span) // s + 1, 0)
+            for n, span, s in zip(lengths, spans, self.strides, strict=True)
+        ]
 
     def pad(self, array: np.ndarray, filler: Any) -> np.ndarray:
         lead = [0] * (array.ndim - len(self.extents))
@@ -139,7 +146,7 @@ class Window:
         positions = self.positions(array.shape[array.ndim - len(self.extents) :])
         array = self.pad(array, filler)
         for tap in np.ndindex(*self.extents):
-            steps = zip(tap, self.dilations, self.strides, positions)
+            steps = zip(tap, self.dilations, self.strides, positions, strict=True)
             yield array[(..., *(slice(t * d, t * d + n * s, s) for t, d, s, n in steps))]
 
     def padding(self) -> str:
@@ -170,9 +177,11 @@ class Convolution:
         groups = [
             sum(
                 np.einsum("bi...,oi->bo...", seen, weights[(..., *tap)])
-                for tap, seen in zip(np.ndindex(*self.window.extents), self.window.taps(part, 0))
+                for tap, seen in zip(
+                    np.ndindex(*self.window.extents), self.window.taps(part, 0), strict=True
+                )
             )
-            for part, weights in zip(inputs, np.split(kernel, len(inputs)))
+            for part, weights in zip(inputs, np.split(kernel, len(inputs)), strict=True)
         ]
         order = [("bf" + spatial).index(a) for a in self.layouts[2]]
         return np.concatenate(groups, 1).transpose(order)
@@ -198,7 +207,7 @@ def fold(
     totals = [np.broadcast_to(x.array, shape) for x in initial]
     for step in steps:
         totals = p.apply(body, [*initial, *initial], [*totals, *step])
-    return [p.value(x.element, total) for x, total in zip(initial, totals)]
+    return [p.value(x.element, total) for x, total in zip(initial, totals, strict=True)]
 
 
 def reduce(
@@ -215,7 +224,10 @@ def reduce(
 def reduce_window(
     p: Program, xs: Sequence[Value], initial: Sequence[Value], window: Window, body: Body
 ) -> list[Value]:
-    steps = zip(*(window.taps(x.array, filler.array) for x, filler in zip(xs, initial)))
+    steps = zip(
+        *(window.taps(x.array, filler.array) for x, filler in zip(xs, initial, strict=True)),
+        strict=False,
+    )
     results = fold(p, body, initial, window.positions(xs[0].shape), steps)
     attributes = (
         f"{window.attributes()}, base_dilations = {i64s(window.base_dilations)}, "
@@ -236,11 +248,11 @@ def update_in_order(
         targets, firsts = np.unique(places[waiting], return_index=True)
         new = [u.array.ravel()[waiting[firsts]] for u in updates]
         for array, merged in zip(
-            arrays, p.apply(body, [*xs, *xs], [a[targets] for a in arrays] + new)
+            arrays, p.apply(body, [*xs, *xs], [a[targets] for a in arrays] + new), strict=True
         ):
             array[targets] = merged
         waiting = np.delete(waiting, firsts)
-    return [p.value(x.element, array.reshape(x.shape)) for x, array in zip(xs, arrays)]
+    return [p.value(x.element, array.reshape(x.shape)) for x, array in zip(xs, arrays, strict=True)]
 
 
 def select_and_scatter(
@@ -249,7 +261,7 @@ def select_and_scatter(
     x, source, initial = operands
     best, chosen = np.zeros(source.shape, x.array.dtype), np.full(source.shape, -1)
     places = np.arange(x.array.size).reshape(x.shape)
-    for seen, place in zip(window.taps(x.array, 0), window.taps(places, -1)):
+    for seen, place in zip(window.taps(x.array, 0), window.taps(places, -1), strict=True):
         moves = (place >= 0) & ((chosen < 0) | ~p.apply(select, [x, x], [best, seen])[0])
         best, chosen = np.where(moves, seen, best), np.where(moves, place, chosen)
     blank = p.value(x.element, np.broadcast_to(initial.array, x.shape))
@@ -281,9 +293,11 @@ class Indexing:
         places = np.full([*batch, *window], -1)
         for at in np.ndindex(*batch):
             starts = [0] * x.rank
-            for axis, start in zip(self.start_index_map, vectors[at]):
+            for axis, start in zip(self.start_index_map, vectors[at], strict=True):
                 starts[axis] = int(start)
-            for axis, paired in zip(self.operand_batching_dims, self.start_indices_batching_dims):
+            for axis, paired in zip(
+                self.operand_batching_dims, self.start_indices_batching_dims, strict=True
+            ):
                 starts[axis] = at[paired - (paired > self.index_vector_dim)]
             clamped = clamped_window(x, starts, sizes)
             if clamps or [part.start for part in clamped] == starts:
@@ -357,7 +371,7 @@ def repeat(p: Program, initial: Sequence[Value], test: Body, body: Body) -> list
     arrays = [x.array for x in initial]
     while p.apply(test, initial, arrays)[0]:
         arrays = p.apply(body, initial, arrays)
-    results = [p.value(x.element, array) for x, array in zip(initial, arrays)]
+    results = [p.value(x.element, array) for x, array in zip(initial, arrays, strict=True)]
     return p.emit("while", initial, results, "", [p.region(test, initial), p.region(body, initial)])
 
 

@@ -265,3 +265,26 @@ def test_estimate_counts_the_trips_of_a_counted_loop():
         return estimate(p.text(results))["instructions"]
 
     assert instructions(299) > 5 * instructions(29)
+
+
+@pytest.mark.parametrize("op", ["sort", "scatter", "cumsum", "cholesky"])
+def test_programs_grow_with_the_logarithm_of_their_tensors(op):
+    def size(n):
+        p = Program()
+        x, zero = p.input("f32", np.zeros((n, 1))), p.constant("f32", 0)
+        if op == "sort":
+            order = np.zeros((n, 1), int)
+            y = ops.sort(
+                p, [x], 0, lambda a, b: [p.compare("LT", p.binary("subtract", a, b), zero)], order
+            )
+        elif op == "scatter":
+            operands = [x, p.input("i32", np.arange(n) // 2), x]
+            y = ops.scatter(p, operands, ops.Indexing([1], [0], [], [], [0], 1), [1, 1], adder(p))
+        elif op == "cumsum":
+            window = ops.Window([n, 1], [1, 1], [n - 1, 0], [0, 0], [1, 1], [1, 1])
+            y = ops.reduce_window(p, [x], [zero], window, adder(p))
+        else:
+            y = [p.op("cholesky", [p.input("f32", np.eye(n))], np.eye(n))]
+        return len(emit(p.text(y), "graph").splitlines())
+
+    assert size(1024) < 2 * size(128)
