@@ -13,7 +13,7 @@
 enum {
   // After this many accesses a search takes the next as a conflict, which keeps long unrolled code
   // linear. An instruction that far back has long finished.
-  SEARCH_WINDOW = 1024,
+  SEARCH_WINDOW = 256,
   MOST_PARTIAL_WAITS = 4, // per search: waits for a trip other than a loop's last
   MOST_DISTANCE = 4,      // conflicts further back in a loop are taken to be this far
 };
@@ -116,7 +116,8 @@ typedef struct Search {
   const Footprint *access;
   const History *history;
   EdgeKind kind;
-  int finished; // nothing up to this position needs a wait
+  bool overwrites; // only then do the other tensors that use its addresses matter
+  int finished;    // nothing up to this position needs a wait
   int partial_waits;
 } Search;
 
@@ -136,7 +137,7 @@ static int entries_before(const History *history, int position) {
 static bool is_nearby(const Search *search, const Entry *entry) {
   const Footprint *access = search->access;
   return entry->extent.low <= access->extent.high && access->extent.low <= entry->extent.high &&
-         (search->kind != EDGE_ORDERED || entry->footprint->tensor == access->tensor);
+         (search->overwrites || entry->footprint->tensor == access->tensor);
 }
 
 static bool rotate_together(const Footprint *a, const Footprint *b) {
@@ -264,18 +265,36 @@ static void search_history(Search *search) {
   search_this_trip(search, 0, 0, inner->first);
 }
 
-static void analyse_access(Analysis *analysis, const Access *access, const Clock *clock) {
+// The start of the outermost overlapped loop around a tensor's first use, or that use.
+static int start_of_uses(const TensorUses *tensor) {
+  const Site *site = tensor->uses.items[0].site;
+  while (site->loop)
+    site = site->loop;
+  return site->first;
+}
+
+// Readers come first, since waiting for one implies most of what was written before.
+static void analyse_access(Analysis *analysis, const Access *access, Clock clock) {
   const Footprint *footprint = access->footprint;
-  for (int stream = 0; stream < STREAM_COUNT; stream++) {
-    // An engine orders its own instructions. A queue's transfers overlap.
-    if (stream == stream_of(footprint->site) && stream < FIRST_QUEUE_STREAM)
-      continue;
-    const History *histories = analysis->histories[footprint->tensor->placement.space][stream];
-    int finished = max64(clock->finished[stream], analysis->barrier);
-    if (histories[true].count)
-      search_history(&(Search){analysis, footprint, &histories[true], access->kind, finished});
-    if (histories[false].count && access->kind == EDGE_OUTPUT)
-      search_history(&(Search){analysis, footprint, &histories[false], EDGE_ANTI, finished});
+  const Site *site = footprint->site;
+  const Dependences *found = &analysis->dependences[site->first];
+  bool overwrites = access->kind == EDGE_OUTPUT;
+  int floor = analysis->barrier, learnt = found->count;
+  if (!overwrites)
+    floor = max64(floor, start_of_uses(&analysis->sites->tensors[footprint->tensor->id]) - 1);
+  for (int of_writes = !overwrites; of_writes < 2; of_writes++) {
+    for (int stream = 0; stream < STREAM_COUNT; stream++) {
+      const History *history =
+          &analysis->histories[footprint->tensor->placement.space][stream][of_writes];
+      // An engine orders its own instructions. A queue's transfers overlap.
+      if (!history->count || (stream == stream_of(site) && stream < FIRST_QUEUE_STREAM))
+        continue;
+      search_history(&(Search){analysis, footprint, history, of_writes ? access->kind : EDGE_ANTI,
+                               overwrites, max64(clock.finished[stream], floor)});
+      for (; learnt < found->count; learnt++)
+        if (!found->items[learnt].distance)
+          learn(&clock, &found->items[learnt], site, analysis->clocks);
+    }
   }
 }
 
@@ -286,7 +305,7 @@ static void analyse_instruction(Analysis *analysis, const Site *site, const Cloc
   for (int other = 0; other < STREAM_COUNT; other++)
     clock->finished[other] = stream >= 0 && latest[stream] ? latest[stream]->finished[other] : -1;
   FOR_EACH (access, analysis->accesses[site->first])
-    analyse_access(analysis, access, clock);
+    analyse_access(analysis, access, *clock);
   FOR_EACH (dependence, analysis->dependences[site->first]) {
     if (!dependence->distance)
       learn(clock, dependence, site, analysis->clocks);

@@ -45,7 +45,7 @@ void sort_slots(Slots *slots) {
     qsort(slots->items, slots->count, sizeof(Slot), by_first);
 }
 
-static const Site *nest_at(const Sites *sites, int position) {
+const Site *nest_at(const Sites *sites, int position) {
   const Site *nest = sites->instructions.items[position];
   for (const Site *site = nest; site; site = site->parent)
     if (site->is_overlapped || site->stmt->kind == STMT_SCOPE)

@@ -18,6 +18,7 @@ Slot slot_for(const Sites *sites, Tensor *tensor, int64_t bytes);
 
 // A nest is an outermost scope or overlapped loop, or an instruction outside both. The work within
 // one overlaps, so tiles that share an address there slow each other even if never live together.
+const Site *nest_at(const Sites *sites, int position);
 Slot widen_to_nests(const Sites *sites, Slot slot);
 bool is_within_nest(const Sites *sites, const Slot *slot);
 // Cuts slots that are sorted by `first` into runs that share no nest.

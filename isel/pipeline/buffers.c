@@ -22,6 +22,7 @@ typedef struct Candidate {
 typedef struct Pressure {
   int first; // the position that bytes[0] stands for
   int64_t *bytes;
+  const Sites *nests; // if set, only the first position of each nest is kept
 } Pressure;
 
 typedef struct Planner {
@@ -47,7 +48,7 @@ static int spare_buffers_for_dma(const Planner *planner, const Tensor *tile, int
 static Candidate appraise(const Planner *planner, Slot *slot) {
   const TensorUses *uses = &planner->sites->tensors[slot->tensor->id];
   Candidate candidate = {slot, uses, buffer_bytes(slot->tensor, planner->target), 1, 1};
-  if (!can_rotate(slot->tensor, uses))
+  if (!can_rotate(slot->tensor, uses) || is_long(uses->loop))
     return candidate;
   unsigned engines = 0;
   FOR_EACH (use, uses->uses)
@@ -76,21 +77,29 @@ static int by_gain(const void *left, const void *right) {
   return a->slot->tensor->id - b->slot->tensor->id;
 }
 
-static void add_pressure(const Pressure *pressure, Slot slot, int sign) {
-  for (int at = slot.first; at <= slot.last; at++)
-    pressure->bytes[at - pressure->first] += sign * slot.bytes;
+static int next_position(const Pressure *pressure, int at) {
+  return pressure->nests ? nest_at(pressure->nests, at)->end : at + 1;
+}
+
+static int first_position(const Pressure *pressure, const Slot *slot) {
+  return pressure->nests ? nest_at(pressure->nests, slot->first)->first : slot->first;
+}
+
+static void add_pressure(const Pressure *pressure, const Slot *slot, int sign) {
+  for (int at = first_position(pressure, slot); at <= slot->last; at = next_position(pressure, at))
+    pressure->bytes[at - pressure->first] += sign * slot->bytes;
 }
 
 static bool exceeds(const Pressure *pressure, const Slot *slot, int64_t budget) {
-  for (int at = slot->first; at <= slot->last; at++)
+  for (int at = first_position(pressure, slot); at <= slot->last; at = next_position(pressure, at))
     if (pressure->bytes[at - pressure->first] > budget)
       return true;
   return false;
 }
 
 static void count_slot(const Planner *planner, const Slot *slot, int sign) {
-  add_pressure(&planner->live, *slot, sign);
-  add_pressure(&planner->unshared, widen_to_nests(planner->sites, *slot), sign);
+  add_pressure(&planner->live, slot, sign);
+  add_pressure(&planner->unshared, slot, sign);
 }
 
 static void set_buffers(const Planner *planner, const Candidate *candidate, int buffers) {
@@ -114,7 +123,8 @@ static Planner plan_group(Planner planner, Slots *group) {
       PUSH(context, planner.candidates, appraise(&planner, slot));
   }
   planner.live = (Pressure){first, NEW_ARRAY(context, int64_t, last - first + 1)};
-  planner.unshared = (Pressure){first, NEW_ARRAY(context, int64_t, last - first + 1)};
+  planner.unshared =
+      (Pressure){first, NEW_ARRAY(context, int64_t, last - first + 1), planner.sites};
   FOR_EACH (slot, *group)
     count_slot(&planner, slot, 1);
   if (planner.candidates.count)

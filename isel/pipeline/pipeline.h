@@ -9,6 +9,9 @@ static inline bool can_rotate(const Tensor *tensor, const TensorUses *uses) {
          uses->uses.items[0].is_write;
 }
 
+// A long unrolled body has enough to overlap within one trip, where tiles take addresses in turn.
+static inline bool is_long(const Site *loop) { return loop->end - loop->first > 1024; }
+
 // Gives the statements of a loop's body stages that keep each engine from waiting on its own
 // earlier work. Stages that are set already are kept if they are legal.
 void choose_stages(Context *context, const Function *function, const Sites *sites);

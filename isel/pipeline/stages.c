@@ -71,7 +71,7 @@ static void bind_uses(Stager *stager, const Site *loop, int tensor) {
 
 // Returns false if the loop cannot be staged at all.
 static bool find_bonds(Stager *stager, const Site *loop) {
-  if (!loop->is_overlapped || loop->is_dynamic || loop->trips < 2)
+  if (!loop->is_overlapped || loop->is_dynamic || loop->trips < 2 || is_long(loop) || is_long(loop))
     return false;
   for (int at = loop->first; at < loop->end; at++) {
     const IsaInstruction *isa = &stager->sites->instructions.items[at]->stmt->instruction;

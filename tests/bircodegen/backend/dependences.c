@@ -25,13 +25,14 @@ Test(dependences, the_four_kinds_of_edge_merge_to_the_strongest) {
   Stmt *forth = negate(k, whole(k, b), whole(k, a));
   Stmt *back = subtract(k, ENGINE_VECTOR, whole(k, a), whole(k, b), whole(k, b));
   Stmt *overwrite = dma(k, whole(k, b), whole(k, input));
+  Stmt *again = fill(k, whole(k, b), (Scalar){DTYPE_F32});
   Stmt *store = dma(k, whole(k, output), whole(k, b));
   Stmt *ordered = dma(k, whole(k, unrelated), whole(k, input));
   PUSH(k->context, k->function->orders, (TensorOrder){output, unrelated});
   check(k, 2);
   cr_assert_eq(kind_of_edge(load, forth), EDGE_FLOW);
   cr_assert_eq(kind_of_edge(back, overwrite), EDGE_ANTI);
-  cr_assert_eq(kind_of_edge(forth, overwrite), EDGE_OUTPUT);
+  cr_assert_eq(kind_of_edge(overwrite, again), EDGE_OUTPUT);
   cr_assert_eq(kind_of_edge(store, ordered), EDGE_ORDERED);
   cr_assert_eq(kind_of_edge(forth, back), EDGE_FLOW, "it is also ANTI, on the other tile");
   cr_assert_geq(execution(k, ordered, 0).start_ns, execution(k, store, 0).done_ns);
