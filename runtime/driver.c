@@ -1,6 +1,7 @@
 #include "runtime/driver.h"
 
 #include "bircodegen/codegen.h"
+#include "bircodegen/nki/nki.h"
 #include "frontend/frontend.h"
 #include "isel/isel.h"
 #include "penguin/python/python.h"
@@ -246,7 +247,8 @@ static Emission emit_graph(Compilation *job, GraphLevel level, const char *path)
   if (job->function->level > level)
     fail_past_stage(job);
   run_flow(job, level);
-  WrittenPython python = write_penguin(job->context, job->function, file_stem(job->context, path));
+  WrittenPython python = (level == LEVEL_ISA ? write_nki : write_penguin)(
+      job->context, job->function, file_stem(job->context, path));
   return (Emission){{python.text, python.length},
                     record_options(job),
                     python.constants.items,
@@ -255,16 +257,16 @@ static Emission emit_graph(Compilation *job, GraphLevel level, const char *path)
 
 Emission emit_model(Context *context, const Model *model, const Options *options, Stage stage,
                     const char *path) {
-  static const GraphLevel levels[] = {
-      [STAGE_PENGUIN] = LEVEL_TENSOR, [STAGE_GRAPH] = LEVEL_NEST, [STAGE_ISA] = LEVEL_ALLOCATED};
+  static const GraphLevel levels[] = {[STAGE_PENGUIN] = LEVEL_TENSOR,
+                                      [STAGE_GRAPH] = LEVEL_NEST,
+                                      [STAGE_ISA] = LEVEL_ALLOCATED,
+                                      [STAGE_NKI] = LEVEL_ISA};
   Compilation job = begin(context, model, options);
   if (stage == STAGE_BIR) {
     Text json = text_create(context);
     bir_write_json(&json, build_module(&job, NULL));
     return (Emission){{json.data, json.length}, ""};
   }
-  if (stage == STAGE_NKI)
-    fail(context, NULL, NCC_WRONG_LEVEL, "this build cannot write NKI; use --emit isa");
   if (stage != STAGE_PENGUIN || model->kind != MODEL_MLIR)
     return emit_graph(&job, levels[stage], path);
   PenguinSource source = print_penguin(&job);

@@ -1,5 +1,7 @@
 #include "penguin/python/literal.h"
 
+#include "support/isa_table.h"
+
 #include <inttypes.h>
 #include <math.h>
 #include <stdio.h>
@@ -77,4 +79,64 @@ void print_python_scalar(Text *text, Scalar scalar) {
   text_puts(text, has_number(scalar) ? "value=" : "bits=");
   if (!print_python_number(text, scalar))
     text_printf(text, "0x%" PRIx64, scalar.bits);
+}
+
+void print_python_immediate(Text *text, const char *class_name, Scalar scalar) {
+  text_printf(text, "%s(\"%s\", ", class_name, dtype_name(scalar.dtype));
+  print_python_scalar(text, scalar);
+  text_puts(text, ")");
+}
+
+static void print_arguments(Text *text, const CallAttributes *call, const char *immediate_class) {
+  text_puts(text, "[");
+  for (int i = 0; i < call->argument_count; i++) {
+    text_puts(text, i ? ", " : "");
+    print_python_immediate(text, immediate_class, call->arguments[i]);
+  }
+  text_puts(text, "]");
+}
+
+static void print_steps(Text *text, const int64_t *steps) {
+  int count = ISA_MAX_DIMS;
+  while (count && !steps[count - 1])
+    count--;
+  print_python_tuple(text, steps, count);
+}
+
+static bool is_left_out(IsaAttributeKind kind, const void *place) {
+  switch (kind) {
+  case ISA_ATTRIBUTE_BOOL: return !*(const bool *)place;
+  case ISA_ATTRIBUTE_EXPR: return !*(const AffineExpr *const *)place;
+  case ISA_ATTRIBUTE_STRING: return !*(const char *const *)place;
+  default: return false;
+  }
+}
+
+void print_isa_attributes(Text *text, const IsaInstruction *isa, const char *immediate_class) {
+  for (const AttributeInfo *info = opcode_info(isa->opcode)->attributes; info->key; info++) {
+    const void *place = isa_attribute(&isa->attributes, info);
+    if (is_left_out(info->kind, place))
+      continue;
+    text_printf(text, ", %s=", info->key);
+    switch (info->kind) {
+    case ISA_ATTRIBUTE_BOOL: text_puts(text, "True"); break;
+    case ISA_ATTRIBUTE_INT: text_printf(text, "%d", *(const int *)place); break;
+    case ISA_ATTRIBUTE_INT64: text_printf(text, "%" PRId64, *(const int64_t *)place); break;
+    case ISA_ATTRIBUTE_ENUM:
+      print_python_string(text, enum_name(info->names, *(const int *)place));
+      break;
+    case ISA_ATTRIBUTE_EXPR: affine_print(text, *(const AffineExpr *const *)place); break;
+    case ISA_ATTRIBUTE_STEPS: print_steps(text, place); break;
+    case ISA_ATTRIBUTE_STRING: print_python_string(text, *(const char *const *)place); break;
+    case ISA_ATTRIBUTE_ARGUMENTS: print_arguments(text, place, immediate_class); break;
+    }
+  }
+}
+
+const char *add_constant_file(Context *context, WrittenPython *written, const char *stem,
+                              const Tensor *constant) {
+  const char *file = context_format(context, "%s.%d.npy", stem, written->constants.count);
+  PUSH(context, written->constants,
+       (HostArray){file, constant->dtype, constant->shape, (void *)constant->data});
+  return file;
 }

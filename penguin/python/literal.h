@@ -1,8 +1,7 @@
 // Python literals, for everything that prints Python from the graph.
 #pragma once
 
-#include "support/dtype.h"
-#include "support/text.h"
+#include "penguin/python/python.h"
 
 // A quoted string on one line, whatever its bytes.
 void print_python_string(Text *text, const char *string);
@@ -14,3 +13,10 @@ void print_python_tuple(Text *text, const int64_t *values, int count);
 void print_python_scalar(Text *text, Scalar scalar);
 // False, printing nothing, if only its bits can spell it.
 bool print_python_number(Text *text, Scalar scalar);
+// A call of the named class, with the scalar's type and value.
+void print_python_immediate(Text *text, const char *class_name, Scalar scalar);
+// ", key=value" for each of the instruction's attributes that is not zero.
+void print_isa_attributes(Text *text, const IsaInstruction *isa, const char *immediate_class);
+// Lists a constant among those to save, and returns its file's name.
+const char *add_constant_file(Context *context, WrittenPython *written, const char *stem,
+                              const Tensor *constant);

@@ -109,6 +109,13 @@ static PyObject *optional_string(const char *text) {
   return text ? PyUnicode_DecodeFSDefault(text) : Py_NewRef(Py_None);
 }
 
+static void describe_synonyms(const Run *run, PyObject *dict, const EnumNames *from,
+                              const EnumNames *to) {
+  for (int value = 0; value < from->count; value++)
+    if (enum_name(from, value))
+      put(run, dict, enum_name(from, value), PyUnicode_FromString(enum_name(to, value)));
+}
+
 static void describe_call(const Run *run, PyObject *request) {
   const KernelCall *call = run->call;
   put(run, request, "kernel_name", optional_string(call->name));
@@ -119,11 +126,15 @@ static void describe_call(const Run *run, PyObject *request) {
     for (int d = 0; d < array->shape.rank; d++)
       append(run, shape, PyLong_FromLongLong(array->shape.dims[d]));
     append(run, arguments,
-           Py_BuildValue("NsO", optional_string(array->name), dtype_name(array->dtype), shape));
+           Py_BuildValue("NOs", optional_string(array->name), shape, dtype_name(array->dtype)));
   }
   PyObject *options = put_new(run, request, "options", PyList_New(0));
   for (int i = 0; i < call->option_count; i++)
     append(run, options, optional_string(call->options[i]));
+  describe_synonyms(run, put_new(run, request, "alu_ops", PyDict_New()), &NKI_ALU_NAMES,
+                    &ALU_NAMES);
+  describe_synonyms(run, put_new(run, request, "activations", PyDict_New()), &NKI_ACTIVATION_NAMES,
+                    &ACTIVATION_NAMES);
   const Target *target = call->target;
   put(run, request, "target",
       Py_BuildValue("{sisLsLsL}", "generation", target->generation, "sbuf_partition_bytes",

@@ -273,9 +273,7 @@ static void declare_tensor(Writer *writer, const Tensor *tensor, const char *ste
     text_puts(text, ", ");
     print_python_scalar(text, tensor->value);
   } else if (tensor->kind == TENSOR_CONSTANT && tensor->data) {
-    const char *file = context_format(writer->context, "%s.%d.npy", stem, written->constants.count);
-    PUSH(writer->context, written->constants,
-         (HostArray){file, tensor->dtype, tensor->shape, (void *)tensor->data});
+    const char *file = add_constant_file(writer->context, written, stem, tensor);
     print_string_keyword(text, ", value=weight_load(", file);
     text_puts(text, ")");
   } else if (tensor->kind == TENSOR_CONSTANT) {

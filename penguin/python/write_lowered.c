@@ -3,6 +3,8 @@
 
 #include <inttypes.h>
 
+#define IMMEDIATE "m2.Immediate"
+
 static void write_expr(Writer *writer, const char *keyword, const AffineExpr *expr) {
   if (!expr)
     return;
@@ -47,12 +49,6 @@ static void write_pattern(Writer *writer, const AccessPattern *pattern) {
   text_puts(writer->out, ")");
 }
 
-static void write_immediate(Writer *writer, Scalar value) {
-  text_printf(writer->out, "m2.Immediate(\"%s\", ", dtype_name(value.dtype));
-  print_python_scalar(writer->out, value);
-  text_puts(writer->out, ")");
-}
-
 static void write_operands(Writer *writer, const OperandSlot *slots, bool is_variadic,
                            const IsaOperand *operands, int count) {
   for (int i = 0; i < count; i++) {
@@ -65,51 +61,9 @@ static void write_operands(Writer *writer, const OperandSlot *slots, bool is_var
     if (operands[i].kind == OPERAND_ACCESS)
       write_pattern(writer, &operands[i].access);
     else
-      write_immediate(writer, operands[i].immediate);
+      print_python_immediate(writer->out, IMMEDIATE, operands[i].immediate);
   }
   text_puts(writer->out, is_variadic && count ? "]" : "");
-}
-
-static void write_arguments(Writer *writer, const char *key, const CallAttributes *call) {
-  text_printf(writer->out, ", %s=[", key);
-  for (int i = 0; i < call->argument_count; i++) {
-    text_puts(writer->out, i ? ", " : "");
-    write_immediate(writer, call->arguments[i]);
-  }
-  text_puts(writer->out, "]");
-}
-
-static void write_string(Writer *writer, const char *key, const char *string) {
-  if (!string)
-    return;
-  text_printf(writer->out, ", %s=", key);
-  print_python_string(writer->out, string);
-}
-
-static void write_steps(Writer *writer, const char *key, const int64_t *steps) {
-  int count = ISA_MAX_DIMS;
-  while (count && !steps[count - 1])
-    count--;
-  text_puts(writer->out, ", ");
-  write_tuple(writer, key, steps, count);
-}
-
-static void write_isa_attribute(Writer *writer, const AttributeInfo *info, const void *place) {
-  switch (info->kind) {
-  case ISA_ATTRIBUTE_BOOL:
-    if (*(const bool *)place)
-      text_printf(writer->out, ", %s=True", info->key);
-    break;
-  case ISA_ATTRIBUTE_INT: write_int(writer, info->key, *(const int *)place); break;
-  case ISA_ATTRIBUTE_INT64: write_int(writer, info->key, *(const int64_t *)place); break;
-  case ISA_ATTRIBUTE_ENUM:
-    write_string(writer, info->key, enum_name(info->names, *(const int *)place));
-    break;
-  case ISA_ATTRIBUTE_EXPR: write_expr(writer, info->key, *(const AffineExpr *const *)place); break;
-  case ISA_ATTRIBUTE_STEPS: write_steps(writer, info->key, place); break;
-  case ISA_ATTRIBUTE_STRING: write_string(writer, info->key, *(const char *const *)place); break;
-  case ISA_ATTRIBUTE_ARGUMENTS: write_arguments(writer, info->key, place); break;
-  }
 }
 
 static void write_instruction(Writer *writer, const IsaInstruction *isa) {
@@ -119,8 +73,7 @@ static void write_instruction(Writer *writer, const IsaInstruction *isa) {
   write_int(writer, "queue", isa->queue);
   write_operands(writer, info->outs, info->is_variadic, isa->outs, isa->out_count);
   write_operands(writer, info->ins, info->is_variadic, isa->ins, isa->in_count);
-  for (const AttributeInfo *attribute = info->attributes; attribute->key; attribute++)
-    write_isa_attribute(writer, attribute, isa_attribute(&isa->attributes, attribute));
+  print_isa_attributes(writer->out, isa, IMMEDIATE);
 }
 
 static void print_bounds(Text *text, const AffineAxis *axis) {

@@ -16,7 +16,7 @@ from _penguin.dtype import as_dtype
 from _penguin.lowered import Branch, Immediate
 from nki import _trace
 from nki._loops import trace_once
-from nki._operands import access_with
+from nki._operands import exact_access
 from nki._tensor import MemoryRegion, NkiTensor, allocate
 from nki.isa.control import close_while, open_while
 
@@ -90,7 +90,7 @@ def continue_when(expr: Any, is_equality: bool = False) -> None:
 
 def as_operand(value: Any) -> Any:
     if isinstance(value, NkiTensor):
-        return access_with(value, value.get_pattern()[1:])
+        return exact_access(value)
     return [as_operand(item) for item in value] if type(value) is list else value
 
 

@@ -21,6 +21,8 @@ load_script: Callable[[str], dict[str, Any]]
 
 # Only for kernels.
 kernel_name: str | None
-arguments: list[tuple[str | None, str, list[int]]]
+arguments: list[tuple[str | None, list[int], str]]
 options: list[str]
 target: dict[str, Any]
+alu_ops: dict[str, str]  # from nki.language's names to the instruction table's
+activations: dict[str, str]

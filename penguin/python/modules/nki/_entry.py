@@ -20,7 +20,7 @@ from ._trace import BAD_CALL, Site, Trace, refuse
 from .isa import dma_copy
 
 Signature = dict[str, Any]
-OUTPUT_SLOTS = ("dst", "result")
+OUTPUT_SLOTS = ("dst", "result")  # those that may be in HBM
 
 
 def find_kernel(scope: dict[str, Any]) -> Any:
@@ -51,9 +51,9 @@ def read_options(scope: dict[str, Any]) -> dict[str, Any]:
     return options
 
 
-def declare_input(name: str, dtype: str, shape: Any, is_parameter: bool = False) -> NkiTensor:
+def declare_input(name: str, shape: Any, dtype: str) -> NkiTensor:
     view = allocate(shape, dtype, MemoryRegion.shared_hbm, name)
-    _trace.current().function.markInput(view.storage, is_parameter)
+    _trace.current().function.markInput(view.storage)
     return view
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from enum import Enum
 from typing import Any
 
-from _penguin import affine
+from _penguin import affine, host
 from _penguin.lowered import Access, Immediate
 
 from ._tensor import NkiTensor, merge_dims
@@ -36,41 +36,15 @@ ACCUMULATOR_COMMANDS = {
     reduce_cmd.reduce: "Accumulate",
     reduce_cmd.reset_reduce: "ZeroAccumulate",
 }
-# Names in nki.language or numpy, with those of support/isa_table.c.
-ALU_OPS = {
-    **{name: name for name in ("bypass", "add", "subtract", "max", "min", "abs", "not_equal")},
-    **{f"logical_{name}": f"logical_{name}" for name in ("and", "or", "xor")},
-    **{f"bitwise_{name}": f"bitwise_{name}" for name in ("and", "or", "xor", "not")},
+ALU_SYNONYMS = {
     "sum": "add",
-    "multiply": "mult",
-    "prod": "mult",
-    "maximum": "max",
-    "minimum": "min",
-    "power": "pow",
-    "equal": "is_equal",
-    "greater": "is_gt",
-    "greater_equal": "is_ge",
-    "less": "is_lt",
-    "less_equal": "is_le",
-    "invert": "bitwise_not",
-    "left_shift": "logical_shift_left",
-    "right_shift": "logical_shift_right",
+    "prod": "multiply",
+    "max": "maximum",
+    "min": "minimum",
+    "bitwise_not": "invert",
 }
-ACTIVATIONS = {
-    **{
-        name: name.capitalize()
-        for name in (
-            *("square", "abs", "sign", "relu", "exp", "sqrt", "rsqrt", "reciprocal", "sin"),
-            *("arctan", "tanh", "sigmoid", "erf", "softplus", "mish", "silu", "gelu"),
-            *("gelu_apprx_tanh", "gelu_apprx_sigmoid"),
-        )
-    },
-    "copy": "Identity",
-    "log": "Ln",
-    "erf_dx": "Derivative_Erf",
-    "silu_dx": "Derivative_silu",
-    "gelu_dx": "Derivative_Gelu",
-}
+ALU_OPS = host.alu_ops | {other: host.alu_ops[name] for other, name in ALU_SYNONYMS.items()}
+ACTIVATIONS = host.activations
 
 
 def op_name(op: Any) -> str:
@@ -144,12 +118,19 @@ def access(value: Any) -> Access:
     return access_with(view, merge_dims(view.get_pattern()[1:]))
 
 
+def exact_access(value: Any) -> Access:
+    """For an instruction to which the view's own dimensions mean something."""
+    return access_with(tensor(value), value.get_pattern()[1:])
+
+
 def optional_access(value: Any) -> Access | None:
     return None if value is None else access(value)
 
 
 def number(value: Any, dtype: str = "float32") -> Immediate:
     """A constant of the given type."""
+    if isinstance(value, Immediate):
+        return value
     require(not isinstance(value, NkiTensor | str), f"expected a number, and got {value!r}")
     is_integer = "int" in dtype and hasattr(value, "__index__")
     return Immediate(dtype, value.__index__() if is_integer else float(value))

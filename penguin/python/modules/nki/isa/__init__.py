@@ -11,6 +11,7 @@ from .compute import *  # noqa: F403
 from .control import *  # noqa: F403
 from .matmul import *  # noqa: F403
 from .movement import *  # noqa: F403
+from .special import *  # noqa: F403
 
 tensor_engine, vector_engine, scalar_engine = engine.tensor, engine.vector, engine.scalar
 gpsimd_engine, unknown_engine = engine.gpsimd, engine.unknown

@@ -22,9 +22,10 @@ from .._operands import (
     tensor,
 )
 from .._tensor import MemoryRegion, NkiTensor, allocate, merge_dims
-from .._trace import emit, require
+from .._trace import emit, require, require_generation, unsupported
 
 __all__ = [
+    "activate2",
     "activation",
     "activation_reduce",
     "reciprocal",
@@ -36,23 +37,6 @@ __all__ = [
     "tensor_tensor",
     "tensor_tensor_scan",
 ]
-
-# GpSimd's exact integer arithmetic, by ALU operator.
-INTEGER_ROUTINES = {
-    "add": "add",
-    "subtract": "subtract",
-    "mult": "multiply",
-    "max": "max",
-    "min": "min",
-}
-INTEGER_COMPARISONS = {
-    "is_equal": "equal",
-    "not_equal": "not_equal",
-    "is_gt": "greater",
-    "is_ge": "greater_equal",
-    "is_lt": "less",
-    "is_le": "less_equal",
-}
 
 
 def activation(
@@ -92,6 +76,45 @@ def activation_reduce(
     activation(dst, op, data, bias, scale, reduce_op, reduce_res, reduce_cmd.reset_reduce)
 
 
+def activate2(
+    dst: NkiTensor,
+    op: Any,
+    data: NkiTensor,
+    imm0: Any,
+    imm1: Any,
+    op0: Any,
+    op1: Any,
+    relu_param: float = 0.0,
+    reverse0: bool = False,
+    reverse1: bool = False,
+    reduce_op: Any = None,
+    reduce_res: NkiTensor | None = None,
+    reduce_cmd: reduce_cmd = reduce_cmd.idle,
+    name: str | None = None,
+) -> None:
+    """An activation whose scale and bias carry the signs of a subtraction."""
+    require_generation(4)
+    if reduce_op is not None and alu(reduce_op) != "add":
+        unsupported("activate2 with a reduce_op other than nl.add")
+    scale, last = (
+        (imm0, (op1, imm1, reverse1)) if alu(op0) == "mult" else (1.0, (op0, imm0, reverse0))
+    )
+    shift, bias, is_reversed = last
+    require(alu(shift) in ("add", "subtract", "bypass"), "it can multiply, then add or subtract")
+    if alu(shift) == "subtract":
+        scale, bias = (negated(scale), bias) if is_reversed else (scale, negated(bias))
+    bias = None if alu(shift) == "bypass" else bias
+    activation(dst, op, data, bias, scale, reduce_op, reduce_res, reduce_cmd)
+
+
+def negated(value: Any) -> Any:
+    if not isinstance(value, NkiTensor):
+        return -value
+    column = allocate(value.shape, "float32")
+    activation(column, "copy", value, scale=-1.0)
+    return column
+
+
 def reciprocal(dst: NkiTensor, data: NkiTensor, name: str | None = None) -> None:
     emit("ReciprocalOp", dst=access(dst), data=access(data))
 
@@ -105,20 +128,12 @@ def tensor_tensor(
     name: str | None = None,
 ) -> None:
     operator, tiles = alu(op), [tensor(tile) for tile in (dst, data1, data2)]
-    is_exact = engine.name in ("unknown", "gpsimd") and all(
+    is_integer = not is_bitwise(operator) and all(
         tile.dtype in ("int32", "uint32") and tile.buffer is MemoryRegion.sbuf for tile in tiles
     )
-    routine = INTEGER_ROUTINES.get(operator) or INTEGER_COMPARISONS.get(operator)
-    if is_exact and routine:
-        result = dst if operator in INTEGER_ROUTINES else allocate(dst.shape, "uint8")
-        first, second = access(data1), access(data2)
-        emit("GpSimdRoutineOp", dst=access(result), in0=first, in1=second, routine=routine)
-        if result is not dst:
-            emit("TensorCopyOp", engine="Pool", dst=access(dst), src=access(result))
-        return
     emit(
         "TensorTensorOp",
-        engine=engine_name(engine) or ("Pool" if operator == "pow" else None),
+        engine=engine_name(engine) or ("Pool" if is_integer or operator == "pow" else None),
         dst=access(dst),
         data1=access(data1),
         data2=access(data2),

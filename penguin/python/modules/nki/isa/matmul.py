@@ -1,4 +1,4 @@
-"""The Tensor engine."""
+"""The Tensor engine, and the MX data that it takes."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from .._psum import AUTO
 from .._tensor import MemoryRegion, NkiTensor
 from .._trace import emit, require
 
-__all__ = ["matmul_perf_mode", "nc_matmul", "nc_transpose"]
+__all__ = ["matmul_perf_mode", "nc_matmul", "nc_matmul_mx", "nc_transpose", "quantize_mx"]
 
 VECTOR_BLOCK = 32
 
@@ -56,7 +56,36 @@ def nc_matmul(
         stationary=access(stationary),
         moving=access(moving),
         accumulate=0 if is_transpose and accumulate is None else accumulation(accumulate),
+        double_row="double_row" in str(perf_mode),
     )
+
+
+def nc_matmul_mx(
+    dst: NkiTensor,
+    stationary: NkiTensor,
+    moving: NkiTensor,
+    stationary_scale: NkiTensor,
+    moving_scale: NkiTensor,
+    tile_position: Any = None,
+    tile_size: Any = None,
+    accumulate: Any = None,
+    name: str | None = None,
+) -> None:
+    emit(
+        "MatMulMXOp",
+        dst=access(dst),
+        stationary=access(stationary),
+        moving=access(moving),
+        stationary_scale=access(stationary_scale),
+        moving_scale=access(moving_scale),
+        accumulate=accumulation(accumulate),
+    )
+
+
+def quantize_mx(
+    dst: NkiTensor, src: NkiTensor, dst_scale: NkiTensor, name: str | None = None
+) -> None:
+    emit("QuantizeMXOp", dst=access(dst), src=access(src), dst_scale=access(dst_scale))
 
 
 def nc_transpose(

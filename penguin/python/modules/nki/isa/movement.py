@@ -9,13 +9,14 @@ from typing import Any
 from _penguin import host
 from _penguin.affine import form_of
 
-from .._operands import access, access_with, alu, engine, engine_name, number, scalar, tensor
-from .._tensor import NkiTensor, as_position
-from .._trace import emit, require, unsupported
+from .._operands import access, alu, engine, engine_name, exact_access, number, scalar, tensor
+from .._tensor import NkiTensor, allocate, as_position
+from .._trace import emit, require
 
 __all__ = [
     "affine_select",
     "dge_mode",
+    "dma_compute",
     "dma_copy",
     "dma_transpose",
     "iota",
@@ -25,6 +26,7 @@ __all__ = [
     "tensor_copy_predicated",
 ]
 
+DMA_SOURCES = 4  # of one instruction
 TRANSPOSE_AXES = {2: (1, 0), 3: (2, 1, 0), 4: (3, 1, 2, 0)}
 
 
@@ -77,9 +79,57 @@ def dma_transpose(
     require(
         order and tuple(axes or order) == order, "axes must be (1, 0), (2, 1, 0) or (3, 1, 2, 0)"
     )
-    if src.on_chip or src.vector_offset:
-        unsupported("this dma_transpose")
-    emit("DMACopyOp", dst=access(dst), src=access(src.permute(order)))
+    require(tensor(dst).dtype == src.dtype, "src and dst must have one type")
+    if src.vector_offset:
+        gather_and_transpose(dst, src)
+    else:
+        emit("DMATransposeOp", dst=access(dst), src=exact_access(src))
+
+
+def gather_and_transpose(dst: NkiTensor, src: NkiTensor) -> None:
+    """Each column of indices gathers its rows into a tile, which a second DMA transposes."""
+    assert src.vector_offset
+    indices, stride = src.vector_offset
+    for column, first in enumerate(range(0, src.shape[0], indices.shape[0])):
+        count = min(indices.shape[0], src.shape[0] - first)
+        rows = allocate((count, *src.shape[1:]), src.dtype)
+        dma_copy(rows, src.changed(shape=rows.shape, vector_offset=(indices[:, column], stride)))
+        dma_transpose(dst[..., first : first + count], rows)
+
+
+def dma_compute(
+    dst: NkiTensor,
+    srcs: list[NkiTensor],
+    reduce_op: Any = "add",
+    scales: list[float] | None = None,
+    unique_indices: bool = True,
+    oob_mode: oob_mode = oob_mode.error,
+    name: str | None = None,
+) -> None:
+    """Longer sums, and those through indices, pass through tiles in SBUF."""
+    require(alu(reduce_op) == "add" and 0 < len(srcs) <= 16, "it adds 1 to 16 sources")
+    terms = list(zip(map(gathered, srcs), scales or [1.0] * len(srcs), strict=True))
+    while len(terms) > DMA_SOURCES:
+        partial = allocate(dst.shape, "float32", dst.buffer)
+        add_by_dma(partial, terms[:DMA_SOURCES])
+        terms[:DMA_SOURCES] = [(partial, 1.0)]
+    total = allocate(dst.shape, dst.dtype) if tensor(dst).vector_offset else dst
+    add_by_dma(total, terms)
+    if total is not dst:
+        dma_copy(dst, total)
+
+
+def gathered(view: NkiTensor) -> NkiTensor:
+    if not tensor(view).vector_offset:
+        return view
+    rows = allocate(view.shape, view.dtype)
+    dma_copy(rows, view)
+    return rows
+
+
+def add_by_dma(dst: NkiTensor, terms: list[tuple[NkiTensor, float]]) -> None:
+    sources = {f"src{index}": access(view) for index, (view, _) in enumerate(terms)}
+    emit("DMAComputeOp", dst=access(dst), **sources, scales=[number(scale) for _, scale in terms])
 
 
 def tensor_copy(
@@ -120,7 +170,7 @@ def index_keywords(dst: NkiTensor, pattern: Any, offset: Any, multiplier: int) -
     if list(map(form_of, counts)) != list(map(form_of, tensor(dst).shape[1:])):
         dst = dst.reshape((dst.shape[0], *counts))
     return {
-        "dst": access_with(dst, dst.get_pattern()[1:]),
+        "dst": exact_access(dst),
         "base": as_position(offset),
         "pattern": [as_int(multiplier), *(as_int(step) for step, _ in pattern)],
     }

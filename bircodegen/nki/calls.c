@@ -1,0 +1,360 @@
+#include "bircodegen/nki/calls.h"
+
+#include "penguin/python/literal.h"
+#include "penguin/python/spelling.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+#define IMMEDIATE "tonga_nki.immediate"
+
+typedef struct Call {
+  Text *text;
+  const Function *function;
+  const IsaInstruction *isa;
+  const OpcodeInfo *info;
+} Call;
+
+// One way to spell an opcode with nki.isa.
+typedef struct Spelling {
+  Opcode opcode;
+  const char *function;
+  // Each is "key" or "keyword=key", where a key is the instruction table's, or `engine`.
+  const char *keywords;
+  bool (*fits)(const Call *);     // NULL always does
+  void (*add_more)(const Call *); // prints further keywords
+} Spelling;
+
+void print_nki_dtype(Text *text, DType dtype) {
+  text_printf(text, "nl.%s%s", dtype_name(dtype), dtype == DTYPE_BOOL ? "_" : "");
+}
+
+static void print_expr(Text *text, const char *prefix, const AffineExpr *expr) {
+  text_puts(text, prefix);
+  affine_print(text, expr);
+}
+
+static bool is_zero(const AffineExpr *expr) {
+  return !expr || (affine_is_constant(expr) && !expr->constant);
+}
+
+static void print_pair(Text *text, bool is_first, int64_t step, const AffineExpr *count) {
+  text_printf(text, "%s[%" PRId64 ", ", is_first ? "" : ", ", step);
+  print_expr(text, "", count);
+  text_puts(text, "]");
+}
+
+static void print_dtype_keyword(const Call *call, const AccessPattern *access) {
+  if (access->dtype == call->function->tensors.items[access->tensor]->dtype)
+    return;
+  text_puts(call->text, ", dtype=");
+  print_nki_dtype(call->text, access->dtype);
+}
+
+// `ap` counts offsets through all the partitions, so an offset must be known to stay within one.
+static void print_view(const Call *call, const AccessPattern *access) {
+  Text *text = call->text;
+  const Tensor *tensor = call->function->tensors.items[access->tensor];
+  bool is_tile = tensor->placement.space != MEMORY_HBM;
+  int64_t bytes = is_tile ? tensor_bytes(tensor) / tensor->shape.dims[0] : 0;
+  int64_t row = bytes > dtype_bytes(access->dtype) ? bytes / dtype_bytes(access->dtype) : 1;
+  const AffineExpr *offset = access->offset;
+  bool is_plain =
+      !is_tile || (!access->buffer && offset->range.low >= 0 && offset->range.high < row);
+  text_printf(text, is_plain ? "t%d.ap([" : "tonga_nki.view(t%d, [", tensor->id);
+  for (int d = 0; d < access->rank; d++)
+    print_pair(text, d == 0, access->dims[d].step * (d == 0 ? row : 1), access->dims[d].count);
+  text_puts(text, access->rank ? "]" : "[1, 1]]");
+  if (is_plain && is_tile && access->partition)
+    offset = affine_add_scaled(text->context, offset, access->partition, row);
+  if (!is_zero(offset))
+    print_expr(text, ", offset=", offset);
+  if (!is_plain && access->partition)
+    print_expr(text, ", partition=", access->partition);
+  if (access->buffer)
+    print_expr(text, ", copy=", access->buffer);
+  print_dtype_keyword(call, access);
+  text_puts(text, ")");
+}
+
+// A bare number takes the type `implied`.
+static void print_immediate(Text *text, Scalar value, DType implied) {
+  if (value.dtype != implied || !print_python_number(text, value))
+    print_python_immediate(text, IMMEDIATE, value);
+}
+
+static DType implied_type(const IsaInstruction *isa) {
+  bool is_like_dst = isa->opcode == OPCODE_MEMSET || isa->opcode == OPCODE_COPY_PREDICATED ||
+                     isa->opcode == OPCODE_AFFINE_SELECT ||
+                     (isa->opcode == OPCODE_TENSOR_SCALAR &&
+                      alu_info(isa->attributes.alu.op0)->kind == ALU_BITWISE);
+  return is_like_dst ? isa_output(isa, 0)->dtype : DTYPE_F32;
+}
+
+static void print_operand(const Call *call, const IsaOperand *operand, DType implied) {
+  if (operand->kind == OPERAND_ACCESS)
+    print_view(call, &operand->access);
+  else
+    print_immediate(call->text, operand->immediate, implied);
+}
+
+static void start_keyword(const Call *call, const char *name) {
+  Text *text = call->text;
+  text_printf(text, "%s%s=", text->data[text->length - 1] == '(' ? "" : ", ", name);
+}
+
+static void print_operands(const Call *call, const OperandSlot *slots, const IsaOperand *operands,
+                           int count) {
+  bool is_list = call->info->is_variadic;
+  for (int i = 0; i < count; i++) {
+    if (operands[i].kind == OPERAND_NONE)
+      continue;
+    if (!is_list || i == 0)
+      start_keyword(call, slots[i].name);
+    text_puts(call->text, !is_list ? "" : i ? ", " : "[");
+    print_operand(call, &operands[i], DTYPE_NONE);
+  }
+  text_puts(call->text, is_list && count ? "]" : "");
+}
+
+static void print_own_call(const Call *call) {
+  const IsaInstruction *isa = call->isa;
+  text_printf(call->text, "tonga_nki.%s(engine=\"%s\"", call->info->class_name,
+              enum_name(&ENGINE_NAMES, isa->engine));
+  print_operands(call, call->info->outs, isa->outs, isa->out_count);
+  print_operands(call, call->info->ins, isa->ins, isa->in_count);
+  print_isa_attributes(call->text, isa, IMMEDIATE);
+  text_puts(call->text, ")");
+}
+
+static const IsaOperand *operand_among(const OperandSlot *slots, const IsaOperand *operands,
+                                       int count, const char *key) {
+  for (int i = 0; i < count; i++)
+    if (operands[i].kind != OPERAND_NONE && strcmp(slots[i].name, key) == 0)
+      return &operands[i];
+  return NULL;
+}
+
+static void print_choice(Text *text, const EnumNames *names, int value) {
+  static const char *const commands[] = {[ACCUMULATOR_IDLE] = "idle",
+                                         [ACCUMULATOR_ZERO] = "reset",
+                                         [ACCUMULATOR_ACCUMULATE] = "reduce",
+                                         [ACCUMULATOR_ZERO_ACCUMULATE] = "reset_reduce"};
+  if (names == &ACCUMULATOR_NAMES)
+    text_printf(text, "nisa.reduce_cmd.%s", commands[value]);
+  else
+    text_printf(text, "nl.%s",
+                enum_name(names == &ALU_NAMES ? &NKI_ALU_NAMES : &NKI_ACTIVATION_NAMES, value));
+}
+
+static void print_attribute(const Call *call, const char *keyword, const AttributeInfo *info) {
+  const void *place = isa_attribute(&call->isa->attributes, info);
+  bool is_expr = info->kind == ISA_ATTRIBUTE_EXPR;
+  if ((info->kind == ISA_ATTRIBUTE_BOOL && !*(const bool *)place) ||
+      (is_expr && !*(const AffineExpr *const *)place))
+    return;
+  start_keyword(call, keyword);
+  if (info->kind == ISA_ATTRIBUTE_ENUM)
+    print_choice(call->text, info->names, *(const int *)place);
+  else if (is_expr)
+    affine_print(call->text, *(const AffineExpr *const *)place);
+  else
+    text_puts(call->text, "True");
+}
+
+static void print_keyword(const Call *call, const char *keyword, const char *key) {
+  static const char *const engines[ENGINE_COUNT] = {"tensor", "vector", "scalar", "gpsimd"};
+  const IsaInstruction *isa = call->isa;
+  const IsaOperand *operand = operand_among(call->info->outs, isa->outs, isa->out_count, key);
+  if (operand || (operand = operand_among(call->info->ins, isa->ins, isa->in_count, key))) {
+    start_keyword(call, keyword);
+    print_operand(call, operand, implied_type(isa));
+  } else if (strcmp(key, "engine") == 0) {
+    text_printf(call->text, ", engine=nisa.engine.%s", engines[isa->engine]);
+  }
+  for (const AttributeInfo *info = call->info->attributes; info->key; info++)
+    if (strcmp(info->key, key) == 0)
+      print_attribute(call, keyword, info);
+}
+
+static bool is_transpose(const Call *call) { return call->isa->attributes.matmul.is_transpose; }
+
+static bool replaces(const Call *call) {
+  return is_transpose(call) && is_zero(call->isa->attributes.matmul.accumulate);
+}
+
+static bool multiplies(const Call *call) { return !is_transpose(call); }
+
+static void add_accumulation(const Call *call) {
+  const MatmulAttributes *matmul = &call->isa->attributes.matmul;
+  if (!matmul->accumulate || affine_is_constant(matmul->accumulate)) {
+    text_printf(call->text, ", accumulate=%s", is_zero(matmul->accumulate) ? "False" : "True");
+  } else {
+    print_expr(call->text, ", accumulate=", matmul->accumulate);
+    text_puts(call->text, " != 0");
+  }
+  if (matmul->double_row)
+    text_puts(call->text, ", perf_mode=nisa.matmul_perf_mode.double_row");
+}
+
+static void add_sum(const Call *call) {
+  const ActivationAttributes *activation = &call->isa->attributes.activation;
+  if (activation->accumulator == ACCUMULATOR_IDLE)
+    return;
+  text_puts(call->text, ", reduce_op=nl.add");
+  print_keyword(call, "reduce_cmd", "acc");
+}
+
+static bool has_second_stage(const Call *call) {
+  return call->isa->in_count > 2 && call->isa->ins[2].kind != OPERAND_NONE;
+}
+
+static bool is_unreduced(const Call *call) {
+  return call->isa->attributes.alu.accumulator == ACCUMULATOR_IDLE && !isa_output(call->isa, 1);
+}
+
+static bool is_one_reduced_stage(const Call *call) {
+  return !has_second_stage(call) && isa_output(call->isa, 1) && call->isa->engine == ENGINE_VECTOR;
+}
+
+static void add_second_stage(const Call *call) {
+  static const char *const keys[] = {"op1", "operand1", "reverse1"};
+  for (int i = 0; has_second_stage(call) && i < COUNT_OF(keys); i++)
+    print_keyword(call, keys[i], keys[i]);
+}
+
+static bool reduces_some(const Call *call) { return call->isa->attributes.reduce.dims > 0; }
+static bool is_not_negated(const Call *call) { return !call->isa->attributes.reduce.negate; }
+
+static void add_axes(const Call *call) {
+  int64_t axes[ISA_MAX_DIMS];
+  int count = call->isa->attributes.reduce.dims;
+  for (int i = 0; i < count; i++)
+    axes[i] = isa_input(call->isa, 0)->rank - count + i;
+  text_puts(call->text, ", axis=");
+  print_python_tuple(call->text, axes, count);
+}
+
+static bool has_free_dims(const Call *call) { return isa_output(call->isa, 0)->rank > 1; }
+
+static void add_index_pattern(const Call *call) {
+  const AccessPattern *dst = isa_output(call->isa, 0);
+  const int64_t *steps = call->isa->attributes.index.steps;
+  text_puts(call->text, ", pattern=[");
+  for (int d = 1; d < dst->rank; d++)
+    print_pair(call->text, d == 1, steps[d], dst->dims[d].count);
+  text_printf(call->text, "], channel_multiplier=%" PRId64, steps[0]);
+}
+
+static bool is_one_block(const Call *call) {
+  enum { BLOCK = 32 };
+  const AccessPattern *data = isa_input(call->isa, 0);
+  bool fits = data->rank == 2;
+  for (int d = 0; fits && d < data->rank; d++)
+    fits = affine_is_constant(data->dims[d].count) && data->dims[d].count->constant <= BLOCK;
+  return fits;
+}
+
+static bool transposes_whole_view(const Call *call) {
+  const AccessPattern *src = isa_input(call->isa, 0);
+  return src->rank >= 2 && src->rank <= 4;
+}
+
+static const AccessPattern *indexed_side(const IsaInstruction *isa) {
+  return isa->opcode == OPCODE_INDIRECT_LOAD ? isa_input(isa, 0) : isa_output(isa, 0);
+}
+
+// NKI takes an index's stride from the tensor's shape.
+static bool indexes_rows(const Call *call) {
+  const AccessPattern *row = indexed_side(call->isa);
+  const Tensor *tensor = call->function->tensors.items[row->tensor];
+  int64_t stride = call->isa->attributes.index_stride;
+  return row->dtype == tensor->dtype && row->rank < ISA_MAX_DIMS && stride > 0 &&
+         tensor_elements(tensor) > 0 && tensor_elements(tensor) % stride == 0;
+}
+
+static void add_indexed_side(const Call *call) {
+  const AccessPattern *row = indexed_side(call->isa), *indices = isa_input(call->isa, 1);
+  bool is_load = call->isa->opcode == OPCODE_INDIRECT_LOAD;
+  int64_t stride = call->isa->attributes.index_stride;
+  text_printf(call->text, ", %s=t%d.reshape((-1, %" PRId64 ")).ap([", is_load ? "src" : "dst",
+              row->tensor, stride);
+  print_pair(call->text, true, stride, indices->dims[0].count);
+  for (int d = 0; d < row->rank; d++)
+    print_pair(call->text, false, row->dims[d].step, row->dims[d].count);
+  print_expr(call->text, "], offset=", row->offset);
+  text_puts(call->text, ", vector_offset=");
+  print_view(call, indices);
+  text_puts(call->text, is_load ? ")" : "), oob_mode=nisa.oob_mode.skip");
+}
+
+static const Spelling SPELLINGS[] = {
+    {OPCODE_MATMUL, "nc_matmul", "dst stationary moving", multiplies, add_accumulation},
+    {OPCODE_MATMUL, "nc_transpose", "dst data=moving engine", replaces},
+    {OPCODE_MATMUL_MX, "nc_matmul_mx", "dst stationary moving stationary_scale moving_scale", NULL,
+     add_accumulation},
+    {OPCODE_QUANTIZE_MX, "quantize_mx", "dst src dst_scale"},
+    {OPCODE_ACTIVATION, "activation", "dst op=func data bias scale reduce_res", NULL, add_sum},
+    {OPCODE_TENSOR_TENSOR, "tensor_tensor", "dst data1 data2 op engine"},
+    {OPCODE_TENSOR_SCALAR, "tensor_scalar", "dst data engine op0 operand0 reverse0", is_unreduced,
+     add_second_stage},
+    {OPCODE_TENSOR_SCALAR, "tensor_scalar_reduce",
+     "dst data op0 operand0 reverse0 reduce_op reduce_res reduce_cmd=acc", is_one_reduced_stage},
+    {OPCODE_SCALAR_TENSOR_TENSOR, "scalar_tensor_tensor",
+     "dst data op0 operand0 op1 operand1 reverse0 reverse1"},
+    {OPCODE_TENSOR_TENSOR_SCAN, "tensor_tensor_scan",
+     "dst data0 data1 initial op0 op1 reverse0 reverse1"},
+    {OPCODE_TENSOR_REDUCE, "tensor_reduce", "dst op data negate", reduces_some, add_axes},
+    {OPCODE_PARTITION_REDUCE, "tensor_partition_reduce", "dst op data", is_not_negated},
+    {OPCODE_RECIPROCAL, "reciprocal", "dst data"},
+    {OPCODE_TENSOR_COPY, "tensor_copy", "dst src engine"},
+    {OPCODE_COPY_PREDICATED, "tensor_copy_predicated", "dst src predicate reverse_pred"},
+    {OPCODE_MEMSET, "memset", "dst value engine"},
+    {OPCODE_IOTA, "iota", "dst offset=base", has_free_dims, add_index_pattern},
+    {OPCODE_AFFINE_SELECT, "affine_select",
+     "dst on_true_tile=on_true on_false_value=on_false cmp_op=compare_op offset=base",
+     has_free_dims, add_index_pattern},
+    {OPCODE_STREAM_TRANSPOSE, "nc_transpose", "dst data engine", is_one_block},
+    {OPCODE_EXPONENTIAL, "exponential", "dst src max_value reduce_res reduce_cmd=acc"},
+    {OPCODE_SELECT_REDUCE, "select_reduce",
+     "dst predicate on_true on_false reduce_res reduce_cmd=acc reverse_pred"},
+    {OPCODE_RANGE_SELECT, "range_select",
+     "dst on_true_tile=on_true comp_op0 comp_op1 bound0 bound1 reduce_cmd=acc reduce_res "
+     "range_start on_false_value=on_false"},
+    {OPCODE_BN_STATS, "bn_stats", "dst data"},
+    {OPCODE_BN_AGGREGATE, "bn_aggr", "dst data"},
+    {OPCODE_MAX8, "max8", "dst src"},
+    {OPCODE_FIND_INDEX8, "nc_find_index8", "dst data vals"},
+    {OPCODE_MATCH_REPLACE8, "nc_match_replace8", "dst data vals imm dst_idx"},
+    {OPCODE_DROPOUT, "dropout", "dst data prob"},
+    {OPCODE_GATHER, "nc_n_gather", "dst data indices"},
+    {OPCODE_DMA_COPY, "dma_copy", "dst src"},
+    {OPCODE_DMA_TRANSPOSE, "dma_transpose", "dst src", transposes_whole_view},
+    {OPCODE_INDIRECT_LOAD, "dma_copy", "dst", indexes_rows, add_indexed_side},
+    {OPCODE_INDIRECT_SAVE, "dma_copy", "src", indexes_rows, add_indexed_side},
+};
+
+static void print_spelled(const Call *call, const Spelling *spelling) {
+  text_printf(call->text, "nisa.%s(", spelling->function);
+  char *rest = NULL, *words = context_strdup(call->text->context, spelling->keywords);
+  for (char *word = strtok_r(words, " ", &rest); word; word = strtok_r(NULL, " ", &rest)) {
+    char *equals = strchr(word, '=');
+    if (equals)
+      *equals = '\0';
+    print_keyword(call, word, equals ? equals + 1 : word);
+  }
+  if (spelling->add_more)
+    spelling->add_more(call);
+  text_puts(call->text, ")");
+}
+
+void print_nki_call(Text *text, const Function *function, const IsaInstruction *isa) {
+  Call call = {text, function, isa, opcode_info(isa->opcode)};
+  for (const Spelling *s = SPELLINGS; s < SPELLINGS + COUNT_OF(SPELLINGS); s++) {
+    if (s->opcode == isa->opcode && (!s->fits || s->fits(&call))) {
+      print_spelled(&call, s);
+      return;
+    }
+  }
+  print_own_call(&call);
+}

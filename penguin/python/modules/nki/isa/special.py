@@ -1,0 +1,227 @@
+"""Selection, statistics, searching, gathering and random numbers."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from .._operands import (
+    access,
+    accumulator,
+    alu,
+    engine,
+    engine_name,
+    number,
+    optional_access,
+    reduce_cmd,
+    scalar,
+    tensor,
+)
+from .._tensor import NkiTensor, as_position
+from .._trace import emit, require, require_generation
+from .compute import vector_accumulator
+
+__all__ = [
+    "bn_aggr",
+    "bn_stats",
+    "dropout",
+    "exponential",
+    "local_gather",
+    "max8",
+    "nc_find_index8",
+    "nc_match_replace8",
+    "nc_n_gather",
+    "nc_stream_shuffle",
+    "rand2",
+    "rand_set_state",
+    "range_select",
+    "rng",
+    "select_reduce",
+    "set_rng_seed",
+    "tensor_scalar_cumulative",
+]
+
+FLOAT32_LOWEST = -3.4028234663852886e38
+GPSIMD_PARTITIONS = 16  # that one of its processors reaches
+
+
+def tensor_scalar_cumulative(
+    dst: NkiTensor,
+    src: NkiTensor,
+    op0: Any,
+    op1: Any,
+    imm0: Any,
+    imm1: Any = None,
+    reduce_cmd: reduce_cmd = reduce_cmd.reset_reduce,
+    name: str | None = None,
+) -> None:
+    loads = reduce_cmd.name == "load_reduce"
+    require(imm1 is not None or not loads, "load_reduce needs imm1")
+    emit(
+        "TensorScalarCumulativeOp",
+        dst=access(dst),
+        src=access(src),
+        imm0=scalar(imm0),
+        imm1=scalar(imm1) if loads else None,
+        op0=alu(op0),
+        op1=alu(op1),
+        acc="Accumulate" if loads else accumulator(reduce_cmd),
+    )
+
+
+def exponential(
+    dst: NkiTensor,
+    src: NkiTensor,
+    max_value: Any = 0.0,
+    reduce_res: NkiTensor | None = None,
+    reduce_cmd: reduce_cmd = reduce_cmd.idle,
+    reduce_init: Any = 0.0,
+    name: str | None = None,
+) -> None:
+    emit(
+        "ExponentialOp",
+        acc=vector_accumulator(reduce_cmd, "add", reduce_init, dst),
+        dst=access(dst),
+        src=access(src),
+        max_value=scalar(max_value),
+        reduce_res=optional_access(reduce_res),
+    )
+
+
+def select_reduce(
+    dst: NkiTensor,
+    predicate: NkiTensor,
+    on_true: NkiTensor,
+    on_false: Any,
+    reduce_res: NkiTensor | None = None,
+    reduce_cmd: reduce_cmd = reduce_cmd.idle,
+    reduce_op: Any = "maximum",
+    reverse_pred: bool = False,
+    name: str | None = None,
+) -> None:
+    require(alu(reduce_op) == "max", "reduce_op must be nl.maximum")
+    emit(
+        "SelectReduceOp",
+        dst=access(dst),
+        predicate=access(predicate),
+        on_true=access(on_true),
+        on_false=scalar(on_false),
+        reduce_res=optional_access(reduce_res),
+        reverse_pred=bool(reverse_pred),
+        acc=accumulator(reduce_cmd),
+    )
+
+
+def range_select(
+    dst: NkiTensor,
+    on_true_tile: NkiTensor,
+    comp_op0: Any,
+    comp_op1: Any,
+    bound0: NkiTensor,
+    bound1: NkiTensor,
+    reduce_cmd: reduce_cmd = reduce_cmd.reset_reduce,
+    reduce_res: NkiTensor | None = None,
+    reduce_op: Any = "maximum",
+    range_start: Any = 0,
+    on_false_value: float = FLOAT32_LOWEST,
+    name: str | None = None,
+) -> None:
+    require(alu(reduce_op) == "max", "reduce_op must be nl.maximum")
+    emit(
+        "RangeSelectOp",
+        dst=access(dst),
+        on_true=access(on_true_tile),
+        bound0=scalar(bound0),
+        bound1=scalar(bound1),
+        on_false=number(on_false_value),
+        reduce_res=optional_access(reduce_res),
+        comp_op0=alu(comp_op0),
+        comp_op1=alu(comp_op1),
+        range_start=as_position(range_start),
+        acc=accumulator(reduce_cmd),
+    )
+
+
+def bn_stats(dst: NkiTensor, data: NkiTensor, name: str | None = None) -> None:
+    emit("BNStatsOp", dst=access(dst), data=access(data))
+
+
+def bn_aggr(dst: NkiTensor, data: NkiTensor, name: str | None = None) -> None:
+    emit("BNAggrOp", dst=access(dst), data=access(data))
+
+
+def max8(dst: NkiTensor, src: NkiTensor, name: str | None = None) -> None:
+    emit("Max8Op", dst=access(dst), src=access(src))
+
+
+def nc_find_index8(
+    dst: NkiTensor, data: NkiTensor, vals: NkiTensor, name: str | None = None
+) -> None:
+    emit("FindIndex8Op", dst=access(dst), data=access(data), vals=access(vals))
+
+
+def nc_match_replace8(
+    dst: NkiTensor,
+    data: NkiTensor,
+    vals: NkiTensor,
+    imm: float,
+    dst_idx: NkiTensor | None = None,
+    name: str | None = None,
+) -> None:
+    operands = {"data": access(data), "vals": access(vals), "imm": number(imm)}
+    emit("MatchReplace8Op", dst=access(dst), dst_idx=optional_access(dst_idx), **operands)
+
+
+def nc_stream_shuffle(
+    dst: NkiTensor, src: NkiTensor, shuffle_mask: list[int], name: str | None = None
+) -> None:
+    mask = [number(source, "int32") for source in shuffle_mask]
+    emit("StreamShuffleOp", dst=access(dst), src=access(src), mask=mask)
+
+
+def nc_n_gather(
+    dst: NkiTensor, data: NkiTensor, indices: NkiTensor, name: str | None = None
+) -> None:
+    emit("GatherOp", dst=access(dst), data=access(data), indices=access(indices))
+
+
+def local_gather(
+    dst: NkiTensor,
+    src_buffer: NkiTensor,
+    index: NkiTensor,
+    num_elem_per_idx: int = 1,
+    num_valid_indices: int | None = None,
+    name: str | None = None,
+) -> None:
+    """dst's size says how many of the indices are valid."""
+    listed = num_valid_indices or tensor(index).size // index.shape[0] * GPSIMD_PARTITIONS
+    needed = listed * num_elem_per_idx
+    require(
+        tensor(dst).size == dst.shape[0] * needed, f"dst must have {needed} elements in a partition"
+    )
+    operands = {"src": access(src_buffer), "index": access(index)}
+    emit("LocalGatherOp", dst=access(dst), **operands, num_elem_per_idx=num_elem_per_idx)
+
+
+def dropout(dst: NkiTensor, data: NkiTensor, prob: Any, name: str | None = None) -> None:
+    emit("DropoutOp", dst=access(dst), data=access(data), prob=scalar(prob))
+
+
+def rng(dst: NkiTensor, engine: engine = engine.unknown, name: str | None = None) -> None:
+    emit("RandomOp", engine=engine_name(engine), dst=access(dst))
+
+
+def rand2(dst: NkiTensor, min: Any, max: Any, name: str | None = None) -> None:
+    require_generation(4)
+    emit("RandomOp", dst=access(dst), min=scalar(min), max=scalar(max))
+
+
+def set_rng_seed(src_seeds: NkiTensor, name: str | None = None) -> None:
+    emit("RandomSeedOp", seed=access(tensor(src_seeds).view("uint32")))
+
+
+def rand_set_state(
+    src_seeds: NkiTensor, engine: engine = engine.unknown, name: str | None = None
+) -> None:
+    """The chip's generators are not public, so the state only serves as a seed."""
+    require_generation(3)
+    emit("RandomSeedOp", engine=engine_name(engine), seed=access(src_seeds))
