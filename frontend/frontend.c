@@ -25,7 +25,7 @@ static void print_model(Context *context, void *data) {
   Job *job = data;
   Span text = plain_text(context, job->path, job->text);
   Printer printer = {context, job->options, source_module_parse(context, job->path, text),
-                     writer_create(context)};
+                     writer_create(context, job->options->constant_prefix)};
   penguinize_and_print(&printer);
   job->source = writer_finish(&printer.writer);
 }

@@ -6,6 +6,7 @@
 
 typedef struct FrontendOptions {
   bool demote_f64;
+  const char *constant_prefix; // of the constants' file names; may be NULL
 } FrontendOptions;
 
 typedef struct PenguinSource {

@@ -21,8 +21,9 @@ static const char *const module_paths[MODULE_COUNT] = {
     [MODULE_DEPENDENCY] = "neuronxcc.starfish.penguin.ir.Dependency",
 };
 
-Writer writer_create(Context *context) {
-  Writer writer = {context, text_create(context), .import_count = FIXED_IMPORT_COUNT};
+Writer writer_create(Context *context, const char *constant_prefix) {
+  Writer writer = {context, constant_prefix ? constant_prefix : "", text_create(context),
+                   .import_count = FIXED_IMPORT_COUNT};
   writer_import(&writer, MODULE_SUPPORT);
   return writer;
 }
@@ -127,8 +128,8 @@ static void write_tensor(Writer *writer, Text *out, const Value *value, PenguinS
   else
     write_view(out, &value->shape, shape);
   if (value->kind == VALUE_CONSTANT) {
-    const char *file = context_format(context, "%s.npy", value->name);
-    text_printf(out, ", value=weight_load(\"%s\")", file);
+    const char *file = context_format(context, "%s%s.npy", writer->constant_prefix, value->name);
+    text_printf(out, ", value=weight_load(%s)", python_string(context, file, '"'));
     PUSH(context, source->constants, (HostArray){file, value->dtype, value->shape, value->data});
   }
   if (value->attrs)

@@ -26,6 +26,7 @@ typedef struct NameCounter {
 
 typedef struct Writer {
   Context *context;
+  const char *constant_prefix;
   Text body;
   VECTOR(Declaration) declarations;
   VECTOR(NameCounter) name_counters;
@@ -37,7 +38,7 @@ typedef struct Writer {
 
 enum { FUNCTION_VARIABLE = 0 };
 
-Writer writer_create(Context *context);
+Writer writer_create(Context *context, const char *constant_prefix);
 PenguinSource writer_finish(Writer *writer);
 
 // The module's alias, importing it if this is its first use.

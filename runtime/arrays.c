@@ -82,18 +82,25 @@ Scalar array_element(const HostArray *array, int64_t index) {
   return scalar_load(array->dtype, (const char *)array->data + index * dtype_bytes(array->dtype));
 }
 
+void array_convert_part(const HostArray *array, int64_t first, int64_t count, DType dtype,
+                        void *to) {
+  if (array->dtype == DTYPE_BF16 && dtype == DTYPE_F32) { // the usual case, and only a shift
+    for (int64_t i = 0; i < count; i++) {
+      uint32_t bits = (uint32_t)((const uint16_t *)array->data)[first + i] << 16;
+      memcpy((char *)to + i * sizeof bits, &bits, sizeof bits);
+    }
+    return;
+  }
+  for (int64_t i = 0, size = dtype_bytes(dtype); i < count; i++)
+    scalar_store(scalar_convert(array_element(array, first + i), dtype), (char *)to + i * size);
+}
+
 HostArray array_convert(Context *context, const HostArray *array, DType dtype) {
   HostArray result = {array->name, dtype, array->shape};
   result.data = context_alloc(context, shape_elements(&array->shape), dtype_bytes(dtype));
-  HostArray from = array_as_real(array), to = array_as_real(&result);
-  int64_t count = shape_elements(&from.shape), size = dtype_bytes(to.dtype);
-  if (from.dtype == DTYPE_BF16 && to.dtype == DTYPE_F32) { // the usual case, and only a shift
-    for (int64_t i = 0; i < count; i++)
-      ((uint32_t *)to.data)[i] = (uint32_t)((const uint16_t *)from.data)[i] << 16;
-    return result;
-  }
-  for (int64_t i = 0; i < count; i++)
-    scalar_store(scalar_convert(array_element(&from, i), to.dtype), (char *)to.data + i * size);
+  HostArray from = array_as_real(array);
+  array_convert_part(&from, 0, shape_elements(&from.shape), array_as_real(&result).dtype,
+                     result.data);
   return result;
 }
 

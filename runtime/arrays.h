@@ -18,6 +18,9 @@ bool array_same_shape(const HostArray *a, const HostArray *b);
 bool is_saved_widened(DType dtype);
 // Between real types, or between complex ones.
 HostArray array_convert(Context *context, const HostArray *array, DType dtype);
+// Between real types.
+void array_convert_part(const HostArray *array, int64_t first, int64_t count, DType dtype,
+                        void *to);
 // A complex array as a real one with a last dimension twice as long; any other as it is.
 HostArray array_as_real(const HostArray *array);
 Scalar array_element(const HostArray *array, int64_t index);

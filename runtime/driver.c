@@ -127,12 +127,12 @@ static void end_graph_step(Compilation *job, const char *name, bool verifies) {
   job->step_started = seconds_now();
 }
 
-static PenguinSource print_penguin(Compilation *job) {
+static PenguinSource print_penguin(Compilation *job, const char *constant_prefix) {
   const Model *model = job->model;
   send_progress(job->context, &job->options, "reading", 0);
   PenguinSource source =
       frontend_print(job->context, model->path, model->text.data, model->text.length,
-                     &(FrontendOptions){.demote_f64 = job->options.demote_f64});
+                     &(FrontendOptions){job->options.demote_f64, constant_prefix});
   end_step(job, "frontend");
   return source;
 }
@@ -162,7 +162,7 @@ static void load_graph(Compilation *job, const StoredArrays *arguments) {
   const Model *model = job->model;
   PythonScript script = {model->path, model->text.data, model->text.length};
   if (model->kind == MODEL_MLIR) {
-    PenguinSource source = print_penguin(job);
+    PenguinSource source = print_penguin(job, NULL);
     script = (PythonScript){model->path,
                             source.text,
                             source.length,
@@ -269,7 +269,9 @@ Emission emit_model(Context *context, const Model *model, const Options *options
   }
   if (stage != STAGE_PENGUIN || model->kind != MODEL_MLIR)
     return emit_graph(&job, levels[stage], path);
-  PenguinSource source = print_penguin(&job);
+  // The stem keeps apart the constants of two models in one folder.
+  PenguinSource source =
+      print_penguin(&job, context_format(context, "%s.", file_stem(context, path)));
   return (Emission){{source.text, source.length},
                     record_options(&job),
                     source.constants.items,
@@ -286,6 +288,7 @@ void emission_write(OutputBatch *batch, const Emission *emission, const char *pa
   for (int i = 0; i < emission->constant_count; i++) {
     const HostArray *constant = &emission->constants[i];
     if (constant->data)
-      npy_write(context, output_open(batch, path_beside(context, path, constant->name)), constant);
+      npy_write(context, output_open(batch, path_beside(context, path, constant->name)), constant,
+                false);
   }
 }

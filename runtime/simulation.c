@@ -65,7 +65,7 @@ Report simulate_program(OutputBatch *batch, const Program *program, const Option
   double started = seconds_now();
   Report report = {program, simulate(context, program->module, program->target, &sim)};
   report.simulate_s = seconds_now() - started;
-  report.ops = profile_ops(context, &simulation.profile);
+  report.ops = profile_ops(context, &simulation.profile, &report.sim);
   if (simulation.trace)
     trace_end(simulation.trace);
   return report;

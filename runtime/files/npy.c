@@ -1,6 +1,6 @@
 // numpy's .npy format, versions 1 to 3: a magic string, a Python dict, and the elements.
+#include "runtime/arrays.h"
 #include "runtime/files/tensor_file.h"
-#include "support/text.h"
 
 #include <ctype.h>
 #include <stdlib.h>
@@ -102,7 +102,7 @@ void npy_parse(Context *context, Bytes bytes, StoredArray *stored) {
     reorder_from_fortran(context, &stored->array);
 }
 
-Bytes npy_header(Context *context, const HostArray *array) {
+static Bytes make_header(Context *context, const HostArray *array) {
   const char *code = dtype_info(array->dtype)->names[SPELLING_NPY];
   Text text = text_create(context);
   text_puts(&text, MAGIC);
@@ -119,9 +119,32 @@ Bytes npy_header(Context *context, const HostArray *array) {
   return (Bytes){text.data, text.length};
 }
 
-void npy_write(Context *context, OutputFile *file, const HostArray *array) {
-  Bytes header = npy_header(context, array);
-  output_write(context, file, header.data, header.length);
-  output_write(context, file, array->data, host_array_bytes(array));
+NpyStream npy_stream(Context *context, const HostArray *array, bool widens) {
+  HostArray saved = *array;
+  saved.dtype = widens && is_saved_widened(array->dtype) ? DTYPE_F32 : array->dtype;
+  Bytes header = make_header(context, &saved);
+  return (NpyStream){array, saved.dtype, header, 0, header.length + host_array_bytes(&saved)};
+}
+
+size_t npy_stream_read(NpyStream *stream, void *buffer, size_t room) {
+  size_t start = stream->header.length, at = stream->position, size = dtype_bytes(stream->dtype);
+  size_t left = (at < start ? start : stream->size) - at, length = left < room ? left : room;
+  if (at < start) {
+    memcpy(buffer, stream->header.data + at, length);
+  } else if (stream->dtype != stream->array->dtype) {
+    length -= length % size;
+    array_convert_part(stream->array, (at - start) / size, length / size, stream->dtype, buffer);
+  } else if (length) {
+    memcpy(buffer, (const char *)stream->array->data + at - start, length);
+  }
+  stream->position += length;
+  return length;
+}
+
+void npy_write(Context *context, OutputFile *file, const HostArray *array, bool widens) {
+  NpyStream stream = npy_stream(context, array, widens);
+  char block[1 << 16];
+  for (size_t length = 0; (length = npy_stream_read(&stream, block, sizeof block));)
+    output_write(context, file, block, length);
   output_close(context, file);
 }

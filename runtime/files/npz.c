@@ -59,12 +59,26 @@ void npz_parse(Context *context, const char *path, Bytes bytes, StoredArrays *ar
   }
 }
 
+static zip_int64_t serve_member(void *member, void *data, zip_uint64_t length,
+                                zip_source_cmd_t command) {
+  NpyStream *stream = member;
+  zip_stat_t *status = data;
+  switch (command) {
+  case ZIP_SOURCE_SUPPORTS: return ZIP_SOURCE_SUPPORTS_READABLE;
+  case ZIP_SOURCE_OPEN: stream->position = 0; return 0;
+  case ZIP_SOURCE_READ: return (zip_int64_t)npy_stream_read(stream, data, length);
+  case ZIP_SOURCE_STAT:
+    *status = (zip_stat_t){.valid = ZIP_STAT_SIZE, .size = stream->size};
+    return sizeof *status;
+  default: return 0;
+  }
+}
+
 static bool add_member(Context *context, zip_t *archive, const HostArray *array) {
   const char *name = context_format(context, "%s.npy", array->name);
-  Bytes header = npy_header(context, array);
-  zip_buffer_fragment_t parts[] = {{(zip_uint8_t *)header.data, header.length},
-                                   {array->data, host_array_bytes(array)}};
-  zip_source_t *source = zip_source_buffer_fragment(archive, parts, COUNT_OF(parts), 0);
+  NpyStream *stream = NEW(context, NpyStream);
+  *stream = npy_stream(context, array, true);
+  zip_source_t *source = zip_source_function(archive, serve_member, stream);
   zip_int64_t index = source ? zip_file_add(archive, name, source, ZIP_FL_ENC_UTF_8) : -1;
   if (index < 0)
     zip_source_free(source);

@@ -43,18 +43,12 @@ void tensor_file_read(Context *context, const char *path, StoredArrays *arrays) 
 }
 
 void tensor_file_write(Context *context, OutputFile *file, const HostArray *arrays, int count) {
-  if (path_has_suffix(file->path, ".safetensors")) {
+  if (path_has_suffix(file->path, ".safetensors"))
     safetensors_write(context, file, arrays, count);
-    return;
-  }
-  HostArray *widened = context_copy(context, arrays, count, sizeof *arrays);
-  for (int i = 0; i < count; i++)
-    if (is_saved_widened(arrays[i].dtype))
-      widened[i] = array_convert(context, &arrays[i], DTYPE_F32);
-  if (!path_has_suffix(file->path, ".npy"))
-    npz_write(context, file, widened, count);
+  else if (!path_has_suffix(file->path, ".npy"))
+    npz_write(context, file, arrays, count);
   else if (count == 1)
-    npy_write(context, file, widened);
+    npy_write(context, file, arrays, true);
   else
     output_fail(
         context, file,

@@ -17,8 +17,8 @@ void tensor_file_read(Context *context, const char *path, StoredArrays *arrays);
 // The suffix tells the format, and any other than .npy and .safetensors means .npz. numpy's
 // formats get bf16 and fp8 as float32.
 void tensor_file_write(Context *context, OutputFile *file, const HostArray *arrays, int count);
-// Keeps the bits, as voids where numpy has no such type.
-void npy_write(Context *context, OutputFile *file, const HostArray *array);
+// Where numpy has no such type, it either widens to float32 or keeps the bits as voids.
+void npy_write(Context *context, OutputFile *file, const HostArray *array, bool widens);
 
 // For the three formats.
 
@@ -30,7 +30,19 @@ void stored_array_attach(Context *context, StoredArray *stored, Bytes data);
 bool npy_detect(Bytes bytes);
 // `stored` comes with its path and name.
 void npy_parse(Context *context, Bytes bytes, StoredArray *stored);
-Bytes npy_header(Context *context, const HostArray *array);
+
+// The bytes of a .npy file, made as they are read so that widening needs no second array.
+typedef struct NpyStream {
+  const HostArray *array;
+  DType dtype;
+  Bytes header;
+  size_t position, size;
+} NpyStream;
+
+NpyStream npy_stream(Context *context, const HostArray *array, bool widens);
+// Returns 0 at the end, or if there is no room for an element.
+size_t npy_stream_read(NpyStream *stream, void *buffer, size_t room);
+
 bool zip_detect(Bytes bytes);
 void npz_parse(Context *context, const char *path, Bytes bytes, StoredArrays *arrays);
 void npz_write(Context *context, OutputFile *file, const HostArray *arrays, int count);

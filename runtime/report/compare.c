@@ -18,6 +18,13 @@ static double default_tolerance(DType dtype) {
 
 // A long double holds every 64-bit integer.
 static long double complex element(const HostArray *array, int64_t index) {
+  if (array->dtype == DTYPE_F32)
+    return ((const float *)array->data)[index];
+  if (array->dtype == DTYPE_BF16) {
+    float wide = 0;
+    array_convert_part(array, index, 1, DTYPE_F32, &wide);
+    return wide;
+  }
   if (dtype_info(array->dtype)->kind == KIND_COMPLEX)
     return array->dtype == DTYPE_C64 ? ((const float complex *)array->data)[index]
                                      : ((const double complex *)array->data)[index];

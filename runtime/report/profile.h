@@ -3,12 +3,14 @@
 
 #include "sim/sim.h"
 
+typedef enum Bound { BOUND_COMPUTE, BOUND_MEMORY, BOUND_WAITING, BOUND_COUNT } Bound;
+
 typedef struct OpCost {
-  const Location *location; // never NULL, but it may be empty
-  // Each moment belongs to the first instruction to reach past it, so these add up to the run.
-  double time_ns;
-  double idle_ns; // the part of that time in which no engine ran
+  const Location *location;     // never NULL, but it may be empty
+  double time_ns;               // its share of the run; the shares add up to all but the launch
+  double bound_ns[BOUND_COUNT]; // that share, by what limited the core meanwhile
   double busy_ns[ENGINE_COUNT];
+  double first_ns, last_ns;
   int64_t instructions, hbm_bytes, flops;
 } OpCost;
 
@@ -17,13 +19,12 @@ typedef VECTOR(OpCost) OpCosts;
 typedef struct Profile {
   OpCost *statements; // by id
   int statement_count;
-  double reached_ns;
 } Profile;
 
 Profile profile_create(Context *context, const BirModule *module);
 void profile_add(Profile *profile, const SimSlice *slice);
 // The costliest first.
-OpCosts profile_ops(Context *context, const Profile *profile);
+OpCosts profile_ops(Context *context, const Profile *profile, const SimReport *report);
 
 // The op's name, or what stands in for one.
 const char *op_title(Context *context, const Location *location);

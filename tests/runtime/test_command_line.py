@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from harness import ROOT, refusal, run, tonga
+from harness import ROOT, estimate, module, refusal, run, tonga
 from models import CONTROL_FLOW, SUBTRACT, TRANSFORMER, X, Y, identity
 
 RUN = ("run", "model.mlir", "--inputs", "inputs.npz")
@@ -60,6 +60,16 @@ def test_estimate_gives_the_figures_of_a_run():
     assert ran["engines"].keys() == {"tensor", "vector", "scalar", "gpsimd", "dma"}
     assert 0 < sum(op["time_ns"] for op in ran["ops"]) < ran["time_ns"]
     assert sum(op["instructions"] for op in ran["ops"]) == ran["instructions"]
+
+
+def test_ops_are_ranked_with_their_bounds():
+    square, wide = "tensor<2048x2048xbf16>", "tensor<4096x4096xf32>"
+    body = f"""%0 = stablehlo.dot %arg0, %arg0 : ({square}, {square}) -> {square}
+               %1 = stablehlo.negate %arg1 : {wide}"""
+    report = estimate(module(body, [square, wide], {"%0": square, "%1": wide}))
+    ranked = [(op["name"].split(".")[0], op["bound"]) for op in report["ops"]]
+    assert ranked[:2] == [("negate", "memory"), ("dot", "compute")]
+    assert sum(op["time_ns"] for op in report["ops"]) > 0.95 * report["time_ns"]
 
 
 def test_random_inputs_follow_the_seed():

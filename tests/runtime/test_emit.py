@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from harness import emit, refusal, run_with_report, tonga
+from harness import emit, refusal, run, run_with_report, tonga
 from models import CONTROL_FLOW, SUBTRACT, TRANSFORMER, X, Y
 
 
@@ -29,6 +29,15 @@ def test_round_trips(name):
         saved = Path(stage, "saved.json" if stage == "bir" else "saved.py")
         tonga("compile", model, "--emit", stage, "-o", saved, *flags)
         assert figures(run_with_report(saved, *inputs)) == direct, stage
+
+
+@pytest.mark.parametrize("stage", ["penguin", "isa"])
+def test_two_models_keep_their_constants_in_one_folder(stage):
+    for name, first in ("a", "1.5"), ("it's", "2.5"):
+        Path("model.mlir").write_text(CONTROL_FLOW.replace("1.5", first))
+        tonga("compile", "model.mlir", "--emit", stage, "-o", f"{name}.py")
+    inputs = np.zeros(4, np.float32), np.int32(1)
+    assert [run(Path(name), *inputs)[0][0] for name in ("a.py", "it's.py")] == [-1.5, -2.5]
 
 
 def test_bir_is_written_as_it_was_read():

@@ -61,6 +61,14 @@ def test_narrow_floats_come_as_voids_or_exact_float32():
     assert run(identity(bits, "f8E4M3FN"), bits)[0].tolist() == [1, -3]
 
 
+def test_a_long_narrow_output_is_widened_whole():
+    values = np.arange(40001, dtype=np.float32)
+    Path("model.mlir").write_text(identity(bf16(values)))
+    np.save("x.npy", bf16(values))
+    assert (output("x.npy") == round_bf16(values)).all()
+    assert (run(Path("model.mlir"), bf16(values))[0] == round_bf16(values)).all()
+
+
 def test_safetensors_output_keeps_bf16():
     array = bf16(X)
     Path("model.mlir").write_text(identity(array))
