@@ -5,12 +5,18 @@ import pytest
 from elementwise import Program, evaluate, exactly
 from harness import module, run
 
+
+def upper_side(function):
+    """As in XLA, these take -0 for +0 on their branch cuts."""
+    return lambda z: function(z + 0j)
+
+
 UNARY = {
     "negate": np.negative,
     "chlo.conj": np.conj,
     "chlo.square": np.square,
     "sign": lambda z: np.where(z == 0, 0, z / abs(z)),
-    "sqrt": np.sqrt,
+    "sqrt": upper_side(np.sqrt),
     "rsqrt": lambda z: 1 / np.sqrt(z),
     "exponential": np.exp,
     "exponential_minus_one": np.expm1,
@@ -23,11 +29,11 @@ UNARY = {
     "tanh": np.tanh,
     "chlo.sinh": np.sinh,
     "chlo.cosh": np.cosh,
-    "chlo.asin": np.arcsin,
-    "chlo.acos": np.arccos,
+    "chlo.asin": upper_side(np.arcsin),
+    "chlo.acos": upper_side(np.arccos),
     "chlo.atan": np.arctan,
-    "chlo.asinh": np.arcsinh,
-    "chlo.acosh": np.arccosh,
+    "chlo.asinh": upper_side(np.arcsinh),
+    "chlo.acosh": upper_side(np.arccosh),
     "chlo.atanh": np.arctanh,
 }
 

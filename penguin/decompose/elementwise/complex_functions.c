@@ -1,4 +1,5 @@
-// Elementwise functions of complex64. Branch cuts are C's: the sign of a zero picks the side.
+// Elementwise functions of complex64. On a branch cut the sign of a zero picks the side, as in C,
+// except where XLA disregards it.
 #include "penguin/decompose/elementwise/complex.h"
 
 Complex complex_where(Value condition, Complex on_true, Complex on_false) {
@@ -103,7 +104,10 @@ static Complex complex_sign(Complex z) {
                        (Complex){divide(balanced.re, size), divide(balanced.im, size)});
 }
 
-static Complex complex_sqrt(Complex z) {
+// Turns an imaginary part of -0 into +0.
+static Complex upper_side(Complex z) { return (Complex){z.re, add(z.im, 0)}; }
+
+static Complex root_of(Complex z) {
   Complex w = balance(z);
   Value major = real_sqrt(mul(add(magnitude(w.re), real_sqrt(norm(w))), 0.5));
   major = where(has_infinity(z), INFINITY, mul(major, balancer(z, -0.5)));
@@ -113,9 +117,11 @@ static Complex complex_sqrt(Complex z) {
   return (Complex){where(is_left, minor, major), flip_sign(where(is_left, major, minor), z.im)};
 }
 
+static Complex complex_sqrt(Complex z) { return root_of(upper_side(z)); }
+
 // conj(sqrt(z)) / |z|, which lies on the axes for zeros and infinities.
 static Complex complex_rsqrt(Complex z) {
-  Complex root = complex_conj(complex_sqrt(z));
+  Complex root = complex_conj(root_of(z));
   Value size = real_sqrt(norm(balance(z)));
   root = scale(root, balancer(z, 1));
   Complex result = {divide(root.re, size), divide(root.im, size)};
@@ -223,8 +229,8 @@ typedef struct InverseSine {
 } InverseSine;
 
 static InverseSine inverse_sine(Complex z) {
-  Complex below = complex_sqrt((Complex){sub(1, z.re), negate(z.im)});
-  Complex above = complex_sqrt((Complex){add(1, z.re), z.im});
+  Complex below = root_of((Complex){sub(1, z.re), negate(z.im)});
+  Complex above = root_of((Complex){add(1, z.re), z.im});
   Value cosine = sub(mul(below.re, above.re), mul(below.im, above.im));
   Value im = real_asinh(sub(mul(below.re, above.im), mul(below.im, above.re)));
   // Far out, those products overflow, and 1 no longer counts.
@@ -234,12 +240,12 @@ static InverseSine inverse_sine(Complex z) {
 }
 
 static Complex complex_asin(Complex z) {
-  InverseSine parts = inverse_sine(z);
+  InverseSine parts = inverse_sine(upper_side(z));
   return (Complex){real_atan2(parts.sine, parts.cosine), parts.im};
 }
 
 static Complex complex_acos(Complex z) {
-  InverseSine parts = inverse_sine(z);
+  InverseSine parts = inverse_sine(upper_side(z));
   return (Complex){real_atan2(parts.cosine, parts.sine), negate(parts.im)};
 }
 
@@ -247,7 +253,7 @@ static Complex complex_asinh(Complex z) { return over_i(complex_asin(times_i(z))
 
 static Complex complex_acosh(Complex z) {
   Complex angle = complex_acos(z);
-  return (Complex){magnitude(angle.im), flip_sign(angle.re, z.im)};
+  return (Complex){magnitude(angle.im), flip_sign(angle.re, upper_side(z).im)};
 }
 
 static Complex complex_atanh(Complex z) {

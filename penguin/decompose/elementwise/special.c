@@ -121,9 +121,10 @@ Value real_zeta(Value s, Value q) {
   }
   Value integral = real_power(far, sub(1, s));
   Value ends = mul(add(mul(mul(series, s), inverse), 0.5), inverse);
-  Value sum = where(equal(integral, 0), 0, mul(integral, add(reciprocal(sub(s, 1)), ends)));
-  for (int k = TERMS - 1; k >= 0; k--)
+  Value sum = real_power(q, negate(s));
+  for (int k = 1; k < TERMS; k++)
     sum = add(sum, real_power(add(q, k), negate(s)));
+  sum = add(sum, where(equal(integral, 0), 0, mul(integral, add(reciprocal(sub(s, 1)), ends))));
 
   Value is_even = equal(offset_from_integer(mul(s, 0.5)), 0);
   sum = where(is_nonpositive_integer(q), where(is_even, INFINITY, NAN), sum);
