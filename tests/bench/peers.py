@@ -1,0 +1,110 @@
+"""Times the tools that Tonga is compared with. Each call prints one JSON object.
+
+peers.py xla MODEL [INPUTS.npz [interpreter]]    needs JAX; writes the inputs that it used
+peers.py scalesim SIZE FOLDER                    needs SCALE-Sim 3
+"""
+
+import json
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+
+RUNS = 3
+
+# One weight-stationary 128 x 128 array with 24 MiB of SRAM, as on trn1.
+SCALESIM_CONFIG = """
+[general]
+run_name = matmul
+[run_presets]
+InterfaceBandwidth = CALC
+UseRamulatorTrace = False
+[architecture_presets]
+ArrayHeight = 128
+ArrayWidth = 128
+IfmapSramSzkB = 8192
+FilterSramSzkB = 8192
+OfmapSramSzkB = 8192
+IfmapOffset = 0
+FilterOffset = 100000000
+OfmapOffset = 200000000
+Dataflow = ws
+ReadRequestBuffer = 32
+WriteRequestBuffer = 32
+[layout]
+IfmapCustomLayout = False
+FilterCustomLayout = False
+IfmapSRAMBankBandwidth = 128
+IfmapSRAMBankNum = 1
+IfmapSRAMBankPort = 2
+FilterSRAMBankBandwidth = 128
+FilterSRAMBankNum = 1
+FilterSRAMBankPort = 2
+[sparsity]
+SparsitySupport = false
+"""
+
+
+def timed(work):
+    start = time.perf_counter()
+    result = work()
+    return time.perf_counter() - start, result
+
+
+def random_input(generator, tensor_type):
+    """Small positive values, so that no model overflows or takes the root of a negative."""
+    import ml_dtypes
+
+    dtypes = {"f32": np.float32, "bf16": ml_dtypes.bfloat16, "i32": np.int32, "i1": np.bool_}
+    values = 0.01 + 0.02 * generator.random(tensor_type.shape, np.float32)
+    return np.asarray(values).astype(dtypes[str(tensor_type.element_type)])
+
+
+def time_xla(model, inputs_path=None, interpreter=None):
+    import jax
+    from jax._src import compiler
+    from jax._src.interpreters import mlir
+    from jax._src.lib.mlir import ir
+    from jax._src.lib.mlir.dialects import hlo
+    from jaxlib import xla_client
+
+    text, device = Path(model).read_text(), jax.devices("cpu")[0]
+    devices, options = xla_client.DeviceList((device,)), compiler.get_compile_options(1, 1)
+    compile_s, program = timed(lambda: device.client.compile_and_load(text, devices, options))
+    times = {"compile_s": compile_s}
+    if not inputs_path:
+        return times
+    with mlir.make_ir_context(), ir.Location.unknown():
+        module, generator = ir.Module.parse(text), np.random.default_rng(0)
+        arguments = ir.SymbolTable(module.operation)["main"].arguments
+        inputs = [random_input(generator, argument.type) for argument in arguments]
+        np.savez(inputs_path, *inputs)
+
+        def run():
+            return [np.asarray(x) for x in program.execute([jax.device_put(x) for x in inputs])]
+
+        times["run_s"] = min(timed(run)[0] for _ in range(RUNS))
+        if interpreter:
+            constants = [ir.DenseElementsAttr.get(x) for x in inputs]
+            times["interpreter_s"] = timed(lambda: hlo.eval_module(module, constants))[0]
+    return times
+
+
+def time_scalesim(size, folder):
+    from scalesim.scale_sim import scalesim
+
+    files = {
+        "config": SCALESIM_CONFIG,
+        "topology": f"Layer, M, N, K,\nmatmul, {size}, {size}, {size},\n",
+        "layout": "Layer,\n",
+    }
+    for name, text in files.items():
+        Path(folder, name).write_text(text)
+    paths = {name: str(Path(folder, name)) for name in files}
+    simulator = scalesim(save_disk_space=True, verbose=False, input_type_gemm=True, **paths)
+    return {"run_s": timed(lambda: simulator.run_scale(top_path=folder))[0]}
+
+
+if __name__ == "__main__":
+    print(json.dumps({"xla": time_xla, "scalesim": time_scalesim}[sys.argv[1]](*sys.argv[2:])))

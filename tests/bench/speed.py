@@ -1,0 +1,221 @@
+"""Times Tonga beside XLA:CPU, the StableHLO reference interpreter and SCALE-Sim 3.
+
+Models are found by name, as NAME/model.mlir anywhere under FOLDER. Prints Markdown tables, and
+exits with 1 if a goal is missed. Run it on a machine that is otherwise idle.
+"""
+
+import argparse
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import dataclass, field
+from pathlib import Path
+
+HERE = Path(__file__).resolve().parent
+MB = 1e6
+LARGE = ["matmul_4096", "llama1b_layer", "bert_base_layer", "resnet50", "softmax_8192"]
+
+
+@dataclass
+class Bench:
+    options: argparse.Namespace
+    scratch: Path
+    goals: list = field(default_factory=list)
+
+    def model(self, name):
+        found = sorted(self.options.folder.glob(f"**/{name}/model.mlir"))
+        return found[0] if found else sys.exit(f"{self.options.folder} has no {name}/model.mlir")
+
+    def peer(self, python, *arguments):
+        """A peer has its own process: a child's peak memory starts from its parent's."""
+        command = [python, HERE / "peers.py", *map(str, arguments)]
+        output = subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
+        return json.loads(output.splitlines()[-1])
+
+    def xla(self, model, *flags):
+        return self.peer(self.options.jax_python, "xla", model, *flags)
+
+    def tonga_once(self, arguments):
+        report = self.scratch / "report.json"
+        start = time.perf_counter()
+        child = subprocess.Popen(
+            [self.options.tonga, *arguments, "--json", report], stdout=subprocess.DEVNULL
+        )
+        _, status, usage = os.wait4(child.pid, 0)
+        process_s, child.returncode = time.perf_counter() - start, status
+        if status:
+            sys.exit(f"tonga {' '.join(map(str, arguments))} failed")
+        figures = json.loads(report.read_text())
+        return figures["host"] | {
+            "process_s": process_s,
+            "memory": usage.ru_maxrss * 1024,
+            "instructions": figures["instructions"],
+        }
+
+    def tonga(self, *arguments):
+        """The least of each figure over several runs."""
+        runs = [self.tonga_once(arguments) for _ in range(self.options.runs)]
+        return {key: min(run[key] for run in runs) for key in runs[0]}
+
+    def hbm_in_use(self, model):
+        bir = self.scratch / "bir.json"
+        subprocess.run([self.options.tonga, "compile", model, "-o", bir], check=True)
+        allocations = json.loads(bir.read_text())["functions"][0]["allocations"]
+        places = [allocation["memorylocations"][0] for allocation in allocations]
+        return max(at["addr"] + at["dims"][1] for at in places if at["type"] == "DRAM")
+
+    def goal(self, what, value, *, at_most=None, at_least=None):
+        is_met = value <= at_most if at_least is None else value >= at_least
+        limit = f"≤ {at_most:.4g}" if at_least is None else f"≥ {at_least:.4g}"
+        self.goals.append((what, f"{value:.2f}", limit, "yes" if is_met else "**no**"))
+
+
+def print_table(header, rows):
+    for row in [header, ["---"] * len(header), *rows]:
+        print("| " + " | ".join(f"{x:.3f}" if isinstance(x, float) else x for x in row) + " |")
+    print(flush=True)
+
+
+def values(bench):
+    """Values and cycles of full-size models, against XLA:CPU's values alone."""
+    rows, ratios, inputs = [], [], bench.scratch / "inputs.npz"
+    for name in bench.options.large:
+        model = bench.model(name)
+        xla = bench.xla(model, inputs)
+        command = ["run", model, "--inputs", inputs]
+        ours, checked = bench.tonga(*command), bench.tonga(*command, "--check-hazards")
+        xla_total = xla["compile_s"] + xla["run_s"]
+        ratios.append(ours["simulate_s"] / xla["run_s"])
+        rows.append([name, xla["run_s"], ours["simulate_s"], xla_total, ours["process_s"]])
+        bench.goal(f"{name}: simulation / XLA's run", ratios[-1], at_most=2)
+        bench.goal(
+            f"{name}: process / XLA's compile and run", ours["process_s"] / xla_total, at_most=2
+        )
+        bench.goal(
+            f"{name}: memory, MB",
+            ours["memory"] / MB,
+            at_most=1.5 * bench.hbm_in_use(model) / MB + 300,
+        )
+        bench.goal(
+            f"{name}: with the checker / without",
+            checked["simulate_s"] / ours["simulate_s"],
+            at_most=3,
+        )
+        if name == bench.options.large[0]:
+            one, two = (bench.tonga(*command, "--threads", n)["simulate_s"] for n in "12")
+            bench.goal(f"{name}: speed-up on two threads", one / two, at_least=1.7)
+    bench.goal(
+        "Geometric mean of simulation / XLA's run", statistics.geometric_mean(ratios), at_most=1.5
+    )
+    print_table(
+        ["Model", "XLA run, s", "Simulation, s", "XLA compile and run, s", "Process, s"], rows
+    )
+
+
+def interpreter(bench):
+    """A small model, where starting up is most of the time."""
+    name, inputs = bench.options.small, bench.scratch / "inputs.npz"
+    theirs = bench.xla(bench.model(name), inputs, "interpreter")["interpreter_s"]
+    ours = bench.tonga("run", bench.model(name), "--inputs", inputs)["process_s"]
+    print_table(["Model", "Reference interpreter, s", "Process, s"], [[name, theirs, ours]])
+    bench.goal(f"{name}: speed-up over the reference interpreter", theirs / ours, at_least=20)
+
+
+def estimate(bench):
+    """Cycles alone, of a whole language model."""
+    name, yardstick = bench.options.whole, bench.options.yardstick
+    theirs = bench.xla(bench.model(yardstick))["compile_s"]
+    ours = bench.tonga("estimate", bench.model(name))
+    row = [
+        name,
+        ours["compile_s"],
+        ours["simulate_s"],
+        ours["process_s"],
+        str(ours["instructions"]),
+    ]
+    print_table(["Estimate", "Compile, s", "Simulation, s", "Process, s", "Instructions"], [row])
+    bench.goal(
+        f"{name}: estimate / XLA's compile of {yardstick}", ours["process_s"] / theirs, at_most=10
+    )
+    bench.goal(f"{name}: memory of the estimate, MB", ours["memory"] / MB, at_most=1000)
+    bench.goal(
+        f"{name}: million instructions a second",
+        ours["instructions"] / ours["simulate_s"] / 1e6,
+        at_least=5,
+    )
+
+
+def write_layers(bench, layers, tokens, width, activation="tanh"):
+    """Writes a stack of dense layers, and returns its path."""
+    x, w = f"tensor<{tokens}x{width}xbf16>", f"tensor<{width}x{width}xbf16>"
+    weights = "".join(f", %w{i}: {w}" for i in range(layers))
+    lines = [f"func.func public @main(%x0: {x}{weights}) -> {x} {{"]
+    for i in range(layers):
+        product = f"%y{i}" if activation else f"%x{i + 1}"
+        lines.append(
+            f"{product} = stablehlo.dot_general %x{i}, %w{i}, contracting_dims = [1] x [0] : ({x}, {w}) -> {x}"
+        )
+        if activation:
+            lines.append(f"%x{i + 1} = stablehlo.{activation} {product} : {x}")
+    path = bench.scratch / "layers.mlir"
+    path.write_text("\n".join([*lines, f"return %x{layers} : {x}", "}"]))
+    return path
+
+
+def scaling(bench):
+    """How compile time grows with the number of ops and with their size."""
+    sizes = [(40, 2048), (400, 2048), (40, 20480)]
+    times = [
+        bench.tonga("estimate", write_layers(bench, *size, 1024))["compile_s"] for size in sizes
+    ]
+    rows = [[*map(str, size), seconds] for size, seconds in zip(sizes, times, strict=True)]
+    print_table(["Layers", "Tokens", "Compile, s"], rows)
+    bench.goal("Compile time with ten times the layers", times[1] / times[0], at_most=10)
+    bench.goal("Compile time with ten times the tokens", times[2] / times[0], at_most=1.25)
+
+
+def scalesim(bench):
+    """Cycles alone, of one matmul. SCALE-Sim computes no values."""
+    size = bench.options.scalesim_size
+    theirs = bench.peer(bench.options.scalesim_python, "scalesim", size, bench.scratch)["run_s"]
+    ours = bench.tonga("estimate", write_layers(bench, 1, size, size, activation=None))["process_s"]
+    print_table(
+        ["Matmul", "SCALE-Sim 3, s", "Estimate, whole process, s"], [[f"{size}³", theirs, ours]]
+    )
+
+
+PARTS = {part.__name__: part for part in (values, interpreter, estimate, scaling, scalesim)}
+
+
+def parse_options():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--tonga", default=HERE.parents[1] / "build" / "tonga")
+    parser.add_argument("--jax-python", default=sys.executable, help="a Python with JAX")
+    parser.add_argument("--scalesim-python", default=sys.executable, help="one with scalesim 3")
+    parser.add_argument("--only", nargs="+", choices=PARTS, default=list(PARTS))
+    parser.add_argument("--runs", type=int, default=3, help="of Tonga; the best counts")
+    parser.add_argument("--large", nargs="+", default=LARGE, help="to run beside XLA:CPU")
+    parser.add_argument("--small", default="mlp_f32", help="to run beside the interpreter")
+    parser.add_argument("--whole", default="llama8b_prefill", help="to estimate")
+    parser.add_argument("--yardstick", default="llama1b_layer", help="for XLA:CPU to compile")
+    parser.add_argument("--scalesim-size", type=int, default=512)
+    return parser.parse_args()
+
+
+def main():
+    options = parse_options()
+    with tempfile.TemporaryDirectory() as scratch:
+        bench = Bench(options, Path(scratch))
+        for name in options.only:
+            PARTS[name](bench)
+    print_table(["Figure", "Measured", "Goal", "Met"], bench.goals)
+    return any(goal[-1] != "yes" for goal in bench.goals)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
