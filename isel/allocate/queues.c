@@ -15,7 +15,7 @@ typedef struct QueueRange {
   int first, count;
 } QueueRange;
 
-static const QueueRange COMPILED_QUEUES[TRAFFIC_COUNT] = {{0, 5}, {5, 5}, {10, 3}, {13, 3}};
+static const QueueRange COMPILED_QUEUES[TRAFFIC_COUNT] = {{0, 2}, {2, 2}, {4, 2}, {6, 2}};
 // The vendor's compiler gives a hand-written kernel one queue in each direction.
 static const QueueRange KERNEL_QUEUES[TRAFFIC_COUNT] = {{0, 1}, {0, 1}, {1, 1}, {2, 1}};
 
