@@ -110,7 +110,7 @@ static void inline_op(Inliner *inliner, const TensorOp *op) {
 }
 
 static Tensors inline_region(Inliner *inliner, const Region *region, Tensors arguments) {
-  for (int i = 0; i < arguments.count; i++)
+  for (int i = 0; i < region->parameters.count && i < arguments.count; i++)
     bind(inliner, region->parameters.items[i], arguments.items[i]);
   FOR_EACH (stmt, region->body) {
     const TensorOp *op = &(*stmt)->op;

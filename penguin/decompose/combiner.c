@@ -18,19 +18,13 @@ bool combiner_folds(const Combiner *combiner) {
           op == SCALAR_MINIMUM || op == SCALAR_AND || op == SCALAR_OR || op == SCALAR_XOR);
 }
 
-Combiner combiner_of(Builder *b, const Stmt *stmt, int region, const char *keyword, int operands) {
-  if (region >= stmt->op.regions.count) {
-    ScalarOp op = op_callable(b->context, stmt, keyword);
-    require(b, stmt, operands == 1 && scalar_op_info(op)->operands == 2,
-            "without a region, it takes one operand and a callable of two arguments");
-    return (Combiner){.op = bitwise_spelling(op)};
-  }
+Combiner combiner_of(Builder *b, const Stmt *stmt, int region, const char *keyword) {
+  if (region >= stmt->op.regions.count)
+    return (Combiner){.op = bitwise_spelling(op_callable(b->context, stmt, keyword))};
   const Region *body = stmt->op.regions.items[region];
-  require(b, stmt, body->results.count == operands && body->parameters.count == 2 * operands,
-          "its region needs two parameters and one result for each operand");
   const TensorOp *only = region_writer(body, body->results.items[0]);
   Combiner plain = {.op = bitwise_spelling(callable_of(only))};
-  if (operands == 1 && combiner_folds(&plain)) {
+  if (body->results.count == 1 && combiner_folds(&plain)) {
     int first = parameter_index(body, only->srcs.items[0]);
     if (first >= 0 && parameter_index(body, only->srcs.items[1]) == 1 - first)
       return plain;

@@ -9,7 +9,7 @@ typedef struct Combiner {
 } Combiner;
 
 // From the op's region of that index or, if it has none, from the callable under `keyword`.
-Combiner combiner_of(Builder *b, const Stmt *stmt, int region, const char *keyword, int operands);
+Combiner combiner_of(Builder *b, const Stmt *stmt, int region, const char *keyword);
 // Whether FOLD has it: it is associative and commutative, with an identity.
 bool combiner_folds(const Combiner *combiner);
 // `earlier` and `later` have a tensor for each operand of a variadic op.

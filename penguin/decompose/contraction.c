@@ -95,16 +95,8 @@ static DType common_matmul_type(const Target *target, DType lhs, DType rhs) {
 }
 
 static DotAxes dot_axes_of(Builder *b, const Stmt *stmt) {
-  Shape lhs = src_of(stmt, 0)->shape, rhs = src_of(stmt, 1)->shape;
-  DotAxes axes = {op_axes(b, stmt, "lhs_batching_dims", lhs.rank),
-                  op_axes(b, stmt, "lhs_contract_dims", lhs.rank),
-                  op_axes(b, stmt, "rhs_batching_dims", rhs.rank),
-                  op_axes(b, stmt, "rhs_contract_dims", rhs.rank)};
-  require(b, stmt,
-          dims_equal(dims_pick(lhs, axes.lhs_batch), dims_pick(rhs, axes.rhs_batch)) &&
-              dims_equal(dims_pick(lhs, axes.lhs_contract), dims_pick(rhs, axes.rhs_contract)),
-          "its operands must agree in their batch and contracted axes");
-  return axes;
+  return (DotAxes){op_axes(b, stmt, "lhs_batching_dims"), op_axes(b, stmt, "lhs_contract_dims"),
+                   op_axes(b, stmt, "rhs_batching_dims"), op_axes(b, stmt, "rhs_contract_dims")};
 }
 
 // NULL if the dot is core.
@@ -151,13 +143,8 @@ typedef struct Convolution {
 
 static ConvLayout layout_of(Builder *b, const Stmt *stmt, const char *batch, const char *feature,
                             const char *spatial) {
-  int rank = src_of(stmt, 0)->shape.rank;
-  ConvLayout layout = {op_axis(b, stmt, batch, rank), op_axis(b, stmt, feature, rank),
-                       op_axes(b, stmt, spatial, rank)};
-  Shape named = dims_join(b, DIMS(layout.batch, layout.feature), layout.spatial);
-  require(b, stmt, named.rank == rank && !dims_others(rank, named).rank,
-          "its dimension numbers must name every axis once");
-  return layout;
+  return (ConvLayout){op_axis(b, stmt, batch), op_axis(b, stmt, feature),
+                      op_axes(b, stmt, spatial)};
 }
 
 static Convolution convolution_of(Builder *b, const Stmt *stmt) {
@@ -172,15 +159,10 @@ static Convolution convolution_of(Builder *b, const Stmt *stmt) {
                       .feature_groups = op_int(context, stmt, "feature_group_count"),
                       .batch_groups = op_int(context, stmt, "batch_group_count")};
   conv.groups = max64(conv.feature_groups, conv.batch_groups);
-  Shape input = src_of(stmt, 0)->shape, kernel = src_of(stmt, 1)->shape;
-  require(b, stmt,
-          min64(conv.feature_groups, conv.batch_groups) == 1 && kernel.rank == input.rank &&
-              input.dims[conv.input.batch] % conv.batch_groups == 0 &&
-              kernel.dims[conv.kernel.batch] % conv.groups == 0 &&
-              kernel.dims[conv.kernel.feature] * conv.feature_groups ==
-                  input.dims[conv.input.feature],
-          "its group counts must divide the batch and the features");
-  read_padding(b, stmt, &conv.window, conv.input.spatial);
+  Shape kernel = src_of(stmt, 1)->shape;
+  require(b, stmt, min64(conv.feature_groups, conv.batch_groups) == 1,
+          "it may group its features or its batch, but not both");
+  read_padding(stmt, &conv.window, conv.input.spatial);
   for (int i = 0; i < conv.input.spatial.rank; i++) {
     int64_t axis = conv.input.spatial.dims[i];
     conv.window.extents.dims[axis] = kernel.dims[conv.kernel.spatial.dims[i]];
@@ -209,7 +191,7 @@ static Tensor *input_patches(Builder *b, const Convolution *conv, Tensor *x, Sha
   view_add(b, &view, batch, strides.dims[axes->batch]);
   for (int i = 0; i < axes->spatial.rank; i++) {
     int64_t axis = axes->spatial.dims[i];
-    view_add(b, &view, positions.dims[axis], strides.dims[axis] * window->strides.dims[axis]);
+    view_add(b, &view, positions.dims[i], strides.dims[axis] * window->strides.dims[axis]);
   }
   for (int i = 0; i < axes->spatial.rank; i++) {
     int64_t axis = axes->spatial.dims[i];
@@ -249,19 +231,10 @@ bool decompose_convolution(Builder *b, const Stmt *stmt, Tensor **results) {
   Convolution conv = convolution_of(b, stmt);
   const Tensor *dst = dst_of(stmt, 0);
   Tensor *x = src_of(stmt, 0), *kernel = src_of(stmt, 1);
-  Shape positions = window_positions(b, stmt, &conv.window, x->shape);
-  require(b, stmt,
-          dst->shape.rank == positions.rank &&
-              dims_equal(dims_pick(positions, conv.input.spatial),
-                         dims_pick(dst->shape, conv.output.spatial)) &&
-              dst->shape.dims[conv.output.feature] == kernel->shape.dims[conv.kernel.batch] &&
-              dst->shape.dims[conv.output.batch] * conv.batch_groups ==
-                  x->shape.dims[conv.input.batch],
-          "the result needs an element for each batch, position and output feature");
   // A group with one feature on either side would keep one row or column of the array busy.
   bool is_depthwise = conv.groups > 1 && (kernel->shape.dims[conv.kernel.feature] == 1 ||
                                           kernel->shape.dims[conv.kernel.batch] == conv.groups);
-  x = input_patches(b, &conv, x, positions);
+  x = input_patches(b, &conv, x, dims_pick(dst->shape, conv.output.spatial));
   kernel = kernel_by_group(b, &conv, kernel);
   int terms = conv.input.spatial.rank + 1;
   Shape group = dims_range(0, conv.groups > 1);

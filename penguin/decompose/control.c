@@ -17,10 +17,6 @@ bool decompose_fusion(Builder *b, const Stmt *stmt, Tensor **results) {
 }
 
 bool decompose_map(Builder *b, const Stmt *stmt, Tensor **results) {
-  require(b, stmt,
-          stmt->op.regions.count == 1 &&
-              stmt->op.regions.items[0]->parameters.count == stmt->op.srcs.count,
-          "it needs a region with a parameter for each operand");
   return set_results(b, stmt, results,
                      build_mapped_region(b, stmt->op.regions.items[0], stmt->op.srcs));
 }

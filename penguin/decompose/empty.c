@@ -40,8 +40,7 @@ static Tensor *result_without_data(Builder *b, const Stmt *stmt) {
   case OP_INDIRECT_STORE:
   case OP_DYNAMIC_UPDATE_SLICE: return src_of(stmt, 0);
   case OP_CONCATENATE:
-    return build_concatenate(b, without_empty(b, stmt->op.srcs),
-                             op_axis(b, stmt, "dimension", dst_of(stmt, 0)->shape.rank));
+    return build_concatenate(b, without_empty(b, stmt->op.srcs), op_axis(b, stmt, "dimension"));
   default: return NULL;
   }
 }

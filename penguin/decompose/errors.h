@@ -5,5 +5,3 @@
 #define NCC_TOO_MANY_AXES "NCC_EDEC001"
 // A gather, scatter or sort addresses more places than a 32-bit index can.
 #define NCC_INDEX_TOO_WIDE "NCC_EDEC002"
-// An op's keywords do not fit its operands, or name a variant that does not exist.
-#define NCC_BAD_KEYWORD "NCC_EDEC003"

@@ -103,11 +103,7 @@ bool decompose_fft(Builder *b, const Stmt *stmt, Tensor **results) {
   Shape lengths = op_ints(b->context, stmt, "fft_length");
   Tensor *x = build_convert(b, src_of(stmt, 0), DTYPE_C64);
   int last = x->shape.rank - 1, first = x->shape.rank - lengths.rank;
-  require(b, stmt, lengths.rank && first >= 0 && tensor_elements(x),
-          "`fft_length` must give the lengths of the last axes");
   int64_t length = lengths.dims[lengths.rank - 1];
-  require(b, stmt, x->shape.dims[last] == (type == IRFFT ? length / 2 + 1 : length),
-          "`fft_length` must give the lengths of the last axes");
 
   if (type != IRFFT)
     x = transform_axis(b, x, last, sign);

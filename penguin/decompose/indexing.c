@@ -86,40 +86,25 @@ Tensor *build_windows_fit(Builder *b, const Windows *windows) {
   return fits;
 }
 
-static Shape optional_axes(Builder *b, const Stmt *stmt, const char *name, int rank) {
-  return attribute_find(&stmt->op.attributes, name) ? op_axes(b, stmt, name, rank) : NO_DIMS;
-}
-
 Shape read_windows(Builder *b, const Stmt *stmt, const IndexKeywords *keywords, Tensor *indices,
                    Windows *windows) {
   Shape operand = src_of(stmt, 0)->shape, strides = dims_strides(operand);
-  int vector_axis = op_axis(b, stmt, "index_vector_dim", indices->shape.rank + 1);
+  int vector_axis = op_axis(b, stmt, "index_vector_dim");
   if (vector_axis == indices->shape.rank)
     indices = build_reshape(b, indices, dims_join(b, indices->shape, DIMS(1)));
-  Shape map = op_axes(b, stmt, keywords->index_map, operand.rank);
-  require(b, stmt, dtype_is_integer(indices->dtype) && map.rank == indices->shape.dims[vector_axis],
-          "its indices must be integers, one for each indexed axis");
+  Shape map = op_axes(b, stmt, keywords->index_map);
   *windows = (Windows){operand, .batch = dims_without(indices->shape, DIMS(vector_axis))};
   for (int i = 0; i < map.rank; i++)
     windows->starts[map.dims[i]] =
         build_reshape(b, build_slice(b, indices, vector_axis, i, 1, 1), windows->batch);
 
-  Shape batching = optional_axes(b, stmt, keywords->operand_batching, operand.rank);
-  Shape paired = optional_axes(b, stmt, keywords->indices_batching, indices->shape.rank);
-  require(b, stmt, dims_equal(dims_pick(operand, batching), dims_pick(indices->shape, paired)),
-          "its operand and indices must agree in their batching axes");
+  Shape batching = op_axes(b, stmt, keywords->operand_batching);
+  Shape paired = op_axes(b, stmt, keywords->indices_batching);
   Shape batch_strides = dims_repeat(0, indices->shape.rank);
   for (int i = 0; i < batching.rank; i++)
     batch_strides.dims[paired.dims[i]] = strides.dims[batching.dims[i]];
   windows->batch_strides = dims_without(batch_strides, DIMS(vector_axis));
   return batching;
-}
-
-void require_windows_within(Builder *b, const Stmt *stmt, const Windows *windows) {
-  bool within = windows->extents.rank == windows->operand.rank;
-  for (int i = 0; i < windows->operand.rank; i++)
-    within &= windows->extents.dims[i] >= 0 && windows->extents.dims[i] <= windows->operand.dims[i];
-  require(b, stmt, within, "its slice must fit in the operand");
 }
 
 // The windows, one after another, without their axes of one element.
@@ -132,17 +117,10 @@ static Tensor *load_windows(Builder *b, Tensor *source, const Windows *windows) 
 }
 
 // The one window of an op whose last sources are its starts.
-static Windows single_window(Builder *b, const Stmt *stmt, int first_start, Shape extents) {
+static Windows single_window(const Stmt *stmt, int first_start, Shape extents) {
   Windows window = {src_of(stmt, 0)->shape, extents};
-  require(b, stmt, stmt->op.srcs.count == first_start + window.operand.rank,
-          "it needs a start for each axis");
-  require_windows_within(b, stmt, &window);
-  for (int axis = 0; axis < extents.rank; axis++) {
-    Tensor *start = src_of(stmt, first_start + axis);
-    require(b, stmt, dtype_is_integer(start->dtype) && !start->shape.rank,
-            "a start must be an integer scalar");
-    window.starts[axis] = start;
-  }
+  for (int axis = 0; axis < extents.rank; axis++)
+    window.starts[axis] = src_of(stmt, first_start + axis);
   return window;
 }
 
@@ -152,8 +130,9 @@ static Tensor *slice_statically(Builder *b, Tensor *source, const Windows *windo
     if (can_move(window, axis) && window->starts[axis]->kind != TENSOR_SPLAT)
       return NULL;
   for (int axis = 0; axis < window->operand.rank; axis++) {
-    double start = can_move(window, axis) ? scalar_to_double(window->starts[axis]->value) : 0;
-    int64_t last = last_start(window, axis);
+    bool moves = can_move(window, axis);
+    double start = moves ? scalar_to_double(window->starts[axis]->value) : 0;
+    int64_t last = moves ? last_start(window, axis) : 0;
     source = build_slice(b, source, axis, start > (double)last ? last : max64((int64_t)start, 0),
                          window->extents.dims[axis], 1);
   }
@@ -161,7 +140,7 @@ static Tensor *slice_statically(Builder *b, Tensor *source, const Windows *windo
 }
 
 bool decompose_dynamic_slice(Builder *b, const Stmt *stmt, Tensor **results) {
-  Windows window = single_window(b, stmt, 1, dst_of(stmt, 0)->shape);
+  Windows window = single_window(stmt, 1, dst_of(stmt, 0)->shape);
   results[0] = slice_statically(b, src_of(stmt, 0), &window);
   if (!results[0])
     results[0] = build_reshape(b, load_windows(b, src_of(stmt, 0), &window), window.extents);
@@ -170,7 +149,7 @@ bool decompose_dynamic_slice(Builder *b, const Stmt *stmt, Tensor **results) {
 
 bool decompose_dynamic_update_slice(Builder *b, const Stmt *stmt, Tensor **results) {
   Tensor *x = src_of(stmt, 0), *update = src_of(stmt, 1);
-  Windows window = single_window(b, stmt, 2, update->shape);
+  Windows window = single_window(stmt, 2, update->shape);
   if (dims_equal(x->shape, update->shape))
     return set_results(b, stmt, results, TENSORS(update));
   Addressing at = address_windows(b, &window);
@@ -205,15 +184,14 @@ bool decompose_gather(Builder *b, const Stmt *stmt, Tensor **results) {
   Windows windows;
   Shape batching = read_windows(b, stmt, &NAMES, src_of(stmt, 1), &windows);
   windows.extents = op_ints(b->context, stmt, "slice_sizes");
-  require_windows_within(b, stmt, &windows);
-  if (!dims_product(windows.extents))
+  if (!tensor_elements(x))
     return set_results(b, stmt, results, TENSORS(build_int(b, x->dtype, 0)));
 
-  Shape dropped = dims_join(b, batching, op_axes(b, stmt, "collapsed_slice_dims", x->shape.rank));
+  Shape dropped = dims_join(b, batching, op_axes(b, stmt, "collapsed_slice_dims"));
+  for (int i = 0; i < dropped.rank; i++)
+    windows.extents.dims[dropped.dims[i]] = 1;
   Shape shape = dims_join(b, windows.batch, dims_without(windows.extents, dropped));
-  Shape offsets = op_axes(b, stmt, "offset_dims", shape.rank);
-  require(b, stmt, dims_product(dims_pick(windows.extents, dropped)) == 1,
-          "a collapsed or batching axis must have a slice of one element");
+  Shape offsets = op_axes(b, stmt, "offset_dims");
   if (!batching.rank)
     x = make_windows_contiguous(b, x, &windows);
   Tensor *loaded = build_reshape(b, load_windows(b, x, &windows), shape);

@@ -33,7 +33,6 @@ typedef struct IndexKeywords {
 // Sets all but the extents. Returns the operand's batching axes.
 Shape read_windows(Builder *b, const Stmt *stmt, const IndexKeywords *keywords, Tensor *indices,
                    Windows *windows);
-void require_windows_within(Builder *b, const Stmt *stmt, const Windows *windows);
 // Clamps each start so that the window fits. Its index is a splat if no window can move.
 Addressing address_windows(Builder *b, const Windows *windows);
 // Whether each window fits without clamping.

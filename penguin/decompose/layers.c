@@ -15,14 +15,12 @@ static Layer layer_over(Builder *b, const Stmt *stmt, int operands, Shape summed
 }
 
 static Layer row_layer(Builder *b, const Stmt *stmt, int operands) {
-  return layer_over(b, stmt, operands,
-                    op_axes(b, stmt, "reduce_dims", src_of(stmt, 0)->shape.rank));
+  return layer_over(b, stmt, operands, op_axes(b, stmt, "reduce_dims"));
 }
 
 static Layer feature_layer(Builder *b, const Stmt *stmt, int operands) {
   int rank = src_of(stmt, 0)->shape.rank;
-  return layer_over(b, stmt, operands,
-                    dims_others(rank, DIMS(op_axis(b, stmt, "feature_index", rank))));
+  return layer_over(b, stmt, operands, dims_others(rank, DIMS(op_axis(b, stmt, "feature_index"))));
 }
 
 // An operand that has the given axes of the layer's shape.

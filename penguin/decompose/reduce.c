@@ -42,7 +42,7 @@ static bool is_identity(Builder *b, ScalarOp op, const Tensor *value) {
 
 Tensors build_reduce(Builder *b, const Reduction *reduction, Shape axes) {
   const Combiner *combiner = &reduction->combiner;
-  Tensor *first = reduction->values.items[0];
+  Tensor *first = first_of(reduction->values);
   if (!tensor_elements(first))
     return reduction->initial;
   Tensors reduced = {0};
@@ -72,16 +72,11 @@ static Tensor *initial_from_keyword(Builder *b, const Stmt *stmt, ScalarOp op, D
 
 Reduction reduction_of(Builder *b, const Stmt *stmt) {
   int count = stmt->op.dsts.count, srcs = stmt->op.srcs.count;
-  Reduction reduction = {combiner_of(b, stmt, 0, "op", count)};
-  require(b, stmt, srcs == 2 * count || (srcs == 1 && !stmt->op.regions.count),
-          "it needs an operand and an initial value for each result");
+  Reduction reduction = {combiner_of(b, stmt, 0, "op")};
   for (int i = 0; i < count; i++) {
     DType dtype = dst_of(stmt, i)->dtype;
     Tensor *initial = srcs == 1 ? initial_from_keyword(b, stmt, reduction.combiner.op, dtype)
                                 : src_of(stmt, count + i);
-    require(b, stmt, tensor_elements(initial) == 1, "an initial value must be a scalar");
-    require(b, stmt, dims_equal(src_of(stmt, i)->shape, src_of(stmt, 0)->shape),
-            "its operands must have one shape");
     PUSH(b->context, reduction.values, build_convert(b, src_of(stmt, i), dtype));
     PUSH(b->context, reduction.initial,
          build_convert(b, build_reshape(b, initial, NO_DIMS), dtype));
@@ -91,7 +86,7 @@ Reduction reduction_of(Builder *b, const Stmt *stmt) {
 
 bool decompose_reduce(Builder *b, const Stmt *stmt, Tensor **results) {
   Reduction reduction = reduction_of(b, stmt);
-  Shape axes = op_axes(b, stmt, "reduce_dims", src_of(stmt, 0)->shape.rank);
+  Shape axes = op_axes(b, stmt, "reduce_dims");
   return set_results(b, stmt, results, build_reduce(b, &reduction, axes));
 }
 
@@ -107,7 +102,7 @@ static Tensor *fold_complex(Builder *b, ScalarOp op, Tensor *x, Shape axes) {
 bool decompose_fold(Builder *b, const Stmt *stmt, Tensor **results) {
   Tensor *x = src_of(stmt, 0), *folded = NULL;
   ScalarOp op = op_callable(b->context, stmt, "op");
-  Shape axes = op_axes(b, stmt, "reduce_dims", x->shape.rank);
+  Shape axes = op_axes(b, stmt, "reduce_dims");
   if (x->dtype == DTYPE_C64)
     folded = fold_complex(b, op, x, axes);
   else if (dtype_is_fp8(x->dtype))

@@ -120,7 +120,7 @@ static Tensors apply_in_rounds(Builder *b, const Scatter *scatter) {
   Tensor *counts = build_convert(b, build_with_int(b, SCALAR_GREATER_EQUAL, places, 0), DTYPE_I32);
   Tensor *rounds = build_fold(b, SCALAR_MAXIMUM, scan_runs(b, SCALAR_ADD, places, counts), DIMS(0));
   Tensors old = load_old_values(b, scatter), previous = {0};
-  Tensor *follows = shares_place(b, places, 1, old.items[0]->shape);
+  Tensor *follows = shares_place(b, places, 1, first_of(old)->shape);
 
   CountedLoop loop = build_dynamic_loop_begin(b, rounds, old);
   FOR_EACH (value, loop.carried)
@@ -150,16 +150,12 @@ static Shape read_scatter_windows(Builder *b, const Stmt *stmt, Windows *windows
   int count = stmt->op.dsts.count, rank = src_of(stmt, 0)->shape.rank;
   Shape updates = src_of(stmt, count + 1)->shape;
   Shape batching = read_windows(b, stmt, &NAMES, src_of(stmt, count), windows);
-  Shape inside = op_axes(b, stmt, "update_window_dims", updates.rank);
+  Shape inside = op_axes(b, stmt, "update_window_dims");
   Shape spanned =
-      dims_others(rank, dims_join(b, batching, op_axes(b, stmt, "inserted_window_dims", rank)));
-  require(b, stmt,
-          spanned.rank == inside.rank && dims_equal(dims_without(updates, inside), windows->batch),
-          "its updates must hold one window for each index");
+      dims_others(rank, dims_join(b, batching, op_axes(b, stmt, "inserted_window_dims")));
   windows->extents = dims_repeat(1, rank);
   for (int i = 0; i < inside.rank; i++)
     windows->extents.dims[spanned.dims[i]] = updates.dims[inside.dims[i]];
-  require_windows_within(b, stmt, windows);
   return dims_join(b, dims_others(updates.rank, inside), inside);
 }
 
@@ -172,15 +168,13 @@ static bool may_repeat(Builder *b, const Stmt *stmt, const Windows *windows) {
 
 bool decompose_scatter(Builder *b, const Stmt *stmt, Tensor **results) {
   int count = stmt->op.dsts.count;
-  require(b, stmt, stmt->op.srcs.count == 2 * count + 1,
-          "it needs an operand and updates for each result, and the indices");
-  Scatter scatter = {combiner_of(b, stmt, 0, "scatter_kind", count)};
+  Scatter scatter = {combiner_of(b, stmt, 0, "scatter_kind")};
   for (int i = 0; i < count; i++) {
     DType dtype = dst_of(stmt, i)->dtype;
     PUSH(b->context, scatter.operands, build_convert(b, src_of(stmt, i), dtype));
     PUSH(b->context, scatter.updates, build_convert(b, src_of(stmt, count + 1 + i), dtype));
   }
-  if (!tensor_elements(scatter.updates.items[0]))
+  if (!tensor_elements(src_of(stmt, count + 1)))
     return set_results(b, stmt, results, scatter.operands);
 
   Windows windows;

@@ -102,9 +102,7 @@ static Tensor *transpose_if(Builder *b, bool condition, Tensor *x) {
 }
 
 static Tensor *as_matrices(Builder *b, const Stmt *stmt, Tensor *x) {
-  require(b, stmt,
-          x->shape.rank >= 2 && tensor_elements(x) &&
-              (dtype_is_float(x->dtype) || x->dtype == DTYPE_C64),
+  require(b, stmt, dtype_is_float(x->dtype) || x->dtype == DTYPE_C64,
           "its operands must be matrices of floats or complex numbers");
   int64_t rows = x->shape.dims[x->shape.rank - 2], columns = x->shape.dims[x->shape.rank - 1];
   return build_reshape(b, build_widen(b, x),
@@ -135,7 +133,6 @@ static Tensor *poison_failures(Builder *b, Tensor *factor) {
 bool decompose_cholesky(Builder *b, const Stmt *stmt, Tensor **results) {
   bool is_lower = op_int(b->context, stmt, "lower");
   Tensor *a = as_matrices(b, stmt, src_of(stmt, 0));
-  require(b, stmt, a->shape.dims[ROW] == a->shape.dims[COLUMN], "its matrices must be square");
   a = transpose_if(b, is_lower, triangle(b, a, is_lower));
   Tensor *factor = eliminate(b, (Elimination){.order = a->shape.dims[ROW]}, a);
   factor = poison_failures(b, transpose_if(b, is_lower, factor));
@@ -153,8 +150,6 @@ bool decompose_triangular_solve(Builder *b, const Stmt *stmt, Tensor **results) 
   Tensor *a = as_matrices(b, stmt, src_of(stmt, 0));
   Tensor *x = transpose_if(b, is_right, as_matrices(b, stmt, src_of(stmt, 1)));
   int64_t order = x->shape.dims[ROW];
-  require(b, stmt, dims_equal(a->shape, DIMS(x->shape.dims[BATCH], order, order)),
-          "it needs a square matrix that fits each right-hand side");
 
   a = triangle(b, form == ADJOINT ? conjugate(b, a) : a, is_lower);
   a = transpose_if(b, !is_transposed, a);

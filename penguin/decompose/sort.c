@@ -140,12 +140,8 @@ static bool set_from_rows(Builder *b, const Stmt *stmt, Tensor **results, Tensor
 
 static Tensors keys_of(Builder *b, const Stmt *stmt, Tensors rows) {
   static const char *const DIRECTIONS[] = {"lt", "le", "gt", "ge", NULL};
-  if (stmt->op.regions.count) {
-    const Region *comparator = stmt->op.regions.items[0];
-    require(b, stmt, comparator->parameters.count == 2 * rows.count && comparator->results.count,
-            "its comparator needs two parameters for each operand, and a result");
-    return build_comparator_keys(b, comparator, rows);
-  }
+  if (stmt->op.regions.count)
+    return build_comparator_keys(b, stmt->op.regions.items[0], rows);
   require(b, stmt, rows.items[0]->dtype != DTYPE_C64, "complex numbers need a comparator region");
   Tensors keys = {0};
   bool descends = op_choice(b, stmt, "comparison_dir", DIRECTIONS) >= 2;
@@ -155,10 +151,7 @@ static Tensors keys_of(Builder *b, const Stmt *stmt, Tensors rows) {
 
 bool decompose_sort(Builder *b, const Stmt *stmt, Tensor **results) {
   Shape shape = src_of(stmt, 0)->shape;
-  int axis = op_axis(b, stmt, "dimension", shape.rank);
-  FOR_EACH (src, stmt->op.srcs)
-    require(b, stmt, dims_equal((*src)->shape, shape) && dims_equal(dst_of(stmt, 0)->shape, shape),
-            "its operands and results must have one shape");
+  int axis = op_axis(b, stmt, "dimension");
   if (shape.dims[axis] == 1)
     return set_results(b, stmt, results, stmt->op.srcs);
   Tensors rows = to_rows(b, stmt->op.srcs, axis), keys = keys_of(b, stmt, rows);
@@ -173,11 +166,9 @@ bool decompose_sort(Builder *b, const Stmt *stmt, Tensor **results) {
 
 bool decompose_top_k(Builder *b, const Stmt *stmt, Tensor **results) {
   Tensor *x = src_of(stmt, 0);
-  int axis = op_axis(b, stmt, "axis", x->shape.rank);
+  int axis = op_axis(b, stmt, "axis");
   int64_t count = op_int(b->context, stmt, "k");
-  require(b, stmt,
-          count > 0 && count <= x->shape.dims[axis] && tensor_elements(x) && x->dtype != DTYPE_C64,
-          "it takes real numbers, and `k` must not exceed the length of the axis");
+  require(b, stmt, x->dtype != DTYPE_C64, "complex numbers have no order");
   x = to_rows(b, TENSORS(x), axis).items[0];
   Tensor *key = build_key(b, x, !optional_int(b, stmt, "is_ascend", false), true);
   Tensor *order = first_in_order(b, key, count);

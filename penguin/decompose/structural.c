@@ -16,25 +16,12 @@ void require(Builder *b, const Stmt *stmt, bool holds, const char *rule) {
          rule);
 }
 
-static int checked_axis(Builder *b, const Stmt *stmt, const char *name, int64_t axis, int rank) {
-  if (axis < -rank || axis >= rank)
-    fail(b->context, stmt->location, NCC_BAD_KEYWORD,
-         "%s: `%s` names axis %lld of a tensor of rank %d", op_info(stmt->op.kind)->xla_op, name,
-         (long long)axis, rank);
-  return (int)(axis < 0 ? axis + rank : axis);
+int op_axis(Builder *b, const Stmt *stmt, const char *name) {
+  return (int)op_int(b->context, stmt, name);
 }
 
-int op_axis(Builder *b, const Stmt *stmt, const char *name, int rank) {
-  return checked_axis(b, stmt, name, op_int(b->context, stmt, name), rank);
-}
-
-Shape op_axes(Builder *b, const Stmt *stmt, const char *name, int rank) {
-  Shape axes = op_ints(b->context, stmt, name);
-  for (int i = 0; i < axes.rank; i++) {
-    axes.dims[i] = checked_axis(b, stmt, name, axes.dims[i], rank);
-    require(b, stmt, dims_find(axes, axes.dims[i]) == i, "a list of axes must not repeat one");
-  }
-  return axes;
+Shape op_axes(Builder *b, const Stmt *stmt, const char *name) {
+  return optional_ints(b, stmt, name, NO_DIMS);
 }
 
 int op_choice(Builder *b, const Stmt *stmt, const char *name, const char *const *choices) {
@@ -49,13 +36,8 @@ int op_choice(Builder *b, const Stmt *stmt, const char *name, const char *const 
 }
 
 bool set_results(Builder *b, const Stmt *stmt, Tensor **results, Tensors values) {
-  require(b, stmt, stmt->op.dsts.count <= values.count, "it has too many results");
-  for (int i = 0; i < stmt->op.dsts.count; i++) {
-    const Tensor *dst = dst_of(stmt, i);
-    require(b, stmt, !values.items[i]->shape.rank || dims_equal(values.items[i]->shape, dst->shape),
-            "a result's shape must be the one that the operands and keywords give");
-    results[i] = build_convert(b, values.items[i], dst->dtype);
-  }
+  for (int i = 0; i < stmt->op.dsts.count; i++)
+    results[i] = build_convert(b, values.items[i], dst_of(stmt, i)->dtype);
   return true;
 }
 

@@ -4,6 +4,7 @@
 #include "penguin/decompose/decompose.h"
 #include "penguin/decompose/errors.h"
 #include "penguin/dims.h"
+#include "penguin/errors.h"
 #include "support/numeric.h"
 
 Decomposer decompose_if, decompose_fusion, decompose_map;
@@ -21,17 +22,23 @@ Decomposer decompose_resize;
 // Gives a WHILE that counts to a constant its `expected_trips`.
 void note_expected_trips(Context *context, Stmt *loop);
 
-// Reading an op.
+// Reading an op, which verify_graph has checked.
 static inline Tensor *src_of(const Stmt *stmt, int index) { return stmt->op.srcs.items[index]; }
 static inline Tensor *dst_of(const Stmt *stmt, int index) { return stmt->op.dsts.items[index]; }
+// The list is never empty, which the static analyser cannot see.
+static inline Tensor *first_of(Tensors list) {
+  if (list.count <= 0)
+    __builtin_unreachable();
+  return list.items[0];
+}
 int64_t optional_int(Builder *b, const Stmt *stmt, const char *name, int64_t otherwise);
 Shape optional_ints(Builder *b, const Stmt *stmt, const char *name, Shape otherwise);
-// One axis, or a list of distinct axes, of a tensor of that rank. Negative ones count from the end.
-int op_axis(Builder *b, const Stmt *stmt, const char *name, int rank);
-Shape op_axes(Builder *b, const Stmt *stmt, const char *name, int rank);
+// One axis, or a list of axes (none if it is absent).
+int op_axis(Builder *b, const Stmt *stmt, const char *name);
+Shape op_axes(Builder *b, const Stmt *stmt, const char *name);
 // The position in `choices`, which ends with NULL, of a string keyword.
 int op_choice(Builder *b, const Stmt *stmt, const char *name, const char *const *choices);
-// Fails at the op, saying what its keywords and operands must do, unless they do.
+// For what a decomposer needs beyond the verifier's rules.
 void require(Builder *b, const Stmt *stmt, bool holds, const char *rule);
 // Stores each value, converted to its result's type. Returns true, for the decomposer to pass on.
 bool set_results(Builder *b, const Stmt *stmt, Tensor **results, Tensors values);

@@ -11,35 +11,13 @@ Window unit_window(int rank) {
   return (Window){ones, ones, ones, zeros, zeros, zeros};
 }
 
-void read_padding(Builder *b, const Stmt *stmt, Window *window, Shape axes) {
-  static const char RULE[] = "`padding` needs a (low, high) pair for each axis of the window";
+void read_padding(const Stmt *stmt, Window *window, Shape axes) {
   const Attribute *padding = attribute_find(&stmt->op.attributes, "padding");
-  require(b, stmt, padding && padding->kind == ATTRIBUTE_LIST && padding->list.count == axes.rank,
-          RULE);
   for (int i = 0; i < axes.rank; i++) {
     const Attribute *pair = &padding->list.items[i];
-    require(b, stmt,
-            pair->kind == ATTRIBUTE_LIST && pair->list.count == 2 &&
-                pair->list.items[0].kind == ATTRIBUTE_INT &&
-                pair->list.items[1].kind == ATTRIBUTE_INT,
-            RULE);
     window->low.dims[axes.dims[i]] = pair->list.items[0].integer;
     window->high.dims[axes.dims[i]] = pair->list.items[1].integer;
   }
-}
-
-Shape window_positions(Builder *b, const Stmt *stmt, const Window *window, Shape shape) {
-  for (int i = 0; i < shape.rank; i++) {
-    require(b, stmt,
-            window->extents.dims[i] > 0 && window->strides.dims[i] > 0 &&
-                window->dilations.dims[i] > 0 && window->interior.dims[i] >= 0,
-            "a window's extents, strides and dilations must be positive, one for each axis");
-    int64_t padded = window->low.dims[i] + shape.dims[i] + window->high.dims[i] +
-                     max64(shape.dims[i] - 1, 0) * window->interior.dims[i];
-    int64_t span = (window->extents.dims[i] - 1) * window->dilations.dims[i] + 1;
-    shape.dims[i] = padded < span ? 0 : (padded - span) / window->strides.dims[i] + 1;
-  }
-  return shape;
 }
 
 static Window window_of(Builder *b, const Stmt *stmt) {
@@ -51,7 +29,7 @@ static Window window_of(Builder *b, const Stmt *stmt) {
   window.dilations = optional_ints(b, stmt, "window_dilations", window.dilations);
   for (int i = 0; i < rank; i++)
     window.interior.dims[i] = base_dilations.dims[i] - 1;
-  read_padding(b, stmt, &window, dims_range(0, rank));
+  read_padding(stmt, &window, dims_range(0, rank));
   return window;
 }
 
@@ -59,7 +37,7 @@ static Window window_of(Builder *b, const Stmt *stmt) {
 // 2, 4, ... elements are built from one another, and the extent's binary digits pick among them.
 static Tensors slide_by_doubling(Builder *b, const Combiner *combiner, Tensors runs, int axis,
                                  int64_t extent, int64_t dilation) {
-  int64_t positions = runs.items[0]->shape.dims[axis] - (extent - 1) * dilation, covered = 0;
+  int64_t positions = first_of(runs)->shape.dims[axis] - (extent - 1) * dilation, covered = 0;
   Tensors total = {0};
   for (int64_t run = 1;; run *= 2) {
     if (extent & run) {
@@ -69,7 +47,7 @@ static Tensors slide_by_doubling(Builder *b, const Combiner *combiner, Tensors r
     }
     if (covered == extent)
       return total;
-    int64_t length = runs.items[0]->shape.dims[axis] - run * dilation;
+    int64_t length = first_of(runs)->shape.dims[axis] - run * dilation;
     Tensors earlier = slice_each(b, runs, axis, 0, length, 1);
     runs =
         build_combine(b, combiner, earlier, slice_each(b, runs, axis, run * dilation, length, 1));
@@ -98,7 +76,7 @@ static Tensors build_reduce_window(Builder *b, Reduction reduction, Window windo
     window.extents.dims[axis] = 1;
   }
 
-  Shape strides = dims_strides(values.items[0]->shape), inside = {0};
+  Shape strides = dims_strides(first_of(values)->shape), inside = {0};
   ViewAxes view = {0};
   for (int i = 0; i < positions.rank; i++)
     view_add(b, &view, positions.dims[i], strides.dims[i] * window.strides.dims[i]);
@@ -118,9 +96,7 @@ static Tensors build_reduce_window(Builder *b, Reduction reduction, Window windo
 bool decompose_reduce_window(Builder *b, const Stmt *stmt, Tensor **results) {
   Reduction reduction = reduction_of(b, stmt);
   Window window = window_of(b, stmt);
-  Shape positions = window_positions(b, stmt, &window, src_of(stmt, 0)->shape);
-  require(b, stmt, dims_equal(positions, dst_of(stmt, 0)->shape),
-          "the result needs an element for each position of the window");
+  Shape positions = dst_of(stmt, 0)->shape;
   return set_results(b, stmt, results, build_reduce_window(b, reduction, window, positions));
 }
 
@@ -229,11 +205,9 @@ bool decompose_select_and_scatter(Builder *b, const Stmt *stmt, Tensor **results
   DType dtype = dst_of(stmt, 0)->dtype;
   Tensor *x = src_of(stmt, 0), *source = build_convert(b, src_of(stmt, 1), dtype);
   Tensor *initial = build_convert(b, src_of(stmt, 2), dtype);
-  Combiner select = combiner_of(b, stmt, 0, "select_reduce_name", 1);
-  Combiner scatter = combiner_of(b, stmt, 1, "binary_op_name", 1);
+  Combiner select = combiner_of(b, stmt, 0, NULL);
+  Combiner scatter = combiner_of(b, stmt, 1, NULL);
   Window window = window_of(b, stmt);
-  require(b, stmt, dims_equal(window_positions(b, stmt, &window, x->shape), source->shape),
-          "the source needs an element for each position of the window");
   if (!tensor_elements(source))
     return set_results(b, stmt, results, TENSORS(initial));
 

@@ -12,10 +12,7 @@ typedef struct Window {
 // One element, at every position of an unpadded tensor of that rank.
 Window unit_window(int rank);
 // Sets the low and high padding of `axes` from the op's `padding`.
-void read_padding(Builder *b, const Stmt *stmt, Window *window, Shape axes);
-// The number of positions along each axis. Fails unless extents, strides and dilations are
-// positive.
-Shape window_positions(Builder *b, const Stmt *stmt, const Window *window, Shape shape);
+void read_padding(const Stmt *stmt, Window *window, Shape axes);
 
 // The axes of a STRIDED_VIEW in the making.
 typedef struct ViewAxes {
