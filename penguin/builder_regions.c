@@ -150,7 +150,7 @@ static Tensors map_serially(Builder *b, const Region *region, Tensors arguments,
     PUSH(b->context, elements,
          build_reshape(b, build_dynamic_slice(b, *list, 0, loop.index, 1), NO_DIMS));
   Tensors values = inline_region(&(Inliner){b}, region, elements);
-  for (int i = 0; i < values.count; i++)
+  for (int i = 0; i < loop.carried.count && i < values.count; i++)
     values.items[i] = build_dynamic_update(b, loop.carried.items[i], 0, loop.index,
                                            build_reshape(b, values.items[i], DIMS(1)));
   Tensors results = {0}, finals = build_loop_end(b, &loop, values);

@@ -40,7 +40,7 @@ static Tensors apply_updates(Builder *b, const Scatter *scatter) {
 
 static Tensors store_values(Builder *b, const Scatter *scatter, Tensors values) {
   Tensors stored = {0};
-  for (int i = 0; i < values.count; i++) {
+  for (int i = 0; i < scatter->operands.count && i < values.count; i++) {
     Tensor *operand = scatter->operands.items[i];
     PUSH(b->context, stored,
          build_indirect_store(b, operand, &scatter->at,

@@ -85,7 +85,7 @@ static Tensors build_reduce_window(Builder *b, Reduction reduction, Window windo
       dims_push(
           b, &inside,
           view_add(b, &view, window.extents.dims[i], strides.dims[i] * window.dilations.dims[i]));
-  for (int i = 0; i < values.count; i++)
+  for (int i = 0; i < reduction.values.count && i < values.count; i++)
     values.items[i] =
         build_convert(b, build_view(b, values.items[i], view.extents, 0, view.strides),
                       reduction.values.items[i]->dtype);
