@@ -25,7 +25,7 @@ static bool has_python_import(const char *text) {
 // Python is a program, so a file whose name promises data is never taken for it.
 static ModelKind detect_kind(const Model *model) {
   const char *first = model->text.data + strspn(model->text.data, " \t\r\n");
-  if (*first == '{' && !starts_with(first, "{-#"))
+  if (path_has_suffix(model->path, ".json") || (*first == '{' && !starts_with(first, "{-#")))
     return MODEL_BIR;
   bool is_python = path_has_suffix(model->path, ".py") ||
                    (!strchr(path_basename(model->path), '.') && has_python_import(first));

@@ -40,6 +40,16 @@ def test_two_models_keep_their_constants_in_one_folder(stage):
     assert [run(Path(name), *inputs)[0][0] for name in ("a.py", "it's.py")] == [-1.5, -2.5]
 
 
+def test_nki_runs_again_with_the_same_bits():
+    model, inputs = TRANSFORMER / "model.mlir", list(np.load(TRANSFORMER / "inputs.npz").values())
+    tonga("compile", model, "--emit", "nki", "-o", "kernel.py", "--target", "trn2")
+    again = run_with_report(Path("kernel.py"), *inputs)
+    assert again.report["target"] == "trn2"
+    assert (
+        again.outputs[0].tobytes() == run(model, *inputs, flags=["--target", "trn2"])[0].tobytes()
+    )
+
+
 def test_bir_is_written_as_it_was_read():
     once = emit(CONTROL_FLOW, "bir")
     twice = emit(once, "bir")
