@@ -196,6 +196,8 @@ static Tensor *recognize_activation(Rewriter *r, const Stmt *stmt) {
   switch (scalar_op_of(stmt)) {
   case SCALAR_MULTIPLY: return match_product(r, stmt, stmt, 1);
   case SCALAR_RECIPROCAL: return match_sigmoid(r, NULL, srcs[0]);
+  case SCALAR_SIN:
+  case SCALAR_COS: return match_moderate_angle(r, stmt);
   case SCALAR_SELECT: return match_guarded_softplus(r, srcs);
   case SCALAR_ADD:
     found = match_stable_softplus(r, srcs[0], srcs[1]);

@@ -6,7 +6,7 @@ static TensorFacts *facts_of(Rewriter *r, const Tensor *tensor) {
   return &r->facts.items[tensor->id];
 }
 
-static const Stmt *producer_of(const Rewriter *r, const Tensor *tensor) {
+const Stmt *producer_of(const Rewriter *r, const Tensor *tensor) {
   return tensor->id < r->facts.count ? r->facts.items[tensor->id].producer : NULL;
 }
 

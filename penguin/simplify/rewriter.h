@@ -41,7 +41,9 @@ struct Rewriter {
 void rewrite_function(Context *context, Function *function, const CompileOptions *options,
                       RewriteRule *rule, const void *data);
 
-// The op that computes a tensor, if it is of that kind.
+// The op that computes a tensor, or NULL.
+const Stmt *producer_of(const Rewriter *r, const Tensor *tensor);
+// The same, if it is of that kind.
 const Stmt *produced_by(const Rewriter *r, const Tensor *tensor, OpKind kind);
 // Likewise the operands of an elementwise op; NULL for any other.
 Tensor *const *operands_of(const Rewriter *r, const Tensor *tensor, ScalarOp op);
@@ -66,5 +68,6 @@ bool fold_scalars(ScalarOp op, const Scalar *operands, DType dtype, Scalar *resu
 // The rules of simplify_ops.
 RewriteRule simplify_elementwise;
 RewriteRule simplify_view;
-// The second half of recognize_activations.
+// The parts of recognize_activations that pick a cheaper form of sine, cosine and division.
+RewriteRule match_moderate_angle;
 Pass relax_quotients;

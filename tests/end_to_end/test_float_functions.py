@@ -80,6 +80,18 @@ def test_narrowed_quotient_survives_extreme_divisors():
         np.testing.assert_allclose(got, round_bf16(PAIRS[0] / PAIRS[1]), rtol=2**-7, atol=2**-133)
 
 
+@pytest.mark.parametrize("step", [-1e-4, 0.3, np.pi / 2, 52.0, 1e5])
+def test_angles_with_known_bounds(step):
+    p = Program(np.zeros(5000, np.float32))
+    positions = p.define("stablehlo.iota dim = 0 : tensor<5000xi32>", "tensor<5000xi32>")
+    angle = p.op("multiply", p.op("convert", positions, to="f32"), step)
+    results = p.op("sine", angle), p.op("cosine", angle)
+    x = np.arange(5000, dtype=np.float32) * np.float32(step)
+    for got, function in zip(p.run(*results), (np.sin, np.cos), strict=True):
+        assert_within(3, got, exactly(function, x), x)
+    assert ("uint64" in p.graph(*results)) == (step > 52)
+
+
 def test_next_after():
     with np.errstate(all="ignore"):
         for x, y in PAIRS, map(round_f16, PAIRS):

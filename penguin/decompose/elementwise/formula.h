@@ -88,6 +88,10 @@ UnaryFormula real_sinh, real_cosh, real_asinh, real_acosh, real_atanh;
 UnaryFormula real_erfc, real_erf_inv, real_lgamma, real_digamma, real_bessel_i1e;
 BinaryFormula real_zeta, real_polygamma;
 
+enum { MODERATE_ANGLE = 1 << 18 };
+// sin(x + phase pi), for a phase of 0 or 1/2 and |x| <= bound <= MODERATE_ANGLE.
+Value moderate_sine(Value x, double phase, double bound);
+
 // Functions of the bits of floats of any type.
 BinaryFormula next_after;
 // A signed integer that compares as IEEE 754's totalOrder does.

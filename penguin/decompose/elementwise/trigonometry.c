@@ -51,6 +51,25 @@ Value real_cos(Value x) {
   return where(less(magnitude(x), 0x1p-13), 1, reduced);
 }
 
+// Subtracts a multiple of pi piece by piece (Cody and Waite). The pieces are short enough for exact
+// products, until what is left of pi is too small for its rounding to matter.
+Value moderate_sine(Value x, double phase, double bound) {
+  static const double PI_BEYOND_DOUBLE = 1.2246467991473532e-16, NO_FRACTION = 0x1.8p23;
+  Value half_turns = mul(x, M_1_PI);
+  Value shifted = add(phase ? add(half_turns, phase) : half_turns, NO_FRACTION);
+  Value multiple = sub(sub(shifted, NO_FRACTION), phase);
+  int multiple_bits = ilogb(bound + M_PI) + 1;
+  double rest = M_PI;
+  while (ldexp(rest, multiple_bits) > 0x1p-25) {
+    double piece = rest - fmod(rest, ldexp(1, ilogb(rest) + 1 - (24 - multiple_bits)));
+    x = sub(x, mul(multiple, piece));
+    rest -= piece;
+  }
+  x = sub(x, mul(multiple, rest + PI_BEYOND_DOUBLE));
+  Value is_odd = bitcast(shift_left(bits_of(shifted), 31), DTYPE_F32);
+  return flip_sign(unary(SCALAR_RANGED_SIN, x), is_odd);
+}
+
 Value real_tan(Value x) { return divide(real_sin(x), real_cos(x)); }
 
 Value real_atan(Value x) {
