@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "support/errors.h"
+#include "support/numeric.h"
 #include "support/text.h"
 
 enum { TARGET_FORMAT_VERSION = 1, FIRST_GENERATION = 2, GENERATIONS = 3 };
@@ -59,8 +60,13 @@ static const Constant CONSTANTS[] = {
     {DELAY(dma_issue_ns), {355, 495, 495}},
     // Fitted to trn2-vadd-25600-128x1. On v2 the host builds descriptors ahead of time.
     {DELAY(dma_issue_descriptor_ns), {0, 0.9, 0.9}},
-    // Fitted to trn1-matmul-bf16-tiled and trn2-matmul-fp32-hoist.
-    {DELAY(dma_queue_gap_ns), {500, 120, 120}},
+    // Fitted to trn2-matmul-fp32-hoist and trn1-matmul-bf16-tiled.
+    {DELAY(dma_queue_gap_ns), {120, 120, 120}},
+    // Fitted together to trn1-matmul-bf16-tiled, trn1-matmul-bf16-block2 and trn1-rope-fp32, which
+    // all move about 100 GB/s. v3 shows no such limit on the same strides.
+    {INTEGER(hbm_channels, 0, 1024), {32, 0, 0}},
+    {INTEGER(hbm_channel_span_bytes, 1, KIB *KIB), {KIB, KIB, KIB}},
+    {RATE(hbm_channel_bytes_per_ns), {55, 55, 55}},
     // The documented 1300 ns, split as in trn2-load-exp-store-128x128.
     {DELAY(dma_latency_ns), {1000, 1000, 1000}},
     {DELAY(dma_signal_ns), {300, 300, 300}},
@@ -85,6 +91,17 @@ static const struct {
   const char *name;
   int generation;
 } CHIPS[] = {{"trn1", 2}, {"trn1n", 2}, {"inf2", 2}, {"trn2", 3}, {"trn3", 4}};
+
+double target_channel_ns(const Target *target, int64_t runs, int64_t run_bytes,
+                         int64_t stride_bytes) {
+  if (!target->hbm_channels)
+    return 0;
+  int64_t period = target->hbm_channels * target->hbm_channel_span_bytes;
+  int64_t places = min64(runs, period / gcd64(period, stride_bytes));
+  int64_t channels =
+      min64(target->hbm_channels, places * ceil_div(run_bytes, target->hbm_channel_span_bytes));
+  return (double)runs * (double)run_bytes / ((double)channels * target->hbm_channel_bytes_per_ns);
+}
 
 static void set_constant(Target *target, const Constant *constant, double value) {
   void *field = (char *)target + constant->offset;

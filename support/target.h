@@ -25,6 +25,8 @@ typedef struct Target {
   double dma_signal_ns;    // from the last byte to a waiter's start
   int64_t hbm_stack_cores;
   double hbm_stack_bytes_per_ns;
+  int64_t hbm_channels, hbm_channel_span_bytes; // addresses go to the channels in turn
+  double hbm_channel_bytes_per_ns;
 
   double launch_ns, semaphore_ns, sequencer_ns, register_load_ns, activation_table_ns;
   double min_issue_cycles, access_cycles;
@@ -35,6 +37,11 @@ typedef struct Target {
 
 // "trn1", "inf2", "trn2", "trn3", or the path of a JSON file that overrides one of them.
 const Target *target_load(Context *context, const char *name_or_path);
+
+// The least time in which HBM serves `runs` runs whose starts differ by multiples of a stride.
+// Short runs with a large power of two in their stride crowd into a few channels.
+double target_channel_ns(const Target *target, int64_t runs, int64_t run_bytes,
+                         int64_t stride_bytes);
 
 // How long one DMA engine is busy with one contiguous run.
 static inline double target_descriptor_ns(const Target *target, int64_t run_bytes) {

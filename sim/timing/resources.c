@@ -182,14 +182,16 @@ void time_transfer(Simulator *sim, Stream *stream, Flight *flight) {
     start.slice = core->last_transfer;
   delay_until(&start, stream->free, CAUSE_ENGINE);
   double unit_ns = cost->busy_ns / (cost->partitions ? cost->partitions : cost->dma_engines);
-  double first_ns = -1, end_ns = start.ns;
+  double first_ns = -1, end_ns = start.ns, total_ns = 0;
   for (int engine = 0; engine < target->dma_engines; engine++) {
     double share = share_of_engine(sim, flight, engine);
     if (share <= 0)
       continue;
     double begin_ns = later(start.ns, core->dma_engine_free_ns[engine]);
     first_ns = first_ns < 0 || begin_ns < first_ns ? begin_ns : first_ns;
-    core->dma_engine_free_ns[engine] = begin_ns + share * unit_ns;
+    double busy_ns = later(share * unit_ns, cost->channel_ns);
+    core->dma_engine_free_ns[engine] = begin_ns + busy_ns;
+    total_ns += busy_ns;
     end_ns = later(end_ns, core->dma_engine_free_ns[engine]);
   }
   int64_t hbm_bytes = cost->hbm_read_bytes + cost->hbm_write_bytes;
@@ -199,7 +201,7 @@ void time_transfer(Simulator *sim, Stream *stream, Flight *flight) {
     end_ns = later(end_ns, *core->hbm_free_ns);
   }
   delay_until(&start, (Moment){first_ns, core->last_transfer}, CAUSE_PORT);
-  sim->report.busy_ns[ENGINE_DMA] += cost->busy_ns / (double)target->dma_engines;
+  sim->report.busy_ns[ENGINE_DMA] += total_ns / (double)target->dma_engines;
   report_slice(sim, stream, flight, start, end_ns, end_ns, 0);
   core->last_transfer = flight->slice;
   flight->complete_ns = end_ns + target->dma_signal_ns;

@@ -1,5 +1,6 @@
 #include "sim/timing/step.h"
 
+#include <math.h>
 #include <string.h>
 
 #include "support/numeric.h"
@@ -120,6 +121,21 @@ static int64_t hbm_source_bytes(const BirCheck *check, const IsaInstruction *isa
   return bytes;
 }
 
+static double channel_ns(const BirCheck *check, const AccessPattern *access) {
+  if (space_of(check, access) != MEMORY_HBM)
+    return 0;
+  int64_t run = run_elements(check, access), stride = 0, bytes = dtype_bytes(access->dtype);
+  for (int d = 0; d < access->rank; d++) {
+    int64_t step = abs64(access->dims[d].step);
+    if (step >= run && evaluate(access->dims[d].count, check->values) > 1)
+      stride = gcd64(stride, step);
+  }
+  if (stride == 0) // one run, however often it is repeated
+    return 0;
+  return target_channel_ns(check->target, elements_from(check, access, 0) / run, run * bytes,
+                           stride * bytes);
+}
+
 static Cost transfer_cost(const Step *step, const BirCheck *check) {
   const Target *target = check->target;
   const IsaInstruction *isa = &step->stmt->instruction.isa;
@@ -140,6 +156,7 @@ static Cost transfer_cost(const Step *step, const BirCheck *check) {
       .busy_ns = (double)descriptors * target_descriptor_ns(target, run * element_bytes / pieces) *
                  transfer_slowdown(check, isa),
       .lead_ns = target->dma_issue_ns + (double)descriptors * target->dma_issue_descriptor_ns,
+      .channel_ns = fmax(channel_ns(check, src), channel_ns(check, dst)),
       .partitions = tile ? (int)evaluate(tile->dims[0].count, check->values) : 0,
       .dma_engines = (int)min64(descriptors, target->dma_engines),
       .hbm_read_bytes = hbm_source_bytes(check, isa, elements),

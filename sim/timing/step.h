@@ -5,11 +5,12 @@
 
 // For one set of operand counts.
 typedef struct Cost {
-  bool is_empty;   // it only waits and signals
-  double busy_ns;  // of its engine; for a DMA, of the engines' total
-  double lead_ns;  // before that: a matmul's stationary load, or a DMA's issue
-  int partitions;  // of a DMA's SBUF side; 0 if it has none
-  int dma_engines; // how many share a DMA that has no SBUF side
+  bool is_empty;     // it only waits and signals
+  double busy_ns;    // of its engine; for a DMA, of the engines' total
+  double lead_ns;    // before that: a matmul's stationary load, or a DMA's issue
+  double channel_ns; // the least time in which HBM can serve a DMA
+  int partitions;    // of a DMA's SBUF side; 0 if it has none
+  int dma_engines;   // how many share a DMA that has no SBUF side
   int64_t flops, hbm_read_bytes, hbm_write_bytes;
 } Cost;
 
