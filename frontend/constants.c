@@ -44,19 +44,31 @@ static Elements read_dense(const Op *op, MlirAttribute attribute, const TensorTy
   return elements;
 }
 
-// Free of branches, so that the compiler vectorises it: weights run to gigabytes.
-static uint8_t *decode_hex(const Op *op, Span hex) {
-  uint8_t *bytes = context_alloc(op->context, hex.length / 2, 1);
-  const uint8_t *digits = (const uint8_t *)hex.start;
-  uint8_t invalid = hex.length % 2;
-  for (size_t i = 0; i < hex.length; i++)
-    invalid |= ((uint8_t)(digits[i] - '0') > 9) & ((uint8_t)((digits[i] | 0x20) - 'a') > 5);
-  if (invalid)
-    refuse(op, NCC_MLIR_SYNTAX, "its data is not a whole number of hex bytes");
-  for (size_t i = 0; i < hex.length / 2; i++) {
-    uint8_t high = digits[2 * i], low = digits[2 * i + 1];
-    bytes[i] = ((high & 15) + 9 * (high >> 6)) << 4 | ((low & 15) + 9 * (low >> 6));
+enum { HEX_BLOCK_BYTES = 64, HEX_BLOCK_DIGITS = 2 * HEX_BLOCK_BYTES };
+
+// Of fixed length and free of branches, so that it vectorises: weights run to gigabytes.
+static bool decode_hex_block(const uint8_t *restrict digits, uint8_t *restrict bytes) {
+  uint8_t nibbles[HEX_BLOCK_DIGITS], invalid = 0;
+  for (int i = 0; i < HEX_BLOCK_DIGITS; i++) {
+    uint8_t number = digits[i] - '0', letter = (digits[i] | 0x20) - 'a';
+    invalid |= (number > 9) & (letter > 5);
+    nibbles[i] = number > 9 ? letter + 10 : number;
   }
+  for (int i = 0; i < HEX_BLOCK_BYTES; i++)
+    bytes[i] = nibbles[2 * i] << 4 | nibbles[2 * i + 1];
+  return !invalid;
+}
+
+static uint8_t *decode_hex(const Op *op, Span hex) {
+  size_t blocks = hex.length / HEX_BLOCK_DIGITS;
+  const uint8_t *digits = (const uint8_t *)hex.start;
+  uint8_t *bytes = context_alloc(op->context, blocks + 1, HEX_BLOCK_BYTES), last[HEX_BLOCK_DIGITS];
+  memset(last, '0', sizeof last);
+  memcpy(last, digits + blocks * HEX_BLOCK_DIGITS, hex.length % HEX_BLOCK_DIGITS);
+  for (size_t i = 0; i <= blocks; i++)
+    if (hex.length % 2 || !decode_hex_block(i < blocks ? digits + i * HEX_BLOCK_DIGITS : last,
+                                            bytes + i * HEX_BLOCK_BYTES))
+      refuse(op, NCC_MLIR_SYNTAX, "its data is not a whole number of hex bytes");
   return bytes;
 }
 

@@ -15,12 +15,14 @@ from pathlib import Path
 from typing import Any
 
 
-def extension() -> Any:
-    """jaxlib's native module, whose name changed in version 0.6."""
-    try:
-        return importlib.import_module("jaxlib._jax")
-    except ImportError:
-        return importlib.import_module("jaxlib.xla_extension")
+def native(name: str) -> Any:
+    """A part of jaxlib's extension, which has moved between modules over the versions."""
+    for module in ("jaxlib._hlo", "jaxlib._jax", "jaxlib.xla_extension"):
+        try:
+            return getattr(importlib.import_module(module), name)
+        except (ImportError, AttributeError):
+            continue
+    raise ImportError(name="jaxlib")
 
 
 def parse(model: Any) -> Any:
@@ -35,17 +37,16 @@ def parse(model: Any) -> Any:
 
 
 def from_hlo(proto: bytes) -> Any:
-    native = extension().mlir
-    if hasattr(native, "hlo_to_stablehlo"):
-        return parse(native.hlo_to_stablehlo(proto))
-    return parse(native.xla_computation_to_mlir_module(extension().XlaComputation(proto)))
+    converters = native("mlir")
+    if hasattr(converters, "hlo_to_stablehlo"):
+        return parse(converters.hlo_to_stablehlo(proto))
+    return parse(converters.xla_computation_to_mlir_module(native("XlaComputation")(proto)))
 
 
 def from_hlo_text(text: str) -> Any:
     if "constant({...})" in text:
         sys.exit("its large constants were left out; save it as a protobuf instead")
-    native = importlib.import_module("jaxlib.xla_client")._xla
-    return from_hlo(native.hlo_module_from_text(text).as_serialized_hlo_module_proto())
+    return from_hlo(native("hlo_module_from_text")(text).as_serialized_hlo_module_proto())
 
 
 def from_binary(data: bytes) -> Any:
@@ -66,7 +67,7 @@ def from_torch_xla_folder(folder: Path) -> Any:
     main = ir.SymbolTable(module.operation)["main"]
     block = main.regions[0].blocks[0]
     saved = list(block.arguments)
-    sources = list(zip(saved, meta["input_locations"]))
+    sources = list(zip(saved, meta["input_locations"], strict=True))
     inputs = [(where["position"], old) for old, where in sources if where["type_"] == "input_arg"]
     with module.context, ir.Location.unknown(), ir.InsertionPoint.at_block_begin(block):
         for where, signature in meta.get("unused_inputs") or []:

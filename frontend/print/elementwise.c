@@ -67,7 +67,9 @@ static const struct Direction *read_direction(const Op *op) {
 // The element type fixes every other kind of comparison.
 static bool is_total_order(const Op *op, DType dtype) {
   const char *choices = "NOTYPE UNSIGNED";
-  if (dtype_is_signed(dtype))
+  if (dtype == DTYPE_BOOL)
+    choices = "NOTYPE SIGNED UNSIGNED"; // exporters differ, and all mean false < true
+  else if (dtype_is_signed(dtype))
     choices = "NOTYPE SIGNED";
   else if (dtype_is_float(dtype))
     choices = "NOTYPE FLOAT TOTALORDER";

@@ -25,7 +25,8 @@ def call(target, inputs, like, attributes="", epsilon=False, functions=""):
 
 
 def check(target, inputs, expected, *attributes, **options):
-    for actual, wanted in zip(call(target, inputs, expected, *attributes, **options), expected):
+    outputs = call(target, inputs, expected, *attributes, **options)
+    for actual, wanted in zip(outputs, expected, strict=True):
         np.testing.assert_allclose(actual, wanted, rtol=1e-4, atol=1e-5)
 
 

@@ -18,7 +18,7 @@ def check(op, inputs, expected, constants=(), rtol=1e-5):
     types = [tensor_type(array) for array in arrays]
     body = "".join(
         f"{name} = stablehlo.constant dense<{array.tolist()}> : {type_}\n"
-        for name, array, type_ in list(zip(names, arrays, types))[len(inputs) :]
+        for name, array, type_ in list(zip(names, arrays, types, strict=True))[len(inputs) :]
     )
     result = tensor_type(expected)
     body += f"%r = {op.replace('$', ', '.join(names))} : ({', '.join(types)}) -> {result}"
@@ -86,7 +86,7 @@ def test_chlo_broadcasting():
     op = "chlo.broadcast_subtract $ {broadcast_dimensions = array<i64: 0>}"
     check(op, [a, b], a - b[:, None])
     op = "chlo.broadcast_compare $ {comparison_direction = #chlo<comparison_direction LT>}"
-    check(op, [a.T.copy(), b], a.T < b)
+    check(op, [a.T.copy(), b], np.less(a.T, b))
     check('"chlo.constant_like"($) {value = 2.5 : f32}', [a], np.full_like(a, 2.5))
 
 

@@ -1,5 +1,6 @@
 #include "tests/frontend/model.h"
 
+#include <stdio.h>
 #include <string.h>
 
 #define RETURNING(value, type)                                                                     \
@@ -71,4 +72,16 @@ Test(constants, f64_is_demoted) {
   cr_expect(
       strstr(try_model(RETURNING("dense<(1.0, 2.0)>", "tensor<complex<f64>>"), demote).source.text,
              "dtype=\"complex64\", bits=0x400000003f800000"));
+}
+
+Test(constants, long_hex_holds_every_byte) {
+  enum { COUNT = 300 };
+  uint8_t bytes[COUNT];
+  char hex[2 * COUNT + 1], model[4 * COUNT];
+  for (int i = 0; i < COUNT; i++) {
+    bytes[i] = (uint8_t)i;
+    snprintf(hex + 2 * i, 3, i % 3 ? "%02x" : "%02X", bytes[i]);
+  }
+  snprintf(model, sizeof model, RETURNING("dense<\"0x%s\">", "tensor<300xui8>"), hex);
+  expect_bytes(printed(model), bytes, sizeof bytes);
 }
