@@ -72,6 +72,7 @@ typedef struct Schedule {
   int psum_banks;               // for one contraction's results
   unsigned resident; // bit 2c + s: operand s of contraction c is staged once for a whole tile
   bool fold_across_partitions; // reductions put a reduced axis across partitions
+  bool invariant_in_psum;      // an input that every tile uses is kept in PSUM
   EngineChoice engines;        // for work that either Vector or Scalar can do
 } Schedule;
 

@@ -11,6 +11,9 @@ typedef struct CompileOptions CompileOptions;
 // Only later stages can tell, so the driver supplies these.
 typedef double NestCost(Context *context, const LoopNest *nest, const CompileOptions *options);
 
+// Compiles a LEVEL_NEST function, in place, and returns its time in ns on the timing simulator.
+typedef double FunctionTime(Context *context, Function *function, const CompileOptions *options);
+
 typedef struct PlanCache PlanCache;
 
 struct CompileOptions {
@@ -19,9 +22,9 @@ struct CompileOptions {
   AutoCast auto_cast;
   DType auto_cast_type;
   bool exact_transposes;
-  NestCost *price_nest;    // quick: from instruction costs
-  NestCost *simulate_nest; // slow: from the timing simulator, for the autotuner
-  PlanCache *plans;        // lets nests of one form share a search
+  NestCost *price_nest;
+  FunctionTime *simulate;
+  PlanCache *plans; // lets nests of one form share a search
 };
 
 PlanCache *plan_cache_create(Context *context);
@@ -45,6 +48,8 @@ Pass elide_copies;
 Pass assign_layouts;
 // Chooses each nest's tiles and loop order. Leaves LEVEL_NEST.
 Pass tile_nests;
+// At -O3, tries other schedules on the timing simulator.
+Pass autotune_nests;
 
 // Fails if the graph breaks a rule of its level.
 Pass verify_graph;

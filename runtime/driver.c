@@ -7,6 +7,7 @@
 #include "penguin/python/python.h"
 #include "runtime/binding.h"
 #include "runtime/errors.h"
+#include "sim/sim.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -22,13 +23,13 @@ typedef struct FlowStep {
   { #pass, pass, level }
 
 static const FlowStep FLOW[] = {
-    STEP(simplify_ops, LEVEL_TENSOR),      STEP(recognize_activations, LEVEL_TENSOR),
-    STEP(apply_auto_cast, LEVEL_TENSOR),   STEP(decompose_ops, LEVEL_TENSOR),
-    STEP(simplify_ops, LEVEL_TENSOR),      STEP(lower_to_nests, LEVEL_TENSOR),
-    STEP(fuse_nests, LEVEL_TENSOR),        STEP(elide_copies, LEVEL_TENSOR),
-    STEP(assign_layouts, LEVEL_TENSOR),    STEP(tile_nests, LEVEL_TENSOR),
-    STEP(select_instructions, LEVEL_NEST), STEP(pipeline_loops, LEVEL_ISA),
-    STEP(allocate_memory, LEVEL_ISA),
+    STEP(simplify_ops, LEVEL_TENSOR),    STEP(recognize_activations, LEVEL_TENSOR),
+    STEP(apply_auto_cast, LEVEL_TENSOR), STEP(decompose_ops, LEVEL_TENSOR),
+    STEP(simplify_ops, LEVEL_TENSOR),    STEP(lower_to_nests, LEVEL_TENSOR),
+    STEP(fuse_nests, LEVEL_TENSOR),      STEP(elide_copies, LEVEL_TENSOR),
+    STEP(assign_layouts, LEVEL_TENSOR),  STEP(tile_nests, LEVEL_TENSOR),
+    STEP(autotune_nests, LEVEL_TENSOR),  STEP(select_instructions, LEVEL_NEST),
+    STEP(pipeline_loops, LEVEL_ISA),     STEP(allocate_memory, LEVEL_ISA),
 };
 
 static const DType AUTO_CAST_TYPES[] = {DTYPE_BF16, DTYPE_F16, DTYPE_TF32, DTYPE_F8E4M3};
@@ -90,6 +91,15 @@ static void check_dump_name(Context *context, const char *word) {
        names.data);
 }
 
+static double simulate_function(Context *context, Function *function,
+                                const CompileOptions *options) {
+  for (int i = 0; i < COUNT_OF(FLOW); i++)
+    if (FLOW[i].level >= LEVEL_NEST)
+      FLOW[i].run(context, function, options);
+  const BirModule *module = codegen_function(context, function, options);
+  return simulate(context, module, options->target, &(SimOptions){0}).time_ns;
+}
+
 static Compilation begin(Context *context, const Model *model, const Options *options) {
   Compilation job = {context, model, *options, .step_started = seconds_now()};
   FOR_EACH (word, options->dump_after)
@@ -102,6 +112,7 @@ static Compilation begin(Context *context, const Model *model, const Options *op
                                 .auto_cast_type = AUTO_CAST_TYPES[job.options.auto_cast_type],
                                 .exact_transposes = job.options.exact_transposes,
                                 .price_nest = price_nest,
+                                .simulate = simulate_function,
                                 .plans = plan_cache_create(context)};
   return job;
 }

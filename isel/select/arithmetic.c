@@ -72,7 +72,7 @@ static Work tensor_tensor(Emitter *e, AluOp op, const Layout *layout, const Tile
                           const Tile *b) {
   Work work = {OPCODE_TENSOR_TENSOR, ENGINE_VECTOR, {.alu = {op}}, layout, {a, b}};
   if (a->tensor && b->tensor) {
-    if (tile_is_in(a, MEMORY_PSUM))
+    if (tile_is_in(a, MEMORY_PSUM) && tile_is_in(b, MEMORY_PSUM))
       work.ins[1] = as_stored(e, b, b->dtype, layout);
     return work;
   }
@@ -168,13 +168,12 @@ typedef struct Affine {
   bool negates_bias;
 } Affine;
 
-// Takes the steps of `node` that are a bias and a scale; `user` is NULL if it is the result itself.
+// Takes the steps of `node` that are a bias and a scale.
 static Affine match_affine(const Emitter *e, const Node *user, const Node *node,
                            const Layout *layout, bool takes_bias) {
   Affine affine = {node};
   Step step;
-  bool found =
-      user ? match_inner_step(e, user, node, layout, &step) : match_step(e, node, layout, &step);
+  bool found = match_inner_step(e, user, node, layout, &step);
   if (found && takes_bias &&
       (step.op == ALU_ADD || (step.op == ALU_SUBTRACT && !step.is_reversed))) {
     affine = (Affine){step.x, NULL, step.scalar, step.op == ALU_SUBTRACT};
@@ -236,20 +235,30 @@ static bool is_relu(const Step *step) {
   return step->op == ALU_MAX && step->scalar->kind == NODE_CONSTANT && !step->scalar->bits;
 }
 
-// Scales, biases and relu suit the Scalar engine too, which takes all three at once.
+// Only the Scalar engine takes a scale, a bias and a relu at once.
 static Work step_work(Emitter *e, const Node *node, const Step *step, const Layout *layout) {
-  double cycles = (double)free_volume(e, layout, node->axes);
-  if (!is_engine_float(node->dtype) || cycles < LEAST_SCALAR_REUSE)
-    return tensor_scalar(e, node, step, layout, true);
-  Affine affine = is_relu(step) ? match_affine(e, node, step->x, layout, true)
-                                : match_affine(e, NULL, node, layout, true);
-  Step inner;
-  int taken = is_relu(step) + (affine.scale != NULL) + (affine.bias != NULL);
-  bool vector_takes_more = taken == 1 && match_inner_step(e, node, step->x, layout, &inner);
-  if (taken && !vector_takes_more &&
-      pick_engine(e, taken == 3 ? 2 * cycles : cycles, cycles) == ENGINE_SCALAR)
-    return activation(e, is_relu(step) ? ACTIVATION_RELU : ACTIVATION_IDENTITY, &affine, layout);
+  Affine affine = match_affine(e, node, step->x, layout, true);
+  if (is_relu(step) && affine.scale && affine.bias)
+    return activation(e, ACTIVATION_RELU, &affine, layout);
   return tensor_scalar(e, node, step, layout, true);
+}
+
+// With one input in PSUM a tensor_tensor runs twice as fast, so an input that serves many tiles
+// may be worth keeping there.
+static const Tile *second_input(Emitter *e, const Node *user, const Node *node,
+                                const Layout *layout) {
+  Frame *here = e->frame, *home = home_frame(e, node);
+  if (!e->nest->schedule.invariant_in_psum || e->has_invariant_in_psum ||
+      home->trips >= here->trips || node->kind == NODE_CONSTANT ||
+      free_volume(e, layout, node->axes) < LEAST_SCALAR_REUSE || !is_engine_float(node->dtype))
+    return input_tile(e, user, node, layout);
+  e->has_invariant_in_psum = true;
+  e->frame = home;
+  const Tile *value = input_tile(e, user, node, layout);
+  const Tile *kept = tile_create_ordered(e, MEMORY_PSUM, DTYPE_F32, layout, node->axes, NULL);
+  emit_copy(e, layout, value, kept);
+  e->frame = here;
+  return kept;
 }
 
 static Work two_tensor_work(Emitter *e, const Node *node, const Layout *layout) {
@@ -273,7 +282,7 @@ static Work two_tensor_work(Emitter *e, const Node *node, const Layout *layout) 
     return work;
   }
   const Tile *a = input_tile(e, node, arg_of(e, node, 0), layout);
-  return tensor_tensor(e, op, layout, a, input_tile(e, node, arg_of(e, node, 1), layout));
+  return tensor_tensor(e, op, layout, a, second_input(e, node, arg_of(e, node, 1), layout));
 }
 
 static bool is_square(const Node *node) {
@@ -341,6 +350,16 @@ const Tile *produce_arithmetic(Emitter *e, const Node *node, const Layout *layou
   return work.outs[0];
 }
 
+// The one user of a folded value, if it only narrows it; else the value itself.
+static const Node *kept_form(const Emitter *e, const Node *node) {
+  FOR_EACH (user, e->nest->nodes) {
+    if (node->users == 2 && user->kind == NODE_MAP && user->op == SCALAR_CONVERT &&
+        arg_of(e, user, 0) == node && is_engine_float(user->dtype) && node->dtype == DTYPE_F32)
+      return user;
+  }
+  return node;
+}
+
 bool produce_and_fold(Emitter *e, const Node *node, const Layout *layout, ScalarOp op,
                       const Tile *folded) {
   Step step;
@@ -348,7 +367,7 @@ bool produce_and_fold(Emitter *e, const Node *node, const Layout *layout, Scalar
   if (is_activation(node) && op == SCALAR_ADD) {
     work = activation_work(e, node, layout);
     work.attributes.activation.accumulator = ACCUMULATOR_ZERO_ACCUMULATE;
-  } else if (match_step(e, node, layout, &step)) {
+  } else if (node->dtype == DTYPE_F32 && match_step(e, node, layout, &step)) {
     work = tensor_scalar(e, node, &step, layout, false);
     work.attributes.alu.reduce_op = FORMS[op].alu;
     work.attributes.alu.accumulator = ACCUMULATOR_ZERO_ACCUMULATE;
@@ -356,11 +375,12 @@ bool produce_and_fold(Emitter *e, const Node *node, const Layout *layout, Scalar
     return false;
   }
   work.along = node->axes & ~folded->axes;
+  node = kept_form(e, node);
   work.outs[0] = tile_create(e, node->dtype, layout, node->axes);
   work.outs[1] = folded;
   // A scalar that changes along the row would split it between instructions.
   for (int i = 1; i < COUNT_OF(work.ins); i++)
-    e->usage.is_illegal |= work.ins[i] && live_axes(e, work.ins[i]->axes & work.along);
+    e->is_illegal |= work.ins[i] && live_axes(e, work.ins[i]->axes & work.along);
   emit_work(e, &work);
   remember(e, node, work.outs[0]);
   return true;

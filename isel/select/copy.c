@@ -1,17 +1,6 @@
 // Conversions and moves between tiles of one layout.
 #include "isel/select/emitter.h"
 
-Engine pick_engine(const Emitter *e, double vector_cycles, double scalar_cycles) {
-  if (e->nest->schedule.engines != ENGINES_BALANCED)
-    return e->nest->schedule.engines == ENGINES_PREFER_SCALAR ? ENGINE_SCALAR : ENGINE_VECTOR;
-  const Target *target = e->options->target;
-  const double *busy = e->usage.busy_ns;
-  double vector = busy[ENGINE_VECTOR] + e->frame->trips * vector_cycles / target->vector_ghz;
-  double scalar = busy[ENGINE_SCALAR] + e->frame->trips * scalar_cycles / target->scalar_ghz;
-  return vector + (target->generation == 2 ? busy[ENGINE_GPSIMD] : 0) <= scalar ? ENGINE_VECTOR
-                                                                                : ENGINE_SCALAR;
-}
-
 static const Tile *out_of_psum(Emitter *e, const Tile *tile, const Layout *layout) {
   return tile && tile_is_in(tile, MEMORY_PSUM) ? as_stored(e, tile, tile->dtype, layout) : tile;
 }
@@ -45,14 +34,6 @@ void emit_copy(Emitter *e, const Layout *layout, const Tile *from, const Tile *t
   if (dtype_bytes(to->dtype) == 8 || (source != to->dtype && !engines_convert(source, to->dtype))) {
     emit_routine(e, ROUTINE_CONVERT, layout, work.ins, to);
     return;
-  }
-  // The Scalar engine may change a NaN's bits, so it never takes a plain copy of the user's data.
-  bool computes = from->dtype != to->dtype || tile_is_in(from, MEMORY_PSUM);
-  double cycles = (double)free_volume(e, layout, to->axes);
-  if (from->tensor && computes && is_engine_float(from->dtype) &&
-      pick_engine(e, cycles, cycles) == ENGINE_SCALAR) {
-    work.opcode = OPCODE_ACTIVATION;
-    work.engine = ENGINE_SCALAR;
   }
   emit_work(e, &work);
 }

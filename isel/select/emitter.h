@@ -56,8 +56,15 @@ typedef struct Frame {
 // How long each engine works: in all, and on the first tile of the store.
 typedef struct Usage {
   double busy_ns[ENGINE_COUNT], first_ns[ENGINE_COUNT];
-  bool is_illegal; // some instruction breaks a limit
+  double psum_port_ns;
+  bool is_illegal;
 } Usage;
+
+// An instruction and how often it runs.
+typedef struct Charge {
+  IsaInstruction *isa;
+  double trips, trips_per_tile;
+} Charge;
 
 typedef struct Emitter {
   Context *context;
@@ -66,7 +73,9 @@ typedef struct Emitter {
   const LoopNest *nest;
   const Location *location;
   Frame *frame, *root, *tile_frame;
-  Usage usage;
+  VECTOR(Charge) charges;
+  bool is_illegal; // some instruction breaks a limit
+  bool has_invariant_in_psum;
 } Emitter;
 
 // select.c
@@ -80,6 +89,9 @@ static inline int64_t size_of(const Emitter *e, int axis) { return range_of(e, a
 void narrow(Emitter *e, int axis, int64_t piece);
 // Gives the axes their whole extent again.
 void widen(Emitter *e, AxisSet axes);
+// Runs what follows only where `guard` is not negative, as it is with about that chance. Values
+// that vary along `axis` stay inside.
+void open_guard(Emitter *e, int axis, const AffineExpr *guard, double chance);
 void set_range(Emitter *e, int axis, const AffineExpr *start, const AffineExpr *count);
 void close_frames(Emitter *e, const Frame *until);
 // Those of the axes with more than one point in the frame.
@@ -132,8 +144,15 @@ Walk partition_walk(const Emitter *e, const Layout *layout, AxisSet axes);
 // The rank may exceed ISA_MAX_DIMS, and then the dimensions are incomplete.
 IsaOperand tile_operand(const Emitter *e, const Tile *tile, const Walk *partitions,
                         const Walk *free);
+MemorySpace space_of(const Emitter *e, const AccessPattern *pattern);
+// The most elements that a pattern takes in a partition.
+int64_t largest_row(const AccessPattern *pattern);
 bool operand_is_legal(const Emitter *e, const IsaOperand *operand, Engine engine);
 void append_instruction(Emitter *e, const IsaInstruction *isa);
+
+// usage.c
+// Gives the Scalar engine its share of the work that Vector could do too.
+Usage balance_engines(const Emitter *e);
 
 // legalize.c: an operation over the whole frame, as loops of legal instructions.
 typedef struct Work {
@@ -161,6 +180,8 @@ const Tile *produce(Emitter *e, const Node *node, const Layout *layout, const Ti
 bool can_absorb(const Emitter *e, const Node *user, const Node *node, const Layout *layout);
 // Whether the node is yet to be computed, and needs no loop over PSUM-sized pieces.
 bool is_plainly_produced(const Emitter *e, const Node *node, const Layout *layout);
+// The outermost frame over which the node has the same ranges as here.
+Frame *home_frame(const Emitter *e, const Node *node);
 void remember(Emitter *e, const Node *node, const Tile *tile);
 static inline const Node *arg_of(const Emitter *e, const Node *node, int index) {
   return nest_arg(e->nest, node, index);
@@ -172,6 +193,9 @@ Producer produce_load, produce_index, produce_map, produce_select, produce_arith
     produce_reduce, produce_argsort, produce_contract;
 
 // map.c
+const Tile *stored_arg(Emitter *e, const Node *node, int index, const Layout *layout);
+// The 16-bit float that a node widens to float32; else the node itself.
+const Node *widened_value(const Emitter *e, const Node *node);
 void emit_index(Emitter *e, const Access *index, const Layout *layout, const Tile *out);
 
 // copy.c: conversions and moves on the chip.
@@ -180,8 +204,7 @@ static inline bool is_engine_float(DType t) { return dtype_is_float(t) && dtype_
 static inline bool fits_float32(DType t) {
   return is_engine_float(t) || (!dtype_is_float(t) && dtype_bytes(t) <= 2);
 }
-// Whichever of Vector and Scalar should take work that both can do.
-Engine pick_engine(const Emitter *e, double vector_cycles, double scalar_cycles);
+
 void emit_copy(Emitter *e, const Layout *layout, const Tile *from, const Tile *to);
 void emit_routine(Emitter *e, Routine routine, const Layout *layout, const Tile *const *ins,
                   const Tile *out);

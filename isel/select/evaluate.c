@@ -27,7 +27,7 @@ static bool same_ranges(const Frame *a, const Frame *b, AxisSet axes) {
   return true;
 }
 
-static Frame *home_frame(const Emitter *e, const Node *node) {
+Frame *home_frame(const Emitter *e, const Node *node) {
   Frame *frame = e->frame;
   while (frame->parent && same_ranges(frame, frame->parent, node->axes))
     frame = frame->parent;

@@ -58,31 +58,40 @@ void widen(Emitter *e, AxisSet axes) {
   }
 }
 
+void open_guard(Emitter *e, int axis, const AffineExpr *guard, double chance) {
+  Range same = *range_of(e, axis);
+  same.parent = range_of(e, axis);
+  open_frame(e, axis, range_create(e, same));
+  e->frame->guard = guard;
+  e->frame->trips *= chance;
+  e->frame->trips_per_tile *= chance;
+}
+
 void set_range(Emitter *e, int axis, const AffineExpr *start, const AffineExpr *count) {
   open_frame(e, axis, range_create(e, (Range){start, count, count->range.high}));
 }
 
-static Stmt *loop_of(const Emitter *e, const Frame *frame) {
-  Stmt *loop = stmt_create(e->context, e->function, STMT_LOOP, e->location);
-  loop->loop = (Loop){frame->axis, frame->body};
-  if (frame->guard) {
-    Stmt *branch = stmt_create(e->context, e->function, STMT_BRANCH, e->location);
-    branch->branch = (Branch){{.predicate = {frame->guard}}, frame->body};
-    loop->loop.body = (Block){0};
-    PUSH(e->context, loop->loop.body, branch);
-  }
-  return loop;
+static Block enclose(const Emitter *e, Stmt content) {
+  Stmt *stmt = stmt_create(e->context, e->function, content.kind, e->location);
+  if (content.kind == STMT_LOOP)
+    stmt->loop = content.loop;
+  else
+    stmt->branch = content.branch;
+  Block block = {0};
+  PUSH(e->context, block, stmt);
+  return block;
 }
 
 void close_frames(Emitter *e, const Frame *until) {
   while (e->frame != until) {
     const Frame *frame = e->frame;
+    Block body = frame->body;
+    if (frame->guard && body.count)
+      body = enclose(e, (Stmt){STMT_BRANCH, .branch = {{.predicate = {frame->guard}}, body}});
+    if (frame->axis && body.count)
+      body = enclose(e, (Stmt){STMT_LOOP, .loop = {frame->axis, body}});
     e->frame = frame->parent;
-    if (frame->axis && frame->body.count) {
-      PUSH(e->context, e->frame->body, loop_of(e, frame));
-      continue;
-    }
-    FOR_EACH (stmt, frame->body)
+    FOR_EACH (stmt, body)
       PUSH(e->context, e->frame->body, *stmt);
   }
 }

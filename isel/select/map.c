@@ -1,7 +1,7 @@
-// Elementwise ops other than arithmetic: conversions, selects and positions.
+// Elementwise ops other than arithmetic: conversions and positions.
 #include "isel/select/emitter.h"
 
-static const Tile *stored_arg(Emitter *e, const Node *node, int index, const Layout *layout) {
+const Tile *stored_arg(Emitter *e, const Node *node, int index, const Layout *layout) {
   const Node *arg = arg_of(e, node, index);
   return as_stored(e, evaluate(e, arg, layout), arg->dtype, layout);
 }
@@ -56,6 +56,13 @@ const Tile *produce_index(Emitter *e, const Node *node, const Layout *layout, co
   return out;
 }
 
+const Node *widened_value(const Emitter *e, const Node *node) {
+  bool widens = node->kind == NODE_MAP && node->op == SCALAR_CONVERT && node->dtype == DTYPE_F32 &&
+                is_engine_float(arg_of(e, node, 0)->dtype) &&
+                dtype_bytes(arg_of(e, node, 0)->dtype) == 2;
+  return widens ? arg_of(e, node, 0) : node;
+}
+
 static const Tile *produce_convert(Emitter *e, const Node *node, const Layout *layout,
                                    const Tile *into) {
   const Node *arg = arg_of(e, node, 0);
@@ -73,59 +80,6 @@ static const Tile *produce_convert(Emitter *e, const Node *node, const Layout *l
   DType compared = dtype_is_fp8(arg->dtype) ? DTYPE_F32 : arg->dtype;
   emit_binary(e, SCALAR_NOT_EQUAL, compared, layout, as_buffer(e, value, compared, layout),
               tile_constant(e, (Scalar){compared}), out);
-  return out;
-}
-
-// Masks of the form (index compare 0) ? x : constant need no predicate tile.
-static bool try_affine_select(Emitter *e, const Node *node, const Layout *layout, const Tile *out) {
-  static const ScalarOp opposite[SCALAR_OP_COUNT] = {
-      [SCALAR_EQUAL] = SCALAR_NOT_EQUAL,    [SCALAR_NOT_EQUAL] = SCALAR_EQUAL,
-      [SCALAR_GREATER] = SCALAR_LESS_EQUAL, [SCALAR_LESS_EQUAL] = SCALAR_GREATER,
-      [SCALAR_GREATER_EQUAL] = SCALAR_LESS, [SCALAR_LESS] = SCALAR_GREATER_EQUAL,
-  };
-  const Node *test = arg_of(e, node, 0);
-  int kept = arg_of(e, node, 2)->kind == NODE_CONSTANT ? 1 : 2;
-  const Node *fill = arg_of(e, node, 3 - kept);
-  if (test->kind != NODE_MAP || !scalar_op_compares(test->op) || !is_engine_float(node->dtype) ||
-      fill->kind != NODE_CONSTANT)
-    return false;
-  const Node *index = arg_of(e, test, 0), *zero = arg_of(e, test, 1);
-  if (index->kind != NODE_INDEX || zero->kind != NODE_CONSTANT || zero->bits ||
-      !index_suits_layout(index->access, layout))
-    return false;
-  Work work = {OPCODE_AFFINE_SELECT, ENGINE_GPSIMD, .layout = layout, .outs = {out},
-               .index = index->access};
-  work.attributes.index.compare = alu_for(kept == 1 ? test->op : opposite[test->op], DTYPE_F32);
-  work.ins[0] = as_buffer(e, evaluate(e, arg_of(e, node, kept), layout), node->dtype, layout);
-  work.ins[1] = as_stored(e, evaluate(e, fill, layout), DTYPE_F32, layout);
-  emit_work(e, &work);
-  return true;
-}
-
-const Tile *produce_select(Emitter *e, const Node *node, const Layout *layout, const Tile *into) {
-  const Tile *out = result_tile(e, node, layout, into);
-  if (try_affine_select(e, node, layout, out))
-    return out;
-  const Tile *test = as_buffer(e, evaluate(e, arg_of(e, node, 0), layout), DTYPE_BOOL, layout);
-  if (dtype_bytes(node->dtype) == 8) {
-    const Tile *ins[3] = {test, stored_arg(e, node, 1, layout)};
-    ins[2] = stored_arg(e, node, 2, layout);
-    emit_routine(e, ROUTINE_SELECT, layout, ins, out);
-    return out;
-  }
-  // One side is written whole, by its own instruction if possible, and the other over it.
-  int under = arg_of(e, node, 2)->kind == NODE_CONSTANT ? 1 : 2;
-  const Tile *over = stored_arg(e, node, 3 - under, layout);
-  if (can_absorb(e, node, arg_of(e, node, under), layout))
-    produce(e, arg_of(e, node, under), layout, out);
-  else
-    emit_copy(e, layout, evaluate(e, arg_of(e, node, under), layout), out);
-  emit_work(e, &(Work){OPCODE_COPY_PREDICATED,
-                       ENGINE_VECTOR,
-                       {.reverse_predicate = under == 1},
-                       layout,
-                       {over, test},
-                       {out}});
   return out;
 }
 

@@ -111,17 +111,11 @@ static const Tile *psum_tile(Emitter *e, const Node *node, const Layout *layout,
 
 // Products of 16-bit floats are exact in float32, so widening both operands first changes nothing.
 static void find_operands(const Emitter *e, const Node *node, const Node *operands[2]) {
-  const Node *narrow_forms[2] = {0};
-  for (int side = 0; side < 2; side++) {
-    const Node *arg = operands[side] = arg_of(e, node, side);
-    if (arg->kind == NODE_MAP && arg->op == SCALAR_CONVERT && arg->dtype == DTYPE_F32 &&
-        dtype_is_float(arg_of(e, arg, 0)->dtype) && dtype_bytes(arg_of(e, arg, 0)->dtype) == 2)
-      narrow_forms[side] = arg_of(e, arg, 0);
-  }
-  if (narrow_forms[0] && narrow_forms[1]) {
-    operands[0] = narrow_forms[0];
-    operands[1] = narrow_forms[1];
-  }
+  bool are_narrow = true;
+  for (int side = 0; side < 2; side++)
+    are_narrow &= widened_value(e, arg_of(e, node, side)) != arg_of(e, node, side);
+  for (int side = 0; side < 2; side++)
+    operands[side] = are_narrow ? widened_value(e, arg_of(e, node, side)) : arg_of(e, node, side);
 }
 
 static bool is_resident(const Emitter *e, const Node *node, int side) {

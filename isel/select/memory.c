@@ -127,7 +127,7 @@ static const Tile *add_steps(Emitter *e, const Node *node, const Layout *layout,
                 tile_constant(e, scalar_from_int(DTYPE_I32, 31)), sign);
     emit_binary(e, SCALAR_OR, DTYPE_I32, layout, sum, sign, sum);
   }
-  e->usage.is_illegal |= tensor_elements(node->access->tensor) / steps->index_stride > INT32_MAX;
+  e->is_illegal |= tensor_elements(node->access->tensor) / steps->index_stride > INT32_MAX;
   return sum;
 }
 

@@ -1,8 +1,7 @@
-// From tiles to the operands of one instruction, and what that instruction costs.
-#include <math.h>
+// From tiles to the operands of one instruction.
 
 #include "isel/select/emitter.h"
-#include "support/isa_table.h"
+
 #include "support/numeric.h"
 
 enum { MOST_SBUF_ELEMENTS = UINT16_MAX, MOST_PSUM_ELEMENTS = 4096 };
@@ -87,13 +86,13 @@ IsaOperand tile_operand(const Emitter *e, const Tile *tile, const Walk *partitio
   return (IsaOperand){OPERAND_ACCESS, .access = pattern};
 }
 
-static MemorySpace space_of(const Emitter *e, const AccessPattern *pattern) {
+MemorySpace space_of(const Emitter *e, const AccessPattern *pattern) {
   return e->function->tensors.items[pattern->tensor]->placement.space;
 }
 
-static int64_t largest_count(const AccessPattern *pattern, int first_dim) {
+int64_t largest_row(const AccessPattern *pattern) {
   int64_t count = 1;
-  for (int dim = first_dim; dim < pattern->rank; dim++)
+  for (int dim = 1; dim < pattern->rank; dim++)
     count *= pattern->dims[dim].count->range.high;
   return count;
 }
@@ -109,56 +108,22 @@ bool operand_is_legal(const Emitter *e, const IsaOperand *operand, Engine engine
   for (int dim = 1; dim < pattern->rank; dim++)
     if (abs64(pattern->dims[dim].step) > INT16_MAX)
       return false;
-  return largest_count(pattern, 1) <=
+  return largest_row(pattern) <=
          (space_of(e, pattern) == MEMORY_PSUM ? MOST_PSUM_ELEMENTS : MOST_SBUF_ELEMENTS);
-}
-
-// The elements in each contiguous run within a partition.
-static int64_t run_length(const AccessPattern *pattern) {
-  const PatternDim *last = &pattern->dims[pattern->rank - 1];
-  return last->step == 1 ? last->count->range.high : 1;
-}
-
-static double transfer_ns(const Emitter *e, const IsaInstruction *isa) {
-  const Target *target = e->options->target;
-  const AccessPattern *from = &isa->ins[0].access, *to = &isa->outs[0].access;
-  const AccessPattern *tile = space_of(e, from) == MEMORY_HBM ? to : from;
-  int64_t run = min64(run_length(from), run_length(to));
-  int64_t rows = min64(tile->dims[0].count->range.high, PARTITIONS / target->dma_engines);
-  double ns = (double)(rows * ceil_div(largest_count(tile, 1), run)) *
-              target_descriptor_ns(target, run * dtype_bytes(from->dtype));
-  return fmax(ns, target->dma_issue_ns);
-}
-
-static double instruction_ns(const Emitter *e, const IsaInstruction *isa) {
-  if (isa->engine == ENGINE_DMA)
-    return transfer_ns(e, isa);
-  CostQuery query = {e->options->target, isa, NULL, 0,
-                     space_of(e, &isa->outs[0].access) == MEMORY_PSUM};
-  for (int i = 0; i < isa->in_count; i++)
-    if (isa_input(isa, i) && space_of(e, isa_input(isa, i)) == MEMORY_PSUM)
-      query.psum_ins |= 1U << i;
-  double cycles = isa_cycles(&query);
-  if (isa->opcode == OPCODE_MATMUL)
-    cycles = fmax(cycles, isa_stationary_cycles(&query));
-  else // most instructions wait out the one before
-    cycles += query.target->vector_pipeline_cycles / 2;
-  return cycles / engine_ghz(query.target, isa->engine);
 }
 
 void append_instruction(Emitter *e, const IsaInstruction *isa) {
   for (int i = 0; i < isa->in_count + isa->out_count; i++) {
     const IsaOperand *operand = i < isa->in_count ? &isa->ins[i] : &isa->outs[i - isa->in_count];
-    e->usage.is_illegal |= !operand_is_legal(e, operand, isa->engine);
+    e->is_illegal |= !operand_is_legal(e, operand, isa->engine);
   }
-  if (e->usage.is_illegal)
+  if (e->is_illegal)
     return;
   Stmt *stmt = stmt_create(e->context, e->function, STMT_INSTRUCTION, e->location);
   stmt->instruction = *isa;
   stmt->instruction.ins = context_copy(e->context, isa->ins, isa->in_count, sizeof(IsaOperand));
   stmt->instruction.outs = context_copy(e->context, isa->outs, isa->out_count, sizeof(IsaOperand));
   PUSH(e->context, e->frame->body, stmt);
-  double ns = instruction_ns(e, isa);
-  e->usage.busy_ns[isa->engine] += ns * e->frame->trips;
-  e->usage.first_ns[isa->engine] += ns * e->frame->trips_per_tile;
+  PUSH(e->context, e->charges,
+       (Charge){&stmt->instruction, e->frame->trips, e->frame->trips_per_tile});
 }

@@ -118,16 +118,12 @@ static double unbuffered_ns(Lives *lives, const Target *target, int64_t spare) {
   return ns;
 }
 
-static double overlapped_ns(Usage *usage, const Target *target) {
-  if (target->generation == 2) { // the two share one SBUF port
-    usage->busy_ns[ENGINE_VECTOR] += usage->busy_ns[ENGINE_GPSIMD];
-    usage->first_ns[ENGINE_VECTOR] += usage->first_ns[ENGINE_GPSIMD];
-    usage->busy_ns[ENGINE_GPSIMD] = usage->first_ns[ENGINE_GPSIMD] = 0;
-  }
+static double overlapped_ns(const Usage *usage, const Target *target) {
   int busiest = 0;
   for (int engine = 0; engine < ENGINE_COUNT; engine++)
     busiest = usage->busy_ns[engine] > usage->busy_ns[busiest] ? engine : busiest;
-  double ns = usage->busy_ns[busiest] + target->dma_latency_ns + target->dma_signal_ns;
+  double ns = fmax(usage->busy_ns[busiest], usage->psum_port_ns) + target->dma_latency_ns +
+              target->dma_signal_ns;
   for (int engine = 0; engine < ENGINE_COUNT; engine++)
     if (engine != busiest)
       ns += STEADY_EXPOSURE * usage->busy_ns[engine] + START_EXPOSURE * usage->first_ns[engine];

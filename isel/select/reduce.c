@@ -17,7 +17,9 @@ static Scalar identity_of(ScalarOp op, DType dtype) {
 }
 
 static DType accumulator_type(const Node *node) {
-  return dtype_is_float(node->dtype) ? DTYPE_F32 : node->dtype;
+  bool rounds = node->op == SCALAR_ADD || node->op == SCALAR_MULTIPLY;
+  return dtype_is_fp8(node->dtype) || (rounds && dtype_is_float(node->dtype)) ? DTYPE_F32
+                                                                              : node->dtype;
 }
 
 static void emit_fold(Emitter *e, const Node *node, const Layout *layout, const Tile *value,
@@ -41,9 +43,11 @@ static void fold_frame(Emitter *e, const Node *node, const Layout *layout, AxisS
   const Node *arg = arg_of(e, node, 0);
   AxisSet live = live_axes(e, along);
   bool is_one_long_row = live && !(live & (live - 1)) && frame_volume(e, live) >= LEAST_FUSED_ROW;
-  if (is_one_long_row && arg->dtype == DTYPE_F32 && out->dtype == DTYPE_F32 &&
-      arg->axes == (out->axes | along) && is_plainly_produced(e, arg, layout) &&
-      produce_and_fold(e, arg, layout, node->op, out))
+  // The accumulators see results before they are rounded to a narrow type.
+  const Node *source = widened_value(e, arg);
+  if (is_one_long_row && is_engine_float(source->dtype) && out->dtype == DTYPE_F32 &&
+      source->axes == (out->axes | along) && is_plainly_produced(e, source, layout) &&
+      produce_and_fold(e, source, layout, node->op, out))
     return;
   emit_fold(e, node, layout, evaluate(e, arg, layout), along, out);
 }

@@ -29,9 +29,6 @@ static void copy_in_hbm(Emitter *e, Tensor *from) {
   stmt->instruction.ins = whole_tensors(e->context, &from, 1, store->dtype);
   stmt->instruction.outs = whole_tensors(e->context, &store->access->tensor, 1, store->dtype);
   PUSH(e->context, e->frame->body, stmt);
-  const Target *target = e->options->target;
-  e->usage.busy_ns[ENGINE_DMA] = e->usage.first_ns[ENGINE_DMA] =
-      (double)tensor_bytes(from) / (double)target->dma_engines / target->dma_engine_bytes_per_ns;
 }
 
 static void open_tile_loops(Emitter *e) {
@@ -59,7 +56,12 @@ Usage select_nest(Context *context, Function *function, Stmt *stmt, const Compil
   }
   stmt->kind = STMT_SCOPE;
   stmt->scope = e.root->body;
-  return e.usage;
+  Usage usage = balance_engines(&e);
+  if (nest_copied_tensor(nest))
+    usage.busy_ns[ENGINE_DMA] = (double)tensor_bytes(nest_copied_tensor(nest)) /
+                                (double)options->target->dma_engines /
+                                options->target->dma_engine_bytes_per_ns;
+  return usage;
 }
 
 static void set_call_arguments(Context *context, const Stmt *stmt, CallAttributes *call) {

@@ -164,7 +164,7 @@ bool tile_covers_frame(const Emitter *e, const Tile *tile) {
     int64_t step = layout_step(&tile->layout, axis);
     if (!range_contains(held, wanted))
       return false;
-    if (held == wanted || step == 1)
+    if (step == 1 || (held->start == wanted->start && held->count == wanted->count))
       continue;
     const AffineExpr *start = affine_sub(e->context, wanted->start, held->start);
     if (axis != layout_lead(&tile->layout) || affine_modulo(e->context, start, step)->range.high)

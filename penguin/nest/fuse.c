@@ -1,6 +1,7 @@
 // fuse_nests: decides which tensors are computed where they are used, and which go to memory.
 #include "penguin/nest/inline.h"
 #include "penguin/nest/plan.h"
+#include "penguin/nest/rescale.h"
 #include "penguin/nest/uses.h"
 #include "support/numeric.h"
 
@@ -117,6 +118,14 @@ static bool revisits_elements(const LoopNest *nest, const Node *load) {
   return false;
 }
 
+// Whether a nest writes more than it reads, as attention's scores do.
+static bool expands(const LoopNest *nest) {
+  int64_t read = 0;
+  FOR_EACH (node, nest->nodes)
+    read += node->kind == NODE_LOAD ? nest_volume(nest, node->axes) : 0;
+  return nest_volume(nest, nest_store(nest)->axes) > read;
+}
+
 static bool model_prefers(const Fusion *fusion, const LoopNest *fused, const LoopNest *consumer,
                           const LoopNest *producer) {
   return nest_best_cost(fusion->context, fused, fusion->options) <
@@ -134,7 +143,8 @@ static bool is_profitable(const Fusion *fusion, const LoopNest *fused, const Loo
   if (nest_count(producer, NODE_CONTRACT)) {
     bool is_epilogue = !repeated && !matmul && !nest_find_user(consumer, load, NODE_REDUCE) &&
                        !nest_count(consumer, NODE_CONTRACT);
-    return is_epilogue || model_prefers(fusion, fused, consumer, producer);
+    return is_epilogue ||
+           ((!matmul || expands(producer)) && model_prefers(fusion, fused, consumer, producer));
   }
   if (nest_count(producer, NODE_REDUCE)) // a row's statistic, used along the row, or an epilogue
     return repeated ? nest_volume(consumer, repeated) ==
@@ -172,6 +182,8 @@ static bool try_fusing(Fusion *fusion, const Site *producer, Site *consumer) {
   LoopNest *fused = nest_inline(fusion->context, nest, load, producer->stmt->nest);
   if (!fused || !is_profitable(fusion, fused, nest, load, producer->stmt->nest))
     return false;
+  if (fusion->options->level > 1)
+    nest_defer_softmax_scale(fusion->context, fused);
   adopt(fusion, consumer, producer, fused);
   return true;
 }

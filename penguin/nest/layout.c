@@ -68,6 +68,8 @@ static void add_companions(Turning *turning, const LoopNest *original, const Ten
 }
 
 static void grow_class(Turning *turning, Tensor *seed) {
+  FOR_EACH (member, turning->members)
+    turning->is_member[(*member)->id] = false;
   turning->members.count = turning->sites.count = 0;
   add_member(turning, seed);
   for (int i = 0; i < turning->members.count; i++) {
@@ -100,35 +102,34 @@ static LoopNest *turn_nest(const Turning *turning, const LoopNest *original) {
   return nest;
 }
 
-static bool turn_if_cheaper(const Turning *turning) {
-  LoopNest **turned = NEW_ARRAY(turning->context, LoopNest *, turning->sites.count);
-  for (int i = 0; i < turning->sites.count; i++)
-    if (!(turned[i] = turn_nest(turning, turning->sites.items[i]->stmt->nest)))
-      return false;
-  double gain = 0;
-  for (int i = 0; i < turning->sites.count; i++)
-    gain +=
-        nest_best_cost(turning->context, turning->sites.items[i]->stmt->nest, turning->options) -
-        nest_best_cost(turning->context, turned[i], turning->options);
-  if (!(gain > 0))
-    return false;
-  for (int i = 0; i < turning->sites.count; i++)
-    turning->sites.items[i]->stmt->nest = turned[i];
-  return true;
-}
-
-static void try_class(Turning *turning, Tensor *seed, int64_t features, bool is_last_try) {
+// Returns what turning the seed's class would save, with the nests that would result.
+static double try_class(Turning *turning, Tensor *seed, int64_t features, LoopNest ***nests) {
   turning->features = features;
   if (features < 2 || !can_turn(turning, seed))
-    return;
+    return 0;
   grow_class(turning, seed);
-  bool is_turned = turn_if_cheaper(turning);
+  const Sites *sites = &turning->sites;
+  LoopNest **turned = *nests = NEW_ARRAY(turning->context, LoopNest *, sites->count);
+  for (int i = 0; i < sites->count; i++)
+    if (!(turned[i] = turn_nest(turning, sites->items[i]->stmt->nest)))
+      return 0;
+  double gain = 0;
+  for (int i = 0; i < sites->count; i++)
+    gain += nest_best_cost(turning->context, sites->items[i]->stmt->nest, turning->options) -
+            nest_best_cost(turning->context, turned[i], turning->options);
+  return gain;
+}
+
+// Settles the class last tried: turned, if there are nests for that.
+static void settle(Turning *turning, LoopNest **turned) {
   FOR_EACH (member, turning->members) {
-    turning->is_member[(*member)->id] = false;
-    turning->is_settled[(*member)->id] = is_turned || is_last_try;
-    if (is_turned)
-      (*member)->shape = (Shape){2, {features, tensor_elements(*member) / features}};
+    turning->is_settled[(*member)->id] = true;
+    if (turned)
+      (*member)->shape =
+          (Shape){2, {turning->features, tensor_elements(*member) / turning->features}};
   }
+  for (int i = 0; turned && i < turning->sites.count; i++)
+    turning->sites.items[i]->stmt->nest = turned[i];
 }
 
 // Features are the tensor's last dimension, or all that lies inside its longest run of rows.
@@ -145,8 +146,13 @@ static void try_operand(Turning *turning, const LoopNest *nest, const Node *load
   if (!is_summed_innermost || rows < 0 || !tensor->shape.rank)
     return;
   int64_t last = tensor->shape.dims[tensor->shape.rank - 1], inside = load->access->strides[rows];
-  try_class(turning, tensor, last, inside == last);
-  try_class(turning, tensor, inside, true);
+  LoopNest **turned = NULL;
+  bool has_two_forms = inside != last && nest->extents[rows] >= PARTITIONS;
+  double other_gain = has_two_forms ? try_class(turning, tensor, inside, &turned) : 0;
+  double gain = try_class(turning, tensor, last, &turned);
+  if (other_gain > gain)
+    gain = try_class(turning, tensor, inside, &turned);
+  settle(turning, gain > 0 ? turned : NULL);
 }
 
 void assign_layouts(Context *context, Function *function, const CompileOptions *options) {

@@ -23,6 +23,8 @@ enum {
 
 // A nest that is this close to the latency of its own loads has nothing to gain.
 static const double NEGLIGIBLE_NS = 4000, LEAST_GAIN = 0.995;
+// The simulator is not asked about a schedule priced this many times the best.
+static const double HOPELESS = 1.5;
 
 typedef struct Candidate {
   Schedule schedule;
@@ -42,9 +44,10 @@ struct PlanCache {
 typedef struct Search {
   Context *context;
   const CompileOptions *options;
-  NestCost *cost;
+
   LoopNest nest; // shares the nodes; its schedule is the one on trial
   double ns;
+  double price_limit; // if not zero, schedules priced within it are timed on the simulator
   AxisSet stored;
   int contractions;
 } Search;
@@ -84,7 +87,12 @@ static CachedPlan *cached_plan(Context *context, PlanCache *cache, const LoopNes
 
 static void run_cost(Context *scratch, void *data) {
   Search *search = data;
-  search->ns = search->cost(scratch, &search->nest, search->options);
+  const CompileOptions *options = search->options;
+  search->ns = options->price_nest(scratch, &search->nest, options);
+  if (search->price_limit)
+    search->ns = search->ns > search->price_limit
+                     ? INFINITY
+                     : options->simulate(scratch, nest_isolate(scratch, &search->nest), options);
 }
 
 // In a pool of its own, so that a search leaves nothing behind. A refusal rules the schedule out.
@@ -131,6 +139,16 @@ static void move_axis(const Search *search, Schedule *schedule, int axis, int to
   schedule->order[to] = axis;
 }
 
+// The stored axes along which some contraction merely repeats.
+static AxisSet batch_axes(const LoopNest *nest) {
+  AxisSet axes = 0;
+  FOR_EACH (node, nest->nodes) {
+    if (node->kind == NODE_CONTRACT)
+      axes |= node->axes & nest_arg(nest, node, 0)->axes & nest_arg(nest, node, 1)->axes;
+  }
+  return axes;
+}
+
 static Schedule first_guess(const Search *search, int lead, AxisSet packed) {
   const LoopNest *nest = &search->nest;
   Schedule schedule = {
@@ -142,12 +160,18 @@ static Schedule first_guess(const Search *search, int lead, AxisSet packed) {
   AxisSet across = packed | (lead < 0 ? 0 : axis_bit(lead));
   AxisSet rows = (nest_along(nest, NODE_REDUCE) | nest_along(nest, NODE_ARGSORT)) & ~across;
   AxisSet summed = nest_along(nest, NODE_CONTRACT) & ~rows & ~search->stored;
-  int64_t budget = fill_tiles(search, &schedule, rows, 2 * TILE_ELEMENTS) / 2;
+  int64_t budget = ceil_div(fill_tiles(search, &schedule, rows, 2 * TILE_ELEMENTS), 2);
   bool is_matmul = search->contractions && !rows;
   budget =
       fill_tiles(search, &schedule, search->stored & ~across & ~rows,
                  is_matmul || (rows & nest_along(nest, NODE_CONTRACT)) ? MATMUL_COLUMNS : budget);
   fill_tiles(search, &schedule, summed, 2 * STREAMED_DEPTH);
+  if (search->contractions > 1 && rows) { // attention: a head at a time, and PSUM shared
+    fill_tiles(search, &schedule,
+               search->stored & ~across & ~rows & ~axis_bit(last_axis(search->stored)), 1);
+    fill_tiles(search, &schedule, batch_axes(nest) & ~across, 1);
+    schedule.psum_banks = MATMUL_FOLDS / 2;
+  }
   if (lead >= 0)
     set_tile(search, &schedule, lead,
              rows_of(search, &schedule) * (is_matmul              ? MATMUL_FOLDS
@@ -156,25 +180,37 @@ static Schedule first_guess(const Search *search, int lead, AxisSet packed) {
   return schedule;
 }
 
-// Halves the largest tile until the schedule fits.
+// The tile below which an axis starts to cost time: a row must then be computed twice, or
+// instructions and transfers get short.
+static int64_t useful_tile(const Search *search, const Schedule *schedule, int axis) {
+  const LoopNest *nest = &search->nest;
+  if (axis == schedule->lead)
+    return rows_of(search, schedule);
+  if (has_axis(nest_along(nest, NODE_REDUCE), axis))
+    return axis == last_axis(nest_along(nest, NODE_REDUCE)) ? 2 * TILE_ELEMENTS : 1;
+  return axis == last_axis(search->stored) || !has_axis(search->stored, axis) ? MATMUL_COLUMNS : 1;
+}
+
+// Halves the tile with most to spare until the schedule fits.
 static Candidate make_fit(Search *search, Schedule schedule) {
   for (int attempt = 0;; attempt++) {
     Candidate candidate = try_schedule(search, &schedule);
-    int largest = -1;
-    int64_t most = 1;
+    int halved = -1;
+    double most = 0;
     FOR_EACH_AXIS (axis, nest_axes(&search->nest) & ~schedule.packed) {
-      int64_t rows = axis == schedule.lead ? rows_of(search, &schedule) : 1;
-      if (ceil_div(schedule.tiles[axis], rows) > most) {
-        most = ceil_div(schedule.tiles[axis], rows);
-        largest = axis;
+      double spare = (double)schedule.tiles[axis] / (double)useful_tile(search, &schedule, axis);
+      if (spare > most &&
+          schedule.tiles[axis] > (axis == schedule.lead ? rows_of(search, &schedule) : 1)) {
+        most = spare;
+        halved = axis;
       }
     }
     // A resident operand does not shrink with the tiles of the axes that it is summed over.
-    if (isfinite(candidate.ns) || largest < 0 || (schedule.resident && attempt == 3))
+    if (isfinite(candidate.ns) || halved < 0 || (schedule.resident && attempt == 3))
       return candidate;
-    int64_t before = schedule.tiles[largest];
-    set_tile(search, &schedule, largest, before / 2);
-    schedule.tiles[largest] = min64(schedule.tiles[largest], ceil_div(before, 2));
+    int64_t before = schedule.tiles[halved];
+    set_tile(search, &schedule, halved, before / 2);
+    schedule.tiles[halved] = min64(schedule.tiles[halved], ceil_div(before, 2));
     schedule.psum_banks = (int)max64(1, schedule.psum_banks - attempt % 2);
   }
 }
@@ -303,6 +339,8 @@ static void find_neighbours(const Search *search, Neighbours *all) {
     add_neighbour(all)->contraction_axes = axes;
   if (nest_count(&search->nest, NODE_REDUCE))
     add_neighbour(all)->fold_across_partitions ^= true;
+  if (!search->contractions)
+    add_neighbour(all)->invariant_in_psum ^= true;
   for (int choice = ENGINES_BALANCED; choice <= ENGINES_PREFER_VECTOR; choice++)
     add_neighbour(all)->engines = choice;
 }
@@ -312,6 +350,7 @@ static bool schedules_equal(const Schedule *a, const Schedule *b) {
          !memcmp(a->order, b->order, sizeof a->order) &&
          a->contraction_axes == b->contraction_axes && a->psum_banks == b->psum_banks &&
          a->resident == b->resident && a->engines == b->engines &&
+         a->invariant_in_psum == b->invariant_in_psum &&
          a->fold_across_partitions == b->fold_across_partitions;
 }
 
@@ -333,19 +372,14 @@ static Candidate climb(Search *search, Candidate best, int rounds) {
   return best;
 }
 
-static Search begin_search(Context *context, const LoopNest *nest, const CompileOptions *options,
-                           NestCost *cost) {
-  return (Search){context,
-                  options,
-                  cost,
-                  *nest,
-                  .stored = nest_store(nest)->axes,
+static Search begin_search(Context *context, const LoopNest *nest, const CompileOptions *options) {
+  return (Search){context, options, *nest, .stored = nest_store(nest)->axes,
                   .contractions = nest_count(nest, NODE_CONTRACT)};
 }
 
 static Candidate search_schedules(Context *context, const LoopNest *nest,
                                   const CompileOptions *options) {
-  Search search = begin_search(context, nest, options, options->price_nest);
+  Search search = begin_search(context, nest, options);
   Seeds seeds = find_seeds(&search);
   Candidate best = seeds.best[0];
   for (int i = 0; i < min64(options->level, CLIMBED_SEEDS); i++) {
@@ -395,7 +429,8 @@ double nest_best_cost(Context *context, const LoopNest *nest, const CompileOptio
 void nest_autotune(Context *context, LoopNest *nest, const CompileOptions *options) {
   CachedPlan *plan = cached_plan(context, options->plans, nest);
   if (!plan->tuned.ns) {
-    Search search = begin_search(context, nest, options, options->simulate_nest);
+    Search search = begin_search(context, nest, options);
+    search.price_limit = HOPELESS * plan->best.ns;
     plan->tuned = climb(&search, try_schedule(&search, &nest->schedule), MOST_ROUNDS / 2);
   }
   nest->schedule = plan->tuned.schedule;

@@ -81,6 +81,12 @@ static int keep_simplified(Sorter *sorter, Node node) {
   bool changes_type = node.op == SCALAR_CONVERT || node.op == SCALAR_BITCAST;
   if (node.kind == NODE_MAP && changes_type && sorter->kept[node.args[0]].dtype == node.dtype)
     return node.args[0];
+  if (node.kind == NODE_MAP && node.op == SCALAR_CONVERT) { // narrowing what was just widened
+    const Node *wide = &sorter->kept[node.args[0]];
+    if (wide->kind == NODE_MAP && wide->op == SCALAR_CONVERT && wide->dtype == DTYPE_F32 &&
+        dtype_is_float(node.dtype) && sorter->kept[wide->args[0]].dtype == node.dtype)
+      return wide->args[0];
+  }
   Access index;
   if (!combine_indices(sorter, &node, &index) ||
       (scalar_op_compares(node.op) && is_zero(&sorter->kept[node.args[1]])))

@@ -30,6 +30,7 @@ const ScheduleField SCHEDULE_FIELDS[] = {
     FIELD(psum_banks),
     FIELD(resident),
     FIELD(fold_across_partitions),
+    FIELD(invariant_in_psum),
     FIELD(engines),
     {0},
 };
