@@ -5,7 +5,7 @@
 // A cell names the history of a block, or with IS_SPLIT, the cells of the block's bytes.
 typedef uint32_t Cell;
 static const Cell IS_SPLIT = 1U << 31;
-enum { BLOCK_BYTES = 64 };
+enum { BLOCK_BYTES = 64, RECENT_SUCCESSORS = 4 };
 
 typedef struct SharedHistory {
   History history;
@@ -27,6 +27,9 @@ struct Shadow {
   int64_t access;
   HistoryEditor *edit;
   void *data;
+  History draft;
+  Cell successors[RECENT_SUCCESSORS]; // the latest that this access made
+  int64_t successor_count;
 };
 
 Shadow *shadow_create(Context *context, int64_t bytes) {
@@ -39,6 +42,7 @@ Shadow *shadow_create(Context *context, int64_t bytes) {
 
 void shadow_begin(Shadow *shadow, HistoryEditor *edit, void *data) {
   shadow->access++;
+  shadow->successor_count = 0;
   shadow->edit = edit;
   shadow->data = data;
 }
@@ -49,19 +53,43 @@ static void add_users(Shadow *shadow, Cell cell, int64_t count) {
     PUSH(shadow->context, shadow->free_histories, cell);
 }
 
-static Cell create_successor(Shadow *shadow, Cell cell, int64_t address) {
+static bool same_history(const History *a, const History *b) {
+  if (a->count != b->count)
+    return false;
+  for (int i = 0; i < a->count; i++) {
+    const Record *x = &a->items[i], *y = &b->items[i];
+    if (x->epoch != y->epoch || x->lane != y->lane || x->partitions != y->partitions ||
+        x->allocation != y->allocation || x->is_write != y->is_write)
+      return false;
+  }
+  return true;
+}
+
+// Histories that an access makes equal become one again, or memory would only ever fragment.
+static Cell share_draft(Shadow *shadow) {
+  for (int i = 0; i < min64(shadow->successor_count, RECENT_SUCCESSORS); i++)
+    if (same_history(&shadow->draft, &shadow->histories.items[shadow->successors[i]].history))
+      return shadow->successors[i];
   if (shadow->free_histories.count == 0) {
     PUSH(shadow->context, shadow->free_histories, (Cell)shadow->histories.count);
     PUSH(shadow->context, shadow->histories, (SharedHistory){0});
   }
-  Cell successor = shadow->free_histories.items[--shadow->free_histories.count];
-  SharedHistory *old = &shadow->histories.items[cell], *next = &shadow->histories.items[successor];
-  next->history.count = 0;
-  FOR_EACH (record, old->history)
-    PUSH(shadow->context, next->history, *record);
-  shadow->edit(shadow->data, &next->history, address);
-  old->last_access = next->last_access = shadow->access;
-  old->successor = next->successor = successor;
+  Cell cell = shadow->free_histories.items[--shadow->free_histories.count];
+  History spare = shadow->histories.items[cell].history;
+  shadow->histories.items[cell] = (SharedHistory){shadow->draft, 0, shadow->access, cell};
+  shadow->draft = spare;
+  shadow->successors[shadow->successor_count++ % RECENT_SUCCESSORS] = cell;
+  return cell;
+}
+
+static Cell create_successor(Shadow *shadow, Cell cell, int64_t address) {
+  shadow->draft.count = 0;
+  FOR_EACH (record, shadow->histories.items[cell].history)
+    PUSH(shadow->context, shadow->draft, *record);
+  shadow->edit(shadow->data, &shadow->draft, address);
+  Cell successor = share_draft(shadow);
+  shadow->histories.items[cell].last_access = shadow->access;
+  shadow->histories.items[cell].successor = successor;
   return successor;
 }
 
