@@ -24,6 +24,10 @@ static const Format bytecode = {"bytecode", "MLIR bytecode"};
 static const Format hlo_text = {"hlo-text", "HLO text"};
 static const Format other_binary = {"binary", "a jax.export artifact or an HLO protobuf"};
 
+static bool is_control_character(unsigned char c) {
+  return c < ' ' && c != '\t' && c != '\r' && c != '\n';
+}
+
 // NULL for what should be MLIR text.
 static const Format *detect_format(Span model) {
   enum { SAMPLE_BYTES = 4096 };
@@ -34,7 +38,7 @@ static const Format *detect_format(Span model) {
   if (span_starts_with(model, "\xFF\xFE") || span_starts_with(model, "\xFE\xFF"))
     return NULL; // UTF-16, which frontend_print names
   for (size_t i = 0; i < model.length && i < SAMPLE_BYTES; i++)
-    if ((unsigned char)model.start[i] < ' ' && !memchr("\t\r\n", model.start[i], 3))
+    if (is_control_character(model.start[i]))
       return &other_binary;
   Scanner scanner = scan_within(&(Scanner){0}, model);
   scan_accept(&scanner, "\xEF\xBB\xBF");

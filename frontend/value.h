@@ -36,7 +36,7 @@ typedef VECTOR(Value *) Values;
 #define VALUES(...) ((Values){(Value *[]){__VA_ARGS__}, COUNT_OF(((Value *[]){__VA_ARGS__}))})
 
 static inline Values values_range(Values values, int first, int count) {
-  return (Values){count ? values.items + first : NULL, count, count};
+  return (Values){first ? values.items + first : values.items, count, count};
 }
 
 // `literal` is Python text.

@@ -78,10 +78,12 @@ Test(constants, long_hex_holds_every_byte) {
   enum { COUNT = 300 };
   uint8_t bytes[COUNT];
   char hex[2 * COUNT + 1], model[4 * COUNT];
+  static const char pattern[] = RETURNING("dense<\"0x?\">", "tensor<300xui8>");
+  const char *hole = strchr(pattern, '?');
   for (int i = 0; i < COUNT; i++) {
     bytes[i] = (uint8_t)i;
     snprintf(hex + 2 * i, 3, i % 3 ? "%02x" : "%02X", bytes[i]);
   }
-  snprintf(model, sizeof model, RETURNING("dense<\"0x%s\">", "tensor<300xui8>"), hex);
+  snprintf(model, sizeof model, "%.*s%s%s", (int)(hole - pattern), pattern, hex, hole + 1);
   expect_bytes(printed(model), bytes, sizeof bytes);
 }
