@@ -1,5 +1,5 @@
 #include "runtime/model.h"
-#include "support/text.h"
+#include "support/json.h"
 
 #include <string.h>
 #include <sys/stat.h>
@@ -12,7 +12,7 @@ const char *printable(Context *context, const char *text) {
   for (char *c = copy; *c; c++)
     if (((unsigned char)*c < ' ' && *c != '\n') || *c == '\x7F')
       *c = *c == '\t' ? ' ' : '?';
-  return copy;
+  return valid_utf8(context, copy);
 }
 
 // Has no data if there is no such line.

@@ -104,6 +104,10 @@ static Compilation begin(Context *context, const Model *model, const Options *op
   Compilation job = {context, model, *options, .step_started = seconds_now()};
   FOR_EACH (word, options->dump_after)
     check_dump_name(context, *word);
+  if (model->kind != MODEL_NKI &&
+      (options->kernel || options->shapes.count || options->kernel_arguments.count))
+    fail(context, NULL, NCC_USAGE,
+         "--kernel, --shapes and --arg are for NKI kernels; this model's shapes are fixed");
   if (model->kind == MODEL_PENGUIN || model->kind == MODEL_NKI)
     recall_options(&job);
   job.passes = (CompileOptions){.target = target_load(context, job.options.target),

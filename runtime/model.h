@@ -22,5 +22,5 @@ const char *diagnostic_text(Context *context, const Diagnostic *diagnostic, cons
                             const Model *model);
 // Passes the context's warnings to the message callback.
 void send_warnings(Context *context, const Options *options, const Model *model);
-// Replaces control characters, which a terminal might obey.
+// Replaces control characters, which a terminal might obey, and bytes that are not UTF-8.
 const char *printable(Context *context, const char *text);

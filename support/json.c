@@ -21,15 +21,21 @@ json_t *json_add(Context *context, json_t *container, const char *key, json_t *v
   return value;
 }
 
-json_t *json_text(Context *context, const char *text) {
-  json_t *value = text ? json_string(text) : json_null();
-  if (value || !text)
-    return value;
+const char *valid_utf8(Context *context, const char *text) {
+  json_t *checked = json_string(text);
+  bool is_valid = checked;
+  json_decref(checked);
+  if (is_valid)
+    return text;
   char *ascii = context_strdup(context, text);
   for (char *c = ascii; *c; c++)
     if (*c & 0x80)
       *c = '?';
-  return json_string(ascii);
+  return ascii;
+}
+
+json_t *json_text(Context *context, const char *text) {
+  return text ? json_string(valid_utf8(context, text)) : json_null();
 }
 
 json_t *json_integers(const int64_t *values, int count) {

@@ -1,6 +1,7 @@
 #include "runtime/cli/cli.h"
 #include "runtime/errors.h"
 
+#include <ctype.h>
 #include <string.h>
 
 #define AT(field) offsetof(Invocation, field)
@@ -67,7 +68,9 @@ typedef struct Parser {
   char **next, **end;
 } Parser;
 
-static bool is_option(const char *word) { return word[0] == '-' && word[1]; }
+static bool is_option(const char *word) {
+  return word[0] == '-' && word[1] && !isdigit((unsigned char)word[1]);
+}
 
 static const char *take_value(Parser *parser) {
   return parser->next < parser->end && !is_option(*parser->next) ? *parser->next++ : NULL;

@@ -56,16 +56,21 @@ static void commit(OutputBatch *batch, const Invocation *invocation) {
   output_commit(batch);
 }
 
-static void finish(OutputBatch *batch, const Invocation *invocation, const Report *report,
-                   const Comparisons *comparisons) {
+// Files are opened before a simulation, so that a bad path does not waste a long one.
+static OutputFile *open_if_named(OutputBatch *batch, const char *path) {
+  return path ? output_open(batch, path) : NULL;
+}
+
+static void finish(OutputBatch *batch, const Invocation *invocation, OutputFile *json_file,
+                   const Report *report, const Comparisons *comparisons) {
   Context *context = batch->context;
-  if (invocation->json) {
+  if (json_file) {
     json_t *json = report_json(context, report);
     json_t *checks = invocation->expect ? json_add(context, json, "expect", json_array()) : NULL;
     FOR_EACH (comparison, *comparisons)
       json_add(context, checks, NULL, comparison_json(context, comparison));
     const char *text = report_json_text(context, json);
-    output_write(context, output_open(batch, invocation->json), text, strlen(text));
+    output_write(context, json_file, text, strlen(text));
   }
   Text summary = text_create(context);
   FOR_EACH (comparison, *comparisons)
@@ -89,8 +94,8 @@ static int run(OutputBatch *batch, const Invocation *invocation) {
       invocation->expect ? read_expected(context, invocation->expect, &program.outputs) : NULL;
   HostArray *outputs = allocate_like(context, &program.outputs);
   terminal_defer_interrupts();
-  // Opened first, so that a bad path does not waste a long run.
-  OutputFile *file = invocation->output ? output_open(batch, invocation->output) : NULL;
+  OutputFile *file = open_if_named(batch, invocation->output);
+  OutputFile *json_file = open_if_named(batch, invocation->json);
   Report report = simulate_program(batch, &program, &invocation->options, inputs, outputs);
   Comparisons comparisons = {0};
   int status = 0;
@@ -104,15 +109,16 @@ static int run(OutputBatch *batch, const Invocation *invocation) {
   }
   if (file)
     tensor_file_write(context, file, outputs, program.outputs.count);
-  finish(batch, invocation, &report, &comparisons);
+  finish(batch, invocation, json_file, &report, &comparisons);
   return status;
 }
 
 static int estimate(OutputBatch *batch, const Invocation *invocation) {
   Program program = compile_model(batch->context, &invocation->model, &invocation->options, NULL);
   terminal_defer_interrupts();
+  OutputFile *json_file = open_if_named(batch, invocation->json);
   Report report = simulate_program(batch, &program, &invocation->options, NULL, NULL);
-  finish(batch, invocation, &report, &(Comparisons){0});
+  finish(batch, invocation, json_file, &report, &(Comparisons){0});
   return 0;
 }
 

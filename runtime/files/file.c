@@ -148,6 +148,10 @@ OutputFile *output_open(OutputBatch *batch, const char *path) {
   context_defer(context, discard, file);
   file->path = path;
   file->destination = find_destination(context, file);
+  FOR_EACH (other, batch->files)
+    if (*other != file && file->destination && (*other)->destination &&
+        !strcmp((*other)->destination, file->destination))
+      output_fail(context, file, "two outputs have this name");
   const char *scratch = name_scratch(context, file);
   file->stream = fopen(scratch, "wbxe");
   if (!file->stream)

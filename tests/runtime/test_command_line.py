@@ -27,6 +27,8 @@ RUN = ("run", "model.mlir", "--inputs", "inputs.npz")
         ("estimate model.mlir -o out.npz", "estimate does not take -o"),
         ("estimate model.mlir --dump-after nothing", "fuse_nests"),
         ("estimate model.mlir --trace t.json --trace-window 5:1", "FROM:TO"),
+        ("run model.mlir --random -1", "not '-1'"),
+        ("estimate model.mlir --shapes f32[4]", "for NKI kernels"),
         ("compile model.mlir", "needs -o"),
         ("compile model.mlir --emit neff -o out", "penguin|graph|isa|bir|nki"),
     ],
@@ -168,6 +170,15 @@ def test_a_refusal_quotes_the_model_and_the_users_line():
 )
 def test_bad_models_are_refused_at_a_place(model):
     assert re.match(r".*model\.mlir:\d+:\d+: error", refusal(model, X, Y))
+
+
+def test_diagnostics_are_utf8_whatever_the_model_is():
+    Path("model.mlir").write_bytes(b"func.func @caf\xe9(")
+    assert "@caf?(" in tonga(*RUN, status=1, encoding="utf-8").stderr
+
+
+def test_a_tensor_file_is_not_taken_for_a_model():
+    assert "give tensors with --inputs" in tonga("run", "inputs.npz", status=1).stderr
 
 
 def test_a_model_from_windows_or_a_pipe():

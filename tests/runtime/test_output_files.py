@@ -26,6 +26,10 @@ def test_one_bad_path_leaves_no_other_output():
     assert (listing(), Path("out.npz").read_text()) == (before, "old")
 
 
+def test_two_outputs_cannot_share_a_name():
+    assert "two outputs" in tonga(*RUN, "-o", "out", "--json", "out", status=1).stderr
+
+
 @pytest.mark.parametrize("flags", [("-o", "out.npz"), ("-o", "out.npy"), ("--trace", "t.json")])
 def test_running_out_of_room_leaves_no_file(flags):
     def limit_files():

@@ -118,3 +118,28 @@ def test_damaged_files_are_named():
     ]:
         Path("bad").write_bytes(contents)
         assert cause in tonga("run", "model.mlir", "--inputs", "bad", status=1).stderr
+
+
+SUBTRACT_KERNEL = """
+import nki
+import nki.isa as nisa
+import nki.language as nl
+
+@nki.jit
+def subtract(x, y):
+    out = nl.ndarray(x.shape, dtype=nl.float32, buffer=nl.shared_hbm)
+    tile = nl.ndarray(x.shape, dtype=nl.float32, buffer=nl.sbuf)
+    nisa.tensor_tensor(dst=tile, data1=nl.load(x), data2=nl.load(y), op=nl.subtract)
+    nl.store(out, tile)
+    return out
+"""
+
+
+@pytest.mark.parametrize("keys", [("input0", "input1"), ("x", "y")])
+def test_a_kernel_takes_its_shapes_from_the_inputs(keys):
+    Path("kernel.py").write_text(SUBTRACT_KERNEL)
+    np.savez("keyed.npz", **{keys[1]: Y, keys[0]: bf16(X)})
+    tonga("run", "kernel.py", "--inputs", "keyed.npz", "-o", "out.npy")
+    assert (np.load("out.npy") == X - Y).all()
+    tonga("estimate", "kernel.py", "--shapes", "y=u8[3, 4]", "x=bfloat16[3,4]")
+    assert "such as" in tonga("estimate", "kernel.py", "--shapes", "3x4", status=2).stderr
