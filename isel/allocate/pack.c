@@ -135,10 +135,6 @@ typedef struct Placed {
   int count;
 } Placed;
 
-static bool live_together(const Slot *a, const Slot *b) {
-  return a->first <= b->last && b->first <= a->last;
-}
-
 static int64_t lowest_gap(const Placed *placed, const Slot *slot, int64_t from) {
   FOR_EACH (item, *placed) {
     const Slot *other = *item;

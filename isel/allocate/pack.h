@@ -3,6 +3,11 @@
 
 #include "penguin/sites.h"
 
+// Whether the function was written by hand, and so keeps its transfers as they are.
+static inline bool is_kernel(const Function *function) {
+  return attribute_find(&function->attributes, "nki_kernel");
+}
+
 typedef struct Slot {
   Tensor *tensor;
   int first, last; // positions of instructions, inclusive
@@ -12,6 +17,10 @@ typedef struct Slot {
 
 typedef VECTOR(Slot) Slots;
 typedef VECTOR(Slots) SlotGroups;
+
+static inline bool live_together(const Slot *a, const Slot *b) {
+  return a->first <= b->last && b->first <= a->last;
+}
 
 // The lifetime of a tensor that has uses. A rotating tile lives through all of its loop.
 Slot slot_for(const Sites *sites, Tensor *tensor, int64_t bytes);

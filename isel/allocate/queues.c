@@ -32,8 +32,8 @@ static Traffic classify(const Function *function, const Sites *sites, const IsaI
 }
 
 void assign_queues(const Function *function, const Sites *sites) {
-  bool is_kernel = attribute_find(&function->attributes, "nki_kernel");
-  const QueueRange *ranges = is_kernel ? KERNEL_QUEUES : COMPILED_QUEUES;
+
+  const QueueRange *ranges = is_kernel(function) ? KERNEL_QUEUES : COMPILED_QUEUES;
   int turns[TRAFFIC_COUNT] = {0};
   FOR_EACH (site, sites->instructions) {
     IsaInstruction *isa = &(*site)->stmt->instruction;

@@ -1,226 +1,333 @@
 // How many copies of each scratch tile rotate.
 //
-// With one copy, an engine cannot fill a tile until another has read the previous trip's. Each
-// round below gives one more copy to every tile that gains from it, the busiest first, while there
-// is room.
-#include <stdlib.h>
+// With one copy, an engine cannot fill a tile until another has read the previous trip's. So each
+// tile starts with all the copies that could help. Where that overfills a memory, the copy or stage
+// whose loss costs the least forecast time per byte goes, until the rest fit.
+#include <math.h>
 
 #include "isel/pipeline/pipeline.h"
 #include "support/numeric.h"
 
-enum { MOST_SPARE_BUFFERS = 7 };
+enum { USUAL_SPARES = 2, MOST_SPARES = 7 };
 
-typedef struct Candidate {
-  Slot *slot;
-  const TensorUses *uses;
-  int64_t bytes; // of one copy
-  int needed;    // by the stages that it lives through
-  int wanted;
-  bool is_moved; // by DMA
-} Candidate;
+// How long a tile is taken to hold its addresses.
+typedef enum Tenure {
+  TENURE_NEST, // so that it need share with no other tile in its nest
+  TENURE_LOOP, // so that it need share with no other tile in its loop
+  TENURE_LIVE,
+  TENURE_COUNT
+} Tenure;
 
-typedef struct Pressure {
-  int first; // the position that bytes[0] stands for
-  int64_t *bytes;
-  const Sites *nests; // if set, only the first position of each nest is kept
-} Pressure;
+// Spare buffers give way to a goal if that slows their loop by no more than the tolerance.
+typedef struct Goal {
+  Tenure tenure;
+  double share[MEMORY_COUNT]; // of each memory
+  double tolerance;
+} Goal;
+
+static const Goal GOALS[] = {
+    {TENURE_NEST, {0, 0.75, 1}, 0.002}, // leaves the next scope room to prefetch
+    {TENURE_LOOP, {0, 1, 1}, 0.02},
+    {TENURE_LIVE, {0, 1, 1}, INFINITY},
+};
+
+// An outermost loop that is not long, and the tiles that may rotate in it.
+typedef struct Root {
+  const Site *loop;
+  VECTOR(Slot *) tiles;
+  VECTOR(const Site *) staged_loops;
+} Root;
 
 typedef struct Planner {
-  Context *context;
+  const Pipeliner *pipeliner;
   const Sites *sites;
-  const Target *target;
-  MemorySpace space;
-  Slots *group;
-  VECTOR(Candidate) candidates;
-  Pressure live;     // the bytes that are live at each instruction
-  Pressure unshared; // likewise, if each tile lived through its whole nest
+  Root **roots; // by instruction position
+  // The bytes held at each position. With TENURE_NEST, only at the first of each nest.
+  int64_t *pressure[MEMORY_COUNT][TENURE_COUNT];
 } Planner;
 
-// Enough copies that transfers stay in flight for the time it takes to start and signal one.
-static int spare_buffers_for_dma(const Planner *planner, const Tensor *tile, int64_t bytes) {
-  const Target *target = planner->target;
-  double rate = (double)target->dma_engines * target->dma_engine_bytes_per_ns;
-  double transfer_ns = (double)(bytes * tile->shape.dims[0]) / rate + target->dma_issue_ns;
-  double delay_ns = target->dma_latency_ns + target->dma_signal_ns + target->dma_queue_gap_ns;
-  return (int)min64(MOST_SPARE_BUFFERS, 3 + (int64_t)(delay_ns / (transfer_ns + 1)));
-}
-
-static Candidate appraise(const Planner *planner, Slot *slot) {
-  const TensorUses *uses = &planner->sites->tensors[slot->tensor->id];
-  Candidate candidate = {slot, uses, buffer_bytes(slot->tensor, planner->target), 1, 1};
-  if (!can_rotate(slot->tensor, uses) || is_long(uses->loop))
-    return candidate;
+static unsigned engines_of(const TensorUses *uses) {
   unsigned engines = 0;
   FOR_EACH (use, uses->uses)
     engines |= 1U << use->site->stmt->instruction.engine;
-  candidate.is_moved = engines >> ENGINE_DMA & 1;
-  candidate.needed += stage_in(uses->loop, uses->uses.items[uses->uses.count - 1].site) -
-                      stage_in(uses->loop, uses->uses.items[0].site);
-  int spare = 0;
-  if (candidate.is_moved)
-    spare = spare_buffers_for_dma(planner, slot->tensor, candidate.bytes);
-  else if (engines & (engines - 1))
-    spare = planner->space == MEMORY_PSUM ? 3 : 2;
-  candidate.wanted =
-      (int)max64(candidate.needed, min64(candidate.needed + spare, loop_iterations(uses->loop)));
-  return candidate;
+  return engines;
 }
 
-// Transfers first, since they take longest; then the tiles that change hands most often.
-static int by_gain(const void *left, const void *right) {
-  const Candidate *a = left, *b = right;
-  int64_t more = loop_iterations(b->uses->loop) - loop_iterations(a->uses->loop);
-  if (a->is_moved != b->is_moved)
-    return b->is_moved - a->is_moved;
-  if (more)
-    return more > 0 ? 1 : -1;
-  return a->slot->tensor->id - b->slot->tensor->id;
+static bool changes_hands(const TensorUses *uses) {
+  unsigned engines = engines_of(uses);
+  return engines & (engines - 1) || engines == 1U << ENGINE_DMA;
 }
 
-static int next_position(const Pressure *pressure, int at) {
-  return pressure->nests ? nest_at(pressure->nests, at)->end : at + 1;
+// A transfer wants enough to stay in flight for the time it takes to start and signal one.
+static int most_useful_spares(const Pipeliner *pipeliner, const Tensor *tile) {
+  const Target *target = pipeliner->target;
+  const TensorUses *uses = &pipeliner->sites->tensors[tile->id];
+  int64_t spares = changes_hands(uses) ? USUAL_SPARES + (tile->placement.space == MEMORY_PSUM) : 0;
+  if (engines_of(uses) >> ENGINE_DMA & 1) {
+    double rate = (double)target->dma_engines * target->dma_engine_bytes_per_ns;
+    double transfer_ns = (double)tensor_bytes(tile) / rate + target->dma_issue_ns;
+    double delay_ns = target->dma_latency_ns + target->dma_signal_ns + target->dma_queue_gap_ns;
+    spares += 1 + (int64_t)fmin(MOST_SPARES, delay_ns / (transfer_ns + 1));
+  }
+  return (int)min64(min64(spares, MOST_SPARES), loop_iterations(uses->loop) - 1);
 }
 
-static int first_position(const Pressure *pressure, const Slot *slot) {
-  return pressure->nests ? nest_at(pressure->nests, slot->first)->first : slot->first;
+void wish_for_buffers(const Pipeliner *pipeliner) {
+  FOR_EACH (item, pipeliner->function->tensors) {
+    const Tensor *tile = *item;
+    const TensorUses *uses = &pipeliner->sites->tensors[tile->id];
+    bool is_free = can_rotate(tile, uses) && !tile->placement.buffers && !is_long(uses->loop);
+    pipeliner->spares[tile->id] =
+        is_free ? min64(USUAL_SPARES, most_useful_spares(pipeliner, tile)) : -1;
+  }
 }
 
-static void add_pressure(const Pressure *pressure, const Slot *slot, int sign) {
-  for (int at = first_position(pressure, slot); at <= slot->last; at = next_position(pressure, at))
-    pressure->bytes[at - pressure->first] += sign * slot->bytes;
+static int next_position(const Planner *planner, Tenure tenure, int at) {
+  return tenure == TENURE_NEST ? nest_at(planner->sites, at)->end : at + 1;
 }
 
-static bool exceeds(const Pressure *pressure, const Slot *slot, int64_t budget) {
-  for (int at = first_position(pressure, slot); at <= slot->last; at = next_position(pressure, at))
-    if (pressure->bytes[at - pressure->first] > budget)
-      return true;
-  return false;
+static int first_position(const Planner *planner, Tenure tenure, int at) {
+  return tenure == TENURE_NEST ? nest_at(planner->sites, at)->first : at;
 }
 
 static void count_slot(const Planner *planner, const Slot *slot, int sign) {
-  add_pressure(&planner->live, slot, sign);
-  add_pressure(&planner->unshared, slot, sign);
+  const TensorUses *uses = &planner->sites->tensors[slot->tensor->id];
+  for (Tenure tenure = 0; tenure < TENURE_COUNT; tenure++) {
+    int first = first_position(planner, tenure, slot->first), last = slot->last;
+    if (tenure == TENURE_LOOP && uses->loop && !is_long(uses->loop) && changes_hands(uses)) {
+      first = min64(first, uses->loop->first);
+      last = max64(last, uses->loop->end - 1);
+    }
+    for (int at = first; at <= last; at = next_position(planner, tenure, at))
+      planner->pressure[slot->tensor->placement.space][tenure][at] += sign * slot->bytes;
+  }
 }
 
-static void set_buffers(const Planner *planner, const Candidate *candidate, int buffers) {
-  Slot *slot = candidate->slot;
-  int old = slot->tensor->placement.buffers;
-  slot->tensor->placement.buffers = buffers;
-  if (max64(1, old) == buffers)
+// Brings a slot up to date with its tile's stages and spares.
+static void resize(const Planner *planner, Slot *slot) {
+  Tensor *tile = slot->tensor;
+  const TensorUses *uses = &planner->sites->tensors[tile->id];
+  int buffers = (int)min64(stages_spanned(uses) + planner->pipeliner->spares[tile->id],
+                           max64(stages_spanned(uses), loop_iterations(uses->loop)));
+  if (buffers == tile->placement.buffers)
     return;
   count_slot(planner, slot, -1);
-  *slot = slot_for(planner->sites, slot->tensor, buffers * candidate->bytes);
+  tile->placement.buffers = buffers;
+  *slot = slot_for(planner->sites, tile, buffers * buffer_bytes(tile, planner->pipeliner->target));
   count_slot(planner, slot, 1);
 }
 
-static Planner plan_group(Planner planner, Slots *group) {
-  Context *context = planner.context;
-  int first = widen_to_nests(planner.sites, group->items[0]).first, last = first;
-  planner.group = group;
-  FOR_EACH (slot, *group) {
-    last = max64(last, widen_to_nests(planner.sites, *slot).last);
-    if (!slot->tensor->placement.buffers && planner.sites->tensors[slot->tensor->id].loop)
-      PUSH(context, planner.candidates, appraise(&planner, slot));
+// Giving up a tile's spare buffer, or the stage that starts at a statement of a loop.
+typedef struct Sacrifice {
+  Slot *slot;
+  const Site *loop;
+  int statement;
+} Sacrifice;
+
+// The sign is -1 to make the sacrifice, and 1 to take it back.
+static void change(const Planner *planner, const Root *root, Sacrifice sacrifice, int sign) {
+  if (sacrifice.slot) {
+    planner->pipeliner->spares[sacrifice.slot->tensor->id] += sign;
+    resize(planner, sacrifice.slot);
+    return;
   }
-  planner.live = (Pressure){first, NEW_ARRAY(context, int64_t, last - first + 1)};
-  planner.unshared =
-      (Pressure){first, NEW_ARRAY(context, int64_t, last - first + 1), planner.sites};
-  FOR_EACH (slot, *group)
-    count_slot(&planner, slot, 1);
-  if (planner.candidates.count)
-    qsort(planner.candidates.items, planner.candidates.count, sizeof(Candidate), by_gain);
-  return planner;
+  shift_stages(sacrifice.loop, sacrifice.statement, sign);
+  FOR_EACH (slot, root->tiles) {
+    if (planner->sites->tensors[(*slot)->tensor->id].loop == sacrifice.loop)
+      resize(planner, *slot);
+  }
 }
 
-static bool group_fits(const Planner *planner) {
-  int64_t capacity = tile_capacity(planner->space, planner->target);
-  if (total_bytes(planner->group) <= capacity)
+// The search for the cheapest way to free bytes at one position.
+typedef struct Relief {
+  const Planner *planner;
+  const Root *root;
+  const int64_t *bytes;
+  int64_t excess, least_freed;
+  double ns, tolerance;
+  Sacrifice best;
+  double best_ns, best_price;
+} Relief;
+
+static void consider(Relief *relief, Sacrifice sacrifice) {
+  int64_t before = *relief->bytes;
+  change(relief->planner, relief->root, sacrifice, -1);
+  int64_t freed = before - *relief->bytes;
+  if (freed >= relief->least_freed) {
+    double ns = forecast(relief->planner->pipeliner->forecaster, relief->root->loop);
+    // Among those that seem free, the tile with the most spares left can best afford it.
+    int left = sacrifice.slot ? relief->planner->pipeliner->spares[sacrifice.slot->tensor->id] : 0;
+    double loss = fmax(0, ns / relief->ns - 1);
+    double price = (loss + (left ? 1e-5 : 1e-3)) / (double)min64(freed, relief->excess);
+    if (loss <= relief->tolerance && price < relief->best_price) {
+      relief->best = sacrifice;
+      relief->best_ns = ns;
+      relief->best_price = price;
+    }
+  }
+  change(relief->planner, relief->root, sacrifice, 1);
+}
+
+static bool find_sacrifice(Relief *relief) {
+  relief->best_price = INFINITY;
+  FOR_EACH (slot, relief->root->tiles) {
+    if (relief->planner->pipeliner->spares[(*slot)->tensor->id] > 0)
+      consider(relief, (Sacrifice){*slot});
+  }
+  FOR_EACH (loop, relief->root->staged_loops) {
+    const Block *body = &(*loop)->stmt->loop.body;
+    for (int i = 0; i < body->count; i++)
+      if (body->items[i]->stage > (i ? body->items[i - 1]->stage : 0))
+        consider(relief, (Sacrifice){NULL, *loop, i});
+  }
+  return relief->best_price < INFINITY;
+}
+
+static const int64_t *fullest(const Planner *planner, MemorySpace space, Tenure tenure, int first,
+                              int end) {
+  const int64_t *pressure = planner->pressure[space][tenure];
+  const int64_t *most = &pressure[first_position(planner, tenure, first)];
+  for (int at = first; at < end && tenure != TENURE_NEST; at++)
+    most = pressure[at] > *most ? &pressure[at] : most;
+  return most;
+}
+
+static void relieve(const Planner *planner, const Root *root, MemorySpace space, const Goal *goal) {
+  int64_t capacity = tile_capacity(space, planner->pipeliner->target);
+  int64_t budget = (int64_t)(goal->share[space] * (double)capacity);
+  // Small tiles are not worth a forecast each, while a larger one can go.
+  Relief relief = {planner, root, .least_freed = 1 + capacity / 128, .tolerance = goal->tolerance};
+  for (;;) {
+    relief.bytes = fullest(planner, space, goal->tenure, root->loop->first, root->loop->end);
+    relief.excess = *relief.bytes - budget;
+    if (relief.excess <= 0)
+      return;
+    if (relief.ns == 0)
+      relief.ns = forecast(planner->pipeliner->forecaster, root->loop);
+    if (find_sacrifice(&relief)) {
+      change(planner, root, relief.best, -1);
+      relief.ns = relief.best_ns;
+    } else if (goal->tenure == TENURE_LIVE && relief.least_freed > 1) {
+      relief.least_freed = 1;
+    } else {
+      return;
+    }
+  }
+}
+
+// The forecast leaves out contention and jitter, which deeper buffers absorb.
+static void use_free_room(const Planner *planner, const Root *root) {
+  const Pipeliner *pipeliner = planner->pipeliner;
+  for (int spares = 0; spares < MOST_SPARES; spares++) {
+    FOR_EACH (slot, root->tiles) {
+      const Tensor *tile = (*slot)->tensor;
+      MemorySpace space = tile->placement.space;
+      int64_t bytes = *fullest(planner, space, TENURE_NEST, root->loop->first, root->loop->end) +
+                      buffer_bytes(tile, pipeliner->target);
+      if (pipeliner->spares[tile->id] == spares && spares < most_useful_spares(pipeliner, tile) &&
+          (double)bytes <= GOALS->share[space] * (double)tile_capacity(space, pipeliner->target))
+        change(planner, root, (Sacrifice){*slot}, 1);
+    }
+  }
+}
+
+static void give_up_everything(const Planner *planner, const Root *root) {
+  FOR_EACH (loop, root->staged_loops)
+    cancel_stages(*loop);
+  FOR_EACH (slot, root->tiles) {
+    planner->pipeliner->spares[(*slot)->tensor->id] = 0;
+    resize(planner, *slot);
+  }
+}
+
+static bool group_fits(const Planner *planner, const Slots *group, MemorySpace space) {
+  Context *context = planner->pipeliner->context;
+  int64_t capacity = tile_capacity(space, planner->pipeliner->target);
+  if (total_bytes(group) <= capacity)
     return true;
-  Slots copy = *planner->group;
-  copy.items = context_copy(planner->context, copy.items, copy.count, sizeof(Slot));
+  Slots copy = {context_copy(context, group->items, group->count, sizeof(Slot)), group->count};
   sort_slots(&copy);
-  return pack_tightly(planner->context, &copy, capacity);
-}
-
-// Cancels the stages of the outermost loops, which gain least, among those that have more live
-// bytes than the budget. Returns whether there were any.
-static bool cancel_outermost_stages(const Planner *planner, int64_t budget) {
-  int depth = INT32_MAX;
-  for (int is_cancelling = 0; is_cancelling < 2; is_cancelling++) {
-    FOR_EACH (candidate, planner->candidates) {
-      const Site *loop = candidate->uses->loop;
-      if (candidate->needed == 1 || loop->depth > depth ||
-          !exceeds(&planner->live, candidate->slot, budget))
-        continue;
-      depth = loop->depth;
-      if (is_cancelling)
-        cancel_stages(loop);
-    }
-  }
-  return depth != INT32_MAX;
-}
-
-static bool is_under_stages(const Site *loop) {
-  return loop && (last_stage(&loop->stmt->loop) > 0 || is_under_stages(loop->loop));
-}
-
-// Stages are worth having only if they leave each transfer a spare buffer.
-static void cancel_stages_without_room(const Planner *planner) {
-  do {
-    FOR_EACH (candidate, planner->candidates) {
-      *candidate = appraise(planner, candidate->slot);
-      int spare = candidate->is_moved && is_under_stages(candidate->uses->loop);
-      set_buffers(planner, candidate, min64(candidate->wanted, candidate->needed + spare));
-    }
-  } while (!group_fits(planner) &&
-           (cancel_outermost_stages(planner, tile_capacity(planner->space, planner->target)) ||
-            cancel_outermost_stages(planner, 0)));
-}
-
-// The first spare buffer is worth making other tiles share addresses. Later ones are not, and in
-// SBUF they leave room for the next scope's first loads.
-static void deepen(const Planner *planner, int64_t budget) {
-  FOR_EACH (candidate, planner->candidates)
-    set_buffers(planner, candidate, candidate->needed);
-  int64_t unshared_budget = planner->space == MEMORY_PSUM ? budget : budget / 4 * 3;
-  for (int spare = 1; spare <= MOST_SPARE_BUFFERS; spare++) {
-    FOR_EACH (candidate, planner->candidates) {
-      const Slot *slot = candidate->slot;
-      int buffers = candidate->needed + spare;
-      if (buffers > candidate->wanted || slot->tensor->placement.buffers != buffers - 1 ||
-          (spare > 1 && exceeds(&planner->unshared, slot, unshared_budget - candidate->bytes)))
-        continue;
-      set_buffers(planner, candidate, buffers);
-      if (exceeds(&planner->live, slot, budget))
-        set_buffers(planner, candidate, buffers - 1);
-    }
-  }
+  return pack_tightly(context, &copy, capacity);
 }
 
 // Gaps between tiles can defeat a plan whose live bytes fit, so the budget shrinks until one packs.
-static void deepen_while_it_fits(Planner *planner) {
-  enum { STEPS = 16 };
-  int64_t capacity = tile_capacity(planner->space, planner->target);
-  for (int step = STEPS; step >= 0; step--) {
-    deepen(planner, capacity * step / STEPS);
-    if (group_fits(planner))
-      return;
+static void shrink_until_packed(const Planner *planner, const Slots *group, MemorySpace space) {
+  enum { STEPS = 8 };
+  int first = INT32_MAX, last = 0;
+  FOR_EACH (slot, *group) {
+    first = min64(first, slot->first);
+    last = max64(last, slot->last);
+  }
+  for (int step = 1; step <= STEPS && !group_fits(planner, group, space); step++) {
+    Goal goal = {TENURE_LIVE, .tolerance = INFINITY};
+    goal.share[space] = 1 - (double)(step * step) / (STEPS * STEPS);
+    for (int at = first; at <= last; at++) {
+      const Root *root = planner->roots[at];
+      if (root)
+        at = root->loop->end - 1;
+      if (root && step < STEPS)
+        relieve(planner, root, space, &goal);
+      else if (root)
+        give_up_everything(planner, root);
+    }
   }
 }
 
-void choose_buffers(Context *context, Function *function, const Sites *sites,
-                    const Target *target) {
-  VECTOR(Planner) planners = {0};
-  for (MemorySpace space = MEMORY_SBUF; space <= MEMORY_PSUM; space++) {
-    SlotGroups groups = group_tiles(context, function, sites, space, target);
-    FOR_EACH (group, groups)
-      PUSH(context, planners, plan_group((Planner){context, sites, target, space}, group));
+static void find_roots(Planner *planner) {
+  Context *context = planner->pipeliner->context;
+  planner->roots = NEW_ARRAY(context, Root *, planner->sites->instructions.count);
+  FOR_EACH (item, planner->sites->loops) {
+    const Site *loop = *item;
+    if (!loop->is_overlapped || is_long(loop) || loop->first == loop->end)
+      continue;
+    Root *root = planner->roots[loop->first];
+    if (!root) {
+      root = context_copy(context, &(Root){loop}, 1, sizeof(Root));
+      for (int at = loop->first; at < loop->end; at++)
+        planner->roots[at] = root;
+    }
+    if (last_stage(&loop->stmt->loop))
+      PUSH(context, root->staged_loops, loop);
   }
-  FOR_EACH (planner, planners)
-    cancel_stages_without_room(planner);
-  FOR_EACH (planner, planners) {
-    FOR_EACH (candidate, planner->candidates)
-      *candidate = appraise(planner, candidate->slot);
-    deepen_while_it_fits(planner);
+}
+
+static SlotGroups count_tiles(Planner *planner, MemorySpace space) {
+  const Pipeliner *pipeliner = planner->pipeliner;
+  Context *context = pipeliner->context;
+  for (Tenure tenure = 0; tenure < TENURE_COUNT; tenure++)
+    planner->pressure[space][tenure] =
+        NEW_ARRAY(context, int64_t, planner->sites->instructions.count);
+  SlotGroups groups =
+      group_tiles(context, pipeliner->function, planner->sites, space, pipeliner->target);
+  FOR_EACH (group, groups) {
+    FOR_EACH (slot, *group) {
+      count_slot(planner, slot, 1);
+      if (pipeliner->spares[slot->tensor->id] < 0)
+        continue;
+      resize(planner, slot);
+      PUSH(context, planner->roots[slot->first]->tiles, slot);
+    }
+  }
+  return groups;
+}
+
+void fit_buffers(const Pipeliner *pipeliner) {
+  Planner planner = {pipeliner, pipeliner->sites};
+  find_roots(&planner);
+  SlotGroups groups[] = {[MEMORY_SBUF] = count_tiles(&planner, MEMORY_SBUF),
+                         [MEMORY_PSUM] = count_tiles(&planner, MEMORY_PSUM)};
+  for (int at = 0; at < planner.sites->instructions.count; at++) {
+    const Root *root = planner.roots[at];
+    if (!root || root->loop->first != at)
+      continue;
+    // What must go goes first, since each loss makes others cheaper.
+    for (MemorySpace space = MEMORY_PSUM; space >= MEMORY_SBUF; space--)
+      for (const Goal *goal = GOALS + COUNT_OF(GOALS); goal-- > GOALS;)
+        relieve(&planner, root, space, goal);
+    use_free_room(&planner, root);
+  }
+  for (MemorySpace space = MEMORY_SBUF; space <= MEMORY_PSUM; space++) {
+    FOR_EACH (group, groups[space])
+      shrink_until_packed(&planner, group, space);
   }
 }

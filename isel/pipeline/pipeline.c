@@ -15,8 +15,15 @@ static void rotate(Context *context, const Tensor *tile, const TensorUses *uses)
 void pipeline_loops(Context *context, Function *function, const CompileOptions *options) {
   Sites sites = index_sites(context, function);
   if (options->level > 0) {
-    choose_stages(context, function, &sites);
-    choose_buffers(context, function, &sites, options->target);
+    Pipeliner pipeliner = {context, function, &sites, options->target,
+                           NEW_ARRAY(context, int, function->tensors.count)};
+    pipeliner.forecaster =
+        forecaster_create(context, function, &sites, pipeliner.spares, options->target);
+    wish_for_buffers(&pipeliner);
+    choose_stages(&pipeliner);
+    fit_buffers(&pipeliner);
+    if (!is_kernel(function))
+      split_loads(&pipeliner);
     apply_stages(context, function);
     sites = index_sites(context, function);
   } else {

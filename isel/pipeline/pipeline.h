@@ -2,6 +2,17 @@
 #pragma once
 
 #include "isel/allocate/pack.h"
+#include "isel/pipeline/forecast.h"
+
+typedef struct Pipeliner {
+  Context *context;
+  Function *function;
+  const Sites *sites;
+  const Target *target;
+  // By Tensor.id: a tile's buffers beyond those that its stages need, or -1 if there is no choice.
+  int *spares;
+  Forecaster *forecaster;
+} Pipeliner;
 
 // Whether a tensor is a tile that each trip of a loop fills afresh.
 static inline bool can_rotate(const Tensor *tensor, const TensorUses *uses) {
@@ -10,12 +21,8 @@ static inline bool can_rotate(const Tensor *tensor, const TensorUses *uses) {
 }
 
 // A long unrolled body has enough to overlap within one trip, where tiles take addresses in turn.
-static inline bool is_long(const Site *loop) { return loop->end - loop->first > 1024; }
+static inline bool is_long(const Site *loop) { return loop->end - loop->first > 512; }
 
-// Gives the statements of a loop's body stages that keep each engine from waiting on its own
-// earlier work. Stages that are set already are kept if they are legal.
-void choose_stages(Context *context, const Function *function, const Sites *sites);
-void cancel_stages(const Site *loop);
 static inline int last_stage(const Loop *loop) {
   return loop->body.count ? loop->body.items[loop->body.count - 1]->stage : 0;
 }
@@ -23,8 +30,24 @@ static inline int last_stage(const Loop *loop) {
 static inline int stage_in(const Site *loop, const Site *site) {
   return site_within(site, loop)->stmt->stage;
 }
+// The buffers that a rotating tile needs.
+static inline int stages_spanned(const TensorUses *tile) {
+  return 1 + stage_in(tile->loop, tile->uses.items[tile->uses.count - 1].site) -
+         stage_in(tile->loop, tile->uses.items[0].site);
+}
+
+// Gives each tile the spare buffers that it would have in a memory without limit.
+void wish_for_buffers(const Pipeliner *pipeliner);
+// Gives the statements of loops the stages that shorten their forecasts. Stages that are set
+// already are kept if they are legal.
+void choose_stages(const Pipeliner *pipeliner);
+// Gives up the buffers and stages for which there is no room, and sets Placement.buffers.
+void fit_buffers(const Pipeliner *pipeliner);
+// Cuts large loads into pieces, so that work on the first piece need not wait for the last.
+void split_loads(const Pipeliner *pipeliner);
+
+void cancel_stages(const Site *loop);
+// Moves the statements of a loop from the given one on by a number of stages.
+void shift_stages(const Site *loop, int first, int stages);
 // Lengthens each staged loop and delays its statements. Their guards keep the stages.
 void apply_stages(Context *context, Function *function);
-
-// Sets Placement.buffers where it is 0, cancelling the stages for which there is no room.
-void choose_buffers(Context *context, Function *function, const Sites *sites, const Target *target);

@@ -3,28 +3,28 @@
 // An engine runs in order. If its result goes to another engine and comes back within one trip, it
 // idles meanwhile. Running the statements after the return a trip late fills the gap with the next
 // trip's earlier work. Stages never decrease along a body, so each is a run of statements.
+#include <math.h>
+
 #include "isel/pipeline/pipeline.h"
 #include "support/isa_table.h"
 #include "support/numeric.h"
 
-enum { LAST_STAGE = 3 };
-
-// What went into a tile during the current stage.
-typedef struct Lineage {
-  const Stmt *stage_start;
-  unsigned engines; // a bit for each
-  Engine writer;
-} Lineage;
+// A stage must save this share of its loop's time, and is tried at this many of the longest stalls.
+static const double LEAST_GAIN = 0.02;
+enum { MOST_TRIES = 4 };
 
 typedef struct Stager {
-  Context *context;
-  const Function *function;
+  const Pipeliner *pipeliner;
   const Sites *sites;
-  Lineage *lineages;       // by Tensor.id
-  const Site **seen_in;    // by Tensor.id: the loop whose bonds include the tensor
-  int *bonds;              // by instruction: a stage cannot start after it until after this one
-  const Stmt *stage_start; // the first statement of the current stage
+  const Site **seen_in; // by Tensor.id: the loop whose bonds include the tensor
+  int *bonds;           // by instruction: a stage cannot start after it until after this one
+  double *stalls;       // by the index of a statement in the current loop
 } Stager;
+
+void shift_stages(const Site *loop, int first, int stages) {
+  for (int i = first; i < loop->stmt->loop.body.count; i++)
+    loop->stmt->loop.body.items[i]->stage += stages;
+}
 
 void cancel_stages(const Site *loop) {
   FOR_EACH (stmt, loop->stmt->loop.body)
@@ -45,15 +45,11 @@ static bool has_hidden_state(const IsaInstruction *isa) {
          isa->opcode == OPCODE_DEVICE_PRINT;
 }
 
-static bool can_rotate_in(const Site *loop, const Tensor *tensor, const TensorUses *uses) {
-  return can_rotate(tensor, uses) && !tensor->placement.buffers && uses->loop == loop;
-}
-
 // A tensor that the loop changes and cannot rotate binds all of its uses there into one stage.
 static void bind_uses(Stager *stager, const Site *loop, int tensor) {
   const TensorUses *uses = &stager->sites->tensors[tensor];
   if (stager->seen_in[tensor] == loop || !uses->is_written ||
-      can_rotate_in(loop, stager->function->tensors.items[tensor], uses))
+      (uses->loop == loop && stager->pipeliner->spares[tensor] >= 0))
     return;
   stager->seen_in[tensor] = loop;
   int first = loop->end, last = 0;
@@ -71,7 +67,7 @@ static void bind_uses(Stager *stager, const Site *loop, int tensor) {
 
 // Returns false if the loop cannot be staged at all.
 static bool find_bonds(Stager *stager, const Site *loop) {
-  if (!loop->is_overlapped || loop->is_dynamic || loop->trips < 2 || is_long(loop) || is_long(loop))
+  if (!loop->is_overlapped || loop->is_dynamic || loop->trips < 2 || is_long(loop))
     return false;
   for (int at = loop->first; at < loop->end; at++) {
     const IsaInstruction *isa = &stager->sites->instructions.items[at]->stmt->instruction;
@@ -89,50 +85,58 @@ static bool can_start_stage(const Stager *stager, const Site *loop, const Site *
   return site->first == loop->first || stager->bonds[site->first - 1] < site->first;
 }
 
-static const Lineage *lineage_of_input(const Stager *stager, const IsaInstruction *isa, int i) {
-  const Lineage *lineage = isa_input(isa, i) ? &stager->lineages[isa_input(isa, i)->tensor] : NULL;
-  return lineage && lineage->stage_start == stager->stage_start ? lineage : NULL;
+static int take_longest_stall(const Stager *stager, const Block *body) {
+  int longest = 0;
+  for (int i = 1; i < body->count; i++)
+    longest = stager->stalls[i] > stager->stalls[longest] ? i : longest;
+  stager->stalls[longest] = 0;
+  return longest;
 }
 
-static bool awaits_round_trip(const Stager *stager, const Site *site) {
-  for (int at = site->first; at < site->end; at++) {
-    const IsaInstruction *isa = &stager->sites->instructions.items[at]->stmt->instruction;
-    for (int i = 0; i < isa->in_count && isa->engine != ENGINE_DMA; i++) {
-      const Lineage *input = lineage_of_input(stager, isa, i);
-      if (input && input->writer != isa->engine && (input->engines >> isa->engine & 1))
-        return true;
-    }
-  }
-  return false;
-}
-
-static void trace_lineage(Stager *stager, const Site *site) {
-  for (int at = site->first; at < site->end; at++) {
-    const IsaInstruction *isa = &stager->sites->instructions.items[at]->stmt->instruction;
-    Lineage result = {stager->stage_start, 1U << isa->engine, isa->engine};
-    for (int i = 0; i < isa->in_count; i++)
-      if (lineage_of_input(stager, isa, i))
-        result.engines |= lineage_of_input(stager, isa, i)->engines;
-    for (int i = 0; i < isa->out_count; i++)
-      if (isa_output(isa, i))
-        stager->lineages[isa_output(isa, i)->tensor] = result;
-  }
-}
-
-static void cut_at_round_trips(Stager *stager, const Site *loop) {
+// Starts a new stage at one of the statements that wait longest, and returns the forecast.
+static double add_stage(const Stager *stager, const Site *loop) {
+  Forecaster *forecaster = stager->pipeliner->forecaster;
   const Block *body = &loop->stmt->loop.body;
-  int stage = 0;
-  stager->stage_start = body->items[0];
-  FOR_EACH (stmt, *body) {
-    const Site *site = site_of(stager->sites, *stmt);
-    if (stage < LAST_STAGE && can_start_stage(stager, loop, site) &&
-        awaits_round_trip(stager, site)) {
-      stage++;
-      stager->stage_start = *stmt;
-    }
-    (*stmt)->stage = stage;
-    trace_lineage(stager, site);
+  double least_ns = forecast(forecaster, loop);
+  for (int i = 0; i < body->count; i++) {
+    const Site *site = site_of(stager->sites, body->items[i]);
+    bool can_start =
+        site->first > loop->first && site->first < site->end && can_start_stage(stager, loop, site);
+    stager->stalls[i] = can_start ? forecast_stall(forecaster, site) : 0;
   }
+  int best = 0;
+  for (int tries = 0, start; tries < MOST_TRIES && (start = take_longest_stall(stager, body));
+       tries++) {
+    shift_stages(loop, start, 1);
+    double ns = forecast(forecaster, loop);
+    shift_stages(loop, start, -1);
+    if (ns < least_ns) {
+      least_ns = ns;
+      best = start;
+    }
+  }
+  shift_stages(loop, best, best > 0);
+  return best ? least_ns : INFINITY;
+}
+
+// Two waits may hide each other, so a stage that gains little is kept if the next one pays for
+// both.
+static void add_stages(const Stager *stager, const Site *loop) {
+  const Block *body = &loop->stmt->loop.body;
+  cancel_stages(loop);
+  if (body->count < 2)
+    return;
+  int *kept = NEW_ARRAY(stager->pipeliner->context, int, body->count);
+  double kept_ns = forecast(stager->pipeliner->forecaster, loop), ns = 0;
+  for (int stage = 0; stage < LAST_STAGE && (ns = add_stage(stager, loop)) < INFINITY; stage++) {
+    if (ns > kept_ns * (1 - LEAST_GAIN))
+      continue;
+    kept_ns = ns;
+    for (int i = 0; i < body->count; i++)
+      kept[i] = body->items[i]->stage;
+  }
+  for (int i = 0; i < body->count; i++)
+    body->items[i]->stage = kept[i];
 }
 
 static bool has_legal_stages(const Stager *stager, const Site *loop) {
@@ -146,97 +150,18 @@ static bool has_legal_stages(const Stager *stager, const Site *loop) {
   return stage > 0 && stage <= LAST_STAGE;
 }
 
-void choose_stages(Context *context, const Function *function, const Sites *sites) {
-  Stager stager = {context,
-                   function,
-                   sites,
-                   NEW_ARRAY(context, Lineage, function->tensors.count),
-                   NEW_ARRAY(context, const Site *, function->tensors.count),
-                   NEW_ARRAY(context, int, sites->instructions.count)};
-  FOR_EACH (item, sites->loops) {
-    const Site *loop = *item;
+void choose_stages(const Pipeliner *pipeliner) {
+  Context *context = pipeliner->context;
+  const Function *function = pipeliner->function;
+  const Sites *sites = pipeliner->sites;
+  Stager stager = {pipeliner, sites, NEW_ARRAY(context, const Site *, function->tensors.count),
+                   NEW_ARRAY(context, int, sites->instructions.count),
+                   NEW_ARRAY(context, double, function->stmt_count)};
+  for (int i = sites->loops.count - 1; i >= 0; i--) {
+    const Site *loop = sites->loops.items[i];
     if (loop->first == loop->end || !find_bonds(&stager, loop))
       cancel_stages(loop);
     else if (!has_legal_stages(&stager, loop))
-      cut_at_round_trips(&stager, loop);
+      add_stages(&stager, loop);
   }
-}
-
-typedef struct Delayer {
-  Context *context;
-  Function *function;
-  const AffineExpr **values; // by the id of an axis that has been replaced
-} Delayer;
-
-static const AffineExpr *new_value(const AffineAxis *axis, void *data) {
-  return ((Delayer *)data)->values[axis->id];
-}
-
-static void rewrite(const AffineExpr **expr, void *data) {
-  *expr = affine_map_axes(((Delayer *)data)->context, *expr, new_value, data);
-}
-
-// Returns the block in which `limit` >= 0.
-static Block *append_guard(Delayer *delayer, Block *block, const Stmt *first,
-                           const AffineExpr *limit) {
-  Stmt *guard = stmt_create(delayer->context, delayer->function, STMT_BRANCH, first->location);
-  guard->branch.condition.predicate.expr = limit;
-  PUSH(delayer->context, *block, guard);
-  return &guard->branch.on_true;
-}
-
-static void delay_statement(Delayer *delayer, Stmt *stmt, bool in_staged_loop);
-
-static void delay_loop(Delayer *delayer, Loop *loop) {
-  Context *context = delayer->context;
-  AffineAxis old = *loop->axis;
-  rewrite(&old.lb, delayer);
-  rewrite(&old.ub, delayer);
-  int stages = last_stage(loop), stage = -1;
-  loop->axis = axis_create(context, delayer->function, old.lb,
-                           affine_offset(context, old.ub, stages * old.stride), old.stride);
-  Block body = loop->body, *guarded = NULL;
-  loop->body = (Block){0};
-  FOR_EACH (stmt, body) {
-    if (!guarded || (*stmt)->stage != stage) {
-      stage = (*stmt)->stage;
-      const AffineExpr *value =
-          affine_offset(context, affine_axis(context, loop->axis), -stage * old.stride);
-      delayer->values[old.id] = value;
-      guarded = &loop->body;
-      if (stage > 0)
-        guarded = append_guard(delayer, guarded, *stmt, affine_sub(context, value, old.lb));
-      if (stage < stages)
-        guarded = append_guard(delayer, guarded, *stmt,
-                               affine_offset(context, affine_sub(context, old.ub, value), -1));
-      if (stages > 0)
-        loop->body.items[loop->body.count - 1]->stage = stage;
-    }
-    (*stmt)->stage = 0;
-    delay_statement(delayer, *stmt, true);
-    PUSH(context, *guarded, *stmt);
-  }
-  delayer->values[old.id] = NULL;
-}
-
-static void delay_statement(Delayer *delayer, Stmt *stmt, bool in_staged_loop) {
-  if (stmt->kind == STMT_LOOP && (in_staged_loop || last_stage(&stmt->loop))) {
-    delay_loop(delayer, &stmt->loop);
-    return;
-  }
-  if (in_staged_loop && stmt->kind == STMT_INSTRUCTION)
-    isa_visit_expressions(&stmt->instruction, rewrite, delayer);
-  if (in_staged_loop && stmt->kind == STMT_BRANCH)
-    rewrite(&stmt->branch.condition.predicate.expr, delayer);
-  for (int i = 0; stmt_block(stmt, i); i++) {
-    FOR_EACH (inner, *stmt_block(stmt, i))
-      delay_statement(delayer, *inner, in_staged_loop);
-  }
-}
-
-void apply_stages(Context *context, Function *function) {
-  Delayer delayer = {context, function,
-                     NEW_ARRAY(context, const AffineExpr *, function->axis_count)};
-  FOR_EACH (stmt, function->body)
-    delay_statement(&delayer, *stmt, false);
 }

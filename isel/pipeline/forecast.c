@@ -1,0 +1,212 @@
+#include "isel/pipeline/forecast.h"
+
+#include <math.h>
+
+#include "isel/cost.h"
+#include "isel/pipeline/pipeline.h"
+#include "support/isa_table.h"
+#include "support/numeric.h"
+
+// The trips that are played, beyond those that fill the pipeline.
+enum { STEADY_TRIPS = 4, MOST_TRIPS = LAST_STAGE + STEADY_TRIPS };
+
+// What runs in order: the engines, the loads, and the stores.
+enum { LANE_STORES = ENGINE_COUNT, LANE_COUNT };
+// What can be saturated: the engines, DMA as a whole, and the ports that engines share on v2.
+enum { PORT_SBUF = ENGINE_COUNT, PORT_PSUM, RESOURCE_COUNT };
+
+typedef struct Tile {
+  const Site *loop; // where it rotates
+  int buffers;
+  double written[MOST_TRIPS], released[MOST_TRIPS]; // by trip
+} Tile;
+
+typedef struct Touch {
+  Tile *tile;
+  int tensor;
+  bool is_write;
+} Touch;
+
+typedef struct Work {
+  InstructionCost cost;
+  int lane;
+  unsigned resources; // a bit for each
+  int touch_count;
+  Touch touches[ISA_MAX_INS + ISA_MAX_OUTS];
+  // Over all its executions in the statement last played, from that statement's start.
+  double first_start, last_end, busy_ns;
+} Work;
+
+// A statement's start within its parent.
+typedef struct Starts {
+  double first, last, stall;
+} Starts;
+
+struct Forecaster {
+  const Function *function;
+  const Sites *sites;
+  const int *spares;
+  Work *work;     // by instruction position
+  Starts *starts; // by Stmt.id
+};
+
+static Work describe(const Function *function, const IsaInstruction *isa, Tile *tiles,
+                     const Target *target) {
+  Work work = {instruction_cost(function, isa, target), isa->engine, 1U << isa->engine};
+  for (int i = 0; i < isa->in_count + isa->out_count; i++) {
+    const AccessPattern *pattern = operand_access(isa, i);
+    if (pattern && function->tensors.items[pattern->tensor]->placement.space != MEMORY_HBM)
+      work.touches[work.touch_count++] =
+          (Touch){&tiles[pattern->tensor], pattern->tensor, i >= isa->in_count};
+    else if (pattern && i >= isa->in_count && isa->engine == ENGINE_DMA)
+      work.lane = LANE_STORES;
+  }
+  bool is_vector = isa->engine == ENGINE_VECTOR;
+  if (target->generation == 2 && (is_vector || isa->engine == ENGINE_GPSIMD))
+    work.resources |= 1U << PORT_SBUF;
+  if (target->generation == 2 && (is_vector || isa->engine == ENGINE_SCALAR) && work.cost.uses_psum)
+    work.resources |= 1U << PORT_PSUM;
+  return work;
+}
+
+Forecaster *forecaster_create(Context *context, const Function *function, const Sites *sites,
+                              const int *spares, const Target *target) {
+  Forecaster *self = NEW(context, Forecaster);
+  *self = (Forecaster){function, sites, spares, NEW_ARRAY(context, Work, sites->instructions.count),
+                       NEW_ARRAY(context, Starts, function->stmt_count)};
+  Tile *tiles = NEW_ARRAY(context, Tile, function->tensors.count);
+  for (int i = 0; i < function->tensors.count; i++)
+    tiles[i].loop = sites->tensors[i].loop;
+  FOR_EACH (site, sites->instructions) {
+    if ((*site)->loop)
+      self->work[(*site)->first] = describe(function, &(*site)->stmt->instruction, tiles, target);
+  }
+  return self;
+}
+
+static void reset_tiles(const Forecaster *self, const Site *site) {
+  for (const Work *work = self->work + site->first; work < self->work + site->end; work++) {
+    for (const Touch *touch = work->touches; touch < work->touches + work->touch_count; touch++) {
+      Tile *tile = touch->tile;
+      for (int trip = 0; trip < MOST_TRIPS; trip++)
+        tile->written[trip] = tile->released[trip] = -INFINITY;
+      if (tile->loop != site || !touch->is_write)
+        continue;
+      int spare = self->spares[touch->tensor];
+      tile->buffers =
+          spare < 0 ? max64(1, self->function->tensors.items[touch->tensor]->placement.buffers)
+                    : stages_spanned(&self->sites->tensors[touch->tensor]) + spare;
+    }
+  }
+}
+
+static double later(double a, double b) { return a > b ? a : b; }
+
+// The earliest start of one trip of a statement in `parent`.
+static double earliest_start(const Forecaster *self, const Site *site, const Site *parent, int trip,
+                             const double *lanes) {
+  double for_lanes = -INFINITY, for_data = -INFINITY, for_room = -INFINITY;
+  for (const Work *work = self->work + site->first; work < self->work + site->end; work++) {
+    for_lanes = later(for_lanes, lanes[work->lane] - work->first_start);
+    for (const Touch *touch = work->touches; touch < work->touches + work->touch_count; touch++) {
+      const Tile *tile = touch->tile;
+      if (!touch->is_write)
+        for_data = later(for_data, tile->written[trip] - work->first_start);
+      else if (tile->loop == parent && trip >= tile->buffers)
+        for_room = later(for_room, tile->released[trip - tile->buffers] - work->first_start);
+    }
+  }
+  if (site->first < site->end && self->work[site->first].lane != LANE_STORES)
+    self->starts[site->stmt->id].stall = for_data - for_lanes;
+  return later(0, later(for_lanes, later(for_data, for_room)));
+}
+
+// Returns when the statement ends.
+static double play_trip(Forecaster *self, const Site *site, const Site *parent, int trip,
+                        double *lanes) {
+  double start = earliest_start(self, site, parent, trip, lanes), end = 0;
+  Starts *starts = &self->starts[site->stmt->id];
+  starts->first = trip ? starts->first : start;
+  starts->last = start;
+  for (const Work *work = self->work + site->first; work < self->work + site->end; work++) {
+    double own_end = start + work->last_end, done = own_end + work->cost.delay_ns;
+    lanes[work->lane] = later(lanes[work->lane], own_end);
+    end = later(end, own_end);
+    for (const Touch *touch = work->touches; touch < work->touches + work->touch_count; touch++) {
+      Tile *tile = touch->tile;
+      if (touch->is_write)
+        tile->written[trip] = later(tile->written[trip], done);
+      tile->released[trip] = later(tile->released[trip], done);
+    }
+  }
+  return end;
+}
+
+// The time per trip that the busiest engine or port needs.
+static double busiest(const Forecaster *self, const Site *site) {
+  double busy[RESOURCE_COUNT] = {0}, most = 0;
+  for (const Work *work = self->work + site->first; work < self->work + site->end; work++)
+    for (unsigned bits = work->resources; bits; bits &= bits - 1)
+      most = later(most, busy[__builtin_ctz(bits)] += work->busy_ns);
+  return most;
+}
+
+// Returns the time per trip once the pipeline is full.
+static double play_trips(Forecaster *self, const Site *site, const Block *block, int trips,
+                         int stages) {
+  double lanes[LANE_COUNT] = {0}, ends[MOST_TRIPS + LAST_STAGE] = {0};
+  reset_tiles(self, site);
+  for (int step = 0; step < trips + stages; step++) {
+    FOR_EACH (stmt, *block) {
+      int trip = step - (stages ? (*stmt)->stage : 0);
+      if (trip >= 0 && trip < trips)
+        ends[step] =
+            later(ends[step], play_trip(self, site_of(self->sites, *stmt), site, trip, lanes));
+    }
+  }
+  return trips > 2 ? (ends[trips - 1] - ends[trips - 3]) / 2 : 0;
+}
+
+static void play(Forecaster *self, const Site *site);
+
+static void play_block(Forecaster *self, const Site *site, const Block *block) {
+  bool is_loop = site->stmt->kind == STMT_LOOP;
+  int stages = is_loop ? last_stage(&site->stmt->loop) : 0;
+  double trips = is_loop ? (double)min64(site->trips, 1 << 16) : 1;
+  int played = (int)fmin(trips, stages + STEADY_TRIPS);
+  FOR_EACH (stmt, *block)
+    play(self, site_of(self->sites, *stmt));
+  double period = play_trips(self, site, block, played, stages);
+  double least = is_loop ? busiest(self, site) : 0, extra = (trips - played) * later(period, least);
+  FOR_EACH (stmt, *block) {
+    const Site *inner = site_of(self->sites, *stmt);
+    const Starts *starts = &self->starts[(*stmt)->id];
+    for (Work *work = self->work + inner->first; work < self->work + inner->end; work++) {
+      work->first_start += starts->first;
+      work->last_end += starts->last + extra;
+      work->busy_ns *= trips;
+    }
+  }
+}
+
+static void play(Forecaster *self, const Site *site) {
+  if (site->stmt->kind == STMT_INSTRUCTION) {
+    Work *work = &self->work[site->first];
+    work->first_start = 0;
+    work->last_end = work->busy_ns = work->cost.busy_ns;
+  }
+  for (int i = 0; stmt_block(site->stmt, i); i++)
+    play_block(self, site, stmt_block(site->stmt, i));
+}
+
+double forecast(Forecaster *self, const Site *loop) {
+  double end = 0;
+  play(self, loop);
+  for (const Work *work = self->work + loop->first; work < self->work + loop->end; work++)
+    end = later(end, work->last_end);
+  return later(1, end);
+}
+
+double forecast_stall(const Forecaster *self, const Site *site) {
+  return self->starts[site->stmt->id].stall;
+}

@@ -1,0 +1,19 @@
+// How long a loop will take with its present stages and buffers.
+//
+// Each statement of a body is a rigid block of instructions. A few trips are played with in-order
+// engines, and the rest are extrapolated, so a forecast costs time in statements alone.
+#pragma once
+
+#include "penguin/sites.h"
+
+enum { LAST_STAGE = 3 };
+
+typedef struct Forecaster Forecaster;
+
+// `spares` is read at each forecast. It has, by Tensor.id, the buffers of a tile beyond those that
+// its stages need, or -1 where Placement.buffers is fixed.
+Forecaster *forecaster_create(Context *context, const Function *function, const Sites *sites,
+                              const int *spares, const Target *target);
+double forecast(Forecaster *forecaster, const Site *loop);
+// How long a statement directly in the loop last forecast keeps its engines waiting on each trip.
+double forecast_stall(const Forecaster *forecaster, const Site *site);
