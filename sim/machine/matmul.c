@@ -97,16 +97,15 @@ static void multiply_panel(const Span *strip, const float *panel) {
   }
 }
 
-// Each panel asks for its share of the next strip's rows.
-static void prefetch_strip(const Tile *moving, int64_t first, int panel, int panels) {
-  if (first >= moving->length)
-    return;
-  const char *start = moving->data + cursor_at(moving, 0, first).offset;
-  for (int row = panel; row < moving->rows; row += panels) {
-    __builtin_prefetch(start + row * moving->pitch, 0, 2);
-    __builtin_prefetch(start + row * moving->pitch + (int64_t)STRIP_COLUMNS * moving->bytes - 1, 0,
-                       2);
-  }
+// Where the moving operand's next strip begins and ends in its first row.
+typedef struct Lookahead {
+  const char *first, *last;
+} Lookahead;
+
+static Lookahead look_ahead(const Tile *moving, int64_t first) {
+  int64_t last = min64(first + STRIP_COLUMNS, moving->length) - 1;
+  return (Lookahead){moving->data + cursor_at(moving, 0, min64(first, last)).offset,
+                     moving->data + cursor_at(moving, 0, last).offset};
 }
 
 void run_matmul(const Span *rows) {
@@ -117,9 +116,16 @@ void run_matmul(const Span *rows) {
   for (; strip.first < moving->length; strip.first += STRIP_COLUMNS) {
     strip.shape.count = (int)min64(STRIP_COLUMNS, moving->length - strip.first);
     fetch(&strip, moving, AS_FLOATS, rows->lane->strips[0]);
+    Lookahead next = look_ahead(moving, strip.first + STRIP_COLUMNS);
+    Span part = strip;
     for (int i = 0; i < panels.count; i++) {
-      Span part = span_of_rows(&strip, panels.at[i].row, panels.at[i].rows);
-      prefetch_strip(moving, strip.first + STRIP_COLUMNS, i, panels.count);
+      // Each panel prefetches its share of the rows.
+      for (int row = i; row < moving->rows; row += panels.count) {
+        __builtin_prefetch(next.first + row * moving->pitch, 0, 2);
+        __builtin_prefetch(next.last + row * moving->pitch, 0, 2);
+      }
+      part.row = panels.at[i].row;
+      part.shape.rows = panels.at[i].rows;
       multiply_panel(&part, rows->lane->panels[i]);
     }
   }

@@ -71,24 +71,18 @@ bool tile_is_injective(const Tile *tile) {
 
 Cursor cursor_at(const Tile *tile, int row, int64_t element) {
   Cursor cursor = {tile, row * tile->pitch};
-  element += row * tile->row_advance;
-  for (int d = tile->rank - 1; d >= 0 && element; d--) {
-    cursor.index[d] = d ? element % tile->counts[d] : element;
-    cursor.offset += cursor.index[d] * tile->steps[d];
-    element = d ? element / tile->counts[d] : 0;
-  }
+  cursor_advance(&cursor, element + row * tile->row_advance);
   return cursor;
 }
 
 void cursor_advance(Cursor *cursor, int64_t count) {
   const Tile *tile = cursor->tile;
-  for (int d = tile->rank - 1; d >= 0; d--, count = 1) {
-    cursor->index[d] += count;
-    cursor->offset += count * tile->steps[d];
-    if (cursor->index[d] < tile->counts[d])
-      return;
-    cursor->index[d] = 0;
-    cursor->offset -= tile->counts[d] * tile->steps[d];
+  for (int d = tile->rank - 1; d >= 0 && count; d--) {
+    int64_t index = cursor->index[d] + count, size = tile->counts[d];
+    count = d == 0 || index < size ? 0 : index == size ? 1 : index / size;
+    index -= count * size;
+    cursor->offset += (index - cursor->index[d]) * tile->steps[d];
+    cursor->index[d] = index;
   }
 }
 
@@ -106,10 +100,12 @@ typedef struct Plane {
   int64_t pitch, step;
 } Plane;
 
-enum { CACHE_LINE = 64, PREFETCH_ROWS = 4, PREFETCH_BYTES = 2048 };
+enum { CACHE_LINE = 64, PREFETCH_ROWS = 4, PREFETCH_BYTES = 2048, SHORT_RUN = 8 };
+
+#define SPECIALISED static inline __attribute__((always_inline))
 
 // Rows lie far apart, and short ones end before the processor's own prefetcher catches on.
-static void copy_runs(Plane to, Plane from, int64_t rows, int64_t bytes) {
+static void copy_long_runs(Plane to, Plane from, int64_t rows, int64_t bytes) {
   for (int64_t row = 0; row < rows; row++) {
     if (row + PREFETCH_ROWS < rows && bytes <= PREFETCH_BYTES)
       for (int64_t at = 0; at < bytes; at += CACHE_LINE)
@@ -118,8 +114,27 @@ static void copy_runs(Plane to, Plane from, int64_t rows, int64_t bytes) {
   }
 }
 
-static inline void fill_run(char *to, const char *element, int64_t count, int64_t bytes) {
-  char pattern[32];
+// Each run is one or two pieces long, and takes two moves that may overlap.
+SPECIALISED void copy_short_runs(Plane to, Plane from, int64_t rows, int64_t bytes, int piece) {
+  for (; rows; rows--, to.data += to.pitch, from.data += from.pitch) {
+    memcpy(to.data, from.data, piece);
+    memcpy(to.data + bytes - piece, from.data + bytes - piece, piece);
+  }
+}
+
+static void copy_runs(Plane to, Plane from, int64_t rows, int64_t bytes) {
+  if (bytes > 64)
+    copy_long_runs(to, from, rows, bytes);
+  else if (bytes >= 32)
+    copy_short_runs(to, from, rows, bytes, 32);
+  else if (bytes >= 16)
+    copy_short_runs(to, from, rows, bytes, 16);
+  else
+    copy_short_runs(to, from, rows, bytes, 8);
+}
+
+SPECIALISED void fill_run(char *to, const char *element, int64_t count, int64_t bytes) {
+  char pattern[16];
   int64_t size = sizeof pattern, at = 0;
   for (int64_t i = 0; i < size; i += bytes)
     memcpy(pattern + i, element, bytes);
@@ -129,25 +144,25 @@ static inline void fill_run(char *to, const char *element, int64_t count, int64_
     memcpy(to + at, pattern, bytes);
 }
 
-static inline __attribute__((always_inline)) void copy_elements(Plane to, Plane from, int64_t rows,
-                                                                int64_t count, int64_t bytes) {
-  if (from.step == 0 && to.step == bytes) {
-    for (int64_t row = 0; row < rows; row++)
-      fill_run(to.data + row * to.pitch, from.data + row * from.pitch, count, bytes);
-    return;
+SPECIALISED void copy_elements(Plane to, Plane from, int64_t rows, int64_t count, int64_t bytes) {
+  for (; rows; rows--, to.data += to.pitch, from.data += from.pitch) {
+    if (from.step == 0 && to.step == bytes) {
+      fill_run(to.data, from.data, count, bytes);
+      continue;
+    }
+#pragma GCC unroll 4
+    for (int64_t i = 0; i < count; i++)
+      memcpy(to.data + i * to.step, from.data + i * from.step, bytes);
   }
-  // In slabs, so that a transposing copy uses each cache line several times.
-  enum { SLAB = 16 };
-  for (int64_t start = 0; start < count; start += SLAB)
-    for (int64_t row = 0; row < rows; row++)
-      for (int64_t i = start; i < min64(count, start + SLAB); i++)
-        memcpy(to.data + row * to.pitch + i * to.step, from.data + row * from.pitch + i * from.step,
-               bytes);
 }
 
+static Plane turned(Plane plane) { return (Plane){plane.data, plane.step, plane.pitch}; }
+
 static void copy_plane(Plane to, Plane from, int64_t rows, int64_t count, int bytes) {
-  if (to.step == bytes && from.step == bytes)
+  if (to.step == bytes && from.step == bytes && count * bytes >= 8)
     copy_runs(to, from, rows, count * bytes);
+  else if (count < SHORT_RUN && rows > count)
+    copy_plane(turned(to), turned(from), count, rows, bytes);
   else if (bytes == 1)
     copy_elements(to, from, rows, count, 1);
   else if (bytes == 2)
@@ -155,19 +170,56 @@ static void copy_plane(Plane to, Plane from, int64_t rows, int64_t count, int by
   else if (bytes == 4)
     copy_elements(to, from, rows, count, 4);
   else
-    copy_elements(to, from, rows, count, bytes);
+    copy_elements(to, from, rows, count, 8);
 }
 
 static Plane plane_at(const Cursor *cursor) {
   return (Plane){cursor->tile->data + cursor->offset, cursor->tile->pitch, tile_step(cursor->tile)};
 }
 
+// How many runs of this length follow one another at one distance, which becomes the pitch.
+static int64_t repeats_of(const Cursor *cursor, int64_t run, Plane *plane) {
+  const Tile *tile = cursor->tile;
+  int outer = tile->rank - 2;
+  if (outer >= 0 && run == tile->counts[outer + 1]) {
+    plane->pitch = tile->steps[outer];
+    return tile->counts[outer] - cursor->index[outer];
+  }
+  plane->pitch = run * plane->step;
+  return cursor_run(cursor) / run;
+}
+
+// Copies many short runs of each row at once, if that suits; returns the elements copied.
+static int64_t copy_repeats(const Cursor *to, const Cursor *from, int rows, int64_t run,
+                            int64_t count) {
+  if (run >= 4 * SHORT_RUN || count < run * SHORT_RUN)
+    return 0;
+  Plane target = plane_at(to), source = plane_at(from);
+  int64_t repeats = min64(repeats_of(to, run, &target), repeats_of(from, run, &source));
+  if (repeats < SHORT_RUN)
+    return 0;
+  repeats = min64(repeats, count / run);
+  for (; rows; rows--, target.data += to->tile->pitch, source.data += from->tile->pitch)
+    copy_plane(target, source, repeats, run, to->tile->bytes);
+  return repeats * run;
+}
+
+// A transposing copy goes in slabs, so that the rows share the cache lines that it brings in.
+static bool is_transposing(const Tile *tile, int rows) {
+  return rows > 1 && abs64(tile->pitch) < CACHE_LINE && abs64(tile_step(tile)) >= CACHE_LINE;
+}
+
 void tile_copy(Cursor to, Cursor from, int rows, int64_t count) {
+  bool in_slabs = is_transposing(to.tile, rows) || is_transposing(from.tile, rows);
   while (count) {
     int64_t run = min64(count, min64(cursor_run(&to), cursor_run(&from)));
-    copy_plane(plane_at(&to), plane_at(&from), rows, run, to.tile->bytes);
-    cursor_advance(&to, run);
-    cursor_advance(&from, run);
-    count -= run;
+    int64_t copied = copy_repeats(&to, &from, rows, run, count);
+    if (!copied) {
+      copied = in_slabs ? min64(run, SHORT_RUN) : run;
+      copy_plane(plane_at(&to), plane_at(&from), rows, copied, to.tile->bytes);
+    }
+    cursor_advance(&to, copied);
+    cursor_advance(&from, copied);
+    count -= copied;
   }
 }

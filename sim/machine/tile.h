@@ -34,7 +34,6 @@ typedef struct Cursor {
 } Cursor;
 
 Cursor cursor_at(const Tile *tile, int row, int64_t element);
-// `count` must not exceed cursor_run.
 void cursor_advance(Cursor *cursor, int64_t count);
 
 // The elements left in the innermost dimension, and the step between them.

@@ -1,5 +1,6 @@
 // The Scalar engine's functions. Those made of several steps work in double, to stay within an ulp.
-// exp is inlined here because it is the hottest, and SLEEF's reproducible one may not use FMA.
+// exp and erf are written here because they are hot, and SLEEF's reproducible ones, which may not
+// use FMA, take several times as long.
 
 INLINE Floats exponential(Floats x) {
   const float magic = 0x1.8p23F;
@@ -19,8 +20,14 @@ INLINE Floats exponential(Floats x) {
 }
 
 INLINE Doubles clamp_below(Doubles x, double limit) {
-  Longs low = (Longs)(x < limit);
-  return (Doubles)(((Longs)splat_double(limit) & low) | ((Longs)x & ~low));
+  return pick_doubles((Longs)(x < limit), splat_double(limit), x);
+}
+
+// The highest power's coefficient is first.
+INLINE Doubles polynomial(Doubles x, const double *coefficients, int count) {
+  Doubles sum = splat_double(coefficients[0]);
+  UNROLL for (int i = 1; i < count; i++) sum = fused_doubles(sum, x, splat_double(coefficients[i]));
+  return sum;
 }
 
 // Past this magnitude, every function here has reached its limit in float32.
@@ -39,10 +46,8 @@ INLINE Exponential split_exponential(Doubles x) {
   x = clamp_both(x, 2 * SATURATED);
   Doubles shifted = fused_doubles(x, splat_double(M_LOG2E), splat_double(magic));
   Doubles r = fused_doubles(shifted - magic, splat_double(-M_LN2), x);
-  static const double inverse_factorials[] = {1. / 5040, 1. / 720, 1. / 120, 1. / 24, 1. / 6, .5, 1};
-  Doubles p = splat_double(1. / 40320);
-  UNROLL for (int i = 0; i < COUNT_OF(inverse_factorials); i++)
-    p = fused_doubles(p, r, splat_double(inverse_factorials[i]));
+  static const double series[] = {1. / 40320, 1. / 5040, 1. / 720, 1. / 120, 1. / 24, 1. / 6, .5, 1};
+  Doubles p = polynomial(r, series, COUNT_OF(series));
   return (Exponential){(Doubles)(((Longs)shifted + 1023) << 52), p * r};
 }
 
@@ -52,10 +57,9 @@ INLINE Doubles wide_exp(Doubles x) {
 }
 
 INLINE Doubles wide_tanh(Doubles x) {
-  Longs sign = (Longs)x & (Longs)splat_double(-0.0);
-  Exponential e = split_exponential(2 * (Doubles)((Longs)x ^ sign));
+  Exponential e = split_exponential(2 * wide_magnitude(x));
   Doubles minus_one = fused_doubles(e.scale, e.fraction, e.scale - 1);
-  return (Doubles)((Longs)(minus_one / (minus_one + 2)) | sign);
+  return with_sign_of(minus_one / (minus_one + 2), x);
 }
 
 INLINE Doubles sigmoid(Doubles x) { return 1 / (1 + wide_exp(-x)); }
@@ -64,13 +68,30 @@ INLINE Doubles gated(Doubles x, Doubles gate) {
   return clamp_below(x, -SATURATED) / (1 + wide_exp(-gate));
 }
 
+// erfc(|x|). The polynomial is a Chebyshev fit of e^(x^2) erfc(x) / t, for x from 0 to 11.
+INLINE Doubles erfc_of_magnitude(Doubles x) {
+  static const double fit[] = {
+      -0.0015367930707927476, -0.015945953472531853, 0.14542037234987812, -0.41683262458140635,
+      0.569730258396854, -0.4714151330790711, 0.3564729958961529, -0.034447595586835064,
+      0.16489819778958018, 0.14894457026402141, 0.17866623936606452, 0.18797927532130285,
+      0.18806619036680117};
+  Doubles t = 3 / (3 + wide_magnitude(x));
+  return wide_exp(-x * x) * t * polynomial(t, fit, COUNT_OF(fit));
+}
+
+INLINE Doubles wide_erf(Doubles x) {
+  static const double series[] = {-1. / 42, 1. / 10, -1. / 3, 1};
+  Doubles near_zero = M_2_SQRTPI * x * polynomial(x * x, series, COUNT_OF(series));
+  return pick_doubles((Longs)(x * x < 0.01), near_zero, with_sign_of(1 - erfc_of_magnitude(x), x));
+}
+
 INLINE Doubles normal_cdf(Doubles x) {
-  Doubles scaled = x * -M_SQRT1_2;
-  return 0.5 * SLEEF_DOUBLES(erfc, u15, scaled);
+  Doubles tail = 0.5 * erfc_of_magnitude(x * M_SQRT1_2);
+  return pick_doubles((Longs)(x < 0), tail, 1 - tail);
 }
 
 INLINE Doubles softplus(Doubles x) {
-  Doubles positive = clamp_below(x, 0), tail = wide_exp(-(Doubles)((Longs)x << 1 >> 1));
+  Doubles positive = clamp_below(x, 0), tail = wide_exp(-wide_magnitude(x));
   return positive + SLEEF_DOUBLES(log1p, u10, tail);
 }
 
@@ -111,10 +132,10 @@ INLINE Floats inverse_root(Floats x) {
   X(RSQRT, inverse_root(x))                                                                        \
   X(RECIPROCAL, 1 / x)                                                                             \
   X(SIN, SLEEF_FLOATS(sin, u10, x))                                                                \
-  X(ARCTAN, SLEEF_FLOATS(atan, u10, x))                                                            \
-  X(ERF, SLEEF_FLOATS(erf, u10, x))
+  X(ARCTAN, SLEEF_FLOATS(atan, u10, x))
 
 #define DOUBLE_FUNCTIONS(X)                                                                        \
+  X(ERF, wide_erf(x))                                                                              \
   X(TANH, wide_tanh(x))                                                                            \
   X(SIGMOID, sigmoid(x))                                                                           \
   X(SOFTPLUS, softplus(x))                                                                         \

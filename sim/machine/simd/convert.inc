@@ -118,12 +118,26 @@ INLINE FloatFormat format_of(Encoding encoding, DType dtype) {
   return is_narrow ? float_format(dtype) : (FloatFormat){0};
 }
 
+INLINE void load_vectors(float *block, BlockShape shape, Grid grid, FloatFormat format,
+                         int64_t bytes, Decoder *decode, int count) {
+  for (int row = 0; row < shape.rows; row++, block += shape.pitch, grid.data += grid.pitch) {
+#pragma GCC unroll 4
+    for (int64_t i = 0; i < count; i += LANES)
+      store_floats(block + i, decode(load_words(grid.data + i * bytes, (int)bytes), format));
+  }
+}
+
+// A matmul's rows are so short that looping over them would cost more than converting them.
 INLINE void load_rows(float *block, BlockShape shape, Grid grid, FloatFormat format, int64_t bytes,
                       Decoder *decode) {
-  for (int row = 0; row < shape.rows; row++, block += shape.pitch, grid.data += grid.pitch) {
-    _Pragma("GCC unroll 4") for (int i = 0; i < shape.count; i += LANES)
-        store_floats(block + i, decode(load_words(grid.data + i * bytes, (int)bytes), format));
-  }
+  if (shape.count <= LANES)
+    load_vectors(block, shape, grid, format, bytes, decode, LANES);
+  else if (shape.count <= 2 * LANES)
+    load_vectors(block, shape, grid, format, bytes, decode, 2 * LANES);
+  else if (shape.count == STRIP_COLUMNS)
+    load_vectors(block, shape, grid, format, bytes, decode, STRIP_COLUMNS);
+  else
+    load_vectors(block, shape, grid, format, bytes, decode, shape.count);
 }
 
 INLINE void store_rows(const float *block, BlockShape shape, Grid grid, FloatFormat format,

@@ -15,8 +15,14 @@ INLINE void add_products(Sums *sums, const float *stationary, const float *movin
 
 INLINE void sum_chain(Sums *sums, const float *stationary, const float *moving, int length, int rows) {
   FOR_EACH_SUM(rows) sums->at[row][half] = splat(0);
-  _Pragma("GCC unroll 4") for (int64_t k = 0; k < length; k++)
+  if (length < CHAIN_LENGTH) {
+    for (int64_t k = 0; k < length; k++)
       add_products(sums, stationary + k * PANEL_ROWS, moving + k * STRIP_COLUMNS, rows);
+    return;
+  }
+#pragma GCC unroll 4
+  for (int64_t k = 0; k < CHAIN_LENGTH; k++)
+    add_products(sums, stationary + k * PANEL_ROWS, moving + k * STRIP_COLUMNS, rows);
 }
 
 // Sums each chain in order, then the chains as (0 + 1) + (2 + 3).
@@ -98,8 +104,8 @@ static void add_cell(double *chains, const Cell *cell) {
     if (cell->moving_scales)
       term *= cell->scale * load_widened(cell->moving_scales + i);
     Doubles sum = (Doubles)load_floats(chains + i) + term;
-    Longs is_tiny = (Longs)((Doubles)((Longs)sum << 1 >> 1) < 0x1p-126);
-    Longs rounded = ((Longs)((sum + magic) - magic) & is_tiny) | ((Longs)round_doubles(sum, 24) & ~is_tiny);
+    Longs is_tiny = (Longs)(wide_magnitude(sum) < 0x1p-126);
+    Doubles rounded = pick_doubles(is_tiny, (sum + magic) - magic, round_doubles(sum, 24));
     store_floats(chains + i, (Floats)rounded);
   }
 }

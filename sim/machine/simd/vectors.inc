@@ -43,6 +43,16 @@ INLINE Floats pick(Ints mask, Floats yes, Floats no) {
 
 INLINE Floats magnitude(Floats x) { return (Floats)((Words)x & ~SIGN_BIT); }
 
+INLINE Doubles pick_doubles(Longs mask, Doubles yes, Doubles no) {
+  return (Doubles)(((Longs)yes & mask) | ((Longs)no & ~mask));
+}
+
+INLINE Doubles wide_magnitude(Doubles x) { return (Doubles)((Longs)x & INT64_MAX); }
+
+INLINE Doubles with_sign_of(Doubles size, Doubles x) {
+  return (Doubles)((Longs)size | ((Longs)x & (Longs)splat_double(-0.0)));
+}
+
 INLINE Ints lane_numbers(void) {
   Ints numbers = {0};
   UNROLL for (int i = 0; i < LANES; i++) numbers[i] = i;

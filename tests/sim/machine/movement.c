@@ -180,3 +180,28 @@ Test(machine_movement, threads_keep_program_order_across_partitions) {
     x[i] += ROUNDS;
   expect_values(result, x, TOTAL);
 }
+
+Test(machine_movement, random_patterns_list_their_elements_in_order) {
+  enum { ROWS = 40, WIDTH = 4000 };
+  static const DType types[] = {DTYPE_U8, DTYPE_U16, DTYPE_U32, DTYPE_U64};
+  static const int counts[] = {1, 2, 3, 5, 9, 17, 33};
+  for (int trial = 0; trial < 24; trial++) {
+    DType dtype = types[trial % 4];
+    uint64_t *bits = NEW_ARRAY(rig.context, uint64_t, ROWS * WIDTH);
+    for (int i = 0; i < ROWS * WIDTH; i++)
+      bits[i] = (uint64_t)random_word() << 32 | random_word();
+    int outer = counts[random_word() % 7], inner = counts[random_word() % 7];
+    int pitch = trial % 3 ? 1 : 2000, outer_step = (int)(random_word() % 90) - 20;
+    int inner_step = trial % 5 < 2 ? 1 : (int)(random_word() % 3) * 35;
+    IsaOperand source = rig_input(dtype, ROWS, WIDTH, bits);
+    HostArray copy = save(dma(VIEW(source, 1000, pitch, ROWS, outer_step, outer, inner_step, inner),
+                              sbuf(dtype, ROWS, outer * inner)));
+    rig_run();
+    for (int i = 0; i < ROWS * outer * inner; i++) {
+      int at = 1000 + i / (outer * inner) * pitch + i / inner % outer * outer_step +
+               i % inner * inner_step;
+      if (element(copy, i).bits != element(rig.inputs.items[trial], at).bits)
+        cr_assert_fail("trial %d, element %d", trial, i);
+    }
+  }
+}
