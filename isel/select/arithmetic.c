@@ -3,7 +3,7 @@
 #include "support/numeric.h"
 
 // A per-partition operand pays for the loops it may force only if it serves this many elements.
-enum { LEAST_SCALAR_REUSE = 64, FLOAT32_EXACT_LIMIT = 1 << 24 };
+enum { LEAST_SCALAR_REUSE = 64, LONG_ROW = 1024, FLOAT32_EXACT_LIMIT = 1 << 24 };
 
 // Zero is ALU_BYPASS and ACTIVATION_IDENTITY, which no op maps to.
 static const struct {
@@ -158,8 +158,14 @@ static const Tile *input_tile(Emitter *e, const Node *user, const Node *node,
                               const Layout *layout) {
   const Tile *tile = evaluate(e, node, layout);
   bool must_round =
-      scalar_op_compares(user->op) && dtype_bytes(tile->dtype) > dtype_bytes(node->dtype);
+      user && scalar_op_compares(user->op) && dtype_bytes(tile->dtype) > dtype_bytes(node->dtype);
   return must_round ? as_stored(e, tile, node->dtype, layout) : tile;
+}
+
+// For an operand that cannot be an immediate.
+static const Tile *data_tile(Emitter *e, const Node *user, const Node *node, const Layout *layout) {
+  const Tile *tile = input_tile(e, user, node, layout);
+  return tile->tensor ? tile : as_buffer(e, tile, DTYPE_F32, layout);
 }
 
 // x * scale + bias, as the Scalar engine's first stage computes it.
@@ -186,17 +192,20 @@ static Affine match_affine(const Emitter *e, const Node *user, const Node *node,
   return affine;
 }
 
+static const Tile *negated(Emitter *e, const Tile *scalar, const Layout *layout) {
+  if (!scalar->tensor) {
+    double value = -scalar_to_double((Scalar){scalar->dtype, scalar->bits});
+    return tile_constant(e, scalar_from_double(DTYPE_F32, value));
+  }
+  const Tile *result = tile_create(e, DTYPE_F32, layout, scalar->axes);
+  emit_binary(e, SCALAR_MULTIPLY, DTYPE_F32, layout, scalar,
+              tile_constant(e, scalar_from_double(DTYPE_F32, -1)), result);
+  return result;
+}
+
 static const Tile *bias_tile(Emitter *e, const Affine *affine, const Layout *layout) {
   const Tile *bias = evaluate(e, affine->bias, layout);
-  if (affine->negates_bias && !bias->tensor) {
-    double value = -scalar_to_double((Scalar){bias->dtype, bias->bits});
-    bias = tile_constant(e, scalar_from_double(DTYPE_F32, value));
-  } else if (affine->negates_bias) {
-    const Tile *negated = tile_create(e, DTYPE_F32, layout, bias->axes);
-    emit_binary(e, SCALAR_MULTIPLY, DTYPE_F32, layout, bias,
-                tile_constant(e, scalar_from_double(DTYPE_F32, -1)), negated);
-    bias = negated;
-  }
+  bias = affine->negates_bias ? negated(e, bias, layout) : bias;
   // NeuronCore-v2 takes no constant bias.
   return e->options->target->generation == 2 ? as_buffer(e, bias, DTYPE_F32, layout)
                                              : float32_scalar(e, bias, layout);
@@ -207,9 +216,7 @@ static Work activation(Emitter *e, ActivationFunction function, const Affine *af
   Work work = {OPCODE_ACTIVATION, ENGINE_SCALAR, {.activation = {function}}, layout};
   work.ins[1] = affine->scale ? scalar_tile(e, affine->scale, layout) : NULL;
   work.ins[2] = affine->bias ? bias_tile(e, affine, layout) : NULL;
-  work.ins[0] = evaluate(e, affine->x, layout);
-  if (!work.ins[0]->tensor)
-    work.ins[0] = as_buffer(e, work.ins[0], DTYPE_F32, layout);
+  work.ins[0] = data_tile(e, NULL, affine->x, layout);
   return work;
 }
 
@@ -225,9 +232,13 @@ static Work tensor_scalar(Emitter *e, const Node *node, const Step *last, const 
   work.attributes.alu.op0 = first.op;
   work.attributes.alu.reverse0 = first.is_reversed;
   work.ins[1] = scalar_tile(e, first.scalar, layout);
-  work.ins[0] = input_tile(e, node, first.x, layout);
-  if (!work.ins[0]->tensor)
-    work.ins[0] = as_buffer(e, work.ins[0], DTYPE_F32, layout);
+  // As an addition, the Scalar engine can take it too.
+  if (first.op == ALU_SUBTRACT && !first.is_reversed && !work.ins[2] && work.ins[1]->tensor &&
+      free_volume(e, layout, node->axes) >= LONG_ROW) {
+    work.attributes.alu.op0 = ALU_ADD;
+    work.ins[1] = negated(e, work.ins[1], layout);
+  }
+  work.ins[0] = data_tile(e, node, first.x, layout);
   return work;
 }
 
@@ -261,28 +272,39 @@ static const Tile *second_input(Emitter *e, const Node *user, const Node *node,
   return kept;
 }
 
+// The operand whose step a two-tensor op should take over, or -1. The later a step's scalar is
+// known, the more it is worth not having to wait for another instruction after it.
+static int side_to_absorb(const Emitter *e, const Node *node, const Layout *layout, Step *step) {
+  int best = -1;
+  for (int side = 0; side < 2 && !scalar_op_compares(node->op); side++) {
+    Step found;
+    if (arg_of(e, node, 1 - side)->kind != NODE_CONSTANT &&
+        match_inner_step(e, node, arg_of(e, node, side), layout, &found) &&
+        (best < 0 || found.scalar > step->scalar)) {
+      best = side;
+      *step = found;
+    }
+  }
+  return best;
+}
+
 static Work two_tensor_work(Emitter *e, const Node *node, const Layout *layout) {
   AluOp op = float_alu(e, node);
   Step step;
-  for (int side = 0; side < 2 && !scalar_op_compares(node->op); side++) {
-    const Node *other = arg_of(e, node, 1 - side);
-    if (other->kind == NODE_CONSTANT ||
-        !match_inner_step(e, node, arg_of(e, node, side), layout, &step))
-      continue;
-    Work work = {OPCODE_SCALAR_TENSOR_TENSOR,
-                 ENGINE_VECTOR,
-                 {.alu = {step.op, op, step.is_reversed, side == 1}},
-                 layout};
-    work.ins[1] = scalar_tile(e, step.scalar, layout);
-    const Tile *y = evaluate(e, other, layout);
-    work.ins[2] = as_buffer(e, y, y->dtype, layout);
-    work.ins[0] = evaluate(e, step.x, layout);
-    if (!work.ins[0]->tensor)
-      work.ins[0] = as_buffer(e, work.ins[0], DTYPE_F32, layout);
-    return work;
+  int side = side_to_absorb(e, node, layout, &step);
+  if (side < 0) {
+    const Tile *a = input_tile(e, node, arg_of(e, node, 0), layout);
+    return tensor_tensor(e, op, layout, a, second_input(e, node, arg_of(e, node, 1), layout));
   }
-  const Tile *a = input_tile(e, node, arg_of(e, node, 0), layout);
-  return tensor_tensor(e, op, layout, a, second_input(e, node, arg_of(e, node, 1), layout));
+  Work work = {OPCODE_SCALAR_TENSOR_TENSOR,
+               ENGINE_VECTOR,
+               {.alu = {step.op, op, step.is_reversed, side == 1}},
+               layout};
+  const Tile *y = evaluate(e, arg_of(e, node, 1 - side), layout);
+  work.ins[2] = as_buffer(e, y, y->dtype, layout);
+  work.ins[1] = scalar_tile(e, step.scalar, layout);
+  work.ins[0] = data_tile(e, node, step.x, layout);
+  return work;
 }
 
 static bool is_square(const Node *node) {
@@ -337,14 +359,24 @@ static const Tile *produce_exact(Emitter *e, const Node *node, const Layout *lay
   return out;
 }
 
+static Work arithmetic_work(Emitter *e, const Node *node, const Layout *layout) {
+  // A few elements are not worth a trip to the Scalar engine and back.
+  bool is_small = free_volume(e, layout, node->axes) < LEAST_SCALAR_REUSE;
+  Step step;
+  if (is_small && node->op == SCALAR_FLOAT_ABS)
+    return tensor_tensor(e, ALU_ABS, layout, data_tile(e, node, arg_of(e, node, 0), layout),
+                         tile_constant(e, (Scalar){DTYPE_F32}));
+  if (is_activation(node) && !(is_small && is_square(node)))
+    return activation_work(e, node, layout);
+  return match_step(e, node, layout, &step) ? step_work(e, node, &step, layout)
+                                            : two_tensor_work(e, node, layout);
+}
+
 const Tile *produce_arithmetic(Emitter *e, const Node *node, const Layout *layout,
                                const Tile *into) {
   if (!is_activation(node) && float_alu(e, node) == ALU_COUNT)
     return produce_exact(e, node, layout, into);
-  Step step;
-  Work work = is_activation(node)                  ? activation_work(e, node, layout)
-              : match_step(e, node, layout, &step) ? step_work(e, node, &step, layout)
-                                                   : two_tensor_work(e, node, layout);
+  Work work = arithmetic_work(e, node, layout);
   work.outs[0] = into ? into : tile_create(e, node->dtype, layout, node->axes);
   emit_work(e, &work);
   return work.outs[0];

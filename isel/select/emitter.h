@@ -57,6 +57,7 @@ typedef struct Frame {
 typedef struct Usage {
   double busy_ns[ENGINE_COUNT], first_ns[ENGINE_COUNT];
   double psum_port_ns;
+  double sweeps; // of the innermost loop over tiles
   bool is_illegal;
 } Usage;
 

@@ -148,5 +148,8 @@ double price_nest(Context *context, const LoopNest *nest, const CompileOptions *
   if (2 * psum > target->psum_banks * target->psum_bank_bytes)
     ns += PSUM_EXPOSURE * fmin(usage.busy_ns[ENGINE_TENSOR],
                                usage.busy_ns[ENGINE_VECTOR] + usage.busy_ns[ENGINE_SCALAR]);
+  // Where work passes to and fro between engines, each sweep fills and drains its pipeline.
+  for (int engine = 0; nest_count(nest, NODE_REDUCE) && engine < ENGINE_DMA; engine++)
+    ns += (usage.sweeps - 1) * START_EXPOSURE * usage.first_ns[engine];
   return ns + overlapped_ns(&usage, target);
 }

@@ -14,6 +14,15 @@ static int64_t run_length(const AccessPattern *pattern) {
   return last->step == 1 ? last->count->range.high : 1;
 }
 
+static double channel_ns(const Emitter *e, const AccessPattern *pattern) {
+  int64_t run = run_length(pattern), stride = 0, bytes = dtype_bytes(pattern->dtype);
+  for (int dim = 0; dim < pattern->rank; dim++)
+    if (abs64(pattern->dims[dim].step) >= run && pattern->dims[dim].count->range.high > 1)
+      stride = gcd64(stride, pattern->dims[dim].step);
+  int64_t runs = pattern->dims[0].count->range.high * largest_row(pattern) / run;
+  return stride ? target_channel_ns(e->options->target, runs, run * bytes, stride * bytes) : 0;
+}
+
 static double transfer_ns(const Emitter *e, const IsaInstruction *isa) {
   const Target *target = e->options->target;
   const AccessPattern *from = &isa->ins[0].access, *to = &isa->outs[0].access;
@@ -22,7 +31,7 @@ static double transfer_ns(const Emitter *e, const IsaInstruction *isa) {
   int64_t rows = min64(tile->dims[0].count->range.high, ceil_div(PARTITIONS, target->dma_engines));
   double ns = (double)(rows * ceil_div(largest_row(tile), run)) *
               target_descriptor_ns(target, run * dtype_bytes(from->dtype));
-  return fmax(ns, target->dma_issue_ns);
+  return fmax(fmax(ns, channel_ns(e, tile == to ? from : to)), target->dma_issue_ns);
 }
 
 static CostQuery query_for(const Emitter *e, const IsaInstruction *isa) {

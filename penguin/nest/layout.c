@@ -155,6 +155,21 @@ static void try_operand(Turning *turning, const LoopNest *nest, const Node *load
   settle(turning, gain > 0 ? turned : NULL);
 }
 
+// Rows that a nest reduces lie across partitions, so they should not be its result's last axis.
+static void try_result(Turning *turning, const LoopNest *nest) {
+  const Node *store = nest_store(nest);
+  int last = last_axis(store->axes);
+  FOR_EACH (node, nest->nodes) {
+    if (node->kind == NODE_REDUCE && nest_count(nest, NODE_CONTRACT) && last >= 0 &&
+        has_axis(node->axes, last)) {
+      LoopNest **turned = NULL;
+      double gain = try_class(turning, store->access->tensor, nest->extents[last], &turned);
+      settle(turning, gain > 0 ? turned : NULL);
+      return;
+    }
+  }
+}
+
 void assign_layouts(Context *context, Function *function, const CompileOptions *options) {
   if (options->level < 2)
     return;
@@ -167,5 +182,6 @@ void assign_layouts(Context *context, Function *function, const CompileOptions *
       if (node->kind == NODE_LOAD)
         try_operand(&turning, nest, node, nest_along(nest, NODE_CONTRACT));
     }
+    try_result(&turning, (*site)->stmt->nest);
   }
 }
