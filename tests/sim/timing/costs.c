@@ -176,3 +176,12 @@ Test(costs, each_contiguous_run_is_a_descriptor) {
   transposed.access.dims[0].step = 1;
   EXPECT_NEAR(transfer_ns(s, fresh(s, S, DTYPE_F32, 128, 128), transposed), 8 * 128 * 7);
 }
+
+Test(costs, short_runs_at_a_large_power_of_two_stride_crowd_into_few_channels) {
+  Script *s = script("trn1");
+  IsaOperand from = rows(s, tile(s, H, DTYPE_U8, 128L * 17000), 128, 1024);
+  from.access.dims[0].step = 16384;
+  EXPECT_NEAR(transfer_ns(s, fresh(s, S, DTYPE_U8, 128, 1024), from), 128 * 1024 / (2 * 55.0));
+  from.access.dims[0].step = 16384 + 256;
+  EXPECT_NEAR(transfer_ns(s, fresh(s, S, DTYPE_U8, 128, 1024), from), 8 * (1 + 1024 / 18.1));
+}

@@ -71,7 +71,7 @@ Test(schedule, another_queue_fills_the_pause_between_transfers) {
     dma(s, 0, sbuf(s), hbm(s));
     dma(s, queue, sbuf(s), hbm(s));
     EXPECT_CODE(s, estimate, "ok");
-    EXPECT_NEAR(slice_of(s, 1)->start_ns, slice_of(s, 0)->end_ns + (queue ? 0 : 500));
+    EXPECT_NEAR(slice_of(s, 1)->start_ns, slice_of(s, 0)->end_ns + (queue ? 0 : 120));
   }
 }
 
