@@ -25,6 +25,17 @@ static int64_t run_length(const Function *function, const AccessPattern *pattern
   return run;
 }
 
+static double channel_ns(const Function *function, const AccessPattern *pattern,
+                         const Target *target) {
+  int64_t run = run_length(function, pattern), stride = 0, bytes = dtype_bytes(pattern->dtype);
+  for (int d = 0; d < pattern->rank; d++)
+    if (abs64(pattern->dims[d].step) >= run && pattern->dims[d].count->range.high > 1)
+      stride = gcd64(stride, pattern->dims[d].step);
+  if (!stride || space_of(function, pattern) != MEMORY_HBM)
+    return 0;
+  return target_channel_ns(target, elements_from(pattern, 0) / run, run * bytes, stride * bytes);
+}
+
 static InstructionCost transfer_cost(const Function *function, const AccessPattern *from,
                                      const AccessPattern *to, const Target *target) {
   const AccessPattern *tile = space_of(function, to) == MEMORY_HBM ? from : to;
@@ -35,6 +46,7 @@ static InstructionCost transfer_cost(const Function *function, const AccessPatte
         min64(tile->dims[0].count->range.high, ceil_div(PARTITIONS, target->dma_engines)) *
         ceil_div(elements_from(tile, 1), run);
   double ns = (double)descriptors * target_descriptor_ns(target, run * dtype_bytes(from->dtype));
+  ns = fmax(ns, fmax(channel_ns(function, from, target), channel_ns(function, to, target)));
   return (InstructionCost){fmax(ns, target->dma_issue_ns), fmin(ns, target->dma_issue_ns) +
                                                                target->dma_latency_ns +
                                                                target->dma_signal_ns};

@@ -50,6 +50,11 @@ struct Forecaster {
   Starts *starts; // by Stmt.id
 };
 
+// The statement directly in `site` that holds an instruction; NULL past its end.
+static const Site *inner_at(const Forecaster *self, const Site *site, int position) {
+  return position < site->end ? site_within(self->sites->instructions.items[position], site) : NULL;
+}
+
 static Work describe(const Function *function, const IsaInstruction *isa, Tile *tiles,
                      const Target *target) {
   Work work = {instruction_cost(function, isa, target), isa->engine, 1U << isa->engine};
@@ -69,6 +74,41 @@ static Work describe(const Function *function, const IsaInstruction *isa, Tile *
   return work;
 }
 
+// Whether an instruction runs at one point of the loops around it, which `random` picks.
+static bool runs_at_sample(const Site *site, const AffineValues *values, uint32_t *random) {
+  const Site *parent = site->parent;
+  if (!site->loop)
+    return true;
+  if (!runs_at_sample(parent, values, random))
+    return false;
+  if (parent->stmt->kind == STMT_BRANCH) {
+    const AffinePredicate *predicate = &parent->stmt->branch.condition.predicate;
+    int64_t value = affine_evaluate(predicate->expr, values);
+    return (predicate->is_equality ? value == 0 : value >= 0) == (site->side == 0);
+  }
+  if (parent->stmt->kind != STMT_LOOP)
+    return true;
+  const AffineAxis *axis = parent->stmt->loop.axis;
+  *random = *random * 1664525U + 1013904223U;
+  int64_t value =
+      affine_evaluate(axis->lb, values) + (*random >> 16) % parent->trips * axis->stride;
+  ((int64_t *)values->axes)[axis->id] = value;
+  return parent->is_dynamic || value < affine_evaluate(axis->ub, values);
+}
+
+// Guards and triangular loops are taken to thin an instruction's work evenly over all trips.
+static double share_of_trips(const Site *site, const AffineValues *values) {
+  enum { SAMPLES = 64 };
+  const Site *inner = site;
+  while (inner->loop && inner->parent->is_exact)
+    inner = inner->parent;
+  uint32_t random = 1;
+  int runs = 0;
+  for (int i = 0; inner->loop && i < SAMPLES; i++)
+    runs += runs_at_sample(site, values, &random);
+  return inner->loop ? (double)max64(1, runs) / SAMPLES : 1;
+}
+
 Forecaster *forecaster_create(Context *context, const Function *function, const Sites *sites,
                               const int *spares, const Target *target) {
   Forecaster *self = NEW(context, Forecaster);
@@ -77,9 +117,16 @@ Forecaster *forecaster_create(Context *context, const Function *function, const 
   Tile *tiles = NEW_ARRAY(context, Tile, function->tensors.count);
   for (int i = 0; i < function->tensors.count; i++)
     tiles[i].loop = sites->tensors[i].loop;
+  AffineValues values = {NEW_ARRAY(context, int64_t, function->axis_count),
+                         NEW_ARRAY(context, int64_t, REGISTER_COUNT)};
   FOR_EACH (site, sites->instructions) {
-    if ((*site)->loop)
-      self->work[(*site)->first] = describe(function, &(*site)->stmt->instruction, tiles, target);
+    if (!(*site)->loop)
+      continue;
+    Work *work = &self->work[(*site)->first];
+    *work = describe(function, &(*site)->stmt->instruction, tiles, target);
+    double share = share_of_trips(*site, &values);
+    work->cost.busy_ns *= share;
+    work->cost.delay_ns *= share;
   }
   return self;
 }
@@ -152,16 +199,15 @@ static double busiest(const Forecaster *self, const Site *site) {
 }
 
 // Returns the time per trip once the pipeline is full.
-static double play_trips(Forecaster *self, const Site *site, const Block *block, int trips,
-                         int stages) {
+static double play_trips(Forecaster *self, const Site *site, int trips, int stages) {
   double lanes[LANE_COUNT] = {0}, ends[MOST_TRIPS + LAST_STAGE] = {0};
   reset_tiles(self, site);
   for (int step = 0; step < trips + stages; step++) {
-    FOR_EACH (stmt, *block) {
-      int trip = step - (stages ? (*stmt)->stage : 0);
+    for (const Site *inner = inner_at(self, site, site->first); inner;
+         inner = inner_at(self, site, inner->end)) {
+      int trip = step - (stages ? inner->stmt->stage : 0);
       if (trip >= 0 && trip < trips)
-        ends[step] =
-            later(ends[step], play_trip(self, site_of(self->sites, *stmt), site, trip, lanes));
+        ends[step] = later(ends[step], play_trip(self, inner, site, trip, lanes));
     }
   }
   return trips > 2 ? (ends[trips - 1] - ends[trips - 3]) / 2 : 0;
@@ -169,18 +215,20 @@ static double play_trips(Forecaster *self, const Site *site, const Block *block,
 
 static void play(Forecaster *self, const Site *site);
 
-static void play_block(Forecaster *self, const Site *site, const Block *block) {
+// The sides of a branch are played one after the other, each with its share of the trips.
+static void play_body(Forecaster *self, const Site *site) {
   bool is_loop = site->stmt->kind == STMT_LOOP;
   int stages = is_loop ? last_stage(&site->stmt->loop) : 0;
   double trips = is_loop ? (double)min64(site->trips, 1 << 16) : 1;
   int played = (int)fmin(trips, stages + STEADY_TRIPS);
-  FOR_EACH (stmt, *block)
-    play(self, site_of(self->sites, *stmt));
-  double period = play_trips(self, site, block, played, stages);
-  double least = is_loop ? busiest(self, site) : 0, extra = (trips - played) * later(period, least);
-  FOR_EACH (stmt, *block) {
-    const Site *inner = site_of(self->sites, *stmt);
-    const Starts *starts = &self->starts[(*stmt)->id];
+  for (const Site *inner = inner_at(self, site, site->first); inner;
+       inner = inner_at(self, site, inner->end))
+    play(self, inner);
+  double period = play_trips(self, site, played, stages);
+  double extra = trips > played ? (trips - played) * later(period, busiest(self, site)) : 0;
+  for (const Site *inner = inner_at(self, site, site->first); inner;
+       inner = inner_at(self, site, inner->end)) {
+    const Starts *starts = &self->starts[inner->stmt->id];
     for (Work *work = self->work + inner->first; work < self->work + inner->end; work++) {
       work->first_start += starts->first;
       work->last_end += starts->last + extra;
@@ -194,9 +242,9 @@ static void play(Forecaster *self, const Site *site) {
     Work *work = &self->work[site->first];
     work->first_start = 0;
     work->last_end = work->busy_ns = work->cost.busy_ns;
+  } else {
+    play_body(self, site);
   }
-  for (int i = 0; stmt_block(site->stmt, i); i++)
-    play_block(self, site, stmt_block(site->stmt, i));
 }
 
 double forecast(Forecaster *self, const Site *loop) {
