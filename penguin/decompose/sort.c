@@ -70,30 +70,56 @@ static Tensors merge_runs(Builder *b, const Network *network, Tensors runs, int 
   return build_loop_end(b, &loop, exchange_and_shuffle(b, network, loop.carried));
 }
 
-// The sorted operands, and then the positions that they came from.
-static Tensors sort_by_network(Builder *b, const Region *comparator, Tensors operands) {
-  int64_t rows = operands.items[0]->shape.dims[0], length = operands.items[0]->shape.dims[1];
-  int stages = 0;
-  while (INT64_C(1) << stages < length)
-    stages++;
-  int64_t padded = INT64_C(1) << stages;
-  Tensors runs = {0};
+static int ceil_log2(int64_t n) { return n <= 1 ? 0 : 64 - __builtin_clzll((uint64_t)n - 1); }
+
+// Pads the rows to a power of two, and appends a tensor of their positions.
+static Tensors pad_for_network(Builder *b, const Network *network, Tensors operands) {
+  Shape shape = DIMS(first_of(operands)->shape.dims[0], INT64_C(1) << ceil_log2(network->length));
+  Tensors padded = {0};
   FOR_EACH (x, operands) {
-    Scalar filler = comparator ? (Scalar){(*x)->dtype} : integer_limit((*x)->dtype, true);
-    PUSH(b->context, runs,
-         build_pad_axis(b, *x, build_splat(b, filler, NO_DIMS), 1, 0, padded - length));
+    Scalar filler = network->comparator ? (Scalar){(*x)->dtype} : integer_limit((*x)->dtype, true);
+    PUSH(b->context, padded,
+         build_pad_axis(b, *x, build_splat(b, filler, NO_DIMS), 1, 0,
+                        shape.dims[1] - network->length));
   }
-  PUSH(b->context, runs, build_iota(b, counting_type(b, padded), DIMS(rows, padded), 1));
-  runs = reshape_each(b, runs, DIMS(rows, 1, padded));
-  for (int stage = 1; stage <= stages; stage++)
-    runs = merge_runs(b, &(Network){comparator, length}, runs, stage);
-  return slice_each(b, reshape_each(b, runs, DIMS(rows, padded)), 1, 0, length, 1);
+  PUSH(b->context, padded, build_iota(b, counting_type(b, shape.dims[1]), shape, 1));
+  return padded;
+}
+
+// Takes sorted runs as merge_runs does, and gives sorted rows without their padding.
+static Tensors merge_all(Builder *b, const Network *network, Tensors runs) {
+  Shape shape = first_of(runs)->shape;
+  for (int steps = ceil_log2(shape.dims[1]) + 1; steps <= ceil_log2(network->length); steps++)
+    runs = merge_runs(b, network, runs, steps);
+  runs = reshape_each(b, runs, DIMS(shape.dims[0], shape.dims[1] * shape.dims[2]));
+  return slice_each(b, runs, 1, 0, network->length, 1);
+}
+
+static Tensors sort_by_network(Builder *b, const Region *comparator, Tensors rows) {
+  Network network = {comparator, first_of(rows)->shape.dims[1]};
+  Tensors runs = pad_for_network(b, &network, rows);
+  Shape shape = first_of(runs)->shape;
+  return merge_all(b, &network, reshape_each(b, runs, DIMS(shape.dims[0], 1, shape.dims[1])));
+}
+
+// ARGSORT makes the first runs, and a network merges them.
+static Tensor *order_long_rows(Builder *b, Tensors keys) {
+  Network network = {.length = first_of(keys)->shape.dims[1]};
+  Tensors runs = pad_for_network(b, &network, keys);
+  int64_t rows = first_of(runs)->shape.dims[0],
+          count = first_of(runs)->shape.dims[1] / ARGSORT_LIMIT;
+  runs = reshape_each(b, runs, DIMS(rows * count, ARGSORT_LIMIT));
+  Tensor *order = build_order(b, tensors_range(runs, 0, keys.count));
+  FOR_EACH (run, runs)
+    *run = build_reshape(b, permute_rows(b, *run, order), DIMS(rows, count, ARGSORT_LIMIT));
+  runs = merge_all(b, &network, transpose_each(b, runs, DIMS(0, 2, 1)));
+  return build_convert(b, runs.items[keys.count], DTYPE_I32);
 }
 
 Tensor *build_order(Builder *b, Tensors keys) {
-  Shape shape = keys.items[0]->shape;
+  Shape shape = first_of(keys)->shape;
   if (shape.dims[1] > ARGSORT_LIMIT)
-    return build_convert(b, sort_by_network(b, NULL, keys).items[keys.count], DTYPE_I32);
+    return order_long_rows(b, keys);
   Tensor *order = NULL;
   for (int i = keys.count - 1; i >= 0; i--) {
     Tensor *key = order ? permute_rows(b, keys.items[i], order) : keys.items[i];

@@ -172,7 +172,9 @@ class Program:
         with np.errstate(all="ignore"):
             result = self.op(op, [x, y], BINARY[op](x.array, y.array))
         if op in ("add", "subtract", "multiply"):
-            require_exact(x.element, np.nan_to_num(result.array) * 1.01)
+            require_exact(
+                x.element, result.array[np.isfinite(x.array) & np.isfinite(y.array)] * 1.01
+            )
         return result
 
     def compare(self, direction: str, x: Value, y: Value, total: bool = False) -> Value:

@@ -36,6 +36,7 @@ FLOATS = ["f32", "bf16", "f16"]
 ELEMENTS = ["f32"] * 8 + ["bf16", "i32"] * 3 + ["f16", "i1", COMPLEX, *INTEGERS]
 SIZES = [1, 1, 2, 2, 3, 3, 4, 5, 7, 8, 13, 16, 31, 33, 64, 127, 128, 129, 257, 521, 2053, 50021]
 MOST_ELEMENTS = 150_000
+TARGETS = ["trn1", "trn1", "trn1", "trn2", "trn3"]
 
 Step = Callable[["Generator", Value], Sequence[Value]]
 STEPS: dict[str, Step] = {}
@@ -50,6 +51,10 @@ def need(condition: Any) -> None:
         raise UnsuitableError
 
 
+def need_finite(*values: Value) -> None:
+    need(all(np.isfinite(x.array).all() for x in values))
+
+
 def step(function: Step) -> Step:
     STEPS[function.__name__] = function
     return function
@@ -58,12 +63,14 @@ def step(function: Step) -> Step:
 class Generator(random.Random):
     def __init__(self, seed: int) -> None:
         super().__init__(seed)
+        self.most = MOST_ELEMENTS
         self.numbers = np.random.default_rng(seed)
         self.p = Program()
         self.values: list[Value] = []
 
     def size(self, most: int) -> int:
-        return 0 if self.random() < 0.01 else self.choice([n for n in SIZES if n <= max(most, 1)])
+        sizes = [n for n in SIZES if n <= max(most, 1)]
+        return 0 if self.random() < 0.01 else self.choice(sizes + sizes[-4:] * (most > 1000))
 
     def shape(self, rank: int, most: int) -> list[int]:
         shape: list[int] = []
@@ -78,10 +85,13 @@ class Generator(random.Random):
         return self.sample(list(items), self.randint(0, len(items)))
 
     def data(self, element: str, shape: Sequence[int]) -> np.ndarray:
-        need(math.prod(shape) <= MOST_ELEMENTS)
+        need(math.prod(shape) <= self.most)
         if element in INTEGERS and self.random() < 0.5:
             return self.numbers.integers(0, 2**64, shape, np.uint64)
         small = self.numbers.integers(-3, 4, [2, *shape])
+        if element in FLOATS and self.random() < 0.04:
+            special = self.numbers.choice([np.inf, -np.inf, np.nan], shape)
+            return np.where(self.numbers.random(shape) < 0.02, special, small[0])
         if element == "i1":
             return small[0] > 0
         return small[0] + 1j * small[1] if element == COMPLEX else small[0]
@@ -110,7 +120,7 @@ class Generator(random.Random):
     def monoid(self, x: Value, terms: int) -> tuple[ops.Body, Value]:
         """Return an associative region for sums of that many of x's elements, and its identity."""
         op = self.choice(self.arithmetic(x.element))
-        largest = float(np.abs(x.array.astype("c16")).max(initial=0))
+        largest = float(np.abs(x.array[np.isfinite(x.array)].astype("c16")).max(initial=0))
         if op in ("add", "multiply"):
             require_exact(x.element, largest * terms if op == "add" else largest ** min(terms, 15))
             need(op == "add" or terms <= 15 or x.element in INTEGERS)
@@ -135,10 +145,7 @@ class Generator(random.Random):
             all(n + a + b > 0 for n, a, b in zip(shape, low, high, strict=True))
             and math.prod(extents) < 99
         )
-        need(
-            math.prod(n * d + 5 for n, d in zip(shape, dilations[0], strict=True))
-            < 4 * MOST_ELEMENTS
-        )
+        need(math.prod(n * d + 5 for n, d in zip(shape, dilations[0], strict=True)) < 4 * self.most)
         return ops.Window(extents, each(1, 1, 2, 3), low, high, *dilations)
 
     def indexing(self, x: Value) -> tuple[Value, ops.Indexing, list[int]]:
@@ -148,11 +155,11 @@ class Generator(random.Random):
         indexed, collapsed = self.some(free) or free[:1], sorted(self.some(free))
         sizes = [self.choice([n, n, self.randint(1, n)]) for n in x.shape]
         sizes = [1 if axis in batching + collapsed else n for axis, n in enumerate(sizes)]
-        shape = self.shape(self.randint(0, 2), min(600, MOST_ELEMENTS // math.prod(sizes)))
+        shape = self.shape(self.randint(0, 2), min(600, self.most // math.prod(sizes)))
         paired = [self.randint(0, len(shape)) for _ in batching]
         for axis, place in zip(batching, paired, strict=True):
             shape.insert(place, x.shape[axis])
-        need(indexed and math.prod(shape) <= 5000 and math.prod(shape + sizes) <= MOST_ELEMENTS)
+        need(indexed and math.prod(shape) <= 5000 and math.prod(shape + sizes) <= self.most)
         spanned = x.rank - len(batching + collapsed)
         offsets = sorted(self.sample(range(len(shape) + spanned), spanned))
         vector = self.randint(0, len(shape))
@@ -166,25 +173,27 @@ class Generator(random.Random):
         lines, inputs = len(self.p.lines), len(self.p.inputs)
         try:
             results = STEPS[name](self, x)
-            need(all(result.array.size <= MOST_ELEMENTS for result in results))
+            need(all(result.array.size <= self.most for result in results))
         except (UnsuitableError, InexactError):
             del self.p.lines[lines:], self.p.inputs[inputs:]
             return []
-        usable = [r for r in results if not r.tolerance and np.isfinite(r.array).all()]
-        self.values += usable
+        self.values += [result for result in results if not result.tolerance]
         return results
 
     def start(self) -> Value:
         element = self.choice(ELEMENTS)
-        most = self.choice([30, 2000, 2000, MOST_ELEMENTS])
+        most = self.most // self.choice([5000, 75, 75, 1, 1])
         shape = self.shape(self.choice([0, 1, 1, 2, 2, 2, 3, 3, 4]), most)
         self.values.append(self.p.input(element, self.data(element, shape)))
         return self.values[-1]
 
 
-def generate(seed: int, names: Sequence[str] = (), steps: int = 0) -> tuple[Program, list[Value]]:
+def generate(
+    seed: int, names: Sequence[str] = (), steps: int = 0, most: int = MOST_ELEMENTS
+) -> tuple[Program, list[Value]]:
     """Return a program and its outputs. With `names`, each step is one of those on a new input."""
     g = Generator(seed)
+    g.most = most
     outputs: list[Value] = []
     remaining = steps or g.randint(1, 10)
     while remaining:
@@ -199,7 +208,20 @@ def generate(seed: int, names: Sequence[str] = (), steps: int = 0) -> tuple[Prog
     return g.p, list(dict.fromkeys(outputs))
 
 
-EVERYDAY = ["arithmetic", "arithmetic", "transpose", "reshape", "broadcast", "reduce", "dot"]
+def flags_for(seed: int) -> list[str]:
+    return [f"-O{seed % 4}", "--target", TARGETS[seed % len(TARGETS)]]
+
+
+EVERYDAY = [
+    "arithmetic",
+    "normalize",
+    "stencil",
+    "transpose",
+    "reshape",
+    "broadcast",
+    "reduce",
+    "dot",
+]
 
 
 @step
@@ -219,6 +241,7 @@ def select(g: Generator, x: Value) -> list[Value]:
 def convert(g: Generator, x: Value) -> list[Value]:
     element = g.choice(ELEMENTS)
     need(x.element != COMPLEX or element in EXACT_LIMITS)
+    need_finite(x)
     return [g.p.convert(x, element)]
 
 
@@ -252,7 +275,7 @@ def reshape(g: Generator, x: Value) -> list[Value]:
 @step
 def broadcast(g: Generator, x: Value) -> list[Value]:
     need(x.rank < 5)
-    room = MOST_ELEMENTS // max(x.array.size, 1)
+    room = g.most // max(x.array.size, 1)
     shape = [*x.shape, g.size(min(room, 600))]
     order = g.shuffled(range(len(shape))) if g.random() < 0.3 else sorted(range(len(shape)))
     order.insert(g.randint(0, x.rank), order.pop())
@@ -316,6 +339,7 @@ def dot(g: Generator, x: Value) -> list[Value]:
     need(x.rank + len(free) - len(shared) + batch <= 6)
     if g.random() < 0.5:
         x, y, shared, paired = y, x, paired, shared
+    need_finite(x, y)
     axes = ops.DotAxes(shared[:batch], paired[:batch], shared[batch:], paired[batch:])
     return [ops.dot(g.p, x, y, axes, product_type(g, x))]
 
@@ -337,6 +361,7 @@ def convolution(g: Generator, x: Value) -> list[Value]:
     }
     kernel = g.operand(x.element, [size[axis] for axis in layouts[1]])
     need(x.array.size * kernel.array.size <= 3 * 10**7 * size["i"])
+    need_finite(x, kernel)
     return [ops.convolution(g.p, x, kernel, conv, product_type(g, x))]
 
 
@@ -344,16 +369,68 @@ def convolution(g: Generator, x: Value) -> list[Value]:
 def reduce(g: Generator, x: Value) -> list[Value]:
     axes = g.some(range(x.rank)) or list(range(x.rank))[-1:]
     terms = math.prod(x.shape[axis] for axis in axes)
-    need(terms <= 3000)
     body, identity = g.monoid(x, terms)
     return ops.reduce(g.p, [x], [identity], axes, body)
+
+
+@step
+def normalize(g: Generator, x: Value) -> list[Value]:
+    """Combine x with a reduction of itself, as softmax and layer norms do."""
+    axes = g.some(range(x.rank))[:2] or list(range(x.rank))[-1:]
+    terms = math.prod(x.shape[axis] for axis in axes)
+    body, identity = g.monoid(x, terms)
+    [folded] = ops.reduce(g.p, [x], [identity], axes, body)
+    spread = ops.broadcast(g.p, folded, x.shape, ops.others(x.rank, axes))
+    return [g.p.binary(g.choice(g.arithmetic(x.element)), x, spread)]
+
+
+@step
+def stencil(g: Generator, x: Value) -> list[Value]:
+    """Combine two views of x."""
+    need(x.array.size)
+    sizes = [g.choice([n, n, max(n - 1, 1), (n + 1) // 2]) for n in x.shape]
+    ones, starts = [1] * x.rank, [n - size for n, size in zip(x.shape, sizes, strict=True)]
+    first = ops.static_slice(g.p, x, [0] * x.rank, sizes, ones)
+    last = ops.reverse(
+        g.p, ops.static_slice(g.p, x, starts, x.shape, ones), g.some(range(x.rank))[1:]
+    )
+    return [g.p.binary(g.choice(g.arithmetic(x.element)), first, last)]
+
+
+@step
+def attend(g: Generator, x: Value) -> list[Value]:
+    """Two dots with a row maximum between them, the shape of attention."""
+    need(x.element in FLOATS and 2 <= x.rank <= 4)
+    p, batch, last = g.p, list(range(x.rank - 2)), x.rank - 1
+    length = g.size(min(2100, 4 * g.most // max(math.prod(x.shape[:-1]), 1)))
+    keys, values = (
+        g.operand(x.element, [*x.shape[:-2], length, n]) for n in (x.shape[-1], g.size(130))
+    )
+    need_finite(x, keys, values)
+    scores = ops.dot(p, x, keys, ops.DotAxes(batch, batch, [last], [last]), "f32")
+    initial = p.identity("maximum", "f32")
+    [best] = ops.reduce(p, [scores], [initial], [last], lambda a, b: [p.binary("maximum", a, b)])
+    is_best = p.compare("EQ", scores, ops.broadcast(p, best, scores.shape, range(last)))
+    axes = ops.DotAxes(batch, batch, [last], [last - 1])
+    return [ops.dot(p, p.convert(is_best, x.element), values, axes, "f32")]
+
+
+@step
+def bitcast(g: Generator, x: Value) -> list[Value]:
+    need(x.element in INTEGERS)
+    element = g.choice(INTEGERS)
+    ratio = x.array.itemsize / np.dtype(STORAGE[element]).itemsize
+    need(ratio >= 1 or x.shape[-1:] == (1 / ratio,))
+    shape = x.shape if ratio == 1 else (*x.shape, int(ratio)) if ratio > 1 else x.shape[:-1]
+    array = x.array.flatten().view(STORAGE[element]).reshape(shape)
+    return [g.p.op("bitcast_convert", [x], array, element=element)]
 
 
 @step
 def argmax(g: Generator, x: Value) -> list[Value]:
     need(x.rank and x.element != COMPLEX)
     axis = g.randrange(x.rank)
-    need(x.shape[axis] <= 600)
+    need(x.shape[axis] < 2**16)
     operands = [x, g.p.iota(g.choice(["i32", "i32", "ui16", "i64"]), x.shape, axis)]
     direction, op = g.choice([("GT", "maximum"), ("LT", "minimum")])
     initial = [g.p.identity(op, x.element), g.p.constant(operands[1].element, 0)]
@@ -383,6 +460,7 @@ def cumulate(g: Generator, x: Value) -> list[Value]:
 @step
 def select_and_scatter(g: Generator, x: Value) -> list[Value]:
     need(x.element != COMPLEX)
+    need_finite(x)
     window, direction = g.window(x.shape, dilates=False), g.choice(["GE", "GE", "LE", "GT"])
     need(
         all(
@@ -438,6 +516,7 @@ def sort(g: Generator, x: Value) -> list[Value]:
     axis, p = g.randrange(x.rank), g.p
     need(x.array.size * x.shape[axis] <= 5_000_000)
     y = g.operand(g.choice(["i32", "f32", "ui8"]), x.shape)
+    need_finite(x, y)
     direction, kind = g.choice(["LT", "GT"]), g.choice(["first", "chain", "opaque"])
 
     def comparator(a: Value, b: Value, c: Value, d: Value) -> list[Value]:
@@ -457,6 +536,7 @@ def top_k(g: Generator, x: Value) -> list[Value]:
     need(x.rank and x.array.size and x.element not in (COMPLEX, "i1"))
     need(x.element in INTEGERS or not np.any(np.signbit(x.array) & (x.array == 0)))
     need(x in g.p.inputs or x.element in INTEGERS)  # a computed zero may have either sign
+    need_finite(x)
     return ops.top_k(g.p, x, g.size(x.shape[-1]))
 
 
@@ -475,6 +555,27 @@ def loop(g: Generator, x: Value) -> list[Value]:
 
 
 @step
+def scan(g: Generator, x: Value) -> list[Value]:
+    """Rewrite slices of x in a loop, each from itself and the one before."""
+    need(x.rank and x.array.size)
+    p, op, axis = g.p, g.choice(g.arithmetic(x.element)), g.randrange(x.rank)
+    sizes = [1 if i == axis else n for i, n in enumerate(x.shape)]
+    trips, reads_late = min(x.shape[axis], 5), g.random() < 0.5
+
+    def body(i: Value, whole: Value, carry: Value) -> list[Value]:
+        starts = [i if k == axis else p.constant("i32", 0) for k in range(x.rank)]
+        merged = p.binary(op, carry, ops.dynamic_slice(p, whole, starts, sizes))
+        updated = ops.dynamic_update_slice(p, whole, merged, starts)
+        carry = ops.dynamic_slice(p, whole, starts, sizes) if reads_late else merged
+        return [p.binary("add", i, p.constant("i32", 1)), updated, carry]
+
+    def test(i: Value, *_: Value) -> list[Value]:
+        return [p.compare("LT", i, p.constant("i32", trips))]
+
+    return ops.repeat(p, [p.constant("i32", 0), x, g.operand(x.element, sizes)], test, body)[:0:-1]
+
+
+@step
 def branch(g: Generator, x: Value) -> list[Value]:
     y, op = g.operand(x.element, x.shape), g.choice(g.arithmetic(x.element))
     bodies = g.shuffled([lambda: [x], lambda: [g.p.binary(op, x, y)], lambda: [y]])
@@ -490,6 +591,7 @@ def fft(g: Generator, x: Value) -> list[Value]:
     kind = "RFFT" if x.element == "f32" else g.choice(["FFT", "IFFT", "IRFFT"])
     if kind == "IRFFT":
         lengths[-1] = max(2 * lengths[-1] - g.randint(1, 2), 1)
+    need_finite(x)
     return [ops.fft(g.p, x, kind, lengths)]
 
 
@@ -531,18 +633,25 @@ def main() -> int:
     parser.add_argument("--xla", action="store_true", help="compare with XLA:CPU too")
     parser.add_argument("--ops", nargs="+", default=[], choices=list(STEPS), metavar="OP")
     parser.add_argument("--steps", type=int, default=0, help="the ops in each program")
+    parser.add_argument("--elements", type=int, default=MOST_ELEMENTS, help="the most in a tensor")
     parser.add_argument("--keep", type=Path, help="a folder for the programs that fail")
     options = parser.parse_args()
     failures, oracle = 0, Oracle()
     for seed in range(options.first, options.limit):
-        program, outputs = generate(seed, options.ops, options.steps)
+        program, outputs = generate(seed, options.ops, options.steps, options.elements)
         try:
-            program.check(outputs, [f"-O{seed % 4}"])
+            program.check(outputs, flags_for(seed))
             if options.xla:
                 oracle.check(program, outputs)
         except AssertionError as error:
             failures += 1
-            print(f"seed {seed} at -O{seed % 4}:", " ".join(str(error).split())[:300], flush=True)
+            print(
+                f"seed {seed} with",
+                *flags_for(seed),
+                "-",
+                " ".join(str(error).split())[:300],
+                flush=True,
+            )
             if options.keep:
                 options.keep.mkdir(parents=True, exist_ok=True)
                 (options.keep / f"{seed}.mlir").write_text(program.text(outputs))

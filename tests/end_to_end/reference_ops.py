@@ -1,5 +1,6 @@
 """The structural ops of StableHLO: each appends itself to a Program, with numpy's result."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, fields
 from typing import Any
@@ -214,9 +215,13 @@ def reduce(
     p: Program, xs: Sequence[Value], initial: Sequence[Value], axes: Ints, body: Body
 ) -> list[Value]:
     kept = others(xs[0].rank, axes)
-    moved = [x.array.transpose([*sorted(axes), *kept]) for x in xs]
-    steps = ([a[at] for a in moved] for at in np.ndindex(*moved[0].shape[: len(axes)]))
-    results = fold(p, body, initial, [xs[0].shape[axis] for axis in kept], steps)
+    shape, terms = [xs[0].shape[axis] for axis in kept], math.prod(xs[0].shape[a] for a in axes)
+    rows = [x.array.transpose([*sorted(axes), *kept]).reshape([terms, *shape]) for x in xs]
+    while len(rows[0]) > 64:  # merge neighbours, which spares a long loop
+        even = len(rows[0]) // 2 * 2
+        pairs = p.apply(body, [*xs, *xs], [a[first:even:2] for first in (0, 1) for a in rows])
+        rows = [np.concatenate([pair, a[even:]]) for pair, a in zip(pairs, rows, strict=True)]
+    results = fold(p, body, initial, shape, zip(*rows, strict=True))
     region = p.scalar_region(body, [*xs, *xs])
     return p.emit("reduce", [*xs, *initial], results, f"dimensions = {i64s(axes)}", [region])
 

@@ -1,7 +1,7 @@
 """Seeded random programs against numpy, at every optimisation level."""
 
 import pytest
-from random_programs import STEPS, generate
+from random_programs import STEPS, flags_for, generate
 
 
 @pytest.mark.parametrize(("seed", "op"), enumerate(STEPS))
@@ -13,4 +13,4 @@ def test_each_op_on_new_inputs(seed, op):
 @pytest.mark.parametrize("seed", range(24))
 def test_chains_of_ops(seed):
     program, outputs = generate(seed)
-    program.check(outputs, [f"-O{seed % 4}"])
+    program.check(outputs, flags_for(seed))
