@@ -34,9 +34,10 @@ typedef void Pass(Context *context, Function *function, const CompileOptions *op
 // Folds scalars and splats, shares common subexpressions and drops dead ops. Runs before and
 // after the decomposers.
 Pass simplify_ops;
+// Narrows the model's own float32 ops, so it precedes the passes that add any.
+Pass apply_auto_cast;
 // Replaces spelled-out gelu, silu, sigmoid and the like by the Scalar engine's function.
 Pass recognize_activations;
-Pass apply_auto_cast;
 // Leaves only core ops, on real types.
 Pass decompose_ops;
 // Gives each core op a loop nest, and loops and branches their variables.

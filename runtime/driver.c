@@ -23,8 +23,8 @@ typedef struct FlowStep {
   { #pass, pass, level }
 
 static const FlowStep FLOW[] = {
-    STEP(simplify_ops, LEVEL_TENSOR),    STEP(recognize_activations, LEVEL_TENSOR),
-    STEP(apply_auto_cast, LEVEL_TENSOR), STEP(decompose_ops, LEVEL_TENSOR),
+    STEP(simplify_ops, LEVEL_TENSOR),    STEP(apply_auto_cast, LEVEL_TENSOR),
+    STEP(recognize_activations, LEVEL_TENSOR), STEP(decompose_ops, LEVEL_TENSOR),
     STEP(simplify_ops, LEVEL_TENSOR),    STEP(lower_to_nests, LEVEL_TENSOR),
     STEP(fuse_nests, LEVEL_TENSOR),      STEP(elide_copies, LEVEL_TENSOR),
     STEP(assign_layouts, LEVEL_TENSOR),  STEP(tile_nests, LEVEL_TENSOR),

@@ -211,5 +211,5 @@ static Tensor *recognize_activation(Rewriter *r, const Stmt *stmt) {
 
 void recognize_activations(Context *context, Function *function, const CompileOptions *options) {
   rewrite_function(context, function, options, recognize_activation, NULL);
-  relax_quotients(context, function, options);
+  relax_arithmetic(context, function, options);
 }

@@ -44,6 +44,8 @@ static Tensor *narrow_op(Rewriter *r, const Stmt *stmt) {
 }
 
 void apply_auto_cast(Context *context, Function *function, const CompileOptions *options) {
-  if (options->auto_cast != AUTO_CAST_NONE)
-    rewrite_function(context, function, options, narrow_op, NULL);
+  if (options->auto_cast == AUTO_CAST_NONE)
+    return;
+  rewrite_function(context, function, options, narrow_op, NULL);
+  simplify_ops(context, function, options);
 }

@@ -68,6 +68,6 @@ bool fold_scalars(ScalarOp op, const Scalar *operands, DType dtype, Scalar *resu
 // The rules of simplify_ops.
 RewriteRule simplify_elementwise;
 RewriteRule simplify_view;
-// The parts of recognize_activations that pick a cheaper form of sine, cosine and division.
+// The parts of recognize_activations that pick a cheaper form of arithmetic.
 RewriteRule match_moderate_angle;
-Pass relax_quotients;
+Pass relax_arithmetic;

@@ -167,7 +167,9 @@ UNARY = {
     "chlo.erf_inv": Function(odd(special.erfinv), 4),
     "chlo.bessel_i1e": Function(odd(special.i1e), 8),
     "chlo.lgamma": Function(
-        lambda x: np.where(np.isinf(x), np.inf, special.gammaln(x)), 8, lambda x, want: 4.0 * (x < 0)
+        lambda x: np.where(np.isinf(x), np.inf, special.gammaln(x)),
+        8,
+        lambda x, want: 4.0 * (x < 0),
     ),
     "chlo.digamma": Function(digamma, 8, lambda x, want: np.where(x < 0, 4.0, 1.0)),
 }

@@ -18,6 +18,14 @@ def test_identities_keep_signed_zeros_and_nans():
             assert_same(got, getattr(np, name)(SPECIALS, constant))
 
 
+def test_negation_flips_the_sign_of_nan_too():
+    p = Program(SPECIALS)
+    negated = p.op("negate", "%arg0")
+    alone, summed = p.run(negated, p.op("add", negated, 1.0))
+    np.testing.assert_array_equal(np.signbit(alone), ~np.signbit(SPECIALS))
+    assert_same(summed, 1 - SPECIALS)
+
+
 def test_rounding_conversions_stay():
     p = Program(X * 100)
     through = [p.op("convert", p.op("convert", "%arg0", to=t), to="f32") for t in ("bf16", "i32")]
@@ -138,3 +146,10 @@ def test_auto_cast(mode, name, bits):
     narrowed = x if mode == "none" else round_to(bits, x)
     narrows_sum = mode == "all" and name in ("bf16", "fp16")
     assert_same(got, round_to(bits, 3 * narrowed) if narrows_sum else 2 * narrowed + x)
+
+
+def test_auto_cast_spares_the_steps_within_a_function():
+    p = Program(X)
+    angle = p.define("stablehlo.iota dim = 0 : tensor<97xf32>", "tensor<97xf32>")
+    (got,) = p.run(p.op("sine", angle), flags=["--auto-cast", "all"])
+    assert_same(got, round_bf16(np.sin(np.arange(97))))

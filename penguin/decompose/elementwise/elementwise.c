@@ -5,6 +5,7 @@
 #include "penguin/decompose/elementwise/formula.h"
 #include "penguin/errors.h"
 
+static Value flip_sign_bit(Value x) { return flip_sign(x, number_like(x, -1)); }
 static Value is_positive_infinity(Value x) { return equal(x, INFINITY); }
 static Value is_negative_infinity(Value x) { return equal(x, -INFINITY); }
 
@@ -15,7 +16,7 @@ typedef struct FloatFormula {
 } FloatFormula;
 
 static const FloatFormula FLOAT_FORMULAS[SCALAR_OP_COUNT] = {
-    [SCALAR_NEGATE] = {negate, .keeps_16_bits = true},
+    [SCALAR_NEGATE] = {flip_sign_bit, .keeps_16_bits = true},
     [SCALAR_ABS] = {magnitude, .keeps_16_bits = true},
     [SCALAR_SQUARE] = {square, .keeps_16_bits = true},
     [SCALAR_SIGN] = {real_sign, .keeps_16_bits = true},

@@ -1,5 +1,5 @@
-// Finds the divisions that can do without the correction of their last bit, which costs several
-// times as much as the product with a reciprocal.
+// Picks cheaper forms of division and negation where their users cannot tell. Correcting a
+// quotient's last bit costs several times as much as the product with a reciprocal.
 #include "penguin/decompose/elementwise/formula.h"
 #include "penguin/simplify/rewriter.h"
 
@@ -59,8 +59,6 @@ static bool is_softmax(const Rewriter *r, const Tensor *numerator, const Tensor 
 static Tensor *relax_quotient(Rewriter *r, const Stmt *stmt) {
   const FullReads *reads = r->data;
   const Tensor *dst = stmt->op.dsts.items[0];
-  if (scalar_op_of(stmt) != SCALAR_DIVIDE)
-    return NULL;
   bool is_narrowed = dst->dtype == DTYPE_F32 && dst->id < reads->count && !reads->is_read[dst->id];
   if (!is_narrowed && !is_narrow_float(dst->dtype))
     return NULL;
@@ -71,9 +69,40 @@ static Tensor *relax_quotient(Rewriter *r, const Stmt *stmt) {
   return convert(quotient, dst->dtype).tensor;
 }
 
-void relax_quotients(Context *context, Function *function, const CompileOptions *options) {
+// Arithmetic cannot see a NaN's sign, so a product with -1, which folds into the instruction that
+// reads it, may stand for the flip of a bit.
+static Tensor *relax_negations(Rewriter *r, const Stmt *stmt) {
+  const Tensor *dst = stmt->op.dsts.items[0];
+  if (!dtype_is_float(dst->dtype))
+    return NULL;
+  for (int i = 0; i < stmt->op.srcs.count; i++) {
+    Tensor *const *negated = operands_of(r, stmt->op.srcs.items[i], SCALAR_NEGATE);
+    if (!negated)
+      continue;
+    Tensors srcs = stmt->op.srcs;
+    srcs.items = context_copy(r->b->context, srcs.items, srcs.count, sizeof(Tensor *));
+    srcs.items[i] = negate((Value){r->b, negated[0]}).tensor;
+    return rebuild_op(r->b, stmt, dst->dtype, dst->shape, srcs);
+  }
+  return NULL;
+}
+
+static Tensor *relax_op(Rewriter *r, const Stmt *stmt) {
+  switch (scalar_op_of(stmt)) {
+  case SCALAR_DIVIDE: return relax_quotient(r, stmt);
+  case SCALAR_ADD:
+  case SCALAR_SUBTRACT:
+  case SCALAR_MULTIPLY:
+  case SCALAR_EXP:
+  case SCALAR_SIGMOID:
+  case SCALAR_SOFTPLUS: return relax_negations(r, stmt);
+  default: return NULL;
+  }
+}
+
+void relax_arithmetic(Context *context, Function *function, const CompileOptions *options) {
   FullReads reads = {NEW_ARRAY(context, bool, function->tensors.count), function->tensors.count};
   mark_full_reads(reads.is_read, &function->outputs);
   find_full_reads(reads.is_read, &function->body);
-  rewrite_function(context, function, options, relax_quotient, &reads);
+  rewrite_function(context, function, options, relax_op, &reads);
 }
