@@ -52,7 +52,7 @@ Value flip_sign(Value x, Value sign) {
 Value leading_half(Value x) { return bitcast(bit_and(bits_of(x), 0xFFFFF000), DTYPE_F32); }
 
 Value horner(Value x, const double *coefficients, int count) {
-  Value sum = value_of_number(coefficients[0]);
+  Value sum = number_like(x, coefficients[0]);
   for (int i = 1; i < count; i++)
     sum = add(mul(sum, x), coefficients[i]);
   return sum;
