@@ -1,11 +1,15 @@
+import ctypes
 import os
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
-from harness import ROOT, TONGA
+from harness import ROOT, TONGA, estimate
+from models import SUBTRACT
 
 BUILD = TONGA.parent
+IS_SANITIZED = "TONGA_SANITIZE:BOOL=ON" in (BUILD / "CMakeCache.txt").read_text()
 
 
 def call(*command, **options):
@@ -22,7 +26,7 @@ def prefix(tmp_path_factory):
 def test_the_c_example_builds_through_pkg_config(prefix):
     environment = os.environ | {"PKG_CONFIG_PATH": str(next(prefix.rglob("pkgconfig")))}
     flags = call("pkg-config", "--cflags", "--libs", "tonga", env=environment).split()
-    if "TONGA_SANITIZE:BOOL=ON" in Path(BUILD, "CMakeCache.txt").read_text():
+    if IS_SANITIZED:
         flags.append("-fsanitize=address,undefined")
     source = ROOT / "examples" / "c_api" / "matmul.c"
     call("cc", "-std=c99", "-Wall", "-Werror", source, *flags, "-o", "matmul")
@@ -41,3 +45,17 @@ def test_the_installed_command_ignores_the_users_python(prefix):
     Path("numpy.py").write_text("raise SystemExit(7)")
     summary = call(prefix / "bin" / "tonga", "estimate", "model.mlir", env=environment)
     assert "Simulated time" in summary
+
+
+@pytest.mark.skipif(IS_SANITIZED, reason="AddressSanitizer cannot join a running process")
+def test_the_library_works_inside_a_running_python(prefix):
+    library = ctypes.CDLL(str(next(prefix.rglob("libtonga.so"))))
+    library.tonga_compile.restype = library.tonga_estimate.restype = ctypes.c_void_p
+    library.tonga_report_time_ns.restype = ctypes.c_double
+    program, report = ctypes.c_void_p(), ctypes.c_void_p()
+    assert not library.tonga_compile(b"model.mlir", None, 0, None, ctypes.byref(program))
+    assert not library.tonga_estimate(program, None, ctypes.byref(report))
+    assert library.tonga_report_time_ns(report) == pytest.approx(estimate(SUBTRACT)["time_ns"])
+    assert not [name for name in sys.modules if name.startswith(("neuronxcc", "nki"))]
+    library.tonga_report_destroy(report)
+    library.tonga_program_destroy(program)
