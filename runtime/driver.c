@@ -23,13 +23,20 @@ typedef struct FlowStep {
   { #pass, pass, level }
 
 static const FlowStep FLOW[] = {
-    STEP(simplify_ops, LEVEL_TENSOR),    STEP(apply_auto_cast, LEVEL_TENSOR),
-    STEP(recognize_activations, LEVEL_TENSOR), STEP(decompose_ops, LEVEL_TENSOR),
-    STEP(simplify_ops, LEVEL_TENSOR),    STEP(lower_to_nests, LEVEL_TENSOR),
-    STEP(fuse_nests, LEVEL_TENSOR),      STEP(elide_copies, LEVEL_TENSOR),
-    STEP(assign_layouts, LEVEL_TENSOR),  STEP(tile_nests, LEVEL_TENSOR),
-    STEP(autotune_nests, LEVEL_TENSOR),  STEP(select_instructions, LEVEL_NEST),
-    STEP(pipeline_loops, LEVEL_ISA),     STEP(allocate_memory, LEVEL_ISA),
+    STEP(simplify_ops, LEVEL_TENSOR),
+    STEP(apply_auto_cast, LEVEL_TENSOR),
+    STEP(recognize_activations, LEVEL_TENSOR),
+    STEP(decompose_ops, LEVEL_TENSOR),
+    STEP(simplify_ops, LEVEL_TENSOR),
+    STEP(lower_to_nests, LEVEL_TENSOR),
+    STEP(fuse_nests, LEVEL_TENSOR),
+    STEP(elide_copies, LEVEL_TENSOR),
+    STEP(assign_layouts, LEVEL_TENSOR),
+    STEP(tile_nests, LEVEL_TENSOR),
+    STEP(autotune_nests, LEVEL_TENSOR),
+    STEP(select_instructions, LEVEL_NEST),
+    STEP(pipeline_loops, LEVEL_ISA),
+    STEP(allocate_memory, LEVEL_ISA),
 };
 
 static const DType AUTO_CAST_TYPES[] = {DTYPE_BF16, DTYPE_F16, DTYPE_TF32, DTYPE_F8E4M3};

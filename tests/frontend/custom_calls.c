@@ -40,10 +40,10 @@ Test(custom_calls, a_users_call_keeps_its_scalar_attributes) {
 Test(custom_calls, ops_that_jax_wraps) {
   EXPECT_PRINTS(CALL("mhlo.erf", ""), ".erf");
   EXPECT_PRINTS(CALL("stablehlo.tan", ""), "np.tan");
-  EXPECT_PRINTS(
-      MAIN("%x: " VECTOR4, "%0:2 = stablehlo.custom_call @mhlo.topk(%x) {mhlo.attributes = {k = 2 "
-                           ": i64}} : (" VECTOR4 ") -> (tensor<2xf32>, tensor<2xi32>)"),
-      "'mhlo.top_k', k=2, axis=0");
+  EXPECT_PRINTS(MAIN("%x: " VECTOR4,
+                     "%0:2 = stablehlo.custom_call @mhlo.topk(%x) {mhlo.attributes = {k = 2 "
+                     ": i64}} : (" VECTOR4 ") -> (tensor<2xf32>, tensor<2xi32>)"),
+                "'mhlo.top_k', k=2, axis=0");
 }
 
 Test(custom_calls, native_kernel_is_refused_by_name) {

@@ -83,7 +83,8 @@ Value real_atan2(Value y, Value x) {
   Value rise = magnitude(y), run = magnitude(x);
   Value slope = divide(minimum(rise, run), maximum(rise, run));
   // Two zeros or two infinities have no slope.
-  Value angle = where(equal(rise, run), where(equal(run, 0), 0, M_PI_4), unary(SCALAR_RANGED_ATAN, slope));
+  Value angle =
+      where(equal(rise, run), where(equal(run, 0), 0, M_PI_4), unary(SCALAR_RANGED_ATAN, slope));
   angle = where(greater(rise, run), sub(M_PI_2, angle), angle);
   Value is_left = less(flip_sign(number_like(x, 1), x), 0);
   return flip_sign(where(is_left, sub(M_PI, angle), angle), y);
