@@ -59,11 +59,15 @@ static void apply_algorithm(Op *op) {
   }
 }
 
-void print_dot_general(Op *op) {
-  attr_open(op, "dot_dimension_numbers");
-  DotDims dims = {
+static DotDims read_dot_dims(Op *op, const char *attribute) {
+  attr_open(op, attribute);
+  return (DotDims){
       {attr_dims(op, "lhs_batching_dimensions"), attr_dims(op, "rhs_batching_dimensions")},
       {attr_dims(op, "lhs_contracting_dimensions"), attr_dims(op, "rhs_contracting_dimensions")}};
+}
+
+void print_dot_general(Op *op) {
+  DotDims dims = read_dot_dims(op, "dot_dimension_numbers");
   apply_algorithm(op);
   yield_value(op, emit_dot(op, op->operands, &dims, declared_type(op)->dtype));
 }
@@ -74,6 +78,76 @@ void print_dot(Op *op) {
             "its operands must be vectors or matrices");
   DotDims dims = {.contracting = {{1, {operand(op, LHS)->shape.rank - 1}}, {1, {0}}}};
   yield_value(op, emit_dot(op, op->operands, &dims, declared_type(op)->dtype));
+}
+
+// The left operand's dimensions that group_sizes may vary along, which come before its groups.
+static Shape group_prefix(const Op *op, const DotDims *dims, int ragged) {
+  Shape prefix = dims->batching[LHS], peers = dims->contracting[LHS];
+  if (dims_find(peers, ragged) < 0) {
+    int rank = operand(op, LHS)->shape.rank;
+    peers = dims_outside(dims_claim(op, "contracting_dims", &peers, rank,
+                                    dims_claim(op, "batching_dims", &prefix, rank, 0)),
+                         rank);
+  }
+  for (int i = 0; peers.dims[i] != ragged; i++)
+    dims_append(op, &prefix, peers.dims[i]);
+  return prefix;
+}
+
+// The left operand once for each group, along a new first dimension, and zero outside that group.
+static Value *split_into_groups(Op *op, const DotDims *dims, int ragged) {
+  Value *lhs = operand(op, LHS), *sizes = operand(op, 2);
+  int last = attr_axis(op, "the axis of group_sizes", -1, sizes->shape.rank);
+  REQUIRE(op, dtype_is_integer(sizes->dtype), "group_sizes must hold integers");
+  Shape shape = {1, {sizes->shape.dims[last]}},
+        places = last ? group_prefix(op, dims, ragged) : (Shape){0};
+  for (int i = 0; i < lhs->shape.rank; i++)
+    dims_append(op, &shape, lhs->shape.dims[i]);
+  for (int i = 0; i < places.rank; i++)
+    places.dims[i]++;
+  dims_append(op, &places, 0);
+  sizes = emit_convert(op, sizes, DTYPE_I32);
+  Value *ends = emit_running_sum(op, sizes);
+  Value *starts = emit_elementwise(op, "np.subtract", VALUES(ends, sizes), DTYPE_I32);
+  Value *index =
+      emit_tensor(op, "mhlo.iota", (Values){0}, DTYPE_I32, &shape, "iota_dim=%d", ragged + 1);
+  starts = emit_broadcast(op, starts, &shape, &places);
+  ends = emit_broadcast(op, ends, &shape, &places);
+  Value *started = emit_elementwise(op, "np.greater_equal", VALUES(index, starts), DTYPE_BOOL);
+  Value *unfinished = emit_elementwise(op, "np.less", VALUES(index, ends), DTYPE_BOOL);
+  Value *inside = emit_elementwise(op, "np.bitwise_and", VALUES(started, unfinished), DTYPE_BOOL);
+  Shape own = dims_range(1, lhs->shape.rank);
+  Value *copies = emit_broadcast(op, lhs, &shape, &own);
+  Value *zeros = constant_splat(op, (Scalar){lhs->dtype}, &shape);
+  return emit_elementwise(op, "np.select", VALUES(inside, copies, zeros), lhs->dtype);
+}
+
+// Shapes are static, so every group takes a whole product.
+void print_ragged_dot(Op *op) {
+  DotDims dims = read_dot_dims(op, "ragged_dot_dimension_numbers");
+  DType dtype = declared_type(op)->dtype;
+  int ragged = attr_axis(op, "lhs_ragged_dimensions", attr_int(op, "lhs_ragged_dimensions"),
+                         operand(op, LHS)->shape.rank);
+  if (dims_find(dims.batching[LHS], ragged) >= 0) {
+    yield_value(op, emit_dot(op, values_range(op->operands, 0, SIDES), &dims, dtype));
+    return;
+  }
+  bool keeps_groups = dims_find(dims.contracting[LHS], ragged) >= 0;
+  Value *groups = split_into_groups(op, &dims, ragged);
+  int batch = dims.batching[LHS].rank;
+  for (int i = 0; i < batch; i++)
+    dims.batching[LHS].dims[i]++;
+  for (int i = 0; i < dims.contracting[LHS].rank; i++)
+    dims.contracting[LHS].dims[i]++;
+  if (!keeps_groups) {
+    dims_append(op, &dims.contracting[LHS], 0);
+    dims_append(op, &dims.contracting[RHS], attr_int(op, "rhs_group_dimensions"));
+  }
+  Value *product = emit_dot(op, VALUES(groups, operand(op, RHS)), &dims, dtype);
+  Shape groups_first = dims_range(0, product->shape.rank);
+  for (int i = 0; i <= batch; i++)
+    groups_first.dims[i] = i ? i - 1 : batch;
+  yield_value(op, keeps_groups && batch ? emit_transpose(op, product, &groups_first) : product);
 }
 
 // A tensor with a letter for each dimension.
@@ -162,7 +236,7 @@ void print_einsum(Op *op) {
     const char *wanted = context_format(op->context, "%s%s", output.labels, sides[!i].labels);
     sides[i] = sum_unwanted(op, &sides[i], wanted, type->dtype);
   }
-  Labelled result = count == 1 ? sides[LHS] : contract(op, sides, output.labels, type->dtype);
+  Labelled result = count == SIDES ? contract(op, sides, output.labels, type->dtype) : sides[LHS];
   Shape permutation = {0};
   for (const char *label = output.labels; *label; label++) {
     REQUIRE(op, strchr(result.labels, *label), "no operand has the letter '%c'", *label);

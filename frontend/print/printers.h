@@ -40,10 +40,12 @@ OpPrinter print_dynamic_slice, print_dynamic_update_slice, print_gather, print_t
     print_scatter;
 
 // contraction.c
-OpPrinter print_dot_general, print_dot, print_einsum;
+OpPrinter print_dot_general, print_dot, print_ragged_dot, print_einsum;
 
 // window.c
 OpPrinter print_convolution, print_reduce_window, print_select_and_scatter;
+// Along the last dimension.
+Value *emit_running_sum(Op *op, Value *source);
 
 // reduction.c
 OpPrinter print_reduce, print_sort, print_top_k;

@@ -66,6 +66,18 @@ void print_reduce_window(Op *op) {
       list_of(op, &window.base_dilations), list_of(op, &window.window_dilations), combiner);
 }
 
+Value *emit_running_sum(Op *op, Value *source) {
+  int last = source->shape.rank - 1;
+  int64_t length = source->shape.dims[last] ? source->shape.dims[last] : 1;
+  Shape ones = dims_repeat(1, source->shape.rank);
+  Window window = {dims_with(ones, last, length), ones};
+  for (int i = 0; i < 2 * source->shape.rank; i++)
+    PUSH(op->context, window.padding, i == 2 * last ? length - 1 : 0);
+  Value *zero = constant_splat(op, (Scalar){source->dtype}, &(Shape){0});
+  return emit_tensor(op, "mhlo.reduce_window", VALUES(source, zero), source->dtype, &source->shape,
+                     "%s, op=np.add", pooling_keywords(op, &window));
+}
+
 void print_select_and_scatter(Op *op) {
   Value *base = operand(op, 0);
   Window window = read_pooling_window(op);

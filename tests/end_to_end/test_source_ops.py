@@ -75,6 +75,30 @@ def test_dot_algorithm_rounds_its_operands():
     check(op, [np.float32([2049, 0]), np.float32([1, 1])], np.array(2048, np.float32))
 
 
+def test_ragged_dot():
+    def op(numbers):
+        return (
+            f'"chlo.ragged_dot"($) {{ragged_dot_dimension_numbers = #chlo.ragged_dot<{numbers}>}}'
+        )
+
+    a, experts, sizes = floats(7, 4), floats(3, 4, 5), np.int32([2, 0, 4])
+    expected = np.concatenate([a[:2] @ experts[0], a[2:6] @ experts[2], np.zeros((1, 5), "f4")])
+    by_rows = (
+        "lhs_contracting_dimensions = [1], rhs_contracting_dimensions = [1], "
+        "lhs_ragged_dimensions = [0], rhs_group_dimensions = [0]"
+    )
+    check(op(by_rows), [a, experts, sizes], expected, rtol=1e-4)
+
+    a, b, sizes = floats(2, 3, 6), floats(2, 6, 5), np.int32([[2, 4], [5, 1]])
+    first = [a[i, :, : sizes[i, 0]] @ b[i, : sizes[i, 0]] for i in range(2)]
+    second = [a[i, :, sizes[i, 0] :] @ b[i, sizes[i, 0] :] for i in range(2)]
+    by_terms = (
+        "lhs_batching_dimensions = [0], rhs_batching_dimensions = [0], lhs_ragged_dimensions = [2], "
+        "lhs_contracting_dimensions = [2], rhs_contracting_dimensions = [1]"
+    )
+    check(op(by_terms), [a, b, sizes], np.array([first, second]), rtol=1e-4)
+
+
 def test_torch_index_select():
     x, index = floats(2, 3, 5, 4), RNG.integers(0, 5, (2, 6), np.int32)
     expected = np.stack([x[b][:, index[b]] for b in range(2)])
