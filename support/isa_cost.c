@@ -250,6 +250,20 @@ double isa_stationary_cycles(const CostQuery *query) {
          stationary_columns(query) * precision_factor(query) / target->stationary_columns_per_cycle;
 }
 
+bool isa_uses_shared_bus(const CostQuery *query) {
+  const IsaInstruction *isa = query->isa;
+  if (isa->engine != ENGINE_VECTOR || query->target->generation == 2)
+    return isa->engine == ENGINE_VECTOR || isa->engine == ENGINE_GPSIMD;
+  if (isa->opcode == OPCODE_TENSOR_TENSOR) {
+    Tiles tiles = tiles_of(query);
+    return tiles.is_narrow && !tiles.psum_ins;
+  }
+  if (opcode_info(isa->opcode)->cycles != copy_cycles)
+    return false;
+  Tiles tiles = tiles_of(query);
+  return copy_speedup(query, &tiles) > 1;
+}
+
 double isa_cycles(const CostQuery *query) {
   const OpcodeInfo *info = opcode_info(query->isa->opcode);
   return info->cycles ? info->cycles(query) : 0;

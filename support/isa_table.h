@@ -155,5 +155,8 @@ struct CostQuery {
 double isa_cycles(const CostQuery *query);
 // For a matmul: Tensor cycles to load its stationary tile, which overlaps the previous matmul.
 double isa_stationary_cycles(const CostQuery *query);
+// Whether it uses the path to SBUF that Vector and GpSimd share: on v2 their only one, and later
+// the one that Vector's 16-bit modes borrow.
+bool isa_uses_shared_bus(const CostQuery *query);
 // The clock of one of the four compute engines.
 double engine_ghz(const Target *target, Engine engine);

@@ -110,7 +110,7 @@ static double expected_steps(const BirBlock *block) {
     if (stmt->kind == BIR_INSTRUCTION)
       steps++;
     else if (stmt->kind == BIR_LOOP)
-      steps += expected_trips(stmt->loop.axis) * expected_steps(&stmt->loop.body);
+      steps += expected_trips(stmt->loop.axis) * fmax(1, expected_steps(&stmt->loop.body));
     else if (stmt->kind == BIR_WHILE)
       steps += (double)max64(stmt->repeat.expected_trips, 1) *
                (expected_steps(&stmt->repeat.test) + expected_steps(&stmt->repeat.body));

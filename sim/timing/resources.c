@@ -85,17 +85,12 @@ static void remember_results(Stream *stream, const IsaInstruction *isa, Moment r
   }
 }
 
-static bool shares_sbuf_port(const Simulator *sim, const Stream *stream, const Step *step) {
-  return sim->target->generation == 2 && step->uses_sbuf &&
-         (stream->engine == ENGINE_VECTOR || stream->engine == ENGINE_GPSIMD);
-}
-
 static bool shares_psum_port(const Stream *stream, const Step *step) {
   return step->psum_operand && stream->engine != ENGINE_TENSOR;
 }
 
-bool shares_a_port(const Simulator *sim, const Stream *stream, const Step *step) {
-  return shares_sbuf_port(sim, stream, step) || shares_psum_port(stream, step);
+bool shares_a_port(const Stream *stream, const Step *step) {
+  return step->uses_shared_bus || shares_psum_port(stream, step);
 }
 
 // Vector and Scalar share one port on v2, and later one for each bank.
@@ -127,7 +122,7 @@ void time_engine(Simulator *sim, Stream *stream, Flight *flight) {
   delay_until(&start, stream->free, CAUSE_ENGINE);
   if (!forwards)
     await_own_results(stream, isa, &start);
-  Moment *ports[] = {shares_sbuf_port(sim, stream, step) ? &stream->core->sbuf_port : NULL,
+  Moment *ports[] = {step->uses_shared_bus ? &stream->core->sbuf_port : NULL,
                      shares_psum_port(stream, step) ? psum_port(sim, stream, step->psum_operand)
                                                     : NULL};
   for (int i = 0; i < COUNT_OF(ports); i++)

@@ -128,7 +128,7 @@ void stream_complete(Simulator *sim, Stream *stream);
 void stream_start_transfer(Simulator *sim, Stream *stream);
 
 // Whether the instruction competes with other streams, so that it must be issued at its own time.
-bool shares_a_port(const Simulator *sim, const Stream *stream, const Step *step);
+bool shares_a_port(const Stream *stream, const Step *step);
 // Each of these reserves what the flight uses, sets its times and moves the stream on.
 void time_sequencer(Simulator *sim, Stream *stream, Flight *flight, double duration_ns);
 void time_engine(Simulator *sim, Stream *stream, Flight *flight);

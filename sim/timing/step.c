@@ -61,6 +61,16 @@ static void note_operand(const BirCheck *check, Step *step, const AccessPattern 
     PUSH(check->context, step->unproved_operands, access);
 }
 
+static CostQuery cost_query(const BirCheck *check) {
+  const IsaInstruction *isa = &check->stmt->instruction.isa;
+  CostQuery query = {check->target, isa, check->values};
+  for (int i = 0; i < isa->in_count; i++)
+    if (isa_input(isa, i) && space_of(check, isa_input(isa, i)) == MEMORY_PSUM)
+      query.psum_ins |= 1U << i;
+  query.psum_out = isa_output(isa, 0) && space_of(check, isa_output(isa, 0)) == MEMORY_PSUM;
+  return query;
+}
+
 Step *step_create(const BirCheck *check) {
   const IsaInstruction *isa = &check->stmt->instruction.isa;
   Step *step = NEW(check->context, Step);
@@ -74,6 +84,9 @@ Step *step_create(const BirCheck *check) {
   for (int i = 0; i < isa->in_count + isa->out_count; i++)
     if (isa_operand(isa, i))
       note_operand(check, step, isa_operand(isa, i), can_run);
+  CostQuery query = cost_query(check);
+  step->uses_shared_bus =
+      step->uses_sbuf && !step->is_sequencer_only && isa_uses_shared_bus(&query);
   if (step->counts.count > MAX_COUNTS)
     bir_fail(check, NCC_INTERNAL, "its operands have more than %d varying counts", MAX_COUNTS);
   step->keys = NEW_ARRAY(check->context, int64_t, (size_t)COST_CACHE_SIZE * step->counts.count);
@@ -165,17 +178,13 @@ static Cost transfer_cost(const Step *step, const BirCheck *check) {
 
 static Cost engine_cost(const Step *step, const BirCheck *check) {
   const IsaInstruction *isa = &step->stmt->instruction.isa;
-  CostQuery query = {check->target, isa, check->values};
+  CostQuery query = cost_query(check);
   Cost cost = {0};
   for (int i = 0; i < isa->in_count + isa->out_count; i++) {
     const AccessPattern *access = isa_operand(isa, i);
     if (access && space_of(check, access) == MEMORY_HBM)
       *(i < isa->in_count ? &cost.hbm_read_bytes : &cost.hbm_write_bytes) +=
           elements_from(check, access, 0) * dtype_bytes(access->dtype);
-    if (!access || space_of(check, access) != MEMORY_PSUM)
-      continue;
-    query.psum_ins |= i < isa->in_count ? 1U << i : 0;
-    query.psum_out |= i == isa->in_count;
   }
   double ghz = engine_ghz(check->target, isa->engine);
   cost.busy_ns = isa_cycles(&query) / ghz;

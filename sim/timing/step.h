@@ -20,7 +20,7 @@ typedef struct Step {
   const BirStmt *stmt;
   bool is_transfer;
   bool is_sequencer_only; // it uses no data path
-  bool uses_sbuf;
+  bool uses_sbuf, uses_shared_bus;
   const AccessPattern *psum_operand; // any one, or NULL
   const AccessPattern *dma_tile;     // the operand whose partitions choose a DMA's engines
   double pipeline_ns;

@@ -183,10 +183,10 @@ static unsigned most_flights_before(const Stream *stream, const Step *step) {
   return (is_queue ? DMA_QUEUE_DEPTH : MAX_FLIGHTS) - 1;
 }
 
-static bool needs_the_clock(const Simulator *sim, const Stream *stream, const Step *step) {
+static bool needs_the_clock(const Stream *stream, const Step *step) {
   if (step->is_sequencer_only)
     return step->stmt->instruction.isa.opcode == OPCODE_REGISTER_LOAD;
-  return step->is_transfer || shares_a_port(sim, stream, step);
+  return step->is_transfer || shares_a_port(stream, step);
 }
 
 void stream_run(Simulator *sim, Stream *stream) {
@@ -204,7 +204,7 @@ void stream_run(Simulator *sim, Stream *stream) {
         release_barrier(sim, stream->core, step);
       return;
     }
-    if (stream->time.ns > sim->now && needs_the_clock(sim, stream, step)) {
+    if (stream->time.ns > sim->now && needs_the_clock(stream, step)) {
       schedule_event(sim, EVENT_RUN, stream, stream->time.ns);
       return;
     }

@@ -53,6 +53,16 @@ Test(schedule, v2_serialises_shared_ports) {
   }
 }
 
+Test(schedule, fast_vector_modes_borrow_the_bus_of_gpsimd) {
+  Script *s = script("trn2");
+  IsaOperand half = fresh(s, MEMORY_SBUF, DTYPE_BF16, 128, 512);
+  EMIT(s, TENSOR_COPY, VECTOR, half, half);
+  fill(s, ENGINE_GPSIMD, sbuf(s), 1);
+  EXPECT_CODE(s, estimate, "ok");
+  EXPECT_NEAR(slice_of(s, 1)->start_ns, 128 / 0.96);
+  cr_expect_eq(slice_of(s, 1)->cause, CAUSE_PORT);
+}
+
 Test(schedule, a_table_loads_only_when_the_function_needs_another) {
   static const ActivationFunction functions[] = {ACTIVATION_IDENTITY, ACTIVATION_EXP,
                                                  ACTIVATION_RELU, ACTIVATION_SILU, ACTIVATION_EXP};
