@@ -419,8 +419,9 @@ bool bir_check_placement(const BirCheck *check, const AccessPattern *access) {
   const BirAllocation *allocation = allocation_of(&limits, access);
   Opcode opcode = limits.isa->opcode;
   bool is_hbm = allocation->space == MEMORY_HBM;
-  if (is_hbm && (opcode == OPCODE_INDIRECT_LOAD || opcode == OPCODE_INDIRECT_SAVE))
-    return true; // its indices decide
+  // Indices decide where an indirect pattern lands. It need only start near enough not to overflow.
+  bool is_indirect = is_hbm && (opcode == OPCODE_INDIRECT_LOAD || opcode == OPCODE_INDIRECT_SAVE);
+  double slack = is_indirect ? 0x1p44 : 0;
   if (!is_hbm)
     check_partitions(&limits, access);
   Span first = span_of(&limits, access->offset), last = first;
@@ -435,8 +436,8 @@ bool bir_check_placement(const BirCheck *check, const AccessPattern *access) {
   double bytes = dtype_bytes(access->dtype);
   Span end = {(last.low + 1) * bytes, (last.high + 1) * bytes};
   first = (Span){first.low * bytes, first.high * bytes};
-  if (exceeds(&limits, (Span){-first.high, -first.low}, 0) ||
-      exceeds(&limits, end, (double)allocation->bytes))
+  if (exceeds(&limits, (Span){-first.high, -first.low}, slack) ||
+      exceeds(&limits, end, (double)allocation->bytes + slack))
     bir_fail(check, NCC_BIR_OUT_OF_RANGE, "%s covers bytes %.0f to %.0f of %s, which has %.0f%s",
              bir_operand_name(limits.isa, access), first.high, end.low - 1, allocation->name,
              (double)allocation->bytes, is_hbm ? "" : " per partition");

@@ -161,10 +161,10 @@ float *fetch_column(const Span *rows, const Tile *tile, Domain domain, int slot)
     fetch(&span, tile, domain, column + rows->row);
     return column;
   }
-  span.shape.rows = 1;
-  fetch(&span, tile, domain, column + rows->row);
-  for (int row = rows->row + 1; row < rows_end(rows); row++)
-    memcpy(column + row, column + rows->row, sizeof(float));
+  Scalar value = {tile->dtype, tile->immediate};
+  uint32_t word = scalar_convert(value, domain == AS_BITS ? DTYPE_U32 : DTYPE_F32).bits;
+  for (int row = rows->row; row < rows_end(rows); row++)
+    memcpy(column + row, &word, sizeof word);
   return column;
 }
 

@@ -121,7 +121,8 @@ void run_matmul(const Span *rows) {
     for (int i = 0; i < panels.count; i++) {
       // Each panel prefetches its share of the rows.
       for (int row = i; row < moving->rows; row += panels.count) {
-        __builtin_prefetch(next.first + row * moving->pitch, 0, 2);
+        if (next.last - next.first >= CACHE_LINE)
+          __builtin_prefetch(next.first + row * moving->pitch, 0, 2);
         __builtin_prefetch(next.last + row * moving->pitch, 0, 2);
       }
       part.row = panels.at[i].row;

@@ -6,10 +6,11 @@
 #include <sys/mman.h>
 
 #include "sim/machine/errors.h"
+#include "sim/machine/tile.h"
 #include "sim/usage.h"
 #include "support/numeric.h"
 
-enum { CACHE_LINE = 64, HUGE_PAGE = 2 << 20 };
+enum { HUGE_PAGE = 2 << 20 };
 
 typedef struct Mapping {
   void *start;
@@ -67,8 +68,9 @@ static const void **initial_contents(Context *context, const BirModule *module,
   return contents;
 }
 
-static void borrow_host_arrays(Context *context, Memory *memory, const BirModule *module,
-                               const SimOptions *options, const void **contents) {
+static void borrow_host_arrays(Context *context, Memory *memory, const SimOptions *options,
+                               const void **contents) {
+  const BirModule *module = memory->module;
   const bool *overlaps = find_overlaps(context, module);
   for (int i = 0; i < module->outputs.count; i++)
     if (!contents[module->outputs.items[i]])
@@ -87,8 +89,8 @@ static void borrow_host_arrays(Context *context, Memory *memory, const BirModule
   }
 }
 
-static void map_spaces(Context *context, Memory *memory, const BirModule *module) {
-  FOR_EACH (allocation, module->allocations)
+static void map_spaces(Context *context, Memory *memory) {
+  FOR_EACH (allocation, memory->module->allocations)
     memory->bytes[allocation->space] =
         max64(memory->bytes[allocation->space], allocation->address + allocation->bytes);
   memory->spaces[MEMORY_HBM] = map_zeroed(context, memory->bytes[MEMORY_HBM]);
@@ -102,11 +104,11 @@ static void map_spaces(Context *context, Memory *memory, const BirModule *module
 }
 
 Memory memory_create(Context *context, const BirModule *module, const SimOptions *options) {
-  Memory memory = {.starts = NEW_ARRAY(context, char *, module->allocations.count),
+  Memory memory = {module, .starts = NEW_ARRAY(context, char *, module->allocations.count),
                    .is_written = find_written(context, module)};
   const void **contents = initial_contents(context, module, options);
-  borrow_host_arrays(context, &memory, module, options, contents);
-  map_spaces(context, &memory, module);
+  borrow_host_arrays(context, &memory, options, contents);
+  map_spaces(context, &memory);
   for (int i = 0; i < module->allocations.count; i++) {
     const BirAllocation *allocation = &module->allocations.items[i];
     if (memory.starts[i])
@@ -118,7 +120,8 @@ Memory memory_create(Context *context, const BirModule *module, const SimOptions
   return memory;
 }
 
-void memory_read_outputs(const Memory *memory, const BirModule *module, const SimOptions *options) {
+void memory_read_outputs(const Memory *memory, const SimOptions *options) {
+  const BirModule *module = memory->module;
   for (int i = 0; i < module->outputs.count; i++) {
     const BirAllocation *allocation = &module->allocations.items[module->outputs.items[i]];
     const char *start = memory->starts[module->outputs.items[i]];

@@ -4,6 +4,7 @@
 #include "sim/sim.h"
 
 typedef struct Memory {
+  const BirModule *module;
   char *spaces[MEMORY_COUNT];
   int64_t bytes[MEMORY_COUNT];   // in use: of HBM, or of each partition
   int64_t pitches[MEMORY_COUNT]; // between partitions
@@ -17,4 +18,4 @@ void *map_zeroed(Context *context, int64_t bytes);
 
 // Places the inputs and constants.
 Memory memory_create(Context *context, const BirModule *module, const SimOptions *options);
-void memory_read_outputs(const Memory *memory, const BirModule *module, const SimOptions *options);
+void memory_read_outputs(const Memory *memory, const SimOptions *options);

@@ -100,7 +100,7 @@ typedef struct Plane {
   int64_t pitch, step;
 } Plane;
 
-enum { CACHE_LINE = 64, PREFETCH_ROWS = 4, PREFETCH_BYTES = 2048, SHORT_RUN = 8 };
+enum { PREFETCH_ROWS = 4, PREFETCH_BYTES = 2048, SHORT_RUN = 8 };
 
 #define SPECIALISED static inline __attribute__((always_inline))
 

@@ -3,6 +3,8 @@
 
 #include "support/isa.h"
 
+enum { CACHE_LINE = 64 };
+
 typedef struct Tile {
   char *data; // NULL if the operand is absent
   DType dtype;

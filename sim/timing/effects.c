@@ -16,10 +16,8 @@ static void bind_operand(const BirModule *module, const AffineValues *values,
   bound->allocation = access->tensor;
   bound->space = allocation->space;
   bound->partition = allocation->space == MEMORY_HBM ? 0 : (int)evaluate(access->partition, values);
-  // An indirect operand's offset is unchecked so far, and may wrap.
   bound->address =
-      (int64_t)((uint64_t)allocation->address +
-                (uint64_t)evaluate(access->offset, values) * dtype_bytes(access->dtype));
+      allocation->address + evaluate(access->offset, values) * dtype_bytes(access->dtype);
   bound->rank = access->rank;
   for (int d = 0; d < access->rank; d++) {
     bound->steps[d] = access->dims[d].step;

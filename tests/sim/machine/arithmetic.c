@@ -85,7 +85,10 @@ Test(machine_arithmetic, only_bit_operators_and_gpsimd_keep_large_integers) {
   HostArray shifted = save(
       emit(OPCODE_TENSOR_SCALAR, ENGINE_VECTOR, WITH(.alu = {ALU_SHIFT_LEFT, .reverse0 = true}),
            OF(ROW(DTYPE_U8, 1, 7, 8, 32), integer(DTYPE_U8, 3)), OF(sbuf(DTYPE_U8, 1, 4))));
+  HostArray masked = save(emit(OPCODE_TENSOR_SCALAR, ENGINE_VECTOR, WITH(.alu = {ALU_BITWISE_AND}),
+                               OF(x, integer(DTYPE_I8, -2)), OF(x)));
   rig_run();
+  EXPECT(masked, 16777216, -2);
   EXPECT(vector, 33554432, -2);
   EXPECT(gpsimd, 33554434, -2);
   EXPECT(bits, 0x20800001, 0x5FFFFFFE);

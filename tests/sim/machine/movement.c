@@ -66,7 +66,7 @@ Test(machine_movement, an_index_outside_its_tensor_is_an_error) {
 Test(machine_movement, an_indirect_transfer_cannot_leave_its_tensor) {
   emit(OPCODE_INDIRECT_LOAD, ENGINE_DMA, WITH(.index_stride = 2),
        OF(VIEW(counting_in_hbm(4, 2), 1, 1, 2), ROW(DTYPE_I32, 3)), OF(sbuf(DTYPE_F32, 1, 2)));
-  cr_expect(strstr(rig_failure(), "NCC_E"));
+  cr_expect_str_eq(rig_failure(), NCC_INDEX_OUT_OF_RANGE);
   cr_expect(strstr(context_error(rig.context)->message, "GenericIndirectLoad"));
 }
 

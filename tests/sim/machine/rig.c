@@ -152,6 +152,7 @@ void rig_run(void) {
 }
 
 const char *rig_failure(void) {
+  cr_assert(!attempt("portable", 1, rig.outputs.items));
   cr_assert(!attempt("avx512", 2, rig.outputs.items));
   return context_error(rig.context)->code;
 }

@@ -1,0 +1,24 @@
+// Turns an instruction into a job: finds its operands in host memory, and what it must wait for.
+#pragma once
+
+#include "sim/machine.h"
+#include "sim/machine/history.h"
+#include "sim/machine/job.h"
+
+static inline const IsaInstruction *isa_of(const BoundInstruction *instruction) {
+  return &instruction->stmt->instruction.isa;
+}
+
+const BirAllocation *allocation_of(const Memory *memory, const BoundOperand *operand);
+char *first_element(const Memory *memory, const BoundOperand *operand);
+// As a private read.
+Footprint operand_footprint(const BoundOperand *operand);
+
+// Whether lanes give the opcode its effect. The others have none, or run on the calling thread.
+bool opcode_is_job(Opcode opcode);
+void job_prepare(const Memory *memory, Job *job, const BoundInstruction *instruction);
+// Whether an output could change the input before all of it is read.
+bool job_overwrites_input(const Job *job, const BoundInstruction *instruction, int input);
+// Sets job->after, and enters the job in the history.
+void job_order(const Memory *memory, History *history, Job *job,
+               const BoundInstruction *instruction);
