@@ -54,6 +54,6 @@ Value leading_half(Value x) { return bitcast(bit_and(bits_of(x), 0xFFFFF000), DT
 Value horner(Value x, const double *coefficients, int count) {
   Value sum = number_like(x, coefficients[0]);
   for (int i = 1; i < count; i++)
-    sum = add(mul(sum, x), coefficients[i]);
+    sum = add(mul(sum, x), number_like(x, coefficients[i]));
   return sum;
 }
