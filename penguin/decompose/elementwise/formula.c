@@ -45,11 +45,15 @@ Value bits_of(Value x) {
 }
 
 Value flip_sign(Value x, Value sign) {
-  Value sign_bit = bit_and(bits_of(sign), ldexp(1, width_of(sign) - 1));
+  Value bits = bits_of(sign);
+  Value sign_bit = bit_and(bits, bits_like(bits, UINT64_C(1) << (width_of(sign) - 1)));
   return bitcast(bit_xor(bits_of(x), sign_bit), type_of(x));
 }
 
-Value leading_half(Value x) { return bitcast(bit_and(bits_of(x), 0xFFFFF000), DTYPE_F32); }
+Value leading_half(Value x) {
+  Value bits = bits_of(x);
+  return bitcast(bit_and(bits, bits_like(bits, 0xFFFFF000)), DTYPE_F32);
+}
 
 Value horner(Value x, const double *coefficients, int count) {
   Value sum = number_like(x, coefficients[0]);
