@@ -382,38 +382,30 @@ const Tile *produce_arithmetic(Emitter *e, const Node *node, const Layout *layou
   return work.outs[0];
 }
 
-// The one user of a folded value, if it only narrows it; else the value itself.
-static const Node *kept_form(const Emitter *e, const Node *node) {
-  FOR_EACH (user, e->nest->nodes) {
-    if (node->users == 2 && user->kind == NODE_MAP && user->op == SCALAR_CONVERT &&
-        arg_of(e, user, 0) == node && is_engine_float(user->dtype) && node->dtype == DTYPE_F32)
-      return user;
-  }
-  return node;
+bool can_fold_as_produced(const Emitter *e, const Node *node, const Layout *layout, ScalarOp op) {
+  Step step;
+  if (is_activation(node))
+    return op == SCALAR_ADD;
+  return node->dtype == DTYPE_F32 && match_step(e, node, layout, &step);
 }
 
-bool produce_and_fold(Emitter *e, const Node *node, const Layout *layout, ScalarOp op,
-                      const Tile *folded) {
+void produce_and_fold(Emitter *e, const Node *node, const Layout *layout, const Tile *out,
+                      const Fold *fold) {
   Step step;
   Work work;
-  if (is_activation(node) && op == SCALAR_ADD) {
+  if (is_activation(node) || !match_step(e, node, layout, &step)) {
     work = activation_work(e, node, layout);
     work.attributes.activation.accumulator = ACCUMULATOR_ZERO_ACCUMULATE;
-  } else if (node->dtype == DTYPE_F32 && match_step(e, node, layout, &step)) {
-    work = tensor_scalar(e, node, &step, layout, false);
-    work.attributes.alu.reduce_op = FORMS[op].alu;
-    work.attributes.alu.accumulator = ACCUMULATOR_ZERO_ACCUMULATE;
   } else {
-    return false;
+    work = tensor_scalar(e, node, &step, layout, false);
+    work.attributes.alu.reduce_op = FORMS[fold->node->op].alu;
+    work.attributes.alu.accumulator = ACCUMULATOR_ZERO_ACCUMULATE;
   }
-  work.along = node->axes & ~folded->axes;
-  node = kept_form(e, node);
-  work.outs[0] = tile_create(e, node->dtype, layout, node->axes);
-  work.outs[1] = folded;
+  work.along = fold->along;
+  work.outs[0] = out;
+  work.outs[1] = fold->total;
   // A scalar that changes along the row would split it between instructions.
   for (int i = 1; i < COUNT_OF(work.ins); i++)
     e->is_illegal |= work.ins[i] && live_axes(e, work.ins[i]->axes & work.along);
   emit_work(e, &work);
-  remember(e, node, work.outs[0]);
-  return true;
 }

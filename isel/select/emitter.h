@@ -179,8 +179,10 @@ const Tile *evaluate_operand(Emitter *e, const Node *node, const Layout *layout)
 const Tile *produce(Emitter *e, const Node *node, const Layout *layout, const Tile *into);
 // Whether `user`'s instruction may compute `node` too.
 bool can_absorb(const Emitter *e, const Node *user, const Node *node, const Layout *layout);
-// Whether the node is yet to be computed, and needs no loop over PSUM-sized pieces.
-bool is_plainly_produced(const Emitter *e, const Node *node, const Layout *layout);
+// A contraction that only `node` needs, and whose results here would overflow PSUM; or NULL.
+const Node *find_oversized(const Emitter *e, const Node *node, const Layout *layout);
+// The node's value, if it has been computed for this frame.
+const Tile *recall(const Emitter *e, const Node *node, const Layout *layout);
 // The outermost frame over which the node has the same ranges as here.
 Frame *home_frame(const Emitter *e, const Node *node);
 void remember(Emitter *e, const Node *node, const Tile *tile);
@@ -216,15 +218,29 @@ const Tile *as_buffer(Emitter *e, const Tile *tile, DType dtype, const Layout *l
 // `into` if it suits an instruction that writes only the node's own type; else a new tile.
 const Tile *result_tile(Emitter *e, const Node *node, const Layout *layout, const Tile *into);
 
+// reduce.c
+typedef struct Fold {
+  const Node *node; // the reduction
+  AxisSet along;    // what the frame covers of these is folded
+  const Tile *total;
+} Fold;
+void emit_fold(Emitter *e, const Fold *fold, const Layout *layout, const Tile *value);
+
 // arithmetic.c
 // How the Vector engine computes a binary op exactly on this type; ALU_COUNT if it cannot.
 AluOp alu_for(ScalarOp op, DType dtype);
 Routine routine_for(ScalarOp op);
 void emit_binary(Emitter *e, ScalarOp op, DType dtype, const Layout *layout, const Tile *a,
                  const Tile *b, const Tile *out);
-// Computes a float map and folds it with `op` in one instruction, if one can.
-bool produce_and_fold(Emitter *e, const Node *node, const Layout *layout, ScalarOp op,
-                      const Tile *folded);
+// One instruction can compute some float maps and fold their rows too.
+bool can_fold_as_produced(const Emitter *e, const Node *node, const Layout *layout, ScalarOp op);
+void produce_and_fold(Emitter *e, const Node *node, const Layout *layout, const Tile *out,
+                      const Fold *fold);
+
+// mask.c: the same for such a map under a mask by position.
+bool can_fold_as_masked(const Emitter *e, const Node *node, const Layout *layout, ScalarOp op);
+void mask_and_fold(Emitter *e, const Node *node, const Layout *layout, const Tile *out,
+                   const Fold *fold);
 
 // transpose.c: changes of layout.
 bool can_transpose(const Emitter *e, DType dtype, const Layout *from, const Layout *to,

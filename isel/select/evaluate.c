@@ -5,7 +5,7 @@
 // Of one piece of a value on its way to being transposed.
 enum { STAGED_PARTITION_BYTES = 8192 };
 
-static const Tile *recall(const Emitter *e, const Node *node, const Layout *layout) {
+const Tile *recall(const Emitter *e, const Node *node, const Layout *layout) {
   for (const Frame *frame = e->frame; frame; frame = frame->parent)
     for (const Memo *memo = frame->memos; memo; memo = memo->next)
       if (memo->node == node && layout_equal(&memo->tile->layout, layout) &&
@@ -39,8 +39,7 @@ bool can_absorb(const Emitter *e, const Node *user, const Node *node, const Layo
          (node->axes | user->along) == (user->axes | user->along) && !recall(e, node, layout);
 }
 
-// A contraction that only `node` needs, and whose results here would overflow PSUM.
-static const Node *find_oversized(const Emitter *e, const Node *node, const Layout *layout) {
+const Node *find_oversized(const Emitter *e, const Node *node, const Layout *layout) {
   if (node->kind == NODE_CONTRACT)
     return contraction_suits_layout(e, node, layout) && !fits_psum(e, node, layout) ? node : NULL;
   for (int i = 0; node->kind == NODE_MAP && i < node->arg_count; i++) {
@@ -50,10 +49,6 @@ static const Node *find_oversized(const Emitter *e, const Node *node, const Layo
       return found;
   }
   return NULL;
-}
-
-bool is_plainly_produced(const Emitter *e, const Node *node, const Layout *layout) {
-  return !recall(e, node, layout) && !find_oversized(e, node, layout);
 }
 
 const Tile *produce(Emitter *e, const Node *node, const Layout *layout, const Tile *into) {

@@ -1,4 +1,5 @@
 // Selects, and masks by position such as causal attention's.
+#include <float.h>
 #include <math.h>
 
 #include "isel/select/emitter.h"
@@ -60,28 +61,56 @@ static double chance(const AffineExpr *expr) {
 }
 
 // Computes only the tiles that the mask keeps some of, and masks only those that it cuts through.
-static void emit_skipping(Emitter *e, const Mask *mask, const Layout *layout, const Tile *out) {
+// `fold`, if there is one, finds the extreme of each row.
+static void emit_skipping(Emitter *e, const Mask *mask, const Layout *layout, const Tile *out,
+                          const Fold *fold) {
   Context *context = e->context;
   const Frame *outer = e->frame;
   int axis = last_axis(access_axes(mask->index));
   const AffineExpr *keeps_some = margin_bound(e, mask, true), *least = margin_bound(e, mask, false);
   open_guard(e, axis, keeps_some, chance(keeps_some));
-  produce(e, mask->kept, layout, out);
+  if (fold)
+    produce_and_fold(e, mask->kept, layout, out, fold);
+  else
+    produce(e, mask->kept, layout, out);
   open_guard(e, axis, affine_offset(context, affine_scale(context, least, -1), -1),
-             1 - chance(least) / chance(keeps_some));
+             1 - chance(least) / fmax(chance(keeps_some), DBL_MIN));
   emit_mask(e, mask, layout, out, out);
+  if (fold)
+    emit_fold(e, fold, layout, out);
   close_frames(e, outer);
   open_guard(e, axis, affine_offset(context, affine_scale(context, keeps_some, -1), -1),
              1 - chance(keeps_some));
   emit_copy(e, layout, evaluate(e, mask->fill, layout), out);
+  if (fold)
+    emit_copy(e, layout, evaluate(e, mask->fill, layout), fold->total);
   close_frames(e, outer);
 }
 
+static bool is_ordering(const Mask *mask) {
+  return mask->compare != SCALAR_EQUAL && mask->compare != SCALAR_NOT_EQUAL;
+}
+
 static bool has_tiles_to_skip(const Emitter *e, const Mask *mask) {
-  if (mask->compare == SCALAR_EQUAL || mask->compare == SCALAR_NOT_EQUAL || e->options->level < 2)
+  if (!is_ordering(mask) || e->options->level < 2)
     return false;
   Interval greatest = margin_bound(e, mask, true)->range;
   return greatest.low < 0 && greatest.high >= 0;
+}
+
+bool can_fold_as_masked(const Emitter *e, const Node *node, const Layout *layout, ScalarOp op) {
+  Mask mask;
+  return node->kind == NODE_MAP && node->op == SCALAR_SELECT && op == SCALAR_MAXIMUM &&
+         e->options->level >= 2 && match_mask(e, node, layout, &mask) && is_ordering(&mask) &&
+         can_absorb(e, node, mask.kept, layout) && can_fold_as_produced(e, mask.kept, layout, op) &&
+         find_oversized(e, node, layout);
+}
+
+void mask_and_fold(Emitter *e, const Node *node, const Layout *layout, const Tile *out,
+                   const Fold *fold) {
+  Mask mask;
+  if (match_mask(e, node, layout, &mask))
+    emit_skipping(e, &mask, layout, out, fold);
 }
 
 const Tile *produce_select(Emitter *e, const Node *node, const Layout *layout, const Tile *into) {
@@ -89,7 +118,7 @@ const Tile *produce_select(Emitter *e, const Node *node, const Layout *layout, c
   Mask mask;
   if (match_mask(e, node, layout, &mask)) {
     if (can_absorb(e, node, mask.kept, layout) && has_tiles_to_skip(e, &mask))
-      emit_skipping(e, &mask, layout, out);
+      emit_skipping(e, &mask, layout, out, NULL);
     else
       emit_mask(e, &mask, layout, as_buffer(e, evaluate(e, mask.kept, layout), node->dtype, layout),
                 out);

@@ -22,34 +22,69 @@ static DType accumulator_type(const Node *node) {
                                                                               : node->dtype;
 }
 
-static void emit_fold(Emitter *e, const Node *node, const Layout *layout, const Tile *value,
-                      AxisSet along, const Tile *out) {
-  AluOp alu = alu_for(node->op, accumulator_type(node));
-  Work work = {
-      OPCODE_TENSOR_REDUCE, ENGINE_VECTOR, {.reduce = {alu}}, layout, {value}, {out}, along};
+void emit_fold(Emitter *e, const Fold *fold, const Layout *layout, const Tile *value) {
+  ScalarOp op = fold->node->op;
+  AluOp alu = alu_for(op, accumulator_type(fold->node));
+  Work work = {OPCODE_TENSOR_REDUCE, ENGINE_VECTOR, {.reduce = {alu}}, layout, {value},
+               {fold->total},        fold->along};
   if (!value->tensor)
     work.ins[0] = as_buffer(e, value, value->dtype, layout);
   if (alu == ALU_COUNT) {
     work.opcode = OPCODE_ROUTINE;
     work.engine = ENGINE_GPSIMD;
-    work.attributes.routine = (RoutineAttributes){ROUTINE_REDUCE, routine_for(node->op)};
+    work.attributes.routine = (RoutineAttributes){ROUTINE_REDUCE, routine_for(op)};
   }
   emit_work(e, &work);
+}
+
+// The one other user of a folded value, if it only narrows it; else the value itself.
+static const Node *kept_form(const Emitter *e, const Node *node) {
+  FOR_EACH (user, e->nest->nodes) {
+    if (node->users == 2 && user->kind == NODE_MAP && user->op == SCALAR_CONVERT &&
+        arg_of(e, user, 0) == node && is_engine_float(user->dtype) && node->dtype == DTYPE_F32 &&
+        node->op != SCALAR_SELECT)
+      return user;
+  }
+  return node;
+}
+
+// The Vector and Scalar engines can fold a row as they compute it, before it is rounded to a
+// narrow type. A row that comes from PSUM in pieces is folded piece by piece.
+static void fold_as_produced(Emitter *e, const Fold *fold, const Node *source,
+                             const Layout *layout) {
+  const Frame *outer = e->frame;
+  const Node *kept = kept_form(e, source), *oversized = find_oversized(e, source, layout);
+  const Tile *out = tile_create(e, kept->dtype, layout, source->axes), *total = fold->total;
+  Fold piece = *fold;
+  if (oversized) {
+    emit_copy(e, layout, tile_constant(e, identity_of(fold->node->op, total->dtype)), total);
+    narrow_to_psum(e, oversized, layout);
+    piece.total = tile_create(e, total->dtype, layout, total->axes);
+  }
+  if (source->op == SCALAR_SELECT)
+    mask_and_fold(e, source, layout, out, &piece);
+  else
+    produce_and_fold(e, source, layout, out, &piece);
+  if (oversized)
+    emit_binary(e, fold->node->op, total->dtype, layout, total, piece.total, total);
+  close_frames(e, outer);
+  remember(e, kept, out);
 }
 
 // Folds what the frame covers of `along`, all of it within partitions.
 static void fold_frame(Emitter *e, const Node *node, const Layout *layout, AxisSet along,
                        const Tile *out) {
-  const Node *arg = arg_of(e, node, 0);
+  const Node *arg = arg_of(e, node, 0), *source = widened_value(e, arg);
+  Fold fold = {node, along, out};
   AxisSet live = live_axes(e, along);
   bool is_one_long_row = live && !(live & (live - 1)) && frame_volume(e, live) >= LEAST_FUSED_ROW;
-  // The accumulators see results before they are rounded to a narrow type.
-  const Node *source = widened_value(e, arg);
   if (is_one_long_row && is_engine_float(source->dtype) && out->dtype == DTYPE_F32 &&
-      source->axes == (out->axes | along) && is_plainly_produced(e, source, layout) &&
-      produce_and_fold(e, source, layout, node->op, out))
-    return;
-  emit_fold(e, node, layout, evaluate(e, arg, layout), along, out);
+      source->axes == (out->axes | along) && !recall(e, source, layout) &&
+      (can_fold_as_produced(e, source, layout, node->op) ||
+       can_fold_as_masked(e, source, layout, node->op)))
+    fold_as_produced(e, &fold, source, layout);
+  else
+    emit_fold(e, &fold, layout, evaluate(e, arg, layout));
 }
 
 static void open_pieces(Emitter *e, const Node *node, const Layout *layout) {
@@ -107,7 +142,7 @@ static void fold_across_partitions(Emitter *e, const Node *node, int axis, const
   totals = tile_clone(e, totals);
   totals->axes |= axis_bit(axis);
   totals->ranges[axis] = range_of(e, axis);
-  emit_fold(e, node, layout, relayout(e, totals, layout), axis_bit(axis), out);
+  emit_fold(e, &(Fold){node, axis_bit(axis), out}, layout, relayout(e, totals, layout));
   close_frames(e, outer);
 }
 

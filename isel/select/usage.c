@@ -1,58 +1,19 @@
 // What a nest's instructions cost each engine, and the sharing of work between Vector and Scalar.
-#include <math.h>
+
 #include <stdlib.h>
 
+#include "isel/cost.h"
 #include "isel/select/emitter.h"
 #include "support/isa_table.h"
-#include "support/numeric.h"
 
+static const double DRAINED_SHARE = 0.7;
 enum { LEAST_MOVED_ELEMENTS = 64 }; // less is not worth a trip between engines
 
-// The elements in each contiguous run within a partition.
-static int64_t run_length(const AccessPattern *pattern) {
-  const PatternDim *last = &pattern->dims[pattern->rank - 1];
-  return last->step == 1 ? last->count->range.high : 1;
-}
-
-static double channel_ns(const Emitter *e, const AccessPattern *pattern) {
-  int64_t run = run_length(pattern), stride = 0, bytes = dtype_bytes(pattern->dtype);
-  for (int dim = 0; dim < pattern->rank; dim++)
-    if (abs64(pattern->dims[dim].step) >= run && pattern->dims[dim].count->range.high > 1)
-      stride = gcd64(stride, pattern->dims[dim].step);
-  int64_t runs = pattern->dims[0].count->range.high * largest_row(pattern) / run;
-  return stride ? target_channel_ns(e->options->target, runs, run * bytes, stride * bytes) : 0;
-}
-
-static double transfer_ns(const Emitter *e, const IsaInstruction *isa) {
-  const Target *target = e->options->target;
-  const AccessPattern *from = &isa->ins[0].access, *to = &isa->outs[0].access;
-  const AccessPattern *tile = space_of(e, from) == MEMORY_HBM ? to : from;
-  int64_t run = min64(run_length(from), run_length(to));
-  int64_t rows = min64(tile->dims[0].count->range.high, ceil_div(PARTITIONS, target->dma_engines));
-  double ns = (double)(rows * ceil_div(largest_row(tile), run)) *
-              target_descriptor_ns(target, run * dtype_bytes(from->dtype));
-  return fmax(fmax(ns, channel_ns(e, tile == to ? from : to)), target->dma_issue_ns);
-}
-
-static CostQuery query_for(const Emitter *e, const IsaInstruction *isa) {
-  CostQuery query = {e->options->target, isa, NULL, 0,
-                     space_of(e, &isa->outs[0].access) == MEMORY_PSUM};
-  for (int i = 0; i < isa->in_count; i++)
-    if (isa_input(isa, i) && space_of(e, isa_input(isa, i)) == MEMORY_PSUM)
-      query.psum_ins |= 1U << i;
-  return query;
-}
-
 static double instruction_ns(const Emitter *e, const IsaInstruction *isa) {
-  if (isa->engine == ENGINE_DMA)
-    return transfer_ns(e, isa);
-  CostQuery query = query_for(e, isa);
-  double cycles = isa_cycles(&query);
-  if (isa->opcode == OPCODE_MATMUL)
-    cycles = fmax(cycles, isa_stationary_cycles(&query));
-  else // most instructions wait for the one before to drain
-    cycles += query.target->vector_pipeline_cycles;
-  return cycles / engine_ghz(query.target, isa->engine);
+  InstructionCost cost = instruction_cost(e->function, isa, e->options->target);
+  bool is_streamed = isa->engine == ENGINE_DMA || isa->engine == ENGINE_TENSOR;
+  // Most other instructions wait for the one before to drain.
+  return cost.busy_ns + (is_streamed ? 0 : DRAINED_SHARE * cost.delay_ns);
 }
 
 static void add_charge(const Emitter *e, Usage *usage, const Charge *charge) {
@@ -64,7 +25,7 @@ static void add_charge(const Emitter *e, Usage *usage, const Charge *charge) {
   usage->busy_ns[engine] += ns * charge->trips;
   usage->first_ns[engine] += ns * charge->trips_per_tile;
   if (shares_ports && (engine == ENGINE_VECTOR || engine == ENGINE_SCALAR) &&
-      query_for(e, isa).psum_ins)
+      instruction_cost(e->function, isa, e->options->target).uses_psum)
     usage->psum_port_ns += ns * charge->trips;
 }
 

@@ -73,12 +73,14 @@ static int append_nodes(Context *context, LoopNest *nest, const LoopNest *produc
 }
 
 // Lets the newly bound axes be existing ones that span the same points, so that the nest's stages
-// walk a row together and can share what they load. Pairs the axes from the innermost outwards.
+// walk a row together and can share what they load. Pairs like extents, innermost first.
 static void share_axes(LoopNest *nest, AxisSet bound, AxisSet existing) {
   if (nest_volume(nest, bound) != nest_volume(nest, existing))
     return;
   while (bound && existing) {
     int from = last_axis(bound), to = last_axis(existing);
+    FOR_EACH_AXIS (axis, nest->extents[from] == nest->extents[to] ? 0 : existing)
+      to = nest->extents[axis] == nest->extents[from] ? axis : to;
     int64_t extent = min64(nest->extents[from], nest->extents[to]);
     if (nest->extents[from] == extent)
       bound &= ~axis_bit(from);
