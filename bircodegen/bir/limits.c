@@ -401,8 +401,23 @@ static void check_partitions(Limits *limits, const AccessPattern *access) {
     check_first_partition(limits, access, first);
 }
 
-static void check_banks(Limits *limits, const BirAllocation *allocation, Span first, Span end) {
+// The bytes over which an operand's offset ranges, if it only moves by whole banks; otherwise 0.
+static double bank_travel(const Limits *limits, const AccessPattern *access) {
+  const AffineExpr *offset = access->offset;
+  int64_t bank = limits->check->target->psum_bank_bytes / dtype_bytes(access->dtype);
+  if (!offset || limits->check->values || (offset->range.low - offset->constant) % bank)
+    return 0;
+  for (int i = 0; i < offset->term_count; i++)
+    if (offset->terms[i].coefficient % bank)
+      return 0;
+  return (double)(offset->range.high - offset->range.low) * dtype_bytes(access->dtype);
+}
+
+static void check_banks(Limits *limits, const AccessPattern *access, Span first, Span end) {
   const Target *target = limits->check->target;
+  const BirAllocation *allocation = allocation_of(limits, access);
+  first.high -= bank_travel(limits, access);
+  end.high -= bank_travel(limits, access);
   double bank = (double)target->psum_bank_bytes, base = (double)allocation->address;
   double room = floor((base + first.low) / bank) * bank + matmul_psum_bytes(target) - base;
   if (first.low != first.high)
@@ -442,6 +457,6 @@ bool bir_check_placement(const BirCheck *check, const AccessPattern *access) {
              bir_operand_name(limits.isa, access), first.high, end.low - 1, allocation->name,
              (double)allocation->bytes, is_hbm ? "" : " per partition");
   if (opcode_is_matmul(opcode) && allocation->space == MEMORY_PSUM)
-    check_banks(&limits, allocation, first, end);
+    check_banks(&limits, access, first, end);
   return limits.is_proved;
 }

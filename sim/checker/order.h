@@ -22,12 +22,11 @@ typedef struct Order Order;
 
 Order *order_create(Context *context, const Target *target, int stream_count);
 Stamp order_create_stamp(const Order *order);
-// The stream has passed a wait for semaphore >= value.
-void order_wait(Order *order, int stream, const BirStmt *stmt, int semaphore, int64_t value);
+// The stream has passed a wait for semaphore `id` to reach the value.
+void order_wait(Order *order, int stream, const BirStmt *stmt, int id, int64_t value);
 // Stamps the stream's next instruction.
 void order_issue(Order *order, int stream, bool is_transfer, Stamp *stamp);
 // The instruction just issued will add to a semaphore. Fails if that could have satisfied an
 // earlier wait in place of what the wait was taken to prove.
-void order_signal(Order *order, const Stamp *stamp, const BirStmt *stmt, int semaphore,
-                  int64_t increment);
+void order_signal(Order *order, const Stamp *stamp, const BirStmt *stmt, int id, int64_t increment);
 void order_barrier(Order *order);

@@ -122,22 +122,19 @@ void time_engine(Simulator *sim, Stream *stream, Flight *flight) {
   delay_until(&start, stream->free, CAUSE_ENGINE);
   if (!forwards)
     await_own_results(stream, isa, &start);
-  Moment *ports[] = {step->uses_shared_bus ? &stream->core->sbuf_port : NULL,
-                     shares_psum_port(stream, step) ? psum_port(sim, stream, step->psum_operand)
-                                                    : NULL};
-  for (int i = 0; i < COUNT_OF(ports); i++)
-    if (ports[i])
-      delay_until(&start, *ports[i], CAUSE_PORT);
+  Moment unshared = {0};
+  Moment *bus = step->uses_shared_bus ? &stream->core->sbuf_port : &unshared;
+  Moment *port =
+      shares_psum_port(stream, step) ? psum_port(sim, stream, step->psum_operand) : &unshared;
+  delay_until(&start, *bus, CAUSE_PORT);
+  delay_until(&start, *port, CAUSE_PORT);
 
   double table_ns = load_table(sim, stream, isa);
   double end_ns = start.ns + table_ns + flight->cost.busy_ns;
   sim->report.busy_ns[stream->engine] += table_ns + flight->cost.busy_ns;
   report_slice(sim, stream, flight, start, end_ns, end_ns + step->pipeline_ns, table_ns);
   flight->complete_ns = end_ns + step->pipeline_ns + sim->target->semaphore_ns;
-  stream->time = stream->free = (Moment){end_ns, flight->slice, CAUSE_ENGINE};
-  for (int i = 0; i < COUNT_OF(ports); i++)
-    if (ports[i])
-      *ports[i] = stream->free;
+  *bus = *port = stream->time = stream->free = (Moment){end_ns, flight->slice, CAUSE_ENGINE};
   if (stream->engine == ENGINE_TENSOR)
     stream->time.ns = start.ns; // the next stationary tile loads while this matmul streams
   if (!forwards)

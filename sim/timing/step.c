@@ -55,10 +55,15 @@ static void note_operand(const BirCheck *check, Step *step, const AccessPattern 
   step->uses_sbuf |= space == MEMORY_SBUF;
   if (space == MEMORY_SBUF && access != isa_input(&step->stmt->instruction.isa, 1))
     step->dma_tile = access;
-  for (int d = 0; d < access->rank; d++)
+  bool only_slides =
+      space != MEMORY_PSUM && (!access->partition || affine_is_constant(access->partition));
+  for (int d = 0; d < access->rank; d++) {
     note_count(check->context, step, access->dims[d].count);
+    only_slides &= affine_is_constant(access->dims[d].count);
+  }
   if (can_run && !bir_check_placement(check, access))
-    PUSH(check->context, step->unproved_operands, access);
+    PUSH(check->context, step->unproved_operands,
+         (UnprovedOperand){access, only_slides, {INT64_MAX, INT64_MIN}});
 }
 
 static CostQuery cost_query(const BirCheck *check) {
@@ -91,6 +96,19 @@ Step *step_create(const BirCheck *check) {
     bir_fail(check, NCC_INTERNAL, "its operands have more than %d varying counts", MAX_COUNTS);
   step->keys = NEW_ARRAY(check->context, int64_t, (size_t)COST_CACHE_SIZE * step->counts.count);
   return step;
+}
+
+void step_check_placement(Step *step, const BirCheck *check) {
+  FOR_EACH (operand, step->unproved_operands) {
+    if (operand->only_slides) {
+      int64_t offset = evaluate(operand->access->offset, check->values);
+      Interval *passed = &operand->passed;
+      if (passed->low <= offset && offset <= passed->high)
+        continue;
+      *passed = (Interval){min64(passed->low, offset), max64(passed->high, offset)};
+    }
+    bir_check_placement(check, operand->access);
+  }
 }
 
 static int64_t elements_from(const BirCheck *check, const AccessPattern *access, int first_dim) {

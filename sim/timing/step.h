@@ -14,6 +14,13 @@ typedef struct Cost {
   int64_t flops, hbm_read_bytes, hbm_write_bytes;
 } Cost;
 
+// One whose placement the ranges of its expressions leave open.
+typedef struct UnprovedOperand {
+  const AccessPattern *access;
+  bool only_slides; // so an offset between two that passed needs no check
+  Interval passed;
+} UnprovedOperand;
+
 enum { COST_CACHE_SIZE = 4 };
 
 typedef struct Step {
@@ -27,7 +34,7 @@ typedef struct Step {
   uint64_t registers; // a bit for each that its operands and attributes read
 
   bool has_proved_sizes;
-  VECTOR(const AccessPattern *) unproved_operands;
+  VECTOR(UnprovedOperand) unproved_operands;
 
   // Costs are cached by the values of the counts that vary.
   VECTOR(const AffineExpr *) counts;
@@ -40,6 +47,8 @@ typedef struct Step {
 Step *step_create(const BirCheck *check);
 // Checks the sizes too. The result lasts until the next call.
 const Cost *step_cost(Step *step, const BirCheck *check);
+
+void step_check_placement(Step *step, const BirCheck *check);
 
 // A bit for each register that the expression reads.
 uint64_t registers_read(const AffineExpr *expr);

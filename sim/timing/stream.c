@@ -113,15 +113,13 @@ static void prepare_signal(const Simulator *sim, const Stream *stream, Flight *f
     flight->increment *= sim->target->dma_engines;
 }
 
-static void prepare_effect(const Simulator *sim, Stream *stream, Flight *flight) {
-  const Step *step = flight->step;
+static void prepare_effect(const Simulator *sim, Stream *stream, Step *step, Flight *flight) {
   const IsaInstruction *isa = &step->stmt->instruction.isa;
   Core *core = stream->core;
   bool has_addresses =
       !flight->cost.is_empty && !(step->registers & stream->walker.unknown_registers);
-  if (has_addresses)
-    FOR_EACH (access, step->unproved_operands)
-      bir_check_placement(&stream->walker.check, *access);
+  if (has_addresses && step->unproved_operands.count)
+    step_check_placement(step, &stream->walker.check);
   flight->has_effect = (core->machine || core->checker) && has_addresses &&
                        (isa->in_count || isa->out_count || isa->opcode == OPCODE_DEVICE_PRINT);
   if (flight->has_effect)
@@ -139,7 +137,7 @@ static Flight *prepare_flight(Simulator *sim, Stream *stream, Step *step) {
   flight->cost = *step_cost(step, &stream->walker.check);
   flight->issue_ns = stream->time.ns;
   prepare_signal(sim, stream, flight);
-  prepare_effect(sim, stream, flight);
+  prepare_effect(sim, stream, step, flight);
   stream->waits_passed = 0;
   stream->walker.at++;
   return flight;

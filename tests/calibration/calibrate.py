@@ -91,9 +91,8 @@ def predict(measurement: Measurement) -> float:
             bir = json.loads(program.read_text())
             bir["cores"] = measurement["cores"]
             program.write_text(json.dumps(bir))
-        tonga(
-            "estimate", program, *target, "--json", report, *(["--trace", trace] if opcode else [])
-        )
+        tracing = ["--trace", str(trace)] if opcode else []
+        tonga("estimate", program, *target, "--json", report, *tracing)
         estimate = Estimate(
             json.loads(report.read_text()), read_slices(trace, opcode) if opcode else []
         )

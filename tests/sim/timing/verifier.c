@@ -37,6 +37,26 @@ Test(verifier, a_matmul_stays_in_one_bank) {
   cr_expect_eq(context_error(s->context)->location.line, 101);
 }
 
+Test(verifier, a_matmul_that_rotates_through_banks_keeps_its_place_in_them) {
+  for (int64_t first = 0; first < 2; first++) {
+    Script *s = script("trn1");
+    IsaOperand dst = rows(s, tile(s, MEMORY_PSUM, DTYPE_F32, 2048), 8, 512);
+    dst.access.offset =
+        affine_add_scaled(s->context, number(s, first), begin_loop(s, number(s, 3)), 512);
+    EMIT(s, MATMUL, TENSOR, dst, sbuf(s, 8, 512), sbuf(s, 8, 8));
+    EXPECT_CODE(s, estimate, first ? NCC_BIR_LIMIT : "ok");
+  }
+}
+
+Test(verifier, a_sliding_tile_is_stopped_at_the_end_of_its_allocation) {
+  Script *s = script("trn1");
+  IsaOperand to = rows(s, tile(s, MEMORY_SBUF, DTYPE_F32, 10), 8, 8);
+  to.access.offset = begin_loop(s, number(s, 5));
+  fill(s, ENGINE_VECTOR, to, 1);
+  EXPECT_CODE(s, estimate, NCC_BIR_OUT_OF_RANGE);
+  cr_expect_eq(s->slices.count, 3);
+}
+
 Test(verifier, matmul_types) {
   static const DType pairs[][2] = {
       {DTYPE_F32, DTYPE_BF16}, {DTYPE_I8, DTYPE_I8}, {DTYPE_F8E4M3FN, DTYPE_F8E4M3FN}};
