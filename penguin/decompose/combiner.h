@@ -24,6 +24,8 @@ typedef struct Reduction {
 } Reduction;
 
 Reduction reduction_of(Builder *b, const Stmt *stmt);
+// Whether it is a fold whose initial value changes nothing.
+bool starts_from_identity(Builder *b, const Reduction *reduction);
 // Reduces over `axes` in their row-major order, starting from the initial values.
 Tensors build_reduce(Builder *b, const Reduction *reduction, Shape axes);
 

@@ -88,8 +88,10 @@ static void decompose_stmt(const Builder *outer, Stmt *stmt, Block *done) {
       decompose_stmt(outer, *part, done);
     return;
   }
-  if (stmt->op.kind == OP_WHILE)
+  if (stmt->op.kind == OP_WHILE) {
     note_expected_trips(b.context, stmt);
+    number_trips_for_rng(&b, stmt);
+  }
   FOR_EACH (region, stmt->op.regions)
     decompose_block(outer, &(*region)->body);
   PUSH(b.context, *done, stmt);

@@ -4,7 +4,7 @@
 
 #include <math.h>
 
-enum { LONGEST_DIRECT = 512 }; // for a prime length, one matrix up to this beats three transforms
+enum { LONGEST_DIRECT = 512 }; // up to here, one matrix costs less than a split's transposes
 
 // exp(sign * 2 pi i * turns / period). Whole turns go exactly, before anything is rounded.
 static Tensor *unit_roots(Builder *b, Tensor *turns, int64_t period, int sign) {
@@ -58,16 +58,16 @@ static Tensor *transform_by_chirp(Builder *b, Tensor *x, int sign) {
 
 // The unnormalised transform of each row of a matrix.
 static Tensor *transform_rows(Builder *b, Tensor *x, int sign) {
-  int64_t rows = x->shape.dims[0], length = x->shape.dims[1], radix = min64(length, PARTITIONS);
+  int64_t rows = x->shape.dims[0], length = x->shape.dims[1], radix = PARTITIONS;
   if (length == 1)
     return x;
+  if (length <= LONGEST_DIRECT)
+    return transform_directly(b, x, sign);
   require_int32(b, 2 * length);
   while (length % radix)
     radix--;
-  if (radix == 1 && length > LONGEST_DIRECT)
+  if (radix == 1)
     return transform_by_chirp(b, x, sign);
-  if (radix == 1 || radix == length)
-    return transform_directly(b, x, sign);
   int64_t rest = length / radix;
   x = transform_directly(b, build_reshape(b, x, DIMS(rows, radix, rest)), sign);
   x = build_transpose(b, scale_rows(b, x, twiddles(b, DIMS(rest, radix), length, sign)),

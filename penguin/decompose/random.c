@@ -203,15 +203,53 @@ static Tensor *uniform_floats(Builder *b, Generator *generator, const Tensor *ds
   return build_select(b, build_binary(b, SCALAR_LESS, x, high), x, low);
 }
 
-// The op has no state, so its place in the program is its seed.
+// Appends a source to every RNG op in one region of `op`. Without one, only counts those ops.
+static int feed_rng_ops(Builder *b, const TensorOp *op, int region, Tensor *source) {
+  int count = 0;
+  FOR_EACH (stmt, op->regions.items[region]->body) {
+    TensorOp *inner = &(*stmt)->op;
+    count += inner->kind == OP_RNG;
+    if (inner->kind == OP_RNG && source)
+      PUSH(b->context, inner->srcs, source);
+    for (int i = 0; i < inner->regions.count; i++)
+      count += feed_rng_ops(b, inner, i, source);
+  }
+  return count;
+}
+
+void number_trips_for_rng(Builder *b, Stmt *loop) {
+  TensorOp *op = &loop->op;
+  if (!feed_rng_ops(b, op, 0, NULL) && !feed_rng_ops(b, op, 1, NULL))
+    return;
+  PUSH(b->context, op->srcs, build_int(b, DTYPE_U64, 0));
+  build_result(b, loop, DTYPE_U64, NO_DIMS);
+  Region *test = op->regions.items[0], *body = op->regions.items[1];
+  feed_rng_ops(b, op, 0, build_parameter(b, test, DTYPE_U64, NO_DIMS));
+  Tensor *trip = build_parameter(b, body, DTYPE_U64, NO_DIMS);
+  feed_rng_ops(b, op, 1, trip);
+  Builder inner = *b;
+  inner.block = &body->body;
+  PUSH(b->context, body->results, build_with_int(&inner, SCALAR_ADD, trip, 1));
+}
+
+// The op has no state, so its key is its place in the program and the trips of the loops around it.
+static Tensor *rng_key(Builder *b, const Stmt *stmt) {
+  enum { SPREAD = 0x7FFFFFFF }; // keeps the keys of different ops and trips apart
+  Tensor *key = build_int(b, DTYPE_U64, stmt->id);
+  FOR_EACH (src, tensors_range(stmt->op.srcs, 2, stmt->op.srcs.count - 2))
+    if ((*src)->dtype == DTYPE_U64 && !(*src)->shape.rank)
+      key = build_binary(b, SCALAR_ADD, build_with_int(b, SCALAR_MULTIPLY, key, SPREAD), *src);
+  return key;
+}
+
 bool decompose_rng(Builder *b, const Stmt *stmt, Tensor **results) {
   static const char *const DISTRIBUTIONS[] = {"UNIFORM", "NORMAL", NULL};
   bool is_normal = op_choice(b, stmt, "rng_distribution", DISTRIBUTIONS) == 1;
   const Tensor *dst = dst_of(stmt, 0);
   bool is_float = dtype_is_float(dst->dtype);
-  require(b, stmt, stmt->op.srcs.count >= 2 && dst->dtype != DTYPE_C64 && (is_float || !is_normal),
+  require(b, stmt, dst->dtype != DTYPE_C64 && (is_float || !is_normal),
           "it takes two real parameters, and a normal distribution is of floats");
-  Generator generator = {build_int(b, DTYPE_U64, stmt->id), {build_int(b, DTYPE_U64, 0)}};
+  Generator generator = {rng_key(b, stmt), {build_int(b, DTYPE_U64, 0)}};
   Tensor *first = build_widen(b, src_of(stmt, 0)), *second = build_widen(b, src_of(stmt, 1));
   Tensor *x = NULL;
   if (is_normal) {

@@ -35,9 +35,12 @@ static Tensors reduce_to_extremum(Builder *b, ScalarOp extremum, Tensors values,
   return join_tensors(b, TENSORS(best), TENSORS(build_fold(b, SCALAR_MINIMUM, candidates, axes)));
 }
 
-static bool is_identity(Builder *b, ScalarOp op, const Tensor *value) {
-  return value->kind == TENSOR_SPLAT && !dtype_is_fp8(value->dtype) &&
-         value->value.bits == build_identity(b, op, value->dtype)->value.bits;
+bool starts_from_identity(Builder *b, const Reduction *reduction) {
+  const Tensor *initial = first_of(reduction->initial);
+  return combiner_folds(&reduction->combiner) && initial->kind == TENSOR_SPLAT &&
+         !dtype_is_fp8(initial->dtype) &&
+         initial->value.bits ==
+             build_identity(b, reduction->combiner.op, initial->dtype)->value.bits;
 }
 
 Tensors build_reduce(Builder *b, const Reduction *reduction, Shape axes) {
@@ -50,7 +53,7 @@ Tensors build_reduce(Builder *b, const Reduction *reduction, Shape axes) {
       combiner->region ? match_arg_extremum(b->context, combiner->region) : SCALAR_OP_COUNT;
   if (combiner_folds(combiner)) {
     PUSH(b->context, reduced, build_fold(b, combiner->op, first, axes));
-    if (is_identity(b, combiner->op, reduction->initial.items[0]))
+    if (starts_from_identity(b, reduction))
       return reduced;
   } else if (extremum != SCALAR_OP_COUNT) {
     reduced = reduce_to_extremum(b, extremum, reduction->values, axes);

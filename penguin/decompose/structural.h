@@ -21,6 +21,8 @@ Decomposer decompose_resize;
 
 // Gives a WHILE that counts to a constant its `expected_trips`.
 void note_expected_trips(Context *context, Stmt *loop);
+// Makes a WHILE count its trips for the RNG ops inside it, as a further source of each.
+void number_trips_for_rng(Builder *b, Stmt *loop);
 
 // Reading an op, which verify_graph has checked.
 static inline Tensor *src_of(const Stmt *stmt, int index) { return stmt->op.srcs.items[index]; }

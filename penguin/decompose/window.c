@@ -1,14 +1,20 @@
-// reduce_window, and select_and_scatter, which is its gradient.
+// reduce_window: pools and cumulative reductions.
 #include "penguin/decompose/window.h"
-
-#include "penguin/decompose/combiner.h"
 
 // Above this many windows over each element of an axis, neighbouring windows share partial results.
 enum { MOST_OVERLAP = 16 };
+// A scan's work for each element grows with this, and its depth shrinks.
+enum { SCAN_BLOCK = 4 };
 
 Window unit_window(int rank) {
   Shape ones = dims_repeat(1, rank), zeros = dims_repeat(0, rank);
   return (Window){ones, ones, ones, zeros, zeros, zeros};
+}
+
+static bool windows_equal(const Window *a, const Window *b) {
+  return dims_equal(a->extents, b->extents) && dims_equal(a->strides, b->strides) &&
+         dims_equal(a->dilations, b->dilations) && dims_equal(a->low, b->low) &&
+         dims_equal(a->high, b->high) && dims_equal(a->interior, b->interior);
 }
 
 void read_padding(const Stmt *stmt, Window *window, Shape axes) {
@@ -20,7 +26,7 @@ void read_padding(const Stmt *stmt, Window *window, Shape axes) {
   }
 }
 
-static Window window_of(Builder *b, const Stmt *stmt) {
+Window window_of(Builder *b, const Stmt *stmt) {
   int rank = src_of(stmt, 0)->shape.rank;
   Window window = unit_window(rank);
   Shape base_dilations = optional_ints(b, stmt, "base_dilations", window.dilations);
@@ -61,8 +67,7 @@ static bool overlaps_much(const Window *window, Shape positions) {
   return false;
 }
 
-static Tensors build_reduce_window(Builder *b, Reduction reduction, Window window,
-                                   Shape positions) {
+Tensors build_reduce_window(Builder *b, Reduction reduction, Window window, Shape positions) {
   bool doubles = overlaps_much(&window, positions);
   Tensors values = {0};
   for (int i = 0; i < reduction.values.count; i++) {
@@ -93,135 +98,55 @@ static Tensors build_reduce_window(Builder *b, Reduction reduction, Window windo
   return build_reduce(b, &reduction, inside);
 }
 
+// Folds x[:, 0..i, :] into each x[:, i, :], or into the element after it. Each short block is a
+// masked fold, joined with the same scan of the blocks' totals, so the work is linear.
+static Tensor *scan_prefixes(Builder *b, ScalarOp op, Tensor *x, bool includes_self) {
+  int64_t outer = x->shape.dims[0], length = x->shape.dims[1], inner = x->shape.dims[2];
+  int64_t block = length <= MOST_OVERLAP ? length : SCAN_BLOCK, blocks = ceil_div(length, block);
+  Tensor *identity = build_identity(b, op, x->dtype);
+  x = build_pad_axis(b, x, identity, 1, 0, blocks * block - length);
+  x = build_reshape(b, x, DIMS(outer, blocks, block, inner));
+
+  Shape pairs = DIMS(outer, blocks, block, inner, block);
+  Tensor *place = build_iota(b, DTYPE_F32, pairs, 2), *term = build_iota(b, DTYPE_F32, pairs, 4);
+  Tensor *counts = build_binary(b, includes_self ? SCALAR_LESS_EQUAL : SCALAR_LESS, term, place);
+  Tensor *terms = build_select(b, counts, build_broadcast(b, x, pairs, DIMS(0, 1, 4, 3)), identity);
+  Tensor *scanned = build_fold(b, op, terms, DIMS(4));
+  if (blocks > 1) {
+    Tensor *before = scan_prefixes(b, op, build_fold(b, op, x, DIMS(2)), false);
+    scanned = build_binary(b, op, build_spread(b, before, x->shape, DIMS(2)), scanned);
+  }
+  return build_slice(b, build_reshape(b, scanned, DIMS(outer, blocks * block, inner)), 1, 0, length,
+                     1);
+}
+
+// A cumulative sum, product or extremum, in either direction; NULL for any other window.
+static Tensor *build_cumulative(Builder *b, const Reduction *reduction, const Window *window) {
+  Tensor *x = first_of(reduction->values);
+  int axis = dims_find(window->extents, dims_product(window->extents));
+  if (axis < 0 || !tensor_elements(x) || !starts_from_identity(b, reduction) ||
+      x->dtype == DTYPE_C64)
+    return NULL;
+  int64_t length = x->shape.dims[axis], inner = dims_strides(x->shape).dims[axis];
+  bool is_reversed = !window->low.dims[axis];
+  Window whole = unit_window(x->shape.rank);
+  whole.extents.dims[axis] = length;
+  (is_reversed ? &whole.high : &whole.low)->dims[axis] = length - 1;
+  if (length <= MOST_OVERLAP || !windows_equal(window, &whole))
+    return NULL;
+  Shape flipped = is_reversed ? DIMS(1) : NO_DIMS;
+  Tensor *rows = build_reshape(b, x, DIMS(tensor_elements(x) / length / inner, length, inner));
+  rows = build_reverse(b, build_widen(b, rows), flipped);
+  rows = build_reverse(b, scan_prefixes(b, reduction->combiner.op, rows, true), flipped);
+  return build_reshape(b, rows, x->shape);
+}
+
 bool decompose_reduce_window(Builder *b, const Stmt *stmt, Tensor **results) {
   Reduction reduction = reduction_of(b, stmt);
   Window window = window_of(b, stmt);
-  Shape positions = dst_of(stmt, 0)->shape;
-  return set_results(b, stmt, results, build_reduce_window(b, reduction, window, positions));
-}
-
-// Merges (value, place) pairs by the op's `select`. Padding, whose place is negative, never wins.
-static Region *selection_region(Builder *b, const Combiner *select, DType value, DType place) {
-  Region *region = NEW(b->context, Region);
-  Builder inner = *b;
-  inner.block = &region->body;
-  for (int i = 0; i < 4; i++)
-    build_parameter(b, region, i % 2 ? place : value, NO_DIMS);
-  Tensors earlier = tensors_range(region->parameters, 0, 2);
-  Tensors later = tensors_range(region->parameters, 2, 2);
-  Tensor *keeps =
-      build_combine(&inner, select, TENSORS(earlier.items[0]), TENSORS(later.items[0])).items[0];
-  keeps = build_binary(&inner, SCALAR_AND, keeps,
-                       build_with_int(&inner, SCALAR_GREATER_EQUAL, earlier.items[1], 0));
-  keeps = build_binary(&inner, SCALAR_OR, keeps,
-                       build_with_int(&inner, SCALAR_LESS, later.items[1], 0));
-  region->results = select_each(&inner, keeps, earlier, later);
-  return region;
-}
-
-// The operand, with its low padding and enough after it to be whole cells of one stride each.
-typedef struct Grid {
-  Shape shape, cells, strides;
-  Shape crop_low, crop_high; // the padding that turns it back into the operand
-} Grid;
-
-static Grid grid_of(const Window *window, Shape operand, Shape positions) {
-  Grid grid = {operand, operand, window->strides, operand, operand};
-  for (int i = 0; i < operand.rank; i++) {
-    int64_t length = max64(window->low.dims[i] + operand.dims[i], 1);
-    if (positions.dims[i] == 1)
-      grid.strides.dims[i] = length;
-    grid.cells.dims[i] = ceil_div(length, grid.strides.dims[i]);
-    grid.shape.dims[i] = grid.cells.dims[i] * grid.strides.dims[i];
-    grid.crop_low.dims[i] = -window->low.dims[i];
-    grid.crop_high.dims[i] = window->low.dims[i] + operand.dims[i] - grid.shape.dims[i];
-  }
-  return grid;
-}
-
-static Tensor *crop(Builder *b, const Grid *grid, Tensor *x, Tensor *filler) {
-  return build_pad(b, x, filler, grid->crop_low, grid->crop_high, dims_repeat(0, x->shape.rank));
-}
-
-// Views x, which has an element for each window, by the places of the grid and then by the few
-// windows that may cover each. `inside` receives the latter axes.
-static Tensor *covering_windows(Builder *b, const Grid *grid, const Window *window, Tensor *x,
-                                Tensor *filler, Shape *inside) {
-  int rank = x->shape.rank;
-  Shape before = {rank}, after = {rank};
-  for (int i = 0; i < rank; i++) {
-    if (x->shape.dims[i] > 1)
-      before.dims[i] = ceil_div(window->extents.dims[i], grid->strides.dims[i]) - 1;
-    after.dims[i] = grid->cells.dims[i] - x->shape.dims[i];
-  }
-  x = build_pad(b, x, filler, before, after, dims_repeat(0, rank));
-  Shape strides = dims_strides(x->shape);
-  ViewAxes view = {0};
-  *inside = NO_DIMS;
-  for (int i = 0; i < rank; i++) {
-    view_add(b, &view, grid->cells.dims[i], strides.dims[i]);
-    if (grid->strides.dims[i] > 1)
-      view_add(b, &view, grid->strides.dims[i], 0);
-  }
-  for (int i = 0; i < rank; i++)
-    if (before.dims[i])
-      dims_push(b, inside, view_add(b, &view, before.dims[i] + 1, strides.dims[i]));
-  return build_view(b, x, view.extents, 0, view.strides);
-}
-
-// Each place folds the sources of the windows that chose it, so nothing is scattered.
-static Tensor *collect_chosen(Builder *b, const Grid *grid, const Window *window, ScalarOp op,
-                              Tensor *chosen, Tensor *source) {
-  Shape inside;
-  Tensor *identity = build_identity(b, op, source->dtype);
-  chosen = covering_windows(b, grid, window, chosen, build_int(b, chosen->dtype, -1), &inside);
-  source = covering_windows(b, grid, window, source, identity, &inside);
-  Tensor *places = build_positions(b, chosen->dtype, dims_without(chosen->shape, inside));
-  Tensor *is_mine =
-      build_binary(b, SCALAR_EQUAL, chosen, build_spread(b, places, chosen->shape, inside));
-  Tensor *folded = build_fold(b, op, build_select(b, is_mine, source, identity), inside);
-  return crop(b, grid, build_reshape(b, folded, grid->shape), identity);
-}
-
-static Tensor *scatter_chosen(Builder *b, const Grid *grid, const Combiner *combiner,
-                              Tensor *chosen, Tensor *source, Tensor *initial) {
-  Shape list = DIMS(tensor_elements(source));
-  Tensor *blank = build_fill(b, initial, DIMS(dims_product(grid->shape)));
-  Tensor *index = build_reshape(b, build_convert(b, chosen, DTYPE_I32), list);
-  Stmt *scatter = build_stmt(b, OP_SCATTER, TENSORS(blank, index, build_reshape(b, source, list)),
-                             KEYWORDS(keyword_ints(b, "update_window_dims", NO_DIMS),
-                                      keyword_ints(b, "inserted_window_dims", DIMS(0)),
-                                      keyword_ints(b, "scatter_dims_to_operand_dims", DIMS(0)),
-                                      keyword_int("index_vector_dim", 1)));
-  if (combiner->region)
-    PUSH(b->context, scatter->op.regions, (Region *)combiner->region);
-  else
-    PUSH(b->context, scatter->op.attributes, keyword_callable("scatter_kind", combiner->op));
-  Tensor *scattered = build_result(b, scatter, blank->dtype, blank->shape);
-  return crop(b, grid, build_reshape(b, scattered, grid->shape), initial);
-}
-
-bool decompose_select_and_scatter(Builder *b, const Stmt *stmt, Tensor **results) {
-  DType dtype = dst_of(stmt, 0)->dtype;
-  Tensor *x = src_of(stmt, 0), *source = build_convert(b, src_of(stmt, 1), dtype);
-  Tensor *initial = build_convert(b, src_of(stmt, 2), dtype);
-  Combiner select = combiner_of(b, stmt, 0, NULL);
-  Combiner scatter = combiner_of(b, stmt, 1, NULL);
-  Window window = window_of(b, stmt);
-  if (!tensor_elements(source))
-    return set_results(b, stmt, results, TENSORS(initial));
-
-  Grid grid = grid_of(&window, x->shape, source->shape);
-  DType place = counting_type(b, dims_product(grid.shape));
-  Tensor *nowhere = build_int(b, place, -1);
-  Reduction selection = {{selection_region(b, &select, x->dtype, place)},
-                         TENSORS(x, crop(b, &grid, build_positions(b, place, grid.shape), nowhere)),
-                         TENSORS(build_int(b, x->dtype, 0), nowhere)};
-  Tensor *chosen = build_reduce_window(b, selection, window, source->shape).items[1];
-  if (!combiner_folds(&scatter))
-    return set_results(b, stmt, results,
-                       TENSORS(scatter_chosen(b, &grid, &scatter, chosen, source, initial)));
-  Tensor *collected = collect_chosen(b, &grid, &window, scatter.op, chosen, build_widen(b, source));
+  Tensor *cumulative = build_cumulative(b, &reduction, &window);
+  if (cumulative)
+    return set_results(b, stmt, results, TENSORS(cumulative));
   return set_results(b, stmt, results,
-                     TENSORS(build_binary(b, scatter.op, build_widen(b, initial), collected)));
+                     build_reduce_window(b, reduction, window, dst_of(stmt, 0)->shape));
 }

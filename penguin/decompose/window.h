@@ -1,7 +1,7 @@
 // Windows that slide over a padded tensor.
 #pragma once
 
-#include "penguin/decompose/structural.h"
+#include "penguin/decompose/combiner.h"
 
 // Each list has an entry for each axis of the tensor.
 typedef struct Window {
@@ -13,6 +13,9 @@ typedef struct Window {
 Window unit_window(int rank);
 // Sets the low and high padding of `axes` from the op's `padding`.
 void read_padding(const Stmt *stmt, Window *window, Shape axes);
+Window window_of(Builder *b, const Stmt *stmt);
+// `positions` is the shape of the results.
+Tensors build_reduce_window(Builder *b, Reduction reduction, Window window, Shape positions);
 
 // The axes of a STRIDED_VIEW in the making.
 typedef struct ViewAxes {

@@ -79,6 +79,7 @@ class Program:
     def __init__(self) -> None:
         self.lines: list[str] = []
         self.inputs: list[Value] = []
+        self.donations: dict[Value, int] = {}  # inputs, and the outputs that may take their place
         self.names = (f"%v{i}" for i in itertools.count())
 
     def value(self, element: str, array: Any) -> Value:
@@ -204,7 +205,8 @@ class Program:
         return self.op("iota", [], np.indices(shape)[axis], f"iota_dimension = {axis}", element)
 
     def text(self, outputs: Sequence[Value]) -> str:
-        types = [x.type for x in self.inputs]
+        aliases = {x: f" {{tf.aliasing_output = {at} : i32}}" for x, at in self.donations.items()}
+        types = [x.type + aliases.get(x, "") for x in self.inputs]
         return module("\n".join(self.lines), types, {x.name: x.type for x in outputs})
 
     def check(self, outputs: Sequence[Value], flags: Flags = ()) -> None:

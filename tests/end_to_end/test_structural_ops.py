@@ -250,6 +250,24 @@ def test_rng_has_the_distribution_asked_for(p):
     assert scipy.stats.kstest(normal, "norm", (1, 2)).pvalue > 0.001
 
 
+def test_rng_differs_between_ops_and_between_trips(p):
+    bounds = [p.constant("i32", 0), p.constant("i32", 2**30), p.constant("i64", [50])]
+
+    def draw():
+        attributes = "rng_distribution = #stablehlo<rng_distribution UNIFORM>"
+        return p.op("rng", bounds, np.zeros(50), attributes)
+
+    def test(i, *_):
+        return [p.compare("LT", i, p.constant("i32", 2))]
+
+    def body(i, _, latest):
+        return [p.binary("add", i, p.constant("i32", 1)), latest, draw()]
+
+    first, second = draw(), draw()
+    in_loop = ops.repeat(p, [bounds[0], first, first], test, body)[1:]
+    assert np.unique(run(p.text([first, second, *in_loop]))).size == 200
+
+
 def test_estimate_counts_the_trips_of_a_counted_loop():
     def instructions(start):
         p = Program()
