@@ -1,6 +1,6 @@
 """gelu(x @ w + bias), as an NKI kernel. x comes transposed, with the summed axis first.
 
-tonga estimate examples/nki_linear_gelu.py --shapes 'bf16[1024,2048]' 'bf16[1024,2048]' 'f32[1,2048]'
+tonga estimate nki_linear_gelu.py --shapes 'bf16[1024,2048]' 'bf16[1024,2048]' 'f32[1,2048]'
 """
 
 import nki

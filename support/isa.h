@@ -79,6 +79,12 @@ typedef enum Opcode {
   OPCODE_LOCAL_GATHER,
   // out[i] = in0[in1[i]], in each partition.
   OPCODE_GATHER,
+  // In every 16th partition: immediate in1 plus the position of each nonzero of in0, then immediate
+  // in2 as padding, and last their count.
+  OPCODE_NONZERO_WITH_COUNT,
+  // The start of the run of equal ids that holds each element of in0, then the end of each. The
+  // id 0 gives in0's length and -1.
+  OPCODE_SEQUENCE_BOUNDS,
   // Folds the last `dims` dimensions of in0.
   OPCODE_TENSOR_REDUCE,
   // Folds in0 across its partitions, into one.
@@ -285,7 +291,10 @@ typedef union IsaAttributes {
   RegisterAttributes reg;
   CallAttributes call;
   bool reverse_predicate;
-  int64_t index_stride;
+  struct {
+    int64_t index_stride;
+    bool skips_out_of_range; // rather than stopping the run
+  };
   int gather_elements;
 } IsaAttributes;
 

@@ -35,6 +35,7 @@ enum {
 #define ACCUMULATOR CHOICE("acc", ACCUMULATOR_NAMES, alu.accumulator)
 #define ACCUMULATE FIELD("accumulate", EXPR, matmul.accumulate)
 #define REDUCTION CHOICE("op", ALU_NAMES, reduce.op), FIELD("negate", BOOL, reduce.negate)
+#define INDIRECTION FIELD("index_stride", INT64, index_stride), FIELD("oob_skip", BOOL, skips_out_of_range)
 #define INDEX_PATTERN FIELD("base", EXPR, index.base), FIELD("pattern", STEPS, index.steps)
 
 static const OpcodeInfo OPCODES[OPCODE_COUNT] = {
@@ -117,6 +118,11 @@ static const OpcodeInfo OPCODES[OPCODE_COUNT] = {
   [OPCODE_GATHER] = {"Gather", "GatherOp", GPSIMD, gather_cycles,
     {SBUF_OPERAND("data", TYPES_WORD), {"indices", IN_SBUF, SHAPE_TILE, TYPES_INDEX}},
     {WORD_TILE("dst")}},
+  [OPCODE_NONZERO_WITH_COUNT] = {"NonzeroWithCount", "NonzeroWithCountOp", GPSIMD, gather_cycles,
+    {SBUF_OPERAND("src", TYPES_ENGINE), {"index_offset", AS_IMMEDIATE}, {"padding_val", AS_IMMEDIATE}},
+    {SBUF_OPERAND("dst", TYPES_INDEX)}, .first_generation = 3},
+  [OPCODE_SEQUENCE_BOUNDS] = {"GetSequenceBounds", "SequenceBoundsOp", GPSIMD, gather_cycles,
+    {SBUF_OPERAND("segment_ids", TYPES_ENGINE)}, {SBUF_OPERAND("dst", TYPES_ENGINE)}},
   [OPCODE_TENSOR_REDUCE] = {"TensorReduce", "TensorReduceOp", VECTOR_ENGINE, reduce_cycles,
     {{"data", ON_CHIP, SHAPE_FREE, TYPES_ENGINE}}, {{"dst", ON_CHIP, SHAPE_FREE, TYPES_ENGINE}},
     {REDUCTION, FIELD("dims", INT, reduce.dims)}},
@@ -163,10 +169,10 @@ static const OpcodeInfo OPCODES[OPCODE_COUNT] = {
     {FIELD("scales", ARGUMENTS, call)}},
   [OPCODE_INDIRECT_LOAD] = {"GenericIndirectLoad", "IndirectLoadOp", DMA, NULL,
     {{"src", IN_HBM}, INDICES}, {{"dst", IN_SBUF}},
-    {FIELD("index_stride", INT64, index_stride)}},
+    {INDIRECTION}},
   [OPCODE_INDIRECT_SAVE] = {"GenericIndirectSave", "IndirectSaveOp", DMA, NULL,
     {{"src", IN_SBUF}, INDICES}, {{"dst", IN_HBM}},
-    {FIELD("index_stride", INT64, index_stride)}},
+    {INDIRECTION}},
   [OPCODE_REGISTER_LOAD] = {"TensorLoad", "RegisterLoadOp", ANY_ENGINE, NULL,
     {{"src", IN_HBM | IN_SBUF, SHAPE_FREE, TYPES_INTEGER}}, {{NULL}},
     {FIELD("register", INT, reg.reg)}},

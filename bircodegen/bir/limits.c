@@ -332,6 +332,15 @@ static void check_opcode_sizes(Limits *limits) {
   case OPCODE_STREAM_SHUFFLE: check_shuffle(limits, src, dst); break;
   case OPCODE_QUANTIZE_MX: check_quantize(limits, src, dst); break;
   case OPCODE_LOCAL_GATHER: check_local_gather(limits, src, dst); break;
+  case OPCODE_NONZERO_WITH_COUNT:
+    has_shape(limits, dst, partitions_of(limits, src),
+              (Span){elements_of(limits, src).low + 1, elements_of(limits, src).high + 1},
+              "src and a count");
+    break;
+  case OPCODE_SEQUENCE_BOUNDS:
+    at_most(limits, src, "partitions", partitions_of(limits, src), 1);
+    has_shape(limits, dst, exactly(1), scaled(elements_of(limits, src), 2), "two for each id");
+    break;
   case OPCODE_GATHER:
     same(limits, src, "partitions", partitions_of(limits, src), "dst", partitions_of(limits, dst));
     break;

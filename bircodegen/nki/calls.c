@@ -84,8 +84,8 @@ static void print_immediate(Text *text, Scalar value, DType implied) {
 }
 
 static DType implied_type(const IsaInstruction *isa) {
-  bool is_like_dst = isa->opcode == OPCODE_MEMSET || isa->opcode == OPCODE_COPY_PREDICATED ||
-                     isa->opcode == OPCODE_AFFINE_SELECT ||
+  bool is_like_dst = isa->opcode == OPCODE_NONZERO_WITH_COUNT || isa->opcode == OPCODE_MEMSET ||
+                     isa->opcode == OPCODE_COPY_PREDICATED || isa->opcode == OPCODE_AFFINE_SELECT ||
                      (isa->opcode == OPCODE_TENSOR_SCALAR &&
                       alu_info(isa->attributes.alu.op0)->kind == ALU_BITWISE);
   return is_like_dst ? isa_output(isa, 0)->dtype : DTYPE_F32;
@@ -273,6 +273,7 @@ static bool indexes_rows(const Call *call) {
          tensor_elements(tensor) > 0 && tensor_elements(tensor) % stride == 0;
 }
 
+// The instructions always skip a negative index, which in NKI only that mode does.
 static void add_indexed_side(const Call *call) {
   const AccessPattern *row = indexed_side(call->isa), *indices = isa_input(call->isa, 1);
   bool is_load = call->isa->opcode == OPCODE_INDIRECT_LOAD;
@@ -285,7 +286,7 @@ static void add_indexed_side(const Call *call) {
   print_expr(call->text, "], offset=", row->offset);
   text_puts(call->text, ", vector_offset=");
   print_view(call, indices);
-  text_puts(call->text, is_load ? ")" : "), oob_mode=nisa.oob_mode.skip");
+  text_puts(call->text, "), oob_mode=nisa.oob_mode.skip");
 }
 
 static const Spelling SPELLINGS[] = {
@@ -328,6 +329,8 @@ static const Spelling SPELLINGS[] = {
     {OPCODE_MATCH_REPLACE8, "nc_match_replace8", "dst data vals imm dst_idx"},
     {OPCODE_DROPOUT, "dropout", "dst data prob"},
     {OPCODE_GATHER, "nc_n_gather", "dst data indices"},
+    {OPCODE_NONZERO_WITH_COUNT, "nonzero_with_count", "dst src index_offset padding_val"},
+    {OPCODE_SEQUENCE_BOUNDS, "sequence_bounds", "dst segment_ids"},
     {OPCODE_DMA_COPY, "dma_copy", "dst src"},
     {OPCODE_DMA_TRANSPOSE, "dma_transpose", "dst src", transposes_whole_view},
     {OPCODE_INDIRECT_LOAD, "dma_copy", "dst", indexes_rows, add_indexed_side},

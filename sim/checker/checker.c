@@ -177,6 +177,7 @@ typedef struct Execution {
   const int64_t *indices;
 } Execution;
 
+// Negative if the row is skipped.
 static int64_t address_of_row(const Access *access, const BoundOperand *operand,
                               const Footprint *row, int64_t index) {
   const BirStmt *stmt = access->record.stmt;
@@ -186,10 +187,12 @@ static int64_t address_of_row(const Access *access, const BoundOperand *operand,
   __int128 end = first + row->run_bytes;
   for (int d = 0; d < row->rank; d++)
     end += (__int128)row->steps[d] * (row->counts[d] - 1);
-  if (first < allocation->address || end > allocation->address + allocation->bytes)
+  if (first >= allocation->address && end <= allocation->address + allocation->bytes)
+    return (int64_t)first;
+  if (!stmt->instruction.isa.attributes.skips_out_of_range)
     bir_fail(&(BirCheck){access->checker->context, .stmt = stmt}, NCC_BIR_OUT_OF_RANGE,
              "the index %" PRId64 " selects a row outside %s", index, allocation->name);
-  return (int64_t)first;
+  return -1;
 }
 
 static void check_operand(const Execution *execution, const BoundOperand *operand, bool is_write) {
@@ -212,10 +215,13 @@ static void check_operand(const Execution *execution, const BoundOperand *operan
     visit_runs(shadow, &footprint, footprint.rank, footprint.address);
     return;
   }
-  for (int p = 0; execution->indices && p < execution->instruction->ins[1].counts[0]; p++)
-    if (!is_write || execution->indices[p] >= 0)
-      visit_runs(shadow, &footprint, footprint.rank,
-                 address_of_row(&access, operand, &footprint, execution->indices[p]));
+  for (int p = 0; execution->indices && p < execution->instruction->ins[1].counts[0]; p++) {
+    int64_t index = execution->indices[p];
+    bool is_skipped = index < 0 && (is_write || isa->attributes.skips_out_of_range);
+    int64_t address = is_skipped ? -1 : address_of_row(&access, operand, &footprint, index);
+    if (address >= 0)
+      visit_runs(shadow, &footprint, footprint.rank, address);
+  }
 }
 
 // MX scales take only the first four partitions of each quadrant.

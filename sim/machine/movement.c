@@ -14,7 +14,8 @@ static bool move_by_index(const Span *row, Tile *tile) {
     return false;
   if (__builtin_mul_overflow(index * tile->bytes, job->attributes->index_stride, &distance) ||
       distance < job->least_move || distance > job->most_move) {
-    report(row, INCIDENT_BAD_INDEX, row->row, index);
+    if (!job->attributes->skips_out_of_range)
+      report(row, INCIDENT_BAD_INDEX, row->row, index);
     return false;
   }
   tile->data += distance;

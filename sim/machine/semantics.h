@@ -23,6 +23,8 @@ void run_bn_aggregate(const Span *rows);
 void run_max8(const Span *rows);
 void run_find_index8(const Span *rows);
 void run_match_replace8(const Span *rows);
+void run_nonzero_with_count(const Span *rows);
+void run_sequence_bounds(const Span *rows);
 
 // random.c
 void seed_generators(Generator *generators, uint32_t seed);

@@ -1,4 +1,4 @@
-// Moments and top-8 searches, a row at a time.
+// Moments and searches, a row at a time.
 #include <math.h>
 
 #include "sim/machine/semantics.h"
@@ -135,4 +135,43 @@ void run_match_replace8(const Span *rows) {
     }
     write_positions(&row, &job->outs[1], positions);
   }
+}
+
+static void write_integer(const Span *row, int64_t position, int64_t value) {
+  const Tile *out = &row->job->outs[0];
+  tile_set(out, row->row, position, scalar_from_int(out->dtype, value).bits);
+}
+
+static double input_at(const Span *row, int input, int64_t position) {
+  return scalar_to_double(tile_get(&row->job->ins[input], row->row, position));
+}
+
+void run_nonzero_with_count(const Span *rows) {
+  enum { GROUP = 16 };
+  int64_t length = rows->job->ins[0].length;
+  FOR_EACH_ROW (row, rows) {
+    if (row.row % GROUP)
+      continue;
+    int64_t count = 0;
+    for (int64_t i = 0; i < length; i++)
+      if (input_at(&row, 0, i) != 0)
+        write_integer(&row, count++, i + scalar_to_int(tile_get(&rows->job->ins[1], row.row, 0)));
+    for (int64_t i = count; i < length; i++)
+      write_integer(&row, i, scalar_to_int(tile_get(&rows->job->ins[2], row.row, 0)));
+    write_integer(&row, length, count);
+  }
+}
+
+void run_sequence_bounds(const Span *rows) {
+  int64_t length = rows->job->ins[0].length;
+  FOR_EACH_ROW (row, rows)
+    for (int64_t start = 0, end = 0; start < length; start = end) {
+      double id = input_at(&row, 0, end++);
+      while (end < length && input_at(&row, 0, end) == id)
+        end++;
+      for (int64_t i = start; i < end; i++) {
+        write_integer(&row, i, id == 0 ? length : start);
+        write_integer(&row, length + i, id == 0 ? -1 : end);
+      }
+    }
 }

@@ -100,15 +100,15 @@ class Tensor(Value):
         if getattr(value, "shape", None) == () and value.dtype.kind != "V":
             value = value.item()
         if isinstance(value, int | float | complex):
-            self.value = value
+            self.value: object = value
             return "splat"
         self.value = value if isinstance(value, LoadedArray) else raw_array(value, self.dtype)
         return "constant"
 
-    def markInput(self, parent: Any = None, **keywords: Any) -> Tensor:  # noqa: N802
+    def markInput(self, parent: Any = None, **keywords: Any) -> Tensor:
         return (parent or current_function()).markInput(self, **keywords)
 
-    def markOutput(self, parent: Any = None) -> Tensor:  # noqa: N802
+    def markOutput(self, parent: Any = None) -> Tensor:
         return (parent or current_function()).markOutput(self)
 
 
@@ -124,11 +124,11 @@ class Region(Node):
     def function(self) -> Function:
         return self._function
 
-    def markInput(self, tensor: Tensor) -> Tensor:  # noqa: N802
+    def markInput(self, tensor: Tensor) -> Tensor:
         self.parameters.append(tensor)
         return tensor
 
-    def markOutput(self, tensor: Any) -> Tensor:  # noqa: N802
+    def markOutput(self, tensor: Any) -> Tensor:
         self.results.append(as_tensor(tensor))
         return as_tensor(tensor)
 
@@ -154,7 +154,7 @@ class Function(Node):
         self._position = user_position()
         functions.append(self)
 
-    def markInput(self, tensor: Tensor, is_parameter_tensor: bool = False, **_: Any) -> Tensor:  # noqa: N802
+    def markInput(self, tensor: Tensor, is_parameter_tensor: bool = False, **_: Any) -> Tensor:
         tensor = as_tensor(tensor)
         if tensor.kind in ("input", "output"):
             raise RefusalError(BAD_GRAPH, f"{tensor.name} is already an {tensor.kind}")
@@ -163,11 +163,11 @@ class Function(Node):
         self.inputs.append(tensor)
         return tensor
 
-    def markOutput(self, tensor: Any, **_: Any) -> Tensor:  # noqa: N802
+    def markOutput(self, tensor: Any, **_: Any) -> Tensor:
         self.outputs.append(as_tensor(tensor))
         return as_tensor(tensor)
 
-    def aliasTensors(self, output: Any, donated: Any, kind: str = "must") -> None:  # noqa: N802
+    def aliasTensors(self, output: Any, donated: Any, kind: str = "must") -> None:
         """Takes tensors or their names."""
         self.aliases.append((output, donated))
 

@@ -14,7 +14,8 @@ from _penguin.graph import Function, Statement, Tensor
 from _penguin.lowered import Access, Instruction, Loop, ScopeRegion
 
 from . import Kernel, _loops, _trace, language
-from ._psum import Placed, axes_in, decide_accumulation
+from ._pinned import pin_tiles
+from ._psum import Placed, axes_in, decide_accumulation, widen_transposes
 from ._tensor import MemoryRegion, NkiTensor, allocate
 from ._trace import BAD_CALL, Site, Trace, refuse
 from .isa import dma_copy
@@ -52,7 +53,7 @@ def read_options(scope: dict[str, Any]) -> dict[str, Any]:
 
 
 def declare_input(name: str, shape: Any, dtype: str) -> NkiTensor:
-    view = allocate(shape, dtype, MemoryRegion.shared_hbm, name)
+    view = allocate(shape, dtype, MemoryRegion.private_hbm, name)
     _trace.current().function.markInput(view.storage)
     return view
 
@@ -119,11 +120,13 @@ def shared_prefix(first: tuple[int, ...], second: tuple[int, ...]) -> tuple[int,
 
 def settle_tiles(function: Function, placed: list[Placed]) -> None:
     """A tile keeps its values across the loops inside its declaration. Unused tensors go."""
+    uses: dict[Tensor, list[Access]] = {}
     enclosing: dict[Tensor, tuple[int, ...]] = {}
     matmuls: dict[Tensor, list[Placed]] = {}
     for statement, loops in placed:
         check_scope(statement, loops)
         for access in accesses(statement):
+            uses.setdefault(access.tensor, []).append(access)
             enclosing[access.tensor] = shared_prefix(enclosing.get(access.tensor, loops), loops)
         if vars(statement).get("_opcode", "").startswith("MatMul"):
             matmuls.setdefault(statement.dst.tensor, []).append((statement, loops))
@@ -131,10 +134,11 @@ def settle_tiles(function: Function, placed: list[Placed]) -> None:
         outer = shared_prefix(tensor.declared_in, loops)
         if tensor.memory != "HBM" and "is_carried" not in vars(tensor):
             tensor.is_carried = len(loops) > len(outer)
-        decide_accumulation(matmuls.get(tensor, []), outer)
-    function.tensors = [
-        t for t in function.tensors if t in enclosing or t.kind in ("input", "output")
-    ]
+        if tensor in matmuls:
+            decide_accumulation(matmuls[tensor], outer)
+            widen_transposes(tensor, matmuls[tensor], uses[tensor])
+    pin_tiles(function, uses)
+    function.tensors = [t for t in function.tensors if t in uses or t.kind in ("input", "output")]
     for index, tensor in enumerate(function.tensors):
         tensor.index = index
 
@@ -225,7 +229,8 @@ def plan_again(plans: dict[Site, int], error: BaseException) -> bool:
     if isinstance(error, affine.NeedsValueError):
         return _loops.loosen(plans, error)
     if isinstance(error, _loops.IterationsDifferError):
-        plans[error.site] = plans.get(error.site, _loops.ROLLED) + 1
+        may_peel = error.has_settled and error.site not in plans
+        plans[error.site] = _loops.PEELED if may_peel else _loops.UNROLLED
         return True
     sites = [site for trace in _trace.active for site in trace.abandoned if site[0]]
     plans.update(dict.fromkeys(sites, _loops.UNROLLED))

@@ -16,25 +16,28 @@ from typing import Any
 
 from _penguin import affine, host
 from _penguin.affine import AffineExpr, NeedsValueError
+from _penguin.dtype import DType
 from _penguin.graph import DebugLocation, Tensor
 from _penguin.lowered import Loop
 from _penguin.nodes import axes
 
 from . import _trace
+from ._tensor import MemoryRegion, NkiTensor
 from ._trace import Site, Trace
 
 ROLLED, PEELED, UNROLLED = range(3)
 GENERATOR_FLAG = 0x20
 MAX_STATE_OBJECTS = 50_000
-PLAIN_TYPES = {int, str, bytes, bool, type(None), range, type(Ellipsis)}
+PLAIN_TYPES = {DType, MemoryRegion, int, str, bytes, bool, type(None), range, type(Ellipsis)}
 SYMBOLIC_PAIRS = ({AffineExpr}, {AffineExpr, int})
 
 
 class IterationsDifferError(BaseException):
     """User code must not catch this."""
 
-    def __init__(self, site: Site) -> None:
+    def __init__(self, site: Site, has_settled: bool) -> None:
         self.site = site
+        self.has_settled = has_settled  # so the first iteration may be the only odd one
 
 
 class Snapshot:
@@ -58,18 +61,26 @@ class Snapshot:
     def tensor(self, tensor: Tensor) -> object:
         if tensor.index < self.first_tensor:
             return tensor.index
-        return tensor.index - self.first_tensor, tensor.shape, tensor.dtype, tensor.memory
+        return (
+            tensor.index - self.first_tensor,
+            tensor.shape,
+            tensor.dtype,
+            tensor.memory,
+            tensor.pinned_at,
+        )
 
     def of(self, value: Any) -> object:
         kind = type(value)
         if kind in PLAIN_TYPES:
             return value
         if kind is tuple:
-            return tuple(map(self.of, value))
+            return tuple([item if type(item) in PLAIN_TYPES else self.of(item) for item in value])
         if kind is AffineExpr:
             return self.form(value.form)
         if kind is Tensor and value.kind != "constant":
             return self.tensor(value)
+        if kind is NkiTensor:
+            return self.of(tuple(vars(value).values()))
         if isinstance(value, float | str):
             return repr(value)
         if id(value) in self.seen:
@@ -151,7 +162,7 @@ def roll(trace: Trace, bounds: Range, lb: int, ub: Any, site: Site) -> Iterator[
             yield bounds.start + bounds.step * (index + lb)
         runs.append((snapshot.of(trace.block[-1]), snapshot.state(sys._getframe())))
     if runs[0] != runs[1]:
-        raise IterationsDifferError(site)
+        raise IterationsDifferError(site, runs[0][1] == runs[1][1])
 
 
 def peel(trace: Trace, bounds: Range, count: Any, site: Site) -> Iterator[Any]:
@@ -234,7 +245,7 @@ def symbolic_extreme(builtin: Any, combine: Any) -> Any:
 def loosen(plans: dict[Site, int], error: NeedsValueError) -> bool:
     """Plans to unroll more of the loops that the value depends on. False if it cannot help."""
     atoms = sorted(affine.leaves(error.form))
-    sites = [axes[index].site if kind == affine.AXIS else None for kind, index in atoms]
+    sites: list[Any] = [axes[index].site if kind == affine.AXIS else None for kind, index in atoms]
     if not all(sites):
         return False
     if error.may_peel or any(atom[0] in (affine.MIN, affine.MAX) for atom, _ in error.form[1]):

@@ -10,8 +10,9 @@ from collections.abc import Iterator
 from itertools import groupby
 from typing import Any
 
-from _penguin import affine
+from _penguin import affine, host
 from _penguin.affine import AXIS, NeedsValueError, evaluate, form_of
+from _penguin.graph import Tensor
 from _penguin.lowered import Access
 from _penguin.nodes import axes
 
@@ -47,7 +48,8 @@ def executions(matmuls: list[Placed], depth: int, values: Values) -> Iterator[An
         if not loop:
             yield from (matmul for matmul, _ in inside)
             continue
-        for values[loop[0]] in iterations(loop[0], values):
+        for value in iterations(loop[0], values):
+            values[loop[0]] = value
             yield from executions(inside, depth + 1, values)
 
 
@@ -115,3 +117,15 @@ def unroll_or_refuse(matmul: Any, loops: tuple[int, ...]) -> None:
     if not rolled:
         refuse_at(matmul, f"only the chip knows whether dst was written before; {ADVICE}")
     raise NeedsValueError(affine.from_atom(AXIS, rolled[-1]).form, may_peel=True)
+
+
+def widen_transposes(tile: Tensor, matmuls: list[Placed], uses: list[Access]) -> None:
+    """NKI has a transpose keep its type, but NeuronCore-v2 writes the same values as float32."""
+    keeps_type = all(
+        vars(matmul).get("is_transpose") and matmul.moving.dtype == tile.dtype
+        for matmul, _ in matmuls
+    )
+    keeps_type &= not tile.pinned_at
+    if host.target["generation"] == 2 and keeps_type and all(u.dtype == tile.dtype for u in uses):
+        for holder in (tile, *uses):
+            holder.dtype = "float32"

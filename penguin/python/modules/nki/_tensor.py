@@ -371,12 +371,16 @@ class NkiTensor(NKIObject):
         unsupported("tensor indirection; nc_n_gather and local_gather gather within SBUF")
 
 
+def partition_bytes(memory: str) -> int:
+    if memory == "PSUM":
+        return host.target["psum_banks"] * host.target["psum_bank_bytes"]
+    return host.target["sbuf_partition_bytes"]
+
+
 def check_capacity(shape: tuple[int, ...], dtype: DType, memory: str) -> None:
     if not shape or not 0 < shape[0] <= PARTITIONS:
         refuse(f"a tile's first axis is its partitions, at most {PARTITIONS}, and this is {shape}")
-    target, needed = host.target, prod(shape[1:]) * dtype.itemsize
-    psum_bytes = target["psum_banks"] * target["psum_bank_bytes"]
-    room = psum_bytes if memory == "PSUM" else target["sbuf_partition_bytes"]
+    needed, room = prod(shape[1:]) * dtype.itemsize, partition_bytes(memory)
     if needed > room:
         refuse(
             f"{dtype}{list(shape)} needs {needed} bytes in each partition of {memory}, "
@@ -395,5 +399,6 @@ def allocate(
         check_capacity(shape, as_dtype(dtype), memory)
     name = name or f"{memory.lower()}_line_{(user_position() or (0, 0))[1]}"
     storage = Tensor(name, shape, dtype, trace.function, memory=memory, **fields)
+    storage.pinned_at = None  # its first partition and byte, if the kernel chooses them
     storage.declared_in = tuple(trace.open_axes)
     return NkiTensor(storage, buffer)

@@ -38,13 +38,17 @@ class oob_mode(Enum):
     error, skip = range(2)
 
 
-def indirect_operands(view: NkiTensor) -> tuple[Any, dict[str, Any]]:
+def indirect_operands(view: NkiTensor, mode: oob_mode) -> tuple[Any, dict[str, Any]]:
     """One row of a view that has a vector_offset, and the keywords that pick the rows."""
     assert view.vector_offset
     indices, stride = view.vector_offset
     row = view.with_dims([[1, 1], *view.get_pattern()[1:]], vector_offset=None)
     picked = indices.narrow(0, 0, view.shape[0]) if type(view.shape[0]) is int else indices
-    return access(row), {"indices": access(picked), "index_stride": stride}
+    return access(row), {
+        "indices": access(picked),
+        "index_stride": stride,
+        "oob_skip": mode is oob_mode.skip,
+    }
 
 
 def dma_copy(
@@ -57,10 +61,10 @@ def dma_copy(
     name: str | None = None,
 ) -> None:
     if tensor(src).vector_offset:
-        row, keywords = indirect_operands(src)
+        row, keywords = indirect_operands(src, oob_mode)
         emit("IndirectLoadOp", dst=access(dst), src=row, **keywords)
     elif tensor(dst).vector_offset:
-        row, keywords = indirect_operands(dst)
+        row, keywords = indirect_operands(dst, oob_mode)
         emit("IndirectSaveOp", dst=row, src=access(src), **keywords)
     else:
         emit("DMACopyOp", dst=access(dst), src=access(src))
@@ -81,19 +85,22 @@ def dma_transpose(
     )
     require(tensor(dst).dtype == src.dtype, "src and dst must have one type")
     if src.vector_offset:
-        gather_and_transpose(dst, src)
+        gather_and_transpose(dst, src, oob_mode)
     else:
         emit("DMATransposeOp", dst=access(dst), src=exact_access(src))
 
 
-def gather_and_transpose(dst: NkiTensor, src: NkiTensor) -> None:
+def gather_and_transpose(dst: NkiTensor, src: NkiTensor, mode: oob_mode) -> None:
     """Each column of indices gathers its rows into a tile, which a second DMA transposes."""
     assert src.vector_offset
     indices, stride = src.vector_offset
     for column, first in enumerate(range(0, src.shape[0], indices.shape[0])):
         count = min(indices.shape[0], src.shape[0] - first)
         rows = allocate((count, *src.shape[1:]), src.dtype)
-        dma_copy(rows, src.changed(shape=rows.shape, vector_offset=(indices[:, column], stride)))
+        picked = src.changed(shape=rows.shape, vector_offset=(indices[:, column], stride))
+        if mode is oob_mode.skip:
+            dma_transpose(rows, dst[..., first : first + count])
+        dma_copy(rows, picked, oob_mode=mode)
         dma_transpose(dst[..., first : first + count], rows)
 
 
@@ -108,7 +115,9 @@ def dma_compute(
 ) -> None:
     """Longer sums, and those through indices, pass through tiles in SBUF."""
     require(alu(reduce_op) == "add" and 0 < len(srcs) <= 16, "it adds 1 to 16 sources")
-    terms = list(zip(map(gathered, srcs), scales or [1.0] * len(srcs), strict=True))
+    terms = list(
+        zip([gathered(src, oob_mode) for src in srcs], scales or [1.0] * len(srcs), strict=True)
+    )
     while len(terms) > DMA_SOURCES:
         partial = allocate(dst.shape, "float32", dst.buffer)
         add_by_dma(partial, terms[:DMA_SOURCES])
@@ -116,14 +125,16 @@ def dma_compute(
     total = allocate(dst.shape, dst.dtype) if tensor(dst).vector_offset else dst
     add_by_dma(total, terms)
     if total is not dst:
-        dma_copy(dst, total)
+        dma_copy(dst, total, oob_mode=oob_mode)
 
 
-def gathered(view: NkiTensor) -> NkiTensor:
+def gathered(view: NkiTensor, mode: oob_mode) -> NkiTensor:
     if not tensor(view).vector_offset:
         return view
     rows = allocate(view.shape, view.dtype)
-    dma_copy(rows, view)
+    if mode is oob_mode.skip:
+        memset(rows, 0)
+    dma_copy(rows, view, oob_mode=mode)
     return rows
 
 

@@ -31,11 +31,13 @@ __all__ = [
     "nc_match_replace8",
     "nc_n_gather",
     "nc_stream_shuffle",
+    "nonzero_with_count",
     "rand2",
     "rand_set_state",
     "range_select",
     "rng",
     "select_reduce",
+    "sequence_bounds",
     "set_rng_seed",
     "tensor_scalar_cumulative",
 ]
@@ -200,6 +202,27 @@ def local_gather(
     )
     operands = {"src": access(src_buffer), "index": access(index)}
     emit("LocalGatherOp", dst=access(dst), **operands, num_elem_per_idx=num_elem_per_idx)
+
+
+def nonzero_with_count(
+    dst: NkiTensor,
+    src: NkiTensor,
+    index_offset: int = 0,
+    padding_val: int = -1,
+    name: str | None = None,
+) -> None:
+    offset, padding = (number(value, tensor(dst).dtype) for value in (index_offset, padding_val))
+    emit(
+        "NonzeroWithCountOp",
+        dst=access(dst),
+        src=access(src),
+        index_offset=offset,
+        padding_val=padding,
+    )
+
+
+def sequence_bounds(dst: NkiTensor, segment_ids: NkiTensor, name: str | None = None) -> None:
+    emit("SequenceBoundsOp", dst=access(dst), segment_ids=access(segment_ids))
 
 
 def dropout(dst: NkiTensor, data: NkiTensor, prob: Any, name: str | None = None) -> None:

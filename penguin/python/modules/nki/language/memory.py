@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from contextlib import nullcontext
+from operator import index as as_int
 from typing import Any
 
 from _penguin import host
 from _penguin.dtype import as_dtype
 
 from .._operands import access, tensor
+from .._pinned import pin
 from .._tensor import MemoryRegion, NkiTensor, allocate
-from .._trace import emit, require, unsupported
+from .._trace import emit, require
 from ..isa.matmul import nc_matmul, nc_transpose
 from ..isa.movement import affine_select, dma_copy, dma_transpose, memset, tensor_copy
 
@@ -45,9 +47,10 @@ no_reorder = nullcontext  # each engine keeps the kernel's order anyway
 def ndarray(
     shape: Any, dtype: Any, buffer: Any = None, name: str = "", address: Any = None
 ) -> NkiTensor:
-    if address is not None:
-        unsupported("tiles at addresses of the kernel's choosing; leave out address=")
-    return allocate(shape, dtype, buffer, name)
+    result = allocate(shape, dtype, buffer, name)
+    if address is not None and result.on_chip:
+        pin(result, *map(as_int, address))
+    return result
 
 
 def full(shape: Any, fill_value: Any, dtype: Any, buffer: Any = None, name: str = "") -> NkiTensor:

@@ -11,7 +11,7 @@ from .._tensor import MemoryRegion, NkiTensor, allocate
 from .._trace import require, unsupported
 from ..isa import compute
 from ..isa.movement import tensor_copy, tensor_copy_predicated
-from .memory import assign, broadcast_to, in_sbuf
+from .memory import assign, broadcast_to, full, in_sbuf
 
 Operator = Callable[..., NkiTensor]
 REDUCTIONS = {"sum": "add", "prod": "multiply", "max": "maximum", "min": "minimum"}
@@ -42,10 +42,11 @@ def binary(name: str, x: Any, y: Any, dtype: Any = None) -> NkiTensor:
         tile, number = (y, x) if is_reversed else (x, y)
         if name != "power":
             return with_scalars(tile, dtype, name, number, is_reversed)
-        filled = allocate(tile.shape, "float32")
-        assign(filled, number)
-        return binary(
-            name, *((filled, tile) if is_reversed else (tile, filled)), dtype or tile.dtype
+        filled = full(tile.shape, number, "float32")
+        x, y, dtype = (
+            filled if is_reversed else x,
+            y if is_reversed else filled,
+            dtype or tile.dtype,
         )
     dtype = dtype or promoted(x, y)
     for tile, column in ((x, y), (y, x)):
