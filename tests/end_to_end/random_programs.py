@@ -8,36 +8,26 @@ With --xla, which needs JAX, the outputs must match XLA:CPU's as well as numpy's
 """
 
 import argparse
-import math
-import random
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-import reference_ops as ops
+from generator import Generator
 from program import (
-    COMPARISONS,
-    COMPLEX,
-    EXACT_LIMITS,
-    INTEGERS,
     STORAGE,
-    InexactError,
     Program,
     Value,
     assert_matches,
-    require_exact,
     stored_array,
 )
-
-from generator import Generator
 from random_steps import STEPS
 
 MOST_ELEMENTS = 150_000
 TARGETS = ["trn1", "trn1", "trn1", "trn2", "trn3"]
-EVERYDAY = [
+# Steps that are drawn more often.
+EVERYDAY = "arithmetic normalize stencil transpose reshape broadcast reduce dot"
 
 
 def generate(
@@ -50,7 +40,7 @@ def generate(
     while remaining:
         is_new = bool(names) or not g.values or g.random() < 0.05
         x = g.start() if is_new else g.choice(g.values[-1:] * 9 + g.values[-6:])
-        results = g.try_step(STEPS[g.choice(names or [*STEPS, *EVERYDAY * 2])], x)
+        results = g.try_step(STEPS[g.choice(names or [*STEPS, *EVERYDAY.split() * 2])], x)
         if results:
             outputs = [y for y in outputs if y is not x or g.random() < 0.15] + list(results)
             remaining -= 1
@@ -66,17 +56,6 @@ def generate(
 
 def flags_for(seed: int) -> list[str]:
     return [f"-O{seed % 4}", "--target", TARGETS[seed % len(TARGETS)]]
-
-
-    "arithmetic",
-    "normalize",
-    "stencil",
-    "transpose",
-    "reshape",
-    "broadcast",
-    "reduce",
-    "dot",
-]
 
 
 def run_on_xla(text: str, inputs: Sequence[Value]) -> list[np.ndarray]:

@@ -1,7 +1,8 @@
 """Seeded random programs against numpy, at every optimisation level."""
 
 import pytest
-from random_programs import STEPS, flags_for, generate
+from random_programs import flags_for, generate
+from random_steps import STEPS
 
 
 @pytest.mark.parametrize(("seed", "op"), enumerate(STEPS))
