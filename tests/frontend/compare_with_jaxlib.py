@@ -15,7 +15,6 @@ from pathlib import Path
 
 from jax._src.interpreters import mlir
 
-# jaxlib gives an op that has no location its place in the text, under the file name "-".
 POSITIONS = re.compile(r"^model_file = .*|, model_line=\d+, model_column=\d+", re.MULTILINE)
 
 
@@ -47,7 +46,11 @@ def main() -> int:
         folder = Path(scratch)
         generic = folder / "generic.mlir"
         for model in models:
-            generic.write_text(generic_form(model.read_text()))
+            try:
+                generic.write_text(generic_form(model.read_text()))
+            except mlir.ir.MLIRError:
+                print(f"jaxlib cannot read: {model}")
+                continue
             ours = outcome(arguments.tonga, model, folder)
             refused += not isinstance(ours, tuple)
             if ours != outcome(arguments.tonga, generic, folder):
