@@ -7,6 +7,10 @@
 Pass select_instructions;
 // Selects one nest's instructions only to add up their costs.
 NestCost price_nest;
+// Removes copies of whole HBM tensors whose source and destination can be one tensor.
+Pass coalesce_copies;
+// Moves intermediate tensors from HBM to fixed addresses in SBUF, where there is room.
+Pass keep_in_sbuf;
 // Overlaps iterations: applies the statements' stages and rotates the buffers of scratch tiles.
 Pass pipeline_loops;
 // Gives every tensor its address in SBUF, PSUM or HBM, and every DMA its queue.

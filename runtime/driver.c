@@ -35,6 +35,8 @@ static const FlowStep FLOW[] = {
     STEP(tile_nests, LEVEL_TENSOR),
     STEP(autotune_nests, LEVEL_TENSOR),
     STEP(select_instructions, LEVEL_NEST),
+    STEP(coalesce_copies, LEVEL_ISA),
+    STEP(keep_in_sbuf, LEVEL_ISA),
     STEP(pipeline_loops, LEVEL_ISA),
     STEP(allocate_memory, LEVEL_ISA),
 };

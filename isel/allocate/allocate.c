@@ -25,8 +25,6 @@ const char *describe_largest(Context *context, const Slots *slots, int position)
 }
 
 void allocate_memory(Context *context, Function *function, const CompileOptions *options) {
-  if (options->level > 0)
-    coalesce_copies(context, function, options);
   allocate_hbm(context, function, options);
   Sites sites = index_sites(context, function);
   allocate_tiles(context, function, &sites, MEMORY_SBUF, options);

@@ -4,11 +4,11 @@
 #include "isel/allocate/pack.h"
 #include "penguin/passes.h"
 
-// Removes copies of whole HBM tensors whose source and destination can be one tensor.
-Pass coalesce_copies;
 // The source of an instruction that only copies one whole HBM tensor to another, or NULL.
 Tensor *whole_copy_source(const Function *function, const Site *site);
-// Takes the statements that `is_removed` marks, by id, out of the block, with scopes left empty.
+// Whether a control dependency names the tensor.
+bool is_ordered(const Function *function, const Tensor *tensor);
+// Takes the statements that `is_removed` marks, by id, out of the block, with those left empty.
 void remove_statements(Block *block, const bool *is_removed);
 
 // May remove the copy from a donated input to the output that takes its place.

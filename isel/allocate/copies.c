@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "isel/allocate/allocate.h"
+#include "isel/isel.h"
 #include "support/isa_table.h"
 
 static bool is_whole(const AccessPattern *pattern, const Tensor *tensor) {
@@ -30,13 +31,20 @@ Tensor *whole_copy_source(const Function *function, const Site *site) {
   return is_copy ? source : NULL;
 }
 
+static bool is_empty(Stmt *stmt) {
+  for (int i = 0; stmt_block(stmt, i); i++)
+    if (stmt_block(stmt, i)->count)
+      return false;
+  return stmt->kind != STMT_INSTRUCTION && stmt->kind != STMT_WHILE;
+}
+
 void remove_statements(Block *block, const bool *is_removed) {
   int kept = 0;
   FOR_EACH (item, *block) {
     Stmt *stmt = *item;
     for (int i = 0; stmt_block(stmt, i); i++)
       remove_statements(stmt_block(stmt, i), is_removed);
-    if (!is_removed[stmt->id] && !(stmt->kind == STMT_SCOPE && !stmt->scope.count))
+    if (!is_removed[stmt->id] && !is_empty(stmt))
       block->items[kept++] = stmt;
   }
   block->count = kept;
@@ -129,7 +137,7 @@ static void merge(Coalescer *coalescer, const Site *copy, Tensor *kept, const Te
   coalescer->is_removed[copy->stmt->id] = true;
 }
 
-static bool is_ordered(const Function *function, const Tensor *tensor) {
+bool is_ordered(const Function *function, const Tensor *tensor) {
   FOR_EACH (order, function->orders) {
     if (order->before == tensor || order->after == tensor)
       return true;
@@ -138,7 +146,8 @@ static bool is_ordered(const Function *function, const Tensor *tensor) {
 }
 
 void coalesce_copies(Context *context, Function *function, const CompileOptions *options) {
-  (void)options;
+  if (options->level == 0)
+    return;
   Coalescer coalescer = {context, function, index_sites(context, function),
                          NEW_ARRAY(context, bool, function->stmt_count)};
   FOR_EACH (item, coalescer.sites.instructions) {

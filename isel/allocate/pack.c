@@ -59,6 +59,19 @@ Slot widen_to_nests(const Sites *sites, Slot slot) {
   return slot;
 }
 
+static Slot range_of(const Slots *slots) {
+  Slot all = slots->items[0];
+  FOR_EACH (slot, *slots) {
+    all.first = min64(all.first, slot->first);
+    all.last = max64(all.last, slot->last);
+  }
+  return all;
+}
+
+Slot range_of_nests(const Sites *sites, const Slots *slots) {
+  return widen_to_nests(sites, range_of(slots));
+}
+
 bool is_within_nest(const Sites *sites, const Slot *slot) {
   return slot->last < nest_at(sites, slot->first)->end;
 }
@@ -75,17 +88,56 @@ SlotGroups split_into_groups(Context *context, const Sites *sites, const Slots *
   return groups;
 }
 
-SlotGroups group_tiles(Context *context, const Function *function, const Sites *sites,
-                       MemorySpace space, const Target *target) {
+static Slots tiles_in(Context *context, const Function *function, const Sites *sites,
+                      Placement wanted, const Target *target) {
   Slots all = {0};
   FOR_EACH (item, function->tensors) {
     Tensor *tile = *item;
-    if (tile->placement.space == space && sites->tensors[tile->id].uses.count)
+    if (tile->placement.space == wanted.space && tile->placement.allocated == wanted.allocated &&
+        sites->tensors[tile->id].uses.count)
       PUSH(context, all,
            slot_for(sites, tile, buffer_bytes(tile, target) * max64(1, tile->placement.buffers)));
   }
+  return all;
+}
+
+SlotGroups group_tiles(Context *context, const Function *function, const Sites *sites,
+                       MemorySpace space, const Target *target) {
+  Slots all = tiles_in(context, function, sites, (Placement){space}, target);
   sort_slots(&all);
   return split_into_groups(context, sites, &all);
+}
+
+int64_t *find_floors(Context *context, const Function *function, const Sites *sites,
+                     MemorySpace space, const Target *target) {
+  int64_t *floors = NEW_ARRAY(context, int64_t, sites->instructions.count);
+  Slots fixed = tiles_in(context, function, sites, (Placement){space, .allocated = true}, target);
+  FOR_EACH (slot, fixed) {
+    Slot range = widen_to_nests(sites, *slot);
+    for (int at = range.first; at <= range.last; at++)
+      floors[at] = max64(floors[at], slot->tensor->placement.address + slot->bytes);
+  }
+  return floors;
+}
+
+int64_t floor_under(const Sites *sites, const int64_t *floors, const Slots *slots) {
+  Slot range = range_of_nests(sites, slots);
+  int64_t floor = 0;
+  for (int at = range.first; at <= range.last; at++)
+    floor = max64(floor, floors[at]);
+  return floor;
+}
+
+unsigned engines_of(const TensorUses *uses) {
+  unsigned engines = 0;
+  FOR_EACH (use, uses->uses)
+    engines |= 1U << use->site->stmt->instruction.engine;
+  return engines;
+}
+
+bool changes_hands(const TensorUses *uses) {
+  unsigned engines = engines_of(uses);
+  return engines & (engines - 1) || engines == 1U << ENGINE_DMA;
 }
 
 int64_t tile_capacity(MemorySpace space, const Target *target) {
@@ -108,11 +160,7 @@ int64_t end_address(const Slots *slots) {
 }
 
 int64_t peak_bytes(Context *context, const Slots *slots, int *position) {
-  Slot all = slots->items[0];
-  FOR_EACH (slot, *slots) {
-    all.first = min64(all.first, slot->first);
-    all.last = max64(all.last, slot->last);
-  }
+  Slot all = range_of(slots);
   int64_t *changes = NEW_ARRAY(context, int64_t, all.last - all.first + 2);
   FOR_EACH (slot, *slots) {
     changes[slot->first - all.first] += slot->bytes;

@@ -29,13 +29,26 @@ Slot slot_for(const Sites *sites, Tensor *tensor, int64_t bytes);
 // one overlaps, so tiles that share an address there slow each other even if never live together.
 const Site *nest_at(const Sites *sites, int position);
 Slot widen_to_nests(const Sites *sites, Slot slot);
+Slot range_of_nests(const Sites *sites, const Slots *slots);
 bool is_within_nest(const Sites *sites, const Slot *slot);
 // Cuts slots that are sorted by `first` into runs that share no nest.
 SlotGroups split_into_groups(Context *context, const Sites *sites, const Slots *slots);
-// The same for all the tiles of one memory.
+
+// The same for the tiles of one memory that have no address yet.
 SlotGroups group_tiles(Context *context, const Function *function, const Sites *sites,
                        MemorySpace space, const Target *target);
 int64_t tile_capacity(MemorySpace space, const Target *target);
+
+// By instruction position: the end of the tiles that have addresses already and are live in its
+// nest.
+int64_t *find_floors(Context *context, const Function *function, const Sites *sites,
+                     MemorySpace space, const Target *target);
+int64_t floor_under(const Sites *sites, const int64_t *floors, const Slots *slots);
+
+// A bit for each engine that uses a tensor.
+unsigned engines_of(const TensorUses *uses);
+// Whether its uses wait for each other through semaphores.
+bool changes_hands(const TensorUses *uses);
 
 void sort_slots(Slots *slots);
 int64_t total_bytes(const Slots *slots);

@@ -11,14 +11,22 @@ typedef enum Queue {
   QUEUE_LOADS,  // of earlier results
 } Queue;
 
-static Queue choose_queue(const Function *function, const Sites *sites, const IsaInstruction *isa) {
+// Whether a tensor is in HBM, or in SBUF for longer than the nest around `site`.
+static bool is_stored(const Function *function, const Sites *sites, const Site *site, int tensor) {
+  const Site *home = sites->tensors[tensor].home;
+  return function->tensors.items[tensor]->placement.space == MEMORY_HBM ||
+         (!is_kernel(function) && !(home && site_contains(nest_at(sites, site->first), home)));
+}
+
+static Queue choose_queue(const Function *function, const Sites *sites, const Site *site) {
+  const IsaInstruction *isa = &site->stmt->instruction;
   const AccessPattern *from = isa_input(isa, 0), *to = isa_output(isa, 0);
   if (!from || !to || isa->opcode == OPCODE_INDIRECT_LOAD)
     return QUEUE_OTHERS;
-  MemorySpace source = function->tensors.items[from->tensor]->placement.space;
-  if (source == function->tensors.items[to->tensor]->placement.space)
+  bool is_load = is_stored(function, sites, site, from->tensor);
+  if (is_load == is_stored(function, sites, site, to->tensor))
     return QUEUE_OTHERS;
-  if (source != MEMORY_HBM)
+  if (!is_load)
     return QUEUE_STORES;
   // The vendor's compiler gives a hand-written kernel one queue in each direction.
   return sites->tensors[from->tensor].is_written && !is_kernel(function) ? QUEUE_LOADS
@@ -29,6 +37,6 @@ void assign_queues(const Function *function, const Sites *sites) {
   FOR_EACH (site, sites->instructions) {
     IsaInstruction *isa = &(*site)->stmt->instruction;
     if (isa->engine == ENGINE_DMA)
-      isa->queue = (int)choose_queue(function, sites, isa);
+      isa->queue = (int)choose_queue(function, sites, *site);
   }
 }

@@ -17,20 +17,11 @@ typedef struct Edge {
   int64_t address, cost;
 } Edge;
 
-static bool stays_on(const TensorUses *tile, Engine engine) {
-  FOR_EACH (use, tile->uses) {
-    if (use->site->stmt->instruction.engine != engine)
-      return false;
-  }
-  return engine != ENGINE_DMA;
-}
-
 static int64_t cost_of_sharing(const Sites *sites, const Slot *a, const Slot *b) {
   if (live_together(a, b))
     return FORBIDDEN;
   const TensorUses *one = &sites->tensors[a->tensor->id], *other = &sites->tensors[b->tensor->id];
-  Engine engine = one->uses.items[0].site->stmt->instruction.engine;
-  if (stays_on(one, engine) && stays_on(other, engine))
+  if (!changes_hands(one) && engines_of(one) == engines_of(other))
     return 0;
   const Site *loop = one->loop;
   while (loop && !site_contains(loop, other->uses.items[0].site))

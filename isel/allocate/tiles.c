@@ -94,6 +94,10 @@ static void move_to_idle_addresses(TileMemory *memory, Slots *group, int64_t flo
   FOR_EACH (slot, *group)
     slot->address = address_at(slot, best, extent);
   note_uses(memory, group);
+  Slot below = range_of_nests(memory->sites, group);
+  below.address = 0;
+  below.bytes = floor;
+  note_uses(memory, &(Slots){&below, 1});
 }
 
 static _Noreturn void refuse(const TileMemory *memory, const Slots *group, MemorySpace space) {
@@ -137,16 +141,16 @@ static void commit(const Slots *slots) {
   }
 }
 
-static int64_t floor_under(const Sites *sites, const Slots *nest, const Slots *lasting) {
-  Slot range = widen_to_nests(sites, nest->items[0]);
-  int64_t floor = 0;
+static int64_t end_of_lasting(const Sites *sites, const Slots *nest, const Slots *lasting) {
+  Slot range = range_of_nests(sites, nest);
+  int64_t end = 0;
   FOR_EACH (slot, *lasting) {
     if (slot->first > range.last)
       break;
     if (slot->last >= range.first)
-      floor = max64(floor, slot->address + slot->bytes);
+      end = max64(end, slot->address + slot->bytes);
   }
-  return floor;
+  return end;
 }
 
 // Where tiles outlast their nests, puts those at the bottom, and each nest's own above them.
@@ -167,7 +171,7 @@ static bool place_in_layers(TileMemory *memory, const Slots *group) {
       !pack_tightly(context, &lasting, memory->capacity))
     return false;
   FOR_EACH (nest, nests) {
-    if (!place_group(memory, nest, floor_under(memory->sites, nest, &lasting)))
+    if (!place_group(memory, nest, end_of_lasting(memory->sites, nest, &lasting)))
       return false;
   }
   note_uses(memory, &lasting);
@@ -183,13 +187,16 @@ void allocate_tiles(Context *context, Function *function, const Sites *sites, Me
   memory.page_bytes = round_up(ceil_div(memory.capacity, PAGES),
                                space == MEMORY_PSUM ? target->psum_bank_bytes : SBUF_ALIGNMENT);
   SlotGroups groups = group_tiles(context, function, sites, space, target);
+  const int64_t *floors = find_floors(context, function, sites, space, target);
   FOR_EACH (group, groups) {
-    if (options->level > 0 && total_bytes(group) > memory.capacity &&
+    int64_t floor = floor_under(sites, floors, group);
+    if (options->level > 0 && !floor && total_bytes(group) > memory.capacity &&
         place_in_layers(&memory, group))
       continue;
-    bool fits = options->level > 0 ? place_group(&memory, group, 0)
-                                   : pack_in_order(context, group, FIT_STACK, memory.capacity) ||
-                                         pack_tightly(context, group, memory.capacity);
+    bool fits = options->level > 0 || floor
+                    ? place_group(&memory, group, floor)
+                    : pack_in_order(context, group, FIT_STACK, memory.capacity) ||
+                          pack_tightly(context, group, memory.capacity);
     if (!fits)
       refuse(&memory, group, space);
     commit(group);

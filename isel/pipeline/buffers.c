@@ -44,19 +44,8 @@ typedef struct Planner {
   Root **roots; // by instruction position
   // The bytes held at each position. With TENURE_NEST, only at the first of each nest.
   int64_t *pressure[MEMORY_COUNT][TENURE_COUNT];
+  const int64_t *floors[MEMORY_COUNT];
 } Planner;
-
-static unsigned engines_of(const TensorUses *uses) {
-  unsigned engines = 0;
-  FOR_EACH (use, uses->uses)
-    engines |= 1U << use->site->stmt->instruction.engine;
-  return engines;
-}
-
-static bool changes_hands(const TensorUses *uses) {
-  unsigned engines = engines_of(uses);
-  return engines & (engines - 1) || engines == 1U << ENGINE_DMA;
-}
 
 // A transfer wants enough to stay in flight for the time it takes to start and signal one.
 static int most_useful_spares(const Pipeliner *pipeliner, const Tensor *tile) {
@@ -242,7 +231,8 @@ static void give_up_everything(const Planner *planner, const Root *root) {
 
 static bool group_fits(const Planner *planner, const Slots *group, MemorySpace space) {
   Context *context = planner->pipeliner->context;
-  int64_t capacity = tile_capacity(space, planner->pipeliner->target);
+  int64_t capacity = tile_capacity(space, planner->pipeliner->target) -
+                     floor_under(planner->sites, planner->floors[space], group);
   if (total_bytes(group) <= capacity)
     return true;
   Slots copy = {context_copy(context, group->items, group->count, sizeof(Slot)), group->count};
@@ -253,15 +243,11 @@ static bool group_fits(const Planner *planner, const Slots *group, MemorySpace s
 // Gaps between tiles can defeat a plan whose live bytes fit, so the budget shrinks until one packs.
 static void shrink_until_packed(const Planner *planner, const Slots *group, MemorySpace space) {
   enum { STEPS = 8 };
-  int first = INT32_MAX, last = 0;
-  FOR_EACH (slot, *group) {
-    first = min64(first, slot->first);
-    last = max64(last, slot->last);
-  }
+  Slot range = range_of_nests(planner->sites, group);
   for (int step = 1; step <= STEPS && !group_fits(planner, group, space); step++) {
     Goal goal = {TENURE_LIVE, .tolerance = INFINITY};
     goal.share[space] = 1 - (double)(step * step) / (STEPS * STEPS);
-    for (int at = first; at <= last; at++) {
+    for (int at = range.first; at <= range.last; at++) {
       const Root *root = planner->roots[at];
       if (root)
         at = root->loop->end - 1;
@@ -294,9 +280,11 @@ static void find_roots(Planner *planner) {
 static SlotGroups count_tiles(Planner *planner, MemorySpace space) {
   const Pipeliner *pipeliner = planner->pipeliner;
   Context *context = pipeliner->context;
+  planner->floors[space] =
+      find_floors(context, pipeliner->function, planner->sites, space, pipeliner->target);
   for (Tenure tenure = 0; tenure < TENURE_COUNT; tenure++)
-    planner->pressure[space][tenure] =
-        NEW_ARRAY(context, int64_t, planner->sites->instructions.count);
+    planner->pressure[space][tenure] = context_copy(
+        context, planner->floors[space], planner->sites->instructions.count, sizeof(int64_t));
   SlotGroups groups =
       group_tiles(context, pipeliner->function, planner->sites, space, pipeliner->target);
   FOR_EACH (group, groups) {

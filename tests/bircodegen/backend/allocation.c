@@ -44,15 +44,38 @@ Test(allocation, the_next_scope_loads_without_waiting_for_this_one) {
     cr_assert_eq(bir_of(k, loads[i])->waits.count, 0);
 }
 
-Test(allocation, a_chain_of_results_reuses_hbm) {
+static void negate_repeatedly(int count) {
   Tensor *previous = hbm(k, TENSOR_INPUT, 8, 64);
-  k->target.hbm_bytes = 4 * tensor_bytes(previous);
-  for (int i = 0; i <= 10; i++) {
-    Tensor *next = hbm(k, i < 10 ? TENSOR_INTERNAL : TENSOR_OUTPUT, 8, 64);
-    negate_scope(whole(k, next), whole(k, previous));
+  for (int i = 1; i <= count; i++) {
+    Tensor *next = hbm(k, i < count ? TENSOR_INTERNAL : TENSOR_OUTPUT, 8, 64);
+    IsaOperand x = whole(k, tile(k, MEMORY_SBUF, 8, 64)), y = whole(k, tile(k, MEMORY_SBUF, 8, 64));
+    begin(k, STMT_SCOPE);
+    dma(k, x, whole(k, previous));
+    negate(k, y, x);
+    dma(k, whole(k, next), y);
+    end(k);
     previous = next;
   }
+}
+
+Test(allocation, a_chain_of_results_reuses_hbm) {
+  k->target.hbm_bytes = 4 * 8 * 64 * 4;
+  negate_repeatedly(11);
+  check(k, 1);
+  cr_assert_eq(hbm_bytes_written(), 11 * 8 * 64 * 4);
+}
+
+Test(allocation, results_stay_in_sbuf_and_need_no_transfers) {
+  negate_repeatedly(11);
   check(k, 2);
+  cr_assert_eq(k->slices.count, 11 + 2);
+}
+
+Test(allocation, results_spill_when_the_tiles_need_the_room) {
+  k->target.sbuf_partition_bytes = 2 * 64 * 4 + 128;
+  negate_repeatedly(3);
+  check(k, 2);
+  cr_assert_eq(hbm_bytes_written(), 3 * 8 * 64 * 4);
 }
 
 static void update_one_row(bool is_donated) {

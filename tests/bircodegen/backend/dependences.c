@@ -82,7 +82,7 @@ Test(dependences, a_scope_starts_on_the_rows_that_the_previous_one_has_finished)
   Stmt *load;
   Stmt *store = copy_in_tiles(between, hbm(k, TENSOR_INPUT, 128, 128), &load);
   copy_in_tiles(hbm(k, TENSOR_OUTPUT, 128, 128), between, &load);
-  check(k, 2);
+  check(k, 1);
   cr_assert_lt(execution(k, load, 0).start_ns, execution(k, store, 15).start_ns);
 }
 

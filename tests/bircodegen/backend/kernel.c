@@ -138,6 +138,8 @@ static void compile(Context *context, void *data) {
   Run *run = data;
   Kernel *k = run->kernel;
   CompileOptions options = {&k->target, run->level};
+  coalesce_copies(context, k->function, &options);
+  keep_in_sbuf(context, k->function, &options);
   pipeline_loops(context, k->function, &options);
   allocate_memory(context, k->function, &options);
   k->module = codegen_function(context, k->function, &options);

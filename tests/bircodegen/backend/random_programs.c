@@ -119,10 +119,11 @@ static void store(Generator *g, Names *names) {
     dma(k, random_part(g, names, to, ROWS), random_part(g, names, from, ROWS));
     return;
   }
-  const AffineExpr *column = times(k, begin_loop(k, ceil_div(HBM_COLUMNS, ROWS)), ROWS);
-  const AffineExpr *count = affine_min(k->context, number(k, ROWS),
-                                       affine_sub(k->context, number(k, HBM_COLUMNS), column));
-  dma(k, part(k, to, random_index(g, names, ROWS, HBM_ROWS - ROWS), ROWS, column, count),
+  const AffineExpr *width = number(k, to->shape.dims[1]);
+  const AffineExpr *column = times(k, begin_loop(k, ceil_div(width->constant, ROWS)), ROWS);
+  const AffineExpr *count =
+      affine_min(k->context, number(k, ROWS), affine_sub(k->context, width, column));
+  dma(k, part(k, to, random_index(g, names, ROWS, to->shape.dims[0] - ROWS), ROWS, column, count),
       part(k, from, NULL, ROWS, NULL, count));
   end(k);
 }
@@ -196,11 +197,32 @@ static void generate_while(Generator *g, const Names *names) {
 
 static void generate_copy(Generator *g, Names *names) {
   Tensor *from = random_array(g, names, false), *to = random_array(g, names, true);
-  if (to == from || pick(g, 2))
-    to = names->arrays[names->array_count++] = hbm(g->k, TENSOR_INTERNAL, HBM_ROWS, HBM_COLUMNS);
+  if (to == from || tensor_bytes(to) != tensor_bytes(from) || pick(g, 2))
+    to = names->arrays[names->array_count++] =
+        hbm(g->k, TENSOR_INTERNAL, from->shape.dims[0], from->shape.dims[1]);
   begin(g->k, STMT_SCOPE);
   dma(g->k, whole(g->k, to), whole(g->k, from));
   end(g->k);
+}
+
+// A result that is written tile by tile, and so may stay in SBUF.
+static void generate_result(Generator *g, Names *names) {
+  Kernel *k = g->k;
+  int blocks = 1 + pick(g, 2), pieces = 1 + pick(g, 3);
+  Tensor *result = hbm(k, TENSOR_INTERNAL, blocks * ROWS, pieces * ROWS);
+  Tensor *carrier = tile(k, MEMORY_SBUF, ROWS, ROWS);
+  Names inner = *names;
+  begin(k, STMT_SCOPE);
+  const AffineExpr *row = inner.axes[inner.depth++] = begin_loop(k, blocks);
+  const AffineExpr *column = inner.axes[inner.depth++] = begin_loop(k, pieces);
+  define_tile(g, &inner);
+  write_piece(g, &inner, carrier, whole(k, carrier));
+  dma(k, part(k, result, times(k, row, ROWS), ROWS, times(k, column, ROWS), number(k, ROWS)),
+      whole(k, carrier));
+  end(k);
+  end(k);
+  end(k);
+  names->arrays[names->array_count++] = result;
 }
 
 static void generate_scope(Generator *g, Names names, bool is_dynamic) {
@@ -218,8 +240,8 @@ static void generate_scope(Generator *g, Names names, bool is_dynamic) {
 }
 
 static void generate_scopes(Generator *g, Names names) {
-  for (int count = 1 + pick(g, 5); count > 0 && g->budget-- > 0; count--) {
-    int choice = pick(g, 16);
+  for (int count = 1 + pick(g, 7); count > 0 && g->budget-- > 0; count--) {
+    int choice = pick(g, 20);
     if (choice == 0)
       generate_while(g, &names);
     else if (choice == 1)
@@ -227,10 +249,10 @@ static void generate_scopes(Generator *g, Names names) {
                      generate_scopes);
     else if (choice < 4)
       (choice == 2 ? define_tile : update_tile)(g, &names);
-    else if (choice < 8)
-      generate_copy(g, &names);
+    else if (choice < 11)
+      (choice < 7 ? generate_copy : generate_result)(g, &names);
     else
-      generate_scope(g, names, choice == 8);
+      generate_scope(g, names, choice == 11);
   }
 }
 

@@ -1,0 +1,29 @@
+// The parts of keep_in_sbuf.
+#pragma once
+
+#include "isel/allocate/pack.h"
+
+// A tensor's place in SBUF. Its elements are cut into rows, and row r goes to partition
+// r mod `partitions`, after the earlier rows there.
+typedef struct Folding {
+  int64_t row, partitions;
+} Folding;
+
+// Finds the folding under which each transfer keeps its rows in their partitions. Returns false if
+// there is none, or if anything but plain transfers to and from SBUF uses the tensor.
+bool choose_folding(Context *context, const Function *function, const Sites *sites,
+                    const Tensor *tensor, Folding *folding);
+Shape folded_shape(const Tensor *tensor, Folding folding);
+// Rewrites a pattern in HBM for the folded tensor. Returns false if its rows would change
+// partition.
+bool fold_pattern(Context *context, AccessPattern *pattern, Folding folding);
+
+// The other operand of a transfer.
+static inline AccessPattern *far_side(const Use *use) {
+  return operand_access(&use->site->stmt->instruction, !use->is_write);
+}
+
+// Makes the instructions that use a transfer's tile use the folded tensor itself, if they can.
+// Returns whether the transfer is then needless.
+bool bypass_transfer(Context *context, const Function *function, const Sites *sites,
+                     const Use *use);
