@@ -7,6 +7,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "support/pages.h"
+
 // Under AddressSanitizer each allocation is its own chunk, so that overruns are seen.
 #ifdef __SANITIZE_ADDRESS__
 enum { CHUNK_BYTES = 0 };
@@ -137,6 +139,7 @@ static void *add_chunk(Context *context, size_t bytes) {
   Chunk *chunk = calloc(1, sizeof *chunk + bytes);
   if (!chunk)
     fail_out_of_memory(context);
+  prefer_huge_pages(chunk->data, (int64_t)bytes);
   chunk->next = context->chunks;
   context->chunks = chunk;
   return chunk->data;

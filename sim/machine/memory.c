@@ -9,8 +9,7 @@
 #include "sim/machine/tile.h"
 #include "sim/usage.h"
 #include "support/numeric.h"
-
-enum { HUGE_PAGE = 2 << 20 };
+#include "support/pages.h"
 
 typedef struct Mapping {
   void *start;
@@ -21,13 +20,6 @@ static void unmap(void *resource) {
   const Mapping *mapping = resource;
   if (mapping->start)
     munmap(mapping->start, mapping->bytes);
-}
-
-// Tiles touch a page for each of their rows, so small pages are slow to map and to look up.
-static void prefer_huge_pages(char *start, int64_t bytes) {
-  int64_t skip = (int64_t)(-(uintptr_t)start % HUGE_PAGE);
-  if (bytes - skip >= HUGE_PAGE)
-    madvise(start + skip, (bytes - skip) / HUGE_PAGE * HUGE_PAGE, MADV_HUGEPAGE);
 }
 
 void *map_zeroed(Context *context, int64_t bytes) {
@@ -41,9 +33,7 @@ void *map_zeroed(Context *context, int64_t bytes) {
          "cannot map %lld bytes of host memory for the simulated chip; `estimate` needs none",
          (long long)bytes);
   mapping->start = start;
-  start += -(uintptr_t)start % HUGE_PAGE;
-  prefer_huge_pages(start, bytes);
-  return start;
+  return start + -(uintptr_t)start % HUGE_PAGE;
 }
 
 static int64_t tensor_bytes(const BirAllocation *allocation) {
@@ -94,12 +84,16 @@ static void map_spaces(Context *context, Memory *memory) {
     memory->bytes[allocation->space] =
         max64(memory->bytes[allocation->space], allocation->address + allocation->bytes);
   memory->spaces[MEMORY_HBM] = map_zeroed(context, memory->bytes[MEMORY_HBM]);
+  prefer_huge_pages(memory->spaces[MEMORY_HBM], memory->bytes[MEMORY_HBM]);
   for (MemorySpace space = MEMORY_SBUF; space < MEMORY_COUNT; space++) {
     // An odd number of cache lines puts a tile's rows in different cache sets, and leaves room for
     // vector loads to run over.
     memory->pitches[space] =
         (ceil_div(memory->bytes[space], CACHE_LINE) + 1) * CACHE_LINE | CACHE_LINE;
     memory->spaces[space] = map_zeroed(context, memory->pitches[space] * PARTITIONS);
+    // A tile touches a page for each row. A small program would spend more on clearing huge ones.
+    if (memory->bytes[MEMORY_HBM] >= (int64_t)2 * HUGE_PAGE)
+      prefer_huge_pages(memory->spaces[space], memory->pitches[space] * PARTITIONS);
   }
 }
 

@@ -1,0 +1,14 @@
+// Large arrays are several times faster to map, and faster to stride over, in huge pages.
+#pragma once
+
+#include <stdint.h>
+#include <sys/mman.h>
+
+enum { HUGE_PAGE = 2 << 20 };
+
+// Only a hint, for the whole huge pages among these bytes.
+static inline void prefer_huge_pages(void *start, int64_t bytes) {
+  int64_t skip = (int64_t)(-(uintptr_t)start % HUGE_PAGE);
+  if (bytes - skip >= HUGE_PAGE)
+    madvise((char *)start + skip, (bytes - skip) / HUGE_PAGE * HUGE_PAGE, MADV_HUGEPAGE);
+}
