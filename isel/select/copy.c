@@ -1,5 +1,6 @@
 // Conversions and moves between tiles of one layout.
 #include "isel/select/emitter.h"
+#include "support/isa_table.h"
 
 static const Tile *out_of_psum(Emitter *e, const Tile *tile, const Layout *layout) {
   return tile && tile_is_in(tile, MEMORY_PSUM) ? as_stored(e, tile, tile->dtype, layout) : tile;
@@ -14,7 +15,10 @@ void emit_routine(Emitter *e, Routine routine, const Layout *layout, const Tile 
 }
 
 // Whether passing through float32, as the engines do, is StableHLO's conversion.
-static bool engines_convert(DType from, DType to) {
+static bool engines_convert(const Target *target, DType from, DType to) {
+  if (dtype_is_fp8(from) || dtype_is_fp8(to))
+    return dtype_is_float(from) && dtype_is_float(to) && target_has_type(target, from) &&
+           target_has_type(target, to);
   if (is_engine_float(to))
     return fits_float32(from) ||
            (to == DTYPE_F32 && dtype_is_integer(from) && dtype_bytes(from) == 4);
@@ -31,7 +35,8 @@ void emit_copy(Emitter *e, const Layout *layout, const Tile *from, const Tile *t
     work.ins[0] = tile_constant(e, scalar_convert((Scalar){from->dtype, from->bits}, to->dtype));
   }
   DType source = work.ins[0]->dtype;
-  if (dtype_bytes(to->dtype) == 8 || (source != to->dtype && !engines_convert(source, to->dtype))) {
+  if (dtype_bytes(to->dtype) == 8 ||
+      (source != to->dtype && !engines_convert(e->options->target, source, to->dtype))) {
     emit_routine(e, ROUTINE_CONVERT, layout, work.ins, to);
     return;
   }

@@ -57,7 +57,7 @@ typedef struct Frame {
 typedef struct Usage {
   double busy_ns[ENGINE_COUNT], first_ns[ENGINE_COUNT];
   double psum_port_ns;
-  double sweeps; // of the innermost loop over tiles
+  int64_t row_trips; // of the shortest loop right around a reduction; 0 if there is no reduction
   bool is_illegal;
 } Usage;
 
@@ -77,6 +77,7 @@ typedef struct Emitter {
   VECTOR(Charge) charges;
   bool is_illegal; // some instruction breaks a limit
   bool has_invariant_in_psum;
+  int64_t row_trips;
 } Emitter;
 
 // select.c
@@ -95,6 +96,8 @@ void widen(Emitter *e, AxisSet axes);
 void open_guard(Emitter *e, int axis, const AffineExpr *guard, double chance);
 void set_range(Emitter *e, int axis, const AffineExpr *start, const AffineExpr *count);
 void close_frames(Emitter *e, const Frame *until);
+// Of the innermost open loop; 1 if there is none.
+int64_t innermost_trips(const Emitter *e);
 // Those of the axes with more than one point in the frame.
 AxisSet live_axes(const Emitter *e, AxisSet axes);
 int64_t frame_volume(const Emitter *e, AxisSet axes);

@@ -96,6 +96,13 @@ void close_frames(Emitter *e, const Frame *until) {
   }
 }
 
+int64_t innermost_trips(const Emitter *e) {
+  const Frame *frame = e->frame;
+  while (frame && !frame->axis)
+    frame = frame->parent;
+  return frame ? frame->axis->ub->constant : 1;
+}
+
 AxisSet live_axes(const Emitter *e, AxisSet axes) {
   FOR_EACH_AXIS (axis, axes) {
     if (size_of(e, axis) == 1)

@@ -144,23 +144,50 @@ typedef struct Matmul {
   Layout summed;
   const Tile *moving, *stationary, *result;
   PsumPlan plan;
+  bool is_double_row; // each matmul takes two folds
 } Matmul;
+
+static bool takes_double_rows(const Emitter *e, const Layout *summed, const Node *operands[2]) {
+  for (int side = 0; side < 2; side++)
+    if (!dtype_is_fp8(operands[side]->dtype) || operands[side]->dtype == DTYPE_F8E3M4)
+      return false;
+  return e->options->target->generation >= 3 && summed->rank &&
+         size_of(e, summed->axes[0]) % (2 * summed->sizes[0]) == 0;
+}
+
+// How much of a contracted axis one matmul takes.
+static int64_t summed_step(const Matmul *matmul, int axis) {
+  bool is_doubled = matmul->is_double_row && axis == layout_lead(&matmul->summed);
+  return layout_step(&matmul->summed, axis) * (is_doubled ? 2 : 1);
+}
+
+static IsaOperand matmul_input(const Emitter *e, const Matmul *matmul, const Tile *tile,
+                               const Walk *own) {
+  Walk summed = partition_walk(e, &matmul->summed, matmul->node->along), walk = {0};
+  if (matmul->is_double_row)
+    walk.dims[walk.count++] =
+        (struct WalkDim){matmul->summed.axes[0], affine_constant(e->context, 2), 1};
+  walk.fence = walk.count;
+  for (int i = 0; i < own->count; i++)
+    walk.dims[walk.count++] = own->dims[i];
+  return tile_operand(e, tile, &summed, &walk);
+}
 
 static void emit_matmul(Emitter *e, const Matmul *matmul) {
   const Node *node = matmul->node;
-  Walk summed = partition_walk(e, &matmul->summed, node->along);
   Walk rows = partition_walk(e, &matmul->result->layout, node->axes), columns = {0};
   FOR_EACH_AXIS (axis, matmul->plan.moving)
     columns.dims[columns.count++] = (struct WalkDim){axis, range_of(e, axis)->count, 1};
-  IsaOperand ins[] = {tile_operand(e, matmul->moving, &summed, &columns),
-                      tile_operand(e, matmul->stationary, &summed, &rows)};
+  IsaOperand ins[] = {matmul_input(e, matmul, matmul->moving, &columns),
+                      matmul_input(e, matmul, matmul->stationary, &rows)};
   IsaOperand out = tile_operand(e, matmul->result, &rows, &columns);
   const AffineExpr *progress = affine_constant(e->context, 0);
   FOR_EACH_AXIS (axis, node->along)
     progress = affine_add(e->context, progress, range_of(e, axis)->start);
-  append_instruction(e, &(IsaInstruction){OPCODE_MATMUL, ENGINE_TENSOR,
-                                          .attributes.matmul.accumulate = progress, .in_count = 2,
-                                          .out_count = 1, .ins = ins, .outs = &out});
+  append_instruction(
+      e, &(IsaInstruction){OPCODE_MATMUL, ENGINE_TENSOR,
+                           .attributes.matmul = {progress, .double_row = matmul->is_double_row},
+                           .in_count = 2, .out_count = 1, .ins = ins, .outs = &out});
 }
 
 // In a layout that suits it: the side with more rows to spread is stationary.
@@ -185,15 +212,17 @@ const Tile *produce_contract(Emitter *e, const Node *node, const Layout *layout,
   const Node *operands[2];
   const Tile *tiles[2];
   find_operands(e, node, operands);
+  matmul.is_double_row = takes_double_rows(e, &matmul.summed, operands);
   for (int i = 0; i < 2; i++)
     tiles[i] = is_resident(e, node, i) ? stage(e, node, operands[i], &matmul.summed) : NULL;
   FOR_EACH_AXIS (axis, tiles[0] && tiles[1] ? 0 : node->along)
-    narrow(e, axis, round_up(e->nest->schedule.tiles[axis], layout_step(&matmul.summed, axis)));
+    narrow(e, axis, round_up(e->nest->schedule.tiles[axis], summed_step(&matmul, axis)));
   for (int i = 0; i < 2; i++)
     tiles[i] = tiles[i] ? tiles[i] : evaluate_operand(e, operands[i], &matmul.summed);
   matmul.stationary = tiles[side];
   matmul.moving = tiles[1 - side];
-  narrow_to(e, node->along, &matmul.summed, &matmul.summed, 1);
+  FOR_EACH_AXIS (axis, node->along)
+    narrow(e, axis, summed_step(&matmul, axis));
   FOR_EACH_AXIS (axis, node->axes)
     narrow(e, axis, matmul.plan.steps[axis]);
   emit_matmul(e, &matmul);

@@ -12,6 +12,8 @@ static const double USABLE_SBUF_SHARE = 0.94;
 // The shares of the other engines' work that show through the busiest one's.
 static const double STEADY_EXPOSURE = 0.08, START_EXPOSURE = 0.7, PSUM_EXPOSURE = 0.4;
 
+static const double RARE_FILLS = 32; // a tile filled this many times less often is left out
+
 typedef struct Life {
   int first, last; // instruction positions; 0 until it is met
   int loop_start;  // of the outermost finished loop that holds its first use
@@ -118,15 +120,36 @@ static double unbuffered_ns(Lives *lives, const Target *target, int64_t spare) {
   return ns;
 }
 
+// What lets matmuls overlap the copies of their results. When the stages of a row are pipelined,
+// all of their tiles are live together.
+static int64_t psum_wanted(const Lives *lives, const Target *target, int64_t peak,
+                           bool is_pipelined) {
+  int64_t wanted = 0;
+  double most_fills = 1;
+  for (const Life *life = lives->of; life < lives->of + lives->function->tensors.count; life++)
+    most_fills = life->space == MEMORY_PSUM ? fmax(most_fills, life->fills) : most_fills;
+  for (const Life *life = lives->of; life < lives->of + lives->function->tensors.count; life++)
+    if (life->space == MEMORY_PSUM && life->fills * RARE_FILLS >= most_fills)
+      wanted +=
+          round_up(life->bytes, target->psum_bank_bytes) * (life->fills * 2 >= most_fills ? 2 : 1);
+  return is_pipelined ? max64(wanted, 2 * peak) : 2 * peak;
+}
+
 static double overlapped_ns(const Usage *usage, const Target *target) {
   int busiest = 0;
   for (int engine = 0; engine < ENGINE_COUNT; engine++)
     busiest = usage->busy_ns[engine] > usage->busy_ns[busiest] ? engine : busiest;
   double ns = fmax(usage->busy_ns[busiest], usage->psum_port_ns) + target->dma_latency_ns +
               target->dma_signal_ns;
-  for (int engine = 0; engine < ENGINE_COUNT; engine++)
+  for (int engine = 0; engine < ENGINE_COUNT; engine++) {
+    // Rows pass to and fro between engines, so each run of their loop fills and drains a pipeline.
+    bool takes_turns = usage->row_trips && engine != ENGINE_DMA;
+    double start_ns =
+        takes_turns ? usage->busy_ns[engine] / (double)usage->row_trips : usage->first_ns[engine];
     if (engine != busiest)
-      ns += STEADY_EXPOSURE * usage->busy_ns[engine] + START_EXPOSURE * usage->first_ns[engine];
+      ns +=
+          STEADY_EXPOSURE * usage->busy_ns[engine] + (takes_turns ? 1 : START_EXPOSURE) * start_ns;
+  }
   return ns;
 }
 
@@ -145,11 +168,9 @@ double price_nest(Context *context, const LoopNest *nest, const CompileOptions *
   if (spare < 0 || psum > target->psum_banks * target->psum_bank_bytes)
     return INFINITY;
   double ns = unbuffered_ns(&lives, target, spare);
-  if (2 * psum > target->psum_banks * target->psum_bank_bytes)
+  if (psum_wanted(&lives, target, psum, usage.row_trips > 0) >
+      target->psum_banks * target->psum_bank_bytes)
     ns += PSUM_EXPOSURE * fmin(usage.busy_ns[ENGINE_TENSOR],
                                usage.busy_ns[ENGINE_VECTOR] + usage.busy_ns[ENGINE_SCALAR]);
-  // Where work passes to and fro between engines, each sweep fills and drains its pipeline.
-  for (int engine = 0; nest_count(nest, NODE_REDUCE) && engine < ENGINE_DMA; engine++)
-    ns += (usage.sweeps - 1) * START_EXPOSURE * usage.first_ns[engine];
   return ns + overlapped_ns(&usage, target);
 }

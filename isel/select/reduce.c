@@ -157,6 +157,7 @@ const Tile *produce_reduce(Emitter *e, const Node *node, const Layout *layout, c
   if (node->along & layout_axes(layout))
     return produce_elsewhere(e, node, layout);
   const Frame *outer = e->frame;
+  e->row_trips = e->row_trips ? min64(e->row_trips, innermost_trips(e)) : innermost_trips(e);
   const Tile *total = tile_create(e, accumulator_type(node), layout, node->axes);
   int axis = e->nest->schedule.fold_across_partitions ? axis_for_partitions(e, node) : -1;
   if (axis >= 0) {

@@ -57,7 +57,7 @@ Usage select_nest(Context *context, Function *function, Stmt *stmt, const Compil
   stmt->kind = STMT_SCOPE;
   stmt->scope = e.root->body;
   Usage usage = balance_engines(&e);
-  usage.sweeps = e.tile_frame->parent ? e.tile_frame->parent->trips : 1;
+  usage.row_trips = e.row_trips;
   if (nest_copied_tensor(nest))
     usage.busy_ns[ENGINE_DMA] = (double)tensor_bytes(nest_copied_tensor(nest)) /
                                 (double)options->target->dma_engines /

@@ -7,7 +7,8 @@ enum { STREAM_BLOCK = 32 };
 // Before v3 the Tensor engine's transpose is a matmul, which spreads NaN and infinity.
 static bool tensor_engine_may(const Emitter *e, DType dtype, bool feeds_matmul) {
   if (e->options->target->generation > 2)
-    return is_engine_float(dtype);
+    return dtype_bytes(dtype) == 2 || dtype_bytes(dtype) == 4 ||
+           (feeds_matmul && dtype_is_fp8(dtype));
   return dtype_is_float(dtype) && feeds_matmul && !e->options->exact_transposes;
 }
 
@@ -31,6 +32,14 @@ static void transpose_blocks(Emitter *e, IsaInstruction isa, const Tile *from, c
   append_instruction(e, &isa);
 }
 
+// From v3 on the transpose moves bits, so integers pass as floats of their width.
+static const Tile *as_float(Emitter *e, const Tile *tile) {
+  Tile *view = tile_clone(e, tile);
+  if (!dtype_is_float(tile->dtype))
+    view->dtype = dtype_bytes(tile->dtype) == 2 ? DTYPE_BF16 : DTYPE_F32;
+  return view;
+}
+
 // Fills a PSUM bank with transposed blocks before each copy out of it.
 static void transpose_on_tensor_engine(Emitter *e, const Tile *from, const Tile *to) {
   const Target *target = e->options->target;
@@ -41,7 +50,7 @@ static void transpose_on_tensor_engine(Emitter *e, const Tile *from, const Tile 
     keys[axis] = NEST_MAX_AXES - axis + MAX_PARTITION_AXES;
   for (int i = 0; i < from->layout.rank; i++)
     keys[from->layout.axes[i]] = MAX_PARTITION_AXES - i;
-  DType dtype = target->generation > 2 ? from->dtype : DTYPE_F32;
+  DType dtype = target->generation > 2 && !dtype_is_fp8(from->dtype) ? from->dtype : DTYPE_F32;
   const Tile *turned = tile_create_ordered(e, MEMORY_PSUM, dtype, &to->layout, to->axes, keys);
   const Frame *bank = e->frame;
   narrow_to(e, to->axes, &from->layout, &to->layout, 1);
@@ -62,7 +71,7 @@ static void transpose_on_vector_engine(Emitter *e, const Tile *from, const Tile 
 void transpose_tile(Emitter *e, const Tile *from, const Tile *to, bool feeds_matmul) {
   const Frame *outer = e->frame;
   if (tensor_engine_may(e, from->dtype, feeds_matmul))
-    transpose_on_tensor_engine(e, from, to);
+    transpose_on_tensor_engine(e, as_float(e, from), as_float(e, to));
   else
     transpose_on_vector_engine(e, from, to);
   close_frames(e, outer);

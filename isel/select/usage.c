@@ -75,21 +75,32 @@ static void add_discarded_tile(const Emitter *e, AccessPattern *copy) {
   }
 }
 
+// Whether a PSUM tile holds bits that a transpose moved there.
+static bool is_transposed(const Emitter *e, const AccessPattern *tile) {
+  FOR_EACH (charge, e->charges) {
+    if (charge->isa->outs[0].access.tensor == tile->tensor)
+      return charge->isa->opcode == OPCODE_MATMUL && charge->isa->attributes.matmul.is_transpose &&
+             e->options->target->generation > 2;
+  }
+  return false;
+}
+
 // The activation instruction that does the same as a Vector one, or NULL.
 static IsaInstruction *scalar_form(const Emitter *e, const IsaInstruction *isa) {
   const AccessPattern *in = isa_input(isa, 0), *out = isa_output(isa, 0);
-  if (isa->engine != ENGINE_VECTOR || !in || !is_engine_float(in->dtype) ||
-      !is_engine_float(out->dtype) || largest_row(in) < LEAST_MOVED_ELEMENTS)
+  if (isa->engine != ENGINE_VECTOR || !in || !dtype_is_float(in->dtype) ||
+      !dtype_is_float(out->dtype) || largest_row(in) < LEAST_MOVED_ELEMENTS)
     return NULL;
   IsaOperand ins[3] = {isa->ins[0]}, outs[2] = {isa->outs[0], isa->outs[isa->out_count - 1]};
   IsaInstruction form = {OPCODE_ACTIVATION,           ENGINE_SCALAR, .in_count = COUNT_OF(ins),
                          .out_count = isa->out_count, .ins = ins,    .outs = outs};
   // The Scalar engine may change a NaN's bits, so it never takes a plain copy of the user's data.
-  bool converts = isa->opcode == OPCODE_TENSOR_COPY
-                      ? in->dtype != out->dtype || space_of(e, in) == MEMORY_PSUM
-                  : isa->opcode == OPCODE_TENSOR_SCALAR
-                      ? convert_tensor_scalar(e, isa, &form)
-                      : isa->opcode == OPCODE_TENSOR_REDUCE && convert_sum(isa, &form);
+  bool converts =
+      isa->opcode == OPCODE_TENSOR_COPY
+          ? in->dtype != out->dtype || (space_of(e, in) == MEMORY_PSUM && !is_transposed(e, in))
+      : isa->opcode == OPCODE_TENSOR_SCALAR
+          ? convert_tensor_scalar(e, isa, &form)
+          : isa->opcode == OPCODE_TENSOR_REDUCE && convert_sum(isa, &form);
   if (!converts)
     return NULL;
   form.ins = context_copy(e->context, ins, COUNT_OF(ins), sizeof *ins);

@@ -74,3 +74,13 @@ bool nest_delinearize(LoopNest *nest, const Access *access, const Grid *grid, Ac
   }
   return !rest.offset && !access_axes(&rest);
 }
+
+Grid nest_stored_grid(const LoopNest *nest) {
+  const Node *store = nest_store(nest);
+  Grid grid = {last_axis(store->axes) + 1};
+  for (int axis = 0; axis < grid.rank; axis++) {
+    grid.extents[axis] = nest->extents[axis];
+    grid.strides[axis] = store->access->strides[axis];
+  }
+  return grid;
+}

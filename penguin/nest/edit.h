@@ -12,6 +12,8 @@ Access *access_create(Context *context, Tensor *tensor, int64_t offset);
 // Makes `axis` the outer part, and returns a new axis of extent `inner`, which must divide it.
 // Returns -1 if the axis cannot be split.
 int nest_split_axis(LoopNest *nest, int axis, int64_t inner);
+// Likewise, but keeps the axes of a tidy nest in their order.
+void nest_split_in_order(LoopNest *nest, int axis, int64_t inner);
 // Makes everything that uses `from` use `to`, which has the same extent.
 void nest_rename_axis(LoopNest *nest, int from, int to);
 
@@ -25,6 +27,9 @@ typedef struct Grid {
   int rank;
   int64_t extents[NEST_MAX_AXES], strides[NEST_MAX_AXES];
 } Grid;
+
+// The grid of a tidy nest's store, whose axes come first, outermost first.
+Grid nest_stored_grid(const LoopNest *nest);
 
 // Rewrites a direct access as one coordinate for each dimension of the grid, splitting the axes
 // that cross dimensions. Fails if a coordinate would not be affine.

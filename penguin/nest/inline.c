@@ -35,17 +35,6 @@ const Node *nest_find_user(const LoopNest *nest, int node, NodeKind kind) {
   return NULL;
 }
 
-// A tidy nest's stored axes come first, outermost first.
-static Grid stored_grid(const LoopNest *nest) {
-  const Node *store = nest_store(nest);
-  Grid grid = {last_axis(store->axes) + 1};
-  for (int axis = 0; axis < grid.rank; axis++) {
-    grid.extents[axis] = nest->extents[axis];
-    grid.strides[axis] = store->access->strides[axis];
-  }
-  return grid;
-}
-
 static Access *substitute(Context *context, const Access *access, const Access *coordinates) {
   Access *result = access_create(context, access->tensor, access->offset);
   result->index_stride = access->index_stride;
@@ -124,7 +113,7 @@ LoopNest *nest_inline(Context *context, const LoopNest *consumer, int load,
       dtype_bytes(loaded->dtype) != dtype_bytes(nest_store(producer)->dtype))
     return NULL;
   LoopNest *nest = nest_clone(context, consumer);
-  Grid grid = stored_grid(producer);
+  Grid grid = nest_stored_grid(producer);
   Access coordinates[NEST_MAX_AXES];
   if (!nest_delinearize(nest, nest->nodes.items[load].access, &grid, coordinates) ||
       nest->axis_count + producer->axis_count - grid.rank > NEST_MAX_AXES)

@@ -14,8 +14,9 @@ typedef struct Turning {
   const CompileOptions *options;
   Uses uses;
   bool *is_settled; // by tensor id
-  // The class on trial.
-  int64_t features;
+  // The class on trial. The grid's first extent varies from member to member.
+  Grid grid;
+  int order[NEST_MAX_AXES]; // the grid's dimensions as they would lie, outermost first
   Tensors members;
   bool *is_member;
   Sites sites;
@@ -24,16 +25,21 @@ typedef struct Turning {
 static bool can_turn(const Turning *turning, const Tensor *tensor) {
   return tensor->kind == TENSOR_INTERNAL && !uses_of(&turning->uses, tensor)->is_pinned &&
          !turning->is_settled[tensor->id] && tensor_elements(tensor) >= LEAST_ELEMENTS &&
-         tensor_elements(tensor) > turning->features &&
-         tensor_elements(tensor) % turning->features == 0;
+         tensor_elements(tensor) > turning->grid.strides[0] &&
+         tensor_elements(tensor) % turning->grid.strides[0] == 0;
 }
 
-// An access as a row and a feature; false if it is not affine in them.
+static Grid grid_of(const Turning *turning, const Tensor *tensor) {
+  Grid grid = turning->grid;
+  grid.extents[0] = tensor_elements(tensor) / grid.strides[0];
+  return grid;
+}
+
+// False if the access is not affine in the grid.
 static bool find_coordinates(const Turning *turning, LoopNest *nest, const Node *node,
-                             Access coordinates[2]) {
+                             Access *coordinates) {
   const Tensor *tensor = node->access->tensor;
-  int64_t features = turning->features;
-  Grid grid = {2, {tensor_elements(tensor) / features, features}, {features, 1}};
+  Grid grid = grid_of(turning, tensor);
   return node->arg_count == (node->kind == NODE_STORE) &&
          dtype_bytes(node->dtype) == dtype_bytes(tensor->dtype) &&
          nest_delinearize(nest, node->access, &grid, coordinates);
@@ -79,7 +85,8 @@ static void grow_class(Turning *turning, Tensor *seed) {
       Site *site = j < uses->readers.count ? uses->readers.items[j]
                                            : uses->writers.items[j - uses->readers.count];
       sites_add(turning->context, &turning->sites, site);
-      add_companions(turning, site->stmt->nest, tensor);
+      if (turning->grid.rank == 2)
+        add_companions(turning, site->stmt->nest, tensor);
     }
   }
 }
@@ -88,24 +95,26 @@ static void grow_class(Turning *turning, Tensor *seed) {
 static LoopNest *turn_nest(const Turning *turning, const LoopNest *original) {
   LoopNest *nest = nest_clone(turning->context, original);
   FOR_EACH (node, nest->nodes) {
-    Access coordinates[2];
+    Access coordinates[NEST_MAX_AXES];
     if (!accesses_tensor(node) || !turning->is_member[node->access->tensor->id])
       continue;
     if (!find_coordinates(turning, nest, node, coordinates))
       return NULL;
-    Tensor *tensor = node->access->tensor;
-    *node->access = coordinates[0];
-    node->access->tensor = tensor;
-    access_add_scaled(node->access, &coordinates[1], tensor_elements(tensor) / turning->features);
+    Grid grid = grid_of(turning, node->access->tensor);
+    *node->access = (Access){node->access->tensor};
+    int64_t stride = 1;
+    for (int i = grid.rank - 1; i >= 0; i--) {
+      access_add_scaled(node->access, &coordinates[turning->order[i]], stride);
+      stride *= grid.extents[turning->order[i]];
+    }
   }
   nest_tidy(turning->context, nest, nest->nodes.count - 1);
   return nest;
 }
 
 // Returns what turning the seed's class would save, with the nests that would result.
-static double try_class(Turning *turning, Tensor *seed, int64_t features, LoopNest ***nests) {
-  turning->features = features;
-  if (features < 2 || !can_turn(turning, seed))
+static double try_class(Turning *turning, Tensor *seed, LoopNest ***nests) {
+  if (!can_turn(turning, seed))
     return 0;
   grow_class(turning, seed);
   const Sites *sites = &turning->sites;
@@ -123,13 +132,24 @@ static double try_class(Turning *turning, Tensor *seed, int64_t features, LoopNe
 // Settles the class last tried: turned, if there are nests for that.
 static void settle(Turning *turning, LoopNest **turned) {
   FOR_EACH (member, turning->members) {
+
     turning->is_settled[(*member)->id] = true;
-    if (turned)
-      (*member)->shape =
-          (Shape){2, {turning->features, tensor_elements(*member) / turning->features}};
+    turning->is_member[(*member)->id] = false;
+    Grid grid = grid_of(turning, *member);
+    for (int i = 0; turned && i < grid.rank; i++)
+      (*member)->shape.dims[i] = grid.extents[turning->order[i]];
+    (*member)->shape.rank = turned ? grid.rank : (*member)->shape.rank;
   }
   for (int i = 0; turned && i < turning->sites.count; i++)
     turning->sites.items[i]->stmt->nest = turned[i];
+  turning->members.count = 0;
+}
+
+static double try_features(Turning *turning, Tensor *seed, int64_t features, LoopNest ***nests) {
+  turning->grid = (Grid){2, {0, features}, {features, 1}};
+  turning->order[0] = 1;
+  turning->order[1] = 0;
+  return features < 2 ? 0 : try_class(turning, seed, nests);
 }
 
 // Features are the tensor's last dimension, or all that lies inside its longest run of rows.
@@ -148,26 +168,33 @@ static void try_operand(Turning *turning, const LoopNest *nest, const Node *load
   int64_t last = tensor->shape.dims[tensor->shape.rank - 1], inside = load->access->strides[rows];
   LoopNest **turned = NULL;
   bool has_two_forms = inside != last && nest->extents[rows] >= PARTITIONS;
-  double other_gain = has_two_forms ? try_class(turning, tensor, inside, &turned) : 0;
-  double gain = try_class(turning, tensor, last, &turned);
+  double other_gain = has_two_forms ? try_features(turning, tensor, inside, &turned) : 0;
+  double gain = try_features(turning, tensor, last, &turned);
   if (other_gain > gain)
-    gain = try_class(turning, tensor, inside, &turned);
+    gain = try_features(turning, tensor, inside, &turned);
   settle(turning, gain > 0 ? turned : NULL);
 }
 
 // Rows that a nest reduces lie across partitions, so they should not be its result's last axis.
+// Tries the result with that axis first, and those along which the rows do not vary last.
 static void try_result(Turning *turning, const LoopNest *nest) {
   const Node *store = nest_store(nest);
-  int last = last_axis(store->axes);
-  FOR_EACH (node, nest->nodes) {
-    if (node->kind == NODE_REDUCE && nest_count(nest, NODE_CONTRACT) && last >= 0 &&
-        has_axis(node->axes, last)) {
-      LoopNest **turned = NULL;
-      double gain = try_class(turning, store->access->tensor, nest->extents[last], &turned);
-      settle(turning, gain > 0 ? turned : NULL);
-      return;
-    }
-  }
+  AxisSet rows = 0;
+  FOR_EACH (node, nest->nodes)
+    rows |= node->kind == NODE_REDUCE ? node->axes & store->axes : 0;
+  int last = last_axis(store->axes), count = 0;
+  if (last < 1 || last >= MAX_RANK || !has_axis(rows, last) || rows == store->axes ||
+      !nest_count(nest, NODE_CONTRACT) || !nest_defines_tensor(nest))
+    return;
+  turning->grid = nest_stored_grid(nest);
+  turning->order[count++] = last;
+  FOR_EACH_AXIS (axis, rows & ~axis_bit(last))
+    turning->order[count++] = axis;
+  FOR_EACH_AXIS (axis, store->axes & ~rows)
+    turning->order[count++] = axis;
+  LoopNest **turned = NULL;
+  double gain = try_class(turning, store->access->tensor, &turned);
+  settle(turning, gain > 0 ? turned : NULL);
 }
 
 void assign_layouts(Context *context, Function *function, const CompileOptions *options) {

@@ -17,6 +17,7 @@ enum {
   MOST_SEEDS = 64,
   CLIMBED_SEEDS = 2,
   MOST_ROUNDS = 8,
+  REHEARSED_TILES = 2,
   MOST_NEIGHBOURS = 8 * NEST_MAX_AXES + 32,
   CACHE_BUCKETS = 1024,
 };
@@ -24,7 +25,9 @@ enum {
 // A nest that is this close to the latency of its own loads has nothing to gain.
 static const double NEGLIGIBLE_NS = 4000, LEAST_GAIN = 0.995;
 // The simulator is not asked about a schedule priced this many times the best.
-static const double HOPELESS = 1.5;
+static const double HOPELESS = 1.5, DOUBTFUL = 1.2;
+// A rehearsal must be worth its time, which must not grow with the tensors.
+static const double SHORTEST_REHEARSAL_NS = 2e4, LONGEST_REHEARSAL_NS = 1e6;
 
 typedef struct Candidate {
   Schedule schedule;
@@ -33,7 +36,7 @@ typedef struct Candidate {
 
 typedef struct CachedPlan {
   Text key;
-  Candidate best, tuned;
+  Candidate best, rehearsed, tuned;
   struct CachedPlan *next;
 } CachedPlan;
 
@@ -393,14 +396,19 @@ static Candidate search_schedules(Context *context, const LoopNest *nest,
 
 int64_t nest_row_length(const LoopNest *nest, int *axis) {
   AxisSet reduced = nest_along(nest, NODE_REDUCE), axes = nest_store(nest)->axes | reduced;
+  if (nest_count(nest, NODE_CONTRACT) || nest_count(nest, NODE_ARGSORT) || nest_copied_tensor(nest))
+    return 0;
+  int64_t inner = 1; // short axes that lie inside each point of the long one
+  for (; axes && inner * nest->extents[last_axis(axes)] < LONG_ROW / 4;
+       axes &= ~axis_bit(last_axis(axes)))
+    inner *= nest->extents[last_axis(axes)];
   *axis = last_axis(axes);
-  if (*axis < 0 || nest_count(nest, NODE_CONTRACT) || nest_count(nest, NODE_ARGSORT) ||
-      nest_copied_tensor(nest))
+  if (*axis < 0 || nest_volume(nest, axes & ~axis_bit(*axis)) > PARTITIONS / 4 ||
+      nest->extents[*axis] < (has_axis(reduced, *axis) ? 16 : 2) * LONG_ROW)
     return 0;
-  int64_t extent = nest->extents[*axis], others = nest_volume(nest, axes & ~axis_bit(*axis));
-  if (others > PARTITIONS / 4 || extent < (reduced ? 16 : 2) * LONG_ROW)
-    return 0;
-  int64_t wanted = min64(LONGEST_ROW, max64(ceil_div(extent, PARTITIONS), LONG_ROW / 4));
+  int64_t extent = nest->extents[*axis];
+  int64_t wanted = min64(LONGEST_ROW / inner,
+                         max64(ceil_div(extent, PARTITIONS), ceil_div(LONG_ROW / 4, inner)));
   for (int64_t length = wanted; length <= 2 * wanted; length++) {
     if (extent % length == 0)
       return length;
@@ -414,7 +422,7 @@ double nest_plan(Context *context, LoopNest *nest, const CompileOptions *options
   int axis = 0;
   int64_t length = nest_row_length(nest, &axis);
   if (length)
-    nest_split_axis(nest, axis, length);
+    nest_split_in_order(nest, axis, length);
   CachedPlan *plan = cached_plan(context, options->plans, nest);
   if (!plan->best.ns)
     plan->best = search_schedules(context, nest, options);
@@ -424,6 +432,29 @@ double nest_plan(Context *context, LoopNest *nest, const CompileOptions *options
 
 double nest_best_cost(Context *context, const LoopNest *nest, const CompileOptions *options) {
   return nest_plan(context, nest_clone(context, nest), options);
+}
+
+// Cuts the axes that merely repeat the work down to a few tiles each.
+static void shorten(LoopNest *nest) {
+  AxisSet repeating = nest_store(nest)->axes & ~nest->schedule.packed;
+  FOR_EACH_AXIS (axis, repeating) {
+    if (axis != nest->schedule.lead)
+      nest->extents[axis] =
+          min64(nest->extents[axis], REHEARSED_TILES * nest->schedule.tiles[axis]);
+  }
+}
+
+void nest_rehearse(Context *context, LoopNest *nest, const CompileOptions *options) {
+  CachedPlan *plan = cached_plan(context, options->plans, nest);
+  if (!plan->rehearsed.ns) {
+    Search search = begin_search(context, nest, options);
+    shorten(&search.nest);
+    plan->rehearsed = try_schedule(&search, &nest->schedule);
+    search.price_limit = DOUBTFUL * plan->rehearsed.ns;
+    if (plan->rehearsed.ns > SHORTEST_REHEARSAL_NS && plan->rehearsed.ns < LONGEST_REHEARSAL_NS)
+      plan->rehearsed = climb(&search, try_schedule(&search, &nest->schedule), 2);
+  }
+  nest->schedule = plan->rehearsed.schedule;
 }
 
 void nest_autotune(Context *context, LoopNest *nest, const CompileOptions *options) {

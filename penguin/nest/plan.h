@@ -11,6 +11,9 @@ double nest_plan(Context *context, LoopNest *nest, const CompileOptions *options
 double nest_best_cost(Context *context, const LoopNest *nest, const CompileOptions *options);
 // Improves a planned nest's schedule by trying its neighbours on the timing simulator.
 void nest_autotune(Context *context, LoopNest *nest, const CompileOptions *options);
+// The same on a few tiles only, in bounded time: for nests whose engines take turns, which the
+// cost model prices worst.
+void nest_rehearse(Context *context, LoopNest *nest, const CompileOptions *options);
 
 // The length of the rows into which a long last axis should be cut, so that it can fill the
 // partitions with contiguous runs; 0 if there is no such axis. It may not divide the axis.

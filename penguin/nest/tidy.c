@@ -217,15 +217,27 @@ static void sort_axes(LoopNest *nest, AxisSet axes) {
   renumber_axes(nest, order, count);
 }
 
+static void reset_schedule(LoopNest *nest) {
+  nest->schedule = (Schedule){.lead = -1, .contraction_axes = 1, .psum_banks = 1};
+  FOR_EACH_AXIS (axis, nest_axes(nest)) {
+    nest->schedule.tiles[axis] = 1;
+    nest->schedule.order[axis] = axis;
+  }
+}
+
+void nest_split_in_order(LoopNest *nest, int axis, int64_t inner) {
+  if (nest_split_axis(nest, axis, inner) < 0)
+    return;
+  sort_axes(nest, nest_axes(nest));
+  nest_analyze(nest);
+  reset_schedule(nest);
+}
+
 void nest_tidy(Context *context, LoopNest *nest, int store) {
   sort_nodes(context, nest, store);
   if (has_dead_nodes(nest)) // left by folding
     sort_nodes(context, nest, nest->nodes.count - 1);
   sort_axes(nest, merge_contiguous_axes(nest, used_axes(nest)));
   nest_analyze(nest);
-  nest->schedule = (Schedule){.lead = -1, .contraction_axes = 1, .psum_banks = 1};
-  FOR_EACH_AXIS (axis, nest_axes(nest)) {
-    nest->schedule.tiles[axis] = 1;
-    nest->schedule.order[axis] = axis;
-  }
+  reset_schedule(nest);
 }

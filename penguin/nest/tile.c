@@ -24,7 +24,7 @@ static Stmt *peel_short_row(Context *context, Function *function, const Stmt *st
     node->access->strides[axis] *= rest > 1;
   }
   nest_tidy(context, peeled->nest, peeled->nest->nodes.count - 1);
-  nest_split_axis(nest, axis, length);
+  nest_split_in_order(nest, axis, length);
   return peeled;
 }
 
@@ -33,6 +33,9 @@ static void plan(Context *context, const Stmt *stmt, const CompileOptions *optio
     fail(context, stmt->location, NCC_NO_TILING,
          "no tiling of this op fits the SBUF and PSUM of %s; give the target more of them",
          options->target->name);
+  if (options->level >= 2 && nest_count(stmt->nest, NODE_CONTRACT) > 1 &&
+      nest_count(stmt->nest, NODE_REDUCE))
+    nest_rehearse(context, stmt->nest, options);
 }
 
 static void tile_block(Context *context, Function *function, Block *block,
