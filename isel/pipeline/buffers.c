@@ -138,16 +138,25 @@ typedef struct Relief {
   double best_ns, best_price;
 } Relief;
 
+// The forecast averages over trips, and so may miss the waits for a tile's only buffer.
+static double unforeseen_ns(const Planner *planner, Sacrifice sacrifice) {
+  static const double WAIT_NS = 200;
+  const Tensor *tile = sacrifice.slot ? sacrifice.slot->tensor : NULL;
+  if (tile && planner->pipeliner->spares[tile->id] > 0)
+    return 0;
+  const Site *loop = tile ? planner->sites->tensors[tile->id].loop : sacrifice.loop;
+  return WAIT_NS * (double)loop_iterations(loop);
+}
+
 static void consider(Relief *relief, Sacrifice sacrifice) {
   int64_t before = *relief->bytes;
   change(relief->planner, relief->root, sacrifice, -1);
   int64_t freed = before - *relief->bytes;
   if (freed >= relief->least_freed) {
     double ns = forecast(relief->planner->pipeliner->forecaster, relief->root->loop);
-    // Among those that seem free, the tile with the most spares left can best afford it.
-    int left = sacrifice.slot ? relief->planner->pipeliner->spares[sacrifice.slot->tensor->id] : 0;
-    double loss = fmax(0, ns / relief->ns - 1);
-    double price = (loss + (left ? 1e-5 : 1e-3)) / (double)min64(freed, relief->excess);
+    double loss =
+        fmax(0, fmax(ns - relief->ns, unforeseen_ns(relief->planner, sacrifice))) / relief->ns;
+    double price = (loss + 1e-5) / (double)min64(freed, relief->excess);
     if (loss <= relief->tolerance && price < relief->best_price) {
       relief->best = sacrifice;
       relief->best_ns = ns;

@@ -149,6 +149,14 @@ static void reset_tiles(const Forecaster *self, const Site *site) {
 
 static double later(double a, double b) { return a > b ? a : b; }
 
+// How many trips of a loop pass before a tile's buffer is filled again. One that rotates in an
+// inner loop holds up the outer one only if it has no second buffer.
+static int trips_apart(const Tile *tile, const Site *loop) {
+  if (tile->loop == loop)
+    return tile->buffers;
+  return tile->loop && tile->buffers == 1 && tile->loop->depth > loop->depth ? 1 : MOST_TRIPS;
+}
+
 // The earliest start of one trip of a statement in `parent`.
 static double earliest_start(const Forecaster *self, const Site *site, const Site *parent, int trip,
                              const double *lanes) {
@@ -159,8 +167,9 @@ static double earliest_start(const Forecaster *self, const Site *site, const Sit
       const Tile *tile = touch->tile;
       if (!touch->is_write)
         for_data = later(for_data, tile->written[trip] - work->first_start);
-      else if (tile->loop == parent && trip >= tile->buffers)
-        for_room = later(for_room, tile->released[trip - tile->buffers] - work->first_start);
+      else if (trip >= trips_apart(tile, parent))
+        for_room =
+            later(for_room, tile->released[trip - trips_apart(tile, parent)] - work->first_start);
     }
   }
   if (site->first < site->end && self->work[site->first].lane != LANE_STORES)

@@ -15,16 +15,21 @@ static void rotate(Context *context, const Tensor *tile, const TensorUses *uses)
 void pipeline_loops(Context *context, Function *function, const CompileOptions *options) {
   Sites sites = index_sites(context, function);
   if (options->level > 0) {
-    Pipeliner pipeliner = {context, function, &sites, options->target,
-                           NEW_ARRAY(context, int, function->tensors.count)};
+    Pipeliner pipeliner = {context,
+                           function,
+                           &sites,
+                           options->target,
+                           NEW_ARRAY(context, int, function->tensors.count),
+                           NEW_ARRAY(context, bool, function->stmt_count)};
     pipeliner.forecaster =
         forecaster_create(context, function, &sites, pipeliner.spares, options->target);
     wish_for_buffers(&pipeliner);
     choose_stages(&pipeliner);
     fit_buffers(&pipeliner);
+    apply_stages(&pipeliner);
+    sites = index_sites(context, function);
     if (!is_kernel(function))
       split_loads(&pipeliner);
-    apply_stages(context, function);
     sites = index_sites(context, function);
   } else {
     FOR_EACH (loop, sites.loops)

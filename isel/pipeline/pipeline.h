@@ -11,6 +11,8 @@ typedef struct Pipeliner {
   const Target *target;
   // By Tensor.id: a tile's buffers beyond those that its stages need, or -1 if there is no choice.
   int *spares;
+  bool
+      *is_joined; // by Stmt.id: a loop that becomes one with the loop inside it, if that has stages
   Forecaster *forecaster;
 } Pipeliner;
 
@@ -50,4 +52,4 @@ void cancel_stages(const Site *loop);
 // Moves the statements of a loop from the given one on by a number of stages.
 void shift_stages(const Site *loop, int first, int stages);
 // Lengthens each staged loop and delays its statements. Their guards keep the stages.
-void apply_stages(Context *context, Function *function);
+void apply_stages(const Pipeliner *pipeliner);

@@ -5,6 +5,7 @@
 // trip's earlier work. Stages never decrease along a body, so each is a run of statements.
 #include <math.h>
 
+#include "isel/cost.h"
 #include "isel/pipeline/pipeline.h"
 #include "support/isa_table.h"
 #include "support/numeric.h"
@@ -150,6 +151,59 @@ static bool has_legal_stages(const Stager *stager, const Site *loop) {
   return stage > 0 && stage <= LAST_STAGE;
 }
 
+static bool is_plain(const Site *loop) {
+  const AffineAxis *axis = loop->stmt->loop.axis;
+  return loop->is_exact && affine_is_constant(axis->lb) && affine_is_constant(axis->ub);
+}
+
+// The outermost loop that holds nothing but this one.
+static const Site *outermost_wrapper(const Site *loop) {
+  while (is_plain(loop) && loop->loop && loop->parent == loop->loop && is_plain(loop->loop) &&
+         loop->loop->stmt->loop.body.count == 1 && loop_iterations(loop) < INT32_MAX)
+    loop = loop->loop;
+  return loop;
+}
+
+// Once loops are joined their axes are quotients and remainders, under which the dependence
+// analysis cannot tell stores apart. So each must be able to finish before the next trip's starts.
+static bool can_serialise_stores(const Stager *stager, const Site *loop, double trip_ns) {
+  const Pipeliner *pipeliner = stager->pipeliner;
+  double ns = 0;
+  for (int at = loop->first; at < loop->end; at++) {
+    const IsaInstruction *isa = &stager->sites->instructions.items[at]->stmt->instruction;
+    if (isa->engine != ENGINE_DMA || !isa_output(isa, 0) ||
+        pipeliner->spares[isa_output(isa, 0)->tensor] >= 0)
+      continue;
+    InstructionCost cost = instruction_cost(pipeliner->function, isa, pipeliner->target);
+    ns += cost.busy_ns + cost.delay_ns;
+  }
+  return ns < trip_ns / 2;
+}
+
+// A pipeline drains each time that its loop ends. If the loop is short and all that the loops
+// around it hold, they may be better joined into one, whose sites then count all trips in the
+// innermost.
+static void try_joining(const Stager *stager, const Site *loop, const Site *outermost) {
+  Forecaster *forecaster = stager->pipeliner->forecaster;
+  Site *sites = stager->sites->statements, *inner = &sites[loop->stmt->id];
+  double apart_ns = forecast(forecaster, outermost);
+  int64_t own_trips = loop->trips;
+  for (const Site *wrapper = loop; wrapper != outermost; wrapper = wrapper->loop)
+    inner->trips *= wrapper->loop->trips;
+  add_stages(stager, loop);
+  double joined_ns = forecast(forecaster, loop);
+  if (last_stage(&loop->stmt->loop) && joined_ns < apart_ns * (1 - LEAST_GAIN) &&
+      can_serialise_stores(stager, loop, joined_ns / (double)loop->trips)) {
+    for (const Site *wrapper = loop; wrapper != outermost; wrapper = wrapper->loop) {
+      sites[wrapper->loop->stmt->id].trips = 1;
+      stager->pipeliner->is_joined[wrapper->loop->stmt->id] = true;
+    }
+    return;
+  }
+  inner->trips = own_trips;
+  add_stages(stager, loop);
+}
+
 void choose_stages(const Pipeliner *pipeliner) {
   Context *context = pipeliner->context;
   const Function *function = pipeliner->function;
@@ -159,9 +213,12 @@ void choose_stages(const Pipeliner *pipeliner) {
                    NEW_ARRAY(context, double, function->stmt_count)};
   for (int i = sites->loops.count - 1; i >= 0; i--) {
     const Site *loop = sites->loops.items[i];
-    if (loop->first == loop->end || !find_bonds(&stager, loop))
+    if (loop->first == loop->end || !find_bonds(&stager, loop)) {
       cancel_stages(loop);
-    else if (!has_legal_stages(&stager, loop))
+    } else if (!has_legal_stages(&stager, loop)) {
       add_stages(&stager, loop);
+      if (loop->stmt->loop.body.count > 1 && outermost_wrapper(loop) != loop)
+        try_joining(&stager, loop, outermost_wrapper(loop));
+    }
   }
 }
