@@ -3,6 +3,7 @@
 
 #include "frontend/frontend.h"
 #include "frontend/value.h"
+#include "support/literals.h"
 #include "support/text.h"
 
 typedef enum PythonModule {
@@ -55,10 +56,3 @@ const char *writer_dtype(Writer *writer, DType dtype);
 const char *writer_callable(Writer *writer, const char *callable);
 // `after` starts once `before` is written.
 void writer_order(Writer *writer, const Value *before, const Value *after);
-
-// Python literals.
-const char *python_string(Context *context, const char *text, char quote);
-const char *python_list(Context *context, const Shape *integers);
-const char *python_tuple(Context *context, const Shape *integers);
-const char *python_float(Context *context, double value);
-static inline const char *python_bool(bool value) { return value ? "True" : "False"; }

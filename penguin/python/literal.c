@@ -4,56 +4,14 @@
 
 #include <inttypes.h>
 #include <math.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
 
-static bool is_printable(unsigned char byte) { return byte >= ' ' && byte <= '~'; }
-
-// Bytes past ASCII become the surrogates that stand for them, which the reader turns back.
 void print_python_string(Text *text, const char *string) {
-  text_puts(text, "\"");
-  for (const unsigned char *at = (const unsigned char *)string; *at; at++) {
-    if (*at == '"' || *at == '\\')
-      text_printf(text, "\\%c", *at);
-    else if (is_printable(*at))
-      text_append(text, (const char *)at, 1);
-    else
-      text_printf(text, *at < 0x80 ? "\\x%02x" : "\\udc%02x", *at);
-  }
-  text_puts(text, "\"");
+  text_puts(text, python_string(text->context, string, '"'));
 }
 
 void print_python_comment(Text *text, const char *string) {
   for (; *string; string++)
-    text_append(text, is_printable(*string) ? string : "?", 1);
-}
-
-// The fewest digits that give the value back once it is rounded to `dtype`.
-static void print_shortest(Text *text, double value, DType dtype) {
-  if (!isfinite(value)) {
-    text_printf(text, "float(\"%s\")", isnan(value) ? "nan" : value < 0 ? "-inf" : "inf");
-    return;
-  }
-  char digits[32];
-  for (int precision = 6; precision <= 17; precision++) {
-    snprintf(digits, sizeof digits, "%.*g", precision, value);
-    if (scalar_to_double(scalar_from_double(dtype, strtod(digits, NULL))) == value)
-      break;
-  }
-  char *comma = strchr(digits, ','); // the host program may have set a locale
-  if (comma)
-    *comma = '.';
-  text_printf(text, "%s%s", digits, strpbrk(digits, ".e") ? "" : ".0");
-}
-
-void print_python_float(Text *text, double value) { print_shortest(text, value, DTYPE_F64); }
-
-void print_python_tuple(Text *text, const int64_t *values, int count) {
-  text_puts(text, "(");
-  for (int i = 0; i < count; i++)
-    text_printf(text, "%s%" PRId64, i ? ", " : "", values[i]);
-  text_puts(text, count == 1 ? ",)" : ")");
+    text_append(text, *string >= ' ' && *string <= '~' ? string : "?", 1);
 }
 
 static bool has_number(Scalar scalar) {
@@ -67,7 +25,7 @@ bool print_python_number(Text *text, Scalar scalar) {
   if (!has_number(scalar))
     return false;
   if (dtype_is_float(scalar.dtype))
-    print_shortest(text, scalar_to_double(scalar), scalar.dtype);
+    text_puts(text, python_short_float(text->context, scalar_to_double(scalar), scalar.dtype));
   else if (dtype_is_signed(scalar.dtype))
     text_printf(text, "%" PRId64, scalar_to_int(scalar));
   else

@@ -80,7 +80,9 @@ static void write_value(Writer *writer, const Attribute *value) {
   switch (value->kind) {
   case ATTRIBUTE_NONE: text_puts(writer->out, "None"); break;
   case ATTRIBUTE_INT: text_printf(writer->out, "%" PRId64, value->integer); break;
-  case ATTRIBUTE_FLOAT: print_python_float(writer->out, value->real); break;
+  case ATTRIBUTE_FLOAT:
+    text_puts(writer->out, python_short_float(writer->context, value->real, DTYPE_F64));
+    break;
   case ATTRIBUTE_STRING: print_python_string(writer->out, value->string); break;
   case ATTRIBUTE_CALLABLE: write_callable(writer, value->callable); break;
   case ATTRIBUTE_LIST:

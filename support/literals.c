@@ -1,8 +1,9 @@
-// Python literals. Text from the model must never become code.
-#include "frontend/writer.h"
+#include "support/literals.h"
 
 #include <inttypes.h>
 #include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 // The length of the well-formed multi-byte UTF-8 sequence at `bytes`, or 0.
@@ -46,32 +47,53 @@ const char *python_string(Context *context, const char *text, char quote) {
   return literal;
 }
 
-static const char *sequence(Context *context, const Shape *integers, const char *open,
-                            const char *close) {
-  Text text = text_create(context);
-  text_puts(&text, open);
-  for (int i = 0; i < integers->rank; i++)
-    text_printf(&text, "%s%" PRId64, i ? ", " : "", integers->dims[i]);
-  text_puts(&text, close);
-  return text.data;
+static void print_integers(Text *text, const int64_t *values, int count) {
+  for (int i = 0; i < count; i++)
+    text_printf(text, "%s%" PRId64, i ? ", " : "", values[i]);
+}
+
+void print_python_tuple(Text *text, const int64_t *values, int count) {
+  text_puts(text, "(");
+  print_integers(text, values, count);
+  text_puts(text, count == 1 ? ",)" : ")");
 }
 
 const char *python_list(Context *context, const Shape *integers) {
-  return sequence(context, integers, "[", "]");
+  Text text = text_create(context);
+  text_puts(&text, "[");
+  print_integers(&text, integers->dims, integers->rank);
+  text_puts(&text, "]");
+  return text.data;
 }
 
 const char *python_tuple(Context *context, const Shape *integers) {
-  return sequence(context, integers, "(", integers->rank == 1 ? ",)" : ")");
+  Text text = text_create(context);
+  print_python_tuple(&text, integers->dims, integers->rank);
+  return text.data;
 }
 
-const char *python_float(Context *context, double value) {
+enum { FEW_DIGITS = 6, ALL_DIGITS = 17 };
+
+static const char *spell_float(Context *context, double value, DType dtype, int precision) {
   if (isnan(value))
     return "float('nan')";
   if (isinf(value))
     return value > 0 ? "float('inf')" : "float('-inf')";
-  char *text = context_format(context, "%.17g", value);
-  char *comma = strchr(text, ','); // the host program may have set a locale
+  char digits[32];
+  do
+    snprintf(digits, sizeof digits, "%.*g", precision, value);
+  while (precision++ < ALL_DIGITS &&
+         scalar_to_double(scalar_from_double(dtype, strtod(digits, NULL))) != value);
+  char *comma = strchr(digits, ','); // the host program may have set a locale
   if (comma)
     *comma = '.';
-  return strpbrk(text, ".e") ? text : context_format(context, "%s.0", text);
+  return context_format(context, "%s%s", digits, strpbrk(digits, ".e") ? "" : ".0");
+}
+
+const char *python_float(Context *context, double value) {
+  return spell_float(context, value, DTYPE_F64, ALL_DIGITS);
+}
+
+const char *python_short_float(Context *context, double value, DType dtype) {
+  return spell_float(context, value, dtype, FEW_DIGITS);
 }
