@@ -13,7 +13,7 @@ enum {
   QUEUE_JOBS = 256,
   // How long a thread waits for a lane's own thread, then for a thread in the middle of a job.
   PATIENCE_NS = 30000,
-  SPIN_NS = 300000,
+  SPIN_NS = 150000,
   NAP_NS = 50000
 };
 
@@ -95,8 +95,6 @@ static void work(Worker *worker) {
     worker->waiting_since = now_ns();
   else if (waited > SPIN_NS)
     nanosleep(&(struct timespec){0, NAP_NS}, NULL);
-  else if (waited > PATIENCE_NS)
-    sched_yield();
 }
 
 static void *worker_main(void *data) {
