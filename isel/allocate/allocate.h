@@ -15,8 +15,9 @@ void remove_statements(Block *block, const bool *is_removed);
 Pass allocate_hbm;
 void allocate_tiles(Context *context, Function *function, const Sites *sites, MemorySpace space,
                     const CompileOptions *options);
-// Moves the tiles of a packed group so that those that share an address seldom wait for each other.
-void reduce_sharing(Context *context, const Sites *sites, Slots *group, int64_t capacity);
+// Packs tiles so that those that share an address seldom wait for each other. Returns whether they
+// fit.
+bool pack_with_sharing(Context *context, const Sites *sites, Slots *group, int64_t capacity);
 void assign_queues(const Function *function, const Sites *sites);
 
 // Names the largest slots that are live at a position, with their bytes.

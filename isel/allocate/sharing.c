@@ -62,9 +62,11 @@ static bool move_to_cheapest(const Sites *sites, const Slots *group, Slot *slot,
   return slot->address != old;
 }
 
-void reduce_sharing(Context *context, const Sites *sites, Slots *group, int64_t capacity) {
+bool pack_with_sharing(Context *context, const Sites *sites, Slots *group, int64_t capacity) {
+  if (!pack_in_order(context, group, FIT_NEXT, capacity) && !pack_tightly(context, group, capacity))
+    return false;
   if (group->count > MOST_TILES)
-    return;
+    return true;
   Edge *edges = NEW_ARRAY(context, Edge, 2 * group->count + 1);
   bool has_moved = true;
   for (int sweep = 0; sweep < MOST_SWEEPS && has_moved; sweep++) {
@@ -72,4 +74,5 @@ void reduce_sharing(Context *context, const Sites *sites, Slots *group, int64_t 
     FOR_EACH (slot, *group)
       has_moved |= move_to_cheapest(sites, group, slot, capacity, edges);
   }
+  return true;
 }

@@ -125,10 +125,7 @@ static bool place_group(TileMemory *memory, Slots *group, int64_t floor) {
   int64_t room = memory->capacity - floor;
   if (total_bytes(group) <= room)
     lay_end_to_end(memory->sites, group);
-  else if (pack_in_order(memory->context, group, FIT_NEXT, room) ||
-           pack_tightly(memory->context, group, room))
-    reduce_sharing(memory->context, memory->sites, group, room);
-  else
+  else if (!pack_with_sharing(memory->context, memory->sites, group, room))
     return false;
   move_to_idle_addresses(memory, group, floor);
   return true;

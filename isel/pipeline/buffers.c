@@ -5,50 +5,23 @@
 // whose loss costs the least forecast time per byte goes, until the rest fit.
 #include <math.h>
 
-#include "isel/pipeline/pipeline.h"
+#include "isel/pipeline/planner.h"
 #include "support/numeric.h"
 
 enum { USUAL_SPARES = 2, MOST_SPARES = 7 };
 
-// How long a tile is taken to hold its addresses.
-typedef enum Tenure {
-  TENURE_NEST, // so that it need share with no other tile in its nest
-  TENURE_LOOP, // so that it need share with no other tile in its loop
-  TENURE_LIVE,
-  TENURE_COUNT
-} Tenure;
-
 // Spare buffers give way to a goal if that slows their loop by no more than the tolerance.
 typedef struct Goal {
   Tenure tenure;
-  double share[MEMORY_COUNT]; // of each memory
+  double share; // of the memory
   double tolerance;
 } Goal;
 
-static const Goal GOALS[] = {
-    {TENURE_NEST, {0, 0.75, 1}, 0.002}, // leaves the next scope room to prefetch
-    {TENURE_LOOP, {0, 1, 1}, 0.02},
-    {TENURE_LIVE, {0, 1, 1}, INFINITY},
-};
-
-// An outermost loop that is not long, and the tiles that may rotate in it.
-typedef struct Root {
-  const Site *loop;
-  VECTOR(Slot *) tiles;
-  VECTOR(const Site *) staged_loops;
-} Root;
-
-typedef struct Planner {
-  const Pipeliner *pipeliner;
-  const Sites *sites;
-  Root **roots; // by instruction position
-  // The bytes held at each position. With TENURE_NEST, only at the first of each nest.
-  int64_t *pressure[MEMORY_COUNT][TENURE_COUNT];
-  const int64_t *floors[MEMORY_COUNT];
-} Planner;
+// This much of SBUF is left for the next scope's prefetches.
+static const double PREFETCH_SHARE = 0.25;
 
 // A transfer wants enough to stay in flight for the time it takes to start and signal one.
-static int most_useful_spares(const Pipeliner *pipeliner, const Tensor *tile) {
+int most_useful_spares(const Pipeliner *pipeliner, const Tensor *tile) {
   const Target *target = pipeliner->target;
   const TensorUses *uses = &pipeliner->sites->tensors[tile->id];
   int64_t spares = changes_hands(uses) ? USUAL_SPARES + (tile->placement.space == MEMORY_PSUM) : 0;
@@ -106,15 +79,7 @@ static void resize(const Planner *planner, Slot *slot) {
   count_slot(planner, slot, 1);
 }
 
-// Giving up a tile's spare buffer, or the stage that starts at a statement of a loop.
-typedef struct Sacrifice {
-  Slot *slot;
-  const Site *loop;
-  int statement;
-} Sacrifice;
-
-// The sign is -1 to make the sacrifice, and 1 to take it back.
-static void change(const Planner *planner, const Root *root, Sacrifice sacrifice, int sign) {
+void plan_change(const Planner *planner, const Root *root, Sacrifice sacrifice, int sign) {
   if (sacrifice.slot) {
     planner->pipeliner->spares[sacrifice.slot->tensor->id] += sign;
     resize(planner, sacrifice.slot);
@@ -150,7 +115,7 @@ static double unforeseen_ns(const Planner *planner, Sacrifice sacrifice) {
 
 static void consider(Relief *relief, Sacrifice sacrifice) {
   int64_t before = *relief->bytes;
-  change(relief->planner, relief->root, sacrifice, -1);
+  plan_change(relief->planner, relief->root, sacrifice, -1);
   int64_t freed = before - *relief->bytes;
   if (freed >= relief->least_freed) {
     double ns = forecast(relief->planner->pipeliner->forecaster, relief->root->loop);
@@ -163,7 +128,7 @@ static void consider(Relief *relief, Sacrifice sacrifice) {
       relief->best_price = price;
     }
   }
-  change(relief->planner, relief->root, sacrifice, 1);
+  plan_change(relief->planner, relief->root, sacrifice, 1);
 }
 
 static bool find_sacrifice(Relief *relief) {
@@ -192,7 +157,7 @@ static const int64_t *fullest(const Planner *planner, MemorySpace space, Tenure 
 
 static void relieve(const Planner *planner, const Root *root, MemorySpace space, const Goal *goal) {
   int64_t capacity = tile_capacity(space, planner->pipeliner->target);
-  int64_t budget = (int64_t)(goal->share[space] * (double)capacity);
+  int64_t budget = (int64_t)(goal->share * (double)capacity);
   // Small tiles are not worth a forecast each, while a larger one can go.
   Relief relief = {planner, root, .least_freed = 1 + capacity / 128, .tolerance = goal->tolerance};
   for (;;) {
@@ -203,7 +168,7 @@ static void relieve(const Planner *planner, const Root *root, MemorySpace space,
     if (relief.ns == 0)
       relief.ns = forecast(planner->pipeliner->forecaster, root->loop);
     if (find_sacrifice(&relief)) {
-      change(planner, root, relief.best, -1);
+      plan_change(planner, root, relief.best, -1);
       relief.ns = relief.best_ns;
     } else if (goal->tenure == TENURE_LIVE && relief.least_freed > 1) {
       relief.least_freed = 1;
@@ -222,9 +187,10 @@ static void use_free_room(const Planner *planner, const Root *root) {
       MemorySpace space = tile->placement.space;
       int64_t bytes = *fullest(planner, space, TENURE_NEST, root->loop->first, root->loop->end) +
                       buffer_bytes(tile, pipeliner->target);
-      if (pipeliner->spares[tile->id] == spares && spares < most_useful_spares(pipeliner, tile) &&
-          (double)bytes <= GOALS->share[space] * (double)tile_capacity(space, pipeliner->target))
-        change(planner, root, (Sacrifice){*slot}, 1);
+      if (space == MEMORY_SBUF && pipeliner->spares[tile->id] == spares &&
+          spares < most_useful_spares(pipeliner, tile) &&
+          (double)bytes <= (1 - PREFETCH_SHARE) * (double)tile_capacity(space, pipeliner->target))
+        plan_change(planner, root, (Sacrifice){*slot}, 1);
     }
   }
 }
@@ -254,8 +220,7 @@ static void shrink_until_packed(const Planner *planner, const Slots *group, Memo
   enum { STEPS = 8 };
   Slot range = range_of_nests(planner->sites, group);
   for (int step = 1; step <= STEPS && !group_fits(planner, group, space); step++) {
-    Goal goal = {TENURE_LIVE, .tolerance = INFINITY};
-    goal.share[space] = 1 - (double)(step * step) / (STEPS * STEPS);
+    Goal goal = {TENURE_LIVE, 1 - (double)(step * step) / (STEPS * STEPS), INFINITY};
     for (int at = range.first; at <= range.last; at++) {
       const Root *root = planner->roots[at];
       if (root)
@@ -299,6 +264,12 @@ static SlotGroups count_tiles(Planner *planner, MemorySpace space) {
   FOR_EACH (group, groups) {
     FOR_EACH (slot, *group) {
       count_slot(planner, slot, 1);
+      for (int at = slot->first; space == MEMORY_PSUM && at <= slot->last; at++) {
+        if (planner->roots[at]) {
+          PUSH(context, planner->roots[at]->psum, slot);
+          at = planner->roots[at]->loop->end - 1;
+        }
+      }
       if (pipeliner->spares[slot->tensor->id] < 0)
         continue;
       resize(planner, slot);
@@ -318,9 +289,12 @@ void fit_buffers(const Pipeliner *pipeliner) {
     if (!root || root->loop->first != at)
       continue;
     // What must go goes first, since each loss makes others cheaper.
-    for (MemorySpace space = MEMORY_PSUM; space >= MEMORY_SBUF; space--)
-      for (const Goal *goal = GOALS + COUNT_OF(GOALS); goal-- > GOALS;)
-        relieve(&planner, root, space, goal);
+    const Goal goals[] = {{TENURE_LIVE, 1, INFINITY},
+                          {TENURE_LOOP, 1, 0.02},
+                          {TENURE_NEST, 1 - PREFETCH_SHARE, 0.002}};
+    plan_psum(&planner, root);
+    for (int i = 0; i < COUNT_OF(goals); i++)
+      relieve(&planner, root, MEMORY_SBUF, &goals[i]);
     use_free_room(&planner, root);
   }
   for (MemorySpace space = MEMORY_SBUF; space <= MEMORY_PSUM; space++) {

@@ -10,6 +10,8 @@
 // The trips that are played, beyond those that fill the pipeline.
 enum { STEADY_TRIPS = 4, MOST_TRIPS = LAST_STAGE + STEADY_TRIPS };
 
+enum { MOST_BANKS = 16 };
+
 // What runs in order: the engines, the loads, and the stores.
 enum { LANE_STORES = ENGINE_COUNT, LANE_COUNT };
 // What can be saturated: the engines, DMA as a whole, and the ports that engines share on v2.
@@ -19,6 +21,7 @@ typedef struct Tile {
   const Site *loop; // where it rotates
   int buffers;
   double written[MOST_TRIPS], released[MOST_TRIPS]; // by trip
+  unsigned banks;                                   // those of PSUM that it takes, if known
 } Tile;
 
 typedef struct Touch {
@@ -37,6 +40,13 @@ typedef struct Work {
   double first_start, last_end, busy_ns;
 } Work;
 
+// The state of the engines and of PSUM, while a body is played.
+typedef struct Machine {
+  double lanes[LANE_COUNT];
+  double bank_released[MOST_BANKS];
+  const Tile *bank_user[MOST_BANKS];
+} Machine;
+
 // A statement's start within its parent.
 typedef struct Starts {
   double first, last, stall;
@@ -46,6 +56,7 @@ struct Forecaster {
   const Function *function;
   const Sites *sites;
   const int *spares;
+  Tile *tiles;    // by Tensor.id
   Work *work;     // by instruction position
   Starts *starts; // by Stmt.id
 };
@@ -112,9 +123,13 @@ static double share_of_trips(const Site *site, const AffineValues *values) {
 Forecaster *forecaster_create(Context *context, const Function *function, const Sites *sites,
                               const int *spares, const Target *target) {
   Forecaster *self = NEW(context, Forecaster);
-  *self = (Forecaster){function, sites, spares, NEW_ARRAY(context, Work, sites->instructions.count),
+  *self = (Forecaster){function,
+                       sites,
+                       spares,
+                       NEW_ARRAY(context, Tile, function->tensors.count),
+                       NEW_ARRAY(context, Work, sites->instructions.count),
                        NEW_ARRAY(context, Starts, function->stmt_count)};
-  Tile *tiles = NEW_ARRAY(context, Tile, function->tensors.count);
+  Tile *tiles = self->tiles;
   for (int i = 0; i < function->tensors.count; i++)
     tiles[i].loop = sites->tensors[i].loop;
   AffineValues values = {NEW_ARRAY(context, int64_t, function->axis_count),
@@ -159,10 +174,10 @@ static int trips_apart(const Tile *tile, const Site *loop) {
 
 // The earliest start of one trip of a statement in `parent`.
 static double earliest_start(const Forecaster *self, const Site *site, const Site *parent, int trip,
-                             const double *lanes) {
+                             const Machine *machine) {
   double for_lanes = -INFINITY, for_data = -INFINITY, for_room = -INFINITY;
   for (const Work *work = self->work + site->first; work < self->work + site->end; work++) {
-    for_lanes = later(for_lanes, lanes[work->lane] - work->first_start);
+    for_lanes = later(for_lanes, machine->lanes[work->lane] - work->first_start);
     for (const Touch *touch = work->touches; touch < work->touches + work->touch_count; touch++) {
       const Tile *tile = touch->tile;
       if (!touch->is_write)
@@ -170,6 +185,11 @@ static double earliest_start(const Forecaster *self, const Site *site, const Sit
       else if (trip >= trips_apart(tile, parent))
         for_room =
             later(for_room, tile->released[trip - trips_apart(tile, parent)] - work->first_start);
+      for (unsigned banks = touch->is_write ? tile->banks : 0; banks; banks &= banks - 1) {
+        int bank = __builtin_ctz(banks);
+        if (machine->bank_user[bank] && machine->bank_user[bank] != tile)
+          for_room = later(for_room, machine->bank_released[bank] - work->first_start);
+      }
     }
   }
   if (site->first < site->end && self->work[site->first].lane != LANE_STORES)
@@ -179,20 +199,25 @@ static double earliest_start(const Forecaster *self, const Site *site, const Sit
 
 // Returns when the statement ends.
 static double play_trip(Forecaster *self, const Site *site, const Site *parent, int trip,
-                        double *lanes) {
-  double start = earliest_start(self, site, parent, trip, lanes), end = 0;
+                        Machine *machine) {
+  double start = earliest_start(self, site, parent, trip, machine), end = 0;
   Starts *starts = &self->starts[site->stmt->id];
   starts->first = trip ? starts->first : start;
   starts->last = start;
   for (const Work *work = self->work + site->first; work < self->work + site->end; work++) {
     double own_end = start + work->last_end, done = own_end + work->cost.delay_ns;
-    lanes[work->lane] = later(lanes[work->lane], own_end);
+    machine->lanes[work->lane] = later(machine->lanes[work->lane], own_end);
     end = later(end, own_end);
     for (const Touch *touch = work->touches; touch < work->touches + work->touch_count; touch++) {
       Tile *tile = touch->tile;
       if (touch->is_write)
         tile->written[trip] = later(tile->written[trip], done);
       tile->released[trip] = later(tile->released[trip], done);
+      for (unsigned banks = tile->banks; banks; banks &= banks - 1) {
+        int bank = __builtin_ctz(banks);
+        machine->bank_released[bank] = later(machine->bank_released[bank], done);
+        machine->bank_user[bank] = tile;
+      }
     }
   }
   return end;
@@ -209,14 +234,15 @@ static double busiest(const Forecaster *self, const Site *site) {
 
 // Returns the time per trip once the pipeline is full.
 static double play_trips(Forecaster *self, const Site *site, int trips, int stages) {
-  double lanes[LANE_COUNT] = {0}, ends[MOST_TRIPS + LAST_STAGE] = {0};
+  Machine state = {0}, *machine = &state;
+  double ends[MOST_TRIPS + LAST_STAGE] = {0};
   reset_tiles(self, site);
   for (int step = 0; step < trips + stages; step++) {
     for (const Site *inner = inner_at(self, site, site->first); inner;
          inner = inner_at(self, site, inner->end)) {
       int trip = step - (stages ? inner->stmt->stage : 0);
       if (trip >= 0 && trip < trips)
-        ends[step] = later(ends[step], play_trip(self, inner, site, trip, lanes));
+        ends[step] = later(ends[step], play_trip(self, inner, site, trip, machine));
     }
   }
   return trips > 2 ? (ends[trips - 1] - ends[trips - 3]) / 2 : 0;
@@ -262,6 +288,10 @@ double forecast(Forecaster *self, const Site *loop) {
   for (const Work *work = self->work + loop->first; work < self->work + loop->end; work++)
     end = later(end, work->last_end);
   return later(1, end);
+}
+
+void forecast_banks(Forecaster *self, const Tensor *tile, int64_t first, int64_t count) {
+  self->tiles[tile->id].banks = first + count <= MOST_BANKS ? ((1U << count) - 1) << first : 0;
 }
 
 double forecast_stall(const Forecaster *self, const Site *site) {

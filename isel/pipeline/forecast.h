@@ -14,6 +14,8 @@ typedef struct Forecaster Forecaster;
 // its stages need, or -1 where Placement.buffers is fixed.
 Forecaster *forecaster_create(Context *context, const Function *function, const Sites *sites,
                               const int *spares, const Target *target);
+// Tiles that share a bank of PSUM take turns in it.
+void forecast_banks(Forecaster *forecaster, const Tensor *tile, int64_t first, int64_t count);
 double forecast(Forecaster *forecaster, const Site *loop);
 // How long a statement directly in the loop last forecast keeps its engines waiting on each trip.
 double forecast_stall(const Forecaster *forecaster, const Site *site);
