@@ -45,7 +45,7 @@ CountedLoop build_loop_begin(Builder *b, int64_t trips, Tensors initial) {
 
 Tensors build_loop_end(Builder *b, const CountedLoop *loop, Tensors next) {
   Tensors values = {0};
-  for (int i = 0; i < next.count; i++)
+  for (int i = 0; i < next.count && i < loop->carried.count; i++)
     PUSH(b->context, values, build_fill(b, next.items[i], loop->carried.items[i]->shape));
   if (!loop->stmt)
     return values;

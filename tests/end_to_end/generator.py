@@ -9,6 +9,7 @@ import numpy as np
 import reference_ops as ops
 from program import (
     COMPLEX,
+    FP8,
     INTEGERS,
     InexactError,
     Program,
@@ -17,7 +18,7 @@ from program import (
 )
 
 FLOATS = ["f32", "bf16", "f16"]
-ELEMENTS = ["f32"] * 8 + ["bf16", "i32"] * 3 + ["f16", "i1", COMPLEX, *INTEGERS]
+ELEMENTS = ["f32"] * 8 + ["bf16", "i32"] * 3 + ["f16", FP8, "i1", COMPLEX, *INTEGERS]
 SIZES = [1, 1, 2, 2, 3, 3, 4, 5, 7, 8, 13, 16, 31, 33, 64, 127, 128, 129, 257, 521, 2053, 50021]
 
 

@@ -14,10 +14,11 @@ import numpy as np
 from harness import Flags, bf16, module, run, tensor_type
 
 COMPLEX = "complex<f32>"
+FP8 = "f8E5M2"  # the high byte of a float16
 INTEGERS = [f"{sign}{bits}" for sign in ("i", "ui") for bits in (8, 16, 32, 64)]
 # The magnitude up to which each type holds every whole number.
-EXACT_LIMITS = {"f32": 2**24, "bf16": 2**8, "f16": 2**11, COMPLEX: 2**22}
-STORAGE = {"i1": "bool", "f32": "f4", "bf16": "f4", "f16": "f2", COMPLEX: "c8"} | {
+EXACT_LIMITS = {"f32": 2**24, "bf16": 2**8, "f16": 2**11, FP8: 2**3, COMPLEX: 2**22}
+STORAGE = {"i1": "bool", "f32": "f4", "bf16": "f4", "f16": "f2", FP8: "f4", COMPLEX: "c8"} | {
     name: name.replace("i", "int") for name in INTEGERS
 }
 
@@ -155,6 +156,8 @@ class Program:
     def constant(self, element: str, array: Any) -> Value:
         value = self.value(element, array)
         stored = stored_array(value)
+        if element == FP8:
+            stored = (np.array(stored, np.float16).view(np.uint16) >> 8).astype(np.uint8)
         if element == "i1":
             literal = str(value.array.tolist()).lower()
         else:

@@ -16,6 +16,7 @@ from pathlib import Path
 import numpy as np
 from generator import Generator
 from program import (
+    FP8,
     STORAGE,
     Program,
     Value,
@@ -67,9 +68,12 @@ def run_on_xla(text: str, inputs: Sequence[Value]) -> list[np.ndarray]:
     device = jax.devices("cpu")[0]
     options = jax.extend.backend.get_compile_options(num_replicas=1, num_partitions=1)
     program = device.client.compile_and_load(text, xla_client.DeviceList((device,)), options)
-    types = STORAGE | {"bf16": "bfloat16"}
+    types = STORAGE | {"bf16": "bfloat16", FP8: "float8_e5m2"}
     results = program.execute([jax.device_put(x.array.astype(types[x.element])) for x in inputs])
-    return [np.asarray(y, np.float32 if y.dtype == "bfloat16" else None) for y in results]
+    return [
+        np.asarray(y, np.float32 if y.dtype in ("bfloat16", "float8_e5m2") else None)
+        for y in results
+    ]
 
 
 class Oracle:

@@ -10,6 +10,7 @@ from program import (
     COMPARISONS,
     COMPLEX,
     EXACT_LIMITS,
+    FP8,
     INTEGERS,
     STORAGE,
     Value,
@@ -123,7 +124,7 @@ def dynamic_slice(g: Generator, x: Value) -> list[Value]:
 
 
 def product_type(g: Generator, x: Value) -> str:
-    wider = {"bf16": "f32", "f16": "f32", "i8": "i32", "ui8": "i32", "i16": "i64"}
+    wider = {"bf16": "f32", "f16": "f32", FP8: "f32", "i8": "i32", "ui8": "i32", "i16": "i64"}
     return g.choice([x.element, wider.get(x.element, x.element)])
 
 
