@@ -57,6 +57,7 @@ typedef struct Frame {
 typedef struct Usage {
   double busy_ns[ENGINE_COUNT], first_ns[ENGINE_COUNT];
   double psum_port_ns;
+  double spills;     // trips through HBM, each of which is waited for
   int64_t row_trips; // of the shortest loop right around a reduction; 0 if there is no reduction
   bool is_illegal;
 } Usage;
@@ -77,6 +78,7 @@ typedef struct Emitter {
   VECTOR(Charge) charges;
   bool is_illegal; // some instruction breaks a limit
   bool has_invariant_in_psum;
+  double spills;
   int64_t row_trips;
 } Emitter;
 

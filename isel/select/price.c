@@ -167,7 +167,8 @@ double price_nest(Context *context, const LoopNest *nest, const CompileOptions *
                   peak_bytes(context, &lives, MEMORY_SBUF, 64);
   if (spare < 0 || psum > target->psum_banks * target->psum_bank_bytes)
     return INFINITY;
-  double ns = unbuffered_ns(&lives, target, spare);
+  double ns = unbuffered_ns(&lives, target, spare) +
+              usage.spills * 2 * (target->dma_latency_ns + target->dma_signal_ns);
   if (psum_wanted(&lives, target, psum, usage.row_trips > 0) >
       target->psum_banks * target->psum_bank_bytes)
     ns += PSUM_EXPOSURE * fmin(usage.busy_ns[ENGINE_TENSOR],

@@ -58,6 +58,7 @@ Usage select_nest(Context *context, Function *function, Stmt *stmt, const Compil
   stmt->scope = e.root->body;
   Usage usage = balance_engines(&e);
   usage.row_trips = e.row_trips;
+  usage.spills = e.spills;
   if (nest_copied_tensor(nest))
     usage.busy_ns[ENGINE_DMA] = (double)tensor_bytes(nest_copied_tensor(nest)) /
                                 (double)options->target->dma_engines /

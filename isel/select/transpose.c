@@ -87,6 +87,7 @@ const Tile *relayout(Emitter *e, const Tile *tile, const Layout *layout) {
   }
   const Tile *spill =
       tile_create_ordered(e, MEMORY_HBM, tile->dtype, &(Layout){0}, tile->axes, NULL);
+  e->spills += e->frame->trips;
   emit_dma(e, from, tile, spill);
   emit_dma(e, layout, spill, moved);
   return moved;

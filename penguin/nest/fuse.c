@@ -10,6 +10,8 @@ enum {
   ONE_MATMUL_COLUMNS = 512 // an operand whose partner is no wider is used only once
 };
 
+static const double HINT_BONUS = 1.25;
+
 typedef struct Fusion {
   Context *context;
   const CompileOptions *options;
@@ -126,11 +128,18 @@ static bool expands(const LoopNest *nest) {
   return nest_volume(nest, nest_store(nest)->axes) > read;
 }
 
+static bool share_composite(const Node *a, const Node *b) {
+  return a->location && b->location && a->location->parent &&
+         a->location->parent == b->location->parent;
+}
+
+// A composite is its author's hint that its ops belong together, which settles a close call.
 static bool model_prefers(const Fusion *fusion, const LoopNest *fused, const LoopNest *consumer,
-                          const LoopNest *producer) {
+                          const LoopNest *producer, bool is_hinted) {
+  double apart = nest_best_cost(fusion->context, consumer, fusion->options) +
+                 nest_best_cost(fusion->context, producer, fusion->options);
   return nest_best_cost(fusion->context, fused, fusion->options) <
-         nest_best_cost(fusion->context, consumer, fusion->options) +
-             nest_best_cost(fusion->context, producer, fusion->options);
+         apart * (is_hinted ? HINT_BONUS : 1);
 }
 
 static bool is_profitable(const Fusion *fusion, const LoopNest *fused, const LoopNest *consumer,
@@ -138,14 +147,18 @@ static bool is_profitable(const Fusion *fusion, const LoopNest *fused, const Loo
   const Node *loaded = &consumer->nodes.items[load];
   const Node *matmul = nest_find_user(consumer, load, NODE_CONTRACT);
   AxisSet repeated = nest_broadcast_axes(consumer, load);
+  bool is_hinted = share_composite(loaded, nest_store(producer));
   if (revisits_elements(consumer, loaded))
     return false;
   if (nest_count(producer, NODE_CONTRACT)) {
     bool is_epilogue = !repeated && !matmul && !nest_find_user(consumer, load, NODE_REDUCE) &&
                        !nest_count(consumer, NODE_CONTRACT);
-    return is_epilogue ||
-           ((!matmul || expands(producer)) && model_prefers(fusion, fused, consumer, producer));
+    return is_epilogue || ((!matmul || is_hinted || expands(producer)) &&
+                           model_prefers(fusion, fused, consumer, producer, is_hinted));
   }
+  if (nest_count(producer, NODE_REDUCE) && !repeated && nest_find_user(consumer, load, NODE_REDUCE))
+    return model_prefers(fusion, fused, consumer, producer,
+                         is_hinted);     // the two may want different layouts
   if (nest_count(producer, NODE_REDUCE)) // a row's statistic, used along the row, or an epilogue
     return repeated ? nest_volume(consumer, repeated) ==
                           nest_volume(producer, nest_along(producer, NODE_REDUCE))

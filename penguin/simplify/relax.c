@@ -35,11 +35,15 @@ static void find_full_reads(bool *is_read, const Block *block) {
   }
 }
 
-// Looks through broadcasts and conversions.
+// Looks through conversions and the views that keep every element.
 static const Tensor *origin_of(const Rewriter *r, const Tensor *tensor) {
-  const Stmt *broadcast = produced_by(r, tensor, OP_BROADCAST);
-  Tensor *const *inner =
-      broadcast ? broadcast->op.srcs.items : operands_of(r, tensor, SCALAR_CONVERT);
+  static const OpKind VIEWS[] = {OP_BROADCAST, OP_TRANSPOSE, OP_COPY};
+  Tensor *const *inner = operands_of(r, tensor, SCALAR_CONVERT);
+  for (int i = 0; i < COUNT_OF(VIEWS); i++) {
+    const Stmt *view = produced_by(r, tensor, VIEWS[i]);
+    if (view && view->op.srcs.items[0]->dtype == tensor->dtype)
+      inner = view->op.srcs.items;
+  }
   return inner ? origin_of(r, inner[0]) : tensor;
 }
 
@@ -60,9 +64,11 @@ static Tensor *relax_quotient(Rewriter *r, const Stmt *stmt) {
   const FullReads *reads = r->data;
   const Tensor *dst = stmt->op.dsts.items[0];
   bool is_narrowed = dst->dtype == DTYPE_F32 && dst->id < reads->count && !reads->is_read[dst->id];
-  if (!is_narrowed && !is_narrow_float(dst->dtype))
-    return NULL;
   Tensor *const *srcs = stmt->op.srcs.items;
+  // A softmax's only whole quotients are 0 and 1 / 1, which need no correction.
+  bool is_probability = dst->dtype == DTYPE_F32 && is_softmax(r, srcs[0], srcs[1]);
+  if (!is_narrowed && !is_probability && !is_narrow_float(dst->dtype))
+    return NULL;
   Value x = convert((Value){r->b, srcs[0]}, DTYPE_F32);
   Value y = convert((Value){r->b, srcs[1]}, DTYPE_F32);
   Value quotient = is_softmax(r, srcs[0], srcs[1]) ? mul(x, reciprocal(y)) : rough_quotient(x, y);

@@ -1,0 +1,48 @@
+#include "support/context.h"
+
+#include <criterion/criterion.h>
+
+#include "support/text.h"
+
+static void count_release(void *count) { ++*(int *)count; }
+
+static void refuse(Context *context, void *released) {
+  context_defer(context, count_release, released);
+  fail(context, &(Location){"model.mlir", 3, 7}, NCC_INTERNAL, "%d is too many", 12);
+}
+
+Test(context, a_failure_unwinds_with_its_cause_and_releases_what_was_deferred) {
+  Context *context = context_create();
+  int released = 0;
+  cr_assert_not(context_protect(context, refuse, &released));
+  cr_assert_eq(released, 1);
+  cr_assert_str_eq(context_error(context)->message, "12 is too many");
+  cr_assert_eq(context_error(context)->location.column, 7);
+  context_destroy(context);
+}
+
+static void overflow(Context *context, void *unused) {
+  (void)unused;
+  context_alloc(context, SIZE_MAX / 2, 4);
+}
+
+Test(context, an_overflowing_size_is_out_of_memory) {
+  Context *context = context_create();
+  cr_assert_not(context_protect(context, overflow, NULL));
+  cr_assert_str_eq(context_error(context)->code, NCC_OUT_OF_HOST_MEMORY);
+  context_destroy(context);
+}
+
+Test(context, vectors_and_texts_keep_their_contents_as_they_grow) {
+  Context *context = context_create();
+  VECTOR(int) numbers = {0};
+  Text text = text_create(context);
+  for (int number = 0; number < 100000; number++) {
+    PUSH(context, numbers, number);
+    text_printf(&text, "%d", number % 10);
+  }
+  FOR_EACH (number, numbers)
+    cr_assert(*number == number - numbers.items && text.data[*number] == '0' + *number % 10);
+  cr_assert_eq(text.length, 100000);
+  context_destroy(context);
+}
