@@ -6,7 +6,7 @@
 
 #include "penguin/sites.h"
 
-enum { LAST_STAGE = 3 };
+enum { LAST_STAGE = 4 };
 
 typedef struct Forecaster Forecaster;
 

@@ -6,7 +6,7 @@
 #include "support/numeric.h"
 
 // A piece takes several times the pause that its queue makes after it.
-enum { LEAST_PIECE_BYTES = 1 << 20, MOST_PIECES = 16 };
+enum { LEAST_PIECE_BYTES = 1 << 19, MOST_PIECES = 16 };
 
 static int64_t row_elements(const AccessPattern *pattern) {
   int64_t elements = 1;

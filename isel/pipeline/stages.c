@@ -12,7 +12,7 @@
 
 // A stage must save this share of its loop's time, and is tried at this many of the longest stalls.
 static const double LEAST_GAIN = 0.02;
-enum { MOST_TRIES = 4 };
+enum { MOST_TRIES = 6 };
 
 typedef struct Stager {
   const Pipeliner *pipeliner;
@@ -177,7 +177,7 @@ static bool can_serialise_stores(const Stager *stager, const Site *loop, double 
     InstructionCost cost = instruction_cost(pipeliner->function, isa, pipeliner->target);
     ns += cost.busy_ns + cost.delay_ns;
   }
-  return ns < trip_ns / 2;
+  return ns < trip_ns;
 }
 
 // A pipeline drains each time that its loop ends. If the loop is short and all that the loops
