@@ -27,7 +27,7 @@ static const double NEGLIGIBLE_NS = 4000, LEAST_GAIN = 0.995;
 // The simulator is not asked about a schedule priced this many times the best.
 static const double HOPELESS = 1.5, DOUBTFUL = 1.2;
 // A rehearsal must be worth its time, which must not grow with the tensors.
-static const double SHORTEST_REHEARSAL_NS = 2e4, LONGEST_REHEARSAL_NS = 1e6;
+static const double SHORTEST_REHEARSAL_NS = 2e4, LONGEST_REHEARSAL_NS = 3e6;
 
 typedef struct Candidate {
   Schedule schedule;
