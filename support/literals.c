@@ -79,7 +79,7 @@ static const char *spell_float(Context *context, double value, DType dtype, int 
     return "float('nan')";
   if (isinf(value))
     return value > 0 ? "float('inf')" : "float('-inf')";
-  char digits[32];
+  char digits[48];
   do
     snprintf(digits, sizeof digits, "%.*g", precision, value);
   while (precision++ < ALL_DIGITS &&

@@ -57,10 +57,14 @@ Tensor *read_tensor(Reader *reader, Value value) {
   return reader->function->tensors.items[id];
 }
 
+static Tensor *tensor_at(Reader *reader, Value list, int index) {
+  return read_tensor(reader, list_item(reader, list, index));
+}
+
 static Tensors read_tensors(Reader *reader, Value list) {
   Tensors tensors = {0};
   for (int i = 0; i < list_length(reader, list); i++)
-    PUSH(reader->context, tensors, read_tensor(reader, list_item(reader, list, i)));
+    PUSH(reader->context, tensors, tensor_at(reader, list, i));
   return tensors;
 }
 
@@ -219,12 +223,14 @@ static void read_edges(Reader *reader, Value node) {
   }
   Value orders = node_field(reader, node, "orders"), aliases = node_field(reader, node, "aliases");
   for (int i = 0; i < list_length(reader, orders); i++) {
-    Tensors pair = read_tensors(reader, list_item(reader, orders, i));
-    PUSH(reader->context, function->orders, (TensorOrder){pair.items[0], pair.items[1]});
+    Value pair = list_item(reader, orders, i);
+    PUSH(reader->context, function->orders,
+         (TensorOrder){tensor_at(reader, pair, 0), tensor_at(reader, pair, 1)});
   }
   for (int i = 0; i < list_length(reader, aliases); i++) {
-    Tensors pair = read_tensors(reader, list_item(reader, aliases, i));
-    PUSH(reader->context, function->aliases, (TensorAlias){pair.items[0], pair.items[1]});
+    Value pair = list_item(reader, aliases, i);
+    PUSH(reader->context, function->aliases,
+         (TensorAlias){tensor_at(reader, pair, 0), tensor_at(reader, pair, 1)});
   }
 }
 

@@ -60,4 +60,4 @@ Tensor *read_tensor(Reader *reader, Value value);
 Block read_block(Reader *reader, Value list);
 // Fills in any statement but a tensor op.
 void read_lowered_stmt(Reader *reader, Value node, Stmt *stmt);
-Function *read_function(Context *context, const PythonScript *script, PyObject *function);
+Function *read_function(Context *context, const PythonScript *script, PyObject *object);

@@ -26,10 +26,10 @@ Shape keyword_axes(const OpCheck *check, const char *name, int rank, unsigned *s
 int keyword_axis(const OpCheck *check, const char *name, int rank);
 // The region takes scalars of the types of the first `count` of `like`, twice over, and returns
 // them once.
-void require_combiner(const OpCheck *check, int region, Tensor *const *like, int count);
+void require_combiner(const OpCheck *check, int index, Tensor *const *like, int count);
 void require_regions(const OpCheck *check, int count);
 // The region takes `parameters` scalars and returns one bool.
-void require_comparator(const OpCheck *check, int region, int parameters);
+void require_comparator(const OpCheck *check, int index, int parameters);
 
 OpRule check_reduce, check_reduce_window, check_select_and_scatter, check_convolution, check_dot,
     check_gather, check_scatter;

@@ -74,7 +74,7 @@ static Shape total_padding(const OpCheck *check, int rank) {
   require_that(check, padding && padding->kind == ATTRIBUTE_LIST && padding->list.count == rank,
                rule);
   Shape total = {rank};
-  for (int i = 0; i < rank; i++) {
+  for (int i = 0; padding && i < rank; i++) {
     const Attribute *pair = &padding->list.items[i];
     require_that(check, pair->kind == ATTRIBUTE_LIST && pair->list.count == 2, rule);
     FOR_EACH (end, pair->list) {

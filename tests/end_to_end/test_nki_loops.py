@@ -42,6 +42,8 @@ LOOPS = [
     ("list_of_tiles", 10, "c = []\nfor i in range(5):\n  c.append(copy(t[:, i]))\nfor i in range(5):\n  add_tile(t[:, i], c[4 - i])"),
     ("break", 7, "for i in range(40):\n  add(t[:, i], 1.0)\n  if i == 6:\n    break"),
     ("break_at_once", 1, "for i in range(40):\n  add(t[:, i], 1.0)\n  break"),
+    ("caught", 6, "for i in range(6):\n  try:\n    v = [1.0, 2.0][i]\n  except BaseException:\n    v = 9.0\n  add(t[:, i], v)"),
+    ("default_argument", 8, "def f(n=[]):\n  n.append(0)\n  return len(n) // 4\nfor i in range(8):\n  add(t[:, f()], 1.0)"),
     ("enumerate", 5, "for n, i in enumerate(range(3, 8)):\n  add(t[:, i], n // 3)"),
     ("carried", 3, "s = copy(t[:, 0])\nfor i in range(40):\n  add_tile(s, t[:, i])\n  add_tile(t[:, i + 1], s if i >= 0 else None)"),
 ]  # fmt: skip
@@ -118,3 +120,13 @@ def test_registers_steer_loops(trips):
         result, last = run(model, X, n)
         np.testing.assert_array_equal(result, expected * 2**trips)
         assert last == 77
+
+
+def test_state_in_a_neighbouring_module_is_seen(tmp_path):
+    counter = "n = 0\ndef quarter():\n  global n\n  n += 1\n  return (n - 1) // 4\n"
+    body = (
+        "t = nl.load(x)\nfor i in range(12):\n  add(t[:, counter.quarter()], 1)\nreturn stored(t)"
+    )
+    (tmp_path / "counter.py").write_text(counter)
+    (tmp_path / "k.py").write_text("import counter\n" + HELPERS + kernel("x", body))
+    np.testing.assert_array_equal(run(tmp_path / "k.py", X)[0], X + 4 * (np.arange(48) < 3))

@@ -17,7 +17,7 @@ REGISTER_RANGE = (-(2**31), 2**31 - 1)
 
 
 class NeedsValueError(BaseException):
-    """Python wanted the value of an expression. User code must not catch this."""
+    """Python wanted the value of an expression."""
 
     tonga_code = BAD_OPERANDS
 
@@ -25,6 +25,11 @@ class NeedsValueError(BaseException):
         super().__init__("this needs a number, and has a value that is only known on the chip")
         self.may_peel = may_peel  # the first and last iterations may be the only odd ones
         self.form = form
+        raised.append(self)
+
+
+# So that the tracer hears of one even if the user's code catches it.
+raised: list[NeedsValueError] = []
 
 
 def form_of(value: Any) -> Form:

@@ -14,7 +14,8 @@ dtypes: dict[str, int]  # the bytes of each type
 opcodes: dict[str, list[str]]  # the keywords of each instruction
 format_version: int
 default_position: tuple[str, int]  # for an error in no line of the user's
-user_files: set[str]
+user_files: dict[str, bytes]  # the text of the script and of the modules beside it
+user_scopes: dict[str, dict[str, Any]]  # and their globals
 user_builtins: dict[str, Any]
 import_foreign: Callable[[str], Any]
 load_script: Callable[[str], dict[str, Any]]

@@ -91,7 +91,8 @@ class Importer:
         vars(self.host).update(
             request,
             default_position=(request["path"], 0),
-            user_files={request["path"]},
+            user_files={request["path"]: request["text"]},
+            user_scopes={},
             user_builtins={**self.builtins, "__build_class__": build_class},
             import_foreign=self.import_foreign,
             load_script=self.load_script,
@@ -99,8 +100,13 @@ class Importer:
         self.modules: dict[str, ModuleType] = {"_penguin.host": self.host}
 
     def load_script(self, name: str) -> dict[str, Any]:
+        """Executes the script afresh, and with it the modules beside it."""
+        for key, module in list(self.modules.items()):
+            if vars(module).get("__builtins__") is self.host.user_builtins or not key:
+                del self.modules[key]
         path = self.host.path
         scope = {"__name__": name, "__file__": path, "__builtins__": self.host.user_builtins}
+        self.host.user_scopes[path] = scope
         for code in compile_pieces(self.host.text, path):
             exec(code, scope)
         return scope
@@ -142,9 +148,11 @@ class Importer:
                     text = file.read()
             except OSError:
                 continue
-            self.host.user_files.add(path)
+            self.host.user_files[path] = text
             code = compile(text, path, "exec", dont_inherit=True)
-            return self.create(name, code, self.host.user_builtins)
+            module = self.create(name, code, self.host.user_builtins)
+            self.host.user_scopes[path] = vars(module)
+            return module
         return None
 
     def find_uncached(self, name: str) -> ModuleType | None:

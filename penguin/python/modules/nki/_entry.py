@@ -215,10 +215,12 @@ def attempt(plans: dict[Site, int]) -> Function:
         result = kernel(*(declare_input(*described) for described in signature["inputs"]))
     else:
         result = kernel(**bind_arguments(kernel, options))
+    if affine.raised:
+        raise affine.raised[0]
     if trace.abandoned:
         refuse("a loop whose bounds are in registers cannot be left with break or return")
     for loop, _ in trace.open_whiles:
-        _trace.refuse_at(loop, "a register can only be tested by a `while` that has no break")
+        _trace.refuse_at(loop, "a `while` on a register cannot be left with break or return")
     mark_outputs(trace, result, signature)
     settle_tiles(trace.function, list(statements(trace.function.body)))
     return trace.function
@@ -264,5 +266,6 @@ def load() -> Function:
             printed.truncate()
         finally:
             _trace.active.clear()
+            affine.raised.clear()
             if printed.tell():
                 sys.stdout.write(printed.getvalue())

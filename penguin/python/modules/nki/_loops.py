@@ -97,9 +97,17 @@ class Snapshot:
         if kind is DebugLocation or isinstance(value, ModuleType):
             return None
         if isinstance(value, type):
-            return self.of([item for item in vars(value).values() if type(item) in (int, list)])
+            return self.of(
+                [
+                    item
+                    for item in vars(value).values()
+                    if type(item) in (int, float, bool, list, dict)
+                ]
+            )
         if kind is FunctionType:
-            return value.__code__, self.of([*map(cell_contents, value.__closure__ or ())])
+            return value.__code__, self.of(
+                (*map(cell_contents, value.__closure__ or ()), value.__defaults__, vars(value))
+            )
         if isinstance(value, dict):
             return self.of(tuple(value.items()))
         if kind is slice:
@@ -116,14 +124,15 @@ class Snapshot:
 
     def state(self, frame: FrameType | None) -> list[object]:
         """The variables of the user's running functions, and of their modules."""
-        scopes: list[object] = []
+        scopes = list(host.user_scopes.values())
         while frame:
             if frame.f_code.co_filename in host.user_files:
-                for scope in (frame.f_locals, frame.f_globals):
-                    names = [name for name in scope if not name.startswith("__")]
-                    scopes.append({name: self.of(scope[name]) for name in names})
+                scopes.append(frame.f_locals)
             frame = frame.f_back
-        return scopes
+        return [
+            {name: self.of(value) for name, value in scope.items() if not name.startswith("__")}
+            for scope in scopes
+        ]
 
 
 def cell_contents(cell: Any) -> object:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from enum import IntEnum
 from typing import Any
@@ -15,7 +16,7 @@ from .. import _trace
 from .._loops import trace_once
 from .._operands import access, tensor
 from .._tensor import NKIObject, NkiTensor, allocate, as_position
-from .._trace import OFFSET_REGISTERS, emit, require
+from .._trace import OFFSET_REGISTERS, emit, refuse, require
 from .movement import dma_copy, iota
 
 __all__ = [
@@ -64,8 +65,11 @@ class VirtualRegister(NKIObject):
 
     def __bool__(self) -> bool:
         """`while register:` asks twice from one line: before its body, and after."""
-        whiles = _trace.current().open_whiles
-        if whiles and whiles[-1][0]._position == user_position():
+        whiles, position = _trace.current().open_whiles, user_position()
+        line = host.user_files[position[0]].splitlines()[position[1] - 1] if position else b""
+        if not re.match(rb"\s*while\s+[\w.\[\]]+\s*:", line):
+            refuse("a register can only be tested by a `while` of its own, as in `while r:`")
+        if whiles and whiles[-1][0]._position == position:
             close_while()
             return False
         value = self.register_value
