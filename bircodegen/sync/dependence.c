@@ -100,7 +100,7 @@ static void record_order(Analysis *analysis, const TensorOrder *order) {
     return;
   FOR_EACH (use, analysis->sites->tensors[order->after->id].uses) {
     const Site *work = use->site;
-    for (const Site *site = work; site; site = site->parent)
+    for (const Site *site = work->parent; site; site = site->parent)
       if (site->stmt->kind == STMT_SCOPE)
         work = site;
     for (int at = max64(done, work->first); use->is_write && at < work->end; done = ++at) {

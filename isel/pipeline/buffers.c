@@ -79,13 +79,13 @@ static void resize(const Planner *planner, Slot *slot) {
   count_slot(planner, slot, 1);
 }
 
-void plan_change(const Planner *planner, const Root *root, Sacrifice sacrifice, int sign) {
+void plan_change(const Planner *planner, const Root *root, Sacrifice sacrifice, int count) {
   if (sacrifice.slot) {
-    planner->pipeliner->spares[sacrifice.slot->tensor->id] += sign;
+    planner->pipeliner->spares[sacrifice.slot->tensor->id] += count;
     resize(planner, sacrifice.slot);
     return;
   }
-  shift_stages(sacrifice.loop, sacrifice.statement, sign);
+  shift_stages(sacrifice.loop, sacrifice.statement, count);
   FOR_EACH (slot, root->tiles) {
     if (planner->sites->tensors[(*slot)->tensor->id].loop == sacrifice.loop)
       resize(planner, *slot);

@@ -20,9 +20,10 @@ static void rewrite(const AffineExpr **expr, void *data) {
 }
 
 // Returns the block in which `limit` >= 0.
-static Block *append_guard(Delayer *delayer, Block *block, const Stmt *first,
+static Block *append_guard(Delayer *delayer, Block *block, const Stmt *first, int stage,
                            const AffineExpr *limit) {
   Stmt *guard = stmt_create(delayer->context, delayer->function, STMT_BRANCH, first->location);
+  guard->stage = stage;
   guard->branch.condition.predicate.expr = limit;
   PUSH(delayer->context, *block, guard);
   return &guard->branch.on_true;
@@ -34,12 +35,11 @@ static Block *guard_stage(Delayer *delayer, Block *body, const Stmt *first, cons
   Context *context = delayer->context;
   Block *guarded = body;
   if (first->stage > 0)
-    guarded = append_guard(delayer, guarded, first, affine_sub(context, value, old->lb));
+    guarded =
+        append_guard(delayer, guarded, first, first->stage, affine_sub(context, value, old->lb));
   if (first->stage < stages)
-    guarded = append_guard(delayer, guarded, first,
+    guarded = append_guard(delayer, guarded, first, 0,
                            affine_offset(context, affine_sub(context, old->ub, value), -1));
-  if (stages > 0)
-    body->items[body->count - 1]->stage = first->stage;
   return guarded;
 }
 
@@ -109,6 +109,10 @@ static void delay_loop(Delayer *delayer, Stmt *stmt, const Loop *innermost) {
 
 static void delay_statement(Delayer *delayer, Stmt *stmt, bool in_staged_loop) {
   if (stmt->kind == STMT_LOOP) {
+    // The axis of a loop that never runs has no true range for a delay to widen.
+    const AffineAxis *axis = stmt->loop.axis;
+    if (in_staged_loop && affine_sub(delayer->context, axis->ub, axis->lb)->range.high <= 0)
+      stmt->loop.body.count = 0;
     const Loop *innermost = &innermost_joined(delayer, stmt)->loop;
     if (in_staged_loop || last_stage(innermost)) {
       delay_loop(delayer, stmt, last_stage(innermost) ? innermost : &stmt->loop);

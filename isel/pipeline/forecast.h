@@ -15,7 +15,7 @@ typedef struct Forecaster Forecaster;
 Forecaster *forecaster_create(Context *context, const Function *function, const Sites *sites,
                               const int *spares, const Target *target);
 // Tiles that share a bank of PSUM take turns in it.
-void forecast_banks(Forecaster *forecaster, const Tensor *tile, int64_t first, int64_t count);
-double forecast(Forecaster *forecaster, const Site *loop);
+void forecast_banks(Forecaster *self, const Tensor *tile, int64_t first, int64_t count);
+double forecast(Forecaster *self, const Site *loop);
 // How long a statement directly in the loop last forecast keeps its engines waiting on each trip.
-double forecast_stall(const Forecaster *forecaster, const Site *site);
+double forecast_stall(const Forecaster *self, const Site *site);

@@ -35,8 +35,8 @@ typedef struct Sacrifice {
   int statement;
 } Sacrifice;
 
-// The sign is -1 to make the sacrifice, and 1 to take it back.
-void plan_change(const Planner *planner, const Root *root, Sacrifice sacrifice, int sign);
+// A count of -1 makes the sacrifice, and 1 takes it back. Others move a tile by as many spares.
+void plan_change(const Planner *planner, const Root *root, Sacrifice sacrifice, int count);
 int most_useful_spares(const Pipeliner *pipeliner, const Tensor *tile);
 
 // Settles the buffers of a root's tiles in PSUM, and gives up the stages that are not worth theirs.

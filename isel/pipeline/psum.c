@@ -6,8 +6,9 @@
 
 #include "isel/allocate/allocate.h"
 #include "isel/pipeline/planner.h"
+#include "support/numeric.h"
 
-// With more tiles than this in one loop, each has a single buffer and they take banks in turn.
+// With more tiles than this, as in unrolled code, a search would take too long.
 enum { MOST_TILES = 24 };
 
 typedef struct Banker {
@@ -86,9 +87,37 @@ static bool costs_banks(const Banker *banker, const Site *loop, int statement) {
   return false;
 }
 
+// Gives the tiles of each loop equally many buffers, from the banks that outer tiles leave free.
+// Many tiles in one loop get one each, and take banks in turn.
+static void share_out_banks(const Banker *banker) {
+  const Pipeliner *pipeliner = banker->pipeliner;
+  const Sites *sites = pipeliner->sites;
+  FOR_EACH (slot, banker->root->psum) {
+    const Tensor *tile = (*slot)->tensor;
+    const Site *loop = sites->tensors[tile->id].loop;
+    if (pipeliner->spares[tile->id] < 0)
+      continue;
+    int64_t room = tile_capacity(MEMORY_PSUM, pipeliner->target), inner = 0;
+    FOR_EACH (other, banker->root->psum) {
+      const Tensor *rival = (*other)->tensor;
+      const TensorUses *uses = &sites->tensors[rival->id];
+      int64_t bytes = buffer_bytes(rival, pipeliner->target);
+      if (uses->loop && site_contains(loop, uses->loop))
+        inner += bytes * stages_spanned(uses);
+      else if ((*other)->first < loop->end && (*other)->last >= loop->first)
+        room -= (*other)->bytes;
+    }
+    int64_t spares = min64(room / max64(1, inner) - 1, most_useful_spares(pipeliner, tile));
+    if (spares > 0)
+      plan_change(banker->planner, banker->root, (Sacrifice){*slot}, (int)spares);
+  }
+}
+
 void plan_psum(const Planner *planner, const Root *root) {
   Banker banker = {planner, planner->pipeliner, root};
   drop_spares(&banker);
+  if (root->psum.count > MOST_TILES)
+    share_out_banks(&banker);
   if (!root->psum.count || root->psum.count > MOST_TILES)
     return;
   double least_ns = grow_spares(&banker);

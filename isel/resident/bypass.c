@@ -1,6 +1,7 @@
 // A tile that only carries data to or from a resident tensor, in the same layout, becomes a part of
 // that tensor.
 #include "isel/resident/resident.h"
+#include "support/numeric.h"
 
 // Drops the free dimensions of one element, and joins those that continue each other.
 static AccessPattern simplified(Context *context, const AccessPattern *pattern) {
@@ -34,12 +35,14 @@ static bool is_number(const AffineExpr *expr, int64_t value) {
 // Whatever is written to the tile lands in the tensor at once, so the store must take all of it.
 static bool stores_whole_tile(const AccessPattern *pattern, const Tensor *tile, const Site *store,
                               const TensorUses *uses) {
-  const AffineExpr *columns = pattern->rank == 2 ? pattern->dims[1].count : NULL;
-  int64_t row_bytes = tensor_bytes(tile) / tile->shape.dims[0];
-  return store->parent == uses->home && uses->uses.items[uses->uses.count - 1].site == store &&
-         is_number(pattern->offset, 0) && is_number(pattern->dims[0].count, tile->shape.dims[0]) &&
-         columns && pattern->dims[1].step == 1 &&
-         is_number(columns, row_bytes / dtype_bytes(pattern->dtype));
+  int64_t columns =
+      tensor_bytes(tile) / max64(1, tile->shape.dims[0]) / dtype_bytes(pattern->dtype);
+  bool takes_rows = pattern->rank == 1 ? columns == 1
+                                       : pattern->rank == 2 && pattern->dims[1].step == 1 &&
+                                             is_number(pattern->dims[1].count, columns);
+  return takes_rows && store->parent == uses->home &&
+         uses->uses.items[uses->uses.count - 1].site == store && is_number(pattern->offset, 0) &&
+         is_number(pattern->dims[0].count, tile->shape.dims[0]);
 }
 
 // Whether the transfer's tile is a scratch tile of one nest that nothing else has claimed.
@@ -70,6 +73,8 @@ static bool is_undisturbed(const Sites *sites, const Use *transfer) {
 
 bool bypass_transfer(Context *context, const Function *function, const Sites *sites,
                      const Use *use) {
+  if (use->site->stmt->instruction.opcode != OPCODE_DMA_COPY)
+    return false;
   AccessPattern own = simplified(context, use->pattern), far = simplified(context, far_side(use));
   const TensorUses *uses = &sites->tensors[far.tensor];
   if (!have_one_layout(&own, &far) || !is_carrier(function, sites, use) ||

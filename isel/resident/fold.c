@@ -50,7 +50,9 @@ bool choose_folding(Context *context, const Function *function, const Sites *sit
   const TensorUses *uses = &sites->tensors[tensor->id];
   *folding = (Folding){tensor_elements(tensor), 1};
   FOR_EACH (use, uses->uses) {
-    if (!is_plain_transfer(function, tensor, use))
+    bool is_test = use->site->stmt->instruction.opcode == OPCODE_REGISTER_LOAD &&
+                   use->pattern->rank > 0 && tensor_elements(tensor) == 1;
+    if (!is_test && !is_plain_transfer(function, tensor, use))
       return false;
     const PatternDim *rows = use->pattern->dims;
     if (rows->count->range.high <= 1 || (rows->step == 0 && !use->is_write))

@@ -9,6 +9,8 @@
 #include "isel/isel.h"
 #include "support/numeric.h"
 
+enum { SMALL_SHARE = 128, RESTING_INSTRUCTIONS = 64 };
+
 typedef struct Keeper {
   Context *context;
   Function *function;
@@ -95,6 +97,9 @@ static void try_to_keep(Keeper *keeper, Slot slot) {
   slot.bytes = buffer_bytes(&folded, keeper->target);
   if (!find_address(keeper, &slot))
     return;
+  // Reusing an address at once would keep the next tensor's loads from starting early.
+  slot.last +=
+      slot.bytes <= keeper->target->sbuf_partition_bytes / SMALL_SHARE ? RESTING_INSTRUCTIONS : 0;
   PUSH(context, keeper->residents, slot);
   folded.placement.address = slot.address;
   *tensor = folded;

@@ -10,7 +10,8 @@ typedef struct Folding {
 } Folding;
 
 // Finds the folding under which each transfer keeps its rows in their partitions. Returns false if
-// there is none, or if anything but plain transfers to and from SBUF uses the tensor.
+// there is none, or if anything but plain transfers to and from SBUF, or a register load of a
+// scalar, uses the tensor.
 bool choose_folding(Context *context, const Function *function, const Sites *sites,
                     const Tensor *tensor, Folding *folding);
 Shape folded_shape(const Tensor *tensor, Folding folding);

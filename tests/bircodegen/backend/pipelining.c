@@ -59,3 +59,55 @@ Test(pipelining, a_given_number_of_buffers_is_kept) {
   cr_assert_gt(execution(k, loop.load, 2).start_ns, execution(k, loop.last, 0).end_ns);
   cr_assert_lt(execution(k, loop.load, 1).start_ns, execution(k, loop.last, 0).end_ns);
 }
+
+// Sends a tile through PSUM and back, and returns the one in PSUM.
+static Tensor *through_psum(IsaOperand square) {
+  Tensor *transposed = tile(k, MEMORY_PSUM, ROWS, ROWS);
+  transpose(k, whole(k, transposed), square);
+  negate(k, whole(k, tile(k, MEMORY_SBUF, ROWS, ROWS)), whole(k, transposed));
+  return transposed;
+}
+
+static IsaOperand loaded_square(void) {
+  IsaOperand square = whole(k, tile(k, MEMORY_SBUF, ROWS, ROWS));
+  dma(k, square, whole(k, hbm(k, TENSOR_INPUT, ROWS, ROWS)));
+  return square;
+}
+
+Test(pipelining, an_inner_loop_rotates_in_psum_beside_many_unrolled_tiles) {
+  IsaOperand square = loaded_square();
+  begin_loop(k, 2);
+  for (int i = 0; i < 40; i++)
+    through_psum(square);
+  begin_loop(k, 8);
+  const Tensor *inner = through_psum(square);
+  end(k);
+  end(k);
+  check(k, 2);
+  cr_assert_geq(inner->placement.buffers, 2);
+}
+
+Test(pipelining, stages_carry_on_across_the_trips_of_an_outer_loop) {
+  IsaOperand square = loaded_square(), a = whole(k, tile(k, MEMORY_SBUF, ROWS, ROWS));
+  begin_loop(k, 8);
+  begin_loop(k, 2);
+  Stmt *first = subtract(k, ENGINE_VECTOR, a, square, square);
+  negate(k, a, a);
+  Stmt *last = subtract(k, ENGINE_VECTOR, a, a, square);
+  end(k);
+  end(k);
+  check(k, 2);
+  cr_assert_lt(execution(k, first, 2).start_ns, execution(k, last, 1).start_ns);
+}
+
+Test(pipelining, work_starts_on_the_first_piece_of_a_large_load) {
+  Tensor *panel = tile(k, MEMORY_SBUF, ROWS, 4 * WIDTH);
+  Stmt *load = dma(k, whole(k, panel), whole(k, hbm(k, TENSOR_INPUT, ROWS, 4 * WIDTH)));
+  IsaOperand piece =
+      part(k, panel, NULL, ROWS, times(k, begin_loop(k, 4), WIDTH), number(k, WIDTH));
+  Stmt *work = negate(k, piece, piece);
+  end(k);
+  dma(k, whole(k, hbm(k, TENSOR_OUTPUT, ROWS, 4 * WIDTH)), whole(k, panel));
+  check(k, 2);
+  cr_assert_lt(execution(k, work, 0).start_ns, execution(k, load, 3).start_ns);
+}

@@ -130,6 +130,14 @@ static void store(Generator *g, Names *names) {
 
 static void generate_body(Generator *g, Names names);
 
+static void generate_perfect_nest(Generator *g, Names names) {
+  if (names.depth == MOST_DEPTH)
+    return;
+  names.axes[names.depth++] = begin_loop(g->k, 2 + pick(g, 2));
+  generate_body(g, names);
+  end(g->k);
+}
+
 static void generate_loop(Generator *g, Names *names) {
   Kernel *k = g->k;
   if (names->depth == MOST_DEPTH)
@@ -139,7 +147,7 @@ static void generate_loop(Generator *g, Names *names) {
       pick(g, 4) ? number(k, 1 + pick(g, names->depth ? 5 : 12)) : random_index(g, names, 1, 6);
   Names inner = *names;
   inner.axes[inner.depth++] = begin_range(k, lb, ub, pick(g, 8) ? 1 : 2);
-  generate_body(g, inner);
+  (pick(g, 4) ? generate_body : generate_perfect_nest)(g, inner);
   end(k);
 }
 
