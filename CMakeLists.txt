@@ -44,6 +44,7 @@ list(REMOVE_ITEM SOURCES ${CLI_SOURCES})
 set_property(SOURCE runtime/tonga.c PROPERTY COMPILE_DEFINITIONS TONGA_VERSION="${PROJECT_VERSION}")
 add_library(tonga_core STATIC ${SOURCES})
 include(penguin/python/python.cmake)
+include(runtime/report/page/page.cmake)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   # The simulator chooses among these at run time.
   set_source_files_properties(sim/machine/simd/avx2.c PROPERTIES COMPILE_OPTIONS "-mavx2;-mfma")

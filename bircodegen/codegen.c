@@ -20,6 +20,7 @@ typedef struct BirCodeGenLoop {
   // For each stream, the waits that it is certain to have passed, and its last instruction's end.
   VECTOR(Threshold) passed[STREAM_COUNT];
   int stream_ends[STREAM_COUNT];
+  int scope_count;
 } BirCodeGenLoop;
 
 static int codegen_memory_loc(BirCodeGenLoop *self, const Tensor *tensor) {
@@ -238,10 +239,15 @@ static void add_stmt_to_bir(BirCodeGenLoop *self, BirBlock *out, const Site *sit
 
 static void codegen_scope_region(BirCodeGenLoop *self, BirBlock *out, const Block *block) {
   FOR_EACH (stmt, *block) {
-    if ((*stmt)->kind == STMT_SCOPE)
-      codegen_scope_region(self, out, &(*stmt)->scope);
-    else
+    if ((*stmt)->kind != STMT_SCOPE) {
       add_stmt_to_bir(self, out, site_of(&self->sites, *stmt));
+      continue;
+    }
+    int first = out->count, scope = ++self->scope_count;
+    codegen_scope_region(self, out, &(*stmt)->scope);
+    for (int i = first; i < out->count; i++)
+      if (!out->items[i]->scope)
+        out->items[i]->scope = scope;
   }
 }
 
@@ -258,16 +264,18 @@ static void add_dependency(BirCodeGenLoop *self, const DependencyEdge *edge) {
   PUSH(self->context, consumer->dependencies, (BirDependency){producer, edge->kind});
 }
 
-static void number_statements(BirModule *module, const BirBlock *block) {
+static void number_statements(BirModule *module, const BirBlock *block, int scope) {
   FOR_EACH (item, *block) {
     BirStmt *stmt = *item;
+    stmt->scope = stmt->scope ? stmt->scope : scope;
     stmt->id = module->stmt_count++;
     if (stmt->kind == BIR_LOOP) {
-      number_statements(module, &stmt->loop.body);
+      number_statements(module, &stmt->loop.body, stmt->scope);
     } else if (stmt->kind != BIR_INSTRUCTION) {
       bool is_while = stmt->kind == BIR_WHILE;
-      number_statements(module, is_while ? &stmt->repeat.test : &stmt->branch.on_true);
-      number_statements(module, is_while ? &stmt->repeat.body : &stmt->branch.on_false);
+      number_statements(module, is_while ? &stmt->repeat.test : &stmt->branch.on_true, stmt->scope);
+      number_statements(module, is_while ? &stmt->repeat.body : &stmt->branch.on_false,
+                        stmt->scope);
     }
   }
 }
@@ -291,6 +299,6 @@ BirModule *codegen_function(Context *context, Function *function, const CompileO
   codegen_scope_region(&self, &self.module->body, &function->body);
   FOR_EACH (edge, function->dep_edges)
     add_dependency(&self, edge);
-  number_statements(self.module, &self.module->body);
+  number_statements(self.module, &self.module->body, 0);
   return self.module;
 }

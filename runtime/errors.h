@@ -13,3 +13,4 @@
 #define NCC_NOT_A_MODEL "NCC_EDRV003"     // a tensor file stands where the model should
 #define NCC_CUSTOM_LIBRARY "NCC_ECOP001"  // a custom operator library does not load
 #define NCC_CUSTOM_UNBOUND "NCC_ECOP002"  // no library defines a custom operator
+#define NCC_TRACE_SUMMED "NCC_WTRC001"    // a trace has too many instructions to show each

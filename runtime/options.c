@@ -33,9 +33,13 @@ const OptionInfo OPTIONS[] = {
     {"dump-after", "PASS", OPTION_REPEATED, AT(dump_after), FOR_ALL,
      "print the graph after a pass, or after 'all'"},
     {"time-passes", NULL, OPTION_FLAG, AT(time_passes), FOR_ALL, "print the time of each pass"},
+    {"report", "FILE.html", OPTION_STRING, AT(report), FOR_SIMULATING,
+     "write a page of charts on where the time goes"},
     {"trace", "FILE", OPTION_STRING, AT(trace), FOR_SIMULATING, "write a timeline for Perfetto"},
     {"trace-window", "FROM:TO", OPTION_STRING, AT(trace_window), FOR_SIMULATING,
-     "trace only these simulated microseconds"},
+     "keep only these simulated microseconds in a timeline"},
+    {"trace-limit", "N", OPTION_INTEGER, AT(trace_limit), FOR_SIMULATING,
+     "sum instructions to keep a trace to N slices; 250000 by default"},
     {"threads", "N", OPTION_INTEGER, AT(threads), FOR_SIMULATING,
      "host threads; one per processor by default"},
     {"trip-limit", "N", OPTION_INTEGER, AT(trip_limit), FOR_SIMULATING,
@@ -49,7 +53,7 @@ const OptionInfo OPTIONS[] = {
 
 _Static_assert(COUNT_OF(OPTIONS) <= 64, "Options.given has a bit for each row");
 
-const Options DEFAULT_OPTIONS = {.target = "trn1", .level = 2};
+const Options DEFAULT_OPTIONS = {.target = "trn1", .level = 2, .trace_limit = 250000};
 
 const OptionInfo *option_find(const OptionInfo *table, const char *name) {
   for (; table->name; table++)

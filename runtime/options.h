@@ -52,7 +52,8 @@ typedef struct Options {
   bool check_hazards;
   int64_t threads, trip_limit;
   Strings custom_ops;
-  const char *trace, *trace_window;
+  const char *report, *trace, *trace_window;
+  int64_t trace_limit;
 
   uint64_t given; // a bit for each row of OPTIONS that has been set
   TongaProgressCallback *on_progress;

@@ -1,6 +1,7 @@
 #include "runtime/simulation.h"
 
 #include "runtime/custom_op.h"
+#include "runtime/report/page.h"
 #include "runtime/report/trace.h"
 
 enum { MAX_THREADS = 1024 };
@@ -9,15 +10,28 @@ typedef struct Simulation {
   Context *context;
   const Options *options;
   Profile profile;
-  Trace *trace;
+  CriticalPath *path;
+  Timeline *trace;
+  Page *page;
   CustomOps custom_ops;
 } Simulation;
 
 static void on_slice(void *data, const SimSlice *slice) {
   Simulation *simulation = data;
   profile_add(&simulation->profile, slice);
+  path_add(simulation->path, slice);
   if (simulation->trace)
-    trace_add(simulation->trace, slice);
+    timeline_add(simulation->trace, slice);
+  if (simulation->page)
+    page_add(simulation->page, slice);
+}
+
+static void on_path(void *data, const BirStmt *stmt, Activity activity, double from_ns,
+                    double to_ns) {
+  Simulation *simulation = data;
+  profile_add_path(&simulation->profile, stmt, activity, to_ns - from_ns);
+  if (simulation->page)
+    series_add(&simulation->page->path[activity], from_ns, to_ns, 1);
 }
 
 static void on_progress(void *data, double fraction) {
@@ -45,11 +59,18 @@ static void call_custom_op(void *data, const BirStmt *stmt, const HostArray *ins
 Report simulate_program(OutputBatch *batch, const Program *program, const Options *options,
                         const HostArray *inputs, HostArray *outputs) {
   Context *context = batch->context;
-  Simulation simulation = {context, options, profile_create(context, program->module)};
+  const BirModule *module = program->module;
+  Simulation simulation = {context, options, profile_create(context, module),
+                           path_create(context, module, program->target, on_path, &simulation)};
   if (inputs)
-    simulation.custom_ops = custom_ops_load(context, &options->custom_ops, program->module);
+    simulation.custom_ops = custom_ops_load(context, &options->custom_ops, module);
   if (options->trace)
-    simulation.trace = trace_begin(batch, options->trace, options->trace_window, program->module);
+    simulation.trace =
+        timeline_create(context, options->trace_window, module->cores, options->trace_limit);
+  if (options->report)
+    simulation.page = page_create(context, module, options->trace_window);
+  OutputFile *trace_file = output_open_if_named(batch, options->trace);
+  OutputFile *page_file = output_open_if_named(batch, options->report);
   SimOptions sim = {.compute_values = inputs != NULL,
                     .inputs = inputs,
                     .outputs = outputs,
@@ -63,10 +84,14 @@ Report simulate_program(OutputBatch *batch, const Program *program, const Option
                               .call_custom_op = call_custom_op}};
   on_progress(&simulation, 0);
   double started = seconds_now();
-  Report report = {program, simulate(context, program->module, program->target, &sim)};
+  Report report = {program, simulate(context, module, program->target, &sim)};
   report.simulate_s = seconds_now() - started;
-  report.ops = profile_ops(context, &simulation.profile, &report.sim);
-  if (simulation.trace)
-    trace_end(simulation.trace);
+  path_finish(simulation.path);
+  profile_finish(context, &simulation.profile, &report.sim);
+  report.profile = simulation.profile;
+  if (trace_file)
+    trace_write(context, trace_file, simulation.trace, module);
+  if (page_file)
+    page_write(context, page_file, simulation.page, &report);
   return report;
 }

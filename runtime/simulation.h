@@ -3,7 +3,7 @@
 
 #include "runtime/report/report.h"
 
-// `inputs` and `outputs` match the program's, or are both NULL for timing alone. A trace joins the
-// batch.
+// `inputs` and `outputs` match the program's, or are both NULL for timing alone. A trace and an
+// HTML report join the batch.
 Report simulate_program(OutputBatch *batch, const Program *program, const Options *options,
                         const HostArray *inputs, HostArray *outputs);

@@ -82,6 +82,7 @@ struct BirStmt {
   BirStmtKind kind;
   int id; // dense, from 0; its name is I-<id>
   const Location *location;
+  int scope; // the fused op that it belongs to, from 1, or 0. Only reports use it.
   union {
     BirInstruction instruction;
     BirLoop loop;

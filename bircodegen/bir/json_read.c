@@ -383,6 +383,7 @@ static BirStmt *read_stmt(Reader *reader, const json_t *json) {
   stmt->id = number_in_name(reader, reader->record, "I-", MAX_STATEMENT_ID);
   if (stmt->id >= reader->module->stmt_count)
     reader->module->stmt_count = stmt->id + 1;
+  stmt->scope = int_or(reader, json, "scope", 0);
   stmt->location = read_location(reader, member(json, "debug"));
   int control = enum_find(&CONTROL_NAMES, get_string(reader, json, "opcode"));
   stmt->kind = control < 0 ? BIR_INSTRUCTION : control;

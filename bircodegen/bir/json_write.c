@@ -218,6 +218,8 @@ static void print_stmt(Writer *writer, const BirStmt *stmt, int depth) {
   json_t *json = json_pack("{s:o}", "name", stmt_name(stmt));
   json = is_control ? with_control(json, stmt)
                     : with_instruction(writer->context, json, &stmt->instruction);
+  if (stmt->scope)
+    json = with(json, "scope", json_integer(stmt->scope));
   if (stmt->location)
     json = with(json, "debug", location_json(writer->context, stmt->location));
   print_record(writer, json, is_control);

@@ -111,11 +111,13 @@ static void check_combination(Context *context, Invocation *invocation) {
     problem = "--inputs and --random exclude each other";
   else if (invocation->command->mask == FOR_COMPILE && !invocation->output)
     problem = "compile needs -o FILE";
-  else if (invocation->options.trace_window && !invocation->options.trace)
-    problem = "--trace-window needs --trace FILE";
+  else if (invocation->options.trace_window && !invocation->options.trace &&
+           !invocation->options.report)
+    problem = "--trace-window needs --trace FILE or --report FILE";
   if (problem)
     fail(context, NULL, NCC_USAGE, "%s", problem);
-  const char *outputs[] = {invocation->output, invocation->json, invocation->options.trace};
+  const char *outputs[] = {invocation->output, invocation->json, invocation->options.trace,
+                           invocation->options.report};
   for (int i = 0; i < COUNT_OF(outputs); i++)
     invocation->keeps_stdout |= outputs[i] && path_is_stdout(outputs[i]);
 }

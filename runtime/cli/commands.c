@@ -56,11 +56,6 @@ static void commit(OutputBatch *batch, const Invocation *invocation) {
   output_commit(batch);
 }
 
-// Files are opened before a simulation, so that a bad path does not waste a long one.
-static OutputFile *open_if_named(OutputBatch *batch, const char *path) {
-  return path ? output_open(batch, path) : NULL;
-}
-
 static void finish(OutputBatch *batch, const Invocation *invocation, OutputFile *json_file,
                    const Report *report, const Comparisons *comparisons) {
   Context *context = batch->context;
@@ -94,8 +89,8 @@ static int run(OutputBatch *batch, const Invocation *invocation) {
       invocation->expect ? read_expected(context, invocation->expect, &program.outputs) : NULL;
   HostArray *outputs = allocate_like(context, &program.outputs);
   terminal_defer_interrupts();
-  OutputFile *file = open_if_named(batch, invocation->output);
-  OutputFile *json_file = open_if_named(batch, invocation->json);
+  OutputFile *file = output_open_if_named(batch, invocation->output);
+  OutputFile *json_file = output_open_if_named(batch, invocation->json);
   Report report = simulate_program(batch, &program, &invocation->options, inputs, outputs);
   Comparisons comparisons = {0};
   int status = 0;
@@ -116,7 +111,7 @@ static int run(OutputBatch *batch, const Invocation *invocation) {
 static int estimate(OutputBatch *batch, const Invocation *invocation) {
   Program program = compile_model(batch->context, &invocation->model, &invocation->options, NULL);
   terminal_defer_interrupts();
-  OutputFile *json_file = open_if_named(batch, invocation->json);
+  OutputFile *json_file = output_open_if_named(batch, invocation->json);
   Report report = simulate_program(batch, &program, &invocation->options, NULL, NULL);
   finish(batch, invocation, json_file, &report, &(Comparisons){0});
   return 0;

@@ -37,6 +37,10 @@ typedef struct OutputBatch {
 } OutputBatch;
 
 OutputFile *output_open(OutputBatch *batch, const char *path);
+// Files are opened before a simulation, so that a bad path does not waste a long one.
+static inline OutputFile *output_open_if_named(OutputBatch *batch, const char *path) {
+  return path ? output_open(batch, path) : NULL;
+}
 void output_write(Context *context, OutputFile *file, const void *data, size_t length);
 // Frees the stream early. The file still waits for the commit.
 void output_close(Context *context, OutputFile *file);

@@ -1,35 +1,45 @@
-// Divides a run's time among the source ops.
+// Divides a run's time and work among the statements and the source ops.
 #pragma once
 
-#include "sim/sim.h"
+#include "runtime/report/path.h"
 
-typedef enum Bound { BOUND_COMPUTE, BOUND_MEMORY, BOUND_WAITING, BOUND_COUNT } Bound;
+typedef struct Cost {
+  double time_ns;                 // on the critical path; these add up to all but the launch
+  double path_ns[ACTIVITY_COUNT]; // that time, by what the path was doing
+  double busy_ns[ENGINE_COUNT];   // this and the counts are the mean over the cores
+  int64_t instructions, hbm_bytes, flops;
+} Cost;
+
+typedef struct StatementCost {
+  const BirStmt *stmt; // NULL if it never ran
+  int op;              // an index into Profile.ops
+  Cost cost;
+} StatementCost;
 
 typedef struct OpCost {
-  const Location *location;     // never NULL, but it may be empty
-  double time_ns;               // its share of the run; the shares add up to all but the launch
-  double bound_ns[BOUND_COUNT]; // that share, by what limited the core meanwhile
-  double busy_ns[ENGINE_COUNT];
-  double first_ns, last_ns;
-  int64_t instructions, hbm_bytes, flops;
+  const Location *location; // never NULL, but it may be empty
+  Cost cost;
 } OpCost;
 
-typedef VECTOR(OpCost) OpCosts;
-
 typedef struct Profile {
-  OpCost *statements; // by id
-  int statement_count;
+  const BirModule *module;
+  StatementCost *statements; // by id
+  // Once it is finished:
+  VECTOR(OpCost) ops; // the costliest first
+  Cost total;
 } Profile;
 
 Profile profile_create(Context *context, const BirModule *module);
 void profile_add(Profile *profile, const SimSlice *slice);
-// The costliest first.
-OpCosts profile_ops(Context *context, const Profile *profile, const SimReport *report);
+void profile_add_path(Profile *profile, const BirStmt *stmt, Activity activity, double ns);
+void profile_finish(Context *context, Profile *profile, const SimReport *report);
+
+void cost_add(Cost *total, const Cost *part);
+// "compute", "memory" or "waiting": what took most of its time on the critical path.
+const char *cost_bound(const Cost *cost);
+Engine busiest_engine(const double busy_ns[ENGINE_COUNT]);
 
 // The op's name, or what stands in for one.
 const char *op_title(Context *context, const Location *location);
 // "file:line" in the user's program, or else in the model; NULL if neither is known.
 const char *op_source(Context *context, const Location *location);
-Engine busiest_engine(const double busy_ns[ENGINE_COUNT]);
-// "compute", "memory" or "waiting".
-const char *op_bound(const OpCost *cost);

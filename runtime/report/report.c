@@ -42,20 +42,31 @@ static const char *bottleneck(const Report *report) {
   return waiting > busy ? "waiting" : ENGINE_KEYS[engine];
 }
 
-static void print_bottleneck(Text *text, const Report *report) {
+const char *report_verdict(Context *context, const Report *report) {
   Engine engine = busiest_engine(report->sim.busy_ns);
   const char *cause = bottleneck(report), *title = enum_name(&ENGINE_TITLES, engine);
-  text_puts(text, "Bottleneck      ");
   if (!strcmp(cause, "launch"))
-    text_printf(text, "launch overhead (%s): the program is too small to keep an engine busy\n",
-                time_text(text->context, report->program->target->launch_ns));
-  else if (!strcmp(cause, "waiting"))
-    text_printf(text, "waiting on dependencies: even the busiest engine, %s, is mostly idle\n",
-                title);
-  else if (engine == ENGINE_DMA)
-    text_puts(text, "memory: the DMA engines\n");
-  else
-    text_printf(text, "compute: the %s engine\n", title);
+    return context_format(context,
+                          "launch overhead (%s): the program is too small to keep an engine busy",
+                          time_text(context, report->program->target->launch_ns));
+  if (!strcmp(cause, "waiting"))
+    return context_format(
+        context, "waiting on dependencies: even the busiest engine, %s, is mostly idle", title);
+  return engine == ENGINE_DMA ? "memory: the DMA engines"
+                              : context_format(context, "compute: the %s engine", title);
+}
+
+static void print_path(Text *text, const Report *report) {
+  const Cost *total = &report->profile.total;
+  Activity worst = ACTIVITY_DMA_LATENCY;
+  for (Activity stall = worst; stall < ACTIVITY_COUNT; stall++)
+    worst = total->path_ns[stall] > total->path_ns[worst] ? stall : worst;
+  double compute = total->path_ns[ACTIVITY_COMPUTE], memory = total->path_ns[ACTIVITY_TRANSFER];
+  if (total->path_ns[worst] > 0)
+    text_printf(text, "Critical path   %.0f%% compute, %.0f%% memory, %.0f%% waiting (most: %s)\n",
+                100 * share(report, compute), 100 * share(report, memory),
+                100 * share(report, total->time_ns - compute - memory),
+                activity_info(worst)->title);
 }
 
 static void print_engines(Text *text, const Report *report) {
@@ -74,16 +85,16 @@ static void print_engines(Text *text, const Report *report) {
 
 static void print_ops(Text *text, const Report *report) {
   Context *context = text->context;
-  if (report->ops.count)
+  if (report->profile.ops.count)
     text_puts(text, "\nCostliest ops\n");
-  for (int i = 0; i < report->ops.count && i < OPS_SHOWN; i++) {
-    const OpCost *op = &report->ops.items[i];
+  for (int i = 0; i < report->profile.ops.count && i < OPS_SHOWN; i++) {
+    const OpCost *op = &report->profile.ops.items[i];
     const char *title = op_title(context, op->location), *source = op_source(context, op->location);
     size_t length = strlen(title);
     if (length > TITLE_COLUMNS) // a scoped name ends with the op
       title = context_format(context, "...%s", title + length - TITLE_COLUMNS + strlen("..."));
-    text_printf(text, "  %5.1f%% %10s  %-7s  %-*s  %s\n", 100 * share(report, op->time_ns),
-                time_text(context, op->time_ns), op_bound(op), TITLE_COLUMNS, title,
+    text_printf(text, "  %5.1f%% %10s  %-7s  %-*s  %s\n", 100 * share(report, op->cost.time_ns),
+                time_text(context, op->cost.time_ns), cost_bound(&op->cost), TITLE_COLUMNS, title,
                 source ? source : "");
   }
 }
@@ -102,7 +113,8 @@ const char *report_text(Context *context, const Report *report) {
               share(report, (double)(sim->hbm_read_bytes + sim->hbm_write_bytes)));
   text_printf(&text, "SBUF peak       %s of %s\n", bytes_text(context, sim->sbuf_peak_bytes),
               bytes_text(context, target->sbuf_partition_bytes * PARTITIONS));
-  print_bottleneck(&text, report);
+  text_printf(&text, "Bottleneck      %s\n", report_verdict(context, report));
+  print_path(&text, report);
   FOR_EACH (assumption, sim->assumptions)
     text_printf(&text, "Assumed         %s\n", *assumption);
   print_engines(&text, report);
@@ -113,10 +125,10 @@ const char *report_text(Context *context, const Report *report) {
 static json_t *op_json(Context *context, const OpCost *op) {
   const char *title = op_title(context, op->location), *source = op_source(context, op->location);
   return json_pack("{s:o, s:o, s:f, s:s, s:s, s:I, s:I, s:I}", "name", json_text(context, title),
-                   "source", json_text(context, source), "time_ns", op->time_ns, "bound",
-                   op_bound(op), "engine", ENGINE_KEYS[busiest_engine(op->busy_ns)], "instructions",
-                   (json_int_t)op->instructions, "hbm_bytes", (json_int_t)op->hbm_bytes, "flops",
-                   (json_int_t)op->flops);
+                   "source", json_text(context, source), "time_ns", op->cost.time_ns, "bound",
+                   cost_bound(&op->cost), "engine", ENGINE_KEYS[busiest_engine(op->cost.busy_ns)],
+                   "instructions", (json_int_t)op->cost.instructions, "hbm_bytes",
+                   (json_int_t)op->cost.hbm_bytes, "flops", (json_int_t)op->cost.flops);
 }
 
 json_t *report_json(Context *context, const Report *report) {
@@ -144,8 +156,12 @@ json_t *report_json(Context *context, const Report *report) {
   json_t *assumptions = json_add(context, root, "assumptions", json_array());
   FOR_EACH (assumption, sim->assumptions)
     json_add(context, assumptions, NULL, json_text(context, *assumption));
+  json_t *path = json_add(context, root, "critical_path_ns", json_object());
+  for (Activity activity = 0; activity < ACTIVITY_COUNT; activity++)
+    json_add(context, path, activity_info(activity)->key,
+             json_real(report->profile.total.path_ns[activity]));
   json_t *ops = json_add(context, root, "ops", json_array());
-  FOR_EACH (op, report->ops)
+  FOR_EACH (op, report->profile.ops)
     json_add(context, ops, NULL, op_json(context, op));
   return root;
 }

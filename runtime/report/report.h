@@ -8,10 +8,12 @@
 typedef struct Report {
   const Program *program;
   SimReport sim;
-  OpCosts ops;
+  Profile profile;
   double simulate_s;
 } Report;
 
+// A line on what limits the run.
+const char *report_verdict(Context *context, const Report *report);
 const char *report_text(Context *context, const Report *report);
 // The value lasts until the enclosing context_protect ends.
 json_t *report_json(Context *context, const Report *report);

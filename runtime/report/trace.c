@@ -7,54 +7,11 @@
 
 #include <errno.h>
 #include <math.h>
-#include <stdlib.h>
 #include <string.h>
 
-enum { TRACKS_PER_CORE = ENGINE_COUNT + DMA_QUEUE_COUNT, NS_PER_US = 1000 };
+enum { NS_PER_US = 1000 };
 
-struct Trace {
-  Context *context;
-  OutputFile *file;
-  double from_ns, to_ns;
-  const char **descriptions; // by statement: the JSON members that all its slices share
-  bool *has_name;            // by core and track
-  const char *separator;
-};
-
-// Returns where the number ends.
-static const char *parse_bound(const char *text, double *ns) {
-  char *end = NULL;
-  double microseconds = strtod(text, &end);
-  if (end != text)
-    *ns = microseconds * NS_PER_US;
-  return end;
-}
-
-static void parse_window(Trace *trace, const char *window) {
-  const char *colon = parse_bound(window, &trace->from_ns);
-  if (*colon != ':' || *parse_bound(colon + 1, &trace->to_ns) || !(trace->from_ns < trace->to_ns))
-    fail(trace->context, NULL, NCC_USAGE,
-         "--trace-window takes FROM:TO in microseconds, such as 100:250, not '%s'", window);
-}
-
-Trace *trace_begin(OutputBatch *batch, const char *path, const char *window,
-                   const BirModule *module) {
-  static const char head[] = "{\"displayTimeUnit\":\"ns\",\"traceEvents\":[\n";
-  Context *context = batch->context;
-  Trace *trace = NEW(context, Trace);
-  int cores = module->cores > 1 ? module->cores : 1;
-  *trace = (Trace){.context = context,
-                   .to_ns = INFINITY,
-                   .descriptions = NEW_ARRAY(context, const char *, module->stmt_count),
-                   .has_name = NEW_ARRAY(context, bool, (size_t)cores *TRACKS_PER_CORE),
-                   .separator = ""};
-  if (window)
-    parse_window(trace, window);
-  trace->file = output_open(batch, path);
-  output_write(context, trace->file, head, strlen(head));
-  return trace;
-}
-
+// The JSON members that all of a statement's slices share.
 static const char *describe(Context *context, const BirStmt *stmt) {
   const char *title = op_title(context, stmt->location);
   const char *opcode = enum_name(&OPCODE_NAMES, stmt->instruction.isa.opcode);
@@ -68,41 +25,50 @@ static const char *describe(Context *context, const BirStmt *stmt) {
   return text.data;
 }
 
-static void name_track(Trace *trace, const SimSlice *slice, int track) {
-  const char *title = slice->engine == ENGINE_DMA
-                          ? context_format(trace->context, "DMA queue %d", slice->queue)
-                          : enum_name(&ENGINE_TITLES, slice->engine);
-  fprintf(
-      trace->file->stream,
-      "%s{\"ph\":\"M\",\"pid\":%d,\"name\":\"process_name\",\"args\":{\"name\":\"Core %d\"}},\n"
-      "{\"ph\":\"M\",\"pid\":%d,\"tid\":%d,\"name\":\"thread_name\",\"args\":{\"name\":\"%s\"}}",
-      trace->separator, slice->core + 1, slice->core, slice->core + 1, track + 1, title);
-  trace->separator = ",\n";
-}
-
 // Perfetto keeps whole nanoseconds, and drops a slice that rounding makes overlap another.
-void trace_add(Trace *trace, const SimSlice *slice) {
-  if (slice->end_ns < trace->from_ns || slice->start_ns > trace->to_ns)
-    return;
-  int track = slice->engine == ENGINE_DMA ? ENGINE_COUNT + slice->queue : (int)slice->engine;
-  bool *has_name = &trace->has_name[slice->core * TRACKS_PER_CORE + track];
-  if (!*has_name)
-    name_track(trace, slice, track);
-  *has_name = true;
-  const char **description = &trace->descriptions[slice->stmt->id];
-  if (!*description)
-    *description = describe(trace->context, slice->stmt);
-  long long start = llround(slice->start_ns), length = llround(slice->end_ns) - start;
-  if (fprintf(trace->file->stream,
-              ",\n{\"ph\":\"X\",\"pid\":%d,\"tid\":%d,\"ts\":%lld.%03lld,\"dur\":%lld.%03lld,%s"
-              "\"lead_ns\":%lld,\"drain_ns\":%lld}}",
-              slice->core + 1, track + 1, start / NS_PER_US, start % NS_PER_US, length / NS_PER_US,
-              length % NS_PER_US, *description, llround(slice->start_ns - slice->issue_ns),
-              llround(slice->done_ns - slice->end_ns)) < 0)
-    output_fail(trace->context, trace->file, strerror(errno));
+static void write_span(FILE *stream, const char *place, const Span *span, const char *description) {
+  long long start = llround(span->start_ns), length = llround(span->end_ns) - start;
+  fprintf(stream, ",\n{\"ph\":\"X\",%s,\"ts\":%lld.%03lld,\"dur\":%lld.%03lld,%s", place,
+          start / NS_PER_US, start % NS_PER_US, length / NS_PER_US, length % NS_PER_US,
+          description);
+  if (span->instructions > 1)
+    fprintf(stream, "\"instructions\":%lld,\"busy_ns\":%lld}}", (long long)span->instructions,
+            llround(span->busy_ns));
+  else
+    fprintf(stream, "\"lead_ns\":%lld,\"drain_ns\":%lld}}", llroundf(span->lead_ns),
+            llroundf(span->drain_ns));
 }
 
-void trace_end(Trace *trace) {
+void trace_write(Context *context, OutputFile *file, const Timeline *timeline,
+                 const BirModule *module) {
+  const char **descriptions = NEW_ARRAY(context, const char *, module->stmt_count);
+  const char *separator = "";
+  fputs("{\"displayTimeUnit\":\"ns\",\"traceEvents\":[\n", file->stream);
+  for (int track = 0; track < timeline->track_count; track++) {
+    if (!timeline->tracks[track].count)
+      continue;
+    int core = track / TRACKS_PER_CORE;
+    const char *place =
+        context_format(context, "\"pid\":%d,\"tid\":%d", core + 1, track % TRACKS_PER_CORE + 1);
+    fprintf(file->stream,
+            "%s{\"ph\":\"M\",\"pid\":%d,\"name\":\"process_name\",\"args\":{\"name\":\"Core %d\"}},"
+            "\n{\"ph\":\"M\",%s,\"name\":\"thread_name\",\"args\":{\"name\":\"%s\"}}",
+            separator, core + 1, core, place, track_title(context, track));
+    separator = ",\n";
+    FOR_EACH (span, timeline->tracks[track]) {
+      const char **description = &descriptions[span->stmt->id];
+      if (!*description)
+        *description = describe(context, span->stmt);
+      write_span(file->stream, place, span, *description);
+      if (ferror(file->stream))
+        output_fail(context, file, strerror(errno));
+    }
+  }
   static const char tail[] = "\n]}\n";
-  output_write(trace->context, trace->file, tail, strlen(tail));
+  output_write(context, file, tail, strlen(tail));
+  if (timeline->grain_ns > 0)
+    warn(context, NULL, NCC_TRACE_SUMMED,
+         "the trace sums the instructions within each %g us, to stay within %lld slices; to see "
+         "each one, narrow it with --trace-window FROM:TO or raise --trace-limit",
+         timeline->grain_ns / NS_PER_US, (long long)timeline->limit);
 }

@@ -1,0 +1,129 @@
+// The path is known only from its end, and there are too many slices to keep. But chains of
+// blockers soon merge, so, as in a Viterbi decoder, the old part of the chain behind the latest
+// slice is taken as final.
+#include "runtime/report/path.h"
+
+#include "support/isa_table.h"
+
+#include <math.h>
+
+enum { SLICES_PER_CORE = 1 << 14 };
+
+typedef struct Link {
+  const BirStmt *stmt;
+  double start_ns, end_ns;
+  float table_load_ns;
+  SimCause cause;
+  int64_t blocker;
+} Link;
+
+struct CriticalPath {
+  PathVisitor *visit;
+  void *data;
+  Link *links; // a ring of the slices from `oldest` on
+  const Link **chain;
+  int64_t capacity, oldest;
+  int64_t latest; // the slice that is done last
+  double latest_ns;
+  double visited_ns;
+  const BirStmt *visited; // the last statement that was
+};
+
+const ActivityInfo *activity_info(Activity activity) {
+  static const ActivityInfo table[ACTIVITY_COUNT] = {
+      [ACTIVITY_COMPUTE] = {"compute", "engines computing"},
+      [ACTIVITY_TRANSFER] = {"transfer", "DMA moving data"},
+      [ACTIVITY_DMA_LATENCY] = {"dma_latency", "DMA latency"},
+      [ACTIVITY_DMA_ISSUE] = {"dma_issue", "issuing DMAs"},
+      [ACTIVITY_SEMAPHORE] = {"semaphore", "hand-offs between engines"},
+      [ACTIVITY_PIPELINE] = {"pipeline", "an engine's own pipeline"},
+      [ACTIVITY_TABLE_LOAD] = {"table_load", "activation table loads"},
+      [ACTIVITY_CONTROL] = {"control", "barriers and sequencers"}};
+  return &table[activity];
+}
+
+CriticalPath *path_create(Context *context, const BirModule *module, const Target *target,
+                          PathVisitor *visit, void *data) {
+  int64_t capacity = SLICES_PER_CORE;
+  while (capacity < (int64_t)SLICES_PER_CORE * module->cores)
+    capacity *= 2;
+  CriticalPath *path = NEW(context, CriticalPath);
+  *path = (CriticalPath){visit,
+                         data,
+                         NEW_ARRAY(context, Link, capacity),
+                         NEW_ARRAY(context, const Link *, capacity),
+                         capacity,
+                         .latest = -1,
+                         .visited_ns = target->launch_ns};
+  return path;
+}
+
+static Link *link_at(const CriticalPath *path, int64_t index) {
+  return &path->links[index & (path->capacity - 1)];
+}
+
+static Activity work_of(const BirStmt *stmt) {
+  if (opcode_info(stmt->instruction.isa.opcode)->cycles)
+    return ACTIVITY_COMPUTE;
+  Opcode opcode = stmt->instruction.isa.opcode;
+  bool is_transfer = opcode_info(opcode)->engines == 1U << ENGINE_DMA;
+  return is_transfer ? ACTIVITY_TRANSFER : ACTIVITY_CONTROL;
+}
+
+static Activity stall_before(const CriticalPath *path, const Link *link) {
+  Activity work = work_of(link->stmt);
+  Activity earlier = path->visited ? work_of(path->visited) : ACTIVITY_CONTROL;
+  if (work == ACTIVITY_TRANSFER) {
+    bool is_queued = earlier == ACTIVITY_TRANSFER && link->cause == CAUSE_ENGINE;
+    return is_queued || link->cause == CAUSE_DMA_ISSUE ? ACTIVITY_DMA_ISSUE : ACTIVITY_DMA_LATENCY;
+  }
+  if (earlier == ACTIVITY_TRANSFER)
+    return ACTIVITY_DMA_LATENCY;
+  if (link->cause == CAUSE_SEMAPHORE)
+    return ACTIVITY_SEMAPHORE;
+  return work == ACTIVITY_CONTROL ? ACTIVITY_CONTROL : ACTIVITY_PIPELINE;
+}
+
+static void visit_until(CriticalPath *path, const BirStmt *stmt, Activity activity, double ns) {
+  if (ns <= path->visited_ns)
+    return;
+  path->visit(path->data, stmt, activity, path->visited_ns, ns);
+  path->visited_ns = ns;
+}
+
+// Visits the slices before `limit` on the chain behind the latest, and forgets all before it.
+static void settle(CriticalPath *path, int64_t limit) {
+  int count = 0, recent = 0;
+  for (int64_t index = path->latest; index >= path->oldest; index = link_at(path, index)->blocker) {
+    path->chain[count++] = link_at(path, index);
+    recent += index >= limit;
+  }
+  for (int i = count - 1; i >= recent; i--) {
+    const Link *link = path->chain[i];
+    double until = i ? fmin(link->end_ns, path->chain[i - 1]->start_ns) : link->end_ns;
+    visit_until(path, link->stmt, stall_before(path, link), link->start_ns);
+    visit_until(path, link->stmt, ACTIVITY_TABLE_LOAD,
+                fmin(until, link->start_ns + link->table_load_ns));
+    visit_until(path, link->stmt, work_of(link->stmt), until);
+    path->visited = link->stmt;
+  }
+  path->oldest = limit;
+}
+
+void path_add(CriticalPath *path, const SimSlice *slice) {
+  if (slice->index - path->oldest == path->capacity)
+    settle(path, path->oldest + path->capacity / 2);
+  *link_at(path, slice->index) =
+      (Link){slice->stmt,  slice->start_ns, slice->end_ns, (float)slice->table_load_ns,
+             slice->cause, slice->blocker};
+  if (slice->done_ns > path->latest_ns) {
+    path->latest = slice->index;
+    path->latest_ns = slice->done_ns;
+  }
+}
+
+void path_finish(CriticalPath *path) {
+  settle(path, INT64_MAX);
+  if (path->visited)
+    visit_until(path, path->visited, ACTIVITY_PIPELINE, path->latest_ns);
+}

@@ -1,0 +1,34 @@
+// The critical path: the chain of instructions, each held up by the one before, that sets the time.
+#pragma once
+
+#include "sim/sim.h"
+
+// What the path is doing at a moment. The stalls follow the two kinds of work.
+typedef enum Activity {
+  ACTIVITY_COMPUTE,
+  ACTIVITY_TRANSFER,
+  ACTIVITY_DMA_LATENCY,
+  ACTIVITY_DMA_ISSUE,
+  ACTIVITY_SEMAPHORE,
+  ACTIVITY_PIPELINE,
+  ACTIVITY_TABLE_LOAD,
+  ACTIVITY_CONTROL,
+  ACTIVITY_COUNT
+} Activity;
+
+typedef struct ActivityInfo {
+  const char *key, *title;
+} ActivityInfo;
+
+const ActivityInfo *activity_info(Activity activity);
+
+// Receives the run from launch to end in consecutive pieces. A stall goes to the one that waited.
+typedef void PathVisitor(void *data, const BirStmt *stmt, Activity activity, double from_ns,
+                         double to_ns);
+
+typedef struct CriticalPath CriticalPath;
+
+CriticalPath *path_create(Context *context, const BirModule *module, const Target *target,
+                          PathVisitor *visit, void *data);
+void path_add(CriticalPath *path, const SimSlice *slice);
+void path_finish(CriticalPath *path);
