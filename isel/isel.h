@@ -7,6 +7,8 @@
 Pass select_instructions;
 // Selects one nest's instructions only to add up their costs.
 NestCost price_nest;
+// Chains pairs of instructions into one, and hoists small invariant ones out of loops.
+Pass peephole_optimizations;
 // Removes copies of whole HBM tensors whose source and destination can be one tensor.
 Pass coalesce_copies;
 // Moves intermediate tensors from HBM to fixed addresses in SBUF, where there is room.

@@ -21,3 +21,5 @@
 #define NCC_UNSUPPORTED_NKI "NCC_ENKI003"
 // A file that weight_load names cannot be read.
 #define NCC_UNREADABLE_CONSTANT "NCC_PYP003"
+// Nested loops make more iterations than a semaphore can count.
+#define NCC_TOO_MANY_ITERATIONS "NCC_EBVF030"

@@ -1,9 +1,24 @@
 #include "penguin/sites.h"
 
+#include "penguin/errors.h"
+#include "support/isa_table.h"
 #include "support/numeric.h"
 
 bool needs_barrier_after(const IsaInstruction *isa) {
   return isa->engine == ENGINE_ALL && isa->in_count > 0;
+}
+
+bool has_hidden_state(const IsaInstruction *isa) {
+  AccumulatorCommand command = isa_accumulator(isa);
+  if (isa->opcode == OPCODE_RANDOM || isa->opcode == OPCODE_RANDOM_SEED ||
+      isa->opcode == OPCODE_DROPOUT)
+    return true;
+  if (command != ACCUMULATOR_IDLE ||
+      (isa->out_count > 1 && opcode_info(isa->opcode)->outs[1].shape == SHAPE_COLUMN))
+    return isa_output(isa, 1) ? command != ACCUMULATOR_ZERO_ACCUMULATE
+                              : command != ACCUMULATOR_IDLE;
+  return isa->opcode == OPCODE_REGISTER_ALU || isa->opcode == OPCODE_REGISTER_LOAD ||
+         isa->opcode == OPCODE_DEVICE_PRINT;
 }
 
 static bool bound_is_dynamic(const AffineExpr *bound, const Site *site) {
@@ -19,6 +34,13 @@ static void measure_loop(Context *context, Site *site) {
   site->trips = max64(1, ceil_div(length.high, axis->stride));
   site->is_dynamic = bound_is_dynamic(axis->lb, site) || bound_is_dynamic(axis->ub, site);
   site->is_exact = ceil_div(length.low, axis->stride) == site->trips;
+  double iterations = 1;
+  for (const Site *outer = site; outer; outer = outer->parent)
+    iterations *= outer->trips && !outer->is_dynamic ? (double)outer->trips : 1;
+  if (iterations > INT32_MAX)
+    fail(context, site->stmt->location, NCC_TOO_MANY_ITERATIONS,
+         "this loop's body would run %.0f times, and a semaphore counts to %d. Use larger tiles",
+         iterations, INT32_MAX);
 }
 
 static bool needs_barrier(const Site *site) {

@@ -64,6 +64,8 @@ static inline AccessPattern *operand_access(const IsaInstruction *isa, int index
 }
 // Whether it has every sequencer read memory, so that nothing may go on until all of them have.
 bool needs_barrier_after(const IsaInstruction *isa);
+// Whether it passes values to other instructions through a register, accumulator or generator.
+bool has_hidden_state(const IsaInstruction *isa);
 
 // The number of a loop's current trip, from 0.
 const AffineExpr *loop_trip(Context *context, const Site *loop);

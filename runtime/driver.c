@@ -35,6 +35,7 @@ static const FlowStep FLOW[] = {
     STEP(tile_nests, LEVEL_TENSOR),
     STEP(autotune_nests, LEVEL_TENSOR),
     STEP(select_instructions, LEVEL_NEST),
+    STEP(peephole_optimizations, LEVEL_ISA),
     STEP(coalesce_copies, LEVEL_ISA),
     STEP(keep_in_sbuf, LEVEL_ISA),
     STEP(pipeline_loops, LEVEL_ISA),

@@ -92,8 +92,9 @@ static const AffineExpr *add_iterations(const Semaphores *semaphores, const Affi
       signal =
           affine_add_scaled(context, signal, affine_floor_div(context, iteration, inner_iterations),
                             signals - inner_signals);
-    inner_iterations *= loop->loop ? loop->trips : 1;
-    inner_signals = signals * loop->trips;
+    int64_t trips = loop->is_dynamic ? 1 : loop->trips; // such a loop is outermost
+    inner_iterations *= trips;
+    inner_signals = signals * trips;
   }
   return signal;
 }

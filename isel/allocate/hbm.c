@@ -25,7 +25,7 @@ static bool can_take_place(const Function *function, const Sites *sites, const T
   const Site *writer = output->uses.items[0].site;
   if (last_read < slot_for(sites, alias->output, 0).first)
     return true;
-  if (whole_copy_source(function, writer) != alias->input)
+  if (whole_copy_source(function, writer) != alias->input || input->is_written)
     return false;
   // After the copy the two are equal until the output is next written.
   FOR_EACH (use, output->uses) {

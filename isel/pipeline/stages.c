@@ -32,20 +32,6 @@ void cancel_stages(const Site *loop) {
     (*stmt)->stage = 0;
 }
 
-// Registers, accumulators and generators pass values between instructions with no tile to rotate.
-static bool has_hidden_state(const IsaInstruction *isa) {
-  AccumulatorCommand command = isa_accumulator(isa);
-  if (isa->opcode == OPCODE_RANDOM || isa->opcode == OPCODE_RANDOM_SEED ||
-      isa->opcode == OPCODE_DROPOUT)
-    return true;
-  if (command != ACCUMULATOR_IDLE ||
-      (isa->out_count > 1 && opcode_info(isa->opcode)->outs[1].shape == SHAPE_COLUMN))
-    return isa_output(isa, 1) ? command != ACCUMULATOR_ZERO_ACCUMULATE
-                              : command != ACCUMULATOR_IDLE;
-  return isa->opcode == OPCODE_REGISTER_ALU || isa->opcode == OPCODE_REGISTER_LOAD ||
-         isa->opcode == OPCODE_DEVICE_PRINT;
-}
-
 // A tensor that the loop changes and cannot rotate binds all of its uses there into one stage.
 static void bind_uses(Stager *stager, const Site *loop, int tensor) {
   const TensorUses *uses = &stager->sites->tensors[tensor];

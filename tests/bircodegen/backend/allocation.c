@@ -3,6 +3,7 @@
 
 #include "isel/errors.h"
 #include "kernel.h"
+#include "penguin/errors.h"
 
 static Kernel *k;
 static void create(void) { k = kernel_create(); }
@@ -135,4 +136,13 @@ Test(allocation, a_model_past_hbm_is_refused_with_its_largest_tensors) {
   const char *message = refusal(NCC_HBM_OVERFLOW)->message;
   cr_assert(strstr(message, "needs 6144 bytes") && strstr(message, "has 5000"), "%s", message);
   cr_assert(strstr(message, "are weights (4096 bytes)"), "%s", message);
+}
+
+Test(allocation, more_iterations_than_a_semaphore_counts_are_refused) {
+  begin_loop(k, 1 << 20);
+  begin_loop(k, 1 << 20);
+  keep_tiles_live(MEMORY_SBUF, 1, 16);
+  end(k);
+  end(k);
+  cr_assert_eq(refusal(NCC_TOO_MANY_ITERATIONS)->location.line, 2);
 }

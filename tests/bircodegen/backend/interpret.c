@@ -25,6 +25,8 @@ static float compute(const Interpreter *self, const IsaInstruction *isa, int64_t
   case OPCODE_MEMSET: return (float)scalar_to_double(isa->ins[0].immediate);
   case OPCODE_MATMUL: return *element(self, isa->ins, column, row);
   case OPCODE_ACTIVATION: return -*element(self, isa->ins, row, column);
+  case OPCODE_TENSOR_SCALAR:
+    return (float)scalar_to_double(isa->ins[1].immediate) - *element(self, isa->ins, row, column);
   case OPCODE_TENSOR_TENSOR:
     return *element(self, isa->ins, row, column) - *element(self, isa->ins + 1, row, column);
   default: return *element(self, isa->ins, row, column);

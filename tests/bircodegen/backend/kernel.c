@@ -113,6 +113,13 @@ Stmt *negate(Kernel *k, IsaOperand to, IsaOperand from) {
   return emit(k, (IsaInstruction){OPCODE_ACTIVATION, ENGINE_SCALAR}, &to, from, scale);
 }
 
+Stmt *subtract_from(Kernel *k, IsaOperand to, double minuend, IsaOperand from) {
+  IsaInstruction isa = {OPCODE_TENSOR_SCALAR, ENGINE_VECTOR,
+                        .attributes.alu = {ALU_SUBTRACT, .reverse0 = true}};
+  return emit(k, isa, &to, from,
+              (IsaOperand){OPERAND_IMMEDIATE, .immediate = scalar_from_double(DTYPE_F32, minuend)});
+}
+
 Stmt *transpose(Kernel *k, IsaOperand to, IsaOperand from) {
   IsaInstruction isa = {OPCODE_MATMUL, ENGINE_TENSOR, .attributes.matmul.is_transpose = true};
   return emit(k, isa, &to, from, NOTHING);
@@ -138,6 +145,8 @@ static void compile(Context *context, void *data) {
   Run *run = data;
   Kernel *k = run->kernel;
   CompileOptions options = {&k->target, run->level};
+  if (k->has_peepholes)
+    peephole_optimizations(context, k->function, &options);
   coalesce_copies(context, k->function, &options);
   keep_in_sbuf(context, k->function, &options);
   pipeline_loops(context, k->function, &options);

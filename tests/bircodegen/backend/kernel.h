@@ -13,6 +13,7 @@ typedef struct Kernel {
   Block *block;          // where statements are appended
   VECTOR(Block *) outer; // the blocks to go back to
   int line;              // of the latest statement
+  bool has_peepholes;
   BirModule *module;
   VECTOR(SimSlice) slices;
 } Kernel;
@@ -40,6 +41,7 @@ void end(Kernel *k);
 Stmt *dma(Kernel *k, IsaOperand to, IsaOperand from);
 Stmt *subtract(Kernel *k, Engine engine, IsaOperand to, IsaOperand a, IsaOperand b);
 Stmt *negate(Kernel *k, IsaOperand to, IsaOperand from); // on the Scalar engine
+Stmt *subtract_from(Kernel *k, IsaOperand to, double minuend, IsaOperand from);
 Stmt *transpose(Kernel *k, IsaOperand to, IsaOperand from);
 Stmt *fill(Kernel *k, IsaOperand to, Scalar value);
 Stmt *load_register(Kernel *k, int reg, IsaOperand from);

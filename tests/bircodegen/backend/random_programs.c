@@ -77,6 +77,8 @@ static void write_piece(Generator *g, const Names *names, const Tensor *to, IsaO
              random_part(g, names, near, ROWS));
   else if (any && choice < 4)
     negate(k, piece, random_part(g, names, any, ROWS));
+  else if (any && choice == 5)
+    subtract_from(k, piece, k->line, random_part(g, names, any, ROWS));
   else if (in_psum)
     fill(k, piece, scalar_from_double(DTYPE_F32, k->line));
   else if (near && choice == 4)
@@ -290,6 +292,7 @@ Test(backend, random_programs_are_race_free_and_keep_their_values) {
     g.k->function->name = context_format(g.k->context, "seed %ld", seed);
     // A small SBUF makes tiles share addresses.
     g.k->target.sbuf_partition_bytes = 256 << pick(&g, 5);
+    g.k->has_peepholes = seed % 3 == 0;
     generate_program(&g);
     checked += try_check(g.k, pick(&g, 6) ? 2 : 0);
     kernel_destroy(g.k);
