@@ -118,3 +118,10 @@ def test_tiles_at_overlapping_addresses_share_their_bytes():
     expected = X.copy()
     expected[64:96, 6:] *= 8
     np.testing.assert_array_equal(run(kernel("x", body), X)[0], expected)
+
+
+def test_device_print_shows_a_tile():
+    text = kernel("x", "nl.device_print('corner', nl.load(x[1:2, :2]))\nreturn x")
+    for model in (text, emit(text, "nki", ["--shapes", "f32[128,8]"])):
+        result = run_with_report(model, X)
+        assert re.search(r"corner.*8.*9", result.stdout + result.stderr, re.DOTALL)

@@ -130,3 +130,16 @@ def test_state_in_a_neighbouring_module_is_seen(tmp_path):
     (tmp_path / "counter.py").write_text(counter)
     (tmp_path / "k.py").write_text("import counter\n" + HELPERS + kernel("x", body))
     np.testing.assert_array_equal(run(tmp_path / "k.py", X)[0], X + 4 * (np.arange(48) < 3))
+
+
+def test_written_nki_may_nest_deeper_than_python_allows_in_one_function():
+    body = """
+        t = nl.load(x)
+        def descend(depth):
+            for _ in nl.dynamic_range(2 if depth % 10 == 0 else 1):
+                descend(depth + 1) if depth < 25 else nisa.tensor_scalar(t, t, nl.add, 1.0)
+        descend(0)
+        return stored(t)
+        """
+    for stage in ("nki", "isa"):
+        np.testing.assert_array_equal(run(emit(kernel("x", body), stage, SHAPES), X)[0], X + 8)

@@ -25,12 +25,28 @@ class RefusalError(Exception):
         self.position: tuple[str, int] | None = None  # if not the line that is running
 
 
+# By the id of a code object, which is kept alive here: the line of each of its instructions.
+line_tables: dict[int, tuple[Any, list[int]]] = {}
+SHORT_CODE_BYTES = 4096
+
+
+def line_of(frame: Any) -> int:
+    """f_lineno searches from the start of the code, which is slow far into a long function."""
+    code = frame.f_code
+    if frame.f_lasti < SHORT_CODE_BYTES:
+        return frame.f_lineno
+    if id(code) not in line_tables:
+        lines = [line for start, end, line in code.co_lines() for _ in range(start, end, 2)]
+        line_tables[id(code)] = code, lines
+    return line_tables[id(code)][1][frame.f_lasti // 2]
+
+
 def user_position() -> tuple[str, int] | None:
     """The innermost line of the user's own that is running."""
     frame: Any = None if host.is_generated else sys._getframe(1)
     while frame and frame.f_code.co_filename not in host.user_files:
         frame = frame.f_back
-    return frame and (frame.f_code.co_filename, frame.f_lineno)
+    return frame and (frame.f_code.co_filename, line_of(frame))
 
 
 class Node:
