@@ -15,6 +15,11 @@ add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -ffp-contract=
 add_compile_definitions(_GNU_SOURCE)
 
 option(TONGA_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
+option(TONGA_FUZZ "Build the libFuzzer targets, with sanitizers; needs clang" OFF)
+if(TONGA_FUZZ)
+  set(TONGA_SANITIZE ON)
+  add_compile_options(-fsanitize=fuzzer-no-link -D__SANITIZE_ADDRESS__)
+endif()
 if(TONGA_SANITIZE)
   add_compile_options(-fsanitize=address,undefined -fno-sanitize-recover=all -O1 -g1)
   add_link_options(-fsanitize=address,undefined)

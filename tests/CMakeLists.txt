@@ -10,6 +10,16 @@ foreach(stage support frontend penguin isel bircodegen sim runtime)
   endif()
 endforeach()
 
+# With TONGA_FUZZ these are fuzzers. Either way, they replay the inputs that are kept.
+foreach(target stablehlo tensors bir target)
+  add_executable(fuzz_${target} fuzz/${target}.c fuzz/fuzz.c
+    fuzz/$<IF:$<BOOL:${TONGA_FUZZ}>,mutate,replay>.c)
+  target_link_libraries(fuzz_${target} tonga_core Python3::Python)
+  target_link_options(fuzz_${target} PRIVATE $<$<BOOL:${TONGA_FUZZ}>:-fsanitize=fuzzer>)
+  file(GLOB inputs CONFIGURE_DEPENDS fuzz/inputs/${target}/*)
+  add_test(NAME fuzz_${target} COMMAND fuzz_${target} ${inputs})
+endforeach()
+
 # One pytest run for each file, so that CTest can spread them over the processors.
 file(GLOB python_tests CONFIGURE_DEPENDS */test_*.py)
 foreach(path ${python_tests})

@@ -1,0 +1,97 @@
+#include "tests/fuzz/fuzz.h"
+
+#include "runtime/errors.h"
+#include "sim/sim.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+enum { MOST_SLICES = 2000, MOST_HBM_BYTES = 1 << 22, MOST_CORES = 4 };
+
+static void close_stream(void *stream) { fclose(stream); }
+
+const char *fuzz_file(Context *context, Bytes bytes) {
+  FILE *stream = fdopen(memfd_create("input", 0), "wb");
+  if (!stream || fwrite(bytes.data, 1, bytes.length, stream) != bytes.length || fflush(stream))
+    abort();
+  context_own(context, close_stream, stream);
+  return context_format(context, "/proc/self/fd/%d", fileno(stream));
+}
+
+static void stop_early(void *context, const SimSlice *slice) {
+  if (slice->index > MOST_SLICES)
+    fail(context, NULL, NCC_CANCELLED, "cancelled");
+}
+
+static bool is_small(const BirModule *module) {
+  FOR_EACH (allocation, module->allocations)
+    if (allocation->address + allocation->bytes > MOST_HBM_BYTES)
+      return false;
+  return true;
+}
+
+static HostArray *random_arrays(Context *context, const HostArrays *types) {
+  HostArray *arrays = context_copy(context, types->items, types->count, sizeof *arrays);
+  for (int i = 0; i < types->count; i++) {
+    arrays[i].data = context_alloc(context, host_array_bytes(&arrays[i]), 1);
+    array_randomize(&arrays[i], 0, i);
+  }
+  return arrays;
+}
+
+typedef struct Attempt {
+  Model model;
+  Options options;
+} Attempt;
+
+static void compile_and_simulate(Context *context, void *data) {
+  const Attempt *attempt = data;
+  Program program = compile_model(context, &attempt->model, &attempt->options, NULL);
+  if (program.module->cores > MOST_CORES)
+    return;
+  SimOptions options = {.threads = 1, .hooks = {.data = context, .on_slice = stop_early}};
+  if (is_small(program.module)) {
+    options.compute_values = true;
+    // Hand-written BIR runs on past its hazards, to reach the machine with more of it.
+    options.check_hazards = attempt->model.kind != MODEL_BIR || attempt->model.text.length % 2;
+    options.inputs = random_arrays(context, &program.inputs);
+    options.outputs = random_arrays(context, &program.outputs);
+  }
+  simulate(context, program.module, program.target, &options);
+}
+
+static void abort_on(const Diagnostic *error, const char *code_prefix) {
+  if (!strncmp(error->code, code_prefix, strlen(code_prefix))) {
+    fprintf(stderr, "a fault of Tonga's own: %s: %s\n", error->code, error->message);
+    abort();
+  }
+}
+
+void fuzz_model(Context *context, ModelKind kind, Bytes text, const char *target) {
+  text.data = context_strndup(context, text.data, text.length);
+  Attempt attempt = {{"input", text, kind}, DEFAULT_OPTIONS};
+  if (target)
+    options_set(context, &attempt.options, "target", target);
+  if (context_protect(context, compile_and_simulate, &attempt))
+    return;
+  const Diagnostic *error = context_error(context);
+  diagnostic_text(context, error, "error", &attempt.model);
+  if (kind != MODEL_BIR) { // what the compiler makes is valid, and free of hazards
+    abort_on(error, "NCC_EBVF");
+    abort_on(error, "NCC_EHAZ");
+  }
+  fail_again(context);
+}
+
+static void call_target(Context *context, void *input) { fuzz(context, *(Bytes *)input); }
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
+  Context *context = context_create();
+  if (!context_protect(context, call_target, &(Bytes){(const char *)data, size}))
+    abort_on(context_error(context), NCC_INTERNAL);
+  context_destroy(context);
+  return 0;
+}
