@@ -64,9 +64,9 @@ static void write_dependencies(const Op *op, Values results) {
         writer_order(writer, *before, *result);
 }
 
-// With no `xla_op`, the statement is an OffloadedMemCpy.
-static Values emit_statement(Op *op, const char *xla_op, Values sources, TensorTypes types,
-                             const char *keywords) {
+// With no `xla_op`, the statement is the intrinsic, or without that either an OffloadedMemCpy.
+static Values emit_statement(Op *op, const char *xla_op, const char *intrinsic, Values sources,
+                             TensorTypes types, const char *keywords) {
   Writer *writer = &op->printer->writer;
   Text *out = &writer->body;
   const char *source_list = writer_values(writer, sources);
@@ -75,9 +75,11 @@ static Values emit_statement(Op *op, const char *xla_op, Values sources, TensorT
   if (!op->statements++ || !op->location.op_name)
     op->location.op_name = name;
   Values results = declare_results(op, types, name);
-  int module = xla_op ? writer_import(writer, MODULE_XLA_FRONTEND) : 0;
+  const char *class_name = xla_op ? "NeuronTensorOp" : intrinsic;
+  int module =
+      class_name ? writer_import(writer, xla_op ? MODULE_XLA_FRONTEND : MODULE_INTRINSICS) : 0;
   text_printf(out, "v%d = m%d.%s(srcs=%s, dsts=%s", variable, module,
-              xla_op ? "NeuronTensorOp" : "OffloadedMemCpy", source_list,
+              class_name ? class_name : "OffloadedMemCpy", source_list,
               writer_values(writer, results));
   if (xla_op)
     text_printf(out, ", xla_op='%s'", xla_op);
@@ -96,7 +98,7 @@ Values emit_results(Op *op, const char *xla_op, Values sources, TensorTypes type
   va_start(arguments, keywords);
   const char *text = context_vformat(op->context, keywords, arguments);
   va_end(arguments);
-  return emit_statement(op, xla_op, sources, types, text);
+  return emit_statement(op, xla_op, NULL, sources, types, text);
 }
 
 Value *emit_tensor(Op *op, const char *xla_op, Values sources, DType dtype, const Shape *shape,
@@ -105,8 +107,13 @@ Value *emit_tensor(Op *op, const char *xla_op, Values sources, DType dtype, cons
   va_start(arguments, keywords);
   const char *text = context_vformat(op->context, keywords, arguments);
   va_end(arguments);
-  return emit_statement(op, xla_op, sources, (TensorTypes){&(TensorType){dtype, *shape}, 1}, text)
+  return emit_statement(op, xla_op, NULL, sources, (TensorTypes){&(TensorType){dtype, *shape}, 1},
+                        text)
       .items[0];
+}
+
+Values emit_intrinsic(Op *op, const char *name, TensorTypes types, const char *keywords) {
+  return emit_statement(op, NULL, name, op->operands, types, keywords);
 }
 
 Value *emit_memcpy(Op *op, Value *source, DType dtype, const Shape *shape) {

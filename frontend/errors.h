@@ -31,3 +31,43 @@
 #define NCC_UNKNOWN_COMPOSITE_KIND "NCC_ISPP054"
 // Warning: sharding hints were ignored, and the model runs on one core.
 #define NCC_SHARDING_IGNORED "NCC_WSHD001"
+
+// QuantizeMX: its backend_config is missing, or is not JSON.
+#define NCC_QUANTIZE_CONFIG "NCC_EVRF036"
+// It does not have one operand.
+#define NCC_QUANTIZE_OPERANDS "NCC_EVRF037"
+// Its dim is not a dimension of the input.
+#define NCC_QUANTIZE_DIM "NCC_EVRF038"
+// Its block_size is not 32.
+#define NCC_QUANTIZE_BLOCK "NCC_EVRF039"
+// Its scale_method is not EMAX.
+#define NCC_QUANTIZE_METHOD "NCC_EVRF040"
+// Its input is not bf16 or f16.
+#define NCC_QUANTIZE_INPUT "NCC_EVRF041"
+// Its dtype, or a result's type, is wrong.
+#define NCC_QUANTIZE_RESULT "NCC_EVRF042"
+// It does not have two results.
+#define NCC_QUANTIZE_RESULTS "NCC_EVRF057"
+// The quantized dimension is not a multiple of 4.
+#define NCC_QUANTIZE_LENGTH "NCC_EVRF058"
+
+// __op$block_scaled_dot: it does not have four operands.
+#define NCC_SCALED_DOT_OPERANDS "NCC_EVRF043"
+// An operand is not MX data.
+#define NCC_SCALED_DOT_INPUT "NCC_EVRF044"
+// Its result is not f32 or bf16.
+#define NCC_SCALED_DOT_RESULT "NCC_EVRF045"
+// An operand has fewer than two dimensions.
+#define NCC_SCALED_DOT_LHS_RANK "NCC_EVRF046"
+#define NCC_SCALED_DOT_RHS_RANK "NCC_EVRF047"
+// The batch sizes differ.
+#define NCC_SCALED_DOT_BATCH "NCC_EVRF048"
+// Its backend_config is malformed.
+#define NCC_SCALED_DOT_CONFIG "NCC_EVRF049"
+// The contracting sizes differ.
+#define NCC_SCALED_DOT_DEPTH "NCC_EVRF050"
+// A dimension is both contracted and a batch dimension.
+#define NCC_SCALED_DOT_OVERLAP "NCC_EVRF053"
+// A batch or contracting dimension is out of range.
+#define NCC_SCALED_DOT_BATCH_DIM "NCC_EVRF054"
+#define NCC_SCALED_DOT_CONTRACTED_DIM "NCC_EVRF055"

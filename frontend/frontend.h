@@ -7,6 +7,7 @@
 typedef struct FrontendOptions {
   bool demote_f64;
   const char *constant_prefix; // of the constants' file names; may be NULL
+  bool has_mx;                 // the target does, so a scaled dot need not be decomposed
 } FrontendOptions;
 
 typedef struct PenguinSource {

@@ -131,6 +131,8 @@ Values emit_results(Op *op, const char *xla_op, Values sources, TensorTypes type
                     const char *keywords, ...) PRINTF_LIKE(5);
 Value *emit_tensor(Op *op, const char *xla_op, Values sources, DType dtype, const Shape *shape,
                    const char *keywords, ...) PRINTF_LIKE(6);
+// A class of the Intrinsics module, over the op's operands.
+Values emit_intrinsic(Op *op, const char *name, TensorTypes types, const char *keywords);
 // An OffloadedMemCpy.
 Value *emit_memcpy(Op *op, Value *source, DType dtype, const Shape *shape);
 const char *emit_debug_location(const Op *op);

@@ -27,7 +27,8 @@ typedef struct Value {
   const char *attrs;        // the entries of its `attrs` dictionary, or NULL
   bool is_non_local, is_slow_changing, is_output, is_aliased;
   Scalar splat;
-  void *data; // a constant's elements; NULL if they were elided
+  void *data;       // a constant's elements; NULL if they were elided
+  DType mx_element; // what a ui32 from QuantizeMX holds four of
 } Value;
 
 typedef VECTOR(Value *) Values;

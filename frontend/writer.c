@@ -19,6 +19,7 @@ static const char *const module_paths[MODULE_COUNT] = {
     [MODULE_XLA_FRONTEND] = "neuronxcc.starfish.penguin.frontends.XlaFE",
     [MODULE_SCIPY_SPECIAL] = "scipy.special",
     [MODULE_DEPENDENCY] = "neuronxcc.starfish.penguin.ir.Dependency",
+    [MODULE_INTRINSICS] = "neuronxcc.starfish.penguin.ir.Intrinsics",
 };
 
 Writer writer_create(Context *context, const char *constant_prefix) {
@@ -70,7 +71,7 @@ const char *writer_values(Writer *writer, Values values) {
 }
 
 const char *writer_dtype(Writer *writer, DType dtype) {
-  if (dtype == DTYPE_BF16 || dtype_is_fp8(dtype))
+  if (dtype == DTYPE_BF16 || dtype_is_fp8(dtype) || dtype_info(dtype)->kind == KIND_PACKED)
     return context_format(writer->context, "m%d.dtype.%s", writer_import(writer, MODULE_SUPPORT),
                           dtype_name(dtype));
   return python_string(writer->context, dtype_name(dtype), '"');

@@ -7,7 +7,7 @@
 
 #include "penguin/graph.h"
 
-enum { NEST_MAX_AXES = 24, NODE_MAX_ARGS = 3, NEST_MAX_CONTRACTIONS = 4, MAX_PARTITION_AXES = 3 };
+enum { NEST_MAX_AXES = 24, NODE_MAX_ARGS = 4, NEST_MAX_CONTRACTIONS = 4, MAX_PARTITION_AXES = 3 };
 
 typedef uint32_t AxisSet;
 
@@ -33,7 +33,7 @@ typedef enum NodeKind {
   NODE_LOAD,     // args: an optional index
   NODE_MAP,      // op(args...)
   NODE_REDUCE,   // folds args[0] with op, along axes
-  NODE_CONTRACT, // sums args[0] * args[1] along axes
+  NODE_CONTRACT, // sums args[0] * args[1] along axes; see ContractMode
   NODE_ARGSORT,  // the order of args[0] along one axis
   NODE_STORE,    // args: the value and an optional index
   NODE_KIND_COUNT
@@ -55,6 +55,16 @@ typedef struct Node {
   AxisSet axes; // those along which it varies
   int users;
 } Node;
+
+// A contraction's number of operands tells its mode. In the packed modes each operand is a direct
+// load, and the contracted axes are fixed: they are not split, merged or shared.
+typedef enum ContractMode {
+  CONTRACT_DENSE = 2,
+  // Values along (groups, 4); weights and their places among the 4, along (groups, 2).
+  CONTRACT_SPARSE,
+  // Two sides of x4 words along (quadrants, 4 blocks, 8 rows), then a scale for each one's blocks.
+  CONTRACT_MX
+} ContractMode;
 
 typedef enum EngineChoice {
   ENGINES_BALANCED,
@@ -89,6 +99,9 @@ static inline bool scalar_op_compares(ScalarOp op) {
 static inline bool node_has_access(const Node *node) {
   return node->kind == NODE_INDEX || node->kind == NODE_LOAD || node->kind == NODE_STORE;
 }
+static inline bool node_is_packed(const Node *node) {
+  return node->kind == NODE_CONTRACT && node->arg_count != CONTRACT_DENSE;
+}
 static inline Node *nest_store(const LoopNest *nest) {
   return &nest->nodes.items[nest->nodes.count - 1];
 }
@@ -106,6 +119,8 @@ int64_t nest_volume(const LoopNest *nest, AxisSet axes);
 int nest_count(const LoopNest *nest, NodeKind kind);
 // The axes that nodes of one kind work along.
 AxisSet nest_along(const LoopNest *nest, NodeKind kind);
+// The axes that packed contractions sum along.
+AxisSet nest_fixed_axes(const LoopNest *nest);
 // Whether the nest's store writes its whole tensor, in row-major order.
 bool nest_defines_tensor(const LoopNest *nest);
 // The tensor that the nest copies whole into another, or NULL.

@@ -8,6 +8,7 @@
 #include "runtime/binding.h"
 #include "runtime/errors.h"
 #include "sim/sim.h"
+#include "support/isa_table.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -66,7 +67,7 @@ double seconds_now(void) {
 
 static const char *record_options(const Compilation *job) {
   Text text = text_create(job->context);
-  text_printf(&text, "%s target=%s", RECORD_PREFIX, job->passes.target->name);
+  text_printf(&text, "%s target=%s", RECORD_PREFIX, job->passes.target->spec);
   for (int i = 0; i < COUNT_OF(RECORDED_CHOICES); i++)
     text_printf(&text, " %s=%s", RECORDED_CHOICES[i],
                 options_choice(job->context, &job->options, RECORDED_CHOICES[i]));
@@ -79,11 +80,13 @@ static void recall_options(Compilation *job) {
   if (!at)
     return;
   at += strlen(RECORD_PREFIX);
-  char name[32], value[64];
   char *rest = NULL, *line = context_strndup(job->context, at, strcspn(at, "\r\n"));
-  for (char *word = strtok_r(line, " ", &rest); word; word = strtok_r(NULL, " ", &rest))
-    if (sscanf(word, "%31[^=]=%63s", name, value) == 2)
-      options_suggest(job->context, &job->options, name, value);
+  for (char *word = strtok_r(line, " ", &rest); word; word = strtok_r(NULL, " ", &rest)) {
+    char *value = strchr(word, '=');
+    if (value)
+      options_suggest(job->context, &job->options,
+                      context_strndup(job->context, word, value - word), value + 1);
+  }
 }
 
 static bool names_step(const char *word, const char *step) {
@@ -155,9 +158,10 @@ static void end_graph_step(Compilation *job, const char *name, bool verifies) {
 static PenguinSource print_penguin(Compilation *job, const char *constant_prefix) {
   const Model *model = job->model;
   send_progress(job->context, &job->options, "reading", 0);
+  bool has_mx = job->passes.target->generation >= opcode_info(OPCODE_MATMUL_MX)->first_generation;
   PenguinSource source =
       frontend_print(job->context, model->path, model->text.data, model->text.length,
-                     &(FrontendOptions){job->options.demote_f64, constant_prefix});
+                     &(FrontendOptions){job->options.demote_f64, constant_prefix, has_mx});
   end_step(job, "frontend");
   return source;
 }
@@ -222,7 +226,7 @@ static BirModule *build_module(Compilation *job, const StoredArrays *arguments) 
   BirModule *module = NULL;
   if (model->kind == MODEL_BIR) {
     module = bir_read_json(context, model->path, model->text.data, model->text.length);
-    options_suggest(context, &job->options, "target", module->target_name);
+    options_suggest(context, &job->options, "target", module->target_spec);
     job->passes.target = target_load(context, job->options.target);
     end_step(job, "bir_read_json");
   } else {

@@ -1,12 +1,12 @@
 #include "support/target.h"
 
 #include <errno.h>
-#include <jansson.h>
 #include <math.h>
 #include <stdio.h>
 #include <string.h>
 
 #include "support/errors.h"
+#include "support/json.h"
 #include "support/numeric.h"
 #include "support/text.h"
 
@@ -117,7 +117,7 @@ static Target *create_chip(Context *context, const char *name) {
     if (strcmp(CHIPS[i].name, name) != 0)
       continue;
     Target *target = NEW(context, Target);
-    target->name = CHIPS[i].name;
+    target->name = target->spec = CHIPS[i].name;
     target->generation = CHIPS[i].generation;
     for (int k = 0; k < COUNT_OF(CONSTANTS); k++)
       set_constant(target, &CONSTANTS[k],
@@ -149,7 +149,14 @@ static void override_constant(Context *context, const Location *where, Target *t
   set_constant(target, constant, value);
 }
 
-static void release_json(void *json) { json_decref(json); }
+static json_t *parse_target(Context *context, const char *path, const char *bytes, size_t length) {
+  json_error_t error;
+  json_t *root = json_loadb(bytes, length, JSON_REJECT_DUPLICATES, &error);
+  if (!root)
+    fail(context, &(Location){.file = path, .line = error.line, .column = error.column},
+         NCC_BAD_TARGET_FILE, "a target file must be JSON in UTF-8: %s", error.text);
+  return json_hold(context, root);
+}
 
 static json_t *read_target_file(Context *context, const char *path) {
   FILE *file = fopen(path, "rb");
@@ -164,13 +171,7 @@ static json_t *read_target_file(Context *context, const char *path) {
   if (length == sizeof bytes)
     fail(context, &where, NCC_BAD_TARGET_FILE, "a target file must be smaller than 64 KiB");
   size_t mark = length >= 3 && memcmp(bytes, "\xEF\xBB\xBF", 3) == 0 ? 3 : 0;
-  json_error_t error;
-  json_t *root = json_loadb(bytes + mark, length - mark, JSON_REJECT_DUPLICATES, &error);
-  if (!root)
-    fail(context, &(Location){.file = path, .line = error.line, .column = error.column},
-         NCC_BAD_TARGET_FILE, "a target file must be JSON in UTF-8: %s", error.text);
-  context_own(context, release_json, root);
-  return root;
+  return parse_target(context, path, bytes + mark, length - mark);
 }
 
 static Target *create_base_chip(Context *context, const Location *where, const json_t *root) {
@@ -195,8 +196,10 @@ const Target *target_load(Context *context, const char *name_or_path) {
   Target *target = create_chip(context, name_or_path);
   if (target)
     return target;
-  Location where = {.file = context_strdup(context, name_or_path)};
-  json_t *root = read_target_file(context, where.file);
+  bool is_inline = *name_or_path == '{';
+  Location where = {.file = is_inline ? "--target" : context_strdup(context, name_or_path)};
+  json_t *root = is_inline ? parse_target(context, where.file, name_or_path, strlen(name_or_path))
+                           : read_target_file(context, where.file);
   target = create_base_chip(context, &where, root);
   const char *key = NULL;
   json_t *value = NULL;
@@ -207,5 +210,8 @@ const Target *target_load(Context *context, const char *name_or_path) {
   if (target->psum_bank_bytes % 4 || target->sbuf_partition_bytes % 4)
     fail(context, &where, NCC_BAD_TARGET_FILE,
          "\"psum_bank_bytes\" and \"sbuf_partition_bytes\" must be multiples of 4");
+  Text spec = text_create(context);
+  json_print(&spec, root, JSON_COMPACT);
+  target->spec = spec.data;
   return target;
 }

@@ -7,7 +7,8 @@ enum { PARTITIONS = 128, SEMAPHORE_COUNT = 256, REGISTER_COUNT = 64, DMA_QUEUE_C
 
 typedef struct Target {
   const char *name;
-  int generation; // NeuronCore-v2, v3 or v4
+  const char *spec; // gives target_load this target: the name, or a JSON object without spaces
+  int generation;   // NeuronCore-v2, v3 or v4
   int64_t hbm_bytes;
   int64_t sbuf_partition_bytes;
   int64_t psum_banks, psum_bank_bytes;
@@ -35,7 +36,7 @@ typedef struct Target {
   double gpsimd_start_cycles, reciprocal_cycles, custom_op_cycles;
 } Target;
 
-// "trn1", "inf2", "trn2", "trn3", or the path of a JSON file that overrides one of them.
+// "trn1", "inf2", "trn2", "trn3", or JSON that overrides one of them: an object, or a file's path.
 const Target *target_load(Context *context, const char *name_or_path);
 
 // The least time in which HBM serves `runs` runs whose starts differ by multiples of a stride.

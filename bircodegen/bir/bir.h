@@ -93,7 +93,7 @@ struct BirStmt {
 
 typedef struct BirModule {
   const char *name;
-  const char *target_name;
+  const char *target_spec; // as Target.spec
   int generation;
   int cores; // each runs the same program
   VECTOR(BirAllocation) allocations;

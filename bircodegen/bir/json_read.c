@@ -500,6 +500,15 @@ static void check_version(const Reader *reader, const json_t *root) {
     refuse(reader, "this release reads only \"tonga_version\": %d", BIR_TONGA_VERSION);
 }
 
+static const char *read_target(Reader *reader, json_t *root) {
+  const json_t *target = json_object_get(root, "target");
+  if (!json_is_object(target))
+    return context_strdup(reader->context, get_string(reader, root, "target"));
+  Text spec = text_create(reader->context);
+  json_print(&spec, target, JSON_COMPACT);
+  return spec.data;
+}
+
 static void read_document(Context *context, void *data) {
   Reader *reader = data;
   json_error_t error;
@@ -512,7 +521,7 @@ static void read_document(Context *context, void *data) {
   reader->stmt_indices = json_hold(context, json_object());
   BirModule *module = reader->module;
   module->generation = FIRST_GENERATION + get_enum(reader, root, "arch", &ARCH_NAMES);
-  module->target_name = context_strdup(context, get_string(reader, root, "target"));
+  module->target_spec = read_target(reader, root);
   module->cores = int_or(reader, root, "cores", 1);
   read_function(reader, json_array_get(get_list(reader, root, "functions", 1, 1), 0));
 }

@@ -290,11 +290,13 @@ static json_t *names_json(const int *indices, int count) {
 void bir_write_json(Text *text, const BirModule *module) {
   Context *context = text->context;
   Writer writer = {context, text};
+  const char *spec = module->target_spec;
+  json_t *target = spec && *spec == '{' ? json_loads(spec, 0, NULL) : json_text(context, spec);
   print_record(&writer,
                json_pack("{s:i, s:i, s:s?, s:o, s:i}", "version", BIR_VENDOR_VERSION,
                          "tonga_version", BIR_TONGA_VERSION, "arch",
                          enum_name(&ARCH_NAMES, module->generation - FIRST_GENERATION), "target",
-                         json_text(context, module->target_name), "cores", module->cores),
+                         target, "cores", module->cores),
                true);
   text_puts(text, "\"functions\":[\n");
   print_record(&writer,

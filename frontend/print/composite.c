@@ -60,6 +60,8 @@ static void print_summary_and_body(Op *op, const CompositeKind *kind, MlirBlock 
 
 void print_composite(Op *op) {
   attr_open(op, "composite_attributes");
+  if (print_as_scaled_dot(op))
+    return;
   const CompositeKind *kind = read_kind(op, "CompositeKind", NCC_UNKNOWN_COMPOSITE_KIND);
   print_summary_and_body(op, kind, printer_callee(op, attr_find(op, "decomposition")));
 }

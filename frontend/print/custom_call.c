@@ -106,11 +106,6 @@ static void refuse_callback(Op *op) {
          "it calls back into Python; remove jax.debug.print and other callbacks before exporting");
 }
 
-static void refuse_mx(Op *op) {
-  refuse(op, NCC_UNSUPPORTED_SOURCE_OP,
-         "MX formats are not supported; export the model without them");
-}
-
 // A name is a shell pattern.
 static const SourceOp targets[] = {
     {"AwsNeuronErf", NULL, print_activation, 1, ON_FLOAT, "scipy.special.erf"},
@@ -141,8 +136,9 @@ static const SourceOp targets[] = {
     {"AwsNeuronCollectiveMatmul", NULL, refuse_collective, STRUCTURED},
     {"FusedSend", NULL, refuse_collective, STRUCTURED},
     {"FusedRecv", NULL, refuse_collective, STRUCTURED},
-    {"QuantizeMX", NULL, refuse_mx, STRUCTURED},
-    {"__op$block_scaled_dot", NULL, refuse_mx, STRUCTURED},
+    {"QuantizeMX", NULL, print_quantize_mx, STRUCTURED},
+    {"__op$block_scaled_dot", NULL, print_block_scaled_dot, STRUCTURED},
+    {"TongaSparseMatmul", NULL, print_sparse_matmul, 3, ON_FLOAT},
 
     {"TopK", NULL, print_neuron_top_k, 1},
     {"ApproxTopK", NULL, print_approximate_top_k, STRUCTURED},

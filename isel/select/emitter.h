@@ -260,6 +260,13 @@ bool find_dma_layout(const Emitter *e, const Node *node, const Layout *layout, L
 void emit_dma(Emitter *e, const Layout *layout, const Tile *from, const Tile *to);
 void emit_store(Emitter *e, const Node *store, const Layout *layout);
 
+// low_precision.c
+// Of a packed contraction's data, once its axes are whole; and of an MX operand's scales.
+Layout packed_layout(const Emitter *e, const Node *node);
+Layout scale_layout(const Layout *data);
+void select_quantize(Context *context, Function *function, Stmt *stmt,
+                     const CompileOptions *options);
+
 // matmul.c
 bool contraction_suits_layout(const Emitter *e, const Node *node, const Layout *layout);
 // Loops over the contraction's results in pieces that PSUM holds.

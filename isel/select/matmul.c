@@ -13,6 +13,8 @@ static int stationary_side(const Emitter *e, const Node *node, const Layout *lay
   AxisSet sides[2] = {arg_of(e, node, 0)->axes, arg_of(e, node, 1)->axes};
   if ((across & node->along) || ((across & sides[0]) && (across & sides[1])))
     return -1;
+  if (node->arg_count == CONTRACT_SPARSE)
+    return across & sides[0] ? -1 : 1;
   if (across & (sides[0] | sides[1]))
     return across & sides[0] ? 0 : 1;
   return nest_volume(e->nest, sides[0]) > nest_volume(e->nest, sides[1]);
@@ -142,10 +144,16 @@ static const Tile *stage(Emitter *e, const Node *node, const Node *operand, cons
 typedef struct Matmul {
   const Node *node;
   Layout summed;
-  const Tile *moving, *stationary, *result;
+  int stationary; // which side
+  const Tile *tiles[NODE_MAX_ARGS], *result;
   PsumPlan plan;
   bool is_double_row; // each matmul takes two folds
 } Matmul;
+
+// The side that an operand is, or whose scales or places it holds.
+static int side_of(const Node *node, int operand) {
+  return node->arg_count == CONTRACT_SPARSE ? operand > 0 : operand % 2;
+}
 
 static bool takes_double_rows(const Emitter *e, const Layout *summed, const Node *operands[2]) {
   for (int side = 0; side < 2; side++)
@@ -156,7 +164,9 @@ static bool takes_double_rows(const Emitter *e, const Layout *summed, const Node
 }
 
 // How much of a contracted axis one matmul takes.
-static int64_t summed_step(const Matmul *matmul, int axis) {
+static int64_t summed_step(const Emitter *e, const Matmul *matmul, int axis) {
+  if (node_is_packed(matmul->node) && axis != layout_lead(&matmul->summed))
+    return size_of(e, axis);
   bool is_doubled = matmul->is_double_row && axis == layout_lead(&matmul->summed);
   return layout_step(&matmul->summed, axis) * (is_doubled ? 2 : 1);
 }
@@ -167,6 +177,9 @@ static IsaOperand matmul_input(const Emitter *e, const Matmul *matmul, const Til
   if (matmul->is_double_row)
     walk.dims[walk.count++] =
         (struct WalkDim){matmul->summed.axes[0], affine_constant(e->context, 2), 1};
+  AxisSet in_cell = matmul->node->along & tile->axes & ~layout_axes(&matmul->summed);
+  FOR_EACH_AXIS (axis, node_is_packed(matmul->node) ? in_cell : 0)
+    walk.dims[walk.count++] = (struct WalkDim){axis, range_of(e, axis)->count, 1};
   walk.fence = walk.count;
   for (int i = 0; i < own->count; i++)
     walk.dims[walk.count++] = own->dims[i];
@@ -174,20 +187,26 @@ static IsaOperand matmul_input(const Emitter *e, const Matmul *matmul, const Til
 }
 
 static void emit_matmul(Emitter *e, const Matmul *matmul) {
+  static const Opcode opcodes[] = {[CONTRACT_DENSE] = OPCODE_MATMUL,
+                                   [CONTRACT_SPARSE] = OPCODE_MATMUL_SPARSE,
+                                   [CONTRACT_MX] = OPCODE_MATMUL_MX};
   const Node *node = matmul->node;
   Walk rows = partition_walk(e, &matmul->result->layout, node->axes), columns = {0};
   FOR_EACH_AXIS (axis, matmul->plan.moving)
     columns.dims[columns.count++] = (struct WalkDim){axis, range_of(e, axis)->count, 1};
-  IsaOperand ins[] = {matmul_input(e, matmul, matmul->moving, &columns),
-                      matmul_input(e, matmul, matmul->stationary, &rows)};
-  IsaOperand out = tile_operand(e, matmul->result, &rows, &columns);
+  IsaOperand ins[NODE_MAX_ARGS], out = tile_operand(e, matmul->result, &rows, &columns);
+  for (int i = 0; i < node->arg_count; i++) // of each pair, the moving one comes first
+    ins[matmul->stationary ? i : i ^ 1] = matmul_input(
+        e, matmul, matmul->tiles[i], side_of(node, i) == matmul->stationary ? &rows : &columns);
+  if (node->arg_count == CONTRACT_MX) // its stationary columns come in pairs
+    e->is_illegal |= affine_modulo(e->context, out.access.dims[0].count, 2)->range.high != 0;
   const AffineExpr *progress = affine_constant(e->context, 0);
   FOR_EACH_AXIS (axis, node->along)
     progress = affine_add(e->context, progress, range_of(e, axis)->start);
   append_instruction(
-      e, &(IsaInstruction){OPCODE_MATMUL, ENGINE_TENSOR,
+      e, &(IsaInstruction){opcodes[node->arg_count], ENGINE_TENSOR,
                            .attributes.matmul = {progress, .double_row = matmul->is_double_row},
-                           .in_count = 2, .out_count = 1, .ins = ins, .outs = &out});
+                           .in_count = node->arg_count, .out_count = 1, .ins = ins, .outs = &out});
 }
 
 // In a layout that suits it: the side with more rows to spread is stationary.
@@ -195,8 +214,32 @@ static const Tile *contract_elsewhere(Emitter *e, const Node *node, const Layout
   AxisSet sides[2] = {arg_of(e, node, 0)->axes, arg_of(e, node, 1)->axes};
   Layout first = layout_choose(e, node->axes & ~sides[1], MAX_PARTITION_AXES);
   Layout second = layout_choose(e, node->axes & ~sides[0], MAX_PARTITION_AXES);
-  const Layout *other = layout_partitions(&first) >= layout_partitions(&second) ? &first : &second;
+  bool is_first =
+      node->arg_count != CONTRACT_SPARSE && layout_partitions(&first) >= layout_partitions(&second);
+  const Layout *other = is_first ? &first : &second;
   return relayout(e, as_stored(e, evaluate(e, node, other), node->dtype, other), layout);
+}
+
+// Stages the resident sides, and opens the loops over which the others stream.
+static void fetch_operands(Emitter *e, Matmul *matmul) {
+  const Node *node = matmul->node, *operands[NODE_MAX_ARGS] = {0};
+  Layout layouts[NODE_MAX_ARGS];
+  find_operands(e, node, operands);
+  matmul->is_double_row = !node_is_packed(node) && takes_double_rows(e, &matmul->summed, operands);
+  bool streams = false;
+  for (int i = 0; i < node->arg_count; i++) {
+    operands[i] = i < 2 ? operands[i] : arg_of(e, node, i);
+    layouts[i] =
+        i >= 2 && node->arg_count == CONTRACT_MX ? scale_layout(&matmul->summed) : matmul->summed;
+    if (is_resident(e, node, side_of(node, i)))
+      matmul->tiles[i] = stage(e, node, operands[i], &layouts[i]);
+    streams |= !matmul->tiles[i];
+  }
+  FOR_EACH_AXIS (axis, streams ? node->along : 0)
+    narrow(e, axis, round_up(e->nest->schedule.tiles[axis], summed_step(e, matmul, axis)));
+  for (int i = 0; i < node->arg_count; i++)
+    if (!matmul->tiles[i])
+      matmul->tiles[i] = evaluate_operand(e, operands[i], &layouts[i]);
 }
 
 const Tile *produce_contract(Emitter *e, const Node *node, const Layout *layout, const Tile *into) {
@@ -205,24 +248,15 @@ const Tile *produce_contract(Emitter *e, const Node *node, const Layout *layout,
   if (side < 0)
     return contract_elsewhere(e, node, layout);
   const Frame *outer = e->frame;
-  Matmul matmul = {node, .plan = plan_psum(e, node, layout)};
+  Matmul matmul = {node, .stationary = side, .plan = plan_psum(e, node, layout)};
   matmul.result = psum_tile(e, node, layout, &matmul.plan);
   widen(e, node->along);
-  matmul.summed = layout_choose(e, node->along, e->nest->schedule.contraction_axes);
-  const Node *operands[2];
-  const Tile *tiles[2];
-  find_operands(e, node, operands);
-  matmul.is_double_row = takes_double_rows(e, &matmul.summed, operands);
-  for (int i = 0; i < 2; i++)
-    tiles[i] = is_resident(e, node, i) ? stage(e, node, operands[i], &matmul.summed) : NULL;
-  FOR_EACH_AXIS (axis, tiles[0] && tiles[1] ? 0 : node->along)
-    narrow(e, axis, round_up(e->nest->schedule.tiles[axis], summed_step(&matmul, axis)));
-  for (int i = 0; i < 2; i++)
-    tiles[i] = tiles[i] ? tiles[i] : evaluate_operand(e, operands[i], &matmul.summed);
-  matmul.stationary = tiles[side];
-  matmul.moving = tiles[1 - side];
+  matmul.summed = node_is_packed(node)
+                      ? packed_layout(e, node)
+                      : layout_choose(e, node->along, e->nest->schedule.contraction_axes);
+  fetch_operands(e, &matmul);
   FOR_EACH_AXIS (axis, node->along)
-    narrow(e, axis, summed_step(&matmul, axis));
+    narrow(e, axis, summed_step(e, &matmul, axis));
   FOR_EACH_AXIS (axis, node->axes)
     narrow(e, axis, matmul.plan.steps[axis]);
   emit_matmul(e, &matmul);

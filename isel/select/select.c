@@ -117,7 +117,9 @@ static void select_block(Context *context, Function *function, Block *block,
   Block selected = {0};
   FOR_EACH (entry, *block) {
     Stmt *stmt = *entry;
-    if (stmt->kind == STMT_OP) {
+    if (stmt->kind == STMT_OP && stmt->op.kind == OP_QUANTIZE_COLUMNS) {
+      select_quantize(context, function, stmt, options);
+    } else if (stmt->kind == STMT_OP) {
       select_call(context, stmt);
     } else if (stmt->kind == STMT_NEST) {
       if (select_nest(context, function, stmt, options).is_illegal)

@@ -34,6 +34,8 @@ static Tensor *result_without_data(Builder *b, const Stmt *stmt) {
   switch (stmt->op.kind) {
   case OP_FOLD: return build_identity(b, op_callable(b->context, stmt, "op"), dtype);
   case OP_DOT:
+  case OP_SCALED_DOT:
+  case OP_SPARSE_DOT:
   case OP_CONVOLUTION:
   case OP_INDIRECT_LOAD: return build_int(b, dtype, 0);
   case OP_PAD: return src_of(stmt, 1);

@@ -18,6 +18,7 @@ Decomposer decompose_batch_norm_inference, decompose_batch_norm_training, decomp
 Decomposer decompose_rms_norm, decompose_rms_norm_backward;
 Decomposer decompose_softmax, decompose_softmax_backward;
 Decomposer decompose_resize;
+Decomposer decompose_quantize_mx, decompose_scaled_dot, decompose_sparse_dot;
 
 // Gives a WHILE that counts to a constant its `expected_trips`.
 void note_expected_trips(Context *context, Stmt *loop);

@@ -3,6 +3,7 @@
 #include "penguin/nest/edit.h"
 #include "penguin/nest/errors.h"
 #include "support/numeric.h"
+#include "support/packing.h"
 
 // A nest under construction for one op.
 typedef struct Draft {
@@ -322,6 +323,46 @@ static void write_dot(Draft *draft) {
                             : sum_products(draft, operands[0], operands[1], along));
 }
 
+// Loads a source as a row-major array over these axes, of which -1 stands for a dimension of 1.
+static int load_over(Draft *draft, int index, DType dtype, DimAxes axes) {
+  Shape shape = {axes.rank};
+  for (int dim = 0; dim < axes.rank; dim++)
+    shape.dims[dim] = axes.of[dim] < 0 ? 1 : draft->nest->extents[axes.of[dim]];
+  Shape strides = row_major_strides(&shape);
+  Access *access = strided(draft, source(draft, index), &axes, &strides);
+  return push(draft, (Node){NODE_LOAD, dtype, .access = access});
+}
+
+static void write_matmul_mx(Draft *draft) {
+  DimAxes axes = add_axes(draft, &result(draft)->shape);
+  int quadrant = add_axis(draft, source(draft, 2)->shape.dims[0] / MX_QUADRANT_BLOCKS);
+  int block = add_axis(draft, MX_QUADRANT_BLOCKS), row = add_axis(draft, MX_BLOCK_ROWS);
+  Node contract = {NODE_CONTRACT, DTYPE_F32, .arg_count = CONTRACT_MX,
+                   .along = axis_set(quadrant) | axis_set(block) | axis_set(row)};
+  for (int side = 0; side < 2; side++) {
+    const char *element = op_string(draft->context, draft->stmt, side ? "rhs_dtype" : "lhs_dtype");
+    int batch = axes.of[0], own = axes.of[1 + side];
+    contract.args[side] =
+        load_over(draft, side, dtype_packed(dtype_find(SPELLING_PENGUIN, element)),
+                  (DimAxes){5, {quadrant, block, row, batch, own}});
+    contract.args[2 + side] =
+        load_over(draft, 2 + side, DTYPE_U8, (DimAxes){4, {quadrant, block, batch, own}});
+  }
+  store_result(draft, &axes, push(draft, contract));
+}
+
+static void write_matmul_sparse(Draft *draft) {
+  DimAxes axes = add_axes(draft, &result(draft)->shape);
+  int group = add_axis(draft, source(draft, 0)->shape.dims[0] / SPARSE_GROUP);
+  int place = add_axis(draft, SPARSE_GROUP), kept = add_axis(draft, SPARSE_KEPT);
+  Node contract = {NODE_CONTRACT, DTYPE_F32, .arg_count = CONTRACT_SPARSE,
+                   .along = axis_set(group) | axis_set(place) | axis_set(kept)};
+  for (int i = 0; i < CONTRACT_SPARSE; i++)
+    contract.args[i] = load_over(draft, i, source(draft, i)->dtype,
+                                 (DimAxes){3, {group, i ? kept : place, axes.of[i > 0]}});
+  store_result(draft, &axes, push(draft, contract));
+}
+
 // The index's dimensions lead those of the elements that it moves.
 static Access *indirect(Draft *draft, Tensor *tensor, const DimAxes *axes, int *index) {
   Shape strides = ints(draft, "batch_strides"), inner = ints(draft, "strides");
@@ -373,6 +414,8 @@ bool write_op_nests(NestWriter *writer, const Stmt *stmt) {
       [OP_IOTA] = write_iota,
       [OP_FOLD] = write_fold,
       [OP_DOT] = write_dot,
+      [OP_MATMUL_MX] = write_matmul_mx,
+      [OP_MATMUL_SPARSE] = write_matmul_sparse,
       [OP_INDIRECT_LOAD] = write_indirect_load,
       [OP_INDIRECT_STORE] = write_indirect_store,
       [OP_ARGSORT] = write_argsort,

@@ -150,6 +150,8 @@ static bool is_profitable(const Fusion *fusion, const LoopNest *fused, const Loo
   bool is_hinted = share_composite(loaded, nest_store(producer));
   if (revisits_elements(consumer, loaded))
     return false;
+  if (nest_fixed_axes(producer)) // some uses of its result suit no layout that it can have
+    return !matmul && model_prefers(fusion, fused, consumer, producer, is_hinted);
   if (nest_count(producer, NODE_CONTRACT)) {
     bool is_epilogue = !repeated && !matmul && !nest_find_user(consumer, load, NODE_REDUCE) &&
                        !nest_count(consumer, NODE_CONTRACT);

@@ -88,10 +88,13 @@ static void share_axes(LoopNest *nest, AxisSet bound, AxisSet existing) {
 // The axes that the producer's bound ones might share: for a reduction those along which its
 // result is repeated, and for a contraction those of a sibling.
 static AxisSet shareable_axes(const LoopNest *nest, int load, const LoopNest *producer) {
+  if (nest_fixed_axes(producer))
+    return 0;
   if (!nest_count(producer, NODE_CONTRACT))
     return nest_broadcast_axes(nest, load);
   FOR_EACH (node, nest->nodes) {
-    if (node->kind == NODE_CONTRACT && !(node->along & nest->nodes.items[load].axes))
+    if (node->kind == NODE_CONTRACT && !node_is_packed(node) &&
+        !(node->along & nest->nodes.items[load].axes))
       return node->along;
   }
   return 0;

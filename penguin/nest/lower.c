@@ -99,6 +99,10 @@ static void lower_case(Lowering *lowering, const TensorOp *op) {
 static void lower_op(Lowering *lowering, Stmt *stmt) {
   FOR_EACH (src, stmt->op.srcs)
     *src = resolve(lowering, *src);
+  if (stmt->op.kind == OP_MATMUL_MX || stmt->op.kind == OP_MATMUL_SPARSE) {
+    FOR_EACH (src, stmt->op.srcs)
+      *src = in_memory(lowering, *src);
+  }
   if (stmt->op.kind == OP_WHILE) {
     lower_while(lowering, &stmt->op);
   } else if (stmt->op.kind == OP_CASE) {

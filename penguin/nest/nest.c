@@ -39,6 +39,13 @@ AxisSet nest_along(const LoopNest *nest, NodeKind kind) {
   return along;
 }
 
+AxisSet nest_fixed_axes(const LoopNest *nest) {
+  AxisSet fixed = 0;
+  FOR_EACH (node, nest->nodes)
+    fixed |= node_is_packed(node) ? node->along : 0;
+  return fixed;
+}
+
 void nest_analyze(LoopNest *nest) {
   FOR_EACH (node, nest->nodes) {
     node->users = 0;

@@ -63,7 +63,8 @@ static Text describe(Context *context, const LoopNest *nest) {
   text_append(&key, (const char *)nest->extents, nest->axis_count * sizeof(int64_t));
   FOR_EACH (node, nest->nodes) {
     int64_t fields[] = {node->kind | node->dtype << 8 | node->op << 16 | node->arg_count << 24,
-                        node->args[0] | (int64_t)node->args[1] << 16 | (int64_t)node->args[2] << 32,
+                        node->args[0] | (int64_t)node->args[1] << 16 |
+                            (int64_t)node->args[2] << 32 | (int64_t)node->args[3] << 48,
                         node->along, node->kind == NODE_INDEX ? node->access->offset : 0,
                         node->kind == NODE_CONSTANT ? (int64_t)node->bits : 0};
     text_append(&key, (const char *)fields, sizeof fields);

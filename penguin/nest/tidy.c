@@ -237,7 +237,8 @@ void nest_tidy(Context *context, LoopNest *nest, int store) {
   sort_nodes(context, nest, store);
   if (has_dead_nodes(nest)) // left by folding
     sort_nodes(context, nest, nest->nodes.count - 1);
-  sort_axes(nest, merge_contiguous_axes(nest, used_axes(nest)));
+  AxisSet fixed = nest_fixed_axes(nest);
+  sort_axes(nest, fixed | merge_contiguous_axes(nest, used_axes(nest) & ~fixed));
   nest_analyze(nest);
   reset_schedule(nest);
 }

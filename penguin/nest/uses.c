@@ -24,6 +24,10 @@ static void add_nest(Context *context, Uses *uses, Stmt *stmt, const Block *bloc
   *site = (Site){stmt, block, uses->sites.count};
   PUSH(context, uses->sites, site);
   uses_add_reads(context, uses, site, stmt->nest);
+  FOR_EACH (node, stmt->nest->nodes) {
+    for (int i = 0; node_is_packed(node) && i < node->arg_count; i++)
+      uses_of(uses, nest_arg(stmt->nest, node, i)->access->tensor)->is_pinned = true;
+  }
   PUSH(context, uses_of(uses, nest_store(stmt->nest)->access->tensor)->writers, site);
 }
 

@@ -2,6 +2,7 @@
 #include "penguin/nest/edit.h"
 #include "penguin/nest/errors.h"
 #include "support/numeric.h"
+#include "support/packing.h"
 
 static const int64_t LARGEST_POSITION = INT64_C(1) << 56;
 
@@ -9,8 +10,9 @@ static bool arguments_fit(const LoopNest *nest, const Node *node) {
   static const struct {
     int least, most;
   } counts[NODE_KIND_COUNT] = {
-      [NODE_LOAD] = {0, 1},     [NODE_MAP] = {1, 3},     [NODE_REDUCE] = {1, 1},
-      [NODE_CONTRACT] = {2, 2}, [NODE_ARGSORT] = {1, 1}, [NODE_STORE] = {1, 2},
+      [NODE_LOAD] = {0, 1},    [NODE_MAP] = {1, 3},
+      [NODE_REDUCE] = {1, 1},  [NODE_CONTRACT] = {CONTRACT_DENSE, CONTRACT_MX},
+      [NODE_ARGSORT] = {1, 1}, [NODE_STORE] = {1, 2},
   };
   if (node->arg_count < counts[node->kind].least || node->arg_count > counts[node->kind].most)
     return false;
@@ -41,6 +43,30 @@ static bool access_fits(const LoopNest *nest, const Node *node) {
          range.high < tensor_bytes(access->tensor) / dtype_bytes(node->dtype);
 }
 
+static bool is_one_axis(const LoopNest *nest, AxisSet axes, int64_t extent) {
+  return __builtin_popcount(axes) == 1 && nest_volume(nest, axes) == extent;
+}
+
+static bool has_packed_form(const LoopNest *nest, const Node *node) {
+  AxisSet axes[NODE_MAX_ARGS] = {0};
+  for (int i = 0; i < node->arg_count; i++) {
+    const Node *load = nest_arg(nest, node, i);
+    if (load->kind != NODE_LOAD || load->arg_count)
+      return false;
+    axes[i] = access_axes(load->access);
+  }
+  int count = __builtin_popcount(node->along);
+  if (count < 2 || count > 3)
+    return false;
+  if (node->arg_count == CONTRACT_SPARSE)
+    return axes[1] == axes[2] && is_one_axis(nest, node->along & ~axes[1], SPARSE_GROUP) &&
+           is_one_axis(nest, node->along & ~axes[0], SPARSE_KEPT);
+  AxisSet row = axis_bit(last_axis(node->along)), block = axis_bit(last_axis(node->along & ~row));
+  return !(node->along & ~(axes[0] & axes[1])) && axes[2] == (axes[0] & ~row) &&
+         axes[3] == (axes[1] & ~row) && is_one_axis(nest, row, MX_BLOCK_ROWS) &&
+         is_one_axis(nest, block, MX_QUADRANT_BLOCKS);
+}
+
 // What is wrong with a node, or NULL.
 static const char *node_fault(const LoopNest *nest, const Node *node) {
   bool binds = node->kind >= NODE_REDUCE && node->kind <= NODE_ARGSORT;
@@ -56,6 +82,8 @@ static const char *node_fault(const LoopNest *nest, const Node *node) {
   if (node->kind == NODE_MAP &&
       (node->op >= SCALAR_DIVIDE || node->arg_count != scalar_op_info(node->op)->operands))
     return "is not a core elementwise op with its operands";
+  if (node_is_packed(node) && !has_packed_form(nest, node))
+    return "does not have the loads and axes of an MX or sparse contraction";
   if (node->kind == NODE_REDUCE && !is_fold(node->op))
     return "folds with an op that cannot reduce";
   if (node_has_access(node) && !access_fits(nest, node))

@@ -139,6 +139,7 @@ def normalize_scatter(keywords: Keywords, _: Any) -> None:
 NORMALIZERS = {
     ELEMENTWISE: normalize_elementwise,
     "mhlo.dot": normalize_dot,
+    "mhlo.scaled_dot": normalize_dot,
     "mhlo.gather": normalize_gather,
     "mhlo.scatter": normalize_scatter,
     "mhlo.reduce_window": normalize_window,

@@ -1,0 +1,89 @@
+// How MX and sparse operands lie on the chip, and quantization to MX.
+#include "isel/select/emitter.h"
+#include "support/numeric.h"
+#include "support/packing.h"
+
+enum {
+  QUANTIZED_COLUMNS = 2048,  // at a time: enough to hide the issue of the scales' short transfers
+  SBUF_BYTES_PER_COLUMN = 48 // values, words and scales, with room to rotate them
+};
+
+Layout packed_layout(const Emitter *e, const Node *node) {
+  AxisSet across = node->along & arg_of(e, node, 0)->axes & arg_of(e, node, 1)->axes;
+  return layout_create(e, first_axis(across), across & (across - 1));
+}
+
+// A quadrant's four scales lie in its first four partitions. With the rows of a block outside the
+// blocks they do, and repeat through the rest.
+Layout scale_layout(const Layout *data) {
+  Layout layout = *data;
+  for (int i = 1; i <= 2; i++) {
+    layout.axes[data->rank - i] = data->axes[data->rank - 3 + i];
+    layout.sizes[data->rank - i] = data->sizes[data->rank - 3 + i];
+  }
+  return layout;
+}
+
+// The axes of a quantization. Blocks of a quadrant, rows of a block and lanes of a word walk depth.
+enum { QUADRANT, BLOCK, ROW, LANE, COLUMN, AXIS_COUNT };
+
+// A tensor of [depth, columns] in HBM, where depth is walked by the axes up to `innermost`.
+static const Tile *depth_major_view(Emitter *e, Tensor *tensor, int innermost) {
+  Access access = {tensor, .strides[COLUMN] = 1};
+  int64_t stride = e->nest->extents[COLUMN];
+  for (int axis = innermost; axis >= 0; stride *= e->nest->extents[axis--])
+    access.strides[axis] = stride;
+  return tile_of_access(e, &access, tensor->dtype);
+}
+
+static void emit_quantize(Emitter *e, const Tile *values, const Tile *words, const Tile *scales) {
+  Walk rows = partition_walk(e, &values->layout, values->axes);
+  Walk columns = {1, {{COLUMN, range_of(e, COLUMN)->count, 1}}}, lanes = columns;
+  lanes.dims[lanes.count++] = (struct WalkDim){LANE, range_of(e, LANE)->count, 1};
+  IsaOperand in = tile_operand(e, values, &rows, &lanes);
+  IsaOperand outs[] = {tile_operand(e, words, &rows, &columns),
+                       tile_operand(e, scales, &rows, &columns)};
+  append_instruction(e, &(IsaInstruction){OPCODE_QUANTIZE_MX, ENGINE_VECTOR, .in_count = 1,
+                                          .out_count = 2, .ins = &in, .outs = outs});
+}
+
+// A transfer takes neighbouring partitions, so each quadrant needs its own.
+static void store_scales(Emitter *e, const Tile *scales, const Tile *to) {
+  const AffineExpr *first = range_of(e, QUADRANT)->start;
+  Walk blocks = {1, {{BLOCK, range_of(e, BLOCK)->count, 1}}};
+  Walk columns = {1, {{COLUMN, range_of(e, COLUMN)->count, 1}}};
+  IsaOperand in = tile_operand(e, scales, &blocks, &columns);
+  narrow(e, QUADRANT, 1);
+  IsaOperand out = tile_operand(e, to, &blocks, &columns);
+  const AffineExpr *quadrant = affine_sub(e->context, range_of(e, QUADRANT)->start, first);
+  in.access.partition = affine_scale(e->context, quadrant, MX_QUADRANT / MX_PACKING);
+  append_instruction(e, &(IsaInstruction){OPCODE_DMA_COPY, ENGINE_DMA, .in_count = 1,
+                                          .out_count = 1, .ins = &in, .outs = &out});
+}
+
+// One instruction gives both results, which a nest with its single store could not keep.
+void select_quantize(Context *context, Function *function, Stmt *stmt,
+                     const CompileOptions *options) {
+  Tensor *source = stmt->op.srcs.items[0], *const *results = stmt->op.dsts.items;
+  const LoopNest space = {AXIS_COUNT,
+                          {source->shape.dims[0] / MX_QUADRANT, MX_QUADRANT_BLOCKS, MX_BLOCK_ROWS,
+                           MX_PACKING, source->shape.dims[1]}};
+  Emitter e = {context, function, options, &space, stmt->location};
+  open_root(&e);
+  Layout layout = layout_create(&e, QUADRANT, axis_bit(BLOCK) | axis_bit(ROW));
+  int64_t room = max64(1, options->target->sbuf_partition_bytes / SBUF_BYTES_PER_COLUMN);
+  narrow(&e, QUADRANT, layout.sizes[0]);
+  narrow(&e, COLUMN, min64(QUANTIZED_COLUMNS, room));
+  const Tile *values = tile_create(&e, source->dtype, &layout, nest_axes(&space));
+  const Tile *words = tile_create(&e, DTYPE_U32, &layout, values->axes & ~axis_bit(LANE));
+  const Tile *scales = tile_create(&e, results[1]->dtype, &layout, words->axes);
+  Tile *packed = tile_clone(&e, words);
+  packed->dtype = dtype_packed(dtype_find(SPELLING_PENGUIN, op_string(context, stmt, "mx_dtype")));
+  emit_dma(&e, &layout, depth_major_view(&e, source, LANE), values);
+  emit_quantize(&e, values, packed, scales);
+  emit_dma(&e, &layout, words, depth_major_view(&e, results[0], ROW));
+  store_scales(&e, scales, depth_major_view(&e, results[1], BLOCK));
+  close_frames(&e, e.root);
+  stmt->kind = STMT_SCOPE;
+  stmt->scope = e.root->body;
+}
