@@ -199,3 +199,10 @@ void array_randomize(HostArray *array, uint64_t seed, uint64_t stream) {
       memcpy((char *)real.data + i * size, &bits, size);
   }
 }
+
+HostArray *arrays_allocate(Context *context, const HostArrays *types) {
+  HostArray *arrays = context_copy(context, types->items, types->count, sizeof *arrays);
+  for (int i = 0; i < types->count; i++)
+    arrays[i].data = context_alloc(context, host_array_bytes(&arrays[i]), 1);
+  return arrays;
+}

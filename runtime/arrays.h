@@ -6,6 +6,9 @@
 
 typedef VECTOR(HostArray) HostArrays;
 
+// Zeroed arrays of these types.
+HostArray *arrays_allocate(Context *context, const HostArrays *types);
+
 // As --shapes spells it: "bf16[8192,4096]".
 const char *array_type_text(Context *context, const HostArray *array);
 // The reverse, with an optional "name=" in front. Returns false if the text is not such a type.

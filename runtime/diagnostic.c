@@ -66,6 +66,22 @@ static void print_origin(Text *out, const Location *at) {
   print_excerpt(out, read_python_source(out->context, at->source_file), at->source_line, 0);
 }
 
+static void print_model_line(Text *out, const Location *at, const Model *model) {
+  if (!at->file)
+    return;
+  bool is_model = model->path && !strcmp(at->file, model->path);
+  print_excerpt(out, is_model ? model->text : read_python_source(out->context, at->file), at->line,
+                at->column);
+}
+
+void print_source_line(Text *out, const Location *at, const Model *model) {
+  size_t length = out->length;
+  if (at->source_file)
+    print_excerpt(out, read_python_source(out->context, at->source_file), at->source_line, 0);
+  if (out->length == length)
+    print_model_line(out, &(Location){at->file, at->line}, model);
+}
+
 const char *diagnostic_text(Context *context, const Diagnostic *diagnostic, const char *severity,
                             const Model *model) {
   const Location *at = &diagnostic->location;
@@ -80,11 +96,7 @@ const char *diagnostic_text(Context *context, const Diagnostic *diagnostic, cons
   text_printf(&out, "%s %s: %s", severity, diagnostic->code, diagnostic->message);
   if (at->op_name && !at->source_file && !strstr(diagnostic->message, at->op_name))
     text_printf(&out, " (in %s)", at->op_name);
-  if (at->file) {
-    bool is_model = model->path && !strcmp(at->file, model->path);
-    print_excerpt(&out, is_model ? model->text : read_python_source(context, at->file), at->line,
-                  at->column);
-  }
+  print_model_line(&out, at, model);
   print_origin(&out, at);
   for (const Location *outer = at->parent; outer; outer = outer->parent)
     if (outer->op_name)

@@ -220,7 +220,7 @@ static void run_flow(Compilation *job, GraphLevel goal) {
   }
 }
 
-static BirModule *build_module(Compilation *job, const StoredArrays *arguments) {
+static BirModule *build_module(Compilation *job, const StoredArrays *arguments, GraphEdit edit) {
   Context *context = job->context;
   const Model *model = job->model;
   BirModule *module = NULL;
@@ -231,6 +231,8 @@ static BirModule *build_module(Compilation *job, const StoredArrays *arguments) 
     end_step(job, "bir_read_json");
   } else {
     load_graph(job, arguments);
+    if (edit.apply)
+      edit.apply(context, job->function, edit.data);
     run_flow(job, LEVEL_ALLOCATED);
     module = codegen_function(context, job->function, &job->passes);
     end_step(job, "codegen_function");
@@ -247,9 +249,14 @@ static HostArray describe(const BirModule *module, int index) {
 
 Program compile_model(Context *context, const Model *model, const Options *options,
                       const StoredArrays *arguments) {
+  return compile_edited_model(context, model, options, arguments, (GraphEdit){0});
+}
+
+Program compile_edited_model(Context *context, const Model *model, const Options *options,
+                             const StoredArrays *arguments, GraphEdit edit) {
   double started = seconds_now();
   Compilation job = begin(context, model, options);
-  const BirModule *module = build_module(&job, arguments);
+  const BirModule *module = build_module(&job, arguments, edit);
   Program program = {model, job.passes.target, module, .demotes_f64 = job.options.demote_f64};
   FOR_EACH (index, module->inputs)
     PUSH(context, program.inputs, describe(module, *index));
@@ -293,7 +300,7 @@ Emission emit_model(Context *context, const Model *model, const Options *options
   Compilation job = begin(context, model, options);
   if (stage == STAGE_BIR) {
     Text json = text_create(context);
-    bir_write_json(&json, build_module(&job, NULL));
+    bir_write_json(&json, build_module(&job, NULL, (GraphEdit){0}));
     return (Emission){{json.data, json.length}, ""};
   }
   if (stage != STAGE_PENGUIN || model->kind != MODEL_MLIR)

@@ -21,6 +21,16 @@ typedef struct Program {
 Program compile_model(Context *context, const Model *model, const Options *options,
                       const StoredArrays *arguments);
 
+// A change to the graph as it was loaded, before any pass.
+struct Function;
+typedef struct GraphEdit {
+  void (*apply)(Context *context, struct Function *function, void *data);
+  void *data;
+} GraphEdit;
+
+Program compile_edited_model(Context *context, const Model *model, const Options *options,
+                             const StoredArrays *arguments, GraphEdit edit);
+
 typedef struct Emission {
   Bytes text;
   const char *trailer;

@@ -3,6 +3,7 @@
 
 #include "runtime/files/tensor_file.h"
 #include "runtime/options.h"
+#include "support/text.h"
 
 typedef enum ModelKind { MODEL_MLIR, MODEL_PENGUIN, MODEL_NKI, MODEL_BIR } ModelKind;
 
@@ -20,6 +21,8 @@ void model_load(Context *context, Model *model, const char *path, Bytes contents
 // "file:line:col: error NCC_XXXX000: ...", the line with a caret, and the user's own line.
 const char *diagnostic_text(Context *context, const Diagnostic *diagnostic, const char *severity,
                             const Model *model);
+// Quotes, after a newline, the user's own line if its file is at hand, and otherwise the model's.
+void print_source_line(Text *out, const Location *at, const Model *model);
 // Passes the context's warnings to the message callback.
 void send_warnings(Context *context, const Options *options, const Model *model);
 // Replaces control characters, which a terminal might obey, and bytes that are not UTF-8.

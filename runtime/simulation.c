@@ -56,14 +56,62 @@ static void call_custom_op(void *data, const BirStmt *stmt, const HostArray *ins
   custom_op_call(simulation->context, &simulation->custom_ops, stmt, ins, outs);
 }
 
+static SimOptions prepare(Simulation *simulation, const BirModule *module, const HostArray *inputs,
+                          HostArray *outputs) {
+  const Options *options = simulation->options;
+  if (inputs)
+    simulation->custom_ops = custom_ops_load(simulation->context, &options->custom_ops, module);
+  SimOptions sim = {.compute_values = inputs != NULL,
+                    .inputs = inputs,
+                    .outputs = outputs,
+                    .check_hazards = options->check_hazards,
+                    .threads = options->threads < MAX_THREADS ? (int)options->threads : MAX_THREADS,
+                    .trip_limit = options->trip_limit,
+                    .hooks = {.data = simulation,
+                              .on_progress = on_progress,
+                              .on_print = on_print,
+                              .call_custom_op = call_custom_op}};
+  on_progress(simulation, 0);
+  return sim;
+}
+
+typedef struct ValueRun {
+  Simulation simulation; // first, since the hooks share one pointer
+  const Program *program;
+  const HostArray *inputs;
+  HostArray *outputs;
+  PrintSink prints;
+  double time_ns;
+} ValueRun;
+
+static void divert_print(void *data, const char *prefix, const HostArray *arrays, int count) {
+  const ValueRun *run = data;
+  if (run->prints.take && count)
+    run->prints.take(run->prints.data, prefix, arrays);
+}
+
+static void run_for_values(Context *context, void *data) {
+  ValueRun *run = data;
+  const Program *program = run->program;
+  SimOptions sim = prepare(&run->simulation, program->module, run->inputs, run->outputs);
+  sim.hooks.on_print = divert_print;
+  run->time_ns = simulate(context, program->module, program->target, &sim).time_ns;
+}
+
+double simulate_values(Context *context, const Program *program, const Options *options,
+                       const HostArray *inputs, HostArray *outputs, PrintSink prints) {
+  ValueRun run = {{context, options}, program, inputs, outputs, prints};
+  if (!context_protect(context, run_for_values, &run))
+    fail_again(context);
+  return run.time_ns;
+}
+
 Report simulate_program(OutputBatch *batch, const Program *program, const Options *options,
                         const HostArray *inputs, HostArray *outputs) {
   Context *context = batch->context;
   const BirModule *module = program->module;
   Simulation simulation = {context, options, profile_create(context, module),
                            path_create(context, module, program->target, on_path, &simulation)};
-  if (inputs)
-    simulation.custom_ops = custom_ops_load(context, &options->custom_ops, module);
   if (options->trace)
     simulation.trace =
         timeline_create(context, options->trace_window, module->cores, options->trace_limit);
@@ -71,18 +119,8 @@ Report simulate_program(OutputBatch *batch, const Program *program, const Option
     simulation.page = page_create(context, module, options->trace_window);
   OutputFile *trace_file = output_open_if_named(batch, options->trace);
   OutputFile *page_file = output_open_if_named(batch, options->report);
-  SimOptions sim = {.compute_values = inputs != NULL,
-                    .inputs = inputs,
-                    .outputs = outputs,
-                    .check_hazards = options->check_hazards,
-                    .threads = options->threads < MAX_THREADS ? (int)options->threads : MAX_THREADS,
-                    .trip_limit = options->trip_limit,
-                    .hooks = {.data = &simulation,
-                              .on_slice = on_slice,
-                              .on_progress = on_progress,
-                              .on_print = on_print,
-                              .call_custom_op = call_custom_op}};
-  on_progress(&simulation, 0);
+  SimOptions sim = prepare(&simulation, module, inputs, outputs);
+  sim.hooks.on_slice = on_slice;
   double started = seconds_now();
   Report report = {program, simulate(context, module, program->target, &sim)};
   report.simulate_s = seconds_now() - started;

@@ -2,6 +2,7 @@
 #include "runtime/tonga.h"
 
 #include "runtime/binding.h"
+#include "runtime/diff/diff.h"
 #include "runtime/errors.h"
 #include "runtime/simulation.h"
 
@@ -37,7 +38,7 @@ static const TongaError OUT_OF_MEMORY = {
 // The arguments and results of any call.
 typedef struct Call {
   void (*body)(Context *context, struct Call *call);
-  const Options *options;
+  const Options *options, *versus;
   const Model *model; // what diagnostics quote
   const char *path, *stage, *output_path;
   Bytes contents;
@@ -45,6 +46,7 @@ typedef struct Call {
   bool computes_values;
   const TongaArray *inputs, *outputs;
   int input_count, output_count;
+  Tolerance tolerance;
   void *handle;
 } Call;
 
@@ -297,6 +299,34 @@ TongaError *tonga_estimate(const TongaProgram *program, const TongaOptions *opti
                            TongaReport **report) {
   Call call = {run_simulator, .program = &program->program};
   TongaError *error = invoke(&call, options);
+  *report = call.handle;
+  return error;
+}
+
+static void run_diff(Context *context, Call *call) {
+  Diff *diff = diff_create(context, load(context, call), call->options, call->versus, NULL);
+  diff_run(
+      context, diff,
+      import_arrays(context, call->inputs, call->input_count, &diff->programs[0].inputs, "input"),
+      call->tolerance);
+  TongaReport *handle = call->handle = NEW(context, TongaReport);
+  *handle =
+      (TongaReport){context, diff->time_ns[0], report_json_text(context, diff_json(context, diff)),
+                    diff_text(context, diff)};
+}
+
+TongaError *tonga_diff(const char *path, const void *contents, size_t length,
+                       const TongaOptions *first, const TongaOptions *second,
+                       const TongaArray *inputs, int input_count, double rtol, double atol,
+                       TongaReport **report) {
+  Call call = {run_diff,
+               .versus = second ? &second->options : NULL,
+               .path = path,
+               .contents = {contents, length},
+               .inputs = inputs,
+               .input_count = input_count,
+               .tolerance = {rtol, atol}};
+  TongaError *error = invoke(&call, first);
   *report = call.handle;
   return error;
 }

@@ -83,6 +83,14 @@ TONGA_API TongaError *tonga_run(const TongaProgram *program, const TongaOptions 
 // Timing alone, which needs no tensor data.
 TONGA_API TongaError *tonga_estimate(const TongaProgram *program, const TongaOptions *options,
                                      TongaReport **report);
+// Runs a model, given as for tonga_compile, under two sets of options, and finds the first source
+// op where they part and the first to produce a NaN or an infinity. Here a NULL `second` means that
+// there is only the first. A negative tolerance means the default. The report has the text and JSON
+// of `tonga diff`, and the time under `first`.
+TONGA_API TongaError *tonga_diff(const char *path, const void *contents, size_t length,
+                                 const TongaOptions *first, const TongaOptions *second,
+                                 const TongaArray *inputs, int input_count, double rtol,
+                                 double atol, TongaReport **report);
 TONGA_API double tonga_report_time_ns(const TongaReport *report);
 // Every figure, as --json writes them.
 TONGA_API const char *tonga_report_json(const TongaReport *report);

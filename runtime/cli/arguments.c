@@ -7,14 +7,18 @@
 #define AT(field) offsetof(Invocation, field)
 
 static const OptionInfo COMMAND_OPTIONS[] = {
-    {"inputs", "FILE...", OPTION_LIST, AT(inputs), FOR_RUN,
+    {"inputs", "FILE...", OPTION_LIST, AT(inputs), FOR_VALUES,
      ".npy files in order, or .npz or .safetensors files"},
-    {"random", "SEED", OPTION_INTEGER, AT(seed), FOR_RUN, "random inputs instead"},
+    {"random", "SEED", OPTION_INTEGER, AT(seed), FOR_VALUES, "random inputs instead"},
     {"o", "FILE", OPTION_STRING, AT(output), FOR_RUN | FOR_COMPILE,
      "where the outputs or the compiled program go"},
     {"expect", "FILE", OPTION_STRING, AT(expect), FOR_RUN, "compare the outputs with these"},
-    {"rtol", "X", OPTION_REAL, AT(tolerance.relative), FOR_RUN, "relative tolerance of --expect"},
-    {"atol", "X", OPTION_REAL, AT(tolerance.absolute), FOR_RUN, "absolute tolerance of --expect"},
+    {"rtol", "X", OPTION_REAL, AT(tolerance.relative), FOR_VALUES,
+     "relative tolerance of a comparison"},
+    {"atol", "X", OPTION_REAL, AT(tolerance.absolute), FOR_VALUES,
+     "absolute tolerance of a comparison"},
+    {"vs", NULL, OPTION_FLAG, AT(versus), FOR_DIFF,
+     "the options after this change the first configuration into the second"},
     {"emit", STAGE_NAMES, OPTION_CHOICE, AT(stage), FOR_COMPILE, "what to write; bir by default"},
     {"json", "FILE", OPTION_STRING, AT(json), FOR_SIMULATING, "write the figures as JSON"},
     {0},
@@ -59,7 +63,7 @@ static void print_help(void) {
     print_options(COMMAND_OPTIONS, commands);
     print_options(OPTIONS, commands);
   }
-  puts("\nExit status: 0; 1 for a refused model or input; 2 for bad usage; 3 if --expect fails.");
+  puts("\nExit status: 0; 1 for a refused model or input; 2 for bad usage; 3 if outputs differ.");
 }
 
 typedef struct Parser {
@@ -90,6 +94,12 @@ static void parse_option(Parser *parser, const char *word) {
     fail(context, NULL, NCC_USAGE, "there is no option '%s'", word);
   if (!(option->commands & invocation->command->mask))
     fail(context, NULL, NCC_USAGE, "%s does not take %s", invocation->command->name, word);
+  if (own && own->offset == AT(versus)) {
+    if (value || invocation->versus)
+      fail(context, NULL, NCC_USAGE, "--vs stands once, between two lists of options");
+    invocation->versus = context_copy(context, &invocation->options, 1, sizeof(Options));
+    return;
+  }
   if (!value)
     value = option->kind == OPTION_FLAG ? "true" : take_value(parser);
   if (!value || !*value)
@@ -99,7 +109,8 @@ static void parse_option(Parser *parser, const char *word) {
     if (own)
       option_store(context, own, invocation, value);
     else
-      options_set(context, &invocation->options, name, value);
+      options_set(context, invocation->versus ? invocation->versus : &invocation->options, name,
+                  value);
   } while (option->kind == OPTION_LIST && (value = take_value(parser)));
 }
 

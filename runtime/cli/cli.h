@@ -12,6 +12,7 @@ typedef struct Invocation {
   const CommandInfo *command; // NULL if the arguments only asked for help or the version
   const char *model_path;
   Options options;
+  Options *versus; // the second configuration of a diff, or NULL
   Strings inputs;
   int64_t seed; // negative unless given
   const char *output, *expect, *json;

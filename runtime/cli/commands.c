@@ -1,5 +1,6 @@
 #include "runtime/binding.h"
 #include "runtime/cli/cli.h"
+#include "runtime/diff/diff.h"
 #include "runtime/errors.h"
 #include "runtime/simulation.h"
 
@@ -7,15 +8,8 @@
 
 typedef VECTOR(Comparison) Comparisons;
 
-static HostArray *allocate_like(Context *context, const HostArrays *types) {
-  HostArray *arrays = context_copy(context, types->items, types->count, sizeof *arrays);
-  for (int i = 0; i < types->count; i++)
-    arrays[i].data = context_alloc(context, host_array_bytes(&arrays[i]), 1);
-  return arrays;
-}
-
 static HostArray *random_inputs(Context *context, const Program *program, int64_t seed) {
-  HostArray *inputs = allocate_like(context, &program->inputs);
+  HostArray *inputs = arrays_allocate(context, &program->inputs);
   for (int i = 0; i < program->inputs.count; i++)
     array_randomize(&inputs[i], seed, i);
   return inputs;
@@ -29,6 +23,19 @@ static HostArray *bind_inputs(Context *context, const Program *program, const St
     inputs[i] = coerce_array(context, &stored[i], &wanted->items[i],
                              array_label(context, wanted, "input", i), program->demotes_f64);
   return inputs;
+}
+
+static StoredArrays read_inputs(Context *context, const Invocation *invocation) {
+  StoredArrays given = {0};
+  FOR_EACH (path, invocation->inputs)
+    tensor_file_read(context, *path, &given);
+  return given;
+}
+
+static const HostArray *choose_inputs(Context *context, const Invocation *invocation,
+                                      const Program *program, const StoredArrays *given) {
+  return invocation->seed >= 0 ? random_inputs(context, program, invocation->seed)
+                               : bind_inputs(context, program, given);
 }
 
 // A reference may be of any type, since it is often computed more precisely.
@@ -51,9 +58,20 @@ static HostArray *read_expected(Context *context, const char *path, const HostAr
   return expected;
 }
 
+static void write_json(Context *context, OutputFile *file, const json_t *json) {
+  const char *text = report_json_text(context, json);
+  output_write(context, file, text, strlen(text));
+}
+
 static void commit(OutputBatch *batch, const Invocation *invocation) {
   send_progress(batch->context, &invocation->options, "writing", 1);
   output_commit(batch);
+}
+
+static void conclude(OutputBatch *batch, const Invocation *invocation, const char *summary) {
+  commit(batch, invocation);
+  terminal_clear();
+  fputs(printable(batch->context, summary), invocation->keeps_stdout ? stderr : stdout);
 }
 
 static void finish(OutputBatch *batch, const Invocation *invocation, OutputFile *json_file,
@@ -64,30 +82,23 @@ static void finish(OutputBatch *batch, const Invocation *invocation, OutputFile 
     json_t *checks = invocation->expect ? json_add(context, json, "expect", json_array()) : NULL;
     FOR_EACH (comparison, *comparisons)
       json_add(context, checks, NULL, comparison_json(context, comparison));
-    const char *text = report_json_text(context, json);
-    output_write(context, json_file, text, strlen(text));
+    write_json(context, json_file, json);
   }
   Text summary = text_create(context);
   FOR_EACH (comparison, *comparisons)
     comparison_print(&summary, comparison);
   text_printf(&summary, "%s%s", summary.length ? "\n" : "", report_text(context, report));
-  commit(batch, invocation);
-  terminal_clear();
-  fputs(printable(context, summary.data), invocation->keeps_stdout ? stderr : stdout);
+  conclude(batch, invocation, summary.data);
 }
 
 static int run(OutputBatch *batch, const Invocation *invocation) {
   Context *context = batch->context;
-  StoredArrays given = {0};
-  FOR_EACH (path, invocation->inputs)
-    tensor_file_read(context, *path, &given);
+  StoredArrays given = read_inputs(context, invocation);
   Program program = compile_model(context, &invocation->model, &invocation->options, &given);
-  const HostArray *inputs = invocation->seed >= 0
-                                ? random_inputs(context, &program, invocation->seed)
-                                : bind_inputs(context, &program, &given);
+  const HostArray *inputs = choose_inputs(context, invocation, &program, &given);
   const HostArray *expected =
       invocation->expect ? read_expected(context, invocation->expect, &program.outputs) : NULL;
-  HostArray *outputs = allocate_like(context, &program.outputs);
+  HostArray *outputs = arrays_allocate(context, &program.outputs);
   terminal_defer_interrupts();
   OutputFile *file = output_open_if_named(batch, invocation->output);
   OutputFile *json_file = output_open_if_named(batch, invocation->json);
@@ -126,11 +137,28 @@ static int compile(OutputBatch *batch, const Invocation *invocation) {
   return 0;
 }
 
+static int compare(OutputBatch *batch, const Invocation *invocation) {
+  Context *context = batch->context;
+  StoredArrays given = read_inputs(context, invocation);
+  Diff *diff =
+      diff_create(context, &invocation->model, &invocation->options, invocation->versus, &given);
+  const HostArray *inputs = choose_inputs(context, invocation, &diff->programs[0], &given);
+  terminal_defer_interrupts();
+  OutputFile *json_file = output_open_if_named(batch, invocation->json);
+  diff_run(context, diff, inputs, invocation->tolerance);
+  if (json_file)
+    write_json(context, json_file, diff_json(context, diff));
+  conclude(batch, invocation, diff_text(context, diff));
+  return diff->outputs_part ? EXIT_MISMATCH : 0;
+}
+
 const CommandInfo COMMANDS[] = {
     {"run", FOR_RUN, run, "MODEL [--inputs FILE... | --random SEED] [-o OUT.npz] [--expect FILE]",
      "compute the outputs and the time"},
     {"estimate", FOR_ESTIMATE, estimate, "MODEL", "compute the time alone, without tensor data"},
     {"compile", FOR_COMPILE, compile, "MODEL [--emit " STAGE_NAMES "] -o FILE",
      "save a stage of the compilation, which is itself a MODEL"},
+    {"diff", FOR_DIFF, compare, "MODEL [--inputs FILE... | --random SEED] [OPTIONS] [--vs OPTIONS]",
+     "find the first op where two configurations part, or that makes a NaN or infinity"},
     {0},
 };

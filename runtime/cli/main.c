@@ -30,7 +30,9 @@ static void print_diagnostics(Context *context, void *data) {
   if (!process->has_failed)
     return;
   const Diagnostic *error = context_error(context);
-  bool names_target = process->invocation.options.target != DEFAULT_OPTIONS.target;
+  const Invocation *invocation = &process->invocation;
+  const Options *last = invocation->versus ? invocation->versus : &invocation->options;
+  bool names_target = last->target != DEFAULT_OPTIONS.target;
   bool is_usage =
       !strcmp(error->code, NCC_USAGE) || (names_target && !strcmp(error->code, NCC_UNKNOWN_TARGET));
   process->status = is_usage ? EXIT_USAGE : EXIT_REFUSED;

@@ -65,7 +65,10 @@ void terminal_attach(Invocation *invocation) {
   is_terminal = isatty(STDERR_FILENO);
   started = seconds_now();
   next_refresh = started + QUIET_SECONDS;
-  invocation->options.on_progress = on_progress;
-  invocation->options.on_message = on_message;
-  invocation->options.message_data = &invocation->keeps_stdout;
+  Options *configurations[] = {&invocation->options, invocation->versus};
+  for (int i = 0; i < COUNT_OF(configurations) && configurations[i]; i++) {
+    configurations[i]->on_progress = on_progress;
+    configurations[i]->on_message = on_message;
+    configurations[i]->message_data = &invocation->keeps_stdout;
+  }
 }

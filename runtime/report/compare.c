@@ -3,6 +3,7 @@
 #include <complex.h>
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
 // Wide enough for a whole model whose sums are ordered differently.
 static double default_tolerance(DType dtype) {
@@ -69,17 +70,29 @@ static double ulp_at(DType dtype, double size) {
   return ldexp(1, (exponent < lowest ? lowest : exponent) - info->mantissa_bits);
 }
 
+static void copy_element(uint64_t bits[2], const HostArray *array, int64_t index) {
+  size_t bytes = dtype_bytes(array->dtype);
+  memcpy(bits, (const char *)array->data + index * bytes, bytes);
+}
+
+static bool same_bits(const HostArray *a, const HostArray *b) {
+  return a->dtype == b->dtype &&
+         (!host_array_bytes(a) || !memcmp(a->data, b->data, host_array_bytes(a)));
+}
+
 Comparison compare_arrays(const char *label, const HostArray *got, const HostArray *expected,
                           Tolerance tolerance) {
   if (tolerance.relative < 0)
     tolerance.relative = default_tolerance(got->dtype);
+  int64_t count = same_bits(got, expected) ? 0 : shape_elements(&got->shape);
+  double typical = count ? typical_magnitude(expected) : 0;
   if (tolerance.absolute < 0)
-    tolerance.absolute = tolerance.relative * typical_magnitude(expected);
+    tolerance.absolute = tolerance.relative * typical;
   if (!default_tolerance(got->dtype)) // integers must be equal
     tolerance = (Tolerance){0};
   Comparison result = {label, *got, *expected, tolerance, .worst = -1};
   double worst_excess = -1;
-  for (int64_t i = 0, count = shape_elements(&got->shape); i < count; i++) {
+  for (int64_t i = 0; i < count; i++) {
     long double complex a = element(got, i), b = element(expected, i);
     if (same_part(creall(a), creall(b)) && same_part(cimagl(a), cimagl(b)))
       continue;
@@ -94,12 +107,41 @@ Comparison compare_arrays(const char *label, const HostArray *got, const HostArr
     result.max_absolute = fmax(result.max_absolute, error);
     result.max_relative = fmax(result.max_relative, size > 0 ? error / size : INFINITY);
     result.max_ulps = fmax(result.max_ulps, error / ulp_at(got->dtype, size));
+    if (default_tolerance(got->dtype))
+      result.max_deviation = fmax(result.max_deviation, error / (size + typical));
     if (excess > worst_excess) {
       worst_excess = excess;
       result.worst = i;
     }
   }
+  if (result.worst >= 0) {
+    copy_element(result.worst_got, got, result.worst);
+    copy_element(result.worst_expected, expected, result.worst);
+  }
+  result.got.data = result.expected.data = NULL;
   return result;
+}
+
+NonFinite find_non_finite(const HostArray *array) {
+  enum { CHUNK = 1024 };
+  NonFinite found = {0};
+  HostArray real = array_as_real(array);
+  int parts = real.dtype == array->dtype ? 1 : 2;
+  int64_t count = dtype_is_float(real.dtype) ? shape_elements(&real.shape) : 0;
+  float values[CHUNK];
+  for (int64_t first = 0; first < count; first += CHUNK) {
+    int64_t length = count - first < CHUNK ? count - first : CHUNK;
+    array_convert_part(&real, first, length, DTYPE_F32, values);
+    for (int64_t i = 0; i < length; i += parts) {
+      float a = values[i], b = values[i + parts - 1];
+      if (isfinite(a) && isfinite(b))
+        continue;
+      NonFiniteKind kind = isnan(a) || isnan(b) ? NON_FINITE_NAN : NON_FINITE_INFINITY;
+      if (!found.counts[kind]++)
+        found.firsts[kind] = (first + i) / parts;
+    }
+  }
+  return found;
 }
 
 void comparison_print(Text *text, const Comparison *comparison) {
@@ -121,9 +163,13 @@ void comparison_print(Text *text, const Comparison *comparison) {
               comparison->max_absolute, comparison->max_relative, comparison->max_ulps);
   text_printf(text, "  worst element: %s is ",
               array_index_text(context, &got->shape, comparison->worst));
-  array_print_element(text, got, comparison->worst);
+  array_print_element(text,
+                      &(HostArray){.dtype = got->dtype, .data = (void *)comparison->worst_got}, 0);
   text_puts(text, ", expected ");
-  array_print_element(text, &comparison->expected, comparison->worst);
+  array_print_element(
+      text,
+      &(HostArray){.dtype = comparison->expected.dtype, .data = (void *)comparison->worst_expected},
+      0);
   text_puts(text, "\n");
 }
 

@@ -12,11 +12,13 @@ typedef struct Tolerance {
 
 typedef struct Comparison {
   const char *label;
-  HostArray got, expected;
+  HostArray got, expected; // without data
   Tolerance tolerance;
   int64_t failures;
   double max_absolute, max_relative, max_ulps; // a ULP is of the type of `got`
   int64_t worst; // the element furthest out for its tolerance; negative if all are equal
+  uint64_t worst_got[2], worst_expected[2]; // its bits
+  double max_deviation; // of floats: the error over the sum of its element's and a typical size
 } Comparison;
 
 // The arrays have one shape, and both or neither are complex.
@@ -24,3 +26,11 @@ Comparison compare_arrays(const char *label, const HostArray *got, const HostArr
                           Tolerance tolerance);
 void comparison_print(Text *text, const Comparison *comparison);
 json_t *comparison_json(Context *context, const Comparison *comparison);
+
+typedef enum NonFiniteKind { NON_FINITE_NAN, NON_FINITE_INFINITY, NON_FINITE_KINDS } NonFiniteKind;
+
+typedef struct NonFinite {
+  int64_t counts[NON_FINITE_KINDS], firsts[NON_FINITE_KINDS]; // of elements, and a flat index
+} NonFinite;
+
+NonFinite find_non_finite(const HostArray *array);

@@ -23,6 +23,7 @@ struct Machine {
   History *history;
   int64_t work;
   char *snapshots[ISA_MAX_INS];
+  VECTOR(HostArray) host_arrays; // the operands of the latest call to the host
   fenv_t host_environment;
 };
 
@@ -94,21 +95,23 @@ static void settle(Machine *machine) {
     fail(machine->context, incident.stmt->location, NCC_OUT_OF_HOST_MEMORY, "out of host memory");
 }
 
-static HostArray *whole_tensors(const Machine *machine, const BoundOperand *operands, int count) {
-  HostArray *arrays = NEW_ARRAY(machine->context, HostArray, count);
+static void add_host_arrays(Machine *machine, const BoundOperand *operands, int count) {
   for (int i = 0; i < count; i++) {
     const BirAllocation *allocation = allocation_of(&machine->memory, &operands[i]);
-    arrays[i] = (HostArray){allocation->name, allocation->dtype, allocation->shape,
-                            machine->memory.starts[operands[i].allocation]};
+    PUSH(machine->context, machine->host_arrays,
+         (HostArray){allocation->name, allocation->dtype, allocation->shape,
+                     machine->memory.starts[operands[i].allocation]});
   }
-  return arrays;
 }
 
 static void call_host(Machine *machine, const BoundInstruction *instruction) {
   const IsaInstruction *isa = isa_of(instruction);
   const SimHooks *hooks = &machine->options->hooks;
   settle(machine);
-  const HostArray *ins = whole_tensors(machine, instruction->ins, isa->in_count);
+  machine->host_arrays.count = 0;
+  add_host_arrays(machine, instruction->ins, isa->in_count);
+  add_host_arrays(machine, instruction->outs, isa->out_count);
+  HostArray *ins = machine->host_arrays.items;
   if (isa->opcode == OPCODE_DEVICE_PRINT) {
     if (hooks->on_print)
       hooks->on_print(hooks->data, isa->attributes.call.name, ins, isa->in_count);
@@ -118,8 +121,7 @@ static void call_host(Machine *machine, const BoundInstruction *instruction) {
     fail(machine->context, instruction->stmt->location, NCC_NO_CUSTOM_OP,
          "nothing supplies the custom operator '%s'; name its library with --custom-op",
          isa->attributes.call.name);
-  hooks->call_custom_op(hooks->data, instruction->stmt, ins,
-                        whole_tensors(machine, instruction->outs, isa->out_count));
+  hooks->call_custom_op(hooks->data, instruction->stmt, ins, ins ? ins + isa->in_count : NULL);
 }
 
 static void reseed(Machine *machine, const BoundInstruction *instruction) {

@@ -1,0 +1,196 @@
+#include "runtime/diff/diff.h"
+
+#include "runtime/diff/lockstep.h"
+#include "runtime/errors.h"
+#include "runtime/simulation.h"
+
+enum { JUMP_FACTOR = 4 };
+
+typedef struct Probing {
+  int selection;
+  Probes probes;
+} Probing;
+
+static void apply_probing(Context *context, Function *function, void *data) {
+  Probing *probing = data;
+  probing->probes = add_probes(context, function, probing->selection);
+}
+
+static Program compile_side(Context *context, const Diff *diff, int side, Probing *probing) {
+  return compile_edited_model(context, diff->model, diff->options[side], diff->arguments,
+                              (GraphEdit){apply_probing, probing});
+}
+
+static bool same_type(const HostArray *a, const HostArray *b) {
+  return a->dtype == b->dtype && array_same_shape(a, b);
+}
+
+static bool same_types(const HostArrays *a, const HostArrays *b) {
+  bool are_same = a->count == b->count;
+  for (int i = 0; i < a->count && are_same; i++)
+    are_same = same_type(&a->items[i], &b->items[i]);
+  return are_same;
+}
+
+Diff *diff_create(Context *context, const Model *model, const Options *first, const Options *second,
+                  const StoredArrays *arguments) {
+  Diff *diff = NEW(context, Diff);
+  *diff = (Diff){model, arguments, second ? 2 : 1, {first, second}};
+  Probing probing = {NO_PROBES};
+  for (int side = 0; side < diff->count; side++)
+    diff->programs[side] = compile_side(context, diff, side, &probing);
+  diff->probes = probing.probes;
+  if (second && !(same_types(&diff->programs[0].inputs, &diff->programs[1].inputs) &&
+                  same_types(&diff->programs[0].outputs, &diff->programs[1].outputs)))
+    fail(context, NULL, NCC_USAGE,
+         "the two configurations must have inputs and outputs of the same types and shapes");
+  return diff;
+}
+
+// A run of both configurations with some of the probes.
+typedef struct Trial {
+  const Diff *diff;
+  int selection;
+  Findings findings;
+  // For each configuration, by probe.
+  int64_t *executions[2];
+  NonFinite *census[2];
+  Sighting latest;
+  bool has_forked;
+} Trial;
+
+static bool inherits(const Trial *trial, int side, const Probe *probe, NonFiniteKind kind) {
+  bool found = probe->is_relayed || (kind == NON_FINITE_INFINITY && probe->reads_written_infinity);
+  FOR_EACH (operand, probe->operands)
+    found |= trial->census[side][*operand].counts[kind] > 0;
+  FOR_EACH (input, probe->inputs)
+    found |= trial->diff->input_census[*input].counts[kind] > 0;
+  return found;
+}
+
+static Sighting watch(Trial *trial, int side, Reading reading) {
+  Sighting at = {&trial->diff->probes.items[reading.probe],
+                 ++trial->executions[side][reading.probe]};
+  NonFinite census = trial->census[side][reading.probe] = find_non_finite(reading.array);
+  for (NonFiniteKind kind = 0; kind < NON_FINITE_KINDS; kind++) {
+    Birth *birth = &trial->findings.births[side][kind];
+    if (census.counts[kind] && !birth->at.probe && !inherits(trial, side, at.probe, kind))
+      *birth = (Birth){at,
+                       {NULL, reading.array->dtype, reading.array->shape},
+                       census.counts[kind],
+                       census.firsts[kind]};
+  }
+  return at;
+}
+
+static void note_difference(Findings *findings, Difference difference) {
+  if (!findings->first_difference.at.probe)
+    findings->first_difference = difference;
+  if (!difference.comparison.failures)
+    return;
+  if (!findings->parting.at.probe)
+    findings->parting = difference;
+  int count = findings->jump_count;
+  double before = count ? findings->jumps[count - 1].comparison.max_deviation : 0;
+  if (count < MOST_JUMPS && difference.comparison.max_deviation > JUMP_FACTOR * before)
+    findings->jumps[findings->jump_count++] = difference;
+}
+
+static void visit_readings(void *data, const Reading readings[2]) {
+  Trial *trial = data;
+  Sighting at = {0};
+  for (int side = 0; side < 2; side++)
+    if (readings[side].array)
+      at = watch(trial, side, readings[side]);
+  if (trial->diff->count < 2 || trial->has_forked)
+    return;
+  if (readings[0].probe != readings[1].probe || !same_type(readings[0].array, readings[1].array)) {
+    trial->has_forked = true;
+    trial->findings.fork = trial->latest;
+    return;
+  }
+  trial->latest = at;
+  Comparison comparison =
+      compare_arrays("result", readings[1].array, readings[0].array, trial->diff->tolerance);
+  if (comparison.worst >= 0)
+    note_difference(&trial->findings, (Difference){at, comparison});
+}
+
+static void run_trial(Context *context, void *data) {
+  Trial *trial = data;
+  const Diff *diff = trial->diff;
+  Program programs[2];
+  Runner runners[2];
+  for (int side = 0; side < diff->count; side++) {
+    programs[side] = compile_side(context, diff, side, &(Probing){trial->selection});
+    runners[side] = (Runner){&programs[side], diff->options[side], diff->inputs,
+                             arrays_allocate(context, &programs[side].outputs)};
+    trial->executions[side] = NEW_ARRAY(context, int64_t, diff->probes.count);
+    trial->census[side] = NEW_ARRAY(context, NonFinite, diff->probes.count);
+  }
+  run_in_lockstep(context, runners, diff->count, visit_readings, trial);
+  for (int side = 0; side < diff->count; side++)
+    for (int i = 0; i < programs[side].outputs.count; i++)
+      trial->findings.changed_outputs[side] |=
+          compare_arrays("", &runners[side].outputs[i], &diff->outputs[side][i], (Tolerance){0})
+              .worst >= 0;
+}
+
+static void destroy_context(void *context) { context_destroy(context); }
+
+// Each trial has a pool of its own, since a bisection compiles many times.
+static void run_trial_apart(Context *context, void *trial) {
+  Context *own = context_create();
+  if (!own)
+    fail(context, NULL, NCC_OUT_OF_HOST_MEMORY, "this computer is out of memory");
+  context_defer(context, destroy_context, own);
+  if (!context_protect(own, run_trial, trial))
+    fail_like(context, own);
+}
+
+static Findings try_probes(Context *context, const Diff *diff, int selection) {
+  Trial trial = {diff, selection};
+  if (!context_protect(context, run_trial_apart, &trial))
+    fail_again(context);
+  return trial.findings;
+}
+
+// Probing only the values that are alive at one point leaves the ops before it fused as they were.
+// Looks for the earliest point at which those values have parted.
+static void bisect(Context *context, Diff *diff) {
+  for (int low = 0, high = diff->probes.count; low < high;) {
+    int middle = low + (high - low) / 2;
+    Findings findings = try_probes(context, diff, middle);
+    if (!findings.parting.at.probe) {
+      low = middle + 1;
+      continue;
+    }
+    high = (int)(findings.parting.at.probe - diff->probes.items);
+    diff->findings.parting = findings.parting;
+    diff->is_bisected = true;
+  }
+}
+
+void diff_run(Context *context, Diff *diff, const HostArray *inputs, Tolerance tolerance) {
+  const Program *first = &diff->programs[0];
+  diff->inputs = inputs;
+  diff->tolerance = tolerance;
+  diff->input_census = NEW_ARRAY(context, NonFinite, first->inputs.count);
+  for (int i = 0; i < first->inputs.count; i++)
+    diff->input_census[i] = find_non_finite(&inputs[i]);
+  for (int side = 0; side < diff->count; side++) {
+    diff->outputs[side] = arrays_allocate(context, &first->outputs);
+    diff->time_ns[side] = simulate_values(context, &diff->programs[side], diff->options[side],
+                                          inputs, diff->outputs[side], (PrintSink){0});
+  }
+  diff->comparisons = NEW_ARRAY(context, Comparison, first->outputs.count);
+  for (int i = 0; i < first->outputs.count && diff->count == 2; i++) {
+    diff->comparisons[i] = compare_arrays(context_format(context, "output%d", i),
+                                          &diff->outputs[1][i], &diff->outputs[0][i], tolerance);
+    diff->outputs_part |= diff->comparisons[i].failures > 0;
+  }
+  if (diff->probes.count)
+    diff->findings = try_probes(context, diff, ALL_PROBES);
+  if (diff->outputs_part && !diff->findings.parting.at.probe)
+    bisect(context, diff);
+}

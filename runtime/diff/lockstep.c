@@ -1,0 +1,135 @@
+// The second program runs as a coroutine of the first: on a thread of its own, but only while the
+// first waits for it. So custom operators never run at once.
+#include "runtime/diff/lockstep.h"
+
+#include "runtime/diff/probes.h"
+#include "runtime/errors.h"
+#include "runtime/simulation.h"
+
+#include <pthread.h>
+#include <semaphore.h>
+
+typedef struct Lockstep {
+  Context *context, *follower_context;
+  const Runner *leader, *follower;
+  ReadingVisitor *visit;
+  void *data;
+  pthread_t thread;
+  sem_t leader_turn, follower_turn;
+  Reading reading; // the follower's latest; without an array if it only paused to show progress
+  double fraction;
+  bool has_ended, has_failed, is_abandoned;
+} Lockstep;
+
+void fail_like(Context *context, const Context *failed) {
+  const Diagnostic *error = context_error(failed);
+  Location at = error->location;
+  const char **texts[] = {&at.file, &at.op_name, &at.source_file};
+  for (int i = 0; i < COUNT_OF(texts); i++)
+    *texts[i] = *texts[i] ? context_strdup(context, *texts[i]) : NULL;
+  at.parent = NULL;
+  fail(context, &at, error->code, "%s", error->message);
+}
+
+static void await(sem_t *turn) {
+  while (sem_wait(turn)) {
+  } // a signal interrupted it
+}
+
+static void yield(Lockstep *self, Reading reading) {
+  self->reading = reading;
+  sem_post(&self->leader_turn);
+  await(&self->follower_turn);
+  if (self->is_abandoned)
+    fail(self->follower_context, NULL, NCC_CANCELLED, "cancelled");
+}
+
+static void yield_reading(void *data, const char *prefix, const HostArray *arrays) {
+  if (probe_index(prefix) >= 0)
+    yield(data, (Reading){probe_index(prefix), arrays});
+}
+
+static bool yield_progress(void *data, const char *stage, double fraction) {
+  (void)stage;
+  ((Lockstep *)data)->fraction = fraction;
+  yield(data, (Reading){-1});
+  return true;
+}
+
+static void run_follower(Context *context, void *data) {
+  const Runner *runner = ((Lockstep *)data)->follower;
+  Options options = *runner->options;
+  options.on_progress = yield_progress;
+  options.progress_data = data;
+  simulate_values(context, runner->program, &options, runner->inputs, runner->outputs,
+                  (PrintSink){yield_reading, data});
+}
+
+static void *follow(void *data) {
+  Lockstep *self = data;
+  await(&self->follower_turn);
+  self->has_failed =
+      self->is_abandoned || !context_protect(self->follower_context, run_follower, self);
+  self->has_ended = true;
+  sem_post(&self->leader_turn);
+  return NULL;
+}
+
+static Reading next_reading(Lockstep *self) {
+  while (!self->has_ended) {
+    sem_post(&self->follower_turn);
+    await(&self->leader_turn);
+    if (self->has_failed)
+      fail_like(self->context, self->follower_context);
+    if (!self->has_ended && self->reading.array)
+      return self->reading;
+    send_progress(self->context, self->leader->options, "simulating", self->fraction);
+  }
+  return (Reading){-1};
+}
+
+static void meet(void *data, const char *prefix, const HostArray *arrays) {
+  Lockstep *self = data;
+  if (probe_index(prefix) >= 0)
+    self->visit(self->data, (Reading[]){{probe_index(prefix), arrays}, next_reading(self)});
+}
+
+static void dismiss(void *resource) {
+  Lockstep *self = resource;
+  self->is_abandoned = true;
+  sem_post(&self->follower_turn);
+  pthread_join(self->thread, NULL);
+  sem_destroy(&self->leader_turn);
+  sem_destroy(&self->follower_turn);
+  context_destroy(self->follower_context);
+}
+
+static void start_follower(Lockstep *self) {
+  sem_init(&self->leader_turn, 0, 0);
+  sem_init(&self->follower_turn, 0, 0);
+  self->follower_context = context_create();
+  if (!self->follower_context || pthread_create(&self->thread, NULL, follow, self)) {
+    context_destroy(self->follower_context);
+    fail(self->context, NULL, NCC_OUT_OF_HOST_MEMORY, "this computer cannot start another thread");
+  }
+  context_defer(self->context, dismiss, self);
+}
+
+static void lead(Context *context, void *data) {
+  Lockstep *self = data;
+  const Runner *runner = self->leader;
+  if (!self->has_ended)
+    start_follower(self);
+  simulate_values(context, runner->program, runner->options, runner->inputs, runner->outputs,
+                  (PrintSink){meet, self});
+  for (Reading reading; (reading = next_reading(self)).array;)
+    self->visit(self->data, (Reading[]){{-1}, reading});
+}
+
+void run_in_lockstep(Context *context, const Runner *runners, int count, ReadingVisitor *visit,
+                     void *data) {
+  Lockstep self = {context,        .leader = runners, .follower = runners + 1,
+                   .visit = visit, .data = data,      .has_ended = count < 2};
+  if (!context_protect(context, lead, &self))
+    fail_again(context);
+}

@@ -1,0 +1,26 @@
+// Runs two probed programs in step, so that their values meet and none has to be kept.
+#pragma once
+
+#include "runtime/driver.h"
+
+// A probe's value in the simulated HBM, valid during the call that it is passed to.
+typedef struct Reading {
+  int probe; // negative if that program has ended
+  const HostArray *array;
+} Reading;
+
+typedef struct Runner {
+  const Program *program;
+  const Options *options;
+  const HostArray *inputs;
+  HostArray *outputs;
+} Runner;
+
+// Receives the next reading of each program. It must not fail.
+typedef void ReadingVisitor(void *data, const Reading readings[2]);
+
+// `count` is 1 or 2. Every callback runs on the calling thread.
+void run_in_lockstep(Context *context, const Runner *runners, int count, ReadingVisitor *visit,
+                     void *data);
+// Fails with the error of another context.
+_Noreturn void fail_like(Context *context, const Context *failed);
