@@ -62,10 +62,16 @@ static const Footprint *add_access(Analysis *analysis, const Footprint *frame, c
   return footprint;
 }
 
-static void record_accesses(Analysis *analysis, const Site *site, const bool *may_change) {
+static bool is_load_on_queue(const Site *site) {
   const IsaInstruction *isa = &site->stmt->instruction;
+  return isa->opcode == OPCODE_REGISTER_LOAD && isa->engine == ENGINE_DMA;
+}
+
+// Records the accesses of `isa` as those of the instruction at `site`.
+static void record_accesses(Analysis *analysis, const Site *site, const IsaInstruction *isa,
+                            const bool *may_change) {
   Footprint frame = footprint_frame(analysis->context, site);
-  int stream = stream_of(site);
+  int stream = is_load_on_queue(site) ? -1 : stream_of(site);
   for (int i = 0; i < isa->in_count + isa->out_count; i++) {
     const AccessPattern *pattern = operand_access(isa, i);
     const Tensor *tensor = pattern ? analysis->function->tensors.items[pattern->tensor] : NULL;
@@ -370,8 +376,14 @@ Dependences *find_dependences(Context *context, Function *function, const Sites 
                        .clocks = NEW_ARRAY(context, Clock, count),
                        .barrier = -1};
   const bool *may_change = find_changing_tensors(&analysis);
-  FOR_EACH (site, sites->instructions)
-    record_accesses(&analysis, *site, may_change);
+  for (int at = 0; at < count; at++) {
+    const Site *const *site = &sites->instructions.items[at];
+    record_accesses(&analysis, *site, &(*site)->stmt->instruction, may_change);
+    // Only transfers signal on a queue, so each also stands for the register loads before it.
+    for (int back = 1; !is_load_on_queue(*site) && back <= at && is_load_on_queue(site[-back]);
+         back++)
+      record_accesses(&analysis, *site, &site[-back]->stmt->instruction, may_change);
+  }
   FOR_EACH (order, function->orders)
     record_order(&analysis, order);
   keep_ordered_edges(&analysis);

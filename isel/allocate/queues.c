@@ -34,9 +34,15 @@ static Queue choose_queue(const Function *function, const Sites *sites, const Si
 }
 
 void assign_queues(const Function *function, const Sites *sites) {
-  FOR_EACH (site, sites->instructions) {
-    IsaInstruction *isa = &(*site)->stmt->instruction;
-    if (isa->engine == ENGINE_DMA)
-      isa->queue = (int)choose_queue(function, sites, *site);
+  Queue queue = QUEUE_OTHERS;
+  for (int at = sites->instructions.count - 1; at >= 0; at--) {
+    const Site *site = sites->instructions.items[at];
+    IsaInstruction *isa = &site->stmt->instruction;
+    if (isa->engine != ENGINE_DMA)
+      continue;
+    // A register load serves the transfer after it.
+    if (isa->opcode != OPCODE_REGISTER_LOAD)
+      queue = choose_queue(function, sites, site);
+    isa->queue = (int)queue;
   }
 }

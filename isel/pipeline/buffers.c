@@ -8,7 +8,7 @@
 #include "isel/pipeline/planner.h"
 #include "support/numeric.h"
 
-enum { USUAL_SPARES = 2, MOST_SPARES = 7 };
+enum { USUAL_SPARES = 2, MOST_SPARES = 7, MOST_FORECAST_TILES = 64 };
 
 // Spare buffers give way to a goal if that slows their loop by no more than the tolerance.
 typedef struct Goal {
@@ -155,9 +155,43 @@ static const int64_t *fullest(const Planner *planner, MemorySpace space, Tenure 
   return most;
 }
 
+static void give_up_everything(const Planner *planner, const Root *root) {
+  FOR_EACH (loop, root->staged_loops)
+    cancel_stages(*loop);
+  FOR_EACH (slot, root->tiles) {
+    planner->pipeliner->spares[(*slot)->tensor->id] = 0;
+    resize(planner, *slot);
+  }
+}
+
+// For a loop with too many tiles to forecast the loss of each. Second spares go first, and then
+// those of the outermost tiles, which unrolled code has many of.
+static void relieve_blindly(const Planner *planner, const Root *root, MemorySpace space,
+                            const Goal *goal, int64_t budget) {
+  const Site *loop = root->loop;
+  int rounds = goal->tenure == TENURE_LIVE ? 3 : 1;
+  for (int round = 0; round < rounds; round++) {
+    FOR_EACH (slot, root->tiles) {
+      const Tensor *tile = (*slot)->tensor;
+      int excess = planner->pipeliner->spares[tile->id] - (round == 0);
+      if (*fullest(planner, space, goal->tenure, loop->first, loop->end) <= budget)
+        return;
+      if (tile->placement.space == space && excess > 0 &&
+          (round != 1 || planner->sites->tensors[tile->id].loop == loop))
+        plan_change(planner, root, (Sacrifice){*slot}, -excess);
+    }
+  }
+  if (rounds > 1 && *fullest(planner, space, goal->tenure, loop->first, loop->end) > budget)
+    give_up_everything(planner, root);
+}
+
 static void relieve(const Planner *planner, const Root *root, MemorySpace space, const Goal *goal) {
   int64_t capacity = tile_capacity(space, planner->pipeliner->target);
   int64_t budget = (int64_t)(goal->share * (double)capacity);
+  if (root->tiles.count > MOST_FORECAST_TILES) {
+    relieve_blindly(planner, root, space, goal, budget);
+    return;
+  }
   // Small tiles are not worth a forecast each, while a larger one can go.
   Relief relief = {planner, root, .least_freed = 1 + capacity / 128, .tolerance = goal->tolerance};
   for (;;) {
@@ -192,15 +226,6 @@ static void use_free_room(const Planner *planner, const Root *root) {
           (double)bytes <= (1 - PREFETCH_SHARE) * (double)tile_capacity(space, pipeliner->target))
         plan_change(planner, root, (Sacrifice){*slot}, 1);
     }
-  }
-}
-
-static void give_up_everything(const Planner *planner, const Root *root) {
-  FOR_EACH (loop, root->staged_loops)
-    cancel_stages(*loop);
-  FOR_EACH (slot, root->tiles) {
-    planner->pipeliner->spares[(*slot)->tensor->id] = 0;
-    resize(planner, *slot);
   }
 }
 

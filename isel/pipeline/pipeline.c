@@ -13,6 +13,8 @@ static void rotate(Context *context, const Tensor *tile, const TensorUses *uses)
 }
 
 void pipeline_loops(Context *context, Function *function, const CompileOptions *options) {
+  if (options->level > 0)
+    narrow_register_loads(function);
   Sites sites = index_sites(context, function);
   if (options->level > 0) {
     Pipeliner pipeliner = {context,

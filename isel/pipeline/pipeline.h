@@ -38,6 +38,7 @@ static inline int stages_spanned(const TensorUses *tile) {
          stage_in(tile->loop, tile->uses.items[0].site);
 }
 
+void narrow_register_loads(const Function *function);
 // Gives each tile the spare buffers that it would have in a memory without limit.
 void wish_for_buffers(const Pipeliner *pipeliner);
 // Gives the statements of loops the stages that shorten their forecasts. Stages that are set

@@ -111,3 +111,18 @@ Test(pipelining, work_starts_on_the_first_piece_of_a_large_load) {
   check(k, 2);
   cr_assert_lt(execution(k, work, 0).start_ns, execution(k, load, 3).start_ns);
 }
+
+Test(pipelining, a_load_at_a_register_offset_overlaps_the_previous_trip) {
+  Tensor *index = tile(k, MEMORY_SBUF, 1, 1), *input = hbm(k, TENSOR_INPUT, ROWS, 2 * WIDTH);
+  IsaOperand x = whole(k, tile(k, MEMORY_SBUF, ROWS, WIDTH));
+  index->dtype = DTYPE_I32;
+  fill(k, whole(k, index), scalar_from_int(DTYPE_I32, 5));
+  begin_loop(k, TRIPS);
+  load_register(k, 0, whole(k, index));
+  Stmt *load =
+      dma(k, x, part(k, input, NULL, ROWS, affine_register(k->context, 0), number(k, WIDTH)));
+  Stmt *work = negate(k, x, x);
+  end(k);
+  check(k, 2);
+  cr_assert_lt(execution(k, load, 1).start_ns, execution(k, work, 0).end_ns);
+}

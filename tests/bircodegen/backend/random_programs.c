@@ -170,20 +170,34 @@ static void generate_branch(Generator *g, Names *names) {
                  generate_body);
 }
 
-static void generate_body(Generator *g, Names names) {
-  static void (*const steps[])(Generator *, Names *) = {
-      define_tile, define_tile, define_tile,   define_tile,   update_tile,    update_tile,
-      store,       store,       generate_loop, generate_loop, generate_branch};
-  for (int count = 1 + pick(g, 8); count > 0 && g->budget > 0; count--, g->budget--)
-    steps[pick(g, COUNT_OF(steps))](g, &names);
-  store(g, &names);
-}
-
 static Tensor *counter(Generator *g, int value) {
   Tensor *tensor = tile(g->k, MEMORY_SBUF, 1, 1);
   tensor->dtype = DTYPE_I32;
   fill(g->k, whole(g->k, tensor), scalar_from_int(DTYPE_I32, value));
   return tensor;
+}
+
+// A load or a negation at a column that a register gives.
+static void define_through_register(Generator *g, Names *names) {
+  Kernel *k = g->k;
+  Tensor *near = pick(g, 2) ? random_tile(g, names, NULL, false) : NULL;
+  Tensor *from = near ? near : random_array(g, names, false),
+         *to = tile(k, MEMORY_SBUF, ROWS, ROWS);
+  load_register(k, REGISTER_COUNT - 1,
+                whole(k, counter(g, pick(g, from->shape.dims[1] - ROWS + 1))));
+  const AffineExpr *column = affine_register(k->context, REGISTER_COUNT - 1);
+  (near ? negate : dma)(k, whole(k, to), part(k, from, NULL, ROWS, column, number(k, ROWS)));
+  names->tiles[names->tile_count++] = to;
+}
+
+static void generate_body(Generator *g, Names names) {
+  static void (*const steps[])(Generator *, Names *) = {
+      define_tile,   define_tile,   define_tile,     define_tile,
+      update_tile,   update_tile,   store,           store,
+      generate_loop, generate_loop, generate_branch, define_through_register};
+  for (int count = 1 + pick(g, 8); count > 0 && g->budget > 0; count--, g->budget--)
+    steps[pick(g, COUNT_OF(steps))](g, &names);
+  store(g, &names);
 }
 
 static const AffineExpr *read_counter(Generator *g, const Tensor *tensor) {
@@ -207,7 +221,8 @@ static void generate_while(Generator *g, const Names *names) {
 
 static void generate_copy(Generator *g, Names *names) {
   Tensor *from = random_array(g, names, false), *to = random_array(g, names, true);
-  if (to == from || tensor_bytes(to) != tensor_bytes(from) || pick(g, 2))
+  if (to == from || tensor_bytes(to) != tensor_bytes(from) ||
+      to->shape.dims[0] != from->shape.dims[0] || pick(g, 2))
     to = names->arrays[names->array_count++] =
         hbm(g->k, TENSOR_INTERNAL, from->shape.dims[0], from->shape.dims[1]);
   begin(g->k, STMT_SCOPE);
