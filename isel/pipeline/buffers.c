@@ -8,7 +8,12 @@
 #include "isel/pipeline/planner.h"
 #include "support/numeric.h"
 
-enum { USUAL_SPARES = 2, MOST_SPARES = 7, MOST_FORECAST_TILES = 64 };
+enum {
+  USUAL_SPARES = 2,
+  MOST_SPARES = 7,
+  MOST_FORECAST_TILES = 64,
+  MOST_FORECAST_INSTRUCTIONS = 256
+};
 
 // Spare buffers give way to a goal if that slows their loop by no more than the tolerance.
 typedef struct Goal {
@@ -164,21 +169,32 @@ static void give_up_everything(const Planner *planner, const Root *root) {
   }
 }
 
-// For a loop with too many tiles to forecast the loss of each. Second spares go first, and then
-// those of the outermost tiles, which unrolled code has many of.
+// The round in which a tile loses its last spare, when there is no forecast. One that is live for a
+// small part of its loop can take addresses in turn instead.
+static int expendable_round(const Root *root, const TensorUses *uses) {
+  int life = uses->uses.items[uses->uses.count - 1].site->first - uses->uses.items[0].site->first;
+  if (life < (uses->loop->end - uses->loop->first) / 8)
+    return 1;
+  return uses->loop == root->loop ? 2 : 3;
+}
+
+// For a loop too large to forecast the loss of each tile. Second spares go first. Within a round
+// the last tiles go first, since a load that waits holds up those behind it.
 static void relieve_blindly(const Planner *planner, const Root *root, MemorySpace space,
                             const Goal *goal, int64_t budget) {
   const Site *loop = root->loop;
-  int rounds = goal->tenure == TENURE_LIVE ? 3 : 1;
+  int rounds = goal->tenure == TENURE_LIVE ? 4 : 1;
   for (int round = 0; round < rounds; round++) {
-    FOR_EACH (slot, root->tiles) {
-      const Tensor *tile = (*slot)->tensor;
-      int excess = planner->pipeliner->spares[tile->id] - (round == 0);
+    for (int i = root->tiles.count - 1; i >= 0; i--) {
+      Slot *slot = root->tiles.items[i];
+      const TensorUses *uses = &planner->sites->tensors[slot->tensor->id];
+      int excess =
+          planner->pipeliner->spares[slot->tensor->id] - (round < expendable_round(root, uses));
+      if (slot->tensor->placement.space != space || excess <= 0)
+        continue;
       if (*fullest(planner, space, goal->tenure, loop->first, loop->end) <= budget)
         return;
-      if (tile->placement.space == space && excess > 0 &&
-          (round != 1 || planner->sites->tensors[tile->id].loop == loop))
-        plan_change(planner, root, (Sacrifice){*slot}, -excess);
+      plan_change(planner, root, (Sacrifice){slot}, -excess);
     }
   }
   if (rounds > 1 && *fullest(planner, space, goal->tenure, loop->first, loop->end) > budget)
@@ -188,7 +204,8 @@ static void relieve_blindly(const Planner *planner, const Root *root, MemorySpac
 static void relieve(const Planner *planner, const Root *root, MemorySpace space, const Goal *goal) {
   int64_t capacity = tile_capacity(space, planner->pipeliner->target);
   int64_t budget = (int64_t)(goal->share * (double)capacity);
-  if (root->tiles.count > MOST_FORECAST_TILES) {
+  if (root->tiles.count > MOST_FORECAST_TILES ||
+      root->loop->end - root->loop->first > MOST_FORECAST_INSTRUCTIONS) {
     relieve_blindly(planner, root, space, goal, budget);
     return;
   }

@@ -23,7 +23,7 @@ static inline bool can_rotate(const Tensor *tensor, const TensorUses *uses) {
 }
 
 // A long unrolled body has enough to overlap within one trip, where tiles take addresses in turn.
-static inline bool is_long(const Site *loop) { return loop->end - loop->first > 512; }
+static inline bool is_long(const Site *loop) { return loop->end - loop->first > 4096; }
 
 static inline int last_stage(const Loop *loop) {
   return loop->body.count ? loop->body.items[loop->body.count - 1]->stage : 0;

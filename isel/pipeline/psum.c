@@ -95,7 +95,7 @@ static void share_out_banks(const Banker *banker) {
   FOR_EACH (slot, banker->root->psum) {
     const Tensor *tile = (*slot)->tensor;
     const Site *loop = sites->tensors[tile->id].loop;
-    if (pipeliner->spares[tile->id] < 0)
+    if (!loop || pipeliner->spares[tile->id] < 0)
       continue;
     int64_t room = tile_capacity(MEMORY_PSUM, pipeliner->target), inner = 0;
     FOR_EACH (other, banker->root->psum) {

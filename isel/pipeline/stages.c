@@ -12,7 +12,7 @@
 
 // A stage must save this share of its loop's time, and is tried at this many of the longest stalls.
 static const double LEAST_GAIN = 0.02;
-enum { MOST_TRIES = 6 };
+enum { MOST_TRIES = 6, MOST_STAGED_INSTRUCTIONS = 512 };
 
 typedef struct Stager {
   const Pipeliner *pipeliner;
@@ -54,7 +54,8 @@ static void bind_uses(Stager *stager, const Site *loop, int tensor) {
 
 // Returns false if the loop cannot be staged at all.
 static bool find_bonds(Stager *stager, const Site *loop) {
-  if (!loop->is_overlapped || loop->is_dynamic || loop->trips < 2 || is_long(loop))
+  if (!loop->is_overlapped || loop->is_dynamic || loop->trips < 2 ||
+      loop->end - loop->first > MOST_STAGED_INSTRUCTIONS)
     return false;
   for (int at = loop->first; at < loop->end; at++) {
     const IsaInstruction *isa = &stager->sites->instructions.items[at]->stmt->instruction;
