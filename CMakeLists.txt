@@ -74,6 +74,11 @@ set_target_properties(tonga PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
 
 include(cmake/install.cmake)
 
+# Users build the C examples against an installed Tonga; here they are only compiled and linted.
+file(GLOB EXAMPLE_SOURCES CONFIGURE_DEPENDS examples/*/*.c)
+add_library(examples OBJECT EXCLUDE_FROM_ALL ${EXAMPLE_SOURCES})
+target_include_directories(examples PRIVATE runtime)
+
 include(CTest)
 if(BUILD_TESTING)
   add_subdirectory(tests)

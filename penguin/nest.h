@@ -11,7 +11,8 @@ enum { NEST_MAX_AXES = 24, NODE_MAX_ARGS = 4, NEST_MAX_CONTRACTIONS = 4, MAX_PAR
 
 typedef uint32_t AxisSet;
 
-static inline AxisSet axis_bit(int axis) { return (AxisSet)1 << axis; }
+// No axis, -1, gives the empty set.
+static inline AxisSet axis_bit(int axis) { return axis < 0 ? 0 : (AxisSet)1 << axis; }
 static inline bool has_axis(AxisSet axes, int axis) { return axes >> axis & 1; }
 static inline int first_axis(AxisSet axes) { return axes ? __builtin_ctz(axes) : -1; }
 static inline int last_axis(AxisSet axes) { return axes ? 31 - __builtin_clz(axes) : -1; }

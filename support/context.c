@@ -11,7 +11,7 @@
 
 // Under AddressSanitizer each allocation is its own chunk, so that overruns are seen.
 #ifdef __SANITIZE_ADDRESS__
-enum { CHUNK_BYTES = 0 };
+enum { CHUNK_BYTES = 8 };
 #else
 enum { CHUNK_BYTES = 1 << 18 };
 #endif
@@ -150,7 +150,7 @@ void *context_alloc(Context *context, size_t count, size_t size) {
   if (__builtin_mul_overflow(count, size, &bytes) || bytes > PTRDIFF_MAX / 2 ||
       context->allocations_left-- <= 0)
     fail_out_of_memory(context);
-  if (bytes >= CHUNK_BYTES / 8)
+  if (bytes + 1 >= CHUNK_BYTES / 8)
     return add_chunk(context, bytes);
   bytes = (bytes + alignof(max_align_t) - 1) & ~(alignof(max_align_t) - 1);
   if (bytes >= context->free_bytes) {

@@ -332,30 +332,33 @@ static AluOp constant_shift(const Emitter *e, const Node *node) {
   return node->op == SCALAR_SHIFT_LEFT ? ALU_SHIFT_LEFT : ALU_SHIFT_RIGHT_LOGICAL;
 }
 
-// The ops whose operands and result must be in SBUF, in just their own types.
+// An operand in SBUF, in just its own type.
+static const Tile *exact_input(Emitter *e, const Node *node, int index, const Layout *layout) {
+  const Tile *tile = stored_arg(e, node, index, layout);
+  bool takes_immediates = node->op != SCALAR_FLOAT_POWER && node->op != SCALAR_RECIPROCAL;
+  return takes_immediates ? tile : as_buffer(e, tile, tile->dtype, layout);
+}
+
+// The ops that convert nothing on the way in or out.
 static const Tile *produce_exact(Emitter *e, const Node *node, const Layout *layout,
                                  const Tile *into) {
-  const Tile *ins[3] = {0};
-  for (int i = 0; i < node->arg_count; i++) {
-    const Node *arg = arg_of(e, node, i);
-    const Tile *tile = evaluate(e, arg, layout);
-    ins[i] = node->op == SCALAR_FLOAT_POWER || node->op == SCALAR_RECIPROCAL
-                 ? as_buffer(e, tile, arg->dtype, layout)
-                 : as_stored(e, tile, arg->dtype, layout);
-  }
+  const Tile *a = exact_input(e, node, 0, layout);
+  const Tile *b = node->arg_count == 2 ? exact_input(e, node, 1, layout) : a;
   const Tile *out = result_tile(e, node, layout, into);
-  Work work = {OPCODE_RECIPROCAL, ENGINE_VECTOR, .layout = layout, .ins = {ins[0]}};
-  if (node->op == SCALAR_FLOAT_POWER) {
-    work = tensor_tensor(e, ALU_POWER, layout, ins[0], ins[1]);
-    work.engine = ENGINE_GPSIMD;
-  } else if (constant_shift(e, node) != ALU_COUNT) {
-    work = tensor_tensor(e, constant_shift(e, node), layout, ins[0], ins[1]);
-  } else if (node->op != SCALAR_RECIPROCAL) {
-    emit_binary(e, node->op, ins[0]->dtype, layout, ins[0], ins[1], out);
-    return out;
+  AluOp alu = node->op == SCALAR_FLOAT_POWER ? ALU_POWER : constant_shift(e, node);
+  if (node->op == SCALAR_RECIPROCAL) {
+    emit_work(
+        e, &(Work){OPCODE_RECIPROCAL, ENGINE_VECTOR, .layout = layout, .ins = {a}, .outs = {out}});
+  } else if (node->arg_count == 1) {
+    emit_routine(e, routine_for(node->op), layout, (const Tile *[3]){a}, out);
+  } else if (alu == ALU_COUNT) {
+    emit_binary(e, node->op, a->dtype, layout, a, b, out);
+  } else {
+    Work work = tensor_tensor(e, alu, layout, a, b);
+    work.engine = alu == ALU_POWER ? ENGINE_GPSIMD : ENGINE_VECTOR;
+    work.outs[0] = out;
+    emit_work(e, &work);
   }
-  work.outs[0] = out;
-  emit_work(e, &work);
   return out;
 }
 

@@ -34,7 +34,7 @@ typedef struct PsumPlan {
 } PsumPlan;
 
 static int64_t even_piece(int64_t size, int64_t most) {
-  return ceil_div(size, ceil_div(size, most));
+  return ceil_div(size, max64(1, ceil_div(size, most)));
 }
 
 // Gives an axis as many banks as remain, each holding one step of it.
@@ -71,7 +71,7 @@ static PsumPlan plan_psum(const Emitter *e, const Node *node, const Layout *layo
   // exactly must lie inside them to stay one even stride.
   int lead = layout_lead(layout);
   AxisSet rest = node->axes & ~plan.moving;
-  if (columns == bank) {
+  if (outermost >= 0 && columns == bank) {
     int64_t folds = lead >= 0 && has_axis(rest, lead) ? free_volume(e, layout, axis_bit(lead)) : 1;
     int64_t most = max64(1, e->nest->schedule.psum_banks / folds);
     plan.banks = even_piece(ceil_div(size_of(e, outermost), plan.steps[outermost]), most);
@@ -195,7 +195,8 @@ static void emit_matmul(Emitter *e, const Matmul *matmul) {
   FOR_EACH_AXIS (axis, matmul->plan.moving)
     columns.dims[columns.count++] = (struct WalkDim){axis, range_of(e, axis)->count, 1};
   IsaOperand ins[NODE_MAX_ARGS], out = tile_operand(e, matmul->result, &rows, &columns);
-  for (int i = 0; i < node->arg_count; i++) // of each pair, the moving one comes first
+  for (int i = 0; i < NODE_MAX_ARGS && matmul->tiles[i];
+       i++) // of each pair, the moving one comes first
     ins[matmul->stationary ? i : i ^ 1] = matmul_input(
         e, matmul, matmul->tiles[i], side_of(node, i) == matmul->stationary ? &rows : &columns);
   if (node->arg_count == CONTRACT_MX) // its stationary columns come in pairs

@@ -38,7 +38,7 @@ static bool convert_tensor_scalar(const Emitter *e, const IsaInstruction *isa,
                                   IsaInstruction *form) {
   const AluAttributes *alu = &isa->attributes.alu;
   const AluOp ops[] = {alu->op0, alu->op1};
-  int stages = isa->in_count - 1, stage = 0;
+  int stages = isa->in_count > 2 ? 2 : 1, stage = 0;
   if (ops[stage] == ALU_MULTIPLY)
     form->ins[1] = isa->ins[++stage];
   if (stage < stages && ops[stage] == ALU_ADD)

@@ -2,6 +2,7 @@
 
 #include "penguin/nest/edit.h"
 #include "penguin/nest/errors.h"
+#include "support/dims.h"
 #include "support/numeric.h"
 #include "support/packing.h"
 
@@ -48,18 +49,6 @@ static DimAxes add_axes(Draft *draft, const Shape *shape) {
   return axes;
 }
 
-static AxisSet axis_set(int axis) { return axis < 0 ? 0 : axis_bit(axis); }
-
-static Shape row_major_strides(const Shape *shape) {
-  Shape strides = {shape->rank};
-  int64_t stride = 1;
-  for (int dim = shape->rank - 1; dim >= 0; dim--) {
-    strides.dims[dim] = stride;
-    stride *= shape->dims[dim];
-  }
-  return strides;
-}
-
 static Access *strided(Draft *draft, Tensor *tensor, const DimAxes *axes, const Shape *strides) {
   Access *access = access_create(draft->context, tensor, 0);
   for (int dim = 0; dim < axes->rank; dim++)
@@ -71,7 +60,7 @@ static Access *strided(Draft *draft, Tensor *tensor, const DimAxes *axes, const 
 // The part of a tensor from `starts` on, in `steps`; NULL means zeros and ones.
 static Access *sliced(Draft *draft, Tensor *tensor, const DimAxes *axes, const Shape *starts,
                       const Shape *steps) {
-  Shape strides = row_major_strides(&tensor->shape);
+  Shape strides = dims_strides(tensor->shape);
   int64_t offset = 0;
   for (int dim = 0; dim < strides.rank; dim++) {
     offset += starts ? starts->dims[dim] * strides.dims[dim] : 0;
@@ -256,13 +245,6 @@ static void write_iota(Draft *draft) {
   store_result(draft, &axes, convert(draft, index, result(draft)->dtype));
 }
 
-static bool contains(const Shape *list, int64_t value) {
-  for (int i = 0; i < list->rank; i++)
-    if (list->dims[i] == value)
-      return true;
-  return false;
-}
-
 static int fold(Draft *draft, ScalarOp op, int value, AxisSet along) {
   DType dtype = result(draft)->dtype;
   if (!along)
@@ -275,8 +257,8 @@ static void write_fold(Draft *draft) {
   DimAxes axes = add_axes(draft, &source(draft, 0)->shape), kept = {0};
   AxisSet along = 0;
   for (int dim = 0; dim < axes.rank; dim++) {
-    if (contains(&dims, dim))
-      along |= axis_set(axes.of[dim]);
+    if (dims_find(dims, dim) >= 0)
+      along |= axis_bit(axes.of[dim]);
     else
       kept.of[kept.rank++] = axes.of[dim];
   }
@@ -301,18 +283,18 @@ static void write_dot(Draft *draft) {
   AxisSet along = 0, batch = 0, free = 0;
   for (int i = 0; i < contracted.rank; i++) {
     contracted.of[i] = add_axis(draft, source(draft, 0)->shape.dims[summed[0].dims[i]]);
-    along |= axis_set(contracted.of[i]);
+    along |= axis_bit(contracted.of[i]);
   }
   int operands[2], next_free = batching[0].rank;
   for (int side = 0; side < 2; side++) {
     DimAxes from = {source(draft, side)->shape.rank};
     for (int i = 0; i < batching[side].rank; i++)
-      batch |= axis_set(from.of[batching[side].dims[i]] = axes.of[i]);
+      batch |= axis_bit(from.of[batching[side].dims[i]] = axes.of[i]);
     for (int i = 0; i < contracted.rank; i++)
       from.of[summed[side].dims[i]] = contracted.of[i];
     for (int dim = 0; dim < from.rank; dim++)
-      if (!contains(&batching[side], dim) && !contains(&summed[side], dim))
-        free |= axis_set(from.of[dim] = axes.of[next_free++]);
+      if (dims_find(batching[side], dim) < 0 && dims_find(summed[side], dim) < 0)
+        free |= axis_bit(from.of[dim] = axes.of[next_free++]);
     operands[side] = load(draft, whole(draft, source(draft, side), &from));
   }
   Node contract = {NODE_CONTRACT, result(draft)->dtype, .arg_count = 2,
@@ -328,7 +310,7 @@ static int load_over(Draft *draft, int index, DType dtype, DimAxes axes) {
   Shape shape = {axes.rank};
   for (int dim = 0; dim < axes.rank; dim++)
     shape.dims[dim] = axes.of[dim] < 0 ? 1 : draft->nest->extents[axes.of[dim]];
-  Shape strides = row_major_strides(&shape);
+  Shape strides = dims_strides(shape);
   Access *access = strided(draft, source(draft, index), &axes, &strides);
   return push(draft, (Node){NODE_LOAD, dtype, .access = access});
 }
@@ -338,7 +320,7 @@ static void write_matmul_mx(Draft *draft) {
   int quadrant = add_axis(draft, source(draft, 2)->shape.dims[0] / MX_QUADRANT_BLOCKS);
   int block = add_axis(draft, MX_QUADRANT_BLOCKS), row = add_axis(draft, MX_BLOCK_ROWS);
   Node contract = {NODE_CONTRACT, DTYPE_F32, .arg_count = CONTRACT_MX,
-                   .along = axis_set(quadrant) | axis_set(block) | axis_set(row)};
+                   .along = axis_bit(quadrant) | axis_bit(block) | axis_bit(row)};
   for (int side = 0; side < 2; side++) {
     const char *element = op_string(draft->context, draft->stmt, side ? "rhs_dtype" : "lhs_dtype");
     int batch = axes.of[0], own = axes.of[1 + side];
@@ -356,7 +338,7 @@ static void write_matmul_sparse(Draft *draft) {
   int group = add_axis(draft, source(draft, 0)->shape.dims[0] / SPARSE_GROUP);
   int place = add_axis(draft, SPARSE_GROUP), kept = add_axis(draft, SPARSE_KEPT);
   Node contract = {NODE_CONTRACT, DTYPE_F32, .arg_count = CONTRACT_SPARSE,
-                   .along = axis_set(group) | axis_set(place) | axis_set(kept)};
+                   .along = axis_bit(group) | axis_bit(place) | axis_bit(kept)};
   for (int i = 0; i < CONTRACT_SPARSE; i++)
     contract.args[i] = load_over(draft, i, source(draft, i)->dtype,
                                  (DimAxes){3, {group, i ? kept : place, axes.of[i > 0]}});
@@ -394,7 +376,7 @@ static void write_indirect_store(Draft *draft) {
 
 static void write_argsort(Draft *draft) {
   DimAxes axes = add_axes(draft, &result(draft)->shape);
-  AxisSet along = axis_set(axes.of[axes.rank - 1]);
+  AxisSet along = axis_bit(axes.of[axes.rank - 1]);
   int keys = load(draft, whole(draft, source(draft, 0), &axes));
   Node order = {NODE_ARGSORT, DTYPE_I32, .arg_count = 1, .args = {keys}, .along = along};
   store_result(draft, &axes, push(draft, along ? order : (Node){NODE_CONSTANT, DTYPE_I32}));

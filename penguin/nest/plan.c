@@ -161,7 +161,7 @@ static Schedule first_guess(const Search *search, int lead, AxisSet packed) {
     schedule.order[axis] = axis;
     schedule.tiles[axis] = nest->extents[axis];
   }
-  AxisSet across = packed | (lead < 0 ? 0 : axis_bit(lead));
+  AxisSet across = packed | axis_bit(lead);
   AxisSet rows = (nest_along(nest, NODE_REDUCE) | nest_along(nest, NODE_ARGSORT)) & ~across;
   AxisSet summed = nest_along(nest, NODE_CONTRACT) & ~rows & ~search->stored;
   int64_t budget = ceil_div(fill_tiles(search, &schedule, rows, 2 * TILE_ELEMENTS), 2);
@@ -240,7 +240,7 @@ static void add_seed(Search *search, Seeds *seeds, const Schedule *schedule) {
 // Keeps the loads among one side's operands on the chip, and loops over their axes outermost.
 static Schedule with_resident(const Search *search, Schedule schedule, bool is_across) {
   const LoopNest *nest = &search->nest;
-  AxisSet across = schedule.lead < 0 ? 0 : axis_bit(schedule.lead), outer = 0;
+  AxisSet across = axis_bit(schedule.lead), outer = 0;
   int ordinal = 0;
   FOR_EACH (node, nest->nodes) {
     for (int side = 0; node->kind == NODE_CONTRACT && side < 2; side++, ordinal++) {

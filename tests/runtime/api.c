@@ -34,7 +34,10 @@ static TongaError *run(const TongaProgram *program, const TongaOptions *options,
 
 static bool computes(const TongaProgram *program, float x) {
   float got[4], expected[] = {x + 1, 2 * x + 2, 5 * x + 3, 6 * x + 4};
-  return !run(program, NULL, x, got) && !memcmp(got, expected, sizeof got);
+  bool is_right = !run(program, NULL, x, got);
+  for (int i = 0; is_right && i < 4; i++)
+    is_right = got[i] == expected[i];
+  return is_right;
 }
 
 Test(api, a_program_describes_itself_and_runs_again) {
