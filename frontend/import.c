@@ -25,7 +25,7 @@ static const Format hlo_text = {"hlo-text", "HLO text"};
 static const Format other_binary = {"binary", "a jax.export artifact or an HLO protobuf"};
 
 static bool is_control_character(unsigned char c) {
-  return c < ' ' && c != '\t' && c != '\r' && c != '\n';
+  return c < ' ' && !(c && strchr("\t\n\f\r\x1B", c));
 }
 
 // NULL for what should be MLIR text.
@@ -35,8 +35,6 @@ static const Format *detect_format(Span model) {
     return &torch_xla_folder;
   if (span_starts_with(model, "ML\xEFR"))
     return &bytecode;
-  if (span_starts_with(model, "\xFF\xFE") || span_starts_with(model, "\xFE\xFF"))
-    return NULL; // UTF-16, which frontend_print names
   for (size_t i = 0; i < model.length && i < SAMPLE_BYTES; i++)
     if (is_control_character(model.start[i]))
       return &other_binary;

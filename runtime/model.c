@@ -3,6 +3,7 @@
 #include "frontend/import.h"
 #include "penguin/python/python.h"
 #include "runtime/errors.h"
+#include "support/saved_text.h"
 
 #include <string.h>
 #include <sys/stat.h>
@@ -42,18 +43,25 @@ static Bytes read_model(Context *context, const char *path, Bytes contents) {
   return !stat(path, &status) && S_ISDIR(status.st_mode) ? (Bytes){0} : file_read(context, path);
 }
 
+static bool is_surely_text(const char *path, Bytes saved) {
+  return path_has_suffix(path, ".py") || path_has_suffix(path, ".json") ||
+         text_is_wide(saved.data, saved.length);
+}
+
 void model_load(Context *context, Model *model, const char *path, Bytes contents,
                 const Options *options) {
-  static const char byte_order_mark[] = "\xEF\xBB\xBF";
   model->path = context_strdup(context, path);
   Bytes saved = read_model(context, model->path, contents);
   if (npy_detect(saved) || zip_detect(saved) || safetensors_detect(saved))
     fail(context, NULL, NCC_NOT_A_MODEL,
          "this file holds tensors or a checkpoint, not a program; export the model as StableHLO, "
          "and give tensors with --inputs");
-  ImportedModel imported =
-      frontend_import(context, model->path, saved.data, saved.length, options->jax_python);
-  size_t skipped = starts_with(imported.text, byte_order_mark) ? strlen(byte_order_mark) : 0;
-  model->text = (Bytes){imported.text + skipped, imported.length - skipped};
+  ImportedModel imported = {saved.data, saved.length};
+  if (!saved.data || !is_surely_text(model->path, saved))
+    imported = frontend_import(context, model->path, saved.data, saved.length, options->jax_python);
+  Text text = text_from_saved(context, model->path, imported.text, imported.length);
+  model->text = (Bytes){text.data, text.length};
+  if (strspn(text.data, " \t\r\n") == text.length)
+    fail(context, NULL, NCC_NOT_A_MODEL, "this file is empty; export the model again");
   model->kind = detect_kind(model);
 }

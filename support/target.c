@@ -8,7 +8,7 @@
 #include "support/errors.h"
 #include "support/json.h"
 #include "support/numeric.h"
-#include "support/text.h"
+#include "support/saved_text.h"
 
 enum { TARGET_FORMAT_VERSION = 1, FIRST_GENERATION = 2, GENERATIONS = 3 };
 
@@ -170,8 +170,8 @@ static json_t *read_target_file(Context *context, const char *path) {
   Location where = {.file = path};
   if (length == sizeof bytes)
     fail(context, &where, NCC_BAD_TARGET_FILE, "a target file must be smaller than 64 KiB");
-  size_t mark = length >= 3 && memcmp(bytes, "\xEF\xBB\xBF", 3) == 0 ? 3 : 0;
-  return parse_target(context, path, bytes + mark, length - mark);
+  Text text = text_from_saved(context, path, bytes, length);
+  return parse_target(context, path, text.data, text.length);
 }
 
 static Target *create_base_chip(Context *context, const Location *where, const json_t *root) {

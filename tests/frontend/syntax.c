@@ -22,18 +22,15 @@ Test(syntax, location_aliases_lead_to_the_users_line) {
   EXPECT_PRINTS(located_model, "file=\"net.py\", line=12", "model_line=5, model_column=10");
 }
 
-Test(syntax, crlf_and_byte_order_mark_change_nothing) {
+Test(syntax, crlf_changes_nothing) {
   Context *context = context_create();
   Text windows = text_create(context);
-  text_puts(&windows, "\xEF\xBB\xBF");
   for (const char *at = located_model; *at; at++)
     text_printf(&windows, "%s%c", *at == '\n' ? "\r" : "", *at);
   const char *expected = context_strdup(context, printed(located_model).source.text);
   cr_expect_str_eq(printed(windows.data).source.text, expected);
   context_destroy(context);
 }
-
-Test(syntax, utf16_is_named) { expect_refusal("\xFF\xFEm", NCC_MLIR_SYNTAX, "UTF-16"); }
 
 Test(syntax, every_cut_of_a_file_is_refused) {
   char cut[1000];
