@@ -139,13 +139,21 @@ void write_copy_nest(NestWriter *writer, Tensor *from, Tensor *to) {
   fill_with_bits(writer, to, (Scalar){dtype == DTYPE_C64 ? DTYPE_U64 : dtype, from->value.bits});
 }
 
-Tensor *write_test_nest(NestWriter *writer, Tensor *scalar, int value) {
+static int compare(Draft *draft, int left, ScalarOp op, int value) {
+  int right = push(draft, (Node){NODE_CONSTANT, DTYPE_I32, .bits = (uint64_t)value});
+  return push(draft, (Node){NODE_MAP, DTYPE_BOOL, op, 2, {left, right}});
+}
+
+Tensor *write_test_nest(NestWriter *writer, Tensor *scalar, int first, int last) {
   Draft draft = begin(writer, NULL);
   Tensor *test = tensor_create(writer->context, writer->function, NULL, DTYPE_BOOL, &(Shape){0});
-  int left = load(&draft, access_create(writer->context, scalar, 0));
-  int right = push(&draft, (Node){NODE_CONSTANT, scalar->dtype, .bits = (uint64_t)value});
-  int equal = push(&draft, (Node){NODE_MAP, DTYPE_BOOL, SCALAR_EQUAL, 2, {left, right}});
-  store(&draft, access_create(writer->context, test, 0), equal);
+  int value = load(&draft, access_create(writer->context, scalar, 0));
+  int holds = compare(&draft, value, first == last ? SCALAR_EQUAL : SCALAR_GREATER_EQUAL, first);
+  if (first != last) {
+    int is_below = compare(&draft, value, SCALAR_LESS_EQUAL, last);
+    holds = push(&draft, (Node){NODE_MAP, DTYPE_BOOL, SCALAR_AND, 2, {holds, is_below}});
+  }
+  store(&draft, access_create(writer->context, test, 0), holds);
   return test;
 }
 

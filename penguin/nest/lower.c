@@ -78,22 +78,24 @@ static void lower_while(Lowering *lowering, const TensorOp *op) {
   update_variables(lowering, op);
 }
 
-static void lower_case(Lowering *lowering, const TensorOp *op) {
-  for (int index = 0; index < op->regions.count; index++) {
-    Block *taken = lowering->writer.block, *rest = NULL;
-    if (index < op->regions.count - 1) {
-      Tensor *test = write_test_nest(&lowering->writer, op->srcs.items[0], index);
-      Branch *branch = &append(lowering, STMT_BRANCH)->branch;
-      branch->condition.tensor = test;
-      taken = &branch->on_true;
-      rest = &branch->on_false;
-    }
-    Region *region = op->regions.items[index];
-    lower_region(lowering, region, taken);
+// A binary search among branches `first` to `last`. An index out of range fails every test, and so
+// takes the last branch.
+static void lower_case(Lowering *lowering, const TensorOp *op, int first, int last) {
+  if (first == last) {
+    Region *region = op->regions.items[first];
+    lower_region(lowering, region, lowering->writer.block);
     for (int i = 0; i < op->dsts.count; i++)
       write_copy_nest(&lowering->writer, region->results.items[i], op->dsts.items[i]);
-    lowering->writer.block = rest;
+    return;
   }
+  int middle = (first + last - 1) / 2;
+  Tensor *test = write_test_nest(&lowering->writer, op->srcs.items[0], first, middle);
+  Branch *branch = &append(lowering, STMT_BRANCH)->branch;
+  branch->condition.tensor = test;
+  lowering->writer.block = &branch->on_true;
+  lower_case(lowering, op, first, middle);
+  lowering->writer.block = &branch->on_false;
+  lower_case(lowering, op, middle + 1, last);
 }
 
 static void lower_op(Lowering *lowering, Stmt *stmt) {
@@ -106,7 +108,7 @@ static void lower_op(Lowering *lowering, Stmt *stmt) {
   if (stmt->op.kind == OP_WHILE) {
     lower_while(lowering, &stmt->op);
   } else if (stmt->op.kind == OP_CASE) {
-    lower_case(lowering, &stmt->op);
+    lower_case(lowering, &stmt->op, 0, stmt->op.regions.count - 1);
   } else if (!write_op_nests(&lowering->writer, stmt)) {
     FOR_EACH (src, stmt->op.srcs)
       *src = in_memory(lowering, *src);

@@ -7,10 +7,19 @@ void sites_add(Context *context, Sites *sites, Site *site) {
   PUSH(context, *sites, site);
 }
 
+// Searches the site's few tensors, since a tensor may have any number of readers.
+static void add_read(Context *context, const Uses *uses, Site *site, Tensor *tensor) {
+  FOR_EACH (known, site->read)
+    if (*known == tensor)
+      return;
+  PUSH(context, site->read, tensor);
+  PUSH(context, uses_of(uses, tensor)->readers, site);
+}
+
 void uses_add_reads(Context *context, const Uses *uses, Site *site, const LoopNest *nest) {
   FOR_EACH (node, nest->nodes) {
     if (node->kind == NODE_LOAD)
-      sites_add(context, &uses_of(uses, node->access->tensor)->readers, site);
+      add_read(context, uses, site, node->access->tensor);
   }
 }
 

@@ -8,6 +8,7 @@ typedef struct Site {
   const Block *block;
   int position; // in program order, over all blocks
   bool is_removed;
+  Tensors read; // those that uses_add_reads has listed it with
 } Site;
 
 typedef VECTOR(Site *) Sites;
