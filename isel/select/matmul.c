@@ -37,9 +37,13 @@ static int64_t even_piece(int64_t size, int64_t most) {
   return ceil_div(size, max64(1, ceil_div(size, most)));
 }
 
+static int64_t usable_banks(const Emitter *e) {
+  return min64(e->nest->schedule.psum_banks, e->options->target->psum_banks);
+}
+
 // Gives an axis as many banks as remain, each holding one step of it.
 static void deal_banks(const Emitter *e, PsumPlan *plan, int axis, int64_t bank_elements) {
-  int64_t most = min64(e->nest->schedule.psum_banks, e->options->target->psum_banks) / plan->banks;
+  int64_t most = usable_banks(e) / plan->banks;
   int64_t banks = even_piece(ceil_div(size_of(e, axis), plan->steps[axis]), most);
   plan->pieces[axis] = banks * plan->steps[axis];
   plan->strides[axis] = plan->banks * bank_elements;
@@ -73,7 +77,7 @@ static PsumPlan plan_psum(const Emitter *e, const Node *node, const Layout *layo
   AxisSet rest = node->axes & ~plan.moving;
   if (outermost >= 0 && columns == bank) {
     int64_t folds = lead >= 0 && has_axis(rest, lead) ? free_volume(e, layout, axis_bit(lead)) : 1;
-    int64_t most = max64(1, e->nest->schedule.psum_banks / folds);
+    int64_t most = max64(1, usable_banks(e) / folds);
     plan.banks = even_piece(ceil_div(size_of(e, outermost), plan.steps[outermost]), most);
     plan.pieces[outermost] *= plan.banks;
   }
