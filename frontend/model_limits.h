@@ -6,7 +6,7 @@
 enum {
   MAX_SYNTAX_DEPTH = 100, // brackets, regions or tuples inside each other
   MAX_CALL_DEPTH = 200,   // calls and regions inside each other
-  MAX_INLINED_OPS = 1000000,
+  MAX_INLINED_OPS = 250000,
   MAX_TUPLE_LEAVES = 100000,
 };
 

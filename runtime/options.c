@@ -44,6 +44,8 @@ const OptionInfo OPTIONS[] = {
      "host threads; one per processor by default"},
     {"trip-limit", "N", OPTION_INTEGER, AT(trip_limit), FOR_SIMULATING,
      "stop a while loop after this many trips"},
+    {"instruction-limit", "N", OPTION_INTEGER, AT(instruction_limit), FOR_SIMULATING,
+     "refuse a program that runs more instructions on a core"},
     {"check-hazards", NULL, OPTION_FLAG, AT(check_hazards), FOR_SIMULATING,
      "prove that semaphores order all conflicting accesses"},
     {"custom-op", "LIB.so", OPTION_REPEATED, AT(custom_ops), FOR_ALL,

@@ -53,7 +53,7 @@ typedef struct Options {
   Strings dump_after;
 
   bool check_hazards;
-  int64_t threads, trip_limit;
+  int64_t threads, trip_limit, instruction_limit;
   Strings custom_ops;
   const char *report, *trace, *trace_window;
   int64_t trace_limit;

@@ -67,6 +67,7 @@ static SimOptions prepare(Simulation *simulation, const BirModule *module, const
                     .check_hazards = options->check_hazards,
                     .threads = options->threads < MAX_THREADS ? (int)options->threads : MAX_THREADS,
                     .trip_limit = options->trip_limit,
+                    .instruction_limit = options->instruction_limit,
                     .hooks = {.data = simulation,
                               .on_progress = on_progress,
                               .on_print = on_print,

@@ -48,8 +48,9 @@ typedef struct SimOptions {
   const HostArray *inputs;
   HostArray *outputs;
   bool check_hazards;
-  int threads;        // 0 for one per processor
-  int64_t trip_limit; // of one while loop; 0 for the default
+  int threads;               // 0 for one per processor
+  int64_t trip_limit;        // of one while loop; 0 for the default
+  int64_t instruction_limit; // on one core; 0 for the default
   SimHooks hooks;
 } SimOptions;
 

@@ -6,7 +6,7 @@
 #include "sim/timing/state.h"
 #include "support/numeric.h"
 
-enum { DEFAULT_TRIP_LIMIT = 1000000, EVENTS_PER_STREAM = 3 };
+enum { EVENTS_PER_STREAM = 3 };
 
 static void create_stream(Simulator *sim, Core *core, int index) {
   const StreamProgram *program = &sim->program.streams.items[index];
@@ -103,8 +103,7 @@ SimReport simulate(Context *context, const BirModule *module, const Target *targ
                                                [EVENT_RUN] = stream_run};
   Simulator sim = {context, module, target, options, program_create(context, module, target)};
   sim.report.time_ns = target->launch_ns;
-  sim.rules = (WalkRules){options->trip_limit ? options->trip_limit : DEFAULT_TRIP_LIMIT,
-                          NEW_ARRAY(context, bool, module->stmt_count), &sim.report};
+  sim.rules = walk_rules_create(context, module, &sim.program, options, &sim.report);
   create_cores(&sim);
   EventKind kind = EVENT_RUN;
   for (Stream *stream; (stream = take_event(&sim, &kind));)

@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "support/pages.h"
 
@@ -15,6 +16,8 @@ enum { CHUNK_BYTES = 8 };
 #else
 enum { CHUNK_BYTES = 1 << 18 };
 #endif
+
+enum { DIAGNOSTIC_BYTES = 1 << 20 }; // enough to print a refusal
 
 typedef struct Chunk {
   struct Chunk *next;
@@ -31,17 +34,21 @@ struct Context {
   Chunk *chunks;
   char *free_space;
   size_t free_bytes;
-  int64_t allocations_left;
+  int64_t allocations_left, bytes_left;
   jmp_buf *exit;
   Cleanup *deferred, *owned;
   Diagnostic error;
   VECTOR(Diagnostic) warnings;
 };
 
+static int64_t host_memory_bytes(void) { return sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE); }
+
 Context *context_create(void) {
   Context *context = calloc(1, sizeof *context);
-  if (context)
+  if (context) {
     context->allocations_left = INT64_MAX;
+    context->bytes_left = host_memory_bytes();
+  }
   return context;
 }
 
@@ -135,7 +142,19 @@ const Diagnostic *context_warnings(const Context *context, int *count) {
   return context->warnings.items;
 }
 
+void context_reserve(Context *context, int64_t bytes) {
+  if (bytes > context->bytes_left) {
+    context->error = (Diagnostic){NCC_OUT_OF_HOST_MEMORY,
+                                  "this needs more memory than the computer has; use a smaller "
+                                  "model, or `estimate`, which needs none for tensors"};
+    context->bytes_left += DIAGNOSTIC_BYTES;
+    fail_again(context);
+  }
+  context->bytes_left -= bytes;
+}
+
 static void *add_chunk(Context *context, size_t bytes) {
+  context_reserve(context, (int64_t)bytes);
   Chunk *chunk = calloc(1, sizeof *chunk + bytes);
   if (!chunk)
     fail_out_of_memory(context);

@@ -62,6 +62,9 @@ char *context_strdup(Context *context, const char *text);
 char *context_strndup(Context *context, const char *text, size_t length);
 char *context_format(Context *context, const char *format, ...) PRINTF_LIKE(2);
 char *context_vformat(Context *context, const char *format, va_list arguments);
+// Counts memory from elsewhere with the pool's own, and fails once they pass what the computer has.
+// The kernel would grant more, and then kill the process for using it.
+void context_reserve(Context *context, int64_t bytes);
 // Makes every allocation after the next `count` fail, to test the error paths.
 void context_limit_allocations(Context *context, int64_t count);
 

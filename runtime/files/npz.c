@@ -4,7 +4,8 @@
 #include <string.h>
 #include <zip.h>
 
-enum { DEFLATE_MAX_RATIO = 1032, FIXED_TIME = 946728000 }; // the time keeps archives reproducible
+enum { FIXED_TIME = 946728000 }; // keeps archives reproducible
+enum { FREE_EXPANSION_BYTES = 1 << 30, MAX_EXPANSION_RATIO = 20 };
 
 bool zip_detect(Bytes bytes) {
   return bytes.length > 2 && !memcmp(bytes.data, "PK", 2) && bytes.data[2] < ' ';
@@ -36,6 +37,21 @@ static Bytes read_member(Context *context, zip_t *archive, const zip_stat_t *mem
   return (Bytes){data, member->size};
 }
 
+// Before anything is unpacked.
+static void check_expansion(Context *context, zip_t *archive, const StoredArray *whole,
+                            size_t file_bytes) {
+  uint64_t room = FREE_EXPANSION_BYTES + MAX_EXPANSION_RATIO * file_bytes;
+  zip_stat_t member;
+  for (zip_int64_t i = 0; !zip_stat_index(archive, i, 0, &member); i++) {
+    if (member.size > room)
+      fail_tensor_file(context, whole,
+                       "unpacks to more than 1 GiB plus %d times its size; save it uncompressed, "
+                       "with numpy.savez",
+                       MAX_EXPANSION_RATIO);
+    room -= member.size;
+  }
+}
+
 void npz_parse(Context *context, const char *path, Bytes bytes, StoredArrays *arrays) {
   const StoredArray whole = {.path = path};
   zip_t **archive = guard_archive(context);
@@ -45,9 +61,10 @@ void npz_parse(Context *context, const char *path, Bytes bytes, StoredArrays *ar
     zip_source_free(source);
     fail_tensor_file(context, &whole, "is a damaged or cut-off zip archive");
   }
+  check_expansion(context, *archive, &whole, bytes.length);
   for (zip_int64_t i = 0; i < zip_get_num_entries(*archive, 0); i++) {
     zip_stat_t member;
-    if (zip_stat_index(*archive, i, 0, &member) || member.size / DEFLATE_MAX_RATIO > bytes.length)
+    if (zip_stat_index(*archive, i, 0, &member))
       fail_tensor_file(context, &whole, "has a damaged zip directory");
     if (!path_has_suffix(member.name, ".npy"))
       fail_tensor_file(context, &whole, "holds '%s', which is not an array; use numpy.savez",

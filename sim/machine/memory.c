@@ -97,12 +97,26 @@ static void map_spaces(Context *context, Memory *memory) {
   }
 }
 
+// At most what will be touched: allocations may overlap, and borrowed arrays leave holes.
+static int64_t own_hbm_bytes(const Memory *memory) {
+  int64_t own = 0, room = memory->bytes[MEMORY_HBM];
+  for (int i = 0; i < memory->module->allocations.count; i++) {
+    const BirAllocation *allocation = &memory->module->allocations.items[i];
+    if (memory->starts[i])
+      room -= allocation->bytes;
+    else if (allocation->space == MEMORY_HBM)
+      own = min64(own + allocation->bytes, memory->bytes[MEMORY_HBM]);
+  }
+  return min64(own, room);
+}
+
 Memory memory_create(Context *context, const BirModule *module, const SimOptions *options) {
   Memory memory = {module, .starts = NEW_ARRAY(context, char *, module->allocations.count),
                    .is_written = find_written(context, module)};
   const void **contents = initial_contents(context, module, options);
   borrow_host_arrays(context, &memory, options, contents);
   map_spaces(context, &memory);
+  context_reserve(context, own_hbm_bytes(&memory));
   for (int i = 0; i < module->allocations.count; i++) {
     const BirAllocation *allocation = &module->allocations.items[i];
     if (memory.starts[i])

@@ -6,7 +6,13 @@
 #include "sim/errors.h"
 #include "support/numeric.h"
 
-static const double MAX_STEPS = 2e10;
+enum {
+  DEFAULT_INSTRUCTION_LIMIT = 2000000000,
+  DEFAULT_TRIP_LIMIT = 1000000,
+  // By default a loop with a long body stops sooner, once it is past both of these.
+  LONG_LOOP_TRIPS = 1000,
+  LONG_LOOP_INSTRUCTIONS = 50000000,
+};
 
 typedef struct Flattener {
   BirCheck check;
@@ -55,7 +61,8 @@ static bool flatten_loop(Flattener *flattener, const BirStmt *stmt) {
 }
 
 static bool flatten_while(Flattener *flattener, const BirStmt *stmt) {
-  int counter = flattener->stream->counter_count++;
+  int counter = flattener->stream->counter_count;
+  flattener->stream->counter_count += 2; // its trips, and the instructions run before it
   int enter = emit(flattener, (Code){CODE_WHILE_ENTER, .counter = counter, .stmt = stmt});
   bool has_work = flatten_block(flattener, &stmt->repeat.test);
   int test = emit(flattener, (Code){CODE_WHILE_TEST, .counter = counter, .stmt = stmt,
@@ -122,11 +129,6 @@ static double expected_steps(const BirBlock *block) {
 
 Program program_create(Context *context, const BirModule *module, const Target *target) {
   Program program = {.expected_steps = expected_steps(&module->body)};
-  if (program.expected_steps > MAX_STEPS)
-    fail(context, NULL, NCC_TOO_MANY_INSTRUCTIONS,
-         "the program runs about %.1e instructions, and the simulator's limit is %.0e; use a "
-         "smaller model or fewer trips",
-         program.expected_steps, MAX_STEPS);
   Flattener flattener = {.check = {context, module, target},
                          .steps = NEW_ARRAY(context, Step *, module->stmt_count)};
   for (int i = 0; i < MAX_STREAMS; i++) {
@@ -139,6 +141,22 @@ Program program_create(Context *context, const BirModule *module, const Target *
       PUSH(context, program.streams, stream);
   }
   return program;
+}
+
+WalkRules walk_rules_create(Context *context, const BirModule *module, const Program *program,
+                            const SimOptions *options, SimReport *report) {
+  double limit =
+      (double)(options->instruction_limit ? options->instruction_limit : DEFAULT_INSTRUCTION_LIMIT);
+  if (program->expected_steps > limit)
+    fail(context, NULL, NCC_TOO_MANY_INSTRUCTIONS,
+         "the program runs about %.1e instructions, and the limit is %.1e; use a smaller model or "
+         "fewer trips, or raise --instruction-limit",
+         program->expected_steps, limit);
+  return (WalkRules){.trip_limit = options->trip_limit ? options->trip_limit : DEFAULT_TRIP_LIMIT,
+                     .stops_long_loops = !options->trip_limit,
+                     .most_work = (int64_t)fmin(2 * limit * module->cores, 0x1p62),
+                     .has_assumption = NEW_ARRAY(context, bool, module->stmt_count),
+                     .report = report};
 }
 
 void walker_start(Walker *walker, const BirCheck *check, const StreamProgram *program) {
@@ -170,12 +188,23 @@ static void assume(const Walker *walker, const WalkRules *rules, const char *for
   PUSH(text.context, rules->report->assumptions, text.data);
 }
 
-static void check_trips(Walker *walker, const WalkRules *rules, int64_t trips) {
+static void check_trips(Walker *walker, int64_t trips, int64_t limit) {
   walker->check.stmt = walker->at->stmt;
-  if (trips > rules->trip_limit)
+  if (trips > limit)
     bir_fail(&walker->check, NCC_TRIP_LIMIT,
              "it does not end within %" PRId64 " trips; check its condition, or raise --trip-limit",
-             rules->trip_limit);
+             limit);
+}
+
+// Catches what the count made beforehand could not foresee, even trips that run nothing.
+static void count_trip(Walker *walker, const WalkRules *rules) {
+  if (++walker->trips + rules->report->instructions <= rules->most_work)
+    return;
+  walker->check.stmt = walker->at->stmt;
+  bir_fail(&walker->check, NCC_TOO_MANY_INSTRUCTIONS,
+           "the program has not ended after %.1e instructions and trips; check the bounds of its "
+           "loops, or raise --instruction-limit",
+           (double)rules->most_work);
 }
 
 static bool holds(const Walker *walker, BirAffinePredicate predicate) {
@@ -192,20 +221,33 @@ static bool enter_loop(Walker *walker, const WalkRules *rules) {
   walker->counters[walker->at->counter] = end;
   if (walker->at->registers) {
     int64_t trips = max64(0, ceil_div(end - first, axis->stride));
-    check_trips(walker, rules, trips);
+    check_trips(walker, trips, rules->trip_limit);
     if (depends_on_data(walker))
       assume(walker, rules, "%" PRId64 " trips, as if the data were 0", trips);
   }
   return first >= end;
 }
 
-static bool next_trip(Walker *walker) {
+static bool next_trip(Walker *walker, const WalkRules *rules) {
+  count_trip(walker, rules);
   const BirAxis *axis = walker->at->stmt->loop.axis;
   walker->axes[axis->id] += axis->stride;
   return walker->axes[axis->id] < walker->counters[walker->at->counter];
 }
 
+static void enter_while(Walker *walker, const WalkRules *rules) {
+  walker->counters[walker->at->counter] = 0;
+  walker->counters[walker->at->counter + 1] = rules->report->instructions;
+}
+
+static int64_t while_limit(const Walker *walker, const WalkRules *rules, int64_t trip) {
+  int64_t run = rules->report->instructions - walker->counters[walker->at->counter + 1];
+  bool is_long = trip > LONG_LOOP_TRIPS && run > LONG_LOOP_INSTRUCTIONS;
+  return rules->stops_long_loops && is_long ? trip - 1 : rules->trip_limit;
+}
+
 static bool leave_while(Walker *walker, const WalkRules *rules) {
+  count_trip(walker, rules);
   const BirWhile *repeat = &walker->at->stmt->repeat;
   int64_t trip = ++walker->counters[walker->at->counter];
   if (depends_on_data(walker)) {
@@ -220,7 +262,7 @@ static bool leave_while(Walker *walker, const WalkRules *rules) {
   if (!holds(walker, repeat->condition))
     return true;
   if (trip > repeat->expected_trips)
-    check_trips(walker, rules, trip);
+    check_trips(walker, trip, while_limit(walker, rules, trip));
   return false;
 }
 
@@ -239,8 +281,8 @@ Step *walker_find_step(Walker *walker, const WalkRules *rules) {
     case CODE_STEP: walker->check.stmt = code->stmt; return code->step;
     case CODE_END: return NULL;
     case CODE_LOOP_ENTER: jumps = enter_loop(walker, rules); break;
-    case CODE_LOOP_NEXT: jumps = next_trip(walker); break;
-    case CODE_WHILE_ENTER: walker->counters[code->counter] = 0; break;
+    case CODE_LOOP_NEXT: jumps = next_trip(walker, rules); break;
+    case CODE_WHILE_ENTER: enter_while(walker, rules); break;
     case CODE_WHILE_TEST: jumps = leave_while(walker, rules); break;
     case CODE_BRANCH: jumps = skip_branch(walker, rules); break;
     case CODE_JUMP: jumps = true; break;

@@ -42,14 +42,20 @@ Program program_create(Context *context, const BirModule *module, const Target *
 
 // What all walkers of one simulation share.
 typedef struct WalkRules {
-  int64_t trip_limit;
+  int64_t trip_limit, most_work;
+  bool stops_long_loops;
   bool *has_assumption; // by statement
   SimReport *report;
 } WalkRules;
 
+// Refuses a program that is sure to pass the instruction limit.
+WalkRules walk_rules_create(Context *context, const BirModule *module, const Program *program,
+                            const SimOptions *options, SimReport *report);
+
 typedef struct Walker {
   const Code *code, *at;
   int64_t *axes, *counters;
+  int64_t trips; // of all loops so far
   int64_t registers[REGISTER_COUNT];
   uint64_t unknown_registers; // in an estimate, those that depend on data
   AffineValues values;

@@ -33,6 +33,20 @@ def reduced_iota(n):
     return reduced(n, "stablehlo.iota dim = 0")
 
 
+def carried(n):
+    """A loop carries a tensor, which must therefore be in memory."""
+    t = f"tensor<{n}xf32>"
+    body = f"""%x = stablehlo.iota dim = 0 : {t}
+        %0 = stablehlo.while(%i = %x) : {t} cond {{
+            stablehlo.return %arg0 : {FLAG}
+        }} do {{
+            %next = stablehlo.negate %i : {t}
+            stablehlo.return %next : {t}
+        }}
+        %1 = stablehlo.slice %0 [0:4] : ({t}) -> {V}"""
+    return module(body, [FLAG], {"%1": V})
+
+
 def big_input(n):
     t = f"tensor<{n}xf32>"
     return module(f"%0 = stablehlo.negate %arg0 : {t}", [t], {"%0": t})
@@ -149,6 +163,7 @@ SIZES = {
     splat: 2**40,
     reduced_splat: 2**40,
     reduced_iota: 2**40,
+    carried: 2**40,
     big_input: 2**40,
     chain: 100_000,
     view_chain: 100_000,

@@ -9,7 +9,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-enum { MOST_SLICES = 2000, MOST_HBM_BYTES = 1 << 22, MOST_CORES = 4 };
+enum { MOST_SLICES = 2000, MOST_INSTRUCTIONS = 100000, MOST_HBM_BYTES = 1 << 22, MOST_CORES = 4 };
 
 static void close_stream(void *stream) { fclose(stream); }
 
@@ -52,7 +52,9 @@ static void compile_and_simulate(Context *context, void *data) {
   Program program = compile_model(context, &attempt->model, &attempt->options, NULL);
   if (program.module->cores > MOST_CORES)
     return;
-  SimOptions options = {.threads = 1, .hooks = {.data = context, .on_slice = stop_early}};
+  SimOptions options = {.threads = 1,
+                        .instruction_limit = MOST_INSTRUCTIONS,
+                        .hooks = {.data = context, .on_slice = stop_early}};
   if (is_small(program.module)) {
     options.compute_values = true;
     // Hand-written BIR runs on past its hazards, to reach the machine with more of it.
