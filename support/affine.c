@@ -266,25 +266,30 @@ static bool uses(const AffineExpr *expr, const AffineAxis *axis) {
 bool affine_uses_axis(const AffineExpr *expr, const AffineAxis *axis) { return uses(expr, axis); }
 bool affine_uses_registers(const AffineExpr *expr) { return uses(expr, NULL); }
 
-static int64_t evaluate_term(const AffineTerm *term, const AffineValues *values) {
-  if (term->kind == TERM_AXIS)
-    return values->axes[term->axis->id];
+// The simulator's inner loop: divisors are mostly powers of two.
+static int64_t evaluate_compound(const AffineTerm *term, const AffineValues *values) {
   if (term->kind == TERM_REGISTER)
     return values->registers[term->reg];
   int64_t left = affine_evaluate(term->left, values);
-  switch (term->kind) {
-  case TERM_FLOOR_DIV: return floor_div(left, term->divisor);
-  case TERM_MODULO: return floor_mod(left, term->divisor);
-  case TERM_MIN: return min64(left, affine_evaluate(term->right, values));
-  default: return max64(left, affine_evaluate(term->right, values));
-  }
+  if (term->kind >= TERM_MIN)
+    return (term->kind == TERM_MIN ? min64 : max64)(left, affine_evaluate(term->right, values));
+  int64_t divisor = term->divisor;
+  if (divisor & (divisor - 1))
+    return term->kind == TERM_MODULO ? floor_mod(left, divisor) : floor_div(left, divisor);
+  return term->kind == TERM_MODULO ? left & (divisor - 1) : left >> __builtin_ctzll(divisor);
 }
 
 int64_t affine_evaluate(const AffineExpr *expr, const AffineValues *values) {
-  int64_t sum = expr->constant;
-  for (int i = 0; i < expr->term_count; i++)
-    sum = multiply_add(sum, expr->terms[i].coefficient, evaluate_term(&expr->terms[i], values));
-  return sum;
+  __int128 sum = expr->constant;
+  for (const AffineTerm *term = expr->terms; term < expr->terms + expr->term_count; term++) {
+    int64_t value =
+        term->kind == TERM_AXIS ? values->axes[term->axis->id] : evaluate_compound(term, values);
+    int64_t product = 0;
+    if (__builtin_mul_overflow(term->coefficient, value, &product))
+      product = multiply_add(0, term->coefficient, value);
+    sum += product;
+  }
+  return saturate(sum);
 }
 
 static void print_term(Text *text, const AffineTerm *term) {
