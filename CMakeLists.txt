@@ -31,10 +31,10 @@ find_package(Threads REQUIRED)
 pkg_check_modules(LIBRARIES REQUIRED IMPORTED_TARGET jansson libzip libffi sleef)
 
 # The system's Python has numpy and a shared libpython; the first one on PATH often has neither.
-if(NOT Python3_EXECUTABLE AND EXISTS /usr/bin/python3)
+if(NOT SKBUILD AND NOT Python3_EXECUTABLE AND EXISTS /usr/bin/python3)
   set(Python3_EXECUTABLE /usr/bin/python3)
 endif()
-find_package(Python3 3.11 REQUIRED COMPONENTS Interpreter Development.Module Development.Embed)
+find_package(Python3 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
 
 find_path(MLIR_INCLUDE_DIR mlir-c/IR.h HINTS /usr/lib/llvm-22/include REQUIRED)
 foreach(library MLIRCAPIIR MLIR LLVM)
@@ -60,6 +60,12 @@ target_include_directories(tonga_core PUBLIC ${PROJECT_SOURCE_DIR})
 target_include_directories(tonga_core SYSTEM PUBLIC ${MLIR_INCLUDE_DIR} ${Python3_INCLUDE_DIRS})
 target_link_libraries(tonga_core PUBLIC
   PkgConfig::LIBRARIES ${MLIR_LIBRARIES} stdc++ Threads::Threads m ${CMAKE_DL_LIBS})
+
+include(runtime/python/package.cmake)
+if(SKBUILD)
+  return() # a wheel holds nothing else, so its Python needs no libpython
+endif()
+find_package(Python3 3.11 REQUIRED COMPONENTS Interpreter Development.Embed)
 
 # The library leaves CPython's symbols to its host, which may be a running Python.
 add_library(tonga_library SHARED $<TARGET_OBJECTS:tonga_core>)

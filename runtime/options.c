@@ -154,6 +154,7 @@ void send_message(const Options *options, const char *kind, const char *text) {
 }
 
 void send_progress(Context *context, const Options *options, const char *stage, double fraction) {
-  if (options->on_progress && !options->on_progress(options->progress_data, stage, fraction))
+  if ((options->is_cancelled && *options->is_cancelled) ||
+      (options->on_progress && !options->on_progress(options->progress_data, stage, fraction)))
     fail(context, NULL, NCC_CANCELLED, "cancelled");
 }

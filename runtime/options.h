@@ -4,6 +4,8 @@
 #include "runtime/tonga.h"
 #include "support/context.h"
 
+#include <stdatomic.h>
+
 typedef VECTOR(const char *) Strings;
 
 // Each kind's comment gives the type of its field.
@@ -58,7 +60,8 @@ typedef struct Options {
   const char *report, *trace, *trace_window;
   int64_t trace_limit;
 
-  uint64_t given; // a bit for each row of OPTIONS that has been set
+  uint64_t given;                  // a bit for each row of OPTIONS that has been set
+  const atomic_bool *is_cancelled; // may be NULL
   TongaProgressCallback *on_progress;
   TongaMessageCallback *on_message;
   void *progress_data, *message_data;
@@ -74,5 +77,5 @@ void options_suggest(Context *context, Options *options, const char *name, const
 const char *options_choice(Context *context, const Options *options, const char *name);
 
 void send_message(const Options *options, const char *kind, const char *text);
-// Fails if the callback cancels.
+// Fails if the call has been cancelled.
 void send_progress(Context *context, const Options *options, const char *stage, double fraction);

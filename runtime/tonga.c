@@ -4,6 +4,7 @@
 #include "runtime/binding.h"
 #include "runtime/diff/diff.h"
 #include "runtime/errors.h"
+#include "runtime/report/compare.h"
 #include "runtime/simulation.h"
 
 #include <string.h>
@@ -17,6 +18,7 @@ struct TongaError {
 struct TongaOptions {
   Context *context;
   Options options;
+  atomic_bool is_cancelled;
 };
 
 struct TongaProgram {
@@ -124,8 +126,10 @@ const char *tonga_error_location(const TongaError *error, int *line, int *column
 void tonga_error_destroy(TongaError *error) { context_destroy(error ? error->context : NULL); }
 
 static void create_options(Context *context, Call *call) {
-  call->handle =
-      context_copy(context, &(TongaOptions){context, DEFAULT_OPTIONS}, 1, sizeof(TongaOptions));
+  TongaOptions *handle = call->handle = NEW(context, TongaOptions);
+  handle->context = context;
+  handle->options = DEFAULT_OPTIONS;
+  handle->options.is_cancelled = &handle->is_cancelled;
 }
 
 TongaError *tonga_options_create(TongaOptions **options) {
@@ -160,6 +164,8 @@ void tonga_options_on_message(TongaOptions *options, TongaMessageCallback *callb
   options->options.on_message = callback;
   options->options.message_data = data;
 }
+
+void tonga_options_cancel(TongaOptions *options) { options->is_cancelled = true; }
 
 void tonga_options_destroy(TongaOptions *options) {
   context_destroy(options ? options->context : NULL);
@@ -231,19 +237,18 @@ void tonga_program_destroy(TongaProgram *program) {
   context_destroy(program ? program->context : NULL);
 }
 
-static HostArray import_array(Context *context, const TongaArray *given, const HostArray *wanted,
-                              const char *label) {
-  HostArray array = {
-      wanted->name, dtype_find(SPELLING_PENGUIN, given->dtype), {given->rank}, given->data};
+static HostArray import_array(Context *context, const TongaArray *given, const char *label) {
+  HostArray array = {label, dtype_find(SPELLING_PENGUIN, given->dtype), {given->rank}, given->data};
   if (!array.dtype)
-    fail(context, NULL, NCC_ARRAY_TYPE, "%s has the unknown type '%s'; convert it to %s", label,
-         given->dtype, dtype_name(wanted->dtype));
+    fail(context, NULL, NCC_ARRAY_TYPE, "%s has the type '%s', which Tonga lacks; convert it",
+         label, given->dtype);
   if (given->rank < 0 || given->rank > MAX_RANK)
-    fail(context, NULL, NCC_ARRAY_SHAPE, "%s has rank %d, but the model has %s", label, given->rank,
-         array_type_text(context, wanted));
+    fail(context, NULL, NCC_ARRAY_SHAPE, "%s has rank %d, and the limit is %d", label, given->rank,
+         MAX_RANK);
   for (int d = 0; d < given->rank; d++)
     array.shape.dims[d] = given->shape[d];
-  check_array(context, &array, wanted, label);
+  if (array_checked_bytes(&array) < 0)
+    fail(context, NULL, NCC_ARRAY_SHAPE, "%s has a negative or impossibly large size", label);
   if (host_array_bytes(&array) &&
       (!array.data || (uintptr_t)array.data % dtype_bytes(array_as_real(&array).dtype)))
     fail(context, NULL, NCC_USAGE, "the data of %s is absent or not aligned for its type", label);
@@ -256,9 +261,12 @@ static HostArray *import_arrays(Context *context, const TongaArray *given, int c
     fail(context, NULL, NCC_ARRAY_COUNT, "the model has %d %s arrays, not %d", wanted->count, role,
          count);
   HostArray *arrays = NEW_ARRAY(context, HostArray, count);
-  for (int i = 0; i < count; i++)
-    arrays[i] =
-        import_array(context, &given[i], &wanted->items[i], array_label(context, wanted, role, i));
+  for (int i = 0; i < count; i++) {
+    const char *label = array_label(context, wanted, role, i);
+    arrays[i] = import_array(context, &given[i], label);
+    arrays[i].name = wanted->items[i].name;
+    check_array(context, &arrays[i], &wanted->items[i], label);
+  }
   return arrays;
 }
 
@@ -335,3 +343,28 @@ double tonga_report_time_ns(const TongaReport *report) { return report->time_ns;
 const char *tonga_report_json(const TongaReport *report) { return report->json; }
 const char *tonga_report_text(const TongaReport *report) { return report->text; }
 void tonga_report_destroy(TongaReport *report) { context_destroy(report ? report->context : NULL); }
+
+static bool is_complex(const HostArray *array) {
+  return dtype_info(array->dtype)->kind == KIND_COMPLEX;
+}
+
+static void compare(Context *context, Call *call) {
+  const char *label = call->outputs->name ? call->outputs->name : "the array";
+  HostArray got = import_array(context, call->outputs, label);
+  HostArray expected = import_array(context, call->inputs, "the expected array");
+  if (!array_same_shape(&got, &expected) || is_complex(&got) != is_complex(&expected))
+    fail(context, NULL, NCC_MISMATCH, "%s is %s, but %s is expected", label,
+         array_type_text(context, &got), array_type_text(context, &expected));
+  Comparison comparison = compare_arrays(label, &got, &expected, call->tolerance);
+  if (!comparison.failures)
+    return;
+  Text text = text_create(context);
+  comparison_print(&text, &comparison);
+  fail(context, NULL, NCC_MISMATCH, "%.*s", (int)text.length - 1, text.data);
+}
+
+TongaError *tonga_compare(const TongaArray *got, const TongaArray *expected, double rtol,
+                          double atol) {
+  return invoke(&(Call){compare, .inputs = expected, .outputs = got, .tolerance = {rtol, atol}},
+                NULL);
+}

@@ -24,7 +24,7 @@ typedef struct TongaReport TongaReport;
 
 // A dense, row-major array in the caller's memory, aligned for its elements.
 typedef struct TongaArray {
-  const char *name;  // ignored when passed in
+  const char *name;  // may be NULL when passed in
   const char *dtype; // numpy's or ml_dtypes' name: "float32", "bfloat16", "bool"
   int rank;
   const int64_t *shape;
@@ -58,6 +58,9 @@ TONGA_API void tonga_options_on_progress(TongaOptions *options, TongaProgressCal
                                          void *data);
 TONGA_API void tonga_options_on_message(TongaOptions *options, TongaMessageCallback *callback,
                                         void *data);
+// Makes every call that has these options, now or later, fail at its next step. Unlike other
+// changes, this one may come from any thread or a signal handler while they are in use.
+TONGA_API void tonga_options_cancel(TongaOptions *options);
 TONGA_API void tonga_options_destroy(TongaOptions *options);
 
 // Compiling. The model is the `length` bytes at `contents`, which `path` only names, or the file at
@@ -97,6 +100,11 @@ TONGA_API const char *tonga_report_json(const TongaReport *report);
 // The summary that the command line prints.
 TONGA_API const char *tonga_report_text(const TongaReport *report);
 TONGA_API void tonga_report_destroy(TongaReport *report);
+
+// Checks an array as --expect does. If it differs, the error has the code NCC_EDRV004 and describes
+// it by the name of `got`. A negative tolerance means the default for the type of `got`.
+TONGA_API TongaError *tonga_compare(const TongaArray *got, const TongaArray *expected, double rtol,
+                                    double atol);
 
 #ifdef __cplusplus
 }

@@ -22,12 +22,20 @@ endforeach()
 
 # One pytest run for each file, so that CTest can spread them over the processors.
 file(GLOB python_tests CONFIGURE_DEPENDS */test_*.py)
+list(FILTER python_tests EXCLUDE REGEX "/python/test_[a-z_]+[.]py$")
 foreach(path ${python_tests})
   file(RELATIVE_PATH name ${CMAKE_CURRENT_SOURCE_DIR} ${path})
   add_test(NAME ${name} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
     COMMAND ${Python3_EXECUTABLE} -E -B -m pytest -q -p no:cacheprovider ${path})
   set_tests_properties(${name} PROPERTIES ENVIRONMENT TONGA=$<TARGET_FILE:tonga>)
 endforeach()
+
+# The Python package, as it lies in the build folder. A stock interpreter cannot load sanitized code.
+if(NOT TONGA_SANITIZE)
+  add_test(NAME python WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
+    COMMAND ${Python3_EXECUTABLE} -B -m pytest -q -p no:cacheprovider tests/python)
+  set_tests_properties(python PROPERTIES ENVIRONMENT PYTHONPATH=${PROJECT_BINARY_DIR}/python)
+endif()
 
 # CPython keeps memory until the process ends.
 if(TONGA_SANITIZE)

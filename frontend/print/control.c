@@ -1,6 +1,8 @@
 // Calls, loops and branches, and the ops that only pass values on.
 #include "frontend/print/printers.h"
 
+#include <string.h>
+
 void print_nothing(Op *op) { (void)op; }
 
 // The walk takes a return's operands itself.
@@ -56,7 +58,10 @@ void print_case(Op *op) {
 }
 
 void print_sharding_hint(Op *op) {
-  printer_warn_of_sharding(op);
+  // JAX marks every random key with a sharding that names no axis, and so splits nothing.
+  const char *sharding = attr_dialect_text(op, attr_find(op, "sharding"));
+  if (!sharding || strchr(sharding, '"'))
+    printer_warn_of_sharding(op);
   print_forward(op);
 }
 

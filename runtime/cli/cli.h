@@ -42,3 +42,6 @@ void terminal_defer_interrupts(void);
 void terminal_clear(void);
 // If a signal was deferred, dies of it.
 void terminal_resume_interrupt(void);
+
+// The whole command line, which returns its exit status. The Python package's command calls it too.
+TONGA_API int tonga_main(int count, char **words);

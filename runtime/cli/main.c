@@ -41,7 +41,7 @@ static void print_diagnostics(Context *context, void *data) {
           is_usage ? "For usage, run: tonga --help\n" : "");
 }
 
-int main(int count, char **words) {
+int tonga_main(int count, char **words) {
   Process process = {count, words};
   Context *context = context_create();
   process.has_failed = !context || !context_protect(context, run_command, &process);

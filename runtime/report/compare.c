@@ -8,6 +8,8 @@
 // Wide enough for a whole model whose sums are ordered differently.
 static double default_tolerance(DType dtype) {
   switch (dtype) {
+  case DTYPE_F64: // which only float32 can have computed
+  case DTYPE_C128:
   case DTYPE_F32:
   case DTYPE_C64: return 1e-4;
   case DTYPE_F16:

@@ -1,0 +1,21 @@
+# The Python package's library: the C API and the command line, without libpython.
+set(package ${PROJECT_BINARY_DIR}/python/tonga)
+set(command_sources ${CLI_SOURCES})
+list(FILTER command_sources EXCLUDE REGEX "/entry[.]c$")
+add_library(tonga_python MODULE $<TARGET_OBJECTS:tonga_core> ${command_sources})
+target_link_libraries(tonga_python PRIVATE tonga_core)
+target_link_options(tonga_python PRIVATE LINKER:--exclude-libs,ALL)
+set_target_properties(tonga_python PROPERTIES OUTPUT_NAME tonga LIBRARY_OUTPUT_DIRECTORY ${package}
+  INSTALL_RPATH_USE_LINK_PATH ON)
+
+if(SKBUILD)
+  install(TARGETS tonga_python DESTINATION tonga)
+else()
+  # With links to the sources beside the library, PYTHONPATH=build/python imports the package.
+  file(MAKE_DIRECTORY ${package})
+  file(GLOB modules CONFIGURE_DEPENDS ${CMAKE_CURRENT_LIST_DIR}/tonga/*.py)
+  foreach(module ${modules})
+    cmake_path(GET module FILENAME name)
+    file(CREATE_LINK ${module} ${package}/${name} SYMBOLIC)
+  endforeach()
+endif()

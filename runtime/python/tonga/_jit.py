@@ -1,0 +1,129 @@
+"""JAX functions that run on the simulator."""
+
+import functools
+import inspect
+import threading
+import types
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, Unpack, overload
+
+from ._load import load
+from ._model import Call
+from ._options import Options, check_names
+from ._program import Program, Result
+from ._report import Report
+
+Positions = int | Iterable[int] | None
+Names = str | Iterable[str] | None
+
+
+def _static_parameters(
+    function: Callable[..., Any], positions: Positions, names: Names
+) -> tuple[set[int], set[str]]:
+    """A parameter is static whether it is passed by position or by name."""
+    numbers = {positions} if isinstance(positions, int) else set(positions or ())
+    words = {names} if isinstance(names, str) else set(names or ())
+    if numbers or words:
+        for number, parameter in enumerate(inspect.signature(function).parameters.values()):
+            is_static = number in numbers or parameter.name in words
+            if is_static and parameter.kind is parameter.POSITIONAL_OR_KEYWORD:
+                numbers.add(number)
+                words.add(parameter.name)
+    return numbers, words
+
+
+class Function:
+    """A JAX function that is compiled once for each set of shapes, types and static arguments."""
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        static_argnums: Positions,
+        static_argnames: Names,
+        donate_argnums: Positions,
+        options: Mapping[str, Any],
+    ) -> None:
+        import jax
+
+        check_names(options, Options)
+        functools.update_wrapper(self, function, updated=())
+        self._positions, self._names = _static_parameters(function, static_argnums, static_argnames)
+        self._jitted = jax.jit(
+            function,
+            static_argnums=tuple(self._positions),
+            static_argnames=tuple(self._names),
+            donate_argnums=donate_argnums,  # type: ignore[arg-type, unused-ignore]
+            keep_unused=True,
+        )
+        self._options = options
+        self._programs: dict[object, Program] = {}
+        self._lock = threading.Lock()
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        return self if instance is None else types.MethodType(self, instance)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        """The function's result, with numpy arrays as its leaves."""
+        return self.run(*args, **kwargs).outputs
+
+    def run(self, /, *args: Any, **kwargs: Any) -> Result:
+        """The result and the report."""
+        program = self.compile(*args, **kwargs)
+        static = {
+            position % len(args) if position < 0 else position for position in self._positions
+        }
+        return program.run(
+            *(arg for position, arg in enumerate(args) if position not in static),
+            kwargs={name: arg for name, arg in kwargs.items() if name not in self._names},
+        )
+
+    def estimate(self, /, *args: Any, **kwargs: Any) -> Report:
+        """The report alone. A `jax.ShapeDtypeStruct` may stand for an array."""
+        return self.compile(*args, **kwargs).estimate()
+
+    def compile(self, /, *args: Any, **kwargs: Any) -> Program:
+        """The program for these arguments, which takes those that are not static."""
+        traced = self._jitted.trace(*args, **kwargs)
+        # JAX gives the same jaxpr again unless a shape, a static value or a setting has changed.
+        key = (traced.jaxpr, traced.in_tree, traced.out_tree)
+        with self._lock:
+            if key not in self._programs:
+                self._programs[key] = Program(load(traced, Call((), {})), self._options)
+            return self._programs[key]
+
+
+@overload
+def jit(
+    function: Callable[..., Any],
+    *,
+    static_argnums: Positions = None,
+    static_argnames: Names = None,
+    donate_argnums: Positions = None,
+    **options: Unpack[Options],
+) -> Function: ...
+
+
+@overload
+def jit(
+    *,
+    static_argnums: Positions = None,
+    static_argnames: Names = None,
+    donate_argnums: Positions = None,
+    **options: Unpack[Options],
+) -> Callable[[Callable[..., Any]], Function]: ...
+
+
+def jit(
+    function: Callable[..., Any] | None = None,
+    *,
+    static_argnums: Positions = None,
+    static_argnames: Names = None,
+    donate_argnums: Positions = None,
+    **options: Unpack[Options],
+) -> Any:
+    """Like `jax.jit`, for the simulator. Without a function, it gives a decorator."""
+
+    def wrap(function: Callable[..., Any]) -> Function:
+        return Function(function, static_argnums, static_argnames, donate_argnums, options)
+
+    return wrap if function is None else wrap(function)

@@ -1,0 +1,81 @@
+"""Keyword options, and their spelling in the library."""
+
+import json
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, Literal, TypedDict
+
+from ._errors import USAGE, refusal
+
+StrPath = str | os.PathLike[str]
+Target = StrPath | Mapping[str, Any]
+
+
+class SimulationOptions(TypedDict, total=False):
+    """What may change from one run of a program to the next."""
+
+    trace: StrPath | None
+    trace_window: tuple[float | None, float | None] | None
+    report: StrPath | None
+    check_hazards: bool
+    threads: int | None
+    trip_limit: int | None
+
+
+class Options(SimulationOptions, total=False):
+    """The command line's options. Those for simulating become the defaults of each run."""
+
+    target: Target
+    opt_level: int
+    auto_cast: Literal["none", "matmult", "all"]
+    auto_cast_type: Literal["bf16", "fp16", "tf32", "fp8_e4m3"]
+    demote_f64: bool
+    exact_transposes: bool
+    custom_op: StrPath | Sequence[StrPath]
+    jax_python: StrPath
+    kernel: str
+    shapes: Sequence[str]
+    args: Mapping[str, Any]
+    verify_each: bool
+    dump_after: str | Sequence[str]
+    time_passes: bool
+
+
+def check_names(options: Mapping[str, Any], allowed: type) -> None:
+    for name in options:
+        if name in allowed.__annotations__:
+            continue
+        if name in Options.__annotations__:
+            raise refusal(USAGE, f"{name} is fixed once a program is compiled; compile it again")
+        known = ", ".join(allowed.__annotations__)
+        raise refusal(USAGE, f"there is no option '{name}'; there are {known}")
+
+
+def plain(value: Any) -> Any:
+    """numpy's scalars as Python's."""
+    return value.item() if hasattr(value, "item") else value
+
+
+def _word(value: Any) -> str:
+    if isinstance(plain(value), bool):
+        return "true" if value else "false"
+    if isinstance(value, Mapping):
+        return json.dumps({key: plain(item) for key, item in value.items()}, default=str)
+    return os.fspath(value) if isinstance(value, os.PathLike) else str(value)
+
+
+def settings(options: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+    """The names and values for tonga_options_set."""
+    for name, value in options.items():
+        if value is None:
+            continue
+        spelling = "O" if name == "opt_level" else name.replace("_", "-")
+        is_list = isinstance(value, list | tuple)
+        if name == "args":
+            yield from (("arg", f"{key}={plain(item)!r}") for key, item in value.items())
+        elif name == "trace_window" and is_list:
+            yield spelling, ":".join("" if end is None else str(end) for end in value)
+        elif name in ("custom_op", "shapes", "dump_after") and is_list:
+            yield from ((spelling, _word(item)) for item in value)
+        else:
+            yield spelling, _word(value)

@@ -1,0 +1,109 @@
+"""Compiling, and the compiled program."""
+
+import sys
+from collections.abc import Mapping
+from typing import Any, Literal, NamedTuple, Unpack
+
+import numpy as np
+
+from ._arrays import as_input
+from ._errors import CompileError, SimulationError
+from ._library import Handle, c, call, decode, describe_all, encode, read_specs
+from ._load import load
+from ._model import Call, Model
+from ._options import Options, SimulationOptions, StrPath, check_names, settings
+from ._report import Report
+
+
+class Result(NamedTuple):
+    outputs: Any
+    report: Report
+
+
+class Program:
+    """A compiled model, which `tonga.compile` makes. Several threads may run it at once."""
+
+    def __init__(self, model: Model, options: Mapping[str, Any]) -> None:
+        check_names(options, Options)
+        self._model = model
+        self._options = {"jax_python": sys.executable, **model.source.options, **options}
+        self._handle = Handle(c.tonga_program_destroy)
+        call(
+            lambda given: c.tonga_compile(*model.source.arguments(), given, self._handle.out),
+            settings(self._options),
+            CompileError,
+        )
+        self.inputs = read_specs(c.tonga_program_inputs, self._handle)
+        self.outputs = read_specs(c.tonga_program_outputs, self._handle)
+
+    def __repr__(self) -> str:
+        counts = f"{len(self.inputs)} inputs, {len(self.outputs)} outputs"
+        return f"<tonga.Program of {self._model.source.path}: {counts}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy, in this process or another, compiles again."""
+        return Program, (self._model, self._options)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        """The outputs alone."""
+        return self.run(*args, kwargs=kwargs).outputs
+
+    def run(
+        self,
+        *args: Any,
+        kwargs: Mapping[str, Any] | None = None,
+        **options: Unpack[SimulationOptions],
+    ) -> Result:
+        """Computes the outputs and the time. `kwargs` are the model's own keyword arguments."""
+        given, convention = Call(args, kwargs or {}), self._model.convention
+        demotes_f64 = bool(self._options.get("demote_f64"))
+        inputs = [
+            as_input(value, spec, demotes_f64)
+            for value, spec in zip(convention.flatten(given, self.inputs), self.inputs, strict=True)
+        ]
+        outputs = [np.zeros(spec.shape, spec.dtype) for spec in self.outputs]
+
+        def simulate(program: Handle, handle: Handle, report: Any) -> Any:
+            ins, outs = describe_all(inputs, self.inputs), describe_all(outputs, self.outputs)
+            return c.tonga_run(program, handle, ins, len(ins), outs, len(outs), report)
+
+        report = self._simulate(simulate, options)
+        return Result(convention.unflatten(given, outputs), report)
+
+    def estimate(self, **options: Unpack[SimulationOptions]) -> Report:
+        """Computes the time alone, without tensor data."""
+        return self._simulate(c.tonga_estimate, options)
+
+    def save(
+        self, path: StrPath, stage: Literal["penguin", "graph", "isa", "bir", "nki"] = "bir"
+    ) -> None:
+        """Compiles again as far as `stage`, and writes a file that is itself a model."""
+        arguments = self._model.source.arguments()
+        call(
+            lambda given: c.tonga_emit(*arguments, given, encode(stage), encode(path)),
+            settings(self._options),
+            CompileError,
+        )
+
+    def _simulate(self, function: Any, options: Mapping[str, Any]) -> Report:
+        check_names(options, SimulationOptions)
+        report = Handle(c.tonga_report_destroy)
+        call(
+            lambda given: function(self._handle, given, report.out),
+            settings({**self._options, **options}),
+            SimulationError,
+        )
+        json, summary = c.tonga_report_json(report), c.tonga_report_text(report)
+        return Report.parse(decode(json), decode(summary))
+
+
+def compile(
+    model: Any, *example: Any, kwargs: Mapping[str, Any] | None = None, **options: Unpack[Options]
+) -> Program:
+    """Compiles a model's text, bytes or path, a JAX function, lowering or export, or a PyTorch
+    module or exported program.
+
+    A function, a module and an NKI kernel need `example` arguments, and perhaps `kwargs`, whose
+    shapes and types the program then has.
+    """
+    return Program(load(model, Call(example, kwargs or {})), options)

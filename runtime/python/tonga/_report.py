@@ -1,0 +1,67 @@
+"""What a simulation measured."""
+
+import dataclasses
+import json
+from dataclasses import dataclass
+from typing import Any, Self, TypeVar
+
+_Record = TypeVar("_Record")
+
+
+def _record(kind: type[_Record], figures: dict[str, Any]) -> _Record:
+    return kind(**{name: figures[name] for name in kind.__annotations__})
+
+
+@dataclass(frozen=True)
+class Engine:
+    busy_ns: float
+    utilization: float
+
+
+@dataclass(frozen=True)
+class Op:
+    """A source op's share of the time."""
+
+    name: str
+    source: str | None
+    time_ns: float
+    bound: str
+    engine: str
+    instructions: int
+    hbm_bytes: int
+    flops: int
+
+
+@dataclass(frozen=True)
+class Report:
+    """The figures of --json. As a string, it is the command line's summary."""
+
+    target: str
+    cores: int
+    time_ns: float
+    cycles: int
+    instructions: int
+    flops: int
+    bottleneck: str
+    hbm_read_bytes: int
+    hbm_write_bytes: int
+    sbuf_peak_bytes: int
+    assumptions: list[str]
+    engines: dict[str, Engine] = dataclasses.field(repr=False)
+    ops: list[Op] = dataclasses.field(repr=False)
+    json: dict[str, Any] = dataclasses.field(repr=False, compare=False)
+    summary: str = dataclasses.field(repr=False)
+
+    @classmethod
+    def parse(cls, json_text: str, summary: str) -> Self:
+        figures = json.loads(json_text)
+        parts = {
+            "engines": {name: _record(Engine, row) for name, row in figures["engines"].items()},
+            "ops": [_record(Op, row) for row in figures["ops"]],
+            "json": figures,
+            "summary": summary,
+        }
+        return _record(cls, figures | parts)
+
+    def __str__(self) -> str:
+        return self.summary.rstrip()

@@ -1,0 +1,176 @@
+"""PyTorch's modules as models: torch.export gives a graph, and torchax its StableHLO.
+
+Parameters and buffers become inputs, so the text stays small and they are never copied.
+"""
+
+import functools
+import inspect
+import re
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch.export.graph_signature import ConstantArgument, InputKind, OutputKind
+from torch.utils import _pytree as pytree
+
+from ._arrays import torch_type_name
+from ._errors import ARRAY_COUNT, ARRAY_TYPE, DYNAMIC_SHAPE, UNSUPPORTED_OP, refusal
+from ._library import TensorSpec, numpy_dtype
+from ._model import Call, Convention, Model, Source
+
+try:
+    import jax
+    from jax.extend import source_info_util
+    from torchax.decompositions import DECOMPOSITIONS
+    from torchax.export import JaxInterpreter
+    from torchax.ops.ops_registry import all_aten_ops
+except ImportError as error:
+    raise ImportError(f"{error}; PyTorch models need `pip install torchax jax flax`") from error
+
+from ._jax import lower
+
+
+def _position(node: Any) -> tuple[str, int]:
+    """The innermost line of the model's own code."""
+    frames = re.findall(r'File "([^"]+)", line (\d+)', node.meta.get("stack_trace") or "")
+    own = [frame for frame in frames if not frame[0].startswith(torch.__path__[0] + "/")]
+    file, line = (own or frames or [("<graph>", "1")])[-1]
+    return file, int(line)
+
+
+@functools.cache
+def _traceback_at(file: str, line: int) -> Any:
+    """JAX takes an op's location from the stack, so this makes a stack that has only that one."""
+    code = compile("current()", file, "eval").replace(co_firstlineno=line)
+    with ThreadPoolExecutor(1) as thread:
+        return thread.submit(eval, code, {"current": source_info_util.current}).result().traceback
+
+
+def _dtype(tensor: Any) -> Any:
+    return numpy_dtype(torch_type_name(tensor.dtype))
+
+
+def _typed_like(value: Any, traced: Any) -> Any:
+    """JAX promotes types by other rules than PyTorch, whose are recorded in the graph."""
+    if isinstance(traced, list | tuple) and isinstance(value, list | tuple):
+        return [_typed_like(*pair) for pair in zip(value, traced, strict=False)]
+    if isinstance(traced, torch.Tensor) and value is not None:
+        return jax.numpy.asarray(value).astype(_dtype(traced))
+    return value
+
+
+class _Interpreter(JaxInterpreter):
+    def run_node(self, node: Any) -> Any:
+        if node.op != "call_function":
+            return super().run_node(node)
+        file, line = _position(node)
+        if isinstance(node.target, torch._ops.OperatorBase) and not (
+            node.target in all_aten_ops or getattr(node.target, "overloadpacket", 0) in all_aten_ops
+        ):
+            raise refusal(UNSUPPORTED_OP, f"torchax cannot lower {node.target} at {file}:{line}")
+        modules = [path for path, _ in node.meta.get("nn_module_stack", {}).values() if path]
+        with (
+            source_info_util.user_context(_traceback_at(file, line)),
+            jax.named_scope(modules[-1] if modules else node.name),
+        ):
+            return _typed_like(super().run_node(node), node.meta.get("val"))
+
+
+def _to_torch(array: NDArray[Any]) -> Any:
+    dtype = getattr(torch, array.dtype.name)
+    if not array.size:
+        return torch.empty(array.shape, dtype=dtype)
+    return torch.from_numpy(array.reshape(-1).view(np.uint8)).view(dtype).reshape(array.shape)
+
+
+@dataclass(frozen=True)
+class Signature(Convention):
+    exported: Any
+
+    def flatten(self, call: Call, inputs: Sequence[TensorSpec]) -> Sequence[Any]:
+        return [value for _, value in self._bind(call)]
+
+    def unflatten(self, call: Call, outputs: list[NDArray[Any]]) -> Any:
+        """Also stores what the module changed in place."""
+        changeable = {spec.target or spec.arg.name: value for spec, value in self._bind(call)}
+        tensors, results = map(_to_torch, outputs), []
+        for spec in self.exported.graph_signature.output_specs:
+            if isinstance(spec.arg, ConstantArgument):
+                results.append(spec.arg.value)
+            elif spec.kind == OutputKind.USER_OUTPUT:
+                results.append(next(tensors))
+            else:
+                torch.as_tensor(changeable[spec.target]).detach().copy_(next(tensors))
+        return pytree.tree_unflatten(results, self.exported.call_spec.out_spec)
+
+    def _bind(self, call: Call) -> list[tuple[Any, Any]]:
+        """Each tensor input's description and value."""
+        wanted = self.exported.call_spec.in_spec
+        _, keywords = wanted.unflatten(range(wanted.num_leaves))  # whose order matters to PyTorch
+        kwargs = {name: call.kwargs[name] for name in keywords if name in call.kwargs}
+        leaves, tree = pytree.tree_flatten((call.args, {**kwargs, **call.kwargs}))
+        if tree != wanted:
+            layouts = [pytree.treespec_pprint(layout) for layout in (wanted, tree)]
+            raise refusal(ARRAY_COUNT, f"the program takes {layouts[0]}, not {layouts[1]}")
+        state, bound = self.exported.state_dict | self.exported.constants, []
+        for spec in self.exported.graph_signature.input_specs:
+            value = leaves.pop(0) if spec.kind == InputKind.USER_INPUT else state[spec.target]
+            if not isinstance(spec.arg, ConstantArgument):
+                bound.append((spec, value))
+            elif value != spec.arg.value:
+                message = f"{spec.arg.name} was {spec.arg.value!r} at export, not {value!r}"
+                raise refusal(ARRAY_TYPE, f"{message}; pass a tensor, or compile again")
+        return bound
+
+
+def _stablehlo(exported: Any) -> str:
+    signature = exported.graph_signature
+    placeholders = exported.graph.find_nodes(op="placeholder")
+    values = {node.name: node.meta.get("val") for node in placeholders}
+    tensors = [spec for spec in signature.input_specs if not isinstance(spec.arg, ConstantArgument)]
+    names = [spec.arg.name for spec in tensors]
+    if any(isinstance(size, torch.SymInt) for name in names for size in values[name].shape):
+        raise refusal(DYNAMIC_SHAPE, "shapes must be static; export without dynamic_shapes")
+
+    def forward(*arrays: Any) -> list[Any]:
+        arguments = values | dict(zip(names, arrays, strict=True))
+        results = _Interpreter(exported.graph_module).run(
+            *arguments.values(), enable_io_processing=False
+        )
+        pairs = zip(results, signature.output_specs, strict=True)
+        return [value for value, spec in pairs if not isinstance(spec.arg, ConstantArgument)]
+
+    forward.__signature__ = inspect.Signature(  # type: ignore[attr-defined]
+        [inspect.Parameter(name, inspect.Parameter.POSITIONAL_ONLY) for name in names]
+    )
+    changed = {spec.target for spec in signature.output_specs if spec.target}
+    donated = [i for i, spec in enumerate(tensors) if (spec.target or spec.arg.name) in changed]
+    with jax.enable_x64(True):  # PyTorch's integers have 64 bits
+        shapes = [jax.ShapeDtypeStruct(values[name].shape, _dtype(values[name])) for name in names]
+        traced = jax.jit(forward, donate_argnums=donated, keep_unused=True).trace(*shapes)
+        return str(lower(traced).as_text(debug_info=True))
+
+
+def _uses_f64(exported: Any) -> bool:
+    values = pytree.tree_leaves([node.meta.get("val") for node in exported.graph.nodes])
+    return any(getattr(value, "dtype", 0) in (torch.float64, torch.complex128) for value in values)
+
+
+def load(model: Any, example: Call) -> Model:
+    name = type(model).__name__
+    if isinstance(model, torch.nn.Module):
+        args, kwargs = pytree.tree_map_only(
+            np.ndarray, lambda array: _to_torch(array.copy()), (example.args, dict(example.kwargs))
+        )
+        with torch.no_grad():
+            model = torch.export.export(model, args, kwargs)
+    exported = model.run_decompositions().run_decompositions(DECOMPOSITIONS)
+    # Any float64 that the model did not ask for is a Python number within one of torchax's ops.
+    options = {"demote_f64": not _uses_f64(exported)}
+    return Model(
+        Source(f"<{name}>.mlir", _stablehlo(exported).encode(), options), Signature(exported)
+    )

@@ -1,0 +1,20 @@
+"""The code in docs/python.md runs, in order, as one script."""
+
+import importlib.util
+import re
+
+import pytest
+from samples import ROOT
+
+
+def test_the_code_blocks_run(tmp_path, monkeypatch):
+    pytest.importorskip("jax")
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
+    monkeypatch.chdir(tmp_path)
+    page = ROOT / "docs" / "python.md"
+    text, scope = page.read_text(), {"__name__": "manual"}
+    for block in re.finditer(r"```python\n(.*?)```", text, re.DOTALL):
+        if "import torch" not in block[1] or importlib.util.find_spec("torchax"):
+            lines_before = "\n" * text.count("\n", 0, block.start(1))
+            exec(compile(lines_before + block[1], page, "exec"), scope)
+    assert {"trace.json", "sweep.csv"} <= {path.name for path in tmp_path.iterdir()}

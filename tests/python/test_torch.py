@@ -1,0 +1,94 @@
+"""PyTorch modules, against PyTorch's own results."""
+
+import copy
+import os
+import subprocess
+import sys
+
+import pytest
+import tonga
+from samples import ROOT
+from test_process import ENVIRONMENT
+from tonga.testing import assert_matches
+
+pytest.importorskip("torchax")
+torch = pytest.importorskip("torch")
+nn = torch.nn
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+
+
+class Tagger(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.embed, self.head = nn.Embedding(50, 16), nn.Linear(16, 50)
+        self.head.weight = self.embed.weight
+        self.offset = torch.randn(50)
+
+    def forward(self, ids, *, scale, mask):
+        logits = self.head(self.embed(ids)) * scale + self.offset
+        return {"logits": logits, "best": logits.argmax(-1) * mask + 2**40, "none": None}
+
+
+def test_keywords_constants_and_wide_integers():
+    model, ids = Tagger(), torch.randint(50, (2, 7))
+    program = tonga.compile(model, ids, kwargs={"scale": 2, "mask": ids > 9}, check_hazards=True)
+    got = program(ids, mask=ids > 20, scale=2)
+    assert got["best"].dtype == torch.int64
+    assert_matches(got, model(ids, mask=ids > 20, scale=2))
+    assert any("test_torch.py:" in (op.source or "") for op in program.estimate().ops)
+    with pytest.raises(tonga.InputError, match="was 2 at export"):
+        program(ids, mask=ids > 20, scale=3)
+    with pytest.raises(tonga.InputError, match="the program takes"):
+        program(ids)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_weights_are_inputs_that_follow_the_module(dtype):
+    model, x = nn.Linear(24, 8, dtype=dtype), torch.randn(5, 24, dtype=dtype)
+    program = tonga.compile(model, x)
+    assert [spec.shape for spec in program.inputs] == [(8, 24), (8,), (5, 24)]
+    nn.init.normal_(model.weight)
+    assert program(x).dtype == dtype
+    assert_matches(program(x), model(x))
+
+
+def test_buffers_that_the_module_changes_are_stored():
+    model = nn.Sequential(nn.Conv2d(3, 4, 3), nn.BatchNorm2d(4), nn.ReLU(), nn.MaxPool2d(2))
+    reference, x = copy.deepcopy(model), torch.randn(2, 3, 9, 9)
+    program = tonga.compile(torch.export.export(model, (x,)))
+    for _ in range(2):
+        assert_matches(program(x), reference(x))
+    assert_matches(model.state_dict(), reference.state_dict())
+
+
+def test_a_transformer_layer():
+    model = nn.TransformerEncoderLayer(32, 4, 64, activation="gelu", batch_first=True).eval()
+    x = torch.randn(2, 9, 32)
+    assert_matches(tonga.compile(model, x)(x.numpy()), model(x))
+
+
+def test_weights_on_the_meta_device_serve_for_an_estimate():
+    with torch.device("meta"):
+        program = tonga.compile(nn.Linear(8192, 8192, bias=False), torch.empty(128, 8192))
+    assert program.estimate().flops == 2 * 128 * 8192**2
+    with pytest.raises(tonga.InputError, match="meta"):
+        program(torch.zeros(128, 8192))
+
+
+def test_dynamic_shapes_are_refused():
+    dynamic = [{0: torch.export.Dim("batch")}]
+    exported = torch.export.export(nn.ReLU(), (torch.ones(4, 2),), dynamic_shapes=dynamic)
+    with pytest.raises(tonga.UnsupportedError, match="static"):
+        tonga.compile(exported)
+
+
+@pytest.mark.skipif(not os.environ.get("TONGA_TEST_PRETRAINED"), reason="downloads 650 MB")
+@pytest.mark.parametrize(("name", "unit"), [("gpt2", "tokens/s"), ("resnet50", "images/s")])
+def test_a_pretrained_model_agrees_with_pytorch(name, unit):
+    command = [sys.executable, ROOT / "examples" / "pretrained" / f"{name}.py"]
+    output = subprocess.check_output(command, env=ENVIRONMENT, text=True)
+    assert "PyTorch gives the same" in output and output.count(unit) >= 4
