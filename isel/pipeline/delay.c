@@ -87,20 +87,21 @@ static void delay_loop(Delayer *delayer, Stmt *stmt, const Loop *innermost) {
   int stages = last_stage(innermost), stage = -1;
   Loop loop = {axis_create(context, delayer->function, old.lb,
                            affine_offset(context, old.ub, stages * old.stride), old.stride)};
-  Block *guarded = NULL;
-  FOR_EACH (inner, innermost->body) {
-    if (!guarded || (*inner)->stage != stage) {
-      stage = (*inner)->stage;
+  Block *guarded = &loop.body;
+  for (int i = 0; i < innermost->body.count; i++) {
+    Stmt *inner = innermost->body.items[i];
+    if (i == 0 || inner->stage != stage) {
+      stage = inner->stage;
       const AffineExpr *value =
           affine_offset(context, affine_axis(context, loop.axis), -stage * old.stride);
       delayer->values[old.id] = value;
       if (is_joined)
         set_digits(delayer, stmt, value);
-      guarded = guard_stage(delayer, &loop.body, *inner, &old, value, stages);
+      guarded = guard_stage(delayer, &loop.body, inner, &old, value, stages);
     }
-    (*inner)->stage = 0;
-    delay_statement(delayer, *inner, true);
-    PUSH(context, *guarded, *inner);
+    inner->stage = 0;
+    delay_statement(delayer, inner, true);
+    PUSH(context, *guarded, inner);
   }
   for (const Stmt *done = stmt; done; done = is_joined ? joined_with(delayer, done) : NULL)
     delayer->values[done->loop.axis->id] = NULL;
