@@ -84,6 +84,10 @@ Scalar array_element(const HostArray *array, int64_t index) {
 
 void array_convert_part(const HostArray *array, int64_t first, int64_t count, DType dtype,
                         void *to) {
+  if (array->dtype == dtype && count) {
+    memcpy(to, (const char *)array->data + first * dtype_bytes(dtype), count * dtype_bytes(dtype));
+    return;
+  }
   if (array->dtype == DTYPE_BF16 && dtype == DTYPE_F32) { // the usual case, and only a shift
     for (int64_t i = 0; i < count; i++) {
       uint32_t bits = (uint32_t)((const uint16_t *)array->data)[first + i] << 16;

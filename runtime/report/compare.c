@@ -1,9 +1,13 @@
 #include "runtime/report/compare.h"
 
+#include "support/numeric.h"
+
 #include <complex.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
+
+enum { CHUNK = 1024 };
 
 // Wide enough for a whole model whose sums are ordered differently.
 static double default_tolerance(DType dtype) {
@@ -21,13 +25,6 @@ static double default_tolerance(DType dtype) {
 
 // A long double holds every 64-bit integer.
 static long double complex element(const HostArray *array, int64_t index) {
-  if (array->dtype == DTYPE_F32)
-    return ((const float *)array->data)[index];
-  if (array->dtype == DTYPE_BF16) {
-    float wide = 0;
-    array_convert_part(array, index, 1, DTYPE_F32, &wide);
-    return wide;
-  }
   if (dtype_info(array->dtype)->kind == KIND_COMPLEX)
     return array->dtype == DTYPE_C64 ? ((const float complex *)array->data)[index]
                                      : ((const double complex *)array->data)[index];
@@ -82,6 +79,65 @@ static bool same_bits(const HostArray *a, const HostArray *b) {
          (!host_array_bytes(a) || !memcmp(a->data, b->data, host_array_bytes(a)));
 }
 
+typedef struct Tally {
+  Comparison *result;
+  double typical, worst_excess;
+  double least_ulp; // as a share of the value; 0 for integers
+} Tally;
+
+static double larger(double a, double b) { return a > b ? a : b; }
+
+static void tally_error(Tally *tally, int64_t index, double error, double size) {
+  Comparison *result = tally->result;
+  if (!isfinite(error)) {
+    error = INFINITY;
+    size = 0;
+  }
+  double allowed = result->tolerance.absolute + result->tolerance.relative * size;
+  double excess = allowed > 0 ? error / allowed : error;
+  result->failures += error > allowed;
+  result->max_absolute = larger(error, result->max_absolute);
+  result->max_relative = larger(size > 0 ? error / size : INFINITY, result->max_relative);
+  if (!(error <= result->max_ulps * tally->least_ulp * size))
+    result->max_ulps = larger(error / ulp_at(result->got.dtype, size), result->max_ulps);
+  if (excess > tally->worst_excess) {
+    tally->worst_excess = excess;
+    result->worst = index;
+  }
+  if (tally->least_ulp > 0)
+    result->max_deviation = larger(
+        error < size + tally->typical ? error / (size + tally->typical) : 1, result->max_deviation);
+}
+
+static void tally_any(Tally *tally, int64_t count) {
+  for (int64_t i = 0; i < count; i++) {
+    long double complex a = element(&tally->result->got, i),
+                        b = element(&tally->result->expected, i);
+    if (!same_part(creall(a), creall(b)) || !same_part(cimagl(a), cimagl(b)))
+      tally_error(tally, i, magnitude(a - b), magnitude(b));
+  }
+}
+
+static bool is_within_float(DType dtype) { return dtype_is_float(dtype) && dtype != DTYPE_F64; }
+
+// Converts the chunk that starts at `first`, and returns its length.
+static int widen_chunk(const HostArray *array, int64_t first, float values[CHUNK]) {
+  int length = (int)min64(CHUNK, shape_elements(&array->shape) - first);
+  array_convert_part(array, first, length, DTYPE_F32, values);
+  return length;
+}
+
+// The same, several times as fast, since a diff compares every op's result.
+static void tally_floats(Tally *tally, int64_t count) {
+  float a[CHUNK], b[CHUNK];
+  for (int64_t first = 0; first < count; first += CHUNK) {
+    widen_chunk(&tally->result->got, first, a);
+    for (int i = 0, length = widen_chunk(&tally->result->expected, first, b); i < length; i++)
+      if (a[i] != b[i] && !(isnan(a[i]) && isnan(b[i])))
+        tally_error(tally, first + i, fabs((double)a[i] - b[i]), fabsf(b[i]));
+  }
+}
+
 Comparison compare_arrays(const char *label, const HostArray *got, const HostArray *expected,
                           Tolerance tolerance) {
   if (tolerance.relative < 0)
@@ -93,29 +149,12 @@ Comparison compare_arrays(const char *label, const HostArray *got, const HostArr
   if (!default_tolerance(got->dtype)) // integers must be equal
     tolerance = (Tolerance){0};
   Comparison result = {label, *got, *expected, tolerance, .worst = -1};
-  double worst_excess = -1;
-  for (int64_t i = 0; i < count; i++) {
-    long double complex a = element(got, i), b = element(expected, i);
-    if (same_part(creall(a), creall(b)) && same_part(cimagl(a), cimagl(b)))
-      continue;
-    double error = magnitude(a - b), size = magnitude(b);
-    if (!isfinite(error)) {
-      error = INFINITY;
-      size = 0;
-    }
-    double allowed = tolerance.absolute + tolerance.relative * size;
-    double excess = allowed > 0 ? error / allowed : error;
-    result.failures += error > allowed;
-    result.max_absolute = fmax(result.max_absolute, error);
-    result.max_relative = fmax(result.max_relative, size > 0 ? error / size : INFINITY);
-    result.max_ulps = fmax(result.max_ulps, error / ulp_at(got->dtype, size));
-    if (default_tolerance(got->dtype))
-      result.max_deviation = fmax(result.max_deviation, error / (size + typical));
-    if (excess > worst_excess) {
-      worst_excess = excess;
-      result.worst = i;
-    }
-  }
+  Tally tally = {&result, typical, -1,
+                 default_tolerance(got->dtype) ? ulp_at(got->dtype, 1) / 2 : 0};
+  if (is_within_float(got->dtype) && is_within_float(expected->dtype))
+    tally_floats(&tally, count);
+  else
+    tally_any(&tally, count);
   if (result.worst >= 0) {
     copy_element(result.worst_got, got, result.worst);
     copy_element(result.worst_expected, expected, result.worst);
@@ -125,16 +164,13 @@ Comparison compare_arrays(const char *label, const HostArray *got, const HostArr
 }
 
 NonFinite find_non_finite(const HostArray *array) {
-  enum { CHUNK = 1024 };
   NonFinite found = {0};
   HostArray real = array_as_real(array);
   int parts = real.dtype == array->dtype ? 1 : 2;
   int64_t count = dtype_is_float(real.dtype) ? shape_elements(&real.shape) : 0;
   float values[CHUNK];
   for (int64_t first = 0; first < count; first += CHUNK) {
-    int64_t length = count - first < CHUNK ? count - first : CHUNK;
-    array_convert_part(&real, first, length, DTYPE_F32, values);
-    for (int64_t i = 0; i < length; i += parts) {
+    for (int i = 0, length = widen_chunk(&real, first, values); i < length; i += parts) {
       float a = values[i], b = values[i + parts - 1];
       if (isfinite(a) && isfinite(b))
         continue;

@@ -18,7 +18,8 @@ typedef struct Comparison {
   double max_absolute, max_relative, max_ulps; // a ULP is of the type of `got`
   int64_t worst; // the element furthest out for its tolerance; negative if all are equal
   uint64_t worst_got[2], worst_expected[2]; // its bits
-  double max_deviation; // of floats: the error over the sum of its element's and a typical size
+  double max_deviation; // of floats: the error over the sum of its element's and a typical size, up
+                        // to 1
 } Comparison;
 
 // The arrays have one shape, and both or neither are complex.

@@ -11,13 +11,6 @@ typedef struct Attempt {
   char *bir; // if not NULL, replaced by the model's BIR, which the caller frees
 } Attempt;
 
-static HostArray *zeros_like(Context *context, const HostArrays *types) {
-  HostArray *arrays = context_copy(context, types->items, types->count, sizeof *arrays);
-  for (int i = 0; i < types->count; i++)
-    arrays[i].data = context_alloc(context, host_array_bytes(&arrays[i]), 1);
-  return arrays;
-}
-
 static void compile_and_run(Context *context, void *data) {
   Attempt *attempt = data;
   Options options = DEFAULT_OPTIONS;
@@ -26,9 +19,9 @@ static void compile_and_run(Context *context, void *data) {
   Model *model = NEW(context, Model);
   model_load(context, model, "model", (Bytes){attempt->text, strlen(attempt->text)}, &options);
   Program program = compile_model(context, model, &options, NULL);
-  Report report =
-      simulate_program(&(OutputBatch){context}, &program, &options,
-                       zeros_like(context, &program.inputs), zeros_like(context, &program.outputs));
+  Report report = simulate_program(&(OutputBatch){context}, &program, &options,
+                                   arrays_allocate(context, &program.inputs),
+                                   arrays_allocate(context, &program.outputs));
   report_json_text(context, report_json(context, &report));
   Text bir = text_create(context);
   bir_write_json(&bir, program.module);

@@ -38,6 +38,10 @@ function drawRoofline() {
     afterBuildTicks: (scale) => { scale.ticks = scale.ticks.filter(({ value }) => /^1e/.test(value.toExponential())); },
     ticks: { callback: format, maxRotation: 0 },
   });
+  const generateLabels = (chart) => Chart.defaults.plugins.legend.labels.generateLabels(chart).map((label) => {
+    const { showLine, borderDash } = chart.data.datasets[label.datasetIndex];
+    return { ...label, pointStyle: showLine ? "line" : "circle", lineDash: borderDash };
+  });
   new Chart(byId("roofline"), {
     type: "scatter",
     data: { datasets: [...points, roof("16-bit matmul peak", matmul, []), roof("Vector + Scalar", elementwise, [4, 4])] },
@@ -52,7 +56,7 @@ function drawRoofline() {
         if (fused) reveal(largest(fused.members, (s) => s.busy), 1);
       },
       plugins: {
-        legend: { display: true, labels: { usePointStyle: true, boxWidth: 8 } },
+        legend: { display: true, labels: { usePointStyle: true, boxHeight: 7, generateLabels } },
         tooltip: { displayColors: false, filter: ({ raw }, i) => raw.fused && !i, callbacks: { label: ({ raw }) => describeFused(raw.fused) } },
       },
     },

@@ -1,6 +1,6 @@
 // The three charts over time, which share an axis and zoom together.
 const SCOPE_COLORS = ["#4e79a7", "#f28e2b", "#59a14f", "#e15759", "#76b7b2", "#b07aa1", "#edc948", "#9c755f"];
-const tracks = run.timeline.tracks;
+const tracks = run.timeline.tracks.filter((track) => track.name !== "Sync" || sum(track.spans.map((span) => span[2])) > run.time_ns / 1000);
 const wholeView = [run.timeline.from, Math.max(run.timeline.to, run.timeline.from + 1)];
 let marked = null; // the statements that the table has selected
 let drag = null;
@@ -139,6 +139,6 @@ for (const chart of timeCharts) {
   };
 }
 byId("whole").onclick = () => zoom(...wholeView);
-if (run.timeline.grain)
-  byId("grain").textContent = `Instructions within ${timeText(run.timeline.grain)} are summed; ` +
-    "for each one, rerun with --trace-window FROM:TO.";
+byId("grain").hidden = !run.timeline.grain;
+byId("grain").textContent = `Instructions within ${timeText(run.timeline.grain)} are summed. ` +
+  "To see each one, run again with --trace-window FROM:TO, in microseconds.";
