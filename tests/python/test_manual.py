@@ -17,4 +17,4 @@ def test_the_code_blocks_run(tmp_path, monkeypatch):
         if "import torch" not in block[1] or importlib.util.find_spec("torchax"):
             lines_before = "\n" * text.count("\n", 0, block.start(1))
             exec(compile(lines_before + block[1], page, "exec"), scope)
-    assert {"trace.json", "sweep.csv"} <= {path.name for path in tmp_path.iterdir()}
+    assert {"trace.json", "report.html", "sweep.csv"} <= {path.name for path in tmp_path.iterdir()}

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -9,7 +10,7 @@ from pathlib import Path
 
 import pytest
 import tonga
-from samples import ENDLESS, MATMUL, doubling
+from samples import ENDLESS, MATMUL, ROOT, doubling
 
 ENVIRONMENT = os.environ | {"PYTHONPATH": str(Path(tonga.__file__).parents[1])}
 PRINTING_LOOP = ENDLESS.replace(
@@ -59,6 +60,12 @@ def test_the_command_runs_in_this_interpreter():
     assert json.loads(done.stdout)["cycles"] == tonga.compile(MATMUL).estimate().cycles
     assert python("-m", "tonga", "--version").stdout == f"tonga {tonga.__version__}\n"
     assert python("-m", "tonga", "estimate", "absent.mlir").returncode == 1
+
+
+def test_every_option_of_the_library_has_a_keyword():
+    table = (ROOT / "runtime" / "options.c").read_text()
+    names = {name.replace("-", "_") for name in re.findall(r'^    \{"([\w-]+)",', table, re.M)}
+    assert names ^ set(tonga.Options.__annotations__) == {"O", "opt_level", "arg", "args"}
 
 
 def test_text_needs_no_framework_and_leaves_no_private_module():

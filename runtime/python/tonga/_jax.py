@@ -33,7 +33,7 @@ def _canonical(leaf: Any) -> Any:
 def _restored(array: NDArray[Any], dtype: Any) -> Any:
     """Two of JAX's types have no counterpart in StableHLO."""
     if is_random_key(dtype):
-        return jax.random.wrap_key_data(array, dtype=dtype)
+        return jax.random.wrap_key_data(jax.numpy.asarray(array), dtype=dtype)
     return np.zeros(array.shape, dtype) if dtype == jax.dtypes.float0 else array
 
 
@@ -77,7 +77,7 @@ def load(staged: Any) -> Model:
     else:
         name = getattr(staged, "fun_name", "lowered")
         staged = lower(staged) if isinstance(staged, jax.stages.Traced) else staged
-        text, results = staged.as_text(debug_info=True), jax.tree.leaves(staged.out_info)
-        kept = sorted(staged._lowering.compile_args["kept_var_idx"])  # which has no public name
+        text, results = staged.as_text(debug_info=True), tuple(jax.tree.leaves(staged.out_info))
+        kept = tuple(sorted(staged._lowering.compile_args["kept_var_idx"]))  # has no public name
     convention = Pytrees(staged.in_tree, kept, staged.out_tree, [leaf.dtype for leaf in results])
     return Model(Source(f"<{name}>.mlir", text.encode()), convention)

@@ -16,10 +16,12 @@ class SimulationOptions(TypedDict, total=False):
 
     trace: StrPath | None
     trace_window: tuple[float | None, float | None] | None
+    trace_limit: int | None
     report: StrPath | None
     check_hazards: bool
     threads: int | None
     trip_limit: int | None
+    instruction_limit: int | None
 
 
 class Options(SimulationOptions, total=False):
