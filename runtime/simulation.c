@@ -39,7 +39,8 @@ static void on_progress(void *data, double fraction) {
   send_progress(simulation->context, simulation->options, "simulating", fraction);
 }
 
-static void on_print(void *data, const char *prefix, const HostArray *arrays, int count) {
+static void on_print(void *data, int core, const char *prefix, const HostArray *arrays, int count) {
+  (void)core;
   const Simulation *simulation = data;
   Text text = text_create(simulation->context);
   text_puts(&text, prefix ? prefix : "");
@@ -85,10 +86,11 @@ typedef struct ValueRun {
   double time_ns;
 } ValueRun;
 
-static void divert_print(void *data, const char *prefix, const HostArray *arrays, int count) {
+static void divert_print(void *data, int core, const char *prefix, const HostArray *arrays,
+                         int count) {
   const ValueRun *run = data;
   if (run->prints.take && count)
-    run->prints.take(run->prints.data, prefix, arrays);
+    run->prints.take(run->prints.data, core, prefix, arrays);
 }
 
 static void run_for_values(Context *context, void *data) {

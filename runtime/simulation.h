@@ -5,7 +5,7 @@
 
 // Takes the device's prints in place of the message callback. Without `take` they are dropped.
 typedef struct PrintSink {
-  void (*take)(void *data, const char *prefix, const HostArray *arrays);
+  void (*take)(void *data, int core, const char *prefix, const HostArray *arrays);
   void *data;
 } PrintSink;
 

@@ -23,6 +23,7 @@ typedef struct BoundInstruction {
   const BirStmt *stmt;
   const BoundOperand *ins, *outs; // as many as the instruction has
   int64_t parameter; // its expression attribute: a matmul's accumulate or an index pattern's base
+  int core;
 } BoundInstruction;
 
 // The memories and accumulators of one core.

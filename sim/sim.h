@@ -37,7 +37,7 @@ typedef struct SimHooks {
   void *data;
   void (*on_slice)(void *data, const SimSlice *slice);
   void (*on_progress)(void *data, double fraction);
-  void (*on_print)(void *data, const char *prefix, const HostArray *arrays, int count);
+  void (*on_print)(void *data, int core, const char *prefix, const HostArray *arrays, int count);
   void (*call_custom_op)(void *data, const BirStmt *stmt, const HostArray *ins, HostArray *outs);
 } SimHooks;
 

@@ -34,6 +34,8 @@ static const char *sighting_text(Context *context, Sighting at) {
   const char *source = op_source(context, at.probe->location);
   if (source)
     title = context_format(context, "%s at %s", title, source);
+  if (at.core)
+    title = context_format(context, "%s, on core %d", title, at.core);
   return at.probe->is_in_loop
              ? context_format(context, "%s, on execution %lld", title, (long long)at.execution)
              : title;
@@ -141,10 +143,11 @@ static json_t *add_sighting(Context *context, json_t *parent, const char *key, S
   }
   const Location *location = at.probe->location;
   return json_add(context, parent, key,
-                  json_pack("{s:o, s:o, s:i, s:I}", "op",
+                  json_pack("{s:o, s:o, s:i, s:I, s:i}", "op",
                             json_text(context, op_title(context, location)), "source",
                             json_text(context, op_source(context, location)), "model_line",
-                            location ? location->line : 0, "execution", (json_int_t)at.execution));
+                            location ? location->line : 0, "execution", (json_int_t)at.execution,
+                            "core", at.core));
 }
 
 static void add_difference(Context *context, json_t *parent, const char *key,

@@ -52,29 +52,32 @@ typedef struct Trial {
   const Diff *diff;
   int selection;
   Findings findings;
-  // For each configuration, by probe.
+  // For each configuration, by core and probe.
   int64_t *executions[2];
   NonFinite *census[2];
   Sighting latest;
   bool has_forked;
 } Trial;
 
-static bool inherits(const Trial *trial, int side, const Probe *probe, NonFiniteKind kind) {
+static bool inherits(const Trial *trial, const NonFinite *census, const Probe *probe,
+                     NonFiniteKind kind) {
   bool found = probe->is_relayed || (kind == NON_FINITE_INFINITY && probe->reads_written_infinity);
   FOR_EACH (operand, probe->operands)
-    found |= trial->census[side][*operand].counts[kind] > 0;
+    found |= census[*operand].counts[kind] > 0;
   FOR_EACH (input, probe->inputs)
     found |= trial->diff->input_census[*input].counts[kind] > 0;
   return found;
 }
 
 static Sighting watch(Trial *trial, int side, Reading reading) {
+  size_t first = (size_t)reading.core * trial->diff->probes.count;
   Sighting at = {&trial->diff->probes.items[reading.probe],
-                 ++trial->executions[side][reading.probe]};
-  NonFinite census = trial->census[side][reading.probe] = find_non_finite(reading.array);
+                 ++trial->executions[side][first + reading.probe], reading.core};
+  NonFinite census = trial->census[side][first + reading.probe] = find_non_finite(reading.array);
   for (NonFiniteKind kind = 0; kind < NON_FINITE_KINDS; kind++) {
     Birth *birth = &trial->findings.births[side][kind];
-    if (census.counts[kind] && !birth->at.probe && !inherits(trial, side, at.probe, kind))
+    if (census.counts[kind] && !birth->at.probe &&
+        !inherits(trial, trial->census[side] + first, at.probe, kind))
       *birth = (Birth){at,
                        {NULL, reading.array->dtype, reading.array->shape},
                        census.counts[kind],
@@ -102,7 +105,7 @@ static void visit_readings(void *data, const Reading readings[2]) {
   for (int side = 0; side < 2; side++)
     if (readings[side].array)
       at = watch(trial, side, readings[side]);
-  if (trial->diff->count < 2 || trial->has_forked)
+  if (trial->diff->count < 2 || trial->has_forked || at.core)
     return;
   if (readings[0].probe != readings[1].probe || !same_type(readings[0].array, readings[1].array)) {
     trial->has_forked = true;
@@ -125,8 +128,9 @@ static void run_trial(Context *context, void *data) {
     programs[side] = compile_side(context, diff, side, &(Probing){trial->selection});
     runners[side] = (Runner){&programs[side], diff->options[side], diff->inputs,
                              arrays_allocate(context, &programs[side].outputs)};
-    trial->executions[side] = NEW_ARRAY(context, int64_t, diff->probes.count);
-    trial->census[side] = NEW_ARRAY(context, NonFinite, diff->probes.count);
+    size_t count = (size_t)programs[side].module->cores * diff->probes.count;
+    trial->executions[side] = NEW_ARRAY(context, int64_t, count);
+    trial->census[side] = NEW_ARRAY(context, NonFinite, count);
   }
   run_in_lockstep(context, runners, diff->count, visit_readings, trial);
   for (int side = 0; side < diff->count; side++)

@@ -12,6 +12,7 @@ enum { MOST_JUMPS = 8 };
 typedef struct Sighting {
   const Probe *probe; // NULL if there was none
   int64_t execution;  // from 1
+  int core;
 } Sighting;
 
 typedef struct Difference {

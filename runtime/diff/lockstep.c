@@ -44,9 +44,9 @@ static void yield(Lockstep *self, Reading reading) {
     fail(self->follower_context, NULL, NCC_CANCELLED, "cancelled");
 }
 
-static void yield_reading(void *data, const char *prefix, const HostArray *arrays) {
+static void yield_reading(void *data, int core, const char *prefix, const HostArray *arrays) {
   if (probe_index(prefix) >= 0)
-    yield(data, (Reading){probe_index(prefix), arrays});
+    yield(data, (Reading){probe_index(prefix), arrays, core});
 }
 
 static bool yield_progress(void *data, const char *stage, double fraction) {
@@ -81,17 +81,21 @@ static Reading next_reading(Lockstep *self) {
     await(&self->leader_turn);
     if (self->has_failed)
       fail_like(self->context, self->follower_context);
-    if (!self->has_ended && self->reading.array)
+    if (self->has_ended || !self->reading.array)
+      send_progress(self->context, self->leader->options, "simulating", self->fraction);
+    else if (self->reading.core)
+      self->visit(self->data, (Reading[]){{-1}, self->reading});
+    else
       return self->reading;
-    send_progress(self->context, self->leader->options, "simulating", self->fraction);
   }
   return (Reading){-1};
 }
 
-static void meet(void *data, const char *prefix, const HostArray *arrays) {
+static void meet(void *data, int core, const char *prefix, const HostArray *arrays) {
   Lockstep *self = data;
   if (probe_index(prefix) >= 0)
-    self->visit(self->data, (Reading[]){{probe_index(prefix), arrays}, next_reading(self)});
+    self->visit(self->data, (Reading[]){{probe_index(prefix), arrays, core},
+                                        core ? (Reading){-1} : next_reading(self)});
 }
 
 static void dismiss(void *resource) {

@@ -114,7 +114,8 @@ static void call_host(Machine *machine, const BoundInstruction *instruction) {
   HostArray *ins = machine->host_arrays.items;
   if (isa->opcode == OPCODE_DEVICE_PRINT) {
     if (hooks->on_print)
-      hooks->on_print(hooks->data, isa->attributes.call.name, ins, isa->in_count);
+      hooks->on_print(hooks->data, instruction->core, isa->attributes.call.name, ins,
+                      isa->in_count);
     return;
   }
   if (!hooks->call_custom_op)

@@ -33,8 +33,8 @@ void bind_flight(const Simulator *sim, const Stream *stream, Flight *flight) {
     bind_operand(sim->module, values, &isa->ins[i], &ins[i]);
   for (int i = 0; i < isa->out_count; i++)
     bind_operand(sim->module, values, &isa->outs[i], &outs[i]);
-  flight->bound =
-      (BoundInstruction){flight->step->stmt, ins, outs, evaluate(isa_parameter(isa), values)};
+  flight->bound = (BoundInstruction){flight->step->stmt, ins, outs,
+                                     evaluate(isa_parameter(isa), values), stream->core->id};
 }
 
 void apply_flight(const Core *core, const Flight *flight) {

@@ -28,7 +28,8 @@ function childrenOf(node) {
 
 function sortedChildren(node) {
   const { column: { key, format }, sign } = order;
-  return childrenOf(node).sort((a, b) => sign * (format ? a[key] - b[key] : collator.compare(a[key], b[key])));
+  return childrenOf(node).sort((a, b) =>
+    sign * (format ? a[key] - b[key] : collator.compare(a[key], b[key])) || b.busy - a.busy);
 }
 
 function noteOf(node) {

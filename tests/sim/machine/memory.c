@@ -38,7 +38,8 @@ static void negate(void *data, const BirStmt *stmt, const HostArray *ins, HostAr
   *(float *)outs->data = -*(const float *)ins->data;
 }
 
-static void remember(void *data, const char *prefix, const HostArray *arrays, int count) {
+static void remember(void *data, int core, const char *prefix, const HostArray *arrays, int count) {
+  cr_expect_eq(core, 0);
   cr_expect(strcmp(prefix, "y") == 0 && count == 1);
   *(double *)data = value_at(arrays[0], 0);
 }
