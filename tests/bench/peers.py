@@ -7,6 +7,7 @@ peers.py scalesim SIZE FOLDER                    needs SCALE-Sim 3
 import json
 import sys
 import time
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -52,39 +53,57 @@ def timed(work):
     return time.perf_counter() - start, result
 
 
-def random_input(generator, tensor_type):
-    """Small positive values, so that no model overflows or takes the root of a negative."""
+def numpy_type(tensor_type):
     import ml_dtypes
 
     dtypes = {"f32": np.float32, "bf16": ml_dtypes.bfloat16, "i32": np.int32, "i1": np.bool_}
+    return dtypes[str(tensor_type.element_type)]
+
+
+def random_input(generator, tensor_type):
+    """Small positive values, so that no model overflows or takes the root of a negative."""
     values = 0.01 + 0.02 * generator.random(tensor_type.shape, np.float32)
-    return np.asarray(values).astype(dtypes[str(tensor_type.element_type)])
+    return np.asarray(values).astype(numpy_type(tensor_type))
+
+
+def compile_with_xla(text):
+    """Returns the seconds that compiling took, and a function from arrays to arrays."""
+    import jax
+    from jax._src import compiler
+    from jaxlib import xla_client
+
+    device = jax.devices("cpu")[0]
+    devices, options = xla_client.DeviceList((device,)), compiler.get_compile_options(1, 1)
+    compile_s, program = timed(lambda: device.client.compile_and_load(text, devices, options))
+    return compile_s, lambda inputs: [
+        np.asarray(x) for x in program.execute([jax.device_put(x) for x in inputs])
+    ]
+
+
+@contextmanager
+def parsed(text):
+    """Yields the module and the types of its arguments."""
+    from jax._src.interpreters import mlir
+    from jax._src.lib.mlir import ir
+
+    with mlir.make_ir_context(), ir.Location.unknown():
+        module = ir.Module.parse(text)
+        yield module, [x.type for x in ir.SymbolTable(module.operation)["main"].arguments]
 
 
 def time_xla(model, inputs_path=None, interpreter=None):
-    import jax
-    from jax._src import compiler
-    from jax._src.interpreters import mlir
     from jax._src.lib.mlir import ir
     from jax._src.lib.mlir.dialects import hlo
-    from jaxlib import xla_client
 
-    text, device = Path(model).read_text(), jax.devices("cpu")[0]
-    devices, options = xla_client.DeviceList((device,)), compiler.get_compile_options(1, 1)
-    compile_s, program = timed(lambda: device.client.compile_and_load(text, devices, options))
+    text, generator = Path(model).read_text(), np.random.default_rng(0)
+    compile_s, program = compile_with_xla(text)
     times = {"compile_s": compile_s}
     if not inputs_path:
         return times
-    with mlir.make_ir_context(), ir.Location.unknown():
-        module, generator = ir.Module.parse(text), np.random.default_rng(0)
-        arguments = ir.SymbolTable(module.operation)["main"].arguments
-        inputs = [random_input(generator, argument.type) for argument in arguments]
+    with parsed(text) as (module, types):
+        inputs = [random_input(generator, tensor_type) for tensor_type in types]
         np.savez(inputs_path, *inputs)
-
-        def run():
-            return [np.asarray(x) for x in program.execute([jax.device_put(x) for x in inputs])]
-
-        times["run_s"] = min(timed(run)[0] for _ in range(RUNS))
+        times["run_s"] = min(timed(lambda: program(inputs))[0] for _ in range(RUNS))
         if interpreter:
             constants = [ir.DenseElementsAttr.get(x) for x in inputs]
             times["interpreter_s"] = timed(lambda: hlo.eval_module(module, constants))[0]
