@@ -79,14 +79,22 @@ static bool is_local(const Coalescer *coalescer, const Tensor *tensor, const Sit
          is_in_block_of(uses->uses.items[uses->uses.count - 1].site, copy);
 }
 
+static int count_writes(const Sites *sites, const Tensor *tensor) {
+  int writes = 0;
+  FOR_EACH (use, sites->tensors[tensor->id].uses)
+    writes += use->is_write;
+  return writes;
+}
+
 // Whether the destination, which the copy defines, can be the source from then on.
 static bool can_reuse_source(const Coalescer *coalescer, const Site *copy, Tensor *source,
                              Tensor *destination) {
   const Sites *sites = &coalescer->sites;
   const TensorUses *uses = &sites->tensors[destination->id];
-  if (source->kind != TENSOR_INTERNAL || !is_local(coalescer, destination, copy) ||
-      uses->uses.items[0].site != copy)
+  if (!is_local(coalescer, destination, copy) || uses->uses.items[0].site != copy)
     return false;
+  if (source->kind != TENSOR_INTERNAL) // a caller's tensor may only be read
+    return !count_writes(sites, source) && count_writes(sites, destination) == 1;
   if (slot_for(sites, source, 0).last == copy->first)
     return true;
   // Otherwise the source's next use must replace it, after the destination's last.

@@ -264,6 +264,8 @@ void emit_store(Emitter *e, const Node *store, const Layout *layout);
 // Of a packed contraction's data, once its axes are whole; and of an MX operand's scales.
 Layout packed_layout(const Emitter *e, const Node *node);
 Layout scale_layout(const Layout *data);
+// Whether the frame fills an even number of partitions even at a ragged edge, as MX results must.
+bool has_even_rows(const Emitter *e, const Layout *layout);
 void select_quantize(Context *context, Function *function, Stmt *stmt,
                      const CompileOptions *options);
 

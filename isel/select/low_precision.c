@@ -5,7 +5,7 @@
 
 enum {
   QUANTIZED_COLUMNS = 2048,  // at a time: enough to hide the issue of the scales' short transfers
-  SBUF_BYTES_PER_COLUMN = 48 // values, words and scales, with room to rotate them
+  SBUF_BYTES_PER_COLUMN = 64 // values, words and scales, with room to rotate them
 };
 
 Layout packed_layout(const Emitter *e, const Node *node) {
@@ -24,16 +24,34 @@ Layout scale_layout(const Layout *data) {
   return layout;
 }
 
+bool has_even_rows(const Emitter *e, const Layout *layout) {
+  for (int i = 0; i < layout->rank; i++) {
+    const Range *range = range_of(e, layout->axes[i]);
+    while (range && range->size % 2 == 0)
+      range = range->parent;
+    if (!range)
+      return true;
+  }
+  return false;
+}
+
 // The axes of a quantization. Blocks of a quadrant, rows of a block and lanes of a word walk depth.
 enum { QUADRANT, BLOCK, ROW, LANE, COLUMN, AXIS_COUNT };
 
-// A tensor of [depth, columns] in HBM, where depth is walked by the axes up to `innermost`.
-static const Tile *depth_major_view(Emitter *e, Tensor *tensor, int innermost) {
-  Access access = {tensor, .strides[COLUMN] = 1};
-  int64_t stride = e->nest->extents[COLUMN];
+// A matrix in HBM whose dimension `dim` is walked by the axes up to `innermost`.
+static const Tile *matrix_view(Emitter *e, Tensor *tensor, int dim, int innermost) {
+  Access access = {tensor, .strides[COLUMN] = dim ? tensor->shape.dims[1] : 1};
+  int64_t stride = dim ? 1 : tensor->shape.dims[1];
   for (int axis = innermost; axis >= 0; stride *= e->nest->extents[axis--])
     access.strides[axis] = stride;
   return tile_of_access(e, &access, tensor->dtype);
+}
+
+static const Tile *load_values(Emitter *e, Tensor *source, int dim, const Layout *layout) {
+  Layout loaded = dim ? layout_create(e, COLUMN, 0) : *layout;
+  const Tile *values = tile_create(e, source->dtype, &loaded, nest_axes(e->nest));
+  emit_dma(e, &loaded, matrix_view(e, source, dim, LANE), values);
+  return dim ? relayout(e, values, layout) : values;
 }
 
 static void emit_quantize(Emitter *e, const Tile *values, const Tile *words, const Tile *scales) {
@@ -65,24 +83,24 @@ static void store_scales(Emitter *e, const Tile *scales, const Tile *to) {
 void select_quantize(Context *context, Function *function, Stmt *stmt,
                      const CompileOptions *options) {
   Tensor *source = stmt->op.srcs.items[0], *const *results = stmt->op.dsts.items;
+  int dim = (int)op_int(context, stmt, "dim");
   const LoopNest space = {AXIS_COUNT,
-                          {source->shape.dims[0] / MX_QUADRANT, MX_QUADRANT_BLOCKS, MX_BLOCK_ROWS,
-                           MX_PACKING, source->shape.dims[1]}};
+                          {source->shape.dims[dim] / MX_QUADRANT, MX_QUADRANT_BLOCKS, MX_BLOCK_ROWS,
+                           MX_PACKING, source->shape.dims[1 - dim]}};
   Emitter e = {context, function, options, &space, stmt->location};
   open_root(&e);
   Layout layout = layout_create(&e, QUADRANT, axis_bit(BLOCK) | axis_bit(ROW));
   int64_t room = max64(1, options->target->sbuf_partition_bytes / SBUF_BYTES_PER_COLUMN);
   narrow(&e, QUADRANT, layout.sizes[0]);
   narrow(&e, COLUMN, min64(QUANTIZED_COLUMNS, room));
-  const Tile *values = tile_create(&e, source->dtype, &layout, nest_axes(&space));
+  const Tile *values = load_values(&e, source, dim, &layout);
   const Tile *words = tile_create(&e, DTYPE_U32, &layout, values->axes & ~axis_bit(LANE));
   const Tile *scales = tile_create(&e, results[1]->dtype, &layout, words->axes);
   Tile *packed = tile_clone(&e, words);
   packed->dtype = dtype_packed(dtype_find(SPELLING_PENGUIN, op_string(context, stmt, "mx_dtype")));
-  emit_dma(&e, &layout, depth_major_view(&e, source, LANE), values);
   emit_quantize(&e, values, packed, scales);
-  emit_dma(&e, &layout, words, depth_major_view(&e, results[0], ROW));
-  store_scales(&e, scales, depth_major_view(&e, results[1], BLOCK));
+  emit_dma(&e, &layout, words, matrix_view(&e, results[0], 0, ROW));
+  store_scales(&e, scales, matrix_view(&e, results[1], 0, BLOCK));
   close_frames(&e, e.root);
   stmt->kind = STMT_SCOPE;
   stmt->scope = e.root->body;

@@ -203,8 +203,7 @@ static void emit_matmul(Emitter *e, const Matmul *matmul) {
        i++) // of each pair, the moving one comes first
     ins[matmul->stationary ? i : i ^ 1] = matmul_input(
         e, matmul, matmul->tiles[i], side_of(node, i) == matmul->stationary ? &rows : &columns);
-  if (node->arg_count == CONTRACT_MX) // its stationary columns come in pairs
-    e->is_illegal |= affine_modulo(e->context, out.access.dims[0].count, 2)->range.high != 0;
+  e->is_illegal |= node->arg_count == CONTRACT_MX && !has_even_rows(e, &matmul->result->layout);
   const AffineExpr *progress = affine_constant(e->context, 0);
   FOR_EACH_AXIS (axis, node->along)
     progress = affine_add(e->context, progress, range_of(e, axis)->start);

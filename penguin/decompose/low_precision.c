@@ -80,12 +80,17 @@ static Tensor *restore_data(Builder *b, Tensor *words, int axis, const Tensor *d
 bool decompose_quantize_mx(Builder *b, const Stmt *stmt, Tensor **results) {
   require_generation(b, OPCODE_QUANTIZE_MX, "MX quantization (QuantizeMX)", "trn3");
   int axis = op_axis(b, stmt, "dim");
-  Tensor *x = pad_to(b, depth_major(b, src_of(stmt, 0), axis, NO_DIMS), 0, MX_QUADRANT);
-  int64_t depth = x->shape.dims[0], columns = x->shape.dims[2];
-  x = build_reshape(b, x, DIMS(depth, columns));
+  Tensor *x = src_of(stmt, 0);
+  int64_t depth = x->shape.dims[axis], columns = tensor_elements(x) / depth;
+  int dim = columns > 1 && is_innermost(&x->shape, axis);
+  x = dim ? build_reshape(b, x, DIMS(columns, depth))
+          : build_reshape(b, depth_major(b, x, axis, NO_DIMS), DIMS(depth, columns));
+  x = pad_to(b, x, dim, MX_QUADRANT);
+  depth = x->shape.dims[dim];
   Stmt *core =
       build_stmt(b, OP_QUANTIZE_COLUMNS, TENSORS(x),
-                 KEYWORDS(keyword_string("mx_dtype", op_string(b->context, stmt, "mx_dtype"))));
+                 KEYWORDS(keyword_string("mx_dtype", op_string(b->context, stmt, "mx_dtype")),
+                          keyword_int("dim", dim)));
   Tensor *words = build_result(b, core, DTYPE_U32, DIMS(depth / MX_PACKING, columns));
   Tensor *scales = build_result(b, core, DTYPE_U8, DIMS(depth / MX_BLOCK, columns));
   Shape blocks = dst_of(stmt, 1)->shape;
@@ -130,10 +135,17 @@ bool decompose_sparse_dot(Builder *b, const Stmt *stmt, Tensor **results) {
   require_generation(b, OPCODE_MATMUL_SPARSE, "sparse matmul (TongaSparseMatmul)", "trn2 or trn3");
   Tensor *x = src_of(stmt, 0), *weights = src_of(stmt, 1);
   DType dtype = target_has_type(b->options->target, x->dtype) ? x->dtype : DTYPE_BF16;
-  x = depth_major(b, build_convert(b, x, dtype), x->shape.rank - 1, NO_DIMS);
-  x = build_reshape(b, x, DIMS(x->shape.dims[0], x->shape.dims[2]));
-  Tensor *product =
-      build_op(b, OP_MATMUL_SPARSE, DTYPE_F32, DIMS(x->shape.dims[1], weights->shape.dims[1]),
-               TENSORS(x, build_convert(b, weights, dtype), src_of(stmt, 2)), NO_KEYWORDS);
+  int last = x->shape.rank - 1, place_dim = dtype_bytes(dtype) == 1 ? 2 : 1;
+  int64_t groups = x->shape.dims[last] / SPARSE_GROUP,
+          rows = tensor_elements(x) / x->shape.dims[last];
+  x = build_convert(b, x, dtype);
+  if (place_dim == 2) // a group of bytes moves as one word
+    x = build_copy(b, depth_major_words(b, x, last, NO_DIMS), dtype,
+                   DIMS(groups, rows, SPARSE_GROUP));
+  else
+    x = build_reshape(b, depth_major(b, x, last, NO_DIMS), DIMS(groups, SPARSE_GROUP, rows));
+  Tensor *product = build_op(b, OP_MATMUL_SPARSE, DTYPE_F32, DIMS(rows, weights->shape.dims[1]),
+                             TENSORS(x, build_convert(b, weights, dtype), src_of(stmt, 2)),
+                             KEYWORDS(keyword_int("place_dim", place_dim)));
   return set_results(b, stmt, results, TENSORS(build_reshape(b, product, dst_of(stmt, 0)->shape)));
 }

@@ -343,13 +343,14 @@ static void write_matmul_mx(Draft *draft) {
 
 static void write_matmul_sparse(Draft *draft) {
   DimAxes axes = add_axes(draft, &result(draft)->shape);
-  int group = add_axis(draft, source(draft, 0)->shape.dims[0] / SPARSE_GROUP);
+  int group = add_axis(draft, source(draft, 0)->shape.dims[0]);
   int place = add_axis(draft, SPARSE_GROUP), kept = add_axis(draft, SPARSE_KEPT);
   Node contract = {NODE_CONTRACT, DTYPE_F32, .arg_count = CONTRACT_SPARSE,
                    .along = axis_bit(group) | axis_bit(place) | axis_bit(kept)};
+  DimAxes values = {3, {group, axes.of[0], axes.of[0]}}, weights = {3, {group, kept, axes.of[1]}};
+  values.of[op_int(draft->context, draft->stmt, "place_dim")] = place;
   for (int i = 0; i < CONTRACT_SPARSE; i++)
-    contract.args[i] = load_over(draft, i, source(draft, i)->dtype,
-                                 (DimAxes){3, {group, i ? kept : place, axes.of[i > 0]}});
+    contract.args[i] = load_over(draft, i, source(draft, i)->dtype, i ? weights : values);
   store_result(draft, &axes, push(draft, contract));
 }
 

@@ -318,7 +318,9 @@ static void add_tile_moves(const Search *search, Neighbours *all) {
       move_axis(search, add_neighbour(all), axis, search->nest.axis_count - 1);
     }
     // A longer tile of one axis, paid for with shorter pieces of the sum.
-    int summed = last_axis(nest_along(&search->nest, NODE_CONTRACT) & ~search->stored);
+    AxisSet fixed = nest_fixed_axes(&search->nest); // of which only the outermost is tiled
+    int summed = fixed ? first_axis(fixed)
+                       : last_axis(nest_along(&search->nest, NODE_CONTRACT) & ~search->stored);
     if (summed >= 0 && has_axis(search->stored, axis) && tile < search->nest.extents[axis]) {
       Schedule *traded = add_neighbour(all);
       set_tile(search, traded, axis, tile * 2);

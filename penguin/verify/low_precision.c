@@ -23,30 +23,34 @@ static void require_scales(const OpCheck *check, const Tensor *scales, Shape val
   require_tensor(check, scales, dtype, &shape, "scales");
 }
 
-static void require_quantized(const OpCheck *check, int axis, int64_t multiple) {
-  const Tensor *x = check->srcs[0], *data = check->dsts[0];
-  DType element = keyword_element(check, "mx_dtype");
-  require_that(check, x->dtype == DTYPE_BF16 || x->dtype == DTYPE_F16, "bfloat16 or float16");
-  require_that(check, x->shape.dims[axis] % multiple == 0,
+// `values` is the source's shape as the results have it.
+static void require_quantized(const OpCheck *check, Shape values, int axis, int64_t multiple) {
+  DType source = check->srcs[0]->dtype, element = keyword_element(check, "mx_dtype");
+  const Tensor *data = check->dsts[0];
+  require_that(check, source == DTYPE_BF16 || source == DTYPE_F16, "bfloat16 or float16");
+  require_that(check, values.dims[axis] % multiple == 0,
                context_format(check->context, "a multiple of %d values", (int)multiple));
-  Shape shape = divided(x->shape, axis, data->dtype == element ? 1 : MX_PACKING);
+  Shape shape = divided(values, axis, data->dtype == element ? 1 : MX_PACKING);
   bool names_element = data->dtype == element || data->dtype == dtype_packed(element);
   require_tensor(check, data, names_element ? data->dtype : DTYPE_U32, &shape, "data");
-  require_scales(check, check->dsts[1], x->shape, axis);
+  require_scales(check, check->dsts[1], values, axis);
 }
 
 void check_quantize_mx(const OpCheck *check) {
+  const Shape *shape = &check->srcs[0]->shape;
   require_that(check,
                op_int(check->context, check->stmt, "block_size") == MX_BLOCK &&
                    !strcmp(op_string(check->context, check->stmt, "scale_method"), "EMAX"),
                "block_size=32 and scale_method='EMAX'");
-  require_quantized(check, keyword_axis(check, "dim", check->srcs[0]->shape.rank), MX_PACKING);
+  require_quantized(check, *shape, keyword_axis(check, "dim", shape->rank), MX_PACKING);
 }
 
 void check_quantize_columns(const OpCheck *check) {
-  require_that(check, check->srcs[0]->shape.rank == 2 && check->dsts[0]->dtype == DTYPE_U32,
+  const Shape *shape = &check->srcs[0]->shape;
+  require_that(check, shape->rank == 2 && check->dsts[0]->dtype == DTYPE_U32,
                "a matrix, and uint32 data");
-  require_quantized(check, 0, MX_QUADRANT);
+  int dim = keyword_axis(check, "dim", 2);
+  require_quantized(check, (Shape){2, {shape->dims[dim], shape->dims[1 - dim]}}, 0, MX_QUADRANT);
 }
 
 // One side of a scaled dot, with its shape counted in values.
@@ -89,30 +93,31 @@ void check_matmul_mx(const OpCheck *check) {
 }
 
 // Returns how many columns the weights have.
-static int64_t require_sparse(const OpCheck *check, int axis) {
-  const Tensor *x = check->srcs[0];
-  require_that(check, axis >= 0 && x->shape.dims[axis] % SPARSE_GROUP == 0,
-               "a multiple of 4 terms");
+static int64_t require_sparse(const OpCheck *check, int64_t groups) {
+  DType dtype = check->srcs[0]->dtype;
   require_that(check,
-               dtype_is_float(x->dtype) && dtype_bytes(x->dtype) <= 2 &&
+               dtype_is_float(dtype) && dtype_bytes(dtype) <= 2 &&
                    dtype_is_float(check->dsts[0]->dtype),
                "floats of up to 16 bits, and a float result");
-  Shape kept = {2,
-                {x->shape.dims[axis] / SPARSE_GROUP * SPARSE_KEPT, check->srcs[1]->shape.dims[1]}};
-  require_tensor(check, check->srcs[1], x->dtype, &kept, "weights");
+  Shape kept = {2, {groups * SPARSE_KEPT, check->srcs[1]->shape.dims[1]}};
+  require_tensor(check, check->srcs[1], dtype, &kept, "weights");
   require_tensor(check, check->srcs[2], DTYPE_U8, &kept, "indices");
   return kept.dims[1];
 }
 
 void check_sparse_dot(const OpCheck *check) {
   Shape shape = check->srcs[0]->shape;
-  int64_t columns = require_sparse(check, shape.rank - 1);
-  shape.dims[shape.rank - 1] = columns;
+  int last = shape.rank - 1;
+  require_that(check, last >= 0 && shape.dims[last] % SPARSE_GROUP == 0, "a multiple of 4 terms");
+  shape.dims[last] = require_sparse(check, shape.dims[last] / SPARSE_GROUP);
   require_tensor(check, check->dsts[0], check->dsts[0]->dtype, &shape, "a result");
 }
 
 void check_matmul_sparse(const OpCheck *check) {
-  require_that(check, check->srcs[0]->shape.rank == 2, "a matrix");
-  Shape shape = {2, {check->srcs[0]->shape.dims[1], require_sparse(check, 0)}};
+  const Shape *x = &check->srcs[0]->shape;
+  int place = keyword_axis(check, "place_dim", x->rank);
+  require_that(check, x->rank == 3 && place > 0 && x->dims[place] == SPARSE_GROUP,
+               "groups of 4 along the second or third of three axes");
+  Shape shape = {2, {x->dims[3 - place], require_sparse(check, x->dims[0])}};
   require_tensor(check, check->dsts[0], DTYPE_F32, &shape, "a result");
 }

@@ -51,6 +51,7 @@ def dot_config(contracted, batch=((), ()), **more):
         ((3, 100, 5), 1, E4, E4),
         ((2, 3, 36), 2, E5, E5),
         ((128, 2100), 0, E4, E4),
+        ((2100, 644), 1, E5, "ui32"),
     ],
 )
 def test_quantize(shape, dim, element, data):
@@ -74,7 +75,7 @@ def test_quantize(shape, dim, element, data):
     ("batch", "m", "n", "k", "contracted", "elements", "is_packed"),
     [
         ((), 1, 1, 32, (1, 1), (E4, E4), True),
-        ((), 130, 40, 640, (0, 0), (E5, E5), True),
+        ((), 130, 131, 640, (0, 0), (E5, E5), True),
         ((), 7, 33, 100, (1, 0), (E4, E5), False),
         ((3,), 16, 10, 1024, (2, 1), (E4, E4), True),
         ((2, 2), 5, 6, 70, (2, 3), (E5, E4), False),
@@ -95,7 +96,7 @@ def test_scaled_dot(batch, m, n, k, contracted, elements, is_packed):
 
 
 def linear_layer(m, n, k):
-    """tuple results, each side in a type of its own, and an epilogue."""
+    """With tuple results, each side in a type of its own, and an epilogue."""
     lines, operands = [], [{}, {}]
     for i, (shape, dim, element) in enumerate([((m, k), 1, E4), ((k, n), 0, E5)]):
         types = [typed(divided(shape, dim, 4), "ui32"), typed(divided(shape, dim, 32), SCALE)]
