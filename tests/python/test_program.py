@@ -117,6 +117,13 @@ def test_options_reach_the_compiler(matmul):
     assert 1e-3 < np.abs(narrow(X, W)[0] - X @ W).max() < 0.5
 
 
+def test_diff_names_the_op_where_two_configurations_part(matmul):
+    assert "dot" in matmul.diff(X, W, auto_cast="matmult").json["parting"]["op"]
+    assert matmul.diff(X, W, auto_cast="matmult", atol=1).json["parting"] is None
+    overflow = matmul.diff(X * 1e30, W * 1e30).json["configurations"][0]
+    assert "dot" in overflow["first_infinity"]["op"]
+
+
 def test_a_trace_is_written(matmul, tmp_path):
     def slices(**options):
         matmul.estimate(trace=tmp_path / "trace.json", **options)

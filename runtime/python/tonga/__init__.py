@@ -16,13 +16,14 @@ from ._jit import Function, jit
 from ._library import TensorSpec, version
 from ._options import Options, SimulationOptions
 from ._program import Program, Result, compile
-from ._report import Engine, Op, Report
+from ._report import Diff, Engine, Op, Report
 from ._sweep import Table, sweep
 
 __version__ = version()
 __all__ = [
     "CapacityError",
     "CompileError",
+    "Diff",
     "Engine",
     "Error",
     "FileError",

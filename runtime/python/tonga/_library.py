@@ -29,6 +29,7 @@ class Array(ctypes.Structure):
 
 _MessageCallback = ctypes.CFUNCTYPE(None, c_void_p, c_char_p, c_char_p)
 _Arrays, _Out = POINTER(Array), POINTER(c_void_p)
+_MODEL = (c_char_p, c_char_p, c_size_t)
 # Each function's result, then its parameters.
 _PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "version": (c_char_p,),
@@ -42,13 +43,14 @@ _PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "options_on_message": (None, c_void_p, _MessageCallback, c_void_p),
     "options_cancel": (None, c_void_p),
     "options_destroy": (None, c_void_p),
-    "compile": (c_void_p, c_char_p, c_char_p, c_size_t, c_void_p, _Out),
-    "emit": (c_void_p, c_char_p, c_char_p, c_size_t, c_void_p, c_char_p, c_char_p),
+    "compile": (c_void_p, *_MODEL, c_void_p, _Out),
+    "emit": (c_void_p, *_MODEL, c_void_p, c_char_p, c_char_p),
     "program_inputs": (_Arrays, c_void_p, POINTER(c_int)),
     "program_outputs": (_Arrays, c_void_p, POINTER(c_int)),
     "program_destroy": (None, c_void_p),
     "run": (c_void_p, c_void_p, c_void_p, _Arrays, c_int, _Arrays, c_int, _Out),
     "estimate": (c_void_p, c_void_p, c_void_p, _Out),
+    "diff": (c_void_p, *_MODEL, c_void_p, c_void_p, _Arrays, c_int, c_double, c_double, _Out),
     "report_json": (c_char_p, c_void_p),
     "report_text": (c_char_p, c_void_p),
     "report_destroy": (None, c_void_p),
@@ -148,16 +150,21 @@ def _interruptibly(work: Callable[[], None], cancel: Callable[[], None]) -> None
         raise raised.pop()
 
 
+def create_options(settings: Iterable[tuple[str, str]]) -> Handle:
+    options = Handle(c.tonga_options_destroy)
+    check(c.tonga_options_create(options.out))
+    for name, value in settings:
+        check(c.tonga_options_set(options, encode(name), encode(value)))
+    return options
+
+
 def call(
     function: Callable[[Handle], int | None],
     settings: Iterable[tuple[str, str]],
     default: type[Error],
 ) -> None:
     """Gives `function` its TongaOptions, and passes on its messages and its error."""
-    options = Handle(c.tonga_options_destroy)
-    check(c.tonga_options_create(options.out))
-    for name, value in settings:
-        check(c.tonga_options_set(options, encode(name), encode(value)))
+    options = create_options(settings)
     warnings: list[str] = []
 
     def on_message(_: object, kind: bytes, text: bytes) -> None:

@@ -58,6 +58,13 @@ def plain(value: Any) -> Any:
     return value.item() if hasattr(value, "item") else value
 
 
+def tolerances(rtol: float | None, atol: float | None) -> tuple[float, float]:
+    """To the library, a negative tolerance means the default."""
+    if not all(tolerance is None or tolerance >= 0 for tolerance in (rtol, atol)):
+        raise refusal(USAGE, "rtol and atol must be numbers from 0")
+    return -1 if rtol is None else rtol, -1 if atol is None else atol
+
+
 def _word(value: Any) -> str:
     if isinstance(plain(value), bool):
         return "true" if value else "false"

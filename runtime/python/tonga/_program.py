@@ -5,14 +5,15 @@ from collections.abc import Mapping
 from typing import Any, Literal, NamedTuple, Unpack
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ._arrays import as_input
 from ._errors import CompileError, SimulationError
-from ._library import Handle, c, call, decode, describe_all, encode, read_specs
+from ._library import Handle, c, call, create_options, decode, describe_all, encode, read_specs
 from ._load import load
 from ._model import Call, Model
-from ._options import Options, SimulationOptions, StrPath, check_names, settings
-from ._report import Report
+from ._options import Options, SimulationOptions, StrPath, check_names, settings, tolerances
+from ._report import Diff, Report
 
 
 class Result(NamedTuple):
@@ -55,24 +56,39 @@ class Program:
         **options: Unpack[SimulationOptions],
     ) -> Result:
         """Computes the outputs and the time. `kwargs` are the model's own keyword arguments."""
-        given, convention = Call(args, kwargs or {}), self._model.convention
-        demotes_f64 = bool(self._options.get("demote_f64"))
-        inputs = [
-            as_input(value, spec, demotes_f64)
-            for value, spec in zip(convention.flatten(given, self.inputs), self.inputs, strict=True)
-        ]
+        given = Call(args, kwargs or {})
+        inputs = self._bind(given)
         outputs = [np.zeros(spec.shape, spec.dtype) for spec in self.outputs]
 
         def simulate(program: Handle, handle: Handle, report: Any) -> Any:
             ins, outs = describe_all(inputs, self.inputs), describe_all(outputs, self.outputs)
             return c.tonga_run(program, handle, ins, len(ins), outs, len(outs), report)
 
-        report = self._simulate(simulate, options)
-        return Result(convention.unflatten(given, outputs), report)
+        report = Report.parse(*self._simulate(simulate, options))
+        return Result(self._model.convention.unflatten(given, outputs), report)
 
     def estimate(self, **options: Unpack[SimulationOptions]) -> Report:
         """Computes the time alone, without tensor data."""
-        return self._simulate(c.tonga_estimate, options)
+        return Report.parse(*self._simulate(c.tonga_estimate, options))
+
+    def diff(
+        self,
+        *args: Any,
+        kwargs: Mapping[str, Any] | None = None,
+        rtol: float | None = None,
+        atol: float | None = None,
+        **changes: Unpack[Options],
+    ) -> Diff:
+        """Finds the first op where `changes` to the options alter the values, and the first NaN."""
+        check_names(changes, Options)
+        inputs, limits = self._bind(Call(args, kwargs or {})), tolerances(rtol, atol)
+        second = create_options(settings({**self._options, **changes})) if changes else None
+
+        def compare(_: Handle, first: Handle, report: Any) -> Any:
+            model, ins = self._model.source.arguments(), describe_all(inputs, self.inputs)
+            return c.tonga_diff(*model, first, second, ins, len(ins), *limits, report)
+
+        return Diff.parse(*self._simulate(compare, {}))
 
     def save(
         self, path: StrPath, stage: Literal["penguin", "graph", "isa", "bir", "nki"] = "bir"
@@ -85,7 +101,16 @@ class Program:
             CompileError,
         )
 
-    def _simulate(self, function: Any, options: Mapping[str, Any]) -> Report:
+    def _bind(self, given: Call) -> list[NDArray[Any]]:
+        values = self._model.convention.flatten(given, self.inputs)
+        demotes_f64 = bool(self._options.get("demote_f64"))
+        return [
+            as_input(value, spec, demotes_f64)
+            for value, spec in zip(values, self.inputs, strict=True)
+        ]
+
+    def _simulate(self, function: Any, options: Mapping[str, Any]) -> tuple[str, str]:
+        """The report's JSON and text."""
         check_names(options, SimulationOptions)
         report = Handle(c.tonga_report_destroy)
         call(
@@ -93,8 +118,7 @@ class Program:
             settings({**self._options, **options}),
             SimulationError,
         )
-        json, summary = c.tonga_report_json(report), c.tonga_report_text(report)
-        return Report.parse(decode(json), decode(summary))
+        return decode(c.tonga_report_json(report)), decode(c.tonga_report_text(report))
 
 
 def compile(

@@ -65,3 +65,18 @@ class Report:
 
     def __str__(self) -> str:
         return self.summary.rstrip()
+
+
+@dataclass(frozen=True)
+class Diff:
+    """The findings of `tonga diff`, as its JSON. As a string, they are what it prints."""
+
+    json: dict[str, Any]
+    summary: str = dataclasses.field(repr=False)
+
+    @classmethod
+    def parse(cls, json_text: str, summary: str) -> Self:
+        return cls(json.loads(json_text), summary)
+
+    def __str__(self) -> str:
+        return self.summary.rstrip()

@@ -5,8 +5,9 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from ._arrays import as_array
-from ._errors import MISMATCH, USAGE, Error, refusal
+from ._errors import MISMATCH, Error
 from ._library import c, check, describe
+from ._options import tolerances
 from ._program import Result
 
 __all__ = ["assert_matches"]
@@ -56,11 +57,8 @@ def assert_matches(
     `got` may be the Result of a run. The AssertionError describes each array that differs.
     """
     __tracebackhide__ = True
-    if not all(tolerance is None or tolerance >= 0 for tolerance in (rtol, atol)):
-        raise refusal(USAGE, "rtol and atol must be numbers from 0")
     outputs = got.outputs if isinstance(got, Result) else got
     if isinstance(outputs, list) and len(outputs) == 1 and _children(expected) is None:
         outputs = outputs[0]
-    tolerances = (-1.0 if tolerance is None else tolerance for tolerance in (rtol, atol))
-    if differences := list(_differences(outputs, expected, "output", *tolerances)):
+    if differences := list(_differences(outputs, expected, "output", *tolerances(rtol, atol))):
         raise AssertionError("\n".join(differences))
