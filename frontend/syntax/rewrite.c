@@ -189,8 +189,7 @@ GenericText rewrite_to_generic(Context *context, const SourceFile *file) {
   Spans resource_sections = {0};
   for (char next; (next = scan_peek(&rewriter.in)) || rewriter.in.at < rewriter.in.end;) {
     if (next == '#' || next == '!') {
-      generic_put(&rewriter, scan_line(&rewriter.in));
-      put_text(&rewriter, "\n");
+      rewrite_alias(&rewriter);
     } else if (span_starts_with(span_between(rewriter.in.at, rewriter.in.end), "{-#")) {
       PUSH(context, resource_sections, scan_group(&rewriter.in));
     } else {

@@ -1,6 +1,7 @@
 // What the parts of the rewrite share.
 #pragma once
 
+#include "frontend/pointer_map.h"
 #include "frontend/syntax/generic.h"
 
 typedef struct Rewriter {
@@ -8,7 +9,11 @@ typedef struct Rewriter {
   Scanner in;
   GenericText out;
   int depth;
+  PointerMap aliases;
 } Rewriter;
+
+// Copies the definition of a type, attribute or location.
+void rewrite_alias(Rewriter *rewriter);
 
 // One op's parts. Each is written when generic order allows; regions go straight to the output.
 typedef struct Draft {

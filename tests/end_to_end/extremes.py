@@ -145,8 +145,9 @@ def chained_locations(n):
 
 
 def chained_types(n):
+    """The types disagree, so that a diagnostic would name them."""
     aliases = [f"!t{i + 1} = tuple<!t{i}, !t{i}>" for i in range(n)]
-    return "\n".join(["!t0 = tuple<>", *aliases, module("", [f"!t{n}"], {"%arg0": f"!t{n}"})])
+    return "\n".join(["!t0 = tuple<>", *aliases, module("", [f"!t{n}"], {"%arg0": V})])
 
 
 def chained_attributes(n):

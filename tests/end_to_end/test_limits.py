@@ -18,7 +18,8 @@ X = np.float32([1, -2, 3, -4])
         (extremes.nested_whiles, 101, "NCC_EPRS002"),
         (extremes.doubling_calls, 60, "NCC_EPRS002"),
         (extremes.doubling_empty_calls, 60, "NCC_EPRS002"),
-        (extremes.chained_types, 200, "NCC_EPRS002"),
+        (extremes.chained_types, 60, "NCC_EPRS002"),
+        (extremes.chained_attributes, 60, "NCC_EPRS002"),
         (extremes.deep_json, 100_000, "NCC_EBVF020"),
     ],
 )
