@@ -75,18 +75,26 @@ static const char *record_options(const Compilation *job) {
   return text.data;
 }
 
-static void recall_options(Compilation *job) {
+static void recall_each(Context *context, void *data) {
+  Compilation *job = data;
   const char *at = strstr(job->model->text.data, RECORD_PREFIX);
   if (!at)
     return;
   at += strlen(RECORD_PREFIX);
-  char *rest = NULL, *line = context_strndup(job->context, at, strcspn(at, "\r\n"));
+  char *rest = NULL, *line = context_strndup(context, at, strcspn(at, "\r\n"));
   for (char *word = strtok_r(line, " ", &rest); word; word = strtok_r(NULL, " ", &rest)) {
     char *value = strchr(word, '=');
     if (value)
-      options_suggest(job->context, &job->options,
-                      context_strndup(job->context, word, value - word), value + 1);
+      options_suggest(context, &job->options, context_strndup(context, word, value - word),
+                      value + 1);
   }
+}
+
+static void recall_options(Compilation *job) {
+  Context *context = job->context;
+  if (!context_protect(context, recall_each, job))
+    fail(context, &(Location){job->model->path}, context_error(context)->code,
+         "in the model's `# tonga options:` line, %s", context_error(context)->message);
 }
 
 static bool names_step(const char *word, const char *step) {

@@ -87,3 +87,9 @@ def test_any_bytes_in_paths_and_names(name):
         emitted = f"{stem}.{'json' if stage == 'bir' else 'py'}"
         tonga("compile", model, "--target", target, "--emit", stage, "-o", emitted)
         assert time_of(emitted, "--target", target) == expected or stage == "nki"
+
+
+def test_a_bad_option_in_a_saved_stage_is_blamed_on_the_file():
+    path = save("penguin")
+    path.write_text(path.read_text().replace("O=2", "O=7"))
+    assert "`# tonga options:` line, -O takes" in tonga("estimate", path, status=2).stderr
