@@ -37,10 +37,10 @@ void parse_arguments(Context *context, Invocation *invocation, int count, char *
 // Sets the callbacks that show progress and messages, and makes Ctrl-C end the process.
 void terminal_attach(Invocation *invocation);
 // From now on there may be scratch files, so Ctrl-C cancels through the progress callback.
-void terminal_defer_interrupts(void);
+void terminal_defer_interrupts(const OutputBatch *batch);
 // Erases the progress line.
 void terminal_clear(void);
-// If a signal was deferred, dies of it.
+// Stops deferring. If a signal was deferred, removes any scratch files and dies of it.
 void terminal_resume_interrupt(void);
 
 // The whole command line, which returns its exit status. The Python package's command calls it too.

@@ -99,7 +99,7 @@ static int run(OutputBatch *batch, const Invocation *invocation) {
   const HostArray *expected =
       invocation->expect ? read_expected(context, invocation->expect, &program.outputs) : NULL;
   HostArray *outputs = arrays_allocate(context, &program.outputs);
-  terminal_defer_interrupts();
+  terminal_defer_interrupts(batch);
   OutputFile *file = output_open_if_named(batch, invocation->output);
   OutputFile *json_file = output_open_if_named(batch, invocation->json);
   Report report = simulate_program(batch, &program, &invocation->options, inputs, outputs);
@@ -121,7 +121,7 @@ static int run(OutputBatch *batch, const Invocation *invocation) {
 
 static int estimate(OutputBatch *batch, const Invocation *invocation) {
   Program program = compile_model(batch->context, &invocation->model, &invocation->options, NULL);
-  terminal_defer_interrupts();
+  terminal_defer_interrupts(batch);
   OutputFile *json_file = output_open_if_named(batch, invocation->json);
   Report report = simulate_program(batch, &program, &invocation->options, NULL, NULL);
   finish(batch, invocation, json_file, &report, &(Comparisons){0});
@@ -131,7 +131,7 @@ static int estimate(OutputBatch *batch, const Invocation *invocation) {
 static int compile(OutputBatch *batch, const Invocation *invocation) {
   Emission emission = emit_model(batch->context, &invocation->model, &invocation->options,
                                  invocation->stage, invocation->output);
-  terminal_defer_interrupts();
+  terminal_defer_interrupts(batch);
   emission_write(batch, &emission, invocation->output);
   commit(batch, invocation);
   return 0;
@@ -143,7 +143,7 @@ static int compare(OutputBatch *batch, const Invocation *invocation) {
   Diff *diff =
       diff_create(context, &invocation->model, &invocation->options, invocation->versus, &given);
   const HostArray *inputs = choose_inputs(context, invocation, &diff->programs[0], &given);
-  terminal_defer_interrupts();
+  terminal_defer_interrupts(batch);
   OutputFile *json_file = output_open_if_named(batch, invocation->json);
   diff_run(context, diff, inputs, invocation->tolerance);
   if (json_file)

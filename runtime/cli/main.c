@@ -20,7 +20,9 @@ static void run_command(Context *context, void *data) {
     return;
   terminal_attach(invocation);
   model_load(context, &invocation->model, invocation->model_path, (Bytes){0}, &invocation->options);
-  process->status = invocation->command->run(&(OutputBatch){context}, invocation);
+  OutputBatch *batch = NEW(context, OutputBatch); // a signal may look at it after a failure
+  batch->context = context;
+  process->status = invocation->command->run(batch, invocation);
 }
 
 static void print_diagnostics(Context *context, void *data) {

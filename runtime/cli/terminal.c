@@ -2,13 +2,15 @@
 #include "runtime/cli/cli.h"
 
 #include <signal.h>
+#include <stdatomic.h>
 #include <string.h>
 #include <unistd.h>
 
 static const double QUIET_SECONDS = 2, REFRESH_SECONDS = 0.1;
 static const char ERASE_LINE[] = "\r\x1B[K";
 
-static volatile sig_atomic_t defers_interrupts, pending_signal, shows_progress;
+static volatile sig_atomic_t pending_signal, shows_progress;
+static const OutputBatch *_Atomic open_batch; // while there is one, interrupts are deferred
 static double started, next_refresh;
 static bool is_terminal;
 
@@ -18,8 +20,12 @@ void terminal_clear(void) {
 }
 
 void terminal_resume_interrupt(void) {
+  const OutputBatch *batch = atomic_exchange(&open_batch, NULL);
   if (!pending_signal)
     return;
+  for (int i = 0; batch && i < batch->files.count; i++)
+    if (batch->files.items[i]->scratch)
+      unlink(batch->files.items[i]->scratch);
   terminal_clear();
   signal(pending_signal, SIG_DFL);
   raise(pending_signal);
@@ -27,13 +33,13 @@ void terminal_resume_interrupt(void) {
 
 // A second Ctrl-C does not wait, in case a custom operator never returns.
 static void on_signal(int number) {
-  bool is_urgent = !defers_interrupts || (pending_signal == SIGINT && number == SIGINT);
+  bool is_urgent = !open_batch || (pending_signal == SIGINT && number == SIGINT);
   pending_signal = number;
   if (is_urgent)
     terminal_resume_interrupt();
 }
 
-void terminal_defer_interrupts(void) { defers_interrupts = true; }
+void terminal_defer_interrupts(const OutputBatch *batch) { open_batch = batch; }
 
 static bool on_progress(void *data, const char *stage, double fraction) {
   (void)data;

@@ -1,6 +1,7 @@
 // numpy's .npz format: a zip archive of .npy files.
 #include "runtime/files/tensor_file.h"
 
+#include <errno.h>
 #include <string.h>
 #include <zip.h>
 
@@ -103,17 +104,47 @@ static bool add_member(Context *context, zip_t *archive, const HostArray *array)
          !zip_file_set_mtime(archive, index, FIXED_TIME, 0);
 }
 
+// Left to itself, libzip writes a scratch file of its own, which a signal could leave behind.
+typedef struct Sink {
+  FILE *stream;
+  int error;
+} Sink;
+
+static zip_int64_t serve_sink(void *state, void *data, zip_uint64_t length,
+                              zip_source_cmd_t command) {
+  Sink *sink = state;
+  const zip_source_args_seek_t *seek = data;
+  zip_int64_t result = 0;
+  switch (command) {
+  case ZIP_SOURCE_SUPPORTS: return ZIP_SOURCE_SUPPORTS_WRITABLE;
+  case ZIP_SOURCE_ERROR:
+    return zip_error_to_data(&(zip_error_t){ZIP_ER_WRITE, sink->error}, data, length);
+  case ZIP_SOURCE_WRITE:
+    result = fwrite(data, 1, length, sink->stream) == length ? (zip_int64_t)length : -1;
+    break;
+  case ZIP_SOURCE_SEEK_WRITE: result = fseeko(sink->stream, seek->offset, seek->whence); break;
+  case ZIP_SOURCE_TELL_WRITE: result = ftello(sink->stream); break;
+  default: break;
+  }
+  if (result < 0)
+    sink->error = errno;
+  return result;
+}
+
 void npz_write(Context *context, OutputFile *file, const HostArray *arrays, int count) {
   static const char empty_archive[22] = "PK\5\6"; // which libzip declines to write
   if (!count) {
     output_write(context, file, empty_archive, sizeof empty_archive);
     return;
   }
-  output_close(context, file);
+  Sink *sink = context_copy(context, &(Sink){file->stream}, 1, sizeof(Sink));
   zip_t **archive = guard_archive(context);
-  *archive = zip_open(file->scratch, ZIP_CREATE | ZIP_TRUNCATE, NULL);
-  if (!*archive)
+  zip_source_t *source = zip_source_function_create(serve_sink, sink, NULL);
+  *archive = source ? zip_open_from_source(source, ZIP_CREATE | ZIP_TRUNCATE, NULL) : NULL;
+  if (!*archive) {
+    zip_source_free(source);
     output_fail(context, file, "the archive cannot be created");
+  }
   for (int i = 0; i < count; i++)
     if (!add_member(context, *archive, &arrays[i]))
       output_fail(context, file, zip_strerror(*archive));

@@ -1,9 +1,10 @@
+import signal
 import subprocess
 from pathlib import Path
 
 import numpy as np
 import pytest
-from harness import ROOT, estimate, refusal, run, run_with_report
+from harness import ROOT, estimate, refusal, run, run_with_report, tonga
 
 EXAMPLE = ROOT / "examples" / "custom_op"
 MODEL = EXAMPLE / "model.mlir"
@@ -64,3 +65,16 @@ def test_device_print_shows_values():
     assert (
         "%s:\n[[-1, -2],\n [-3, -4]]\n" in run_with_report(model, np.int32([[1, 2], [3, 4]])).stdout
     )
+
+
+def test_a_second_ctrl_c_ends_a_stuck_operator_and_leaves_no_file():
+    Path("ops.c").write_text("""#include <signal.h>
+        void leaky_relu(void) { for (;;) raise(SIGINT); }""")
+    command = ["run", MODEL, "--random", "0", *build("ops.c"), "-o", "o.npz", "--trace", "t.json"]
+    before = sorted(Path().iterdir())
+    tonga(
+        *command,
+        status=-signal.SIGINT,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    )
+    assert sorted(Path().iterdir()) == before
