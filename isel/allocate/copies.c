@@ -4,6 +4,7 @@
 
 #include "isel/allocate/allocate.h"
 #include "isel/isel.h"
+#include "support/dims.h"
 #include "support/isa_table.h"
 
 static bool is_whole(const AccessPattern *pattern, const Tensor *tensor) {
@@ -120,6 +121,18 @@ static bool can_reuse_destination(const Coalescer *coalescer, const Site *copy, 
   return lifetime.last == copy->first;
 }
 
+// A custom operator or a print sees its operand's own type and shape, and not just its bytes.
+static bool can_stand_for(const Coalescer *coalescer, const Tensor *kept, const Tensor *old) {
+  if (kept->dtype == old->dtype && dims_equal(kept->shape, old->shape))
+    return true;
+  FOR_EACH (use, coalescer->sites.tensors[old->id].uses) {
+    Opcode opcode = use->site->stmt->instruction.opcode;
+    if (opcode == OPCODE_CUSTOM_OP || opcode == OPCODE_DEVICE_PRINT)
+      return false;
+  }
+  return true;
+}
+
 static int by_position(const void *left, const void *right) {
   const Use *a = left, *b = right;
   return a->site != b->site ? a->site->first - b->site->first : a->is_write - b->is_write;
@@ -166,9 +179,11 @@ void coalesce_copies(Context *context, Function *function, const CompileOptions 
     Tensor *destination = function->tensors.items[isa_output(&copy->stmt->instruction, 0)->tensor];
     if (is_ordered(function, source) || is_ordered(function, destination))
       continue;
-    if (source == destination || can_reuse_source(&coalescer, copy, source, destination))
+    if (source == destination || (can_reuse_source(&coalescer, copy, source, destination) &&
+                                  can_stand_for(&coalescer, source, destination)))
       merge(&coalescer, copy, source, destination);
-    else if (can_reuse_destination(&coalescer, copy, source, destination))
+    else if (can_reuse_destination(&coalescer, copy, source, destination) &&
+             can_stand_for(&coalescer, destination, source))
       merge(&coalescer, copy, destination, source);
   }
   remove_statements(&function->body, coalescer.is_removed);
