@@ -1,0 +1,55 @@
+import re
+
+import pytest
+from pages import BLOCK, PAGES, ROOT, refreshed
+
+each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+FOLDERS = "support|frontend|penguin|isel|bircodegen|sim|runtime|tests|examples|scripts|docs|cmake"
+
+
+def prose(page):
+    return BLOCK.sub("", page.read_text())
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", prose(page), re.M)
+    return [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
+
+
+@each_page
+def test_commands_succeed_and_print_what_is_quoted(page):
+    text = page.read_text()
+    assert refreshed(text) == text, "refresh it: /usr/bin/python3 tests/docs/pages.py"
+
+
+@each_page
+def test_no_command_hides_in_a_block_without_a_language(page):
+    bare = [block["body"] for block in BLOCK.finditer(page.read_text()) if not block["language"]]
+    assert bare == [], "mark a block as sh, console, text or its language"
+
+
+@each_page
+def test_links_lead_somewhere(page):
+    for link in re.findall(r"\]\((?!https?:)([^)\s]+)\)", prose(page)):
+        path, _, anchor = link.partition("#")
+        target = page.parent / (path or page.name)
+        assert target.exists(), link
+        assert not anchor or anchor in anchors(target), link
+
+
+@each_page
+def test_named_paths_exist(page):
+    paths = re.findall(rf"(?<![\w/.<>-])(?:{FOLDERS})/[\w/*-]*(?:\.\w+)*", page.read_text())
+    assert [path for path in paths if not any(ROOT.glob(path))] == []
+
+
+def test_the_readme_lists_every_page():
+    readme, *pages = PAGES
+    assert [page.name for page in pages if f"(docs/{page.name})" not in readme.read_text()] == []
+
+
+def test_the_architecture_names_every_pass():
+    passes = re.findall(r"^ +STEP\((\w+),", (ROOT / "runtime" / "driver.c").read_text(), re.M)
+    text = (ROOT / "docs" / "architecture.md").read_text()
+    assert passes
+    assert [name for name in passes if f"`{name}`" not in text] == []
