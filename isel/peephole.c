@@ -101,12 +101,7 @@ static bool is_one_stage(const IsaInstruction *isa) {
 }
 
 static bool is_same_pattern(const AccessPattern *a, const AccessPattern *b) {
-  bool is_same = a->dtype == b->dtype && a->rank == b->rank && !a->partition && !b->partition &&
-                 a->offset && b->offset && affine_equal(a->offset, b->offset);
-  for (int d = 0; is_same && d < a->rank; d++)
-    is_same =
-        a->dims[d].step == b->dims[d].step && affine_equal(a->dims[d].count, b->dims[d].count);
-  return is_same;
+  return patterns_walk_alike(a, b) && a->offset && b->offset && affine_equal(a->offset, b->offset);
 }
 
 // Two tensor_scalars in a row, with a float32 tile between them, become the two stages of one.

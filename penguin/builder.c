@@ -85,21 +85,12 @@ Tensor *build_elementwise(Builder *b, ScalarOp op, DType dtype, Tensors operands
   return build_op(b, OP_ELEMENTWISE, dtype, shape, operands, KEYWORDS(keyword_callable("op", op)));
 }
 
-static DType result_type(ScalarOp op, DType operand) {
-  if ((op >= SCALAR_EQUAL && op <= SCALAR_LESS_EQUAL) ||
-      (op >= SCALAR_IS_FINITE && op <= SCALAR_IS_NEG_INF))
-    return DTYPE_BOOL;
-  if (op == SCALAR_REAL || op == SCALAR_IMAG || op == SCALAR_ABS)
-    return real_type(operand);
-  return op == SCALAR_COMPLEX ? DTYPE_C64 : operand;
-}
-
 Tensor *build_unary(Builder *b, ScalarOp op, Tensor *x) {
-  return build_elementwise(b, op, result_type(op, x->dtype), TENSORS(x));
+  return build_elementwise(b, op, scalar_op_result(op, x->dtype), TENSORS(x));
 }
 
 Tensor *build_binary(Builder *b, ScalarOp op, Tensor *x, Tensor *y) {
-  return build_elementwise(b, op, result_type(op, y->dtype), TENSORS(x, y));
+  return build_elementwise(b, op, scalar_op_result(op, y->dtype), TENSORS(x, y));
 }
 
 Tensor *build_with_float(Builder *b, ScalarOp op, Tensor *x, double constant) {

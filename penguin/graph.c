@@ -2,6 +2,7 @@
 
 #include "penguin/errors.h"
 
+#include <math.h>
 #include <string.h>
 
 const ScalarOpInfo *scalar_op_info(ScalarOp op) {
@@ -20,6 +21,27 @@ const OpInfo *op_info(OpKind kind) {
 #undef TENSOR_OP
   };
   return &table[kind];
+}
+
+DType scalar_op_result(ScalarOp op, DType operand) {
+  if (scalar_op_compares(op) || (op >= SCALAR_IS_FINITE && op <= SCALAR_IS_NEG_INF))
+    return DTYPE_BOOL;
+  if (op == SCALAR_REAL || op == SCALAR_IMAG || op == SCALAR_ABS)
+    return operand == DTYPE_C64 ? DTYPE_F32 : operand;
+  return op == SCALAR_COMPLEX ? DTYPE_C64 : operand;
+}
+
+bool scalar_op_folds(ScalarOp op) {
+  return op == SCALAR_ADD || op == SCALAR_MULTIPLY || op == SCALAR_MAXIMUM ||
+         op == SCALAR_MINIMUM || op == SCALAR_AND || op == SCALAR_OR || op == SCALAR_XOR;
+}
+
+Scalar fold_identity(ScalarOp op, DType dtype) {
+  if (op != SCALAR_MAXIMUM && op != SCALAR_MINIMUM)
+    return scalar_from_int(dtype, op == SCALAR_AND ? -1 : op == SCALAR_MULTIPLY);
+  if (dtype == DTYPE_BOOL)
+    return (Scalar){dtype, op == SCALAR_MINIMUM};
+  return scalar_from_double(dtype, op == SCALAR_MAXIMUM ? -INFINITY : INFINITY); // saturates
 }
 
 Function *function_create(Context *context, const char *name) {
@@ -79,6 +101,18 @@ const Attribute *attribute_find(const Attributes *attributes, const char *name) 
       return attribute;
   }
   return NULL;
+}
+
+ScalarOp callable_of(const TensorOp *op) {
+  if (!op || op->kind != OP_ELEMENTWISE)
+    return SCALAR_OP_COUNT;
+  const Attribute *callable = attribute_find(&op->attributes, "op");
+  return callable && callable->kind == ATTRIBUTE_CALLABLE ? callable->callable : SCALAR_OP_COUNT;
+}
+
+bool is_total_order(const TensorOp *compare) {
+  const Attribute *type = attribute_find(&compare->attributes, "compare_type");
+  return type && type->kind == ATTRIBUTE_STRING && strcmp(type->string, "TOTALORDER") == 0;
 }
 
 static _Noreturn void fail_keyword(Context *context, const Stmt *stmt, const char *name,

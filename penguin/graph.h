@@ -32,6 +32,15 @@ typedef struct OpInfo {
 const ScalarOpInfo *scalar_op_info(ScalarOp op);
 const OpInfo *op_info(OpKind kind);
 
+static inline bool scalar_op_compares(ScalarOp op) {
+  return op >= SCALAR_EQUAL && op <= SCALAR_LESS_EQUAL;
+}
+// The result's type, for any op but the two casts.
+DType scalar_op_result(ScalarOp op, DType operand);
+// Whether OP_FOLD takes it; and then, the real value that changes no other.
+bool scalar_op_folds(ScalarOp op);
+Scalar fold_identity(ScalarOp op, DType dtype);
+
 // A Python keyword's value. Booleans are integers; tuples are lists.
 typedef enum AttributeKind {
   ATTRIBUTE_NONE,
@@ -220,6 +229,9 @@ Block *stmt_block(Stmt *stmt, int index);
 
 // NULL if there is none of that name.
 const Attribute *attribute_find(const Attributes *attributes, const char *name);
+// An elementwise op's function, and SCALAR_OP_COUNT for any other op or none.
+ScalarOp callable_of(const TensorOp *op);
+bool is_total_order(const TensorOp *compare);
 // An op's keywords. These fail at the op if one is absent or of another kind.
 int64_t op_int(Context *context, const Stmt *stmt, const char *name);
 double op_float(Context *context, const Stmt *stmt, const char *name);

@@ -94,9 +94,6 @@ struct LoopNest {
   Schedule schedule;
 };
 
-static inline bool scalar_op_compares(ScalarOp op) {
-  return op >= SCALAR_EQUAL && op <= SCALAR_LESS_EQUAL;
-}
 static inline bool node_has_access(const Node *node) {
   return node->kind == NODE_INDEX || node->kind == NODE_LOAD || node->kind == NODE_STORE;
 }

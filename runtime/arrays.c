@@ -1,4 +1,5 @@
 #include "runtime/arrays.h"
+#include "support/dims.h"
 
 #include <ctype.h>
 #include <stdlib.h>
@@ -9,17 +10,10 @@ static const char *short_type_name(DType dtype) {
   return name ? name : dtype_name(dtype);
 }
 
-static void print_list(Text *text, const int64_t *values, int count) {
-  text_puts(text, "[");
-  for (int i = 0; i < count; i++)
-    text_printf(text, "%s%lld", i ? "," : "", (long long)values[i]);
-  text_puts(text, "]");
-}
-
 const char *array_type_text(Context *context, const HostArray *array) {
   Text text = text_create(context);
   text_puts(&text, short_type_name(array->dtype));
-  print_list(&text, array->shape.dims, array->shape.rank);
+  dims_print(&text, array->shape);
   return text.data;
 }
 
@@ -59,8 +53,7 @@ int64_t array_checked_bytes(const HostArray *array) {
 }
 
 bool array_same_shape(const HostArray *a, const HostArray *b) {
-  return a->shape.rank == b->shape.rank &&
-         !memcmp(a->shape.dims, b->shape.dims, a->shape.rank * sizeof(int64_t));
+  return dims_equal(a->shape, b->shape);
 }
 
 bool is_saved_widened(DType dtype) {
@@ -69,7 +62,7 @@ bool is_saved_widened(DType dtype) {
 
 HostArray array_as_real(const HostArray *array) {
   HostArray real = *array;
-  if (dtype_info(array->dtype)->kind != KIND_COMPLEX)
+  if (!dtype_is_complex(array->dtype))
     return real;
   real.dtype = array->dtype == DTYPE_C64 ? DTYPE_F32 : DTYPE_F64;
   if (!real.shape.rank)
@@ -109,13 +102,13 @@ HostArray array_convert(Context *context, const HostArray *array, DType dtype) {
 }
 
 const char *array_index_text(Context *context, const Shape *shape, int64_t index) {
-  int64_t position[MAX_RANK] = {0};
+  Shape position = {shape->rank};
   for (int d = shape->rank - 1; d >= 0; d--) {
-    position[d] = index % shape->dims[d];
+    position.dims[d] = index % shape->dims[d];
     index /= shape->dims[d];
   }
   Text text = text_create(context);
-  print_list(&text, position, shape->rank);
+  dims_print(&text, position);
   return text.data;
 }
 

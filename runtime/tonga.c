@@ -344,9 +344,7 @@ const char *tonga_report_json(const TongaReport *report) { return report->json; 
 const char *tonga_report_text(const TongaReport *report) { return report->text; }
 void tonga_report_destroy(TongaReport *report) { context_destroy(report ? report->context : NULL); }
 
-static bool is_complex(const HostArray *array) {
-  return dtype_info(array->dtype)->kind == KIND_COMPLEX;
-}
+static bool is_complex(const HostArray *array) { return dtype_is_complex(array->dtype); }
 
 static void compare(Context *context, Call *call) {
   const char *label = call->outputs->name ? call->outputs->name : "the array";

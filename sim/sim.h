@@ -12,7 +12,6 @@ typedef enum SimCause {
   CAUSE_PORT,      // another's use of an SBUF or PSUM port, or of the DMA engines
   CAUSE_DMA_ISSUE, // the descriptor generator, busy with an earlier transfer
   CAUSE_BARRIER,
-  CAUSE_COUNT
 } SimCause;
 
 // One executed instruction. Slices are numbered from 0 as they are reported, and a slice's blocker

@@ -232,39 +232,32 @@ const AffineExpr *affine_map_axes(Context *context, const AffineExpr *expr,
   return sum;
 }
 
-typedef struct Substitution {
-  const AffineAxis *axis;
-  const AffineExpr *value;
-} Substitution;
-
-static const AffineExpr *substitute_one(const AffineAxis *axis, void *data) {
-  const Substitution *substitution = data;
-  return axis->id == substitution->axis->id ? substitution->value : NULL;
-}
-
-const AffineExpr *affine_substitute(Context *context, const AffineExpr *expr,
-                                    const AffineAxis *axis, const AffineExpr *value) {
-  if (!affine_uses_axis(expr, axis))
-    return expr;
-  return affine_map_axes(context, expr, substitute_one, &(Substitution){axis, value});
-}
-
-// With no axis, looks for any register.
-static bool uses(const AffineExpr *expr, const AffineAxis *axis) {
-  for (const AffineTerm *term = expr->terms; term < expr->terms + expr->term_count; term++) {
-    bool found =
-        term->kind == TERM_AXIS ? axis && term->axis->id == axis->id
-        : term->kind == TERM_REGISTER
-            ? !axis
-            : uses(term->left, axis) || (term->kind >= TERM_MIN && uses(term->right, axis));
-    if (found)
+bool affine_uses_axis(const AffineExpr *expr, const AffineAxis *axis) {
+  for (const AffineTerm *term = expr->terms; term < expr->terms + expr->term_count; term++)
+    if (term->kind == TERM_AXIS ? term->axis->id == axis->id : affine_inside_uses_axis(term, axis))
       return true;
-  }
   return false;
 }
 
-bool affine_uses_axis(const AffineExpr *expr, const AffineAxis *axis) { return uses(expr, axis); }
-bool affine_uses_registers(const AffineExpr *expr) { return uses(expr, NULL); }
+bool affine_inside_uses_axis(const AffineTerm *term, const AffineAxis *axis) {
+  return term->kind > TERM_REGISTER &&
+         (affine_uses_axis(term->left, axis) ||
+          (term->kind >= TERM_MIN && affine_uses_axis(term->right, axis)));
+}
+
+uint64_t affine_term_registers(const AffineTerm *term) {
+  if (term->kind <= TERM_REGISTER) // a number out of range is for the verifiers to refuse
+    return term->kind == TERM_REGISTER ? UINT64_C(1) << (unsigned)term->reg % 64 : 0;
+  return affine_registers(term->left) |
+         (term->kind >= TERM_MIN ? affine_registers(term->right) : 0);
+}
+
+uint64_t affine_registers(const AffineExpr *expr) {
+  uint64_t mask = 0;
+  for (int i = 0; i < expr->term_count; i++)
+    mask |= affine_term_registers(&expr->terms[i]);
+  return mask;
+}
 
 // The simulator's inner loop: divisors are mostly powers of two.
 static int64_t evaluate_compound(const AffineTerm *term, const AffineValues *values) {

@@ -80,16 +80,23 @@ const AffineExpr *affine_max(Context *context, const AffineExpr *a, const Affine
 const AffineExpr *affine_map_axes(Context *context, const AffineExpr *expr,
                                   const AffineExpr *(*replacement)(const AffineAxis *, void *),
                                   void *data);
-const AffineExpr *affine_substitute(Context *context, const AffineExpr *expr,
-                                    const AffineAxis *axis, const AffineExpr *value);
 
 static inline bool affine_is_constant(const AffineExpr *expr) { return expr->term_count == 0; }
+// NULL counts as 0.
+static inline bool affine_is_number(const AffineExpr *expr, int64_t value) {
+  return expr ? affine_is_constant(expr) && expr->constant == value : value == 0;
+}
 bool affine_equal(const AffineExpr *a, const AffineExpr *b);
 // These two ignore coefficients.
 bool affine_terms_match(const AffineTerm *a, const AffineTerm *b);
 Interval affine_term_range(const AffineTerm *term);
 bool affine_uses_axis(const AffineExpr *expr, const AffineAxis *axis);
-bool affine_uses_registers(const AffineExpr *expr);
+// The same, for what a quotient, remainder, minimum or maximum holds. False for any other term.
+bool affine_inside_uses_axis(const AffineTerm *term, const AffineAxis *axis);
+// A bit for each register that is read.
+uint64_t affine_registers(const AffineExpr *expr);
+uint64_t affine_term_registers(const AffineTerm *term);
+static inline bool affine_uses_registers(const AffineExpr *expr) { return affine_registers(expr); }
 int64_t affine_evaluate(const AffineExpr *expr, const AffineValues *values);
 // Python syntax: axes by name, registers as r0, r1, ...
 void affine_print(Text *text, const AffineExpr *expr);

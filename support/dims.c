@@ -57,3 +57,10 @@ Shape dims_strides(Shape shape) {
 }
 
 int64_t dims_product(Shape list) { return shape_elements(&list); }
+
+void dims_print(Text *text, Shape list) {
+  text_puts(text, "[");
+  for (int i = 0; i < list.rank; i++)
+    text_printf(text, "%s%lld", i ? "," : "", (long long)list.dims[i]);
+  text_puts(text, "]");
+}

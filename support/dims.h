@@ -2,6 +2,7 @@
 #pragma once
 
 #include "support/shape.h"
+#include "support/text.h"
 
 Shape dims_range(int first, int count);
 Shape dims_repeat(int64_t value, int count);
@@ -16,6 +17,8 @@ Shape dims_inverse(Shape permutation);
 // The row-major strides of a shape, in elements.
 Shape dims_strides(Shape shape);
 int64_t dims_product(Shape list);
+// As "[2,3]".
+void dims_print(Text *text, Shape list);
 
 static inline Shape dims_with(Shape list, int position, int64_t value) {
   list.dims[position] = value;

@@ -43,6 +43,12 @@ static const DTypeInfo DTYPES[DTYPE_COUNT] = {
 
 const DTypeInfo *dtype_info(DType dtype) { return &DTYPES[dtype]; }
 
+DType dtype_unsigned(DType dtype) {
+  static const DType BY_BYTES[] = {
+      [1] = DTYPE_U8, [2] = DTYPE_U16, [4] = DTYPE_U32, [8] = DTYPE_U64};
+  return BY_BYTES[dtype_bytes(dtype)];
+}
+
 DType dtype_find(DTypeSpelling spelling, const char *name) {
   for (DType dtype = DTYPE_BOOL; dtype < DTYPE_COUNT; dtype++)
     if (DTYPES[dtype].names[spelling] && strcmp(DTYPES[dtype].names[spelling], name) == 0)

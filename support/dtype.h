@@ -70,10 +70,13 @@ static inline const char *dtype_name(DType t) { return dtype_info(t)->names[SPEL
 static inline int dtype_bytes(DType t) { return dtype_info(t)->bytes; }
 static inline bool dtype_is_float(DType t) { return dtype_info(t)->kind == KIND_FLOAT; }
 static inline bool dtype_is_signed(DType t) { return dtype_info(t)->kind == KIND_SIGNED; }
+static inline bool dtype_is_complex(DType t) { return dtype_info(t)->kind == KIND_COMPLEX; }
 static inline bool dtype_is_fp8(DType t) { return dtype_is_float(t) && dtype_bytes(t) == 1; }
 static inline bool dtype_is_integer(DType t) {
   return dtype_is_signed(t) || dtype_info(t)->kind == KIND_UNSIGNED;
 }
+// The unsigned integer type of the same width.
+DType dtype_unsigned(DType dtype);
 
 // One element as its stored bits, zero-extended. A DTYPE_C64 has its real part in the low half.
 typedef struct Scalar {

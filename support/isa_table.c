@@ -368,6 +368,21 @@ bool target_has_type(const Target *target, DType dtype) {
   }
 }
 
+int64_t largest_row(const AccessPattern *pattern) {
+  int64_t elements = 1;
+  for (int d = 1; d < pattern->rank; d++)
+    elements *= pattern->dims[d].count->range.high;
+  return elements;
+}
+
+bool patterns_walk_alike(const AccessPattern *a, const AccessPattern *b) {
+  bool is_same = a->rank == b->rank && a->dtype == b->dtype && !a->partition && !b->partition;
+  for (int d = 0; is_same && d < a->rank; d++)
+    is_same =
+        a->dims[d].step == b->dims[d].step && affine_equal(a->dims[d].count, b->dims[d].count);
+  return is_same;
+}
+
 static const AccessPattern *access_among(const IsaOperand *operands, int count, int index) {
   return index < count && operands[index].kind == OPERAND_ACCESS ? &operands[index].access : NULL;
 }

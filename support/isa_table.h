@@ -91,7 +91,6 @@ typedef enum SlotTypes {
   TYPES_ENGINE, // what the float engines convert: see target_has_type
   TYPES_WORD,   // any type of up to 32 bits
   TYPES_MATMUL,
-  TYPES_FLOAT32,
   TYPES_INTEGER,
   TYPES_INDEX, // 32-bit integers
 } SlotTypes;
@@ -130,6 +129,11 @@ const AccessPattern *isa_output(const IsaInstruction *isa, int index);
 static inline const AccessPattern *isa_operand(const IsaInstruction *isa, int index) {
   return index < isa->in_count ? isa_input(isa, index) : isa_output(isa, index - isa->in_count);
 }
+
+// The most elements that it ever has in one partition.
+int64_t largest_row(const AccessPattern *pattern);
+// Whether both start at partition 0 and agree in type, steps and counts.
+bool patterns_walk_alike(const AccessPattern *a, const AccessPattern *b);
 
 // Visits the place of each expression in the operands and attributes that is not NULL.
 void isa_visit_expressions(IsaInstruction *isa, void (*visit)(const AffineExpr **, void *),

@@ -32,6 +32,11 @@ typedef struct BirAllocation {
   int alias;        // for an output: the position of the donated input whose place it takes, or -1
 } BirAllocation;
 
+// Of its tensor, without padding or further buffers.
+static inline int64_t bir_tensor_bytes(const BirAllocation *allocation) {
+  return shape_elements(&allocation->shape) * dtype_bytes(allocation->dtype);
+}
+
 // Blocks until semaphore >= value.
 typedef struct BirWait {
   const BirQuasiAffineExpr *semaphore, *value;

@@ -32,16 +32,11 @@ static DType output_type(const IsaInstruction *isa) {
 
 static bool is_real(DType dtype) { return dtype_is_float(dtype) || dtype_is_integer(dtype); }
 
-static MemorySpace space_of(const BirCheck *check, const AccessPattern *access) {
-  return check->module->allocations.items[access->tensor].space;
-}
-
 static bool slot_takes(const Target *target, SlotTypes types, DType dtype) {
   switch (types) {
   case TYPES_ENGINE: return target_has_type(target, dtype);
   case TYPES_WORD: return dtype_bytes(dtype) <= 4;
   case TYPES_MATMUL: return target_has_type(target, dtype) && dtype_is_float(dtype);
-  case TYPES_FLOAT32: return dtype == DTYPE_F32;
   case TYPES_INTEGER: return dtype_is_integer(dtype);
   case TYPES_INDEX: return dtype_is_integer(dtype) && dtype_bytes(dtype) == 4;
   default: return true;

@@ -253,7 +253,7 @@ static void print_blocks(Writer *writer, const BirBlock *first, const BirBlock *
 
 static json_t *hex_json(Context *context, const BirAllocation *constant) {
   static const char digits[] = "0123456789abcdef";
-  int64_t bytes = shape_elements(&constant->shape) * dtype_bytes(constant->dtype);
+  int64_t bytes = bir_tensor_bytes(constant);
   const unsigned char *data = constant->data;
   char *hex = context_alloc(context, bytes, 2);
   for (int64_t i = 0; i < bytes; i++) {

@@ -15,6 +15,10 @@ typedef struct BirCheck {
   const AffineValues *values; // NULL to check over ranges
 } BirCheck;
 
+static inline MemorySpace space_of(const BirCheck *check, const AccessPattern *access) {
+  return check->module->allocations.items[access->tensor].space;
+}
+
 // Whether an operand has no elements for any value, so that the instruction only waits and signals.
 bool bir_is_empty(const BirCheck *check);
 

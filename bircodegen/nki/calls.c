@@ -34,10 +34,6 @@ static void print_expr(Text *text, const char *prefix, const AffineExpr *expr) {
   affine_print(text, expr);
 }
 
-static bool is_zero(const AffineExpr *expr) {
-  return !expr || (affine_is_constant(expr) && !expr->constant);
-}
-
 static void print_pair(Text *text, bool is_first, int64_t step, const AffineExpr *count) {
   text_printf(text, "%s[%" PRId64 ", ", is_first ? "" : ", ", step);
   print_expr(text, "", count);
@@ -67,7 +63,7 @@ static void print_view(const Call *call, const AccessPattern *access) {
   text_puts(text, access->rank ? "]" : "[1, 1]]");
   if (is_plain && is_tile && access->partition)
     offset = affine_add_scaled(text->context, offset, access->partition, row);
-  if (!is_zero(offset))
+  if (!affine_is_number(offset, 0))
     print_expr(text, ", offset=", offset);
   if (!is_plain && access->partition)
     print_expr(text, ", partition=", access->partition);
@@ -180,7 +176,7 @@ static void print_keyword(const Call *call, const char *keyword, const char *key
 static bool is_transpose(const Call *call) { return call->isa->attributes.matmul.is_transpose; }
 
 static bool replaces(const Call *call) {
-  return is_transpose(call) && is_zero(call->isa->attributes.matmul.accumulate);
+  return is_transpose(call) && affine_is_number(call->isa->attributes.matmul.accumulate, 0);
 }
 
 static bool multiplies(const Call *call) { return !is_transpose(call); }
@@ -188,7 +184,8 @@ static bool multiplies(const Call *call) { return !is_transpose(call); }
 static void add_accumulation(const Call *call) {
   const MatmulAttributes *matmul = &call->isa->attributes.matmul;
   if (!matmul->accumulate || affine_is_constant(matmul->accumulate)) {
-    text_printf(call->text, ", accumulate=%s", is_zero(matmul->accumulate) ? "False" : "True");
+    text_printf(call->text, ", accumulate=%s",
+                affine_is_number(matmul->accumulate, 0) ? "False" : "True");
   } else {
     print_expr(call->text, ", accumulate=", matmul->accumulate);
     text_puts(call->text, " != 0");

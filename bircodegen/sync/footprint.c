@@ -50,28 +50,15 @@ Footprint footprint_frame(Context *context, const Site *site) {
   return frame;
 }
 
-static bool term_uses_axis(const AffineTerm *term, const AffineAxis *axis) {
-  return term->kind > TERM_REGISTER &&
-         (affine_uses_axis(term->left, axis) ||
-          (term->kind >= TERM_MIN && affine_uses_axis(term->right, axis)));
-}
-
-static bool term_uses_registers(const AffineTerm *term) {
-  if (term->kind <= TERM_REGISTER)
-    return term->kind == TERM_REGISTER;
-  return affine_uses_registers(term->left) ||
-         (term->kind >= TERM_MIN && affine_uses_registers(term->right));
-}
-
 static OpaqueStride opaque_stride(Footprint *footprint, const AffineTerm *term, int64_t scale) {
   OpaqueStride stride = {term->coefficient * scale, affine_term_range(term), term};
   for (int depth = footprint->site->depth - 1; depth >= 0; depth--) {
-    if (term_uses_axis(term, footprint->loops[depth]->stmt->loop.axis)) {
+    if (affine_inside_uses_axis(term, footprint->loops[depth]->stmt->loop.axis)) {
       stride.depth = max64(stride.depth, depth + 1);
       footprint->fixed_depth = min64(footprint->fixed_depth, depth);
     }
   }
-  if (term_uses_registers(term))
+  if (affine_term_registers(term))
     stride.depth = INT32_MAX;
   return stride;
 }

@@ -5,28 +5,18 @@
 
 typedef uint64_t RegisterSet;
 
-static RegisterSet registers_in(const AffineExpr *expr) {
-  RegisterSet set = 0;
-  for (const AffineTerm *term = expr->terms; term < expr->terms + expr->term_count; term++) {
-    if (term->kind == TERM_REGISTER)
-      set |= (RegisterSet)1 << (unsigned)term->reg % REGISTER_COUNT;
-    else if (term->kind != TERM_AXIS)
-      set |= registers_in(term->left) | (term->kind >= TERM_MIN ? registers_in(term->right) : 0);
-  }
-  return set;
-}
-
 static void add_registers(const AffineExpr **expr, void *set) {
-  *(RegisterSet *)set |= registers_in(*expr);
+  *(RegisterSet *)set |= affine_registers(*expr);
 }
 
 static RegisterSet read_by(Stmt *stmt) {
   RegisterSet set = 0;
   switch (stmt->kind) {
   case STMT_INSTRUCTION: isa_visit_expressions(&stmt->instruction, add_registers, &set); return set;
-  case STMT_LOOP: return registers_in(stmt->loop.axis->lb) | registers_in(stmt->loop.axis->ub);
-  case STMT_WHILE: return registers_in(stmt->repeat.condition.predicate.expr);
-  case STMT_BRANCH: return registers_in(stmt->branch.condition.predicate.expr);
+  case STMT_LOOP:
+    return affine_registers(stmt->loop.axis->lb) | affine_registers(stmt->loop.axis->ub);
+  case STMT_WHILE: return affine_registers(stmt->repeat.condition.predicate.expr);
+  case STMT_BRANCH: return affine_registers(stmt->branch.condition.predicate.expr);
   default: return 0;
   }
 }

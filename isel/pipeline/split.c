@@ -8,13 +8,6 @@
 // A piece takes several times the pause that its queue makes after it.
 enum { LEAST_PIECE_BYTES = 1 << 19, MOST_PIECES = 16 };
 
-static int64_t row_elements(const AccessPattern *pattern) {
-  int64_t elements = 1;
-  for (int d = 1; d < pattern->rank; d++)
-    elements *= pattern->dims[d].count->range.high;
-  return elements;
-}
-
 static bool can_cut(const AccessPattern *pattern, int64_t pieces) {
   const AffineExpr *count = pattern->rank > 1 ? pattern->dims[1].count : NULL;
   return count && affine_is_constant(count) && count->constant % pieces == 0;
@@ -43,9 +36,9 @@ static int64_t count_pieces(const Pipeliner *pipeliner, const Site *site) {
       uses->uses.items[0].site != site)
     return 1;
   bool is_hidden = pipeliner->spares[tile->id] > 0 && loop_iterations(uses->loop) > MOST_PIECES;
-  int64_t bytes = row_elements(to) * to->dims[0].count->range.high * dtype_bytes(to->dtype);
+  int64_t bytes = largest_row(to) * to->dims[0].count->range.high * dtype_bytes(to->dtype);
   int64_t pieces = min64(min64(MOST_PIECES, bytes / LEAST_PIECE_BYTES),
-                         row_elements(to) / max64(1, row_elements(uses->uses.items[1].pattern)));
+                         largest_row(to) / max64(1, largest_row(uses->uses.items[1].pattern)));
   while (pieces > 1 && !(can_cut(from, pieces) && can_cut(to, pieces)))
     pieces--;
   return is_hidden ? 1 : pieces;

@@ -1,6 +1,7 @@
 // A tile that only carries data to or from a resident tensor, in the same layout, becomes a part of
 // that tensor.
 #include "isel/resident/resident.h"
+#include "support/isa_table.h"
 #include "support/numeric.h"
 
 // Drops the free dimensions of one element, and joins those that continue each other.
@@ -20,18 +21,6 @@ static AccessPattern simplified(Context *context, const AccessPattern *pattern) 
   return result;
 }
 
-static bool have_one_layout(const AccessPattern *a, const AccessPattern *b) {
-  bool is_same = a->rank == b->rank && a->dtype == b->dtype && !a->partition && !b->partition;
-  for (int d = 0; is_same && d < a->rank; d++)
-    is_same =
-        a->dims[d].step == b->dims[d].step && affine_equal(a->dims[d].count, b->dims[d].count);
-  return is_same;
-}
-
-static bool is_number(const AffineExpr *expr, int64_t value) {
-  return expr ? affine_is_constant(expr) && expr->constant == value : value == 0;
-}
-
 // Whatever is written to the tile lands in the tensor at once, so the store must take all of it.
 static bool stores_whole_tile(const AccessPattern *pattern, const Tensor *tile, const Site *store,
                               const TensorUses *uses) {
@@ -39,10 +28,11 @@ static bool stores_whole_tile(const AccessPattern *pattern, const Tensor *tile, 
       tensor_bytes(tile) / max64(1, tile->shape.dims[0]) / dtype_bytes(pattern->dtype);
   bool takes_rows = pattern->rank == 1 ? columns == 1
                                        : pattern->rank == 2 && pattern->dims[1].step == 1 &&
-                                             is_number(pattern->dims[1].count, columns);
+                                             affine_is_number(pattern->dims[1].count, columns);
   return takes_rows && store->parent == uses->home &&
-         uses->uses.items[uses->uses.count - 1].site == store && is_number(pattern->offset, 0) &&
-         is_number(pattern->dims[0].count, tile->shape.dims[0]);
+         uses->uses.items[uses->uses.count - 1].site == store &&
+         affine_is_number(pattern->offset, 0) &&
+         affine_is_number(pattern->dims[0].count, tile->shape.dims[0]);
 }
 
 // Whether the transfer's tile is a scratch tile of one nest that nothing else has claimed.
@@ -77,7 +67,7 @@ bool bypass_transfer(Context *context, const Function *function, const Sites *si
     return false;
   AccessPattern own = simplified(context, use->pattern), far = simplified(context, far_side(use));
   const TensorUses *uses = &sites->tensors[far.tensor];
-  if (!have_one_layout(&own, &far) || !is_carrier(function, sites, use) ||
+  if (!patterns_walk_alike(&own, &far) || !is_carrier(function, sites, use) ||
       !is_undisturbed(sites, use) ||
       (use->is_write &&
        !stores_whole_tile(&far, function->tensors.items[far.tensor], use->site, uses)))

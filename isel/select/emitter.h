@@ -151,8 +151,6 @@ Walk partition_walk(const Emitter *e, const Layout *layout, AxisSet axes);
 IsaOperand tile_operand(const Emitter *e, const Tile *tile, const Walk *partitions,
                         const Walk *free);
 MemorySpace space_of(const Emitter *e, const AccessPattern *pattern);
-// The most elements that a pattern takes in a partition.
-int64_t largest_row(const AccessPattern *pattern);
 bool operand_is_legal(const Emitter *e, const IsaOperand *operand, Engine engine);
 void append_instruction(Emitter *e, const IsaInstruction *isa);
 

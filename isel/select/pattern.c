@@ -2,6 +2,7 @@
 
 #include "isel/select/emitter.h"
 
+#include "support/isa_table.h"
 #include "support/numeric.h"
 
 enum { MOST_SBUF_ELEMENTS = UINT16_MAX, MOST_PSUM_ELEMENTS = 4096 };
@@ -88,13 +89,6 @@ IsaOperand tile_operand(const Emitter *e, const Tile *tile, const Walk *partitio
 
 MemorySpace space_of(const Emitter *e, const AccessPattern *pattern) {
   return e->function->tensors.items[pattern->tensor]->placement.space;
-}
-
-int64_t largest_row(const AccessPattern *pattern) {
-  int64_t count = 1;
-  for (int dim = 1; dim < pattern->rank; dim++)
-    count *= pattern->dims[dim].count->range.high;
-  return count;
 }
 
 bool operand_is_legal(const Emitter *e, const IsaOperand *operand, Engine engine) {

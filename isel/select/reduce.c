@@ -6,16 +6,6 @@
 
 enum { MOST_FOLDED_AXES = 3, LEAST_FUSED_ROW = 64, LEAST_PARTITIONS_WORTH_USING = 16 };
 
-static Scalar identity_of(ScalarOp op, DType dtype) {
-  if (op == SCALAR_MULTIPLY || op == SCALAR_ADD || op == SCALAR_OR || op == SCALAR_XOR)
-    return scalar_from_int(dtype, op == SCALAR_MULTIPLY);
-  if (dtype == DTYPE_BOOL)
-    return (Scalar){dtype, op != SCALAR_MAXIMUM};
-  if (op == SCALAR_AND)
-    return scalar_from_int(dtype, -1);
-  return scalar_from_double(dtype, op == SCALAR_MAXIMUM ? -INFINITY : INFINITY); // saturates
-}
-
 static DType accumulator_type(const Node *node) {
   bool rounds = node->op == SCALAR_ADD || node->op == SCALAR_MULTIPLY;
   return dtype_is_fp8(node->dtype) || (rounds && dtype_is_float(node->dtype)) ? DTYPE_F32
@@ -57,7 +47,7 @@ static void fold_as_produced(Emitter *e, const Fold *fold, const Node *source,
   const Tile *out = tile_create(e, kept->dtype, layout, source->axes), *total = fold->total;
   Fold piece = *fold;
   if (oversized) {
-    emit_copy(e, layout, tile_constant(e, identity_of(fold->node->op, total->dtype)), total);
+    emit_copy(e, layout, tile_constant(e, fold_identity(fold->node->op, total->dtype)), total);
     narrow_to_psum(e, oversized, layout);
     piece.total = tile_create(e, total->dtype, layout, total->axes);
   }
@@ -108,7 +98,7 @@ static bool is_one_piece(const Emitter *e, const Node *node) {
 static void accumulate(Emitter *e, const Node *node, const Layout *layout, const Tile *total) {
   const Frame *outer = e->frame;
   AxisSet across = node->along & layout_axes(layout), within = node->along & ~across;
-  emit_copy(e, layout, tile_constant(e, identity_of(node->op, total->dtype)), total);
+  emit_copy(e, layout, tile_constant(e, fold_identity(node->op, total->dtype)), total);
   open_pieces(e, node, layout);
   const Tile *partial = NULL;
   if (within) {

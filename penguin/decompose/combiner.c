@@ -12,10 +12,7 @@ static ScalarOp bitwise_spelling(ScalarOp op) {
 }
 
 bool combiner_folds(const Combiner *combiner) {
-  ScalarOp op = combiner->op;
-  return !combiner->region &&
-         (op == SCALAR_ADD || op == SCALAR_MULTIPLY || op == SCALAR_MAXIMUM ||
-          op == SCALAR_MINIMUM || op == SCALAR_AND || op == SCALAR_OR || op == SCALAR_XOR);
+  return !combiner->region && scalar_op_folds(combiner->op);
 }
 
 Combiner combiner_of(Builder *b, const Stmt *stmt, int region, const char *keyword) {
@@ -41,16 +38,7 @@ Tensors build_combine(Builder *b, const Combiner *combiner, Tensors earlier, Ten
 }
 
 Tensor *build_identity(Builder *b, ScalarOp op, DType dtype) {
-  bool is_whole = dtype == DTYPE_BOOL || dtype_is_integer(dtype);
-  switch (op) {
-  case SCALAR_MULTIPLY: return build_int(b, dtype, 1);
-  case SCALAR_AND: return build_int(b, dtype, -1);
-  case SCALAR_MAXIMUM:
-  case SCALAR_MINIMUM:
-    return is_whole ? build_splat(b, integer_limit(dtype, op == SCALAR_MINIMUM), NO_DIMS)
-                    : build_float(b, dtype, op == SCALAR_MINIMUM ? INFINITY : -INFINITY);
-  default: return build_int(b, dtype, 0);
-  }
+  return build_bits(b, dtype, fold_identity(op, dtype == DTYPE_C64 ? DTYPE_F32 : dtype).bits);
 }
 
 // A region that only compares its parameters and chooses among them can tell nothing but their
@@ -74,7 +62,7 @@ static double trial_value(const Trial *trial, const Tensor *tensor, bool *known)
 
 static double trial_step(const TensorOp *op, const double *x, bool *known) {
   bool on_bools = op->srcs.items[0]->dtype == DTYPE_BOOL;
-  *known &= !attribute_find(&op->attributes, "compare_type") || !(isnan(x[0]) || isnan(x[1]));
+  *known &= !is_total_order(op) || !(isnan(x[0]) || isnan(x[1]));
   switch (bitwise_spelling(callable_of(op))) {
   case SCALAR_EQUAL: return x[0] == x[1];
   case SCALAR_NOT_EQUAL: return x[0] != x[1];

@@ -58,7 +58,7 @@ static Tensor *chunk_terms(Builder *b, Tensor *x, Shape batch, Shape contract, i
 }
 
 static int64_t byte_magnitude(DType dtype) {
-  return dtype == DTYPE_BOOL ? 1 : (int64_t)integer_limit(dtype, true).bits + 1;
+  return dtype == DTYPE_BOOL ? 1 : (int64_t)integer_maximum(dtype).bits + 1;
 }
 
 // bfloat16 holds bytes exactly, and float32 holds their sums of products while those are short.

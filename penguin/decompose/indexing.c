@@ -32,7 +32,7 @@ Tensor *build_take(Builder *b, Tensor *x, int axis, Tensor *places) {
 
 // The last start at which the window fits, or the greatest of the start's type if that is less.
 static int64_t last_start(const Windows *windows, int axis) {
-  uint64_t greatest = integer_limit(windows->starts[axis]->dtype, true).bits;
+  uint64_t greatest = integer_maximum(windows->starts[axis]->dtype).bits;
   uint64_t slack = (uint64_t)(windows->operand.dims[axis] - windows->extents.dims[axis]);
   return (int64_t)(slack < greatest ? slack : greatest);
 }

@@ -132,12 +132,6 @@ static Tensor *philox_bits(Builder *b, Generator *generator, Shape shape, bool i
   return build_reshape(b, build_slice(b, bits, 0, 0, count, 1), shape);
 }
 
-static DType unsigned_like(DType dtype) {
-  static const DType BY_BYTES[] = {
-      [1] = DTYPE_U8, [2] = DTYPE_U16, [4] = DTYPE_U32, [8] = DTYPE_U64};
-  return BY_BYTES[dtype_bytes(dtype)];
-}
-
 bool decompose_rng_bit_generator(Builder *b, const Stmt *stmt, Tensor **results) {
   static const char *const ALGORITHMS[] = {"THREE_FRY", "PHILOX", "DEFAULT", NULL};
   bool is_philox = op_choice(b, stmt, "rng_algorithm", ALGORITHMS) > 0;
@@ -158,7 +152,7 @@ bool decompose_rng_bit_generator(Builder *b, const Stmt *stmt, Tensor **results)
                                                            dtype_bytes(dst->dtype) == 8);
   if (dst->dtype == DTYPE_BOOL)
     bits = build_with_int(b, SCALAR_AND, bits, 1);
-  bits = build_copy(b, build_convert(b, bits, unsigned_like(dst->dtype)), dst->dtype, dst->shape);
+  bits = build_copy(b, build_convert(b, bits, dtype_unsigned(dst->dtype)), dst->dtype, dst->shape);
   Tensors next =
       reshape_each(b, TENSORS(generator.key, generator.counter[0], generator.counter[1]), DIMS(1));
   packed = build_concatenate(b, tensors_range(next, 0, (int)count), 0);

@@ -77,7 +77,7 @@ static Tensors pad_for_network(Builder *b, const Network *network, Tensors opera
   Shape shape = DIMS(first_of(operands)->shape.dims[0], INT64_C(1) << ceil_log2(network->length));
   Tensors padded = {0};
   FOR_EACH (x, operands) {
-    Scalar filler = network->comparator ? (Scalar){(*x)->dtype} : integer_limit((*x)->dtype, true);
+    Scalar filler = network->comparator ? (Scalar){(*x)->dtype} : integer_maximum((*x)->dtype);
     PUSH(b->context, padded,
          build_pad_axis(b, *x, build_splat(b, filler, NO_DIMS), 1, 0,
                         shape.dims[1] - network->length));
@@ -136,7 +136,7 @@ static Tensor *first_in_order(Builder *b, Tensor *key, int64_t count) {
     return build_slice(b, build_order(b, TENSORS(key)), 1, 0, count, 1);
   require_int32(b, length);
   int64_t chunks = ceil_div(length, ARGSORT_LIMIT), chunk = ceil_div(length, chunks);
-  Tensor *greatest = build_splat(b, integer_limit(key->dtype, true), NO_DIMS);
+  Tensor *greatest = build_splat(b, integer_maximum(key->dtype), NO_DIMS);
   key = build_pad_axis(b, key, greatest, 1, 0, chunks * chunk - length);
   Tensor *local = first_in_order(b, build_reshape(b, key, DIMS(rows * chunks, chunk)), count);
   local = build_reshape(b, local, DIMS(rows, chunks, count));

@@ -8,7 +8,7 @@ static Tensor *float_key(Builder *b, Tensor *x, bool is_total) {
   if (dtype_is_fp8(x->dtype))
     x = build_widen(b, x);
   DType integer = dtype_bytes(x->dtype) == 2 ? DTYPE_I16 : DTYPE_I32;
-  Tensor *greatest = build_splat(b, integer_limit(integer, true), NO_DIMS);
+  Tensor *greatest = build_splat(b, integer_maximum(integer), NO_DIMS);
   // A negative number's magnitude counts the other way.
   Tensor *bits = build_bitcast(b, x, integer);
   Tensor *sign =
@@ -37,10 +37,6 @@ typedef struct Matcher {
     bool descends, is_total;
   } keys[MOST_KEYS];
 } Matcher;
-
-static bool is_total_order(const TensorOp *compare) {
-  return attribute_find(&compare->attributes, "compare_type") != NULL;
-}
 
 // Whether y is the same function of the odd parameters as x is of the even ones.
 static bool mirrors(Matcher *matcher, const Tensor *x, const Tensor *y) {

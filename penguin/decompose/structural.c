@@ -53,13 +53,6 @@ const TensorOp *region_writer(const Region *region, const Tensor *tensor) {
   return NULL;
 }
 
-ScalarOp callable_of(const TensorOp *op) {
-  if (!op || op->kind != OP_ELEMENTWISE)
-    return SCALAR_OP_COUNT;
-  const Attribute *callable = attribute_find(&op->attributes, "op");
-  return callable && callable->kind == ATTRIBUTE_CALLABLE ? callable->callable : SCALAR_OP_COUNT;
-}
-
 int parameter_index(const Region *region, const Tensor *tensor) {
   for (int i = 0; i < region->parameters.count; i++)
     if (region->parameters.items[i] == tensor)
@@ -67,10 +60,9 @@ int parameter_index(const Region *region, const Tensor *tensor) {
   return -1;
 }
 
-Scalar integer_limit(DType dtype, bool greatest) {
+Scalar integer_maximum(DType dtype) {
   uint64_t ones = dtype == DTYPE_BOOL ? 1 : UINT64_MAX >> (64 - 8 * dtype_bytes(dtype));
-  uint64_t most = dtype_is_signed(dtype) ? ones >> 1 : ones;
-  return (Scalar){dtype, greatest ? most : ones ^ most};
+  return (Scalar){dtype, dtype_is_signed(dtype) ? ones >> 1 : ones};
 }
 
 Tensors slice_each(Builder *b, Tensors list, int axis, int64_t start, int64_t count,

@@ -48,8 +48,6 @@ bool set_results(Builder *b, const Stmt *stmt, Tensor **results, Tensors values)
 
 // The op of a region's own body that writes the tensor, looking through plain copies; or NULL.
 const TensorOp *region_writer(const Region *region, const Tensor *tensor);
-// The callable of an ELEMENTWISE op; SCALAR_OP_COUNT for any other op, or for NULL.
-ScalarOp callable_of(const TensorOp *op);
 // Which of the region's parameters the tensor is, or -1.
 int parameter_index(const Region *region, const Tensor *tensor);
 
@@ -59,8 +57,8 @@ static inline DType widened(DType dtype) { return dtype_is_float(dtype) ? DTYPE_
 static inline Tensor *build_widen(Builder *b, Tensor *x) {
   return build_convert(b, x, widened(x->dtype));
 }
-// The greatest or least value of an integer or bool type.
-Scalar integer_limit(DType dtype, bool greatest);
+// The greatest value of an integer or bool type.
+Scalar integer_maximum(DType dtype);
 // Fails if an int32 cannot number that many places.
 void require_int32(Builder *b, int64_t count);
 // The cheapest type that counts that far: float32 runs on the Vector engine.

@@ -22,11 +22,6 @@ static bool arguments_fit(const LoopNest *nest, const Node *node) {
   return true;
 }
 
-static bool is_fold(ScalarOp op) {
-  return op == SCALAR_ADD || op == SCALAR_MULTIPLY || op == SCALAR_MAXIMUM ||
-         op == SCALAR_MINIMUM || op == SCALAR_AND || op == SCALAR_OR || op == SCALAR_XOR;
-}
-
 static bool access_fits(const LoopNest *nest, const Node *node) {
   const Access *access = node->access;
   if (!access || (access_axes(access) & ~nest_axes(nest)) ||
@@ -72,7 +67,7 @@ static const char *node_fault(const LoopNest *nest, const Node *node) {
   bool binds = node->kind >= NODE_REDUCE && node->kind <= NODE_ARGSORT;
   if (!arguments_fit(nest, node))
     return "has the wrong number of operands, or one that is not an earlier node";
-  if (!dtype_bytes(node->dtype) || dtype_info(node->dtype)->kind == KIND_COMPLEX)
+  if (!dtype_bytes(node->dtype) || dtype_is_complex(node->dtype))
     return "has no real type";
   if ((node->kind == NODE_STORE) != (node == nest_store(nest)))
     return "breaks the rule that a nest ends in its one store";
@@ -84,7 +79,7 @@ static const char *node_fault(const LoopNest *nest, const Node *node) {
     return "is not a core elementwise op with its operands";
   if (node_is_packed(node) && !has_packed_form(nest, node))
     return "does not have the loads and axes of an MX or sparse contraction";
-  if (node->kind == NODE_REDUCE && !is_fold(node->op))
+  if (node->kind == NODE_REDUCE && !scalar_op_folds(node->op))
     return "folds with an op that cannot reduce";
   if (node_has_access(node) && !access_fits(nest, node))
     return "has an access that leaves its tensor";

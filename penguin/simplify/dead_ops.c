@@ -6,9 +6,9 @@ bool op_has_effect(const TensorOp *op) {
          op->kind == OP_RNG;
 }
 
-static void mark_live(bool *is_live, const Tensors *tensors) {
+void mark_tensors(bool *by_id, const Tensors *tensors) {
   FOR_EACH (tensor, *tensors)
-    is_live[(*tensor)->id] = true;
+    by_id[(*tensor)->id] = true;
 }
 
 static bool is_needed(const bool *is_live, const TensorOp *op) {
@@ -29,9 +29,9 @@ static void sweep_block(bool *is_live, Block *block) {
       block->items[i] = NULL;
       continue;
     }
-    mark_live(is_live, &op->srcs);
+    mark_tensors(is_live, &op->srcs);
     FOR_EACH (region, op->regions) {
-      mark_live(is_live, &(*region)->results);
+      mark_tensors(is_live, &(*region)->results);
       sweep_block(is_live, &(*region)->body);
     }
   }
@@ -44,7 +44,7 @@ static void sweep_block(bool *is_live, Block *block) {
 
 void remove_dead_ops(Context *context, Function *function) {
   bool *is_live = NEW_ARRAY(context, bool, function->tensors.count);
-  mark_live(is_live, &function->outputs);
+  mark_tensors(is_live, &function->outputs);
   FOR_EACH (order, function->orders)
     is_live[order->before->id] = is_live[order->after->id] = true;
   sweep_block(is_live, &function->body);

@@ -14,7 +14,7 @@ static Tensor *fold_splats(Builder *b, const Stmt *stmt) {
       return NULL;
     operands[i] = src->value;
   }
-  if (attribute_find(&stmt->op.attributes, "compare_type") && dtype_is_float(operands[0].dtype))
+  if (is_total_order(&stmt->op) && dtype_is_float(operands[0].dtype))
     return NULL;
   const Tensor *dst = stmt->op.dsts.items[0];
   if (!fold_scalars(scalar_op_of(stmt), operands, dst->dtype, &result))

@@ -9,11 +9,6 @@ typedef struct FullReads {
   int count;
 } FullReads;
 
-static void mark_full_reads(bool *is_read, const Tensors *tensors) {
-  FOR_EACH (tensor, *tensors)
-    is_read[(*tensor)->id] = true;
-}
-
 static bool is_narrow_float(DType dtype) { return dtype_is_float(dtype) && dtype_bytes(dtype) < 4; }
 
 static bool reads_fully(const bool *is_read, const Stmt *stmt) {
@@ -27,11 +22,11 @@ static void find_full_reads(bool *is_read, const Block *block) {
   for (int i = block->count - 1; i >= 0; i--) {
     const Stmt *stmt = block->items[i];
     FOR_EACH (region, stmt->op.regions) {
-      mark_full_reads(is_read, &(*region)->results);
+      mark_tensors(is_read, &(*region)->results);
       find_full_reads(is_read, &(*region)->body);
     }
     if (reads_fully(is_read, stmt))
-      mark_full_reads(is_read, &stmt->op.srcs);
+      mark_tensors(is_read, &stmt->op.srcs);
   }
 }
 
@@ -108,7 +103,7 @@ static Tensor *relax_op(Rewriter *r, const Stmt *stmt) {
 
 void relax_arithmetic(Context *context, Function *function, const CompileOptions *options) {
   FullReads reads = {NEW_ARRAY(context, bool, function->tensors.count), function->tensors.count};
-  mark_full_reads(reads.is_read, &function->outputs);
+  mark_tensors(reads.is_read, &function->outputs);
   find_full_reads(reads.is_read, &function->body);
   rewrite_function(context, function, options, relax_op, &reads);
 }

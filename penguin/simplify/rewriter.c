@@ -15,12 +15,6 @@ const Stmt *produced_by(const Rewriter *r, const Tensor *tensor, OpKind kind) {
   return producer && producer->op.kind == kind ? producer : NULL;
 }
 
-ScalarOp scalar_op_of(const Stmt *stmt) {
-  if (!stmt || stmt->op.kind != OP_ELEMENTWISE)
-    return SCALAR_OP_COUNT;
-  return attribute_find(&stmt->op.attributes, "op")->callable;
-}
-
 Tensor *const *operands_of(const Rewriter *r, const Tensor *tensor, ScalarOp op) {
   const Stmt *producer = producer_of(r, tensor);
   return producer && scalar_op_of(producer) == op ? producer->op.srcs.items : NULL;

@@ -47,8 +47,9 @@ const Stmt *producer_of(const Rewriter *r, const Tensor *tensor);
 const Stmt *produced_by(const Rewriter *r, const Tensor *tensor, OpKind kind);
 // Likewise the operands of an elementwise op; NULL for any other.
 Tensor *const *operands_of(const Rewriter *r, const Tensor *tensor, ScalarOp op);
-// An elementwise op's function, and SCALAR_OP_COUNT for any other op or none.
-ScalarOp scalar_op_of(const Stmt *stmt);
+static inline ScalarOp scalar_op_of(const Stmt *stmt) {
+  return callable_of(stmt ? &stmt->op : NULL);
+}
 // Whether each element of an op's result is an element of one of its sources, at a fixed place.
 static inline bool op_only_moves(OpKind kind) { return kind >= OP_COPY && kind <= OP_CONCATENATE; }
 // Whether a real tensor is a splat of that value; the zeros are equal.
@@ -61,6 +62,7 @@ const Stmt *find_equal_op(Context *context, SharedOps *shared, const Block *bloc
                           const Stmt *stmt);
 // Whether an op matters beyond its results, its regions aside.
 bool op_has_effect(const TensorOp *op);
+void mark_tensors(bool *by_id, const Tensors *tensors);
 void remove_dead_ops(Context *context, Function *function);
 
 // What the engines compute from scalars. False where that is left to them.

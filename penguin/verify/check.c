@@ -7,10 +7,8 @@
 #define MAX_KEYWORD (INT64_C(1) << 56)
 
 static void print_type(Text *text, DType dtype, const Shape *shape) {
-  text_printf(text, "%s[", dtype_name(dtype));
-  for (int i = 0; i < shape->rank; i++)
-    text_printf(text, "%s%" PRId64, i ? "," : "", shape->dims[i]);
-  text_puts(text, "]");
+  text_puts(text, dtype_name(dtype));
+  dims_print(text, *shape);
 }
 
 static void print_types(Text *text, Tensor *const *tensors, int count) {
@@ -24,24 +22,20 @@ void require_that(const OpCheck *check, bool holds, const char *rule) {
   if (holds)
     return;
   const TensorOp *op = &check->stmt->op;
-  const Attribute *callable = attribute_find(&op->attributes, "op");
-  bool is_named = op->kind == OP_ELEMENTWISE && callable && callable->kind == ATTRIBUTE_CALLABLE;
+  ScalarOp callable = callable_of(op);
   Text text = text_create(check->context);
   text_printf(&text, "%s(",
-              is_named ? scalar_op_info(callable->callable)->callable : op_info(op->kind)->xla_op);
+              callable < SCALAR_OP_COUNT ? scalar_op_info(callable)->callable
+                                         : op_info(op->kind)->xla_op);
   print_types(&text, check->srcs, check->src_count);
   text_puts(&text, ") -> (");
   print_types(&text, check->dsts, check->dst_count);
   fail(check->context, check->stmt->location, NCC_BAD_OPERANDS, "%s) needs %s", text.data, rule);
 }
 
-bool same_shape(const Shape *a, const Shape *b) {
-  return a->rank == b->rank && memcmp(a->dims, b->dims, a->rank * sizeof *a->dims) == 0;
-}
-
 void require_tensor(const OpCheck *check, const Tensor *tensor, DType dtype, const Shape *shape,
                     const char *role) {
-  if (tensor->dtype == dtype && same_shape(&tensor->shape, shape))
+  if (tensor->dtype == dtype && dims_equal(tensor->shape, *shape))
     return;
   Text rule = text_create(check->context);
   text_printf(&rule, "%s of ", role);

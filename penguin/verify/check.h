@@ -3,6 +3,7 @@
 
 #include "penguin/errors.h"
 #include "penguin/graph.h"
+#include "support/dims.h"
 
 typedef struct OpCheck {
   Context *context;
@@ -17,7 +18,6 @@ typedef void OpRule(const OpCheck *check);
 void require_that(const OpCheck *check, bool holds, const char *rule);
 void require_tensor(const OpCheck *check, const Tensor *tensor, DType dtype, const Shape *shape,
                     const char *role);
-bool same_shape(const Shape *a, const Shape *b);
 // A keyword's integers: exactly `count` of them, each at least `least`. An absent optional one
 // reads as `least` throughout.
 Shape keyword_sizes(const OpCheck *check, const char *name, int count, int64_t least);

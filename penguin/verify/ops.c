@@ -14,25 +14,9 @@ static void check_like_source(const OpCheck *check) {
 }
 
 static DType elementwise_result(ScalarOp op, DType operand, DType given) {
-  switch (op) {
-  case SCALAR_EQUAL:
-  case SCALAR_NOT_EQUAL:
-  case SCALAR_GREATER:
-  case SCALAR_GREATER_EQUAL:
-  case SCALAR_LESS:
-  case SCALAR_LESS_EQUAL:
-  case SCALAR_IS_FINITE:
-  case SCALAR_IS_INF:
-  case SCALAR_IS_POS_INF:
-  case SCALAR_IS_NEG_INF: return DTYPE_BOOL;
-  case SCALAR_CONVERT: return given;
-  case SCALAR_BITCAST: return dtype_bytes(given) == dtype_bytes(operand) ? given : operand;
-  case SCALAR_REAL:
-  case SCALAR_IMAG:
-  case SCALAR_ABS: return operand == DTYPE_C64 ? DTYPE_F32 : operand;
-  case SCALAR_COMPLEX: return DTYPE_C64;
-  default: return operand;
-  }
+  if (op == SCALAR_CONVERT || (op == SCALAR_BITCAST && dtype_bytes(given) == dtype_bytes(operand)))
+    return given;
+  return scalar_op_result(op, operand);
 }
 
 static bool is_between(ScalarOp op, ScalarOp first, ScalarOp last) {

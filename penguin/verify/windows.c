@@ -197,7 +197,7 @@ static Shape check_indexing(const OpCheck *check, const IndexKeywords *names, co
   Shape positions = {0}, expected = {0}, sizes = {operand->rank};
   append_other_sizes(check, &positions, spread, in_window);
   append_other_sizes(check, &expected, index, 1U << vector);
-  require_that(check, same_shape(&positions, &expected), "a window for each index vector");
+  require_that(check, dims_equal(positions, expected), "a window for each index vector");
   for (int i = 0, next = 0; i < operand->rank; i++) {
     sizes.dims[i] = dropped >> i & 1 ? -1 : spread->dims[window.dims[next++]];
     require_that(check, sizes.dims[i] <= operand->dims[i], "a window that fits in the operand");

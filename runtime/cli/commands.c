@@ -48,9 +48,8 @@ static HostArray *read_expected(Context *context, const char *path, const HostAr
   HostArray *expected = NEW_ARRAY(context, HostArray, wanted->count);
   for (int i = 0; i < wanted->count; i++) {
     const HostArray *output = &wanted->items[i];
-    bool is_comparable =
-        !stored[i].is_void && (dtype_info(output->dtype)->kind == KIND_COMPLEX) ==
-                                  (dtype_info(stored[i].array.dtype)->kind == KIND_COMPLEX);
+    bool is_comparable = !stored[i].is_void &&
+                         dtype_is_complex(output->dtype) == dtype_is_complex(stored[i].array.dtype);
     expected[i] = is_comparable ? stored[i].array
                                 : coerce_array(context, &stored[i], output,
                                                array_label(context, wanted, "output", i), false);

@@ -51,7 +51,7 @@ static void parse_shape(Context *context, StoredArray *stored, const char *value
 }
 
 static void swap_bytes(Context *context, HostArray *array) {
-  bool is_complex = dtype_info(array->dtype)->kind == KIND_COMPLEX;
+  bool is_complex = dtype_is_complex(array->dtype);
   int64_t last = dtype_bytes(array->dtype) / (is_complex ? 2 : 1) - 1;
   int64_t bytes = host_array_bytes(array);
   const char *from = array->data;

@@ -25,7 +25,7 @@ static double default_tolerance(DType dtype) {
 
 // A long double holds every 64-bit integer.
 static long double complex element(const HostArray *array, int64_t index) {
-  if (dtype_info(array->dtype)->kind == KIND_COMPLEX)
+  if (dtype_is_complex(array->dtype))
     return array->dtype == DTYPE_C64 ? ((const float complex *)array->data)[index]
                                      : ((const double complex *)array->data)[index];
   Scalar value = array_element(array, index);

@@ -312,7 +312,6 @@ void checker_finish(Checker *checker) {
     const BirAllocation *output = allocation_at(checker, *index);
     Access access = {checker, .record = {.allocation = *index}};
     shadow_begin(checker->shadows[MEMORY_HBM], read_from_host, &access);
-    shadow_visit(checker->shadows[MEMORY_HBM], output->address,
-                 shape_elements(&output->shape) * dtype_bytes(output->dtype));
+    shadow_visit(checker->shadows[MEMORY_HBM], output->address, bir_tensor_bytes(output));
   }
 }

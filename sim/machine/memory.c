@@ -36,17 +36,13 @@ void *map_zeroed(Context *context, int64_t bytes) {
   return start + -(uintptr_t)start % HUGE_PAGE;
 }
 
-static int64_t tensor_bytes(const BirAllocation *allocation) {
-  return shape_elements(&allocation->shape) * dtype_bytes(allocation->dtype);
-}
-
 // The elements that each allocation starts with, or NULL.
 static const void **initial_contents(Context *context, const BirModule *module,
                                      const SimOptions *options) {
   const void **contents = NEW_ARRAY(context, const void *, module->allocations.count);
   for (int i = 0; i < module->allocations.count; i++) {
     const BirAllocation *allocation = &module->allocations.items[i];
-    if (allocation->kind == BIR_CONST && !allocation->data && tensor_bytes(allocation))
+    if (allocation->kind == BIR_CONST && !allocation->data && bir_tensor_bytes(allocation))
       fail(context, NULL, NCC_ELIDED_CONSTANT,
            "the model leaves out the elements of constant '%s', so it cannot run; export it with "
            "its large constants, or use `estimate`",
@@ -68,7 +64,7 @@ static void borrow_host_arrays(Context *context, Memory *memory, const SimOption
   for (int i = 0; i < module->allocations.count; i++) {
     const BirAllocation *allocation = &module->allocations.items[i];
     if (allocation->space != MEMORY_HBM || overlaps[i] ||
-        allocation->bytes > tensor_bytes(allocation)) {
+        allocation->bytes > bir_tensor_bytes(allocation)) {
       memory->starts[i] = NULL;
       memory->is_written[i] = true;
     } else if (contents[i] && !memory->is_written[i]) {
@@ -123,7 +119,7 @@ Memory memory_create(Context *context, const BirModule *module, const SimOptions
       continue;
     memory.starts[i] = memory.spaces[allocation->space] + allocation->address;
     if (contents[i])
-      memcpy(memory.starts[i], contents[i], min64(allocation->bytes, tensor_bytes(allocation)));
+      memcpy(memory.starts[i], contents[i], min64(allocation->bytes, bir_tensor_bytes(allocation)));
   }
   return memory;
 }

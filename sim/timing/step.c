@@ -8,25 +8,8 @@
 // A longer run is cut into descriptors that different engines can take.
 enum { MAX_DESCRIPTOR_BYTES = 1 << 16, MAX_COUNTS = 64 };
 
-static MemorySpace space_of(const BirCheck *check, const AccessPattern *access) {
-  return check->module->allocations.items[access->tensor].space;
-}
-
-uint64_t registers_read(const AffineExpr *expr) {
-  uint64_t mask = 0;
-  for (const AffineTerm *term = expr->terms; term < expr->terms + expr->term_count; term++) {
-    if (term->kind == TERM_REGISTER)
-      mask |= UINT64_C(1) << term->reg;
-    else if (term->kind != TERM_AXIS)
-      mask |= registers_read(term->left);
-    if (term->kind == TERM_MIN || term->kind == TERM_MAX)
-      mask |= registers_read(term->right);
-  }
-  return mask;
-}
-
 static void note_registers(const AffineExpr **expr, void *step) {
-  ((Step *)step)->registers |= registers_read(*expr);
+  ((Step *)step)->registers |= affine_registers(*expr);
 }
 
 static void note_count(Context *context, Step *step, const AffineExpr *count) {

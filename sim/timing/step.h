@@ -50,9 +50,6 @@ const Cost *step_cost(Step *step, const BirCheck *check);
 
 void step_check_placement(Step *step, const BirCheck *check);
 
-// A bit for each register that the expression reads.
-uint64_t registers_read(const AffineExpr *expr);
-
 static inline int64_t evaluate(const AffineExpr *expr, const AffineValues *values) {
   if (!expr)
     return 0;

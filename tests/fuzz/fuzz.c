@@ -34,11 +34,9 @@ static bool is_small(const BirModule *module) {
 }
 
 static HostArray *random_arrays(Context *context, const HostArrays *types) {
-  HostArray *arrays = context_copy(context, types->items, types->count, sizeof *arrays);
-  for (int i = 0; i < types->count; i++) {
-    arrays[i].data = context_alloc(context, host_array_bytes(&arrays[i]), 1);
+  HostArray *arrays = arrays_allocate(context, types);
+  for (int i = 0; i < types->count; i++)
     array_randomize(&arrays[i], 0, i);
-  }
   return arrays;
 }
 

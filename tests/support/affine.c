@@ -43,12 +43,15 @@ Test(affine, ranges_resolve_divisions_and_extrema) {
   cr_assert_str_eq(spell(affine_max(context, j, number(2))), "max(2, j)");
 }
 
+static const AffineExpr *twice_j(const AffineAxis *axis, void *replaced) {
+  return axis == replaced ? affine_scale(context, j, 2) : NULL;
+}
+
 Test(affine, substitution_simplifies) {
   const AffineExpr *half = affine_floor_div(context, i, 2);
-  cr_assert_str_eq(spell(affine_substitute(context, half, &axes[0], affine_scale(context, j, 2))),
-                   "j");
+  cr_assert_str_eq(spell(affine_map_axes(context, half, twice_j, &axes[0])), "j");
   cr_assert(affine_uses_axis(half, &axes[0]) && !affine_uses_axis(half, &axes[1]));
-  cr_assert(affine_uses_registers(affine_min(context, half, affine_register(context, 3))));
+  cr_assert_eq(affine_registers(affine_min(context, half, affine_register(context, 3))), 1 << 3);
 }
 
 Test(affine, simplified_forms_keep_their_values_and_ranges) {

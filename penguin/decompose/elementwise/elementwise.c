@@ -1,6 +1,4 @@
 // Reduces each elementwise op on real types to the core of scalar_ops.def.
-#include <string.h>
-
 #include "penguin/decompose/decompose.h"
 #include "penguin/decompose/elementwise/formula.h"
 #include "penguin/errors.h"
@@ -59,11 +57,6 @@ static const FloatFormula FLOAT_FORMULAS[SCALAR_OP_COUNT] = {
 
 static bool is_core(ScalarOp op) { return op < SCALAR_DIVIDE; }
 
-static bool asks_total_order(const Stmt *stmt) {
-  const Attribute *type = attribute_find(&stmt->op.attributes, "compare_type");
-  return type && type->kind == ATTRIBUTE_STRING && strcmp(type->string, "TOTALORDER") == 0;
-}
-
 // The result may be wider than the operands.
 static Value decompose_float_op(ScalarOp op, Value x, Value y) {
   if (op == SCALAR_NEXT_AFTER)
@@ -112,7 +105,7 @@ bool decompose_elementwise(Builder *b, const Stmt *stmt, Tensor **results) {
   if (dtype == DTYPE_C64 || type_of(x) == DTYPE_C64)
     return false;
   ScalarOp op = op_callable(b->context, stmt, "op");
-  if (!asks_total_order(stmt))
+  if (!is_total_order(&stmt->op))
     result = decompose_real_op(op, x, y);
   else if (dtype_is_float(type_of(x)))
     result = binary(op, total_order_key(x), total_order_key(y));

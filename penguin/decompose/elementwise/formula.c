@@ -38,11 +38,7 @@ Value bits_like(Value x, uint64_t bits) {
   return (Value){x.builder, build_bits(x.builder, type_of(x), bits)};
 }
 
-Value bits_of(Value x) {
-  static const DType UNSIGNED_OF_SIZE[] = {
-      [1] = DTYPE_U8, [2] = DTYPE_U16, [4] = DTYPE_U32, [8] = DTYPE_U64};
-  return bitcast(x, UNSIGNED_OF_SIZE[dtype_bytes(type_of(x))]);
-}
+Value bits_of(Value x) { return bitcast(x, dtype_unsigned(type_of(x))); }
 
 Value flip_sign(Value x, Value sign) {
   Value bits = bits_of(sign);
