@@ -11,3 +11,6 @@ extern const EnumNames ARCH_NAMES; // from FIRST_GENERATION on
 extern const EnumNames ALLOCATION_KIND_NAMES, TERM_KIND_NAMES;
 // The opcodes of the statements that are not instructions, by BirStmtKind.
 extern const EnumNames CONTROL_NAMES;
+// A BIR_LOOP with a bound that reads a register has its own names.
+#define DYNAMIC_LOOP "DynamicForLoop"
+#define DYNAMIC_LOOP_AXIS "DynamicForLoopAxis"

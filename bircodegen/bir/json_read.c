@@ -353,8 +353,13 @@ static BirAffinePredicate read_condition(const Reader *reader, const json_t *jso
                               get_flag(reader, condition, "is_equality")};
 }
 
+static bool is_dynamic_loop(const Reader *reader, const json_t *json) {
+  return !strcmp(get_string(reader, json, "opcode"), DYNAMIC_LOOP);
+}
+
 static void read_loop(Reader *reader, const json_t *json, BirLoop *loop) {
-  const json_t *header = member(json, "LoopAxis");
+  const json_t *header =
+      member(json, is_dynamic_loop(reader, json) ? DYNAMIC_LOOP_AXIS : "LoopAxis");
   BirAxis *axis = NEW(reader->context, BirAxis);
   *axis = (BirAxis){reader->module->axis_count++,
                     context_strdup(reader->context, get_string(reader, header, "name")),
@@ -385,7 +390,9 @@ static BirStmt *read_stmt(Reader *reader, const json_t *json) {
     reader->module->stmt_count = stmt->id + 1;
   stmt->scope = int_or(reader, json, "scope", 0);
   stmt->location = read_location(reader, member(json, "debug"));
-  int control = enum_find(&CONTROL_NAMES, get_string(reader, json, "opcode"));
+  int control = is_dynamic_loop(reader, json)
+                    ? BIR_LOOP
+                    : enum_find(&CONTROL_NAMES, get_string(reader, json, "opcode"));
   stmt->kind = control < 0 ? BIR_INSTRUCTION : control;
   switch (stmt->kind) {
   case BIR_INSTRUCTION: read_instruction(reader, json, &stmt->instruction); break;

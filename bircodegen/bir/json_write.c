@@ -183,14 +183,17 @@ static json_t *predicate_json(const BirAffinePredicate *predicate) {
 }
 
 static json_t *with_control(json_t *json, const BirStmt *stmt) {
-  json = with(json, "opcode", json_string(enum_name(&CONTROL_NAMES, stmt->kind)));
+  bool is_dynamic = stmt->kind == BIR_LOOP && (affine_uses_registers(stmt->loop.axis->lb) ||
+                                               affine_uses_registers(stmt->loop.axis->ub));
+  json = with(json, "opcode",
+              json_string(is_dynamic ? DYNAMIC_LOOP : enum_name(&CONTROL_NAMES, stmt->kind)));
   if (stmt->kind == BIR_BRANCH)
     return with(json, "cond", predicate_json(&stmt->branch.condition));
   if (stmt->kind == BIR_WHILE)
     return with(with(json, "cond", predicate_json(&stmt->repeat.condition)), "expected_trips",
                 json_integer(stmt->repeat.expected_trips));
   const BirAxis *axis = stmt->loop.axis;
-  return with(json, "LoopAxis",
+  return with(json, is_dynamic ? DYNAMIC_LOOP_AXIS : "LoopAxis",
               json_pack("{s:o, s:o, s:o, s:I}", "name", json_sprintf("i%d", axis->id), "lb",
                         expr_json(axis->lb), "ub", expr_json(axis->ub), "stride",
                         (json_int_t)axis->stride));

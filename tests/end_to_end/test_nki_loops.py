@@ -122,6 +122,25 @@ def test_registers_steer_loops(trips):
         assert last == 77
 
 
+def test_a_dynamic_axis_becomes_a_bir_dynamic_for_axis_and_a_test_a_bir_affine_predicate():
+    body = """
+        t, count = nl.load(x), nisa.register_alloc()
+        nisa.register_load(count, n)
+        for _ in nl.dynamic_range(count):
+            nisa.tensor_scalar(t, t, nl.add, 1.0)
+        while count:
+            nisa.tensor_scalar(t, t, nl.multiply, 2.0)
+            nisa.register_move(count, 0)
+        return stored(t)
+        """
+    graph = emit(kernel("x, n", body), "isa", [*SHAPES, "i32[1,1]"])
+    assert "DynamicAxis(" in graph and "AffinePredicate(" in graph
+    bir = emit(graph, "bir")
+    assert re.search(r'"DynamicForLoopAxis":.*IntRuntimeValueKind', bir)
+    assert re.search(r'"cond":.*IntRuntimeValueKind', bir)
+    np.testing.assert_array_equal(run(bir, X, np.array([[3]], np.int32))[0], 2 * (X + 3))
+
+
 def test_state_in_a_neighbouring_module_is_seen(tmp_path):
     counter = "n = 0\ndef quarter():\n  global n\n  n += 1\n  return (n - 1) // 4\n"
     body = (

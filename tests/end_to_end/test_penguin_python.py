@@ -94,7 +94,7 @@ def test_tensor_attributes_survive_being_written(stage):
     assert "# input float32 (4, 6) input0\n" in again and '"mac-count": "24"' in again
 
 
-def test_loops_are_written_with_their_ranges():
+def test_an_affine_axis_is_written_in_its_serialize_format():
     big = "x = m5.Tensor(shape=(4096, 4096), dtype='float32').markInput(v0)\n"
     text = emit(script(big + "y = m8.NeuronTensorOp(x, np.exp)"), "isa")
     assert "m0.Loop(  # for (i" in text and ": range(0, " in text

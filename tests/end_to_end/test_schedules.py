@@ -226,7 +226,7 @@ def test_program_size_does_not_follow_tensor_size():
     assert large <= 2 * small
 
 
-def test_the_autotuner_is_deterministic_and_never_slower():
+def test_tritium_fusion_the_autotuner_is_deterministic_and_never_slower():
     model = attention(4, 700, 64, "bf16")
     tuned = [estimate(model, ["-O3"])["cycles"] for _ in range(2)]
     assert tuned[0] == tuned[1] <= estimate(model, ["-O2"])["cycles"]
