@@ -116,15 +116,12 @@ def test_branches_and_written_infinities_raise_no_alarm():
     assert not any(side["first_infinity"] or side["first_nan"] for side in found["configurations"])
 
 
-def test_a_probe_keeps_its_type_when_copies_are_dropped():
-    pair, flat = "tensor<2x2xcomplex<f32>>", "tensor<4xcomplex<f32>>"
-    body = f"""%0 = stablehlo.multiply %arg0, %arg0 : {pair}
-               %1 = stablehlo.reshape %0 : ({pair}) -> {flat}"""
-    model = module(body, [pair], {"%1": flat})
-    found, text = diff(model, [np.complex64([[1, 2j], [3, 1e30]])], "-O0", "--vs", "-O2")
-    assert found["first_difference"] is None
-    assert [side["first_infinity"]["first_index"] for side in found["configurations"]] == [3, 3]
-    assert "result f32" not in text
+def test_a_probe_keeps_its_shape_when_copies_are_dropped():
+    values, indices = "tensor<5xf32>", "tensor<5xi32>"
+    body = f"%0, %1 = chlo.top_k(%arg0, k = 5) : {values} -> ({values}, {indices})"
+    model = module(body, [values], {"%0": values, "%1": indices})
+    found, _ = diff(model, [[3, 1, 4, 1, 5]], "-O0", "--vs", "-O2")
+    assert found["control_flow_differs_after"] is None
 
 
 def test_a_difference_that_probes_hide_is_found_by_bisection():
