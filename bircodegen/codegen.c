@@ -23,6 +23,20 @@ typedef struct BirCodeGenLoop {
   int scope_count;
 } BirCodeGenLoop;
 
+// bir_verify judges the numbers.
+static BirSharding codegen_sharding(Context *context, const Tensor *tensor) {
+  BirSharding sharding = {0};
+  const Attribute *shape = attribute_find(&tensor->attributes, "global_shape");
+  const Attribute *offsets = attribute_find(&tensor->attributes, "shard_offsets");
+  if (!shape || !offsets || shape->kind != ATTRIBUTE_LIST || offsets->kind != ATTRIBUTE_LIST)
+    return sharding;
+  for (int d = 0; d < min64(shape->list.count, MAX_RANK); d++)
+    sharding.shape.dims[sharding.shape.rank++] = shape->list.items[d].integer;
+  FOR_EACH (offset, offsets->list)
+    PUSH(context, sharding.offsets, offset->integer);
+  return sharding;
+}
+
 static int codegen_memory_loc(BirCodeGenLoop *self, const Tensor *tensor) {
   static const BirAllocationKind kinds[] = {[TENSOR_INPUT] = BIR_EXTERNAL_INPUT,
                                             [TENSOR_OUTPUT] = BIR_EXTERNAL_OUTPUT,
@@ -36,6 +50,8 @@ static int codegen_memory_loc(BirCodeGenLoop *self, const Tensor *tensor) {
     allocation.bytes = buffer_bytes(tensor, self->target) * max64(1, placement->buffers);
     allocation.partitions = tensor->shape.rank ? tensor->shape.dims[0] : 1;
   }
+  allocation.sharding = codegen_sharding(self->context, tensor);
+  allocation.is_shared = tensor_is_shared(tensor);
   if (tensor->kind == TENSOR_CONSTANT)
     allocation.data = tensor->data;
   PUSH(self->context, self->module->allocations, allocation);

@@ -23,6 +23,8 @@
 #define NCC_UNSUPPORTED_SOURCE_TYPE "NCC_PYP004"
 // A native kernel, whose payload is not public.
 #define NCC_NATIVE_KERNEL "NCC_PYP007"
+// A collective names cores that the module does not have, or names none.
+#define NCC_BAD_GROUPS "NCC_PYP012"
 // An mhlo.fusion has no return.
 #define NCC_FUSION_WITHOUT_RETURN "NCC_PYP052"
 // An mhlo.fusion has an unknown FusionKind.

@@ -2,6 +2,8 @@
 // does as it meets them, so that it sees through calls), mark_slow_changing and flat_outputs.
 #include "frontend/penguinize.h"
 
+#include "frontend/sharding.h"
+
 #include <stdlib.h>
 #include <string.h>
 
@@ -102,7 +104,7 @@ static Value *add_input(Boundary *boundary, int argument, const TensorType *type
     attr_mark_tensor(entry, argument_attributes(boundary, index), input);
   writer_declare(&entry->printer->writer, input);
   PUSH(entry->context, boundary->inputs, input);
-  return input;
+  return entry->printer->partitions > 1 ? value_in_blocks(entry, input, NULL) : input;
 }
 
 // An export for several platforms takes the platform's number first. The user never passes it.
@@ -148,7 +150,8 @@ static void check_signature(const Op *entry, Values returned) {
 static void flat_outputs(Boundary *boundary, Values returned) {
   Op *entry = &boundary->entry;
   for (int i = 0; i < returned.count; i++) {
-    Value *output = returned.items[i];
+    const Tiling *tiling = returned.items[i]->tiling;
+    Value *output = tiling ? returned.items[i]->block : whole_value(entry, returned.items[i]);
     if (output->kind != VALUE_RESULT || output->is_output) {
       entry->statements = 0;
       output = emit_memcpy(entry, output, output->dtype, &output->shape);
@@ -156,6 +159,7 @@ static void flat_outputs(Boundary *boundary, Values returned) {
     }
     const char *name = listed_name(boundary, "output_names", i);
     output->name = name && *name ? name : context_format(entry->context, "output%d", i);
+    place_on_host(entry, output, tiling);
     output->is_output = true;
     PUSH(entry->context, boundary->outputs, output);
   }
@@ -230,10 +234,11 @@ static void write_outputs(const Boundary *boundary) {
   }
 }
 
-static void warn_if_partitioned(const Op *entry) {
-  MlirAttribute partitions = mlir_op_attribute(entry->printer->module->root, "mhlo.num_partitions");
-  if (partitions.ptr && scalar_to_int(constant_scalar(entry, partitions)) > 1)
-    printer_warn_of_sharding(entry);
+static void place_inputs(const Boundary *boundary, Values arguments) {
+  int next = 0;
+  FOR_EACH (argument, arguments)
+    if ((*argument)->kind == VALUE_ARGUMENT)
+      place_on_host(&boundary->entry, boundary->inputs.items[next++], (*argument)->tiling);
 }
 
 void penguinize_and_print(Printer *printer) {
@@ -248,7 +253,10 @@ void penguinize_and_print(Printer *printer) {
   text_printf(&printer->writer.body, "model_file = %s\n",
               python_string(context, printer->module->file.path, '"'));
 
-  Values returned = printer_inline(entry, boundary.body, name_inputs(&boundary));
+  count_cores(entry);
+  Values arguments = name_inputs(&boundary);
+  Values returned = printer_inline(entry, boundary.body, arguments);
+  place_inputs(&boundary, arguments);
   check_signature(entry, returned);
   flat_outputs(&boundary, returned);
   mark_slow_changing(entry, "slowChangingIns", boundary.inputs);
@@ -256,5 +264,4 @@ void penguinize_and_print(Printer *printer) {
   make_names_unique(&boundary);
   write_aliases(&boundary);
   write_outputs(&boundary);
-  warn_if_partitioned(entry);
 }

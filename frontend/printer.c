@@ -1,6 +1,7 @@
 #include "frontend/printer.h"
 
 #include "frontend/print/printers.h"
+#include "frontend/sharding.h"
 
 #include <string.h>
 
@@ -52,6 +53,11 @@ void printer_gather_operands(Op *op) {
   require_operands(op, wanted < 0 ? op->operands.count : wanted, op->kind->accepts);
 }
 
+void printer_make_whole(Op *op, Values values) {
+  FOR_EACH (value, values)
+    *value = whole_value(op, *value);
+}
+
 static void gather_declared_types(Op *op) {
   for (int i = 0; i < mlirOperationGetNumResults(op->mlir); i++) {
     TensorTypes leaves = type_leaves(op, mlirValueGetType(mlirOperationGetResult(op->mlir, i)));
@@ -86,6 +92,8 @@ static Op print_op(const Op *outer, MlirOperation mlir) {
   op.hlo_id = ++printer->op_count;
   add_dependencies(&op, outer->after);
   printer_gather_operands(&op);
+  if (!keeps_blocks(&op))
+    printer_make_whole(&op, op.operands);
   gather_declared_types(&op);
   op.kind->print(&op);
   bind_results(&op);
@@ -146,6 +154,7 @@ int printer_nest(Op *op, MlirBlock block, TensorTypes arguments, TensorTypes res
   Op body = *op; // the op's control dependencies hold for it as a whole, not inside it
   body.after = (Values){0};
   Values outputs = printer_inline(&body, block, inputs);
+  printer_make_whole(&body, outputs);
   require_types(op, "body result", types_of(op, outputs), results);
   FOR_EACH (result, outputs) {
     writer_declare(writer, *result);
@@ -158,6 +167,7 @@ int printer_nest(Op *op, MlirBlock block, TensorTypes arguments, TensorTypes res
 void printer_warn_of_sharding(const Op *op) {
   if (!op->printer->warned_of_sharding)
     warn(op->context, &op->location, NCC_SHARDING_IGNORED,
-         "sharding hints are ignored, and the whole model runs on one core");
+         "sharding hints are ignored, and the whole model runs on one core%s; shard_map divides it",
+         op->printer->cores > 1 ? " for each replica" : "");
   op->printer->warned_of_sharding = true;
 }

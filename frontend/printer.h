@@ -9,6 +9,7 @@
 #include "frontend/source_ops.h"
 #include "frontend/writer.h"
 #include "support/dims.h"
+#include "support/target.h"
 
 typedef struct Printer {
   Context *context;
@@ -20,6 +21,8 @@ typedef struct Printer {
   PointerMap constants; // by MLIR attribute
   int op_count;
   int composite; // the variable of the enclosing composite's DebugLocation, or 0
+  int replicas, partitions, cores;
+  int stacked; // the length of a leading axis that the host's arrays have, unless it is 1
   bool warned_of_sharding;
 } Printer;
 
@@ -46,6 +49,8 @@ typedef VECTOR(int64_t) Integers;
 const SourceOp *source_op_of(MlirOperation op);
 // Fills op->operands and op->after, as op->kind requires.
 void printer_gather_operands(Op *op);
+// Replaces, in place, each value that cores hold in blocks by all of it.
+void printer_make_whole(Op *op, Values values);
 // Prints a block's ops in the current scope, and gives what it returns.
 Values printer_inline(Op *op, MlirBlock block, Values arguments);
 // The body of the function that an attribute names.

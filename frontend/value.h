@@ -18,6 +18,8 @@ typedef enum ValueKind {
   VALUE_CONSTANT
 } ValueKind;
 
+typedef struct Tiling Tiling;
+
 typedef struct Value {
   ValueKind kind;
   DType dtype;
@@ -29,6 +31,10 @@ typedef struct Value {
   Scalar splat;
   void *data;       // a constant's elements; NULL if they were elided
   DType mx_element; // what a ui32 from QuantizeMX holds four of
+  // If the value only stands for the whole of which each core has `block`: see sharding.h.
+  struct Value *block, *gathered;
+  const Tiling *tiling;
+  bool is_placed;
 } Value;
 
 typedef VECTOR(Value *) Values;

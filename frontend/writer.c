@@ -163,10 +163,11 @@ static void write_function(const Writer *writer, Text *out) {
               "v0 = m0.Function(id_=0, batch_ids=[], attrs=(\"model-type=%s-bound\","
               "\"mac-count=%.0f\",'hlo-metrics={\"ConstantSize\":%.0f,\"HloInputCount\":%d,"
               "\"HloMacCount\":%.0f,\"HloOutputCount\":%d,\"IfmapSize\":%.0f,\"OfmapSize\":%.0f,"
-              "\"Traffic\":%.0f}'))\n",
+              "\"Traffic\":%.0f}')%s)\n",
               writer->mac_count > COMPUTE_BOUND_MACS_PER_BYTE * traffic ? "compute" : "memory",
               writer->mac_count, constant_bytes, inputs, writer->mac_count, outputs, input_bytes,
-              output_bytes, traffic);
+              output_bytes, traffic,
+              writer->cores > 1 ? context_format(out->context, ", cores=%d", writer->cores) : "");
 }
 
 PenguinSource writer_finish(Writer *writer) {

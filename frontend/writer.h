@@ -35,6 +35,7 @@ typedef struct Writer {
   int imports[MODULE_COUNT], import_count; // each module's number, or 0
   int variable_count, id_count;
   int scope; // the variable of the function or region being written
+  int cores;
   double mac_count;
 } Writer;
 

@@ -159,3 +159,14 @@ Shape op_ints(Context *context, const Stmt *stmt, const char *name) {
   }
   return values;
 }
+
+CoreGroups op_groups(Context *context, const Stmt *stmt) {
+  const Attributes *rows = &attribute_find(&stmt->op.attributes, "replica_groups")->list;
+  CoreGroups groups = {rows->count, rows->count ? rows->items[0].list.count : 0};
+  int *cores = NEW_ARRAY(context, int, (size_t)groups.count *groups.size);
+  groups.cores = cores;
+  FOR_EACH (row, *rows)
+    FOR_EACH (core, row->list)
+      *cores++ = (int)core->integer;
+  return groups;
+}

@@ -232,10 +232,17 @@ const Attribute *attribute_find(const Attributes *attributes, const char *name);
 // An elementwise op's function, and SCALAR_OP_COUNT for any other op or none.
 ScalarOp callable_of(const TensorOp *op);
 bool is_total_order(const TensorOp *compare);
+// Whether both cores of a logical core use one copy of it. Neither knows how far the other has got,
+// so it keeps its place throughout.
+static inline bool tensor_is_shared(const Tensor *tensor) {
+  return attribute_find(&tensor->attributes, "shared");
+}
 // An op's keywords. These fail at the op if one is absent or of another kind.
 int64_t op_int(Context *context, const Stmt *stmt, const char *name);
 double op_float(Context *context, const Stmt *stmt, const char *name);
 const char *op_string(Context *context, const Stmt *stmt, const char *name);
 ScalarOp op_callable(Context *context, const Stmt *stmt, const char *name);
+// Its verified `replica_groups`.
+CoreGroups op_groups(Context *context, const Stmt *stmt);
 // A list of at most MAX_RANK integers.
 Shape op_ints(Context *context, const Stmt *stmt, const char *name);

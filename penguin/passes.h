@@ -45,6 +45,8 @@ Pass lower_to_nests;
 Pass fuse_nests;
 // Writes a copy's source straight into its destination, where their lives allow.
 Pass elide_copies;
+// Puts work that does not need a collective's result ahead of the work that does.
+Pass overlap_collectives;
 // Chooses the order of the axes of intermediate tensors.
 Pass assign_layouts;
 // Chooses each nest's tiles and loop order. Leaves LEVEL_NEST.

@@ -32,6 +32,7 @@ static const FlowStep FLOW[] = {
     STEP(lower_to_nests, LEVEL_TENSOR),
     STEP(fuse_nests, LEVEL_TENSOR),
     STEP(elide_copies, LEVEL_TENSOR),
+    STEP(overlap_collectives, LEVEL_TENSOR),
     STEP(assign_layouts, LEVEL_TENSOR),
     STEP(tile_nests, LEVEL_TENSOR),
     STEP(autotune_nests, LEVEL_TENSOR),
@@ -126,9 +127,11 @@ static Compilation begin(Context *context, const Model *model, const Options *op
   FOR_EACH (word, options->dump_after)
     check_dump_name(context, *word);
   if (model->kind != MODEL_NKI &&
-      (options->kernel || options->shapes.count || options->kernel_arguments.count))
+      (options->kernel || options->shapes.count || options->kernel_arguments.count ||
+       options->lnc || options->ranks))
     fail(context, NULL, NCC_USAGE,
-         "--kernel, --shapes and --arg are for NKI kernels; this model's shapes are fixed");
+         "--kernel, --shapes, --arg, --lnc and --ranks are for NKI kernels; this model's shapes "
+         "and cores are fixed");
   if (model->kind == MODEL_PENGUIN || model->kind == MODEL_NKI)
     recall_options(&job);
   job.passes = (CompileOptions){.target = target_load(context, job.options.target),
@@ -191,6 +194,8 @@ static KernelCall kernel_call(const Compilation *job, const StoredArrays *argume
                       .arguments = tensors.items,
                       .argument_count = tensors.count,
                       .options = options->kernel_arguments.items,
+                      .lnc = options->lnc,
+                      .ranks = options->ranks,
                       .option_count = options->kernel_arguments.count,
                       .target = job->passes.target};
 }
@@ -252,7 +257,7 @@ static BirModule *build_module(Compilation *job, const StoredArrays *arguments, 
 
 static HostArray describe(const BirModule *module, int index) {
   const BirAllocation *allocation = &module->allocations.items[index];
-  return (HostArray){allocation->name, allocation->dtype, allocation->shape};
+  return (HostArray){allocation->name, allocation->dtype, *bir_host_shape(allocation)};
 }
 
 Program compile_model(Context *context, const Model *model, const Options *options,
@@ -290,6 +295,10 @@ static Emission emit_graph(Compilation *job, GraphLevel level, const char *path)
   load_graph(job, NULL);
   if (job->function->level > level)
     fail_past_stage(job);
+  if (level == LEVEL_ISA && job->function->cores > 1)
+    fail(job->context, NULL, NCC_WRONG_LEVEL,
+         "--emit nki writes a kernel for one core, and this model has %d; use --emit isa",
+         job->function->cores);
   run_flow(job, level);
   WrittenPython python = (level == LEVEL_ISA ? write_nki : write_penguin)(
       job->context, job->function, file_stem(job->context, path));

@@ -51,6 +51,7 @@ typedef struct Options {
   const char *jax_python;
   const char *kernel;
   Strings shapes, kernel_arguments;
+  int64_t lnc, ranks;
   bool verify_each, time_passes;
   Strings dump_after;
 

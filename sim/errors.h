@@ -5,6 +5,8 @@
 #define NCC_DEADLOCK "NCC_ESIM001"
 // A loop that depends on data passed the trip limit.
 #define NCC_TRIP_LIMIT "NCC_ESIM002"
+// The cores of a group do not run the same exchanges in the same order.
+#define NCC_MISMATCHED_COLLECTIVE "NCC_ESIM003"
 // The program would run too many instructions to simulate.
 #define NCC_TOO_MANY_INSTRUCTIONS "NCC_EXTP004"
 // Two accesses conflict and no semaphore orders them.

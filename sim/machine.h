@@ -37,5 +37,12 @@ Machine *machine_create(Context *context, const BirModule *module, const Target 
 void machine_execute(Machine *machine, const BoundInstruction *instruction);
 // Integer element 0 of an operand's partition `row`: for register loads and indirect addresses.
 int64_t machine_read_integer(Machine *machine, const BoundOperand *operand, int row);
+// Makes the second core of a pair use the first one's copy of each shared allocation.
+void machine_share(Machine *machine, const Machine *first);
+// Completes all work, which other cores may then see, and copies out `operand` unless it is NULL.
+void machine_send(Machine *machine, const BoundOperand *operand, char *list);
+// Gives an exchange its result, from what its sources sent. `rank` is this core's among them.
+void machine_receive(Machine *machine, const BoundInstruction *instruction,
+                     const char *const *lists, int count, int rank);
 // Completes all work and fills the outputs.
 void machine_finish(Machine *machine);

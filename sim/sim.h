@@ -12,6 +12,7 @@ typedef enum SimCause {
   CAUSE_PORT,      // another's use of an SBUF or PSUM port, or of the DMA engines
   CAUSE_DMA_ISSUE, // the descriptor generator, busy with an earlier transfer
   CAUSE_BARRIER,
+  CAUSE_CORE, // another core, which came later to an exchange
 } SimCause;
 
 // One executed instruction. Slices are numbered from 0 as they are reported, and a slice's blocker
@@ -53,6 +54,12 @@ typedef struct SimOptions {
   SimHooks hooks;
 } SimOptions;
 
+typedef struct SimCoreReport {
+  double time_ns;
+  int64_t hbm_read_bytes, hbm_write_bytes;
+} SimCoreReport;
+
+// Counts are totals over the cores, and busy times their means.
 typedef struct SimReport {
   double time_ns; // launch overhead included
   int64_t cycles; // of the Tensor clock
@@ -61,6 +68,8 @@ typedef struct SimReport {
   int64_t hbm_read_bytes, hbm_write_bytes, sbuf_peak_bytes;
   int64_t flops;                    // of the matmuls
   VECTOR(const char *) assumptions; // about control flow that depends on data
+  int64_t exchanges, link_bytes;
+  SimCoreReport *cores;
 } SimReport;
 
 SimReport simulate(Context *context, const BirModule *module, const Target *target,

@@ -3,7 +3,8 @@
 #include <math.h>
 
 #include "sim/errors.h"
-#include "sim/timing/state.h"
+#include "sim/shards.h"
+#include "sim/timing/exchange.h"
 #include "support/numeric.h"
 
 enum { EVENTS_PER_STREAM = 3 };
@@ -17,6 +18,10 @@ static void create_stream(Simulator *sim, Core *core, int index) {
   stream->engine = program->engine;
   stream->queue = program->queue;
   stream->time = (Moment){sim->target->launch_ns, -1, CAUSE_LAUNCH};
+  if (stream->engine == ENGINE_COLLECTIVE) {
+    core->mailbox = NEW(sim->context, Mailbox);
+    *core->mailbox = (Mailbox){sim->context, NEW_ARRAY(sim->context, Messages, sim->module->cores)};
+  }
   walker_start(&stream->walker, &(BirCheck){sim->context, sim->module, sim->target}, program);
   for (int i = 0; i < MAX_FLIGHTS && (core->machine || core->checker); i++) {
     stream->flights[i].operands = NEW_ARRAY(sim->context, BoundOperand, program->most_operands);
@@ -24,6 +29,26 @@ static void create_stream(Simulator *sim, Core *core, int index) {
       stream->flights[i].stamp = order_create_stamp(core->order);
   }
   schedule_event(sim, EVENT_RUN, stream, stream->time.ns);
+}
+
+static void create_memories(Simulator *sim, Core *core) {
+  Context *context = sim->context;
+  bool has_values = sim->options->compute_values, is_paired = false;
+  FOR_EACH (allocation, sim->module->allocations)
+    is_paired |= allocation->is_shared;
+  const Core *first = is_paired && core->id % LOGICAL_CORE_SIZE ? core - 1 : NULL;
+  if (has_values) {
+    core->options = shards_place(context, sim->module, sim->options, core->id);
+    core->machine = machine_create(context, sim->module, sim->target, core->options);
+    if (first)
+      machine_share(core->machine, first->machine);
+  }
+  if (sim->options->check_hazards) {
+    core->checker = checker_create(context, sim->module, sim->target, has_values);
+    core->order = order_create(context, sim->target, sim->program.streams.count, is_paired);
+    if (first)
+      checker_share(core->checker, first->checker, core->order);
+  }
 }
 
 static void create_cores(Simulator *sim) {
@@ -34,6 +59,8 @@ static void create_cores(Simulator *sim) {
   sim->streams = NEW_ARRAY(context, Stream, cores * streams);
   sim->events = NEW_ARRAY(context, Event, cores * streams * EVENTS_PER_STREAM);
   double *stacks = NEW_ARRAY(context, double, cores);
+  double *links = NEW_ARRAY(context, double, cores);
+  sim->report.cores = NEW_ARRAY(context, SimCoreReport, cores);
   for (int engine = 0; engine <= target->dma_engines; engine++)
     sim->dma_engine_partitions[engine] = engine * PARTITIONS / (int)target->dma_engines;
   for (int id = 0; id < (int)cores; id++) {
@@ -42,12 +69,8 @@ static void create_cores(Simulator *sim) {
     core->streams = &sim->streams[id * streams];
     core->last_transfer = -1;
     core->hbm_free_ns = &stacks[id / target->hbm_stack_cores];
-    if (sim->options->compute_values)
-      core->machine = machine_create(context, sim->module, target, sim->options);
-    if (sim->options->check_hazards) {
-      core->checker = checker_create(context, sim->module, target, sim->options->compute_values);
-      core->order = order_create(context, target, (int)streams);
-    }
+    core->link_free_ns = &links[id / target->device_cores];
+    create_memories(sim, core);
     for (int index = 0; index < (int)streams; index++)
       create_stream(sim, core, index);
   }
@@ -83,6 +106,26 @@ static void check_for_deadlock(const Simulator *sim, const Core *core) {
   bir_fail(&first->walker.check, NCC_DEADLOCK, "deadlock on core %d: it %s", core->id, text.data);
 }
 
+// Backwards, so that core 0 gives the outputs that all cores hold.
+static void finish_cores(const Simulator *sim) {
+  int cores = sim->module->cores;
+  exchange_check_stalled(sim);
+  for (int id = 0; id < cores; id++)
+    check_for_deadlock(sim, &sim->cores[id]);
+  exchange_check_unread(sim);
+  for (int id = 0; id < cores && sim->cores[id].machine; id++)
+    machine_send(sim->cores[id].machine, NULL, NULL);
+  for (int id = cores - 1; id >= 0; id--) {
+    const Core *core = &sim->cores[id];
+    if (core->checker)
+      checker_finish(core->checker);
+    if (core->machine) {
+      machine_finish(core->machine);
+      shards_collect(sim->module, sim->options, core->options, id);
+    }
+  }
+}
+
 static void finish_report(Simulator *sim) {
   SimReport *report = &sim->report;
   report->cycles = (int64_t)fmin(ceil(report->time_ns * sim->target->tensor_ghz), 0x1p62);
@@ -108,13 +151,7 @@ SimReport simulate(Context *context, const BirModule *module, const Target *targ
   EventKind kind = EVENT_RUN;
   for (Stream *stream; (stream = take_event(&sim, &kind));)
     HANDLERS[kind](&sim, stream);
-  for (const Core *core = sim.cores; core < sim.cores + module->cores; core++) {
-    check_for_deadlock(&sim, core);
-    if (core->checker)
-      checker_finish(core->checker);
-    if (core->machine)
-      machine_finish(core->machine);
-  }
+  finish_cores(&sim);
   finish_report(&sim);
   return sim.report;
 }

@@ -15,8 +15,9 @@ typedef enum Engine {
   ENGINE_SCALAR,
   ENGINE_GPSIMD,
   ENGINE_SYNC,
-  ENGINE_DMA, // runs on the queue that IsaInstruction.queue names
-  ENGINE_ALL, // every sequencer and queue runs it
+  ENGINE_COLLECTIVE, // all that passes between cores
+  ENGINE_DMA,        // runs on the queue that IsaInstruction.queue names
+  ENGINE_ALL,        // every sequencer and queue runs it
   ENGINE_COUNT
 } Engine;
 
@@ -123,6 +124,15 @@ typedef enum Opcode {
   OPCODE_REGISTER_LOAD,
   // reg = value
   OPCODE_REGISTER_ALU,
+  // reg = the number of the core
+  OPCODE_CORE_ID,
+  // Exchanges in0 among a group of cores, into out: see CollectiveKind.
+  OPCODE_COLLECTIVE,
+  // The two halves of a permute, which meet through their channel. A send does not wait.
+  OPCODE_SEND,
+  OPCODE_RECEIVE,
+  // Waits for the rest of the group. Optional out is not changed, but its uses keep to their side.
+  OPCODE_CORE_BARRIER,
   // Only waits and signals.
   OPCODE_EVENT_SEMAPHORE,
   // Every engine and queue finishes its earlier work; then all semaphores return to zero.
@@ -281,6 +291,35 @@ typedef struct CallAttributes {
   const Scalar *arguments; // its scalar attributes, sorted by name
 } CallAttributes;
 
+// Operands are lists of elements in the order of their patterns, cut into equal parts if need be.
+typedef enum CollectiveKind {
+  COLLECTIVE_ALL_REDUCE,     // folds in float32, in the group's order
+  COLLECTIVE_ALL_GATHER,     // part i of out is member i's in0
+  COLLECTIVE_REDUCE_SCATTER, // member i gets part i of the fold
+  COLLECTIVE_ALL_TO_ALL,     // member i's part j becomes member j's part i
+  COLLECTIVE_PERMUTE,        // each group is a source and its target; other cores get zeros
+  COLLECTIVE_BROADCAST,      // each group's first member is its source; other cores get zeros
+  COLLECTIVE_KIND_COUNT
+} CollectiveKind;
+
+// Rows of core numbers. -1 pads a short row.
+typedef struct CoreGroups {
+  int count, size;
+  const int *cores;
+} CoreGroups;
+
+typedef struct CollectiveAttributes {
+  CollectiveKind kind;
+  AluOp op;
+  int channel;
+  bool per_partition; // each partition of an SBUF tile is a list of its own
+  CoreGroups groups;
+} CollectiveAttributes;
+
+static inline bool collective_reduces(CollectiveKind kind) {
+  return kind == COLLECTIVE_ALL_REDUCE || kind == COLLECTIVE_REDUCE_SCATTER;
+}
+
 typedef union IsaAttributes {
   MatmulAttributes matmul;
   ActivationAttributes activation;
@@ -290,6 +329,7 @@ typedef union IsaAttributes {
   RoutineAttributes routine;
   RegisterAttributes reg;
   CallAttributes call;
+  CollectiveAttributes collective;
   bool reverse_predicate;
   struct {
     int64_t index_stride;

@@ -11,6 +11,7 @@ enum {
   SCALAR = 1 << ENGINE_SCALAR,
   GPSIMD = 1 << ENGINE_GPSIMD,
   DMA = 1 << ENGINE_DMA,
+  COLLECTIVE = 1 << ENGINE_COLLECTIVE,
   ALL = 1 << ENGINE_ALL,
   ANY_ENGINE = (1 << ENGINE_COUNT) - 1,
   ON_CHIP = IN_SBUF | IN_PSUM,
@@ -36,6 +37,8 @@ enum {
 #define ACCUMULATE FIELD("accumulate", EXPR, matmul.accumulate)
 #define REDUCTION CHOICE("op", ALU_NAMES, reduce.op), FIELD("negate", BOOL, reduce.negate)
 #define INDIRECTION FIELD("index_stride", INT64, index_stride), FIELD("oob_skip", BOOL, skips_out_of_range)
+#define GROUPS(key) FIELD(key, GROUPS, collective.groups)
+#define ROUTE GROUPS("src_target_pairs"), FIELD("channel", INT, collective.channel)
 #define INDEX_PATTERN FIELD("base", EXPR, index.base), FIELD("pattern", STEPS, index.steps)
 
 static const OpcodeInfo OPCODES[OPCODE_COUNT] = {
@@ -179,6 +182,19 @@ static const OpcodeInfo OPCODES[OPCODE_COUNT] = {
   [OPCODE_REGISTER_ALU] = {"RegisterAlu", "RegisterAluOp", ANY_ENGINE, NULL,
     {{NULL}}, {{NULL}},
     {FIELD("register", INT, reg.reg), FIELD("value", EXPR, reg.value)}},
+  [OPCODE_CORE_ID] = {"GetGlobalRankId", "GetGlobalRankIdOp", ANY_ENGINE, NULL,
+    {{NULL}}, {{NULL}},
+    {FIELD("register", INT, reg.reg)}},
+  [OPCODE_COLLECTIVE] = {"CollectiveCompute", "CollectiveComputeOp", COLLECTIVE, NULL,
+    {{"src", IN_HBM | IN_SBUF}}, {{"dst", IN_HBM | IN_SBUF}},
+    {CHOICE("kind", COLLECTIVE_NAMES, collective.kind), CHOICE("op", ALU_NAMES, collective.op),
+     GROUPS("replica_groups"), FIELD("per_partition", BOOL, collective.per_partition)}},
+  [OPCODE_SEND] = {"CollectiveSend", "CollectiveSendOp", COLLECTIVE, NULL,
+    {{"src", IN_HBM}}, {{NULL}}, {ROUTE}},
+  [OPCODE_RECEIVE] = {"CollectiveRecv", "CollectiveRecvOp", COLLECTIVE, NULL,
+    {{NULL}}, {{"dst", IN_HBM}}, {ROUTE}},
+  [OPCODE_CORE_BARRIER] = {"CoreBarrier", "CoreBarrierOp", COLLECTIVE, NULL,
+    {{NULL}}, {{"dst", IN_HBM | OR_ABSENT}}, {GROUPS("replica_groups")}},
   [OPCODE_EVENT_SEMAPHORE] = {"EventSemaphore", "EventSemaphoreOp", ANY_ENGINE},
   [OPCODE_ALL_ENGINE_BARRIER] = {"AllEngineBarrier", "AllEngineBarrierOp", ALL},
 };
@@ -294,6 +310,7 @@ static const NameAndTitle ENGINES[ENGINE_COUNT] = {
     [ENGINE_SCALAR] = {"Activation", "Scalar"},
     [ENGINE_GPSIMD] = {"Pool", "GpSimd"},
     [ENGINE_SYNC] = {"SP", "Sync"},
+    [ENGINE_COLLECTIVE] = {"CC", "CC"},
     [ENGINE_DMA] = {"DMA", "DMA"},
     [ENGINE_ALL] = {"ALL", "all engines"},
 };
@@ -309,6 +326,15 @@ static const char *const ACCUMULATOR_COMMANDS[] = {
     [ACCUMULATOR_ZERO] = "Zero",
     [ACCUMULATOR_ACCUMULATE] = "Accumulate",
     [ACCUMULATOR_ZERO_ACCUMULATE] = "ZeroAccumulate",
+};
+
+static const char *const COLLECTIVES[COLLECTIVE_KIND_COUNT] = {
+    [COLLECTIVE_ALL_REDUCE] = "AllReduce",
+    [COLLECTIVE_ALL_GATHER] = "AllGather",
+    [COLLECTIVE_REDUCE_SCATTER] = "ReduceScatter",
+    [COLLECTIVE_ALL_TO_ALL] = "AllToAll",
+    [COLLECTIVE_PERMUTE] = "Permute",
+    [COLLECTIVE_BROADCAST] = "Broadcast",
 };
 
 static const char *const EDGES[] = {[EDGE_ORDERED] = "Ordered",
@@ -331,6 +357,7 @@ const EnumNames ALU_NAMES = COLUMN(ALU_OPS, name);
 const EnumNames ACTIVATION_NAMES = COLUMN(ACTIVATIONS, name);
 const EnumNames ROUTINE_NAMES = COLUMN(ROUTINES, name);
 const EnumNames ACCUMULATOR_NAMES = LIST(ACCUMULATOR_COMMANDS);
+const EnumNames COLLECTIVE_NAMES = LIST(COLLECTIVES);
 const EnumNames EDGE_NAMES = LIST(EDGES);
 
 const char *enum_name(const EnumNames *names, int value) {

@@ -21,6 +21,7 @@ extern const EnumNames ENGINE_NAMES;       // BIR's: "PE", "DVE"
 extern const EnumNames ENGINE_TITLES;      // the public ones: "Tensor", "Vector"
 extern const EnumNames MEMORY_NAMES;       // BIR's: "DRAM", "SB", "PSUM"
 extern const EnumNames MEMORY_TITLES;      // "HBM", "SBUF", "PSUM"
+extern const EnumNames COLLECTIVE_NAMES;   // "AllReduce"
 extern const EnumNames ALU_NAMES, ACTIVATION_NAMES, ROUTINE_NAMES, ACCUMULATOR_NAMES, EDGE_NAMES;
 
 typedef enum AluClass { ALU_ARITHMETIC, ALU_COMPARISON, ALU_BITWISE } AluClass;
@@ -55,6 +56,7 @@ typedef enum IsaAttributeKind {
   ISA_ATTRIBUTE_ENUM,     // an int, spelled through `names`
   ISA_ATTRIBUTE_EXPR,     // const AffineExpr *, which may be NULL
   ISA_ATTRIBUTE_STEPS,    // int64_t[ISA_MAX_DIMS]
+  ISA_ATTRIBUTE_GROUPS,   // CoreGroups
   ISA_ATTRIBUTE_STRING,   // const char *
   ISA_ATTRIBUTE_ARGUMENTS // the argument_count and arguments of a CallAttributes
 } IsaAttributeKind;
@@ -118,6 +120,24 @@ typedef struct OpcodeInfo {
 } OpcodeInfo;
 
 const OpcodeInfo *opcode_info(Opcode opcode);
+
+// Whether it meets other cores.
+static inline bool opcode_is_exchange(Opcode opcode) {
+  return opcode_info(opcode)->engines == 1U << ENGINE_COLLECTIVE;
+}
+
+// BIR's name for it, or for a collective that of its kind.
+static inline const char *isa_title(const IsaInstruction *isa) {
+  return isa->opcode == OPCODE_COLLECTIVE
+             ? enum_name(&COLLECTIVE_NAMES, (int)isa->attributes.collective.kind)
+             : opcode_info(isa->opcode)->name;
+}
+
+// Whether an exchange's groups are (source, target) pairs.
+static inline bool isa_has_pairs(const IsaInstruction *isa) {
+  return isa->opcode == OPCODE_COLLECTIVE ? isa->attributes.collective.kind == COLLECTIVE_PERMUTE
+                                          : isa->opcode != OPCODE_CORE_BARRIER;
+}
 
 // Whether the Vector and Scalar engines and DMA convert to and from this type.
 bool target_has_type(const Target *target, DType dtype);

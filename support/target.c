@@ -81,6 +81,15 @@ static const Constant CONSTANTS[] = {
     {DELAY(matmul_gap_cycles), {14, 14, 14}},
     // Fitted to trn1-matmul-k128-m1-n128.
     {DELAY(tensor_pipeline_cycles), {384, 384, 384}},
+    // Documented.
+    {INTEGER(device_cores, 1, MAX_CORES), {2, 8, 8}},
+    // Half of NeuronLink's documented rate within an instance, assumed to count both directions.
+    {RATE(link_bytes_per_ns), {192, 512, 1280}},
+    // Fitted together to trn2-allreduce-16KB-2 and trn2-allreduce-16KB-8, and assumed for v2.
+    {DELAY(collective_ns), {7900, 7900, 7900}},
+    {DELAY(collective_round_ns), {1800, 1800, 1800}},
+    // Fitted to trn2-sendrecv-small.
+    {DELAY(core_signal_ns), {800, 800, 800}},
     // Assumed.
     {DELAY(sequencer_ns), {10, 10, 10}},
     {DELAY(register_load_ns), {500, 500, 500}},

@@ -4,6 +4,7 @@
 #include "support/context.h"
 
 enum { PARTITIONS = 128, SEMAPHORE_COUNT = 256, REGISTER_COUNT = 64, DMA_QUEUE_COUNT = 16 };
+enum { MAX_CORES = 1024, LOGICAL_CORE_SIZE = 2 };
 
 typedef struct Target {
   const char *name;
@@ -28,6 +29,11 @@ typedef struct Target {
   double hbm_stack_bytes_per_ns;
   int64_t hbm_channels, hbm_channel_span_bytes; // addresses go to the channels in turn
   double hbm_channel_bytes_per_ns;
+
+  int64_t device_cores;
+  double link_bytes_per_ns;                  // into one device
+  double collective_ns, collective_round_ns; // a collective's latency, and more for each doubling
+  double core_signal_ns;                     // between the SBUFs or sequencers of one HBM stack
 
   double launch_ns, semaphore_ns, sequencer_ns, register_load_ns, activation_table_ns;
   double min_issue_cycles, access_cycles;

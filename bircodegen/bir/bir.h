@@ -19,6 +19,12 @@ typedef enum BirAllocationKind {
   BIR_CONST
 } BirAllocationKind;
 
+// An input or output of which each core holds one block. Without offsets, each holds all of it.
+typedef struct BirSharding {
+  Shape shape;             // of the host's array, which may have more leading dimensions
+  VECTOR(int64_t) offsets; // by core: the position in that array of its block's first element
+} BirSharding;
+
 typedef struct BirAllocation {
   const char *name;
   BirAllocationKind kind;
@@ -30,11 +36,18 @@ typedef struct BirAllocation {
   int partitions;
   const void *data; // a constant's elements; NULL if the model elided them
   int alias;        // for an output: the position of the donated input whose place it takes, or -1
+  BirSharding sharding;
+  bool is_shared; // in HBM: cores 2k and 2k + 1 have one copy between them
 } BirAllocation;
 
 // Of its tensor, without padding or further buffers.
 static inline int64_t bir_tensor_bytes(const BirAllocation *allocation) {
   return shape_elements(&allocation->shape) * dtype_bytes(allocation->dtype);
+}
+
+// The shape of an input or output as the host sees it.
+static inline const Shape *bir_host_shape(const BirAllocation *allocation) {
+  return allocation->sharding.offsets.count ? &allocation->sharding.shape : &allocation->shape;
 }
 
 // Blocks until semaphore >= value.

@@ -19,3 +19,5 @@
 #define NCC_BIR_OUT_OF_RANGE "NCC_EBVF008"
 // A file is not JSON, or not BIR of a version that this release reads.
 #define NCC_BIR_JSON "NCC_EBVF020"
+// An exchange's groups of cores are malformed, or do not fit its operands.
+#define NCC_BIR_GROUPS "NCC_PYP011"

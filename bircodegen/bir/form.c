@@ -458,6 +458,11 @@ static void (*const OPCODE_RULES[OPCODE_COUNT])(const BirCheck *) = {
     [OPCODE_INDIRECT_SAVE] = check_indirect,
     [OPCODE_REGISTER_LOAD] = check_register,
     [OPCODE_REGISTER_ALU] = check_register,
+    [OPCODE_CORE_ID] = check_register,
+    [OPCODE_COLLECTIVE] = bir_check_exchange,
+    [OPCODE_SEND] = bir_check_exchange,
+    [OPCODE_RECEIVE] = bir_check_exchange,
+    [OPCODE_CORE_BARRIER] = bir_check_exchange,
 };
 
 void bir_check_form(const BirCheck *check) {

@@ -282,6 +282,21 @@ static void read_arguments(const Reader *reader, const json_t *list, CallAttribu
   call->arguments = arguments;
 }
 
+static CoreGroups read_groups(const Reader *reader, const json_t *json, const char *key) {
+  const json_t *rows = get_list(reader, json, key, 0, MAX_CORES);
+  CoreGroups groups = {(int)json_array_size(rows), (int)json_array_size(json_array_get(rows, 0))};
+  int *cores = NEW_ARRAY(reader->context, int, (size_t)groups.count *groups.size);
+  groups.cores = cores;
+  for (int row = 0; row < groups.count; row++) {
+    const json_t *group = json_array_get(rows, row);
+    if ((int)json_array_size(group) != groups.size)
+      refuse(reader, "the lists in \"%s\" must have one length", key);
+    for (int i = 0; i < groups.size; i++)
+      *cores++ = (int)as_integer(reader, json_array_get(group, i), key, -1, MAX_CORES - 1);
+  }
+  return groups;
+}
+
 static void read_attribute(const Reader *reader, const json_t *json, const AttributeInfo *info,
                            void *field) {
   const char *key = info->key;
@@ -294,6 +309,7 @@ static void read_attribute(const Reader *reader, const json_t *json, const Attri
   case ISA_ATTRIBUTE_STEPS:
     read_numbers(reader, json, key, ISA_MAX_DIMS, -MAX_NUMBER, field);
     break;
+  case ISA_ATTRIBUTE_GROUPS: *(CoreGroups *)field = read_groups(reader, json, key); break;
   case ISA_ATTRIBUTE_STRING: *(const char **)field = copy_string(reader, json, key); break;
   case ISA_ATTRIBUTE_ARGUMENTS:
     read_arguments(reader, get_list(reader, json, key, 0, INT16_MAX), field);
@@ -456,6 +472,17 @@ static const void *read_constant(const Reader *reader, const char *hex,
   return data;
 }
 
+static BirSharding read_sharding(const Reader *reader, const json_t *json) {
+  BirSharding sharding = {0};
+  sharding.shape.rank =
+      read_numbers(reader, json, "global_shape", MAX_RANK, 0, sharding.shape.dims);
+  const json_t *list = get_list(reader, json, "shard_offsets", 0, MAX_CORES);
+  for (size_t i = 0; i < json_array_size(list); i++)
+    PUSH(reader->context, sharding.offsets,
+         as_number(reader, json_array_get(list, i), "shard_offsets"));
+  return sharding;
+}
+
 static BirAllocation read_allocation(Reader *reader, const json_t *json) {
   enter_record(reader, json, reader->allocation_indices);
   const json_t *place = json_array_get(get_list(reader, json, "memorylocations", 1, 1), 0);
@@ -469,6 +496,8 @@ static BirAllocation read_allocation(Reader *reader, const json_t *json) {
       .address = as_number(reader, member(place, "addr"), "addr"),
       .partitions = (int)as_integer(reader, json_array_get(dims, 0), "dims", 0, INT_MAX),
       .bytes = as_number(reader, json_array_get(dims, 1), "dims"),
+      .sharding = read_sharding(reader, json),
+      .is_shared = get_flag(reader, json, "shared"),
       .alias = int_or(reader, json, "alias", -1)};
   allocation.shape.rank =
       read_numbers(reader, json, "tensor_shape", MAX_RANK, 0, allocation.shape.dims);

@@ -120,6 +120,17 @@ static json_t *arguments_json(const CallAttributes *call) {
   return list;
 }
 
+static json_t *groups_json(const CoreGroups *groups) {
+  json_t *list = json_array();
+  for (int row = 0; row < groups->count; row++) {
+    json_t *group = json_array();
+    for (int i = 0; i < groups->size; i++)
+      group = append(group, json_integer(groups->cores[row * groups->size + i]));
+    list = append(list, group);
+  }
+  return list;
+}
+
 static json_t *attribute_json(Context *context, const IsaAttributes *attributes,
                               const AttributeInfo *info) {
   const void *field = isa_attribute(attributes, info);
@@ -130,6 +141,7 @@ static json_t *attribute_json(Context *context, const IsaAttributes *attributes,
   case ISA_ATTRIBUTE_ENUM: return json_string(enum_name(info->names, *(const int *)field));
   case ISA_ATTRIBUTE_EXPR: return expr_json(*(const AffineExpr *const *)field);
   case ISA_ATTRIBUTE_STEPS: return json_integers(field, ISA_MAX_DIMS);
+  case ISA_ATTRIBUTE_GROUPS: return groups_json(field);
   case ISA_ATTRIBUTE_STRING: return json_text(context, *(const char *const *)field);
   case ISA_ATTRIBUTE_ARGUMENTS: return arguments_json(field);
   }
@@ -278,6 +290,14 @@ static json_t *allocation_json(Context *context, const BirAllocation *allocation
       enum_name(&MEMORY_NAMES, allocation->space), "addr", (json_int_t)allocation->address, "dims",
       allocation->partitions, (json_int_t)allocation->bytes, "debug", "tensor_name",
       json_text(context, allocation->name));
+  const BirSharding *sharding = &allocation->sharding;
+  if (sharding->offsets.count) {
+    json = with(json, "global_shape", json_integers(sharding->shape.dims, sharding->shape.rank));
+    json = with(json, "shard_offsets",
+                json_integers(sharding->offsets.items, sharding->offsets.count));
+  }
+  if (allocation->is_shared)
+    json = with(json, "shared", json_true());
   if (allocation->kind == BIR_EXTERNAL_OUTPUT && allocation->alias >= 0)
     json = with(json, "alias", json_integer(allocation->alias));
   return allocation->kind == BIR_CONST && allocation->data ? with(json, "value", value) : json;

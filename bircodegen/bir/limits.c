@@ -405,8 +405,8 @@ static void check_partitions(Limits *limits, const AccessPattern *access) {
              "%s covers partitions %.0f to %.0f, but %s has partitions 0 to %d",
              bir_operand_name(limits->isa, access), first.low, end.low - 1, allocation->name,
              allocation->partitions - 1);
-  if (limits->isa->engine != ENGINE_DMA && limits->isa->opcode != OPCODE_REGISTER_LOAD &&
-      !isa_is_mx_scale(limits->isa, access))
+  if (limits->isa->engine != ENGINE_DMA && limits->isa->engine != ENGINE_COLLECTIVE &&
+      limits->isa->opcode != OPCODE_REGISTER_LOAD && !isa_is_mx_scale(limits->isa, access))
     check_first_partition(limits, access, first);
 }
 

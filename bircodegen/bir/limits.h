@@ -39,3 +39,7 @@ _Noreturn void bir_fail(const BirCheck *check, const char *code, const char *for
 
 // The rules that no expression affects: engine, operands, memories, types and attributes.
 void bir_check_form(const BirCheck *check);
+// Those of them that concern an instruction's exchange with other cores.
+void bir_check_exchange(const BirCheck *check);
+// How the module's allocations are divided or shared among its cores.
+void bir_check_sharing(const BirCheck *check);

@@ -4,7 +4,7 @@
 #include "bircodegen/bir/errors.h"
 #include "bircodegen/bir/limits.h"
 
-enum { MAX_CORES = 1024, MAX_NESTING = 256 };
+enum { MAX_NESTING = 256 };
 
 typedef struct Verifier {
   BirCheck check;
@@ -191,6 +191,7 @@ void bir_verify(Context *context, const BirModule *module, const Target *target)
                        .seen_stmts = NEW_ARRAY(context, bool, module->stmt_count)};
   FOR_EACH (allocation, module->allocations)
     verify_allocation(&verifier.check, allocation);
+  bir_check_sharing(&verifier.check);
   verify_interface(&verifier.check);
   verify_block(&verifier, &module->body);
 }

@@ -60,14 +60,14 @@ void print_case(Op *op) {
 void print_sharding_hint(Op *op) {
   // JAX marks every random key with a sharding that names no axis, and so splits nothing.
   const char *sharding = attr_dialect_text(op, attr_find(op, "sharding"));
-  if (!sharding || strchr(sharding, '"'))
+  if (op->printer->partitions == 1 && (!sharding || strchr(sharding, '"')))
     printer_warn_of_sharding(op);
   print_forward(op);
 }
 
 void refuse_collective(Op *op) {
   refuse(op, NCC_UNSUPPORTED_SOURCE_OP,
-         "it needs several cores, and Tonga simulates one; export the model for one device");
+         "it is a compiler's internal form; use the text of jax.jit(f).lower(...), with shard_map");
 }
 
 void refuse_host_transfer(Op *op) {

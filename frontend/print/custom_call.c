@@ -1,5 +1,6 @@
 // Dispatches custom calls on their target's name.
 #include "frontend/print/printers.h"
+#include "frontend/sharding.h"
 
 #include <fnmatch.h>
 #include <inttypes.h>
@@ -133,9 +134,9 @@ static const SourceOp targets[] = {
     {"AwsNeuronLNCShardingConstraint", NULL, print_sharding_hint, STRUCTURED},
     {"AwsNeuronCustomNativeKernel", NULL, refuse_native_kernel, STRUCTURED},
     {"AwsNeuronMLPNKI", NULL, refuse_native_kernel, STRUCTURED},
-    {"AwsNeuronCollectiveMatmul", NULL, refuse_collective, STRUCTURED},
-    {"FusedSend", NULL, refuse_collective, STRUCTURED},
-    {"FusedRecv", NULL, refuse_collective, STRUCTURED},
+    {"AwsNeuronCollectiveMatmul", NULL, refuse_native_kernel, STRUCTURED},
+    {"FusedSend", NULL, print_send, STRUCTURED},
+    {"FusedRecv", NULL, print_recv, STRUCTURED},
     {"QuantizeMX", NULL, print_quantize_mx, STRUCTURED},
     {"__op$block_scaled_dot", NULL, print_block_scaled_dot, STRUCTURED},
     {"TongaSparseMatmul", NULL, print_sparse_matmul, 3, ON_FLOAT},
@@ -145,7 +146,8 @@ static const SourceOp targets[] = {
     {"Sharding", NULL, print_sharding_hint, STRUCTURED},
     {"xla.sdy.FuncResultSharding", NULL, print_sharding_hint, STRUCTURED},
     {"xla.sdy.*", NULL, refuse_collective, STRUCTURED},
-    {"SPMD*To*Shape", NULL, refuse_collective, STRUCTURED},
+    {"SPMDFullToShardShape", NULL, print_full_to_shard, 1},
+    {"SPMDShardToFullShape", NULL, print_shard_to_full, 1},
     {"LayoutConstraint", NULL, print_forward, STRUCTURED},
     {"annotate_device_placement", NULL, print_forward, STRUCTURED},
     {"xla_*python_*callback", NULL, refuse_callback, STRUCTURED},
@@ -187,6 +189,7 @@ void print_custom_call(Op *op) {
     if (fnmatch(targets[i].name, target, 0) == 0)
       kind = &targets[i];
   if (!kind) {
+    printer_make_whole(op, op->operands);
     print_user_call(op, target);
     return;
   }
@@ -195,5 +198,7 @@ void print_custom_call(Op *op) {
     op->operands = (Values){0};
     printer_gather_operands(op);
   }
+  if (!keeps_blocks(op))
+    printer_make_whole(op, op->operands);
   kind->print(op);
 }

@@ -75,6 +75,17 @@ OpPrinter print_nothing, print_return, print_forward, print_get_tuple_element, p
     print_inline_region, print_while, print_if, print_case, print_sharding_hint, refuse_collective,
     refuse_host_transfer;
 
+// collective.c
+OpPrinter print_all_reduce, print_all_gather, print_reduce_scatter, print_all_to_all, print_permute,
+    print_collective_broadcast, print_send, print_recv, print_replica_id, print_partition_id;
+// Whether an op of this kind makes sense only if the partitions are cores of their own.
+bool is_collective(const SourceOp *kind);
+// Whether the ids in the op's groups are not those of replicas.
+bool names_partitions(const Op *op);
+
+// frontend/sharding.c
+OpPrinter print_manual_computation, print_full_to_shard, print_shard_to_full;
+
 // composite.c
 OpPrinter print_composite, print_fusion;
 

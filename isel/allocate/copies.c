@@ -177,7 +177,8 @@ void coalesce_copies(Context *context, Function *function, const CompileOptions 
     if (!source)
       continue;
     Tensor *destination = function->tensors.items[isa_output(&copy->stmt->instruction, 0)->tensor];
-    if (is_ordered(function, source) || is_ordered(function, destination))
+    if (is_ordered(function, source) || is_ordered(function, destination) ||
+        tensor_is_shared(source) || tensor_is_shared(destination))
       continue;
     if (source == destination || (can_reuse_source(&coalescer, copy, source, destination) &&
                                   can_stand_for(&coalescer, source, destination)))

@@ -90,7 +90,7 @@ void allocate_hbm(Context *context, Function *function, const CompileOptions *op
     if (tensor->placement.space != MEMORY_HBM || donors[tensor->id] ||
         !(is_external || sites.tensors[tensor->id].uses.count))
       continue;
-    if (tensor->kind == TENSOR_INTERNAL) {
+    if (tensor->kind == TENSOR_INTERNAL && !tensor_is_shared(tensor)) {
       PUSH(context, shared, widen_to_nests(&sites, slot_for(&sites, tensor, padded_bytes(tensor))));
     } else {
       PUSH(context, kept, (Slot){tensor, 0, INT32_MAX, padded_bytes(tensor), base});

@@ -1,6 +1,7 @@
 // select_instructions: rewrites each nest, in place, as a scope of instructions.
 #include "isel/isel.h"
 #include "isel/select/emitter.h"
+#include "isel/select/exchange.h"
 #include "penguin/nest/errors.h"
 
 // Each test is read just before it is used, so nested ones can share a register.
@@ -14,7 +15,7 @@ static IsaOperand whole_tensor(Context *context, const Tensor *tensor, DType dty
   return (IsaOperand){OPERAND_ACCESS, .access = pattern};
 }
 
-static IsaOperand *whole_tensors(Context *context, Tensor *const *tensors, int count, DType dtype) {
+IsaOperand *whole_tensors(Context *context, Tensor *const *tensors, int count, DType dtype) {
   IsaOperand *operands = NEW_ARRAY(context, IsaOperand, count);
   for (int i = 0; i < count; i++)
     operands[i] = whole_tensor(context, tensors[i], dtype ? dtype : tensors[i]->dtype);
@@ -119,6 +120,10 @@ static void select_block(Context *context, Function *function, Block *block,
     Stmt *stmt = *entry;
     if (stmt->kind == STMT_OP && stmt->op.kind == OP_QUANTIZE_COLUMNS) {
       select_quantize(context, function, stmt, options);
+    } else if (stmt->kind == STMT_OP && stmt->op.kind == OP_EXCHANGE) {
+      select_exchange(context, stmt);
+    } else if (stmt->kind == STMT_OP && stmt->op.kind == OP_CORE_ID) {
+      select_core_id(context, function, stmt);
     } else if (stmt->kind == STMT_OP) {
       select_call(context, stmt);
     } else if (stmt->kind == STMT_NEST) {

@@ -18,3 +18,6 @@ Decomposer decompose_complex;
 
 Decomposer decompose_elementwise;
 Decomposer decompose_reduce_precision;
+
+Decomposer decompose_all_reduce, decompose_all_gather, decompose_reduce_scatter,
+    decompose_all_to_all, decompose_transfer;

@@ -37,6 +37,14 @@ static Decomposer *const DECOMPOSERS[OP_KIND_COUNT] = {
     [OP_DROPOUT] = decompose_dropout,
     [OP_RESIZE_NEAREST] = decompose_resize,
     [OP_RESIZE_BILINEAR] = decompose_resize,
+    [OP_ALL_REDUCE] = decompose_all_reduce,
+    [OP_ALL_GATHER] = decompose_all_gather,
+    [OP_REDUCE_SCATTER] = decompose_reduce_scatter,
+    [OP_ALL_TO_ALL] = decompose_all_to_all,
+    [OP_COLLECTIVE_BROADCAST] = decompose_transfer,
+    [OP_COLLECTIVE_PERMUTE] = decompose_transfer,
+    [OP_SEND] = decompose_transfer,
+    [OP_RECV] = decompose_transfer,
 };
 
 static bool any_complex(Tensors tensors) {

@@ -61,6 +61,14 @@ static void print_steps(Text *text, const int64_t *steps) {
   print_python_tuple(text, steps, count);
 }
 
+static void print_groups(Text *text, const CoreGroups *groups) {
+  text_puts(text, "[");
+  for (int i = 0; i < groups->count * groups->size; i++)
+    text_printf(text, "%s%s%d%s", i ? ", " : "", i % groups->size ? "" : "[", groups->cores[i],
+                (i + 1) % groups->size ? "" : "]");
+  text_puts(text, "]");
+}
+
 static bool is_left_out(IsaAttributeKind kind, const void *place) {
   switch (kind) {
   case ISA_ATTRIBUTE_BOOL: return !*(const bool *)place;
@@ -85,6 +93,7 @@ void print_isa_attributes(Text *text, const IsaInstruction *isa, const char *imm
       break;
     case ISA_ATTRIBUTE_EXPR: affine_print(text, *(const AffineExpr *const *)place); break;
     case ISA_ATTRIBUTE_STEPS: print_steps(text, place); break;
+    case ISA_ATTRIBUTE_GROUPS: print_groups(text, place); break;
     case ISA_ATTRIBUTE_STRING: print_python_string(text, *(const char *const *)place); break;
     case ISA_ATTRIBUTE_ARGUMENTS: print_arguments(text, place, immediate_class); break;
     }

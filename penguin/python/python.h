@@ -27,6 +27,7 @@ typedef struct KernelCall {
   // Its other parameters, each as "name=<Python literal>".
   const char *const *options;
   int option_count;
+  int64_t lnc, ranks; // 0 if not given
   const Target *target;
 } KernelCall;
 

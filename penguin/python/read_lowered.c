@@ -1,5 +1,6 @@
 // Loop nests, loops, control flow and instructions.
 #include "penguin/python/reader.h"
+#include "support/numeric.h"
 
 #include "penguin/errors.h"
 
@@ -122,6 +123,20 @@ static void read_arguments(Reader *reader, Value list, CallAttributes *call) {
   call->arguments = arguments;
 }
 
+static CoreGroups read_groups(Reader *reader, Value rows) {
+  CoreGroups groups = {list_length(reader, rows)};
+  for (int row = 0; row < groups.count; row++)
+    groups.size = (int)max64(groups.size, list_length(reader, list_item(reader, rows, row)));
+  int *cores = NEW_ARRAY(reader->context, int, (size_t)groups.count *groups.size);
+  groups.cores = cores;
+  for (int row = 0; row < groups.count; row++) {
+    Value group = list_item(reader, rows, row);
+    for (int i = 0, length = list_length(reader, group); i < groups.size; i++)
+      *cores++ = i < length ? read_small_int(reader, list_item(reader, group, i), -1) : -1;
+  }
+  return groups;
+}
+
 static void read_isa_attribute(Reader *reader, Value value, const AttributeInfo *info, void *to) {
   switch (info->kind) {
   case ISA_ATTRIBUTE_BOOL: *(bool *)to = read_bool(reader, value); break;
@@ -130,6 +145,7 @@ static void read_isa_attribute(Reader *reader, Value value, const AttributeInfo 
   case ISA_ATTRIBUTE_ENUM: *(int *)to = read_choice(reader, value, info->names); break;
   case ISA_ATTRIBUTE_EXPR: *(const AffineExpr **)to = read_expr(reader, value); break;
   case ISA_ATTRIBUTE_STEPS: read_ints(reader, value, to, ISA_MAX_DIMS); break;
+  case ISA_ATTRIBUTE_GROUPS: *(CoreGroups *)to = read_groups(reader, value); break;
   case ISA_ATTRIBUTE_STRING: *(const char **)to = read_string(reader, value); break;
   case ISA_ATTRIBUTE_ARGUMENTS: read_arguments(reader, value, to); break;
   }

@@ -135,6 +135,8 @@ static void describe_call(const Run *run, PyObject *request) {
                     &ALU_NAMES);
   describe_synonyms(run, put_new(run, request, "activations", PyDict_New()), &NKI_ACTIVATION_NAMES,
                     &ACTIVATION_NAMES);
+  put(run, request, "lnc", PyLong_FromLongLong(call->lnc));
+  put(run, request, "ranks", PyLong_FromLongLong(call->ranks));
   const Target *target = call->target;
   put(run, request, "target",
       Py_BuildValue("{sisLsLsL}", "generation", target->generation, "sbuf_partition_bytes",

@@ -3,7 +3,7 @@
 
 bool op_has_effect(const TensorOp *op) {
   return !op->dsts.count || op->kind == OP_CUSTOM_OP || op->kind == OP_DEVICE_PRINT ||
-         op->kind == OP_RNG;
+         op->kind == OP_RNG || op->kind == OP_RECV || op->kind == OP_EXCHANGE;
 }
 
 void mark_tensors(bool *by_id, const Tensors *tensors) {

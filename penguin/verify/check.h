@@ -35,5 +35,6 @@ OpRule check_reduce, check_reduce_window, check_select_and_scatter, check_convol
     check_gather, check_scatter;
 OpRule check_quantize_mx, check_quantize_columns, check_scaled_dot, check_matmul_mx,
     check_sparse_dot, check_matmul_sparse;
+OpRule check_core_id, check_groups, check_exchange, check_collective;
 
 void verify_op(Context *context, const Stmt *stmt);

@@ -378,6 +378,16 @@ static const struct {
     [OP_DROPOUT] = {-2, -1, check_like_source},
     [OP_RESIZE_NEAREST] = {-1, 1, check_resize},
     [OP_RESIZE_BILINEAR] = {-1, 1, check_resize},
+    [OP_CORE_ID] = {NONE, 1, check_core_id},
+    [OP_EXCHANGE] = {ANY, ANY, check_exchange},
+    [OP_ALL_REDUCE] = {-1, -1, check_collective},
+    [OP_ALL_GATHER] = {-1, -1, check_collective},
+    [OP_REDUCE_SCATTER] = {-1, -1, check_collective},
+    [OP_ALL_TO_ALL] = {-1, -1, check_collective},
+    [OP_COLLECTIVE_BROADCAST] = {-1, -1, check_collective},
+    [OP_COLLECTIVE_PERMUTE] = {-1, -1, check_collective},
+    [OP_SEND] = {-1, NONE, check_groups},
+    [OP_RECV] = {NONE, -1, check_groups},
 };
 
 static void check_count(const OpCheck *check, int count, int expected, const char *what) {

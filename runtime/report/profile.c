@@ -110,7 +110,9 @@ void profile_finish(Context *context, Profile *profile, const SimReport *report)
 // An op that is wholly hidden behind others is bound by the engine that it loads most.
 const char *cost_bound(const Cost *cost) {
   if (cost->time_ns <= 0)
-    return busiest_engine(cost->busy_ns) == ENGINE_DMA ? "memory" : "compute";
+    return busiest_engine(cost->busy_ns) == ENGINE_DMA          ? "memory"
+           : busiest_engine(cost->busy_ns) == ENGINE_COLLECTIVE ? "network"
+                                                                : "compute";
   double compute = cost->path_ns[ACTIVITY_COMPUTE], memory = cost->path_ns[ACTIVITY_TRANSFER];
   double waiting = cost->time_ns - compute - memory;
   return waiting > compute && waiting > memory ? "waiting"
@@ -136,8 +138,8 @@ const char *op_source(Context *context, const Location *location) {
 
 Engine busiest_engine(const double busy_ns[ENGINE_COUNT]) {
   Engine busiest = ENGINE_DMA;
-  for (Engine engine = 0; engine < ENGINE_SYNC; engine++)
-    if (busy_ns[engine] > busy_ns[busiest])
+  for (Engine engine = 0; engine < ENGINE_DMA; engine++)
+    if (engine != ENGINE_SYNC && busy_ns[engine] > busy_ns[busiest])
       busiest = engine;
   return busiest;
 }

@@ -7,11 +7,9 @@
 enum { BAR_COLUMNS = 30, OPS_SHOWN = 5, TITLE_COLUMNS = 36 };
 
 // The engines that are reported, with their keys in JSON.
-static const char *const ENGINE_KEYS[ENGINE_COUNT] = {[ENGINE_TENSOR] = "tensor",
-                                                      [ENGINE_VECTOR] = "vector",
-                                                      [ENGINE_SCALAR] = "scalar",
-                                                      [ENGINE_GPSIMD] = "gpsimd",
-                                                      [ENGINE_DMA] = "dma"};
+static const char *const ENGINE_KEYS[ENGINE_COUNT] = {
+    [ENGINE_TENSOR] = "tensor", [ENGINE_VECTOR] = "vector",         [ENGINE_SCALAR] = "scalar",
+    [ENGINE_GPSIMD] = "gpsimd", [ENGINE_COLLECTIVE] = "collective", [ENGINE_DMA] = "dma"};
 
 static const char *scaled(Context *context, double value, double base, const char *const units[4]) {
   int unit = 0;
@@ -52,6 +50,8 @@ const char *report_verdict(Context *context, const Report *report) {
   if (!strcmp(cause, "waiting"))
     return context_format(
         context, "waiting on dependencies: even the busiest engine, %s, is mostly idle", title);
+  if (engine == ENGINE_COLLECTIVE)
+    return "communication: the collectives";
   return engine == ENGINE_DMA ? "memory: the DMA engines"
                               : context_format(context, "compute: the %s engine", title);
 }
@@ -72,7 +72,7 @@ static void print_path(Text *text, const Report *report) {
 static void print_engines(Text *text, const Report *report) {
   text_puts(text, "\nEngine utilisation\n");
   for (Engine engine = 0; engine < ENGINE_COUNT; engine++) {
-    if (!ENGINE_KEYS[engine])
+    if (!ENGINE_KEYS[engine] || (engine == ENGINE_COLLECTIVE && !report->sim.exchanges))
       continue;
     double busy = report->sim.busy_ns[engine], part = share(report, busy);
     text_printf(text, "  %-7s %5.1f%% %10s  ", enum_name(&ENGINE_TITLES, engine), 100 * part,
@@ -99,6 +99,17 @@ static void print_ops(Text *text, const Report *report) {
   }
 }
 
+static void print_cores(Text *text, const Report *report) {
+  const SimReport *sim = &report->sim;
+  int cores = report->program->module->cores;
+  if (cores > 1)
+    text_printf(text, "Cores           %d, each moving %s of HBM; counts below are totals\n", cores,
+                bytes_text(text->context, (sim->hbm_read_bytes + sim->hbm_write_bytes) / cores));
+  if (sim->exchanges)
+    text_printf(text, "Collectives     %lld, with %s between devices\n", (long long)sim->exchanges,
+                bytes_text(text->context, sim->link_bytes));
+}
+
 const char *report_text(Context *context, const Report *report) {
   const SimReport *sim = &report->sim;
   const Target *target = report->program->target;
@@ -106,6 +117,7 @@ const char *report_text(Context *context, const Report *report) {
   text_printf(&text, "Simulated time  %s on %s (%lld cycles, %lld instructions)\n",
               time_text(context, sim->time_ns), target->name, (long long)sim->cycles,
               (long long)sim->instructions);
+  print_cores(&text, report);
   if (sim->flops)
     text_printf(&text, "Matmul rate     %.3g TFLOP/s\n", share(report, (double)sim->flops) / 1e3);
   text_printf(&text, "HBM traffic     %s read, %s written (%.1f GB/s)\n",
@@ -131,6 +143,19 @@ static json_t *op_json(Context *context, const OpCost *op) {
                    (json_int_t)op->cost.hbm_bytes, "flops", (json_int_t)op->cost.flops);
 }
 
+static void add_cores_json(Context *context, json_t *root, const Report *report) {
+  const SimReport *sim = &report->sim;
+  json_add(context, root, "collectives",
+           json_pack("{s:I, s:I}", "count", (json_int_t)sim->exchanges, "link_bytes",
+                     (json_int_t)sim->link_bytes));
+  json_t *cores = json_add(context, root, "per_core", json_array());
+  for (int id = 0; id < report->program->module->cores; id++)
+    json_add(context, cores, NULL,
+             json_pack("{s:f, s:I, s:I}", "time_ns", sim->cores[id].time_ns, "hbm_read_bytes",
+                       (json_int_t)sim->cores[id].hbm_read_bytes, "hbm_write_bytes",
+                       (json_int_t)sim->cores[id].hbm_write_bytes));
+}
+
 json_t *report_json(Context *context, const Report *report) {
   const SimReport *sim = &report->sim;
   json_t *root = json_hold(context, json_object());
@@ -143,13 +168,15 @@ json_t *report_json(Context *context, const Report *report) {
   json_add(context, root, "bottleneck", json_string(bottleneck(report)));
   json_t *engines = json_add(context, root, "engines", json_object());
   for (Engine engine = 0; engine < ENGINE_COUNT; engine++)
-    if (ENGINE_KEYS[engine])
+    if (ENGINE_KEYS[engine] && (engine != ENGINE_COLLECTIVE || sim->exchanges))
       json_add(context, engines, ENGINE_KEYS[engine],
                json_pack("{s:f, s:f}", "busy_ns", sim->busy_ns[engine], "utilization",
                          share(report, sim->busy_ns[engine])));
   json_add(context, root, "hbm_read_bytes", json_integer(sim->hbm_read_bytes));
   json_add(context, root, "hbm_write_bytes", json_integer(sim->hbm_write_bytes));
   json_add(context, root, "sbuf_peak_bytes", json_integer(sim->sbuf_peak_bytes));
+  if (report->program->module->cores > 1)
+    add_cores_json(context, root, report);
   json_add(context, root, "host",
            json_pack("{s:f, s:f}", "compile_s", report->program->compile_s, "simulate_s",
                      report->simulate_s));

@@ -14,7 +14,7 @@ enum { NS_PER_US = 1000 };
 // The JSON members that all of a statement's slices share.
 static const char *describe(Context *context, const BirStmt *stmt) {
   const char *title = op_title(context, stmt->location);
-  const char *opcode = enum_name(&OPCODE_NAMES, stmt->instruction.isa.opcode);
+  const char *opcode = isa_title(&stmt->instruction.isa);
   json_t *members =
       json_pack("{s:o, s:s, s:{s:s, s:o, s:o}}", "name", json_text(context, title), "cat", opcode,
                 "args", "opcode", opcode, "instruction", json_sprintf("I-%d", stmt->id), "source",

@@ -16,6 +16,10 @@ struct Checker {
   bool has_values;
   Shadow *shadows[MEMORY_COUNT];
   bool *is_read_only; // by allocation: the host fills it and no instruction writes its bytes
+  // For the second core of a pair. Shared bytes have one history, in the first core's lanes.
+  const Checker *first;
+  const Order *order;
+  Stamp mirrored;
 };
 
 // One operand of one instruction.
@@ -35,6 +39,12 @@ typedef struct Footprint {
 
 static const BirAllocation *allocation_at(const Checker *checker, int index) {
   return &checker->module->allocations.items[index];
+}
+
+static Shadow *shadow_of(const Checker *checker, int index) {
+  const BirAllocation *allocation = allocation_at(checker, index);
+  return (allocation->is_shared && checker->first ? checker->first : checker)
+      ->shadows[allocation->space];
 }
 
 static int first_partition(PartitionSet set) {
@@ -86,7 +96,10 @@ static void check_pair(const Access *access, const Record *other, int64_t addres
   const Record *own = &access->record;
   bool is_same_instruction = other->lane == own->lane && other->epoch == own->epoch;
   if (!is_same_instruction && !stamp_follows(access->stamp, other->lane, other->epoch))
-    fail_on_pair(access, other, address, NCC_RACE, "no semaphore orders the two");
+    fail_on_pair(access, other, address, NCC_RACE,
+                 allocation_at(access->checker, own->allocation)->is_shared
+                     ? "no semaphore or core barrier orders the two, on memory that two cores share"
+                     : "no semaphore orders the two");
   if (own->is_write)
     return;
   if (!inherits(access->checker, own->allocation, other->allocation))
@@ -201,13 +214,17 @@ static void check_operand(const Execution *execution, const BoundOperand *operan
     return;
   const BirStmt *stmt = execution->instruction->stmt;
   const Stamp *stamp = execution->stamp;
+  if (checker->first && allocation_at(checker, operand->allocation)->is_shared) {
+    order_mirror(checker->order, stamp, &checker->mirrored);
+    stamp = &checker->mirrored;
+  }
   const IsaInstruction *isa = &stmt->instruction.isa;
   Access access = {
       checker,
       stamp,
       {partitions_of(operand), stmt, stamp->epoch, stamp->lane, operand->allocation, is_write},
       opcode_is_matmul(isa->opcode) && operand->space == MEMORY_PSUM};
-  Shadow *shadow = checker->shadows[operand->space];
+  Shadow *shadow = shadow_of(checker, operand->allocation);
   Footprint footprint = footprint_of(operand);
   shadow_begin(shadow, apply_access, &access);
   if (operand->space != MEMORY_HBM ||
@@ -292,6 +309,12 @@ Checker *checker_create(Context *context, const BirModule *module, const Target 
   return checker;
 }
 
+void checker_share(Checker *checker, const Checker *first, const Order *order) {
+  checker->first = first;
+  checker->order = order;
+  checker->mirrored = order_create_stamp(order);
+}
+
 static void read_from_host(void *data, History *history, int64_t address) {
   const Access *access = data;
   FOR_EACH (record, *history) {
@@ -311,7 +334,8 @@ void checker_finish(Checker *checker) {
   FOR_EACH (index, checker->module->outputs) {
     const BirAllocation *output = allocation_at(checker, *index);
     Access access = {checker, .record = {.allocation = *index}};
-    shadow_begin(checker->shadows[MEMORY_HBM], read_from_host, &access);
-    shadow_visit(checker->shadows[MEMORY_HBM], output->address, bir_tensor_bytes(output));
+    shadow_begin(shadow_of(checker, *index), read_from_host, &access);
+    shadow_visit(shadow_of(checker, *index), output->address,
+                 bir_tensor_bytes(output));
   }
 }

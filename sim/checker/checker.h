@@ -10,6 +10,8 @@ typedef struct Checker Checker;
 // Without values, what depends on data is not followed: indirect rows and unwritten HBM.
 Checker *checker_create(Context *context, const BirModule *module, const Target *target,
                         bool has_values);
+// Makes the second core of a pair check shared allocations against the first one's accesses too.
+void checker_share(Checker *checker, const Checker *first, const Order *order);
 // Call in an order that the semaphores allow. `indices` are an indirect DMA's, or NULL.
 void checker_access(Checker *checker, const Stamp *stamp, const BoundInstruction *instruction,
                     const int64_t *indices);

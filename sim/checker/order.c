@@ -5,7 +5,7 @@
 #include "bircodegen/bir/limits.h"
 #include "sim/errors.h"
 
-enum { MAX_LANES = 64 };
+enum { MAX_LANES = 64 }; // of one core
 
 // A semaphore's signals fall into groups: each follows all those of earlier groups, so only the
 // signals within one group race to reach a threshold.
@@ -35,11 +35,11 @@ struct Order {
   Semaphore semaphores[SEMAPHORE_COUNT];
 };
 
-Order *order_create(Context *context, const Target *target, int stream_count) {
+Order *order_create(Context *context, const Target *target, int stream_count, bool is_paired) {
   Order *order = NEW(context, Order);
   order->context = context;
   order->stream_count = stream_count;
-  order->lane_count = 2 * stream_count;
+  order->lane_count = (is_paired ? 4 : 2) * stream_count;
   order->dma_engines = target->dma_engines;
   order->clocks = NEW_ARRAY(context, Epoch, (size_t)stream_count * order->lane_count);
   order->issued = NEW_ARRAY(context, Epoch, order->lane_count);
@@ -109,7 +109,7 @@ void order_wait(Order *order, int stream, const BirStmt *stmt, int id, int64_t v
   const Signal *signals = semaphore->signals.items;
   int last = end_of_group_reaching(semaphore, value);
   int64_t slack = signals[last].total - value, missing[MAX_LANES];
-  memset(missing, 0, order->lane_count * sizeof(int64_t));
+  memset(missing, 0, sizeof(int64_t) * 2 * order->stream_count);
   uint64_t open_lanes = semaphore->lanes;
   for (int i = last; open_lanes; i--) {
     int lane = signals[i].lane;
@@ -183,7 +183,34 @@ void order_signal(Order *order, const Stamp *stamp, const BirStmt *stmt, int id,
   semaphore->lanes |= UINT64_C(1) << stamp->lane;
 }
 
+void order_tell(const Order *order, int stream, Stamp *stamp) {
+  memcpy(stamp->clock, clock_of(order, stream), clock_bytes(order));
+}
+
+static int mirrored_lane(const Order *order, int lane) {
+  return (lane + order->lane_count / 2) % order->lane_count;
+}
+
+void order_hear(Order *order, int stream, const Stamp *told) {
+  Epoch *clock = clock_of(order, stream);
+  for (int lane = 0; order->lane_count > 2 * order->stream_count && lane < order->lane_count;
+       lane++)
+    if (told->clock[mirrored_lane(order, lane)] > clock[lane])
+      clock[lane] = told->clock[mirrored_lane(order, lane)];
+}
+
+void order_mirror(const Order *order, const Stamp *stamp, Stamp *mirrored) {
+  mirrored->lane = mirrored_lane(order, stamp->lane);
+  mirrored->epoch = stamp->epoch;
+  for (int lane = 0; lane < order->lane_count; lane++)
+    mirrored->clock[mirrored_lane(order, lane)] = stamp->clock[lane];
+}
+
 void order_barrier(Order *order) {
+  for (int lane = 2 * order->stream_count; lane < order->lane_count; lane++)
+    for (int stream = 0; stream < order->stream_count; stream++)
+      if (clock_of(order, stream)[lane] > order->issued[lane])
+        order->issued[lane] = clock_of(order, stream)[lane];
   for (int stream = 0; stream < order->stream_count; stream++)
     memcpy(clock_of(order, stream), order->issued, clock_bytes(order));
   for (Semaphore *semaphore = order->semaphores; semaphore < order->semaphores + SEMAPHORE_COUNT;

@@ -20,7 +20,8 @@ static inline bool stamp_follows(const Stamp *stamp, int lane, Epoch epoch) {
 
 typedef struct Order Order;
 
-Order *order_create(Context *context, const Target *target, int stream_count);
+// The clocks of a core that shares memory have its own lanes, and then those of its partner.
+Order *order_create(Context *context, const Target *target, int stream_count, bool is_paired);
 Stamp order_create_stamp(const Order *order);
 // The stream has passed a wait for semaphore `id` to reach the value.
 void order_wait(Order *order, int stream, const BirStmt *stmt, int id, int64_t value);
@@ -30,3 +31,8 @@ void order_issue(Order *order, int stream, bool is_transfer, Stamp *stamp);
 // earlier wait in place of what the wait was taken to prove.
 void order_signal(Order *order, const Stamp *stamp, const BirStmt *stmt, int id, int64_t increment);
 void order_barrier(Order *order);
+// What the stream knows so far, and how its partner's stream learns that.
+void order_tell(const Order *order, int stream, Stamp *stamp);
+void order_hear(Order *order, int stream, const Stamp *told);
+// A stamp as the partner numbers the lanes. `mirrored` has a clock already.
+void order_mirror(const Order *order, const Stamp *stamp, Stamp *mirrored);

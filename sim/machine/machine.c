@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "bircodegen/bir/limits.h"
+#include "sim/machine/collective.h"
 #include "sim/machine/crew.h"
 #include "sim/machine/errors.h"
 #include "sim/machine/prepare.h"
@@ -151,6 +152,25 @@ int64_t machine_read_integer(Machine *machine, const BoundOperand *operand, int 
   const char *element =
       first_element(&machine->memory, operand) + row * machine->memory.pitches[operand->space];
   return scalar_to_int(scalar_load(operand->dtype, element));
+}
+
+void machine_share(Machine *machine, const Machine *first) {
+  const BirModule *module = machine->memory.module;
+  for (int i = 0; i < module->allocations.count; i++)
+    if (module->allocations.items[i].is_shared)
+      machine->memory.starts[i] = first->memory.starts[i];
+}
+
+void machine_send(Machine *machine, const BoundOperand *operand, char *list) {
+  settle(machine);
+  if (operand)
+    collective_pack(&machine->memory, operand, list);
+}
+
+void machine_receive(Machine *machine, const BoundInstruction *instruction,
+                     const char *const *lists, int count, int rank) {
+  settle(machine);
+  collective_unpack(&machine->memory, instruction, lists, count, rank);
 }
 
 void machine_finish(Machine *machine) {

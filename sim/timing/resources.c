@@ -4,8 +4,8 @@
 
 static double later(double a, double b) { return a > b ? a : b; }
 
-static void report_slice(Simulator *sim, Stream *stream, Flight *flight, Moment start,
-                         double end_ns, double done_ns, double table_load_ns) {
+void report_slice(Simulator *sim, Stream *stream, Flight *flight, Moment start, double end_ns,
+                  double done_ns, double table_load_ns) {
   SimReport *report = &sim->report;
   const Cost *cost = &flight->cost;
   flight->slice = stream->last_slice = report->instructions++;
@@ -13,6 +13,10 @@ static void report_slice(Simulator *sim, Stream *stream, Flight *flight, Moment 
   report->hbm_read_bytes += cost->hbm_read_bytes;
   report->hbm_write_bytes += cost->hbm_write_bytes;
   report->flops += cost->flops;
+  SimCoreReport *core = &report->cores[stream->core->id];
+  core->time_ns = later(core->time_ns, done_ns);
+  core->hbm_read_bytes += cost->hbm_read_bytes;
+  core->hbm_write_bytes += cost->hbm_write_bytes;
   const SimHooks *hooks = &sim->options->hooks;
   if (hooks->on_slice)
     hooks->on_slice(hooks->data, &(SimSlice){.stmt = flight->step->stmt,

@@ -50,10 +50,12 @@ typedef enum StreamState {
   STREAM_WAITING, // for a semaphore
   STREAM_FULL,    // for a flight to complete
   STREAM_AT_BARRIER,
+  STREAM_MEETING, // for another core
   STREAM_DONE
 } StreamState;
 
 typedef struct Core Core;
+typedef struct Mailbox Mailbox;
 
 typedef struct Stream {
   Core *core;
@@ -86,9 +88,12 @@ struct Core {
   Moment sbuf_port, psum_ports[MAX_PSUM_BANKS];
   double dma_issue_free_ns, dma_engine_free_ns[PARTITIONS];
   int64_t last_transfer;
-  double *hbm_free_ns; // shared by the cores of a stack
-  Machine *machine;    // NULL in an estimate
-  Checker *checker;    // NULL unless asked for, like `order`
+  double *hbm_free_ns;       // shared by the cores of a stack
+  double *link_free_ns;      // and by those of a device
+  Mailbox *mailbox;          // NULL if the program has no exchange
+  const SimOptions *options; // with its own blocks of the arrays
+  Machine *machine;          // NULL in an estimate
+  Checker *checker;          // NULL unless asked for, like `order`
   Order *order;
 };
 
@@ -134,6 +139,9 @@ void time_sequencer(Simulator *sim, Stream *stream, Flight *flight, double durat
 void time_engine(Simulator *sim, Stream *stream, Flight *flight);
 void time_transfer_issue(Simulator *sim, Stream *stream, Flight *flight);
 void time_transfer(Simulator *sim, Stream *stream, Flight *flight);
+void time_exchange(Simulator *sim, Stream *stream, Flight *flight);
+void report_slice(Simulator *sim, Stream *stream, Flight *flight, Moment start, double end_ns,
+                  double done_ns, double table_load_ns);
 
 // Evaluates the flight's operands, for the machine and the checker.
 void bind_flight(const Simulator *sim, const Stream *stream, Flight *flight);

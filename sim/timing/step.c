@@ -64,7 +64,9 @@ Step *step_create(const BirCheck *check) {
   Step *step = NEW(check->context, Step);
   step->stmt = check->stmt;
   step->is_transfer = opcode_info(isa->opcode)->engines == 1U << ENGINE_DMA;
-  step->is_sequencer_only = !step->is_transfer && !opcode_info(isa->opcode)->cycles;
+  step->is_exchange = opcode_is_exchange(isa->opcode);
+  step->is_sequencer_only =
+      !step->is_transfer && !step->is_exchange && !opcode_info(isa->opcode)->cycles;
   step->pipeline_ns = pipeline_ns(check->target, isa->engine);
   isa_visit_expressions((IsaInstruction *)isa, note_registers, step);
   bool can_run = !bir_is_empty(check);
@@ -73,8 +75,8 @@ Step *step_create(const BirCheck *check) {
     if (isa_operand(isa, i))
       note_operand(check, step, isa_operand(isa, i), can_run);
   CostQuery query = cost_query(check);
-  step->uses_shared_bus =
-      step->uses_sbuf && !step->is_sequencer_only && isa_uses_shared_bus(&query);
+  step->uses_shared_bus = step->uses_sbuf && !step->is_sequencer_only && !step->is_exchange &&
+                          isa_uses_shared_bus(&query);
   if (step->counts.count > MAX_COUNTS)
     bir_fail(check, NCC_INTERNAL, "its operands have more than %d varying counts", MAX_COUNTS);
   step->keys = NEW_ARRAY(check->context, int64_t, (size_t)COST_CACHE_SIZE * step->counts.count);
@@ -200,6 +202,8 @@ static Cost engine_cost(const Step *step, const BirCheck *check) {
 }
 
 static Cost compute_cost(const Step *step, const BirCheck *check) {
+  if (step->stmt->instruction.isa.opcode == OPCODE_CORE_BARRIER) // its operand does not move
+    return (Cost){0};
   if (bir_is_empty(check))
     return (Cost){.is_empty = true};
   if (!step->has_proved_sizes)

@@ -25,7 +25,7 @@ enum { COST_CACHE_SIZE = 4 };
 
 typedef struct Step {
   const BirStmt *stmt;
-  bool is_transfer;
+  bool is_transfer, is_exchange;
   bool is_sequencer_only; // it uses no data path
   bool uses_sbuf, uses_shared_bus;
   const AccessPattern *psum_operand; // any one, or NULL

@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "bircodegen/bir/errors.h"
-#include "sim/timing/state.h"
+#include "sim/timing/exchange.h"
 
 static Flight *flight_at(Stream *stream, unsigned position) {
   return &stream->flights[position % MAX_FLIGHTS];
@@ -87,6 +87,8 @@ static double run_on_sequencer(Simulator *sim, Stream *stream, Flight *flight) {
   if (isa->opcode == OPCODE_REGISTER_ALU)
     set_register(walker, attributes->reg, evaluate(attributes->value, &walker->values),
                  flight->step->registers & walker->unknown_registers);
+  if (isa->opcode == OPCODE_CORE_ID)
+    set_register(walker, attributes->reg, stream->core->id, false);
   if (isa->opcode != OPCODE_REGISTER_LOAD || flight->cost.is_empty)
     return sim->target->sequencer_ns;
   Machine *machine = stream->core->machine;
@@ -145,7 +147,9 @@ static Flight *prepare_flight(Simulator *sim, Stream *stream, Step *step) {
 
 static void issue(Simulator *sim, Stream *stream, Step *step) {
   Flight *flight = prepare_flight(sim, stream, step);
-  if (step->is_sequencer_only || flight->cost.is_empty)
+  if (step->is_exchange)
+    time_exchange(sim, stream, flight);
+  else if (step->is_sequencer_only || flight->cost.is_empty)
     time_sequencer(sim, stream, flight, run_on_sequencer(sim, stream, flight));
   else if (step->is_transfer)
     time_transfer_issue(sim, stream, flight);
@@ -176,7 +180,8 @@ static void release_barrier(Simulator *sim, Core *core, Step *step) {
 static unsigned most_flights_before(const Stream *stream, const Step *step) {
   Opcode opcode = step->stmt->instruction.isa.opcode;
   bool is_queue = stream->engine == ENGINE_DMA;
-  if (opcode == OPCODE_ALL_ENGINE_BARRIER || (opcode == OPCODE_REGISTER_LOAD && !is_queue))
+  if (opcode == OPCODE_ALL_ENGINE_BARRIER || step->is_exchange ||
+      (opcode == OPCODE_REGISTER_LOAD && !is_queue))
     return 0;
   return (is_queue ? DMA_QUEUE_DEPTH : MAX_FLIGHTS) - 1;
 }
@@ -184,7 +189,7 @@ static unsigned most_flights_before(const Stream *stream, const Step *step) {
 static bool needs_the_clock(const Stream *stream, const Step *step) {
   if (step->is_sequencer_only)
     return step->stmt->instruction.isa.opcode == OPCODE_REGISTER_LOAD;
-  return step->is_transfer || shares_a_port(stream, step);
+  return step->is_transfer || step->is_exchange || shares_a_port(stream, step);
 }
 
 void stream_run(Simulator *sim, Stream *stream) {
@@ -206,6 +211,8 @@ void stream_run(Simulator *sim, Stream *stream) {
       schedule_event(sim, EVENT_RUN, stream, stream->time.ns);
       return;
     }
+    if (step->is_exchange && !exchange_meet(sim, stream, step))
+      return;
     issue(sim, stream, step);
   }
   stream->state = STREAM_DONE;
@@ -227,7 +234,9 @@ static void signal_semaphore(Simulator *sim, Core *core, int semaphore, int64_t 
 void stream_complete(Simulator *sim, Stream *stream) {
   const Flight *flight = flight_at(stream, stream->oldest++);
   Moment moment = {sim->now, flight->slice};
-  if (flight->has_effect)
+  if (flight->step->is_exchange)
+    exchange_complete(stream->core, flight);
+  else if (flight->has_effect)
     apply_flight(stream->core, flight);
   if (stream->oldest != stream->started)
     schedule_event(sim, EVENT_COMPLETE, stream, flight_at(stream, stream->oldest)->complete_ns);

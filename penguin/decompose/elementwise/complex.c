@@ -128,6 +128,7 @@ static void split_control_flow(Builder *b, const Stmt *old, Tensor **results) {
 bool decompose_complex(Builder *b, const Stmt *stmt, Tensor **results) {
   switch (stmt->op.kind) {
   case OP_COPY:
+  case OP_EXCHANGE:
   case OP_CUSTOM_OP:
   case OP_DEVICE_PRINT: return false;
   case OP_WHILE:

@@ -24,6 +24,8 @@ load_script: Callable[[str], dict[str, Any]]
 kernel_name: str | None
 arguments: list[tuple[str | None, list[int], str]]
 options: list[str]
+lnc: int  # this and the next are 0 if not given
+ranks: int
 target: dict[str, Any]
 alu_ops: dict[str, str]  # from nki.language's names to the instruction table's
 activations: dict[str, str]

@@ -13,7 +13,7 @@ from _penguin import affine, host
 from _penguin.graph import Function, Statement, Tensor
 from _penguin.lowered import Access, Instruction, Loop, ScopeRegion
 
-from . import Kernel, _loops, _trace, language
+from . import Kernel, _cores, _loops, _trace, language
 from ._pinned import pin_tiles
 from ._psum import Placed, axes_in, decide_accumulation, widen_transposes
 from ._tensor import MemoryRegion, NkiTensor, allocate
@@ -53,7 +53,9 @@ def read_options(scope: dict[str, Any]) -> dict[str, Any]:
 
 
 def declare_input(name: str, shape: Any, dtype: str) -> NkiTensor:
-    view = allocate(shape, dtype, MemoryRegion.private_hbm, name)
+    view = allocate(_cores.shape_in_rank(name, shape), dtype, MemoryRegion.private_hbm, name)
+    if _trace.current().lnc > 1:
+        view.storage.attrs["shared"] = 1
     _trace.current().function.markInput(view.storage)
     return view
 
@@ -156,15 +158,21 @@ def flatten_results(result: Any) -> list[NkiTensor]:
     return []
 
 
-def copy_in_scope(trace: Trace, dst: NkiTensor, src: NkiTensor, at: int) -> None:
+def copy_in_scope(
+    trace: Trace, dst: NkiTensor, src: NkiTensor, at: int, is_elided: bool = False
+) -> None:
     scope = ScopeRegion(body=[])
     trace.function.body.insert(at, scope)
     trace.block = scope.body
-    if src.size:
+    if src.size and trace.lnc > 1 and not is_elided:
+        _cores.on_first_core(trace, lambda: dma_copy(dst, src), src, dst)
+    elif src.size:
         dma_copy(dst, src)
 
 
-def separate_written_inputs(trace: Trace) -> list[tuple[NkiTensor, Tensor]]:
+def separate_written_inputs(
+    trace: Trace, returned: list[NkiTensor]
+) -> list[tuple[NkiTensor, Tensor]]:
     """The kernel works on a copy of each input that it writes. Aliasing makes the copy free."""
     function = trace.function
     written = {a.tensor for s, _ in statements(function.body) for a in accesses(s, OUTPUT_SLOTS)}
@@ -175,7 +183,13 @@ def separate_written_inputs(trace: Trace) -> list[tuple[NkiTensor, Tensor]]:
             given.storage.kind, storage.kind = "input", "internal"
             function.inputs[position] = given.storage
             copy = NkiTensor(storage, MemoryRegion.shared_hbm)
-            copy_in_scope(trace, copy.reshape(-1), given.reshape(-1), 0)
+            copy_in_scope(
+                trace,
+                copy.reshape(-1),
+                given.reshape(-1),
+                0,
+                not returned or any(v.storage is storage and is_whole(v) for v in returned),
+            )
             pairs.append((copy, given.storage))
     return pairs
 
@@ -188,7 +202,7 @@ def is_whole(view: NkiTensor) -> bool:
 
 def mark_outputs(trace: Trace, result: Any, signature: Signature) -> None:
     function = trace.function
-    updated = separate_written_inputs(trace)
+    updated = separate_written_inputs(trace, flatten_results(result))
     views = flatten_results(result) or [copy for copy, _ in updated]
     for position, view in enumerate(views):
         if view.storage.kind != "internal" or not is_whole(view):
@@ -211,10 +225,13 @@ def attempt(plans: dict[Site, int]) -> Function:
     _trace.active.append(trace)
     # What goes wrong outside the kernel's body is reported at its `def`.
     host.default_position = kernel.__code__.co_filename, kernel.__code__.co_firstlineno
+    _cores.configure(trace, kernel.__name__)
     if signature:
-        result = kernel(*(declare_input(*described) for described in signature["inputs"]))
+        inputs = [declare_input(*described) for described in signature["inputs"]]
+        result = _cores.trace_programs(trace, lambda: kernel(*inputs))
     else:
-        result = kernel(**bind_arguments(kernel, options))
+        arguments = bind_arguments(kernel, options)
+        result = _cores.trace_programs(trace, lambda: kernel(**arguments))
     if affine.raised:
         raise affine.raised[0]
     if trace.abandoned:
@@ -222,6 +239,7 @@ def attempt(plans: dict[Site, int]) -> Function:
     for loop, _ in trace.open_whiles:
         _trace.refuse_at(loop, "a `while` on a register cannot be left with break or return")
     mark_outputs(trace, result, signature)
+    _cores.place_ranks(trace)
     settle_tiles(trace.function, list(statements(trace.function.body)))
     return trace.function
 

@@ -397,8 +397,17 @@ def allocate(
     memory = MEMORIES.get(buffer, "HBM")
     if memory != "HBM":
         check_capacity(shape, as_dtype(dtype), memory)
+    key = None
+    if buffer is MemoryRegion.shared_hbm and trace.lnc > 1 and not fields:
+        place = name or user_position(), shape, as_dtype(dtype)
+        trace.shared_counts[place] = trace.shared_counts.get(place, 0) + 1
+        key, fields = (place, trace.shared_counts[place]), {"attrs": {"shared": 1}}
+        if key in trace.shared:
+            return NkiTensor(trace.shared[key], buffer)
     name = name or f"{memory.lower()}_line_{(user_position() or (0, 0))[1]}"
     storage = Tensor(name, shape, dtype, trace.function, memory=memory, **fields)
     storage.pinned_at = None  # its first partition and byte, if the kernel chooses them
     storage.declared_in = tuple(trace.open_axes)
+    if key:
+        trace.shared[key] = storage
     return NkiTensor(storage, buffer)

@@ -34,6 +34,10 @@ class Trace:
         self.open_whiles: list[tuple[Any, list[Statement]]] = []
         self.register_count = 0
         self.instruction_count = 0
+        self.lnc, self.program_id, self.ranks = 1, 0, 1
+        # What a line's n-th allocation in shared_hbm gave, and this program's count for each line.
+        self.shared: dict[Any, Any] = {}
+        self.shared_counts: dict[Any, int] = {}
 
 
 active: list[Trace] = []

@@ -9,6 +9,7 @@ from .._operands import reduce_cmd as reduce_cmd
 from .._trace import unsupported
 from .compute import *  # noqa: F403
 from .control import *  # noqa: F403
+from .cores import *  # noqa: F403
 from .matmul import *  # noqa: F403
 from .movement import *  # noqa: F403
 from .special import *  # noqa: F403

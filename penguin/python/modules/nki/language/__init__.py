@@ -11,7 +11,7 @@ from .._loops import Range
 from .._tensor import PARTITIONS, DynamicSlice, MemoryRegion
 from .._tensor import NKIObject as NKIObject
 from .._tensor import NkiTensor as NkiTensor
-from .._trace import unsupported
+from .._trace import current, unsupported
 from ..isa.control import dynamic_range as dynamic_range
 from .memory import *  # noqa: F403
 from .operators import FUNCTIONS
@@ -39,15 +39,15 @@ class fp32:
 
 
 def program_id(axis: int = 0) -> int:
-    return 0
+    return current().program_id if axis == 0 else 0
 
 
 def num_programs(axes: Any = 0) -> int:
-    return 1
+    return current().lnc if axes in (0, None, (0,), [0]) else 1
 
 
 def program_ndim() -> int:
-    return 0
+    return int(current().lnc > 1)
 
 
 def __getattr__(name: str) -> Any:

@@ -1,0 +1,46 @@
+"""What the two physical cores of a logical core do together."""
+
+from __future__ import annotations
+
+from enum import Enum
+from typing import Any
+
+from .._cores import barrier
+from .._operands import access, tensor
+from .._tensor import NkiTensor
+from .._trace import current, emit, require
+
+__all__ = ["core_barrier", "dma_engine", "sendrecv"]
+
+NEEDS_PAIR = "needs two cores: give --lnc 2, with --target trn2 or trn3"
+
+
+class dma_engine(Enum):
+    dma, gpsimd_dma = range(2)
+
+
+def core_barrier(data: NkiTensor, cores: Any = (0, 1), engine: Any = None, name: str = "") -> None:
+    require(current().lnc == 2, NEEDS_PAIR)
+    require(sorted(cores) == [0, 1], "cores must be (0, 1)")
+    require("shared" in tensor(data).storage.attrs, "data must be in nl.shared_hbm")
+    barrier(data)
+
+
+def sendrecv(
+    src: NkiTensor,
+    dst: NkiTensor,
+    send_to_rank: int,
+    recv_from_rank: int,
+    pipe_id: int = 0,
+    dma_engine: Any = None,
+    name: str = "",
+) -> None:
+    trace = current()
+    require(trace.lnc == 2, NEEDS_PAIR)
+    require(tensor(src).on_chip and tensor(dst).on_chip, "src and dst must be in SBUF")
+    require((src.shape, src.dtype) == (dst.shape, dst.dtype), "src and dst must be alike")
+    require(send_to_rank == recv_from_rank in (0, 1), "both ranks must be 0, or both 1")
+    flip = send_to_rank ^ trace.program_id
+    pairs = [[core, core ^ flip] for core in range(trace.function.cores)]
+    operands = {"src": access(src), "dst": access(dst)}
+    emit("CollectiveComputeOp", engine="CC", kind="Permute", replica_groups=pairs, **operands)

@@ -1,0 +1,88 @@
+#include "sim/machine/collective.h"
+
+#include <math.h>
+#include <string.h>
+
+#include "support/numeric.h"
+
+static int64_t element_count(const BoundOperand *operand) {
+  int64_t count = 1;
+  for (int d = 0; d < operand->rank; d++)
+    count *= operand->counts[d];
+  return count;
+}
+
+// The elements that lie together in memory from one of an operand's on.
+typedef struct Run {
+  char *data;
+  int64_t length;
+} Run;
+
+static Run run_at(const Memory *memory, const BoundOperand *operand, int64_t position) {
+  Run run = {first_element(memory, operand), 1};
+  for (int d = operand->rank - 1; d >= 0; d--) {
+    bool is_partition = d == 0 && operand->space != MEMORY_HBM;
+    int64_t index = position % operand->counts[d];
+    position /= operand->counts[d];
+    run.data += index * operand->steps[d] *
+                (is_partition ? memory->pitches[operand->space] : dtype_bytes(operand->dtype));
+    if (d == operand->rank - 1 && operand->steps[d] == 1 && !is_partition)
+      run.length = operand->counts[d] - index;
+  }
+  return run;
+}
+
+void collective_pack(const Memory *memory, const BoundOperand *operand, char *list) {
+  int64_t bytes = dtype_bytes(operand->dtype);
+  for (int64_t at = 0, count = element_count(operand); at < count;) {
+    Run run = run_at(memory, operand, at);
+    memcpy(list + at * bytes, run.data, run.length * bytes);
+    at += run.length;
+  }
+}
+
+static float combine(AluOp op, float a, float b) {
+  if (op == ALU_ADD || isnan(a) || isnan(b))
+    return a + b;
+  bool is_less = a < b || (a == b && signbit(a));
+  return is_less == (op == ALU_MIN) ? a : b;
+}
+
+static void fold(AluOp op, DType dtype, const char *const *lists, int count, int64_t position,
+                 Run to) {
+  int64_t bytes = dtype_bytes(dtype);
+  for (int64_t i = 0; i < to.length; i++) {
+    float total = 0;
+    for (int member = 0; member < count; member++) {
+      float value =
+          (float)scalar_to_double(scalar_load(dtype, lists[member] + (position + i) * bytes));
+      total = member ? combine(op, total, value) : value;
+    }
+    scalar_store(scalar_from_double(dtype, total), to.data + i * bytes);
+  }
+}
+
+void collective_unpack(const Memory *memory, const BoundInstruction *instruction,
+                       const char *const *lists, int count, int rank) {
+  const IsaInstruction *isa = isa_of(instruction);
+  const CollectiveAttributes *attributes = &isa->attributes.collective;
+  const BoundOperand *dst = instruction->outs;
+  CollectiveKind kind = isa->opcode == OPCODE_COLLECTIVE ? attributes->kind : COLLECTIVE_PERMUTE;
+  bool joins = kind == COLLECTIVE_ALL_GATHER || kind == COLLECTIVE_ALL_TO_ALL;
+  bool splits = kind == COLLECTIVE_REDUCE_SCATTER || kind == COLLECTIVE_ALL_TO_ALL;
+  int64_t bytes = dtype_bytes(dst->dtype), total = element_count(dst);
+  int64_t row = attributes->per_partition ? total / dst->counts[0] : total;
+  int64_t part = joins ? row / count : row;
+  for (int64_t at = 0; at < total;) {
+    Run run = run_at(memory, dst, at);
+    run.length = min64(run.length, part - at % part);
+    int64_t position = (splits ? at / row * count + rank : at / row) * part + at % part;
+    if (!count)
+      memset(run.data, 0, run.length * bytes);
+    else if (collective_reduces(kind))
+      fold(attributes->op, dst->dtype, lists, count, position, run);
+    else
+      memcpy(run.data, lists[at % row / part] + position * bytes, run.length * bytes);
+    at += run.length;
+  }
+}

@@ -1,0 +1,10 @@
+// The values of exchanges between cores.
+#pragma once
+
+#include "sim/machine/prepare.h"
+
+// Copies an operand's elements, in the order of its pattern, to a dense list.
+void collective_pack(const Memory *memory, const BoundOperand *operand, char *list);
+// Writes an exchange's result, from the lists of its sources. `rank` is the core's among them.
+void collective_unpack(const Memory *memory, const BoundInstruction *instruction,
+                       const char *const *lists, int count, int rank);

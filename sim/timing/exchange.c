@@ -1,0 +1,234 @@
+#include "sim/timing/exchange.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+#include "bircodegen/bir/errors.h"
+#include "sim/errors.h"
+
+static const IsaInstruction *isa_of(const BirStmt *stmt) { return &stmt->instruction.isa; }
+
+static void route_pairs(Context *context, Mailbox *box, const IsaInstruction *isa, int core) {
+  const CoreGroups *pairs = &isa->attributes.collective.groups;
+  for (int i = 0; i < 2 * pairs->count; i += 2) {
+    if (pairs->cores[i] == core && isa->opcode != OPCODE_RECEIVE)
+      PUSH(context, box->targets, pairs->cores[i + 1]);
+    if (pairs->cores[i + 1] == core && isa->opcode != OPCODE_SEND)
+      PUSH(context, box->sources, pairs->cores[i]);
+  }
+}
+
+static void route_group(const BirCheck *check, Mailbox *box, int core) {
+  const IsaInstruction *isa = isa_of(check->stmt);
+  const CoreGroups *groups = &isa->attributes.collective.groups;
+  bool broadcasts =
+      isa->opcode == OPCODE_COLLECTIVE && isa->attributes.collective.kind == COLLECTIVE_BROADCAST;
+  int at = 0, end = groups->count * groups->size;
+  while (at < end && groups->cores[at] != core)
+    at++;
+  if (at == end && !broadcasts)
+    bir_fail(check, NCC_MISMATCHED_COLLECTIVE, "core %d runs it, but is in none of its groups",
+             core);
+  box->rank = at % groups->size;
+  for (int i = 0; at < end && i < groups->size; i++) {
+    int member = groups->cores[at - box->rank + i];
+    if (member >= 0 && (!broadcasts || i == 0))
+      PUSH(check->context, box->sources, member);
+    if (member >= 0 && (!broadcasts || box->rank == 0))
+      PUSH(check->context, box->targets, member);
+  }
+}
+
+// The operand whose size both sides know: src, or dst for a receive. NULL for a barrier.
+static const AccessPattern *payload_of(const IsaInstruction *isa) {
+  return isa->opcode == OPCODE_CORE_BARRIER ? NULL : isa_operand(isa, 0);
+}
+
+static int64_t payload_bytes(const IsaInstruction *isa) {
+  return payload_of(isa) ? exchanged_bytes(payload_of(isa)) : 0;
+}
+
+static Message *create_message(Simulator *sim, Stream *stream, const Step *step) {
+  Core *core = stream->core;
+  Mailbox *box = core->mailbox;
+  Message *message = box->spare.count ? box->spare.items[--box->spare.count] : NULL;
+  if (!message) {
+    message = NEW(sim->context, Message);
+    message->stamp = core->order ? order_create_stamp(core->order) : (Stamp){0};
+  }
+  message->stmt = step->stmt;
+  message->sender = core->id;
+  message->posted = stream->time;
+  message->readers = box->targets.count;
+  if (core->order)
+    order_tell(core->order, stream->index, &message->stamp);
+  if (!core->machine)
+    return message;
+  if (message->capacity < box->sent_bytes) {
+    message->capacity = box->sent_bytes;
+    message->data = context_alloc(sim->context, message->capacity, 1);
+  }
+  BoundOperand operands[2];
+  Flight flight = {step, .operands = operands};
+  bind_flight(sim, stream, &flight);
+  machine_send(core->machine, box->sent_bytes ? flight.bound.ins : NULL, message->data);
+  return message;
+}
+
+static void post(Simulator *sim, Stream *stream, const Step *step) {
+  const IsaInstruction *isa = isa_of(step->stmt);
+  int id = stream->core->id;
+  Mailbox *box = stream->core->mailbox;
+  box->has_posted = true;
+  box->sources.count = box->targets.count = box->received.count = box->rank = 0;
+  if (isa_has_pairs(isa))
+    route_pairs(sim->context, box, isa, id);
+  else
+    route_group(&stream->walker.check, box, id);
+  box->sent_bytes = box->targets.count ? payload_bytes(isa) : 0;
+  if (box->sent_bytes && step->unproved_operands.count)
+    bir_check_placement(&stream->walker.check, payload_of(isa));
+  Message *message = box->targets.count ? create_message(sim, stream, step) : NULL;
+  FOR_EACH (target, box->targets) {
+    Core *other = &sim->cores[*target];
+    PUSH(sim->context, other->mailbox->unread[id], message);
+    Stream *waiter = &other->streams[stream->index];
+    if (waiter->state == STREAM_MEETING &&
+        other->mailbox->sources.items[other->mailbox->received.count] == id) {
+      waiter->state = STREAM_RUNNING;
+      schedule_event(sim, EVENT_RUN, waiter, sim->now);
+    }
+  }
+}
+
+// Sends wait for the receive of their channel, and all else shares one sequence.
+static bool is_addressed_to(const IsaInstruction *sent, const IsaInstruction *own) {
+  if (own->opcode != OPCODE_RECEIVE)
+    return sent->opcode != OPCODE_SEND;
+  return sent->opcode == OPCODE_SEND &&
+         sent->attributes.collective.channel == own->attributes.collective.channel;
+}
+
+static bool have_same_groups(const CoreGroups *a, const CoreGroups *b) {
+  return a->count == b->count && a->size == b->size &&
+         !memcmp(a->cores, b->cores, sizeof(int) * a->count * a->size);
+}
+
+static bool are_alike(const IsaInstruction *sent, const IsaInstruction *own) {
+  const CollectiveAttributes *a = &sent->attributes.collective, *b = &own->attributes.collective;
+  if (sent == own)
+    return true;
+  if (payload_bytes(sent) != payload_bytes(own) ||
+      (payload_bytes(own) && payload_of(sent)->dtype != payload_of(own)->dtype))
+    return false;
+  return own->opcode == OPCODE_RECEIVE ||
+         (sent->opcode == own->opcode && a->kind == b->kind && a->op == b->op &&
+          a->per_partition == b->per_partition &&
+          (isa_has_pairs(own) || have_same_groups(&a->groups, &b->groups)));
+}
+
+// Such as "I-7 (AllReduce of 512 bytes of float32, model.mlir:12)".
+static const char *describe(Context *context, const BirStmt *stmt) {
+  const IsaInstruction *isa = isa_of(stmt);
+  Text text = text_create(context);
+  text_printf(&text, "I-%d (%s", stmt->id, isa_title(isa));
+  if (payload_of(isa))
+    text_printf(&text, " of %" PRId64 " bytes of %s", payload_bytes(isa),
+                dtype_name(payload_of(isa)->dtype));
+  if (stmt->location && stmt->location->line)
+    text_printf(&text, ", line %d", stmt->location->line);
+  text_puts(&text, ")");
+  return text.data;
+}
+
+static Message *take(Messages *unread, const IsaInstruction *own) {
+  for (int i = 0; i < unread->count; i++) {
+    Message *message = unread->items[i];
+    if (!is_addressed_to(isa_of(message->stmt), own))
+      continue;
+    memmove((void *)&unread->items[i], (void *)&unread->items[i + 1],
+            (--unread->count - i) * sizeof(Message *));
+    return message;
+  }
+  return NULL;
+}
+
+bool exchange_meet(Simulator *sim, Stream *stream, const Step *step) {
+  Core *core = stream->core;
+  Mailbox *box = core->mailbox;
+  if (!box->has_posted)
+    post(sim, stream, step);
+  while (box->received.count < box->sources.count) {
+    int source = box->sources.items[box->received.count];
+    Message *message = take(&box->unread[source], isa_of(step->stmt));
+    if (!message) {
+      stream->state = STREAM_MEETING;
+      return false;
+    }
+    if (!are_alike(isa_of(message->stmt), isa_of(step->stmt)))
+      fail(sim->context, step->stmt->location, NCC_MISMATCHED_COLLECTIVE,
+           "core %d is at %s, but core %d is at %s; the cores of a group must run the same "
+           "collectives, over the same groups, in the same order",
+           core->id, describe(sim->context, step->stmt), source,
+           describe(sim->context, message->stmt));
+    PUSH(sim->context, box->received, message);
+    delay_until(&stream->time, message->posted, CAUSE_CORE);
+    if (core->order && source == (core->id ^ 1))
+      order_hear(core->order, stream->index, &message->stamp);
+  }
+  box->has_posted = false;
+  return true;
+}
+
+void exchange_complete(Core *core, const Flight *flight) {
+  Mailbox *box = core->mailbox;
+  const IsaInstruction *isa = isa_of(flight->step->stmt);
+  if (flight->has_effect && payload_of(isa) && core->checker)
+    checker_access(core->checker, &flight->stamp, &flight->bound, NULL);
+  if (flight->has_effect && payload_of(isa) && core->machine && isa->out_count) {
+    const char *parts[MAX_CORES];
+    for (int i = 0; i < box->received.count; i++)
+      parts[i] = box->received.items[i]->data;
+    machine_receive(core->machine, &flight->bound, parts, box->received.count, box->rank);
+  }
+  FOR_EACH (message, box->received)
+    if (--(*message)->readers == 0)
+      PUSH(box->context, core[(*message)->sender - core->id].mailbox->spare, *message);
+}
+
+static const Stream *meeting_stream(const Simulator *sim, const Core *core) {
+  for (int i = 0; i < sim->program.streams.count; i++)
+    if (core->streams[i].state == STREAM_MEETING)
+      return &core->streams[i];
+  return NULL;
+}
+
+void exchange_check_stalled(const Simulator *sim) {
+  Context *context = sim->context;
+  for (const Core *core = sim->cores; core < sim->cores + sim->module->cores; core++) {
+    const Stream *stream = meeting_stream(sim, core);
+    if (!stream)
+      continue;
+    const BirStmt *stmt = stream->walker.check.stmt;
+    int source = core->mailbox->sources.items[core->mailbox->received.count];
+    const Stream *other = meeting_stream(sim, &sim->cores[source]);
+    fail(context, stmt->location, NCC_MISMATCHED_COLLECTIVE,
+         "core %d waits at %s for core %d, which %s; the cores of a group must run the same "
+         "collectives in the same order, and each receive needs an earlier send%s",
+         core->id, describe(context, stmt), source,
+         other ? context_format(context, "waits at %s", describe(context, other->walker.check.stmt))
+               : "never gets there",
+         sim->report.assumptions.count ? " (this estimate guessed at branches; try `run`)" : "");
+  }
+}
+
+void exchange_check_unread(const Simulator *sim) {
+  int cores = sim->module->cores;
+  // An estimate may have skipped the branch that reads it.
+  for (int id = 0; id < cores && sim->cores->mailbox && !sim->report.assumptions.count; id++)
+    for (int sender = 0; sender < cores; sender++)
+      FOR_EACH (message, sim->cores[id].mailbox->unread[sender])
+        fail(sim->context, (*message)->stmt->location, NCC_MISMATCHED_COLLECTIVE,
+             "core %d runs %s, but core %d ends without taking its part; give each send a receive",
+             sender, describe(sim->context, (*message)->stmt), id);
+}

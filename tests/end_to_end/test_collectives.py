@@ -1,0 +1,207 @@
+"""Collectives and manual regions, against numpy."""
+
+import json
+
+import numpy as np
+import pytest
+from harness import estimate, refusal, run, run_with_report, tensor_type, tonga
+
+CHANNEL = "channel_handle = #stablehlo.channel_handle<handle = 1, type = 1>"
+RNG = np.random.default_rng(0)
+
+
+def ids(rows, name="replica_groups"):
+    return f"{name} = dense<{rows}> : tensor<{len(rows)}x{len(rows[0])}xi64>"
+
+
+def reducer(op, element):
+    t = f"tensor<{element}>"
+    body = f"%c = stablehlo.{op} %a, %b : {t}\nstablehlo.return %c : {t}"
+    return f"({{^bb0(%a: {t}, %b: {t}):\n{body}}})"
+
+
+def program(body, source, result, replicas=4, partitions=1, mesh=""):
+    counts = f"mhlo.num_replicas = {replicas} : i32, mhlo.num_partitions = {partitions} : i32"
+    return (
+        f"module attributes {{{counts}}} {{\n{mesh}\nfunc.func @main(%x: {source}) -> {result} {{\n"
+        f"{body}\nreturn %y : {result}\n}}\n}}\n"
+    )
+
+
+def collective(op, attributes, x, expected, region="", **counts):
+    source, result = tensor_type(x[0]), tensor_type(expected[0])
+    body = f'%y = "stablehlo.{op}"(%x) {region} {{{attributes}}} : ({source}) -> {result}'
+    return program(body, source, result, **counts)
+
+
+def check(op, attributes, x, expected, region="", **counts):
+    model = collective(op, attributes, x, expected, region, **counts)
+    np.testing.assert_array_equal(run(model, x)[0], expected)
+
+
+def whole_floats(*shape):
+    return RNG.integers(-99, 99, shape).astype(np.float32)
+
+
+@pytest.mark.parametrize(
+    ("attributes", "groups"),
+    [
+        (ids([[0, 1]]), [[0, 2], [1, 3]]),
+        (f"{ids([[0], [1]])}, {CHANNEL}", [[0, 1], [2, 3]]),
+        (f"{ids([[0, 3], [2, 1]])}, {CHANNEL}, use_global_device_ids", [[0, 3], [1, 2]]),
+        (f"{ids([[0, 1, 3], [2, -1, -1]])}, {CHANNEL}, use_global_device_ids", [[0, 1, 3], [2]]),
+    ],
+)
+def test_group_modes(attributes, groups):
+    x = whole_floats(4, 5, 3)
+    expected = np.empty_like(x)
+    for group in groups:
+        expected[group] = x[group].sum(0)
+    check("all_reduce", attributes, x, expected, reducer("add", "f32"), replicas=2, partitions=2)
+
+
+def test_permute_across_partitions_gives_zeros_to_the_rest():
+    x = whole_floats(4, 7)
+    expected = np.stack([0 * x[0], x[0], 0 * x[0], x[2]])
+    pairs = f"{ids([[0, 1]], 'source_target_pairs')}, {CHANNEL}"
+    check("collective_permute", pairs, x, expected, replicas=2, partitions=2)
+
+
+@pytest.mark.parametrize(("op", "fold"), [("add", np.add), ("xor", np.bitwise_xor)])
+def test_integers_stay_exact(op, fold):
+    x = RNG.integers(-(2**28), 2**28, (4, 3, 8), np.int32)
+    total, groups = fold.reduce(x, dtype=np.int32), ids([[0, 1, 2, 3]])
+    check("all_reduce", groups, x, np.stack([total] * 4), reducer(op, "i32"))
+    scattered = np.stack(np.split(total, 4, 1))
+    check("reduce_scatter", f"{groups}, scatter_dimension = 1", x, scattered, reducer(op, "i32"))
+
+
+def test_inner_axes_and_group_order():
+    x, order = whole_floats(4, 3, 8, 2), [2, 0, 3, 1]
+    gathered = np.stack([np.concatenate(x[order], 1)] * 4)
+    check("all_gather", f"{ids([order])}, all_gather_dim = 1", x, gathered)
+    parts = [np.concatenate([np.split(x[j], 4, 1)[i] for j in order], 2) for i in range(4)]
+    axes = "split_dimension = 1, concat_dimension = 2, split_count = 4"
+    check("all_to_all", f"{ids([order])}, {axes}", x, np.stack(parts)[np.argsort(order)])
+    check("collective_broadcast", ids([[2, 1]]), x, np.stack([0 * x[0], x[2], x[2], 0 * x[0]]))
+
+
+def test_complex_product():
+    x = (whole_floats(2, 6) + 1j * whole_floats(2, 6)).astype(np.complex64)
+    region = reducer("multiply", "complex<f32>")
+    check("all_reduce", ids([[0, 1]]), x, np.stack([x[0] * x[1]] * 2), region, replicas=2)
+
+
+VECTOR = "tensor<4xf32>"
+ROUTE = f"{ids([[0, 1], [1, 0]], 'source_target_pairs')}, {CHANNEL}"
+TOKEN = "%t = stablehlo.create_token : !stablehlo.token\n"
+SEND = f'%s = "stablehlo.send"(%x, %t) {{{ROUTE}}} : ({VECTOR}, !stablehlo.token) -> !stablehlo.token\n'
+RECV = f'%y, %r = "stablehlo.recv"(%t) {{{ROUTE}}} : (!stablehlo.token) -> ({VECTOR}, !stablehlo.token)\n'
+
+
+def branches(first, second):
+    body = f"""%id = stablehlo.replica_id : tensor<ui32>
+    %i = stablehlo.convert %id : (tensor<ui32>) -> tensor<i32>
+    %y = "stablehlo.case"(%i) ({{ %v = {first}\nstablehlo.return %v : {VECTOR} }},
+      {{ %v = {second}\nstablehlo.return %v : {VECTOR} }}) : (tensor<i32>) -> {VECTOR}"""
+    return program(body, VECTOR, VECTOR, replicas=2)
+
+
+def test_send_and_recv():
+    x = whole_floats(2, 4)
+    np.testing.assert_array_equal(
+        run(program(TOKEN + SEND + RECV, VECTOR, VECTOR, 1, 2), x)[0], x[::-1]
+    )
+    send, recv = (
+        f"stablehlo.custom_call @Fused{name}(%x) {{peer_id = {peer}}} : ({VECTOR}) -> {VECTOR}"
+        for name, peer in (("Send", 1), ("Recv", 0))
+    )
+    np.testing.assert_array_equal(run(branches(send, recv), x)[0], x[[0, 0]])
+
+
+def test_mismatches_are_errors():
+    x = whole_floats(2, 4)
+    add, most = (
+        f'"stablehlo.all_reduce"(%x) {reducer(op, "f32")} {{{ids([[0, 1]])}}} : ({VECTOR}) -> {VECTOR}'
+        for op in ("add", "maximum")
+    )
+    for model in (
+        branches(add, most),
+        branches(add, f"stablehlo.negate %x : {VECTOR}"),
+        program(TOKEN + RECV + SEND, VECTOR, VECTOR, 1, 2),
+    ):
+        assert "NCC_ESIM003" in refusal(model, x)
+    beyond = collective("collective_broadcast", ids([[0, 2]]), x, x, replicas=2)
+    assert "NCC_PYP012" in refusal(beyond, x)
+
+
+WHOLE, MESH = "tensor<8x12xf32>", 'sdy.mesh @m = <["a"=2, "b"=2]>'
+
+
+def region(name, source, sharding, block):
+    """Adds the core's number to its block."""
+    return f"""{name} = sdy.manual_computation({source}) in_shardings=[<@m, {sharding}>]
+      out_shardings=[<@m, {sharding}>] manual_axes={{"a", "b"}} (%v: {block}) {{
+      %id = stablehlo.partition_id : tensor<ui32>
+      %f = stablehlo.convert %id : (tensor<ui32>) -> tensor<f32>
+      %g = stablehlo.broadcast_in_dim %f, dims = [] : (tensor<f32>) -> {block}
+      %w = stablehlo.add %v, %g : {block}
+      sdy.return %w : {block}
+    }} : ({WHOLE}) -> {WHOLE}\n"""
+
+
+@pytest.mark.parametrize("stage", [None, "penguin", "graph", "isa", "bir"])
+def test_regions_with_an_op_between(stage, tmp_path):
+    body = region("%p", "%x", '[{"b"}, {"a"}]', "tensor<4x6xf32>")
+    body += f"%q = stablehlo.negate %p : {WHOLE}\n"
+    body += region("%y", "%q", '[{}, {"b", "a"}]', "tensor<8x3xf32>")
+    model, x = tmp_path / "model.mlir", whole_floats(8, 12)
+    model.write_text(program(body, WHOLE, WHOLE, 1, 4, MESH))
+    if stage:
+        source, model = model, tmp_path / ("out.json" if stage == "bir" else "out.py")
+        tonga("compile", source, "--emit", stage, "-o", model)
+    expected = np.repeat([0, 2, 1, 3], 3) - x - np.kron([[0, 2], [1, 3]], np.ones((4, 6)))
+    np.testing.assert_array_equal(run(model, x)[0], expected)
+
+
+def test_the_host_places_the_older_form():
+    block, tiles = "tensor<8x6xf32>", "{devices=[1,2,2]<=[2,2]T(1,0) last_tile_dim_replicate}"
+    body = f"""%s = stablehlo.custom_call @Sharding(%x) {{mhlo.sharding = "{tiles}"}} : ({WHOLE}) -> {WHOLE}
+    %b = stablehlo.custom_call @SPMDFullToShardShape(%s) {{mhlo.sharding = "{{manual}}"}} : ({WHOLE}) -> {block}
+    %n = stablehlo.negate %b : {block}
+    %y = stablehlo.custom_call @SPMDShardToFullShape(%n) {{mhlo.sharding = "{tiles}"}} : ({block}) -> {WHOLE}"""
+    x = whole_floats(8, 12)
+    result = run_with_report(program(body, WHOLE, WHOLE, 1, 4), x)
+    np.testing.assert_array_equal(result.outputs[0], -x)
+    assert [core["hbm_read_bytes"] for core in result.report["per_core"]] == [x.nbytes // 2] * 4
+    assert result.report["collectives"]["count"] == 0
+
+
+def test_hints_alone_run_on_one_core():
+    body = f'%y = sdy.sharding_constraint %x <@m, [{{"a"}}, {{}}]> : {WHOLE}'
+    result = run_with_report(program(body, WHOLE, WHOLE, 1, 4, MESH), whole_floats(8, 12))
+    assert result.report["cores"] == 1
+    assert "one core" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("cores", "ranks", "measured_ns"), [(4, [0, 2], 9800), (16, range(0, 16, 2), 13400)]
+)
+def test_all_reduce_time_and_trace(cores, ranks, measured_ns, tmp_path):
+    x, groups = np.zeros((cores, 4096), np.float32), [[r + i for r in ranks] for i in (0, 1)]
+    model = collective("all_reduce", ids(groups), x, x, reducer("add", "f32"), replicas=cores)
+    report = estimate(model, ["--target", "trn2", "--trace", tmp_path / "trace.json"])
+    assert report["engines"]["collective"]["busy_ns"] == pytest.approx(measured_ns, rel=0.03)
+    events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
+    assert len({event["pid"] for event in events if event.get("cat") == "AllReduce"}) == cores
+
+
+def test_later_work_overlaps_a_collective():
+    t = "tensor<1024x1024xf32>"
+    body = f"""%r = "stablehlo.all_reduce"(%x) {reducer("add", "f32")} {{{ids([[0, 1, 2, 3]])}}} : ({t}) -> {t}
+    %a = stablehlo.dot %r, %r : ({t}, {t}) -> {t}
+    %b = stablehlo.dot %x, %x : ({t}, {t}) -> {t}
+    %y = stablehlo.dot %a, %b : ({t}, {t}) -> {t}"""
+    overlapped = estimate(program(body, t, t))
+    chained = estimate(program(body.replace("dot %x, %x", "dot %r, %x"), t, t))
+    assert overlapped["time_ns"] < chained["time_ns"] - 10_000
