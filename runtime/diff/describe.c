@@ -116,7 +116,9 @@ static void print_findings(Text *text, const Diff *diff) {
     text_printf(text,
                 "\nProbes keep ops apart, which changed bits of the outputs in %s. The outputs "
                 "compared above are from runs without probes.\n",
-                changed[0] && changed[1] ? "A and B" : SIDE_NAMES[changed[1]]);
+                changed[0] && changed[1] ? "A and B"
+                : changed[0]             ? "A"
+                                         : "B");
 }
 
 const char *diff_text(Context *context, const Diff *diff) {

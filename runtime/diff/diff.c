@@ -107,7 +107,8 @@ static void visit_readings(void *data, const Reading readings[2]) {
       at = watch(trial, side, readings[side]);
   if (trial->diff->count < 2 || trial->has_forked || at.core)
     return;
-  if (readings[0].probe != readings[1].probe || !same_type(readings[0].array, readings[1].array)) {
+  if (!readings[0].array || !readings[1].array || readings[0].probe != readings[1].probe ||
+      !same_type(readings[0].array, readings[1].array)) {
     trial->has_forked = true;
     trial->findings.fork = trial->latest;
     return;

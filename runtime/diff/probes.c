@@ -37,7 +37,7 @@ static void trace_back(Prober *self, const Tensor *tensor, Probe *reader) {
     return;
   self->visits[tensor->id] = self->search_count;
   int probe = self->probe_of[tensor->id] - 1;
-  if (probe >= 0) {
+  if (probe >= 0 && probe < self->probes.count) {
     PUSH(self->context, reader->operands, probe);
     self->probes.items[probe].last_use = self->probes.count;
   } else if (self->moves[tensor->id]) {
