@@ -68,7 +68,10 @@ def test_buffers_that_the_module_changes_are_stored():
 def test_a_transformer_layer():
     model = nn.TransformerEncoderLayer(32, 4, 64, activation="gelu", batch_first=True).eval()
     x = torch.randn(2, 9, 32)
-    assert_matches(tonga.compile(model, x)(x.numpy()), model(x))
+    outputs, report = tonga.compile(model, x).run(x.numpy())
+    assert_matches(outputs, model(x))
+    assert any(op.name.startswith("linear1/dot") for op in report.ops)
+    assert not any("test_torch.py" in (op.source or "") for op in report.ops)
 
 
 def test_weights_on_the_meta_device_serve_for_an_estimate():

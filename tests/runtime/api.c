@@ -101,6 +101,25 @@ Test(api, the_progress_callback_cancels) {
   tonga_options_destroy(options);
 }
 
+Test(api, cancelled_options_stop_a_call) {
+  TongaOptions *options = NULL;
+  cr_assert_null(tonga_options_create(&options));
+  tonga_options_cancel(options);
+  TongaProgram *program = compile();
+  expect_error(run(program, options, 1, (float[4]){0}), NCC_CANCELLED);
+  tonga_program_destroy(program);
+  tonga_options_destroy(options);
+}
+
+Test(api, arrays_are_compared_within_a_tolerance) {
+  TongaArray got = {"y", "float32", 1, (int64_t[]){2}, (float[]){1, 2}};
+  TongaArray expected = {NULL, "float64", 1, (int64_t[]){2}, (double[]){1, 2.01}};
+  cr_expect_null(tonga_compare(&got, &expected, 0.01, 0));
+  expect_error(tonga_compare(&got, &expected, -1, -1), NCC_MISMATCH);
+  expected.shape = (int64_t[]){-2};
+  expect_error(tonga_compare(&got, &expected, -1, -1), NCC_ARRAY_SHAPE);
+}
+
 typedef struct Worker {
   pthread_t thread;
   const TongaProgram *shared;

@@ -73,7 +73,7 @@ class Program:
 
     def diff(
         self,
-        *args: Any,
+        *arguments: Any,
         kwargs: Mapping[str, Any] | None = None,
         rtol: float | None = None,
         atol: float | None = None,
@@ -81,7 +81,7 @@ class Program:
     ) -> Diff:
         """Finds the first op where `changes` to the options alter the values, and the first NaN."""
         check_names(changes, Options)
-        inputs, limits = self._bind(Call(args, kwargs or {})), tolerances(rtol, atol)
+        inputs, limits = self._bind(Call(arguments, kwargs or {})), tolerances(rtol, atol)
         second = create_options(settings({**self._options, **changes})) if changes else None
 
         def compare(_: Handle, first: Handle, report: Any) -> Any:

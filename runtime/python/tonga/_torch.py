@@ -6,7 +6,7 @@ Parameters and buffers become inputs, so the text stays small and they are never
 import functools
 import inspect
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
@@ -25,6 +25,7 @@ from ._model import Call, Convention, Model, Source
 try:
     import jax
     from jax.extend import source_info_util
+    from jax.extend.mlir import ir
     from torchax.decompositions import DECOMPOSITIONS
     from torchax.export import JaxInterpreter
     from torchax.ops.ops_registry import all_aten_ops
@@ -42,12 +43,16 @@ def _position(node: Any) -> tuple[str, int]:
     return file, int(line)
 
 
+def _on_empty_stack(function: Callable[..., Any], *arguments: Any) -> Any:
+    """JAX takes ops' locations from the stack, where the line that compiles is of no interest."""
+    with ThreadPoolExecutor(1) as thread:
+        return thread.submit(function, *arguments).result()
+
+
 @functools.cache
 def _traceback_at(file: str, line: int) -> Any:
-    """JAX takes an op's location from the stack, so this makes a stack that has only that one."""
     code = compile("current()", file, "eval").replace(co_firstlineno=line)
-    with ThreadPoolExecutor(1) as thread:
-        return thread.submit(eval, code, {"current": source_info_util.current}).result().traceback
+    return _on_empty_stack(eval, code, {"current": source_info_util.current}).traceback
 
 
 def _dtype(tensor: Any) -> Any:
@@ -127,6 +132,18 @@ class Signature(Convention):
         return bound
 
 
+def _named_text(traced: Any) -> str:
+    """One line of a layer's code serves every instance, so ops are named for their modules."""
+    with jax.enable_x64(True):
+        module = lower(traced).compiler_ir()
+    for op in ir.SymbolTable(module.operation)["main"].regions[0].blocks[0]:
+        scoped = re.match(r'loc\("jit\(forward\)/([^"/]+)/', str(op.location))
+        if scoped and op.operands:
+            name = f"{scoped[1]}/{op.operation.name.rpartition('.')[2]}"
+            op.attributes["neuron.symName"] = ir.StringAttr.get(name, module.context)
+    return str(module.operation.get_asm(enable_debug_info=True))
+
+
 def _stablehlo(exported: Any) -> str:
     signature = exported.graph_signature
     placeholders = exported.graph.find_nodes(op="placeholder")
@@ -152,7 +169,7 @@ def _stablehlo(exported: Any) -> str:
     with jax.enable_x64(True):  # PyTorch's integers have 64 bits
         shapes = [jax.ShapeDtypeStruct(values[name].shape, _dtype(values[name])) for name in names]
         traced = jax.jit(forward, donate_argnums=donated, keep_unused=True).trace(*shapes)
-        return str(lower(traced).as_text(debug_info=True))
+    return str(_on_empty_stack(_named_text, traced))
 
 
 def _uses_f64(exported: Any) -> bool:
