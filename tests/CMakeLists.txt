@@ -11,9 +11,11 @@ foreach(stage support frontend penguin isel bircodegen sim runtime)
 endforeach()
 
 # With TONGA_FUZZ these are fuzzers. Either way, they replay the inputs that are kept.
+add_library(fuzz_mutator OBJECT fuzz/mutate.c)
+target_link_libraries(fuzz_mutator PRIVATE tonga_core)
 foreach(target stablehlo tensors bir target)
   add_executable(fuzz_${target} fuzz/${target}.c fuzz/fuzz.c
-    fuzz/$<IF:$<BOOL:${TONGA_FUZZ}>,mutate,replay>.c)
+    $<IF:$<BOOL:${TONGA_FUZZ}>,$<TARGET_OBJECTS:fuzz_mutator>,fuzz/replay.c>)
   target_link_libraries(fuzz_${target} tonga_core Python3::Python)
   target_link_options(fuzz_${target} PRIVATE $<$<BOOL:${TONGA_FUZZ}>:-fsanitize=fuzzer>)
   file(GLOB inputs CONFIGURE_DEPENDS fuzz/inputs/${target}/*)

@@ -1,5 +1,6 @@
 #include "penguin/nest/from_ops.h"
 
+#include "penguin/decompose/errors.h"
 #include "penguin/nest/edit.h"
 #include "penguin/nest/errors.h"
 #include "support/dims.h"
@@ -247,7 +248,12 @@ static void write_concatenate(Draft *draft) {
 static void write_iota(Draft *draft) {
   DimAxes axes = add_axes(draft, &result(draft)->shape);
   Shape strides = {axes.rank};
-  strides.dims[op_int(draft->context, draft->stmt, "iota_dim")] = 1;
+  int64_t dim = op_int(draft->context, draft->stmt, "iota_dim");
+  if (result(draft)->shape.dims[dim] - 1 > INT32_MAX)
+    fail(draft->context, draft->stmt->location, NCC_INDEX_TOO_WIDE,
+         "this op counts along an axis of %lld, and an index reaches %d; split the axis",
+         (long long)result(draft)->shape.dims[dim], INT32_MAX);
+  strides.dims[dim] = 1;
   Access *position = strided(draft, NULL, &axes, &strides);
   int index = push(draft, (Node){NODE_INDEX, DTYPE_I32, .access = position});
   store_result(draft, &axes, convert(draft, index, result(draft)->dtype));

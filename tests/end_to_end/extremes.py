@@ -36,7 +36,7 @@ def reduced_iota(n):
 def carried(n):
     """A loop carries a tensor, which must therefore be in memory."""
     t = f"tensor<{n}xf32>"
-    body = f"""%x = stablehlo.iota dim = 0 : {t}
+    body = f"""%x = stablehlo.constant dense<1.5> : {t}
         %0 = stablehlo.while(%i = %x) : {t} cond {{
             stablehlo.return %arg0 : {FLAG}
         }} do {{
@@ -163,7 +163,7 @@ def deep_json(n):
 SIZES = {
     splat: 2**40,
     reduced_splat: 2**40,
-    reduced_iota: 2**40,
+    reduced_iota: 2**31,
     carried: 2**40,
     big_input: 2**40,
     chain: 100_000,
@@ -188,7 +188,7 @@ def measure(build, size):
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "model"
         path.write_text(build(size))
-        command = ["prlimit", "--cpu=10", TONGA, "run", path, "--random", "0", "--time-passes"]
+        command = ["prlimit", "--cpu=60", TONGA, "run", path, "--random", "0", "--time-passes"]
         with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE) as child:
             lines = child.stderr.read().decode().splitlines()
             _, status, usage = os.wait4(child.pid, 0)

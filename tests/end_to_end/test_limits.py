@@ -3,7 +3,7 @@ import zipfile
 import extremes
 import numpy as np
 import pytest
-from harness import estimate, refusal, run, save_model, tonga
+from harness import estimate, module, refusal, run, save_model, tonga
 
 X = np.float32([1, -2, 3, -4])
 
@@ -13,7 +13,8 @@ X = np.float32([1, -2, 3, -4])
     [
         (extremes.splat, 2**40, "NCC_EOOM001"),
         (extremes.big_input, 2**40, "NCC_EOOM001"),
-        (extremes.reduced_iota, 2**40 + 1, "NCC_EPRS002"),
+        (extremes.reduced_splat, 2**40 + 1, "NCC_EPRS002"),
+        (extremes.reduced_iota, 2**31 + 1, "NCC_EDEC002"),
         (extremes.nested_cases, 101, "NCC_EPRS002"),
         (extremes.nested_whiles, 101, "NCC_EPRS002"),
         (extremes.doubling_calls, 60, "NCC_EPRS002"),
@@ -27,8 +28,12 @@ def test_past_a_limit_is_refused(build, size, code):
     assert code in refusal(build(size))
 
 
-def test_a_huge_iota_needs_no_memory():
-    assert estimate(extremes.reduced_iota(2**33))["hbm_read_bytes"] < 2**20
+def test_the_longest_iota_is_right_and_needs_no_memory():
+    assert estimate(extremes.reduced_iota(2**31))["hbm_read_bytes"] < 2**20
+    long, short = f"tensor<{2**31}xi64>", "tensor<2xi64>"
+    body = f"""%0 = stablehlo.iota dim = 0 : {long}
+        %1 = stablehlo.slice %0 [{2**31 - 2}:{2**31}] : ({long}) -> {short}"""
+    assert run(module(body, [], {"%1": short}))[0].tolist() == [2**31 - 2, 2**31 - 1]
 
 
 def test_the_deepest_nesting_runs():
@@ -53,7 +58,7 @@ def test_a_long_chain_and_many_arrays():
 
 def test_the_instruction_limit_holds_before_and_during_a_run():
     limit = ["--instruction-limit", "200"]
-    assert "runs about" in refusal(extremes.reduced_iota(2**32), flags=limit)
+    assert "runs about" in refusal(extremes.reduced_iota(2**31), flags=limit)
     assert "has not ended" in refusal(extremes.nested_whiles(2), np.int32(-1), flags=limit)
     assert run(extremes.nested_whiles(2), np.int32(2), flags=limit)[0] == 2
 
