@@ -33,6 +33,8 @@
 #define NCC_UNKNOWN_COMPOSITE_KIND "NCC_ISPP054"
 // Warning: sharding hints were ignored, and the model runs on one core.
 #define NCC_SHARDING_IGNORED "NCC_WSHD001"
+// Warning: an operand was read in a way that its producer may not mean.
+#define NCC_ASSUMED_OPERAND "NCC_WOPR001"
 
 // QuantizeMX: its backend_config is missing, or is not JSON.
 #define NCC_QUANTIZE_CONFIG "NCC_EVRF036"

@@ -124,6 +124,7 @@ static const SourceOp targets[] = {
     {"AwsNeuronArgMax", NULL, print_arg_extreme, 1},
     {"AwsNeuronArgMin", NULL, print_arg_extreme, 1},
     {"ResizeNearest", NULL, print_resize_nearest, 1},
+    {"ResizeNearestGrad", NULL, print_resize_nearest_gradient, 1, ON_FLOAT},
     {"ResizeBilinear", NULL, print_resize_bilinear, 1, ON_FLOAT},
     {"AwsNeuronDevicePrint", NULL, print_device_print, STRUCTURED},
     {"AwsNeuronControlDep", NULL, print_control_dep, STRUCTURED},

@@ -85,6 +85,9 @@ void print_rms_norm(Op *op) {
 // Gives the gradient of the input, and of the weight if the call has a second result.
 void print_rms_norm_backward(Op *op) {
   const Value *source = operand(op, 1);
+  warn(op->context, &op->location, NCC_ASSUMED_OPERAND,
+       "AwsNeuronRmsNormBackward's second operand is read as the norm's input; torch-neuronx "
+       "passes its output there, and then these are not the norm's gradients");
   require_type(op, "the gradient", operand(op, 0), source->dtype, &source->shape);
   TensorType types[] = {value_type(source), value_type(operand(op, 2))};
   Values results =
@@ -122,6 +125,24 @@ static void print_resize(Op *op, const char *xla_op) {
 
 void print_resize_nearest(Op *op) { print_resize(op, "mhlo.resize_nearest"); }
 void print_resize_bilinear(Op *op) { print_resize(op, "mhlo.resize_bilinear"); }
+
+// torch-neuronx only makes it for whole factors, where it sums each block of the gradient.
+void print_resize_nearest_gradient(Op *op) {
+  Value *gradient = operand(op, 0);
+  const Shape *image = &declared_type(op)->shape;
+  REQUIRE(op, gradient->shape.rank == 4 && image->rank == 4, "it takes and gives NHWC images");
+  const int64_t *large = gradient->shape.dims, height = image->dims[1], width = image->dims[2];
+  const char *config = attr_string(op, "backend_config");
+  REQUIRE(op, height && width && large[1] % height == 0 && large[2] % width == 0,
+          "the gradient's height and width must be multiples of the result's");
+  REQUIRE(op, !config || config[*config == '"'] != '1', "align_corners is not supported");
+  Shape blocks = {6, {large[0], height, large[1] / height, width, large[2] / width, large[3]}};
+  Shape shape = {4, {large[0], height, width, large[3]}};
+  Value *sources[] = {emit_memcpy(op, gradient, gradient->dtype, &blocks),
+                      constant_splat(op, (Scalar){gradient->dtype}, &(Shape){0})};
+  yield_value(op, emit_tensor(op, "mhlo.reduce", (Values){sources, COUNT_OF(sources)},
+                              gradient->dtype, &shape, "reduce_dims=[2, 4], op=np.add"));
+}
 
 // Its results, if it has any, are its operands.
 void print_device_print(Op *op) {

@@ -100,4 +100,4 @@ bool print_as_scaled_dot(Op *op);
 // neuron_calls.c
 OpPrinter print_activation, print_arg_extreme, print_neuron_top_k, print_softmax,
     print_softmax_backward, print_rms_norm, print_rms_norm_backward, print_dropout,
-    print_resize_nearest, print_resize_bilinear, print_device_print;
+    print_resize_nearest, print_resize_nearest_gradient, print_resize_bilinear, print_device_print;

@@ -102,6 +102,7 @@ def test_resize():
     image = X.reshape(1, 5, 4, 3)
     doubled = image.repeat(2, 1).repeat(2, 2)
     check("ResizeNearest", [image], [doubled], r'backend_config = "\2200\22"')
+    check("ResizeNearestGrad", [image.repeat(2, 1).repeat(3, 2)], [6 * image])
     line = np.float32([0, 4]).reshape(1, 1, 2, 1)
     aligned = np.float32([0, 1, 2, 3, 4]).reshape(1, 1, 5, 1)
     check("ResizeBilinear", [line], [aligned], 'backend_config = "10"')
