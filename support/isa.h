@@ -86,6 +86,10 @@ typedef enum Opcode {
   // The start of the run of equal ids that holds each element of in0, then the end of each. The
   // id 0 gives in0's length and -1.
   OPCODE_SEQUENCE_BOUNDS,
+  // Each 16 partitions list `list_length` values of in0, partitions first. As many of the largest
+  // as
+  // out0 has columns go to out0, ascending and listed likewise, and their positions to out1.
+  OPCODE_TOP_K,
   // Folds the last `dims` dimensions of in0.
   OPCODE_TENSOR_REDUCE,
   // Folds in0 across its partitions, into one.
@@ -166,6 +170,9 @@ typedef enum AluOp {
   ALU_LOGICAL_OR,
   ALU_LOGICAL_XOR,
   ALU_ABS, // ignores its second operand
+  // The operand of greater or lesser magnitude, with its sign; the second if they tie.
+  ALU_ABS_MAX,
+  ALU_ABS_MIN,
   // On the bits of integers of up to 32 bits, all of one width.
   ALU_BITWISE_AND,
   ALU_BITWISE_OR,
@@ -201,6 +208,8 @@ typedef enum ActivationFunction {
   ACTIVATION_ERF_DX,
   ACTIVATION_SILU_DX,
   ACTIVATION_GELU_DX,
+  ACTIVATION_GELU_SIGMOID_DX,
+  ACTIVATION_PRELU, // negative values times scalar in3, or 0
   ACTIVATION_COUNT
 } ActivationFunction;
 
@@ -252,6 +261,7 @@ typedef struct MatmulAttributes {
 typedef struct ActivationAttributes {
   ActivationFunction func;
   AccumulatorCommand accumulator;
+  AluOp reduce_op; // bypass stands for add, which is all that chips before v4 have
 } ActivationAttributes;
 
 typedef struct AluAttributes {
@@ -336,6 +346,7 @@ typedef union IsaAttributes {
     bool skips_out_of_range; // rather than stopping the run
   };
   int gather_elements;
+  int list_length;
 } IsaAttributes;
 
 typedef struct PatternDim {

@@ -191,6 +191,11 @@ double gather_cycles(const CostQuery *query) {
   return ceil(elements / 512) * query->target->gpsimd_start_cycles + 2 * elements;
 }
 
+double top_k_cycles(const CostQuery *query) {
+  return query->target->gpsimd_start_cycles + 4.0 * query->isa->attributes.list_length +
+         elements_of(query, isa_output(query->isa, 0));
+}
+
 // Assumed. 64-bit elements take two words, and a sort is a bitonic network.
 double routine_cycles(const CostQuery *query) {
   const IsaInstruction *isa = query->isa;

@@ -20,5 +20,6 @@ double aggregate_cycles(const CostQuery *query);
 double seed_cycles(const CostQuery *query);
 double local_gather_cycles(const CostQuery *query);
 double gather_cycles(const CostQuery *query);
+double top_k_cycles(const CostQuery *query);
 double routine_cycles(const CostQuery *query);
 double custom_op_cycles(const CostQuery *query);

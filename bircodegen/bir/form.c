@@ -252,6 +252,12 @@ static void check_activation(const BirCheck *check) {
           check->target->generation > 2 || input_type(isa, 2) == DTYPE_NONE ||
               isa->attributes.activation.func != ACTIVATION_RECIPROCAL,
           "the reciprocal activation takes no bias on this chip");
+  AluOp fold = isa->attributes.activation.reduce_op;
+  bool is_extreme =
+      fold == ALU_MAX || fold == ALU_MIN || fold == ALU_ABS_MAX || fold == ALU_ABS_MIN;
+  require(check,
+          fold == ALU_BYPASS || fold == ALU_ADD || (is_extreme && check->target->generation > 3),
+          "reduce_op must be add or, from NeuronCore-v4, max, min, abs_max or abs_min");
 }
 
 static void check_reduced_dims(const BirCheck *check, int dims) {
@@ -367,6 +373,15 @@ static void check_local_gather(const BirCheck *check) {
           "num_elem_per_idx must be 1, 2, 4, 8, 16 or 32");
 }
 
+static void check_top_k(const BirCheck *check) {
+  const IsaInstruction *isa = isa_of(check);
+  require(check, input_type(isa, 0) == DTYPE_BF16 && isa_output(isa, 0)->dtype == DTYPE_BF16,
+          "src and val_dst must be bfloat16");
+  require(check, isa_output(isa, 1)->dtype == DTYPE_U32, "idx_dst must be uint32");
+  require(check, isa->attributes.list_length >= 8 && isa->attributes.list_length <= UINT16_MAX,
+          "n must be from 8 to 65535");
+}
+
 static void check_dma_transpose(const BirCheck *check) {
   check_same_type(check);
   require(check, isa_input(isa_of(check), 0)->rank >= 2,
@@ -448,6 +463,7 @@ static void (*const OPCODE_RULES[OPCODE_COUNT])(const BirCheck *) = {
     [OPCODE_DROPOUT] = check_same_type,
     [OPCODE_RANDOM] = check_random,
     [OPCODE_QUANTIZE_MX] = check_quantize,
+    [OPCODE_TOP_K] = check_top_k,
     [OPCODE_LOCAL_GATHER] = check_local_gather,
     [OPCODE_GATHER] = check_same_type,
     [OPCODE_DMA_TRANSPOSE] = check_dma_transpose,

@@ -313,6 +313,17 @@ static void check_local_gather(Limits *limits, const AccessPattern *src, const A
            scaled(elements, 1.0 / run));
 }
 
+static void check_top_k(Limits *limits, const AccessPattern *src, const AccessPattern *dst) {
+  int length = limits->isa->attributes.list_length;
+  Span rows = partitions_of(limits, src), kept = elements_of(limits, dst);
+  multiple_of(limits, src, "partitions", rows, 16);
+  at_least(limits, src, "elements in each 16 partitions", scaled(elements_of(limits, src), 16),
+           exactly(length));
+  same(limits, dst, "partitions", partitions_of(limits, dst), "src", rows);
+  at_most(limits, dst, "elements per partition", kept, length < INT16_MAX ? length : INT16_MAX);
+  has_shape(limits, isa_output(limits->isa, 1), rows, kept, "val_dst");
+}
+
 static void check_transfer(Limits *limits, const AccessPattern *dst) {
   for (int i = 0; i < limits->isa->in_count; i++)
     if (isa_input(limits->isa, i))
@@ -332,6 +343,7 @@ static void check_opcode_sizes(Limits *limits) {
   case OPCODE_STREAM_SHUFFLE: check_shuffle(limits, src, dst); break;
   case OPCODE_QUANTIZE_MX: check_quantize(limits, src, dst); break;
   case OPCODE_LOCAL_GATHER: check_local_gather(limits, src, dst); break;
+  case OPCODE_TOP_K: check_top_k(limits, src, dst); break;
   case OPCODE_NONZERO_WITH_COUNT:
     has_shape(limits, dst, partitions_of(limits, src),
               (Span){elements_of(limits, src).low + 1, elements_of(limits, src).high + 1},

@@ -286,13 +286,19 @@ static void add_indexed_side(const Call *call) {
   text_puts(call->text, "), oob_mode=nisa.oob_mode.skip");
 }
 
+static bool is_plain_activation(const Call *call) {
+  const ActivationAttributes *attributes = &call->isa->attributes.activation;
+  return attributes->func != ACTIVATION_PRELU && attributes->reduce_op == ALU_BYPASS;
+}
+
 static const Spelling SPELLINGS[] = {
     {OPCODE_MATMUL, "nc_matmul", "dst stationary moving", multiplies, add_accumulation},
     {OPCODE_MATMUL, "nc_transpose", "dst data=moving engine", replaces},
     {OPCODE_MATMUL_MX, "nc_matmul_mx", "dst stationary moving stationary_scale moving_scale", NULL,
      add_accumulation},
     {OPCODE_QUANTIZE_MX, "quantize_mx", "dst src dst_scale"},
-    {OPCODE_ACTIVATION, "activation", "dst op=func data bias scale reduce_res", NULL, add_sum},
+    {OPCODE_ACTIVATION, "activation", "dst op=func data bias scale reduce_res", is_plain_activation,
+     add_sum},
     {OPCODE_TENSOR_TENSOR, "tensor_tensor", "dst data1 data2 op engine"},
     {OPCODE_TENSOR_SCALAR, "tensor_scalar", "dst data engine op0 operand0 reverse0", is_unreduced,
      add_second_stage},

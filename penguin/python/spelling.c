@@ -70,6 +70,8 @@ static const char *const NKI_ALU_OPS[ALU_COUNT] = {
     [ALU_LOGICAL_OR] = "logical_or",
     [ALU_LOGICAL_XOR] = "logical_xor",
     [ALU_ABS] = "abs",
+    [ALU_ABS_MAX] = "abs_max",
+    [ALU_ABS_MIN] = "abs_min",
     [ALU_BITWISE_AND] = "bitwise_and",
     [ALU_BITWISE_OR] = "bitwise_or",
     [ALU_BITWISE_XOR] = "bitwise_xor",
@@ -103,6 +105,8 @@ static const char *const NKI_ACTIVATIONS[ACTIVATION_COUNT] = {
     [ACTIVATION_ERF_DX] = "erf_dx",
     [ACTIVATION_SILU_DX] = "silu_dx",
     [ACTIVATION_GELU_DX] = "gelu_dx",
+    [ACTIVATION_GELU_SIGMOID_DX] = "gelu_apprx_sigmoid_dx",
+    [ACTIVATION_PRELU] = "prelu",
 };
 
 const EnumNames NKI_ALU_NAMES = {NKI_ALU_OPS, sizeof(char *), ALU_COUNT};

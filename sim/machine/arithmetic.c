@@ -4,13 +4,22 @@
 #include "sim/machine/semantics.h"
 
 // out = func(data * scale + bias), or NaN outside the function's valid range.
+static void scale_negatives(const Span *block, float *values, const float *slopes) {
+  for (int row = block->row; row < rows_end(block); row++, values += block->shape.pitch)
+    for (int i = 0; i < block->shape.count; i++)
+      if (values[i] < 0)
+        values[i] *= slopes ? slopes[row] : 0;
+}
+
 void run_activation(const Span *rows) {
   const Job *job = rows->job;
   ActivationFunction function = job->attributes->activation.func;
   const ActivationInfo *info = activation_info(function);
-  Accumulation sum = {ALU_ADD, job->attributes->activation.accumulator};
+  AluOp fold = job->attributes->activation.reduce_op;
+  Accumulation sum = {fold == ALU_BYPASS ? ALU_ADD : fold, job->attributes->activation.accumulator};
   const float *scale = fetch_column(rows, &job->ins[1], AS_FLOATS, 0);
   const float *bias = fetch_column(rows, &job->ins[2], AS_FLOATS, 1);
+  const float *slopes = fetch_column(rows, &job->ins[3], AS_FLOATS, 2);
   accumulation_begin(rows, sum);
   FOR_EACH_BLOCK (block, rows, 0, job->outs[0].length) {
     float *values = fetch(&block, &job->ins[0], AS_FLOATS, rows->lane->blocks[0]);
@@ -18,6 +27,8 @@ void run_activation(const Span *rows) {
       apply_column(&block, ALU_MULTIPLY, false, values, scale);
     if (bias)
       apply_column(&block, ALU_ADD, false, values, bias);
+    if (function == ACTIVATION_PRELU)
+      scale_negatives(&block, values, slopes);
     if (isfinite(info->high))
       rows->kernels->confine(values, block_words(&block), (float)info->low, (float)info->high,
                              info->by_magnitude);

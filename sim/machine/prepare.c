@@ -32,6 +32,7 @@ static const Semantics SEMANTICS[OPCODE_COUNT] = {
     [OPCODE_LOCAL_GATHER] = {run_local_gather, SHARE_MIXED},
     [OPCODE_GATHER] = {run_gather, SHARE_ROWS},
     [OPCODE_NONZERO_WITH_COUNT] = {run_nonzero_with_count, SHARE_ROWS},
+    [OPCODE_TOP_K] = {run_top_k, SHARE_NONE},
     [OPCODE_SEQUENCE_BOUNDS] = {run_sequence_bounds, SHARE_ROWS},
     [OPCODE_TENSOR_REDUCE] = {run_tensor_reduce, SHARE_ROWS},
     [OPCODE_PARTITION_REDUCE] = {run_partition_reduce, SHARE_MIXED},

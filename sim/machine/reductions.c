@@ -6,11 +6,9 @@
 
 // The value that changes nothing: a sum starts from -0, which keeps the sign of a zero.
 static void fill_identity(float *words, int count, AluOp op) {
-  static const float identities[ALU_COUNT] = {[ALU_ADD] = -0.0F,
-                                              [ALU_MULTIPLY] = 1,
-                                              [ALU_MAX] = -INFINITY,
-                                              [ALU_MIN] = INFINITY,
-                                              [ALU_LOGICAL_AND] = 1};
+  static const float identities[ALU_COUNT] = {
+      [ALU_ADD] = -0.0F,    [ALU_MULTIPLY] = 1,       [ALU_MAX] = -INFINITY,
+      [ALU_MIN] = INFINITY, [ALU_ABS_MIN] = INFINITY, [ALU_LOGICAL_AND] = 1};
   if (op == ALU_BITWISE_AND) {
     memset(words, 0xFF, count * sizeof(float));
     return;

@@ -24,6 +24,7 @@ void run_max8(const Span *rows);
 void run_find_index8(const Span *rows);
 void run_match_replace8(const Span *rows);
 void run_nonzero_with_count(const Span *rows);
+void run_top_k(const Span *rows);
 void run_sequence_bounds(const Span *rows);
 
 // random.c

@@ -1,5 +1,6 @@
 // Moments and searches, a row at a time.
 #include <math.h>
+#include <stdlib.h>
 
 #include "sim/machine/semantics.h"
 
@@ -174,4 +175,30 @@ void run_sequence_bounds(const Span *rows) {
         write_integer(&row, length + i, id == 0 ? -1 : end);
       }
     }
+}
+
+static int compare_keys(const void *a, const void *b) {
+  uint32_t left = *(const uint32_t *)a, right = *(const uint32_t *)b;
+  return (left > right) - (left < right);
+}
+
+// A key orders by bf16 value, and then prefers the earlier position.
+void run_top_k(const Span *rows) {
+  enum { GROUP = 16, SIGN = 0x8000 };
+  const Job *job = rows->job;
+  int length = job->attributes->list_length, kept = (int)job->outs[0].length;
+  uint32_t keys[UINT16_MAX];
+  for (int first = rows->row; first < rows_end(rows); first += GROUP) {
+    for (int i = 0; i < length; i++) {
+      uint32_t bits = tile_get(&job->ins[0], first + i % GROUP, i / GROUP).bits;
+      keys[i] = (bits ^ (bits & SIGN ? UINT16_MAX : SIGN)) << 16 | (UINT16_MAX - i);
+    }
+    qsort(keys, length, sizeof *keys, compare_keys);
+    for (int i = 0; i < kept; i++) {
+      int at = UINT16_MAX - (uint16_t)keys[length - kept + i], row = first + i % GROUP;
+      Scalar value = tile_get(&job->ins[0], first + at % GROUP, at / GROUP);
+      tile_set(&job->outs[0], row, i / GROUP, value.bits);
+      tile_set(&job->outs[1], row, i / GROUP, at);
+    }
+  }
 }

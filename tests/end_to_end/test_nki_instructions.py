@@ -32,6 +32,13 @@ def local_gather():
     return np.take_along_axis(X, lists.astype(int), 1)
 
 
+def top_of_lists():
+    lists = round_bf16(X).reshape(2, 16, 24).transpose(0, 2, 1).reshape(2, -1)[:, :380]
+    at = np.argsort(-lists, 1, kind="stable")[:, 31::-1]
+    listed = np.take_along_axis(lists, at, 1), at
+    return [each.reshape(2, 2, 16).transpose(0, 2, 1).reshape(32, 2) for each in listed]
+
+
 # x, y and n are tiles, `column` is y's first, and the inputs in HBM are X, Y and N. A case's
 # result is `d`, which starts as a float32 tile of x's shape.
 ON_TRN1 = [
@@ -93,6 +100,14 @@ ON_TRN1 = [
 
 SMALL = "small = nl.copy(nl.bitwise_and(n, 3), nl.float8_e4m3).reshape((32, 2, 12)); "
 ON_TRN3 = [
+    ("d = nl.abs_max(x, y)", np.where(abs(X) > abs(Y), X, Y)),
+    ("nisa.tensor_reduce(d := new(1), nl.abs_min, x, 1)", np.take_along_axis(X, abs(X).argmin(1)[:, None], 1)),
+    ("nisa.activate2(d, nl.prelu, x, 2.0, 0.0, nl.multiply, nl.bypass, relu_param=0.25)", np.where(X < 0, X / 2, 2 * X)),
+    ("nisa.activate2(new(24), nl.copy, x, 0, 0, nl.bypass, nl.bypass, reduce_op=nl.minimum, reduce_res=(d := new(1)), reduce_cmd=nisa.reduce_cmd.reset_reduce)", X.min(1, keepdims=True)),
+    ("d = nl.gelu_apprx_sigmoid_dx(x)", special.expit(1.702 * X) * (1 + 1.702 * X * special.expit(-1.702 * X))),
+    ("nisa.topk(best := new(32, nl.bfloat16), at := new(32, nl.uint32), nl.copy(x, nl.bfloat16), 380); d = best[:, :2]", top_of_lists()[0]),
+    ("d = at[:, :2]", top_of_lists()[1]),
+    ("d = nl.gather_flattened(x, n)", np.take_along_axis(X, N.astype(int), 1)),
     ("nisa.nonzero_with_count(d := new(7, nl.int32, 1), nl.load(nl.shared_constant([[0, 3, 0, 0, -1, 2]], nl.int32)), 10)", [[11, 14, 15, -1, -1, -1, 3]]),
     ("nisa.sequence_bounds(d := new(12, rows=1), nl.load(nl.shared_constant([[1, 1, 2, 2, 2, 0]], nl.float32)))", [[0, 0, 2, 2, 2, 6, 2, 2, 5, 5, 5, -1]]),
     ("nisa.exponential(d, x, column)", np.exp(X - COLUMN)),

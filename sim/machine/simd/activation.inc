@@ -126,6 +126,7 @@ INLINE Floats inverse_root(Floats x) {
   X(ABS, magnitude(x))                                                                             \
   X(SIGN, pick(x > 0, splat(1), pick(x < 0, splat(-1), x)))                                        \
   X(RELU, maximum(x, splat(0)))                                                                    \
+  X(PRELU, x) /* run_activation has applied the slope */                                           \
   X(EXP, exponential(x))                                                                           \
   X(LOG, SLEEF_FLOATS(log, u10, x))                                                                \
   X(SQRT, square_root(x))                                                                          \
@@ -146,6 +147,7 @@ INLINE Floats inverse_root(Floats x) {
   X(GELU_SIGMOID, gated(x, 1.702 * x))                                                             \
   X(ERF_DX, M_2_SQRTPI * wide_exp(-x * x))                                                         \
   X(SILU_DX, silu_slope(x))                                                                        \
+  X(GELU_SIGMOID_DX, silu_slope(1.702 * x))                                                        \
   X(GELU_DX, gelu_slope(x))
 
 #define DEFINE_FLOAT_FUNCTION(name, result)                                                        \

@@ -20,6 +20,8 @@ INLINE Floats if_short_shift(Words shifted, Floats amount) {
   X(MULTIPLY, a * b)                                                                               \
   X(MAX, maximum(a, b))                                                                            \
   X(MIN, minimum(a, b))                                                                            \
+  X(ABS_MAX, pick(magnitude(a) > magnitude(b), a, b))                                              \
+  X(ABS_MIN, pick(magnitude(a) < magnitude(b), a, b))                                              \
   X(LOGICAL_AND, truth((a != 0) & (b != 0)))                                                       \
   X(LOGICAL_OR, truth((a != 0) | (b != 0)))                                                        \
   X(LOGICAL_XOR, truth((a != 0) ^ (b != 0)))                                                       \

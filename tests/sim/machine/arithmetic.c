@@ -146,7 +146,9 @@ static double reference(ActivationFunction function, double x) {
                                      x * logistic(1.702 * x),
                                      2 / sqrt(M_PI) * exp(-x * x),
                                      logistic(x) * (1 + x * logistic(-x)),
-                                     normal_cdf(x) + x * exp(-x * x / 2) / sqrt(2 * M_PI)};
+                                     normal_cdf(x) + x * exp(-x * x / 2) / sqrt(2 * M_PI),
+                                     logistic(1.702 * x) * (1 + 1.702 * x * logistic(-1.702 * x)),
+                                     fmax(x, 0)};
   const ActivationInfo *info = activation_info(function);
   double size = info->by_magnitude ? fabs(x) : x;
   return size >= info->low && size <= info->high ? values[function] : NAN;
@@ -171,8 +173,9 @@ Test(machine_arithmetic, activations_are_within_an_ulp_or_nan) {
     for (int i = 0; i < TOTAL; i++) {
       double exact = reference(f, x[i]), got = value_at(results[f], i);
       double ulp = ldexp(1, ilogb(fmax(fabs(exact), FLT_MIN)) - 23);
-      // The two slopes cross zero, where only an absolute error can be asked.
-      double allowed = ulp + (f == ACTIVATION_SILU_DX || f == ACTIVATION_GELU_DX ? 1e-10 : 0);
+      // The slopes cross zero, where only an absolute error can be asked.
+      double allowed =
+          ulp + (f >= ACTIVATION_SILU_DX && f <= ACTIVATION_GELU_SIGMOID_DX ? 1e-10 : 0);
       if (isnan(exact) ? !isnan(got) : got != (float)exact && !(fabs(got - exact) <= allowed))
         cr_assert_fail("%s(%a) is %a, not %a", activation_info(f)->name, x[i], got, exact);
     }

@@ -29,3 +29,5 @@ ranks: int
 target: dict[str, Any]
 alu_ops: dict[str, str]  # from nki.language's names to the instruction table's
 activations: dict[str, str]
+
+class Missing: ...

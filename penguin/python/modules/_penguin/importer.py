@@ -28,23 +28,43 @@ ALIASES = {
     "neuronxcc.starfish.support.dtype": "_penguin.dtype",
 }
 # Kernel files import these for their own tests, which are not run.
-FRAMEWORKS = {"torch", "torch_xla", "torch_neuronx", "jax", "jax_neuronx", "ml_dtypes", "pytest"}
+FRAMEWORKS = {
+    *("torch", "torch_xla", "torch_neuronx", "neuronx_distributed", "transformers"),
+    *("jax", "jax_neuronx", "flax", "ml_dtypes", "pytest"),
+}
 LINES_PER_PIECE = 32
 
 
 class Missing(ModuleType):
-    """Stands for a framework until the code really uses it."""
+    """Stands for a framework, and for all that is made with it, until the code needs a value."""
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__"):
             raise AttributeError(name)
         return Missing(f"{self.__name__}.{name}")
 
-    def __call__(self, *args: object, **keywords: object) -> None:
+    def __call__(self, *args: Any, **_: object) -> Any:
+        is_decorator = len(args) == 1 and hasattr(args[0], "__wrapped__")
+        return args[0] if is_decorator else self
+
+    def __mro_entries__(self, _bases: object) -> tuple[type]:
+        return (type(self.__name__, (), {"apply": self}),)
+
+    def absorb(self, *_: object) -> Any:
+        return self
+
+    def refuse(self, *_: object) -> Any:
         raise ImportError(
             f"{self.__name__} is not available while Tonga reads this file; "
-            'move the call under `if __name__ == "__main__":`'
+            'move its use under `if __name__ == "__main__":`'
         )
+
+    __getitem__ = __or__ = __ror__ = __enter__ = __add__ = __sub__ = __mul__ = __rmul__ = absorb
+    __truediv__ = __matmul__ = absorb
+    __bool__ = __iter__ = __index__ = __float__ = __array__ = refuse
+
+    def __exit__(self, *_: object) -> None:
+        pass
 
 
 def build_class(*args: Any, **keywords: Any) -> Any:
@@ -96,13 +116,14 @@ class Importer:
             user_builtins={**self.builtins, "__build_class__": build_class},
             import_foreign=self.import_foreign,
             load_script=self.load_script,
+            Missing=Missing,
         )
         self.modules: dict[str, ModuleType] = {"_penguin.host": self.host}
 
     def load_script(self, name: str) -> dict[str, Any]:
         """Executes the script afresh, and with it the modules beside it."""
         for key, module in list(self.modules.items()):
-            if vars(module).get("__builtins__") is self.host.user_builtins or not key:
+            if vars(module).get("__builtins__") is self.host.user_builtins:
                 del self.modules[key]
         path = self.host.path
         scope = {"__name__": name, "__file__": path, "__builtins__": self.host.user_builtins}
@@ -140,20 +161,41 @@ class Importer:
                 return self.create(name, code, self.builtins)
         return None
 
-    def find_beside_script(self, name: str) -> ModuleType | None:
-        stem = self.folder + name.replace(".", "/")
-        for path in (f"{stem}.py", f"{stem}/__init__.py"):
-            try:
-                with open(path, "rb") as file:
-                    text = file.read()
-            except OSError:
-                continue
-            self.host.user_files[path] = text
-            code = compile(text, path, "exec", dont_inherit=True)
-            module = self.create(name, code, self.host.user_builtins)
-            self.host.user_scopes[path] = vars(module)
-            return module
+    def load_user_module(self, stem: str) -> ModuleType | None:
+        """The file or folder at that path, which is one module by whatever name it is reached."""
+        import os
+
+        stem = os.path.abspath(stem)
+        if stem in self.modules:
+            return self.modules[stem]
+        files = [path for path in (f"{stem}/__init__.py", f"{stem}.py") if os.path.isfile(path)]
+        if not files and not os.path.isdir(stem):
+            return None
+        module = self.create(stem, None, self.host.user_builtins)
+        vars(module).update(__name__=os.path.basename(stem), __path__=[stem])
+        for path in files[:1]:
+            with open(path, "rb") as file:
+                text = self.host.user_files[path] = file.read()
+            module.__file__, self.host.user_scopes[path] = path, vars(module)
+            exec(compile(text, path, "exec", dont_inherit=True), vars(module))
+        return module
+
+    def find_near_script(self, name: str) -> ModuleType | None:
+        """Looks beside the script, and in the packages that hold it."""
+        import os
+
+        top, stem = name.partition(".")[0], name.replace(".", "/")
+        folder = os.path.abspath(self.folder) + "/"
+        is_beside = os.path.isdir(folder + top) or os.path.isfile(f"{folder}{top}.py")
+        root, is_around, _ = folder.rpartition(f"/{top}/")
+        if is_beside or is_around:
+            return self.load_user_module(folder + stem if is_beside else f"{root}/{stem}")
         return None
+
+    def find_child(self, parent: ModuleType, parent_name: str, name: str) -> ModuleType | None:
+        if vars(parent).get("__builtins__") is self.host.user_builtins:
+            return self.load_user_module(f"{parent.__path__[0]}/{name}")
+        return self.find(f"{parent_name}.{name}")
 
     def find_uncached(self, name: str) -> ModuleType | None:
         top = name.partition(".")[0]
@@ -169,7 +211,7 @@ class Importer:
             return Missing(name)
         if top in sys.stdlib_module_names or top in ALIASES:
             return None
-        return self.find_embedded(name) or self.find_beside_script(name)
+        return self.find_embedded(name) or self.find_near_script(name)
 
     def find(self, name: str) -> ModuleType | None:
         """The private module of that name, or None if it is the real importer's business."""
@@ -177,27 +219,34 @@ class Importer:
             return self.modules[name]
         parent_name, _, last = name.rpartition(".")
         parent = self.find(parent_name) if parent_name else None
-        module = self.modules.get(name) or self.find_uncached(name)
-        if module:
+        module = self.modules[name] if name in self.modules else self.find_uncached(name)
+        if module is not None:
             self.modules[name] = module
             if parent_name:
-                setattr(parent or self.create(parent_name, None, self.builtins), last, module)
+                if parent is None:
+                    parent = self.create(parent_name, None, self.builtins)
+                setattr(parent, last, module)
         return module
 
     def import_statement(
         self, name: str, scope: Any = None, _: Any = None, fromlist: Any = (), level: int = 0
     ) -> Any:
-        if level:
-            package = (scope.get("__package__") or "").rsplit(".", level - 1)[0]
-            name = f"{package}.{name}".strip(".")
-        module = self.find(name) if name else self.create("", None, self.builtins)
+        if level and scope["__builtins__"] is self.host.user_builtins:
+            folder = scope["__file__"][: scope["__file__"].rfind("/") + 1] + "../" * (level - 1)
+            module = self.load_user_module(folder + name.replace(".", "/"))
+            if module is None:
+                raise ModuleNotFoundError(f"No module named '{'.' * level}{name}'")
+        else:
+            if level:
+                name = f"{scope['__package__'].rsplit('.', level - 1)[0]}.{name}".strip(".")
+            module = self.find(name)
         if module is None:
             foreign = self.import_foreign(name, fromlist)
             return foreign if fromlist else self.modules.get(name.partition(".")[0], foreign)
         for item in fromlist or ():
             if item != "*" and not hasattr(module, item):
-                child = self.find(f"{name}.{item}".strip("."))
-                if child:
+                child = self.find_child(module, name, item)
+                if child is not None:
                     setattr(module, item, child)
         return module if fromlist else self.find(name.partition(".")[0])
 

@@ -17,11 +17,16 @@ class Kernel:
         self.__name__ = function.__name__
 
     def __call__(self, *args: Any, **keywords: Any) -> Any:
-        _trace.current()
+        if not _trace.active:
+            raise LaunchError(self, args, keywords)
         return self.function(*args, **keywords)
 
     def __getitem__(self, _grid: object) -> Kernel:
         return self
+
+
+class LaunchError(BaseException):
+    """The file calls a kernel as it is read, and what follows would need the results."""
 
 
 def jit(function: Any = None, **_options: object) -> Any:

@@ -13,15 +13,33 @@ from _penguin import affine, host
 from _penguin.graph import Function, Statement, Tensor
 from _penguin.lowered import Access, Instruction, Loop, ScopeRegion
 
-from . import Kernel, _cores, _loops, _trace, language
+from . import Kernel, LaunchError, _cores, _loops, _trace, language
 from ._pinned import pin_tiles
-from ._psum import Placed, axes_in, decide_accumulation, widen_transposes
+from ._psum import Placed, axes_in, decide_accumulation, replace_zeros, widen_transposes
 from ._tensor import MemoryRegion, NkiTensor, allocate
 from ._trace import BAD_CALL, Site, Trace, refuse
 from .isa import dma_copy
 
 Signature = dict[str, Any]
 OUTPUT_SLOTS = ("dst", "result")  # those that may be in HBM
+PSUM_OUTPUT_SLOTS = ("dst", "dst_idx", "reduce_res")
+
+
+def read_script() -> tuple[dict[str, Any], Any, dict[str, Any]]:
+    """The file's scope, its kernel, and the arguments that the file itself calls that with."""
+    try:
+        scope = host.load_script("kernel")
+    except LaunchError as launch:
+        scope, (called, args, keywords) = host.user_scopes[host.path], launch.args
+        if not any(isinstance(k, Kernel) and k.function is called.function for k in scope.values()):
+            raise ImportError(
+                f"this runs {called.__name__} while it is imported; "
+                'move the call under `if __name__ == "__main__":`'
+            ).with_traceback(launch.__traceback__) from None
+        kernel = find_kernel(scope) if host.kernel_name else called.function
+        given = dict(zip(kernel.__code__.co_varnames, args, strict=False), **keywords)
+        return scope, kernel, given if kernel is called.function else {}
+    return scope, find_kernel(scope), {}
 
 
 def find_kernel(scope: dict[str, Any]) -> Any:
@@ -34,6 +52,8 @@ def find_kernel(scope: dict[str, Any]) -> Any:
     ]
     if len(own) == 1 and not host.kernel_name:
         return own[0]
+    if not kernels and b"neuronxcc" in host.text:
+        refuse("neuronxcc.nki is the old NKI; Tonga reads `import nki`, with dst first", BAD_CALL)
     if not kernels:
         refuse("this file has no @nki.jit function; name one with --kernel", BAD_CALL)
     problem = f"has no kernel {host.kernel_name}" if host.kernel_name else "has several kernels"
@@ -60,7 +80,7 @@ def declare_input(name: str, shape: Any, dtype: str) -> NkiTensor:
     return view
 
 
-def bind_arguments(kernel: Any, options: dict[str, Any]) -> dict[str, Any]:
+def bind_arguments(kernel: Any, given: Any, options: dict[str, Any]) -> dict[str, Any]:
     """Tensors go to the parameters of their names, and the rest to the first that are free."""
     while hasattr(kernel, "__wrapped__"):
         kernel = kernel.__wrapped__
@@ -69,11 +89,11 @@ def bind_arguments(kernel: Any, options: dict[str, Any]) -> dict[str, Any]:
     described = f"{kernel.__name__}({', '.join(parameters)})"
     for name in options.keys() - parameters:
         refuse(f"{described} has no parameter {name}", BAD_CALL)
-    types = {name: rest for name, *rest in host.arguments if name in parameters}
-    unnamed = [rest for name, *rest in host.arguments if name not in parameters]
+    types = {name: rest for name, *rest in given if name in parameters}
+    unnamed = [rest for name, *rest in given if name not in parameters]
     free = [name for name in parameters if name not in options and name not in types]
     if len(unnamed) > len(free):
-        refuse(f"{described} has no room for {len(host.arguments)} tensors", BAD_CALL)
+        refuse(f"{described} has no room for {len(given)} tensors", BAD_CALL)
     types.update(zip(free, unnamed, strict=False))
     required = parameters[: code.co_argcount - len(kernel.__defaults__ or ())]
     missing = [name for name in required if name not in types and name not in options]
@@ -125,6 +145,7 @@ def settle_tiles(function: Function, placed: list[Placed]) -> None:
     uses: dict[Tensor, list[Access]] = {}
     enclosing: dict[Tensor, tuple[int, ...]] = {}
     matmuls: dict[Tensor, list[Placed]] = {}
+    other_writes: dict[Tensor, int] = {}
     for statement, loops in placed:
         check_scope(statement, loops)
         for access in accesses(statement):
@@ -132,11 +153,16 @@ def settle_tiles(function: Function, placed: list[Placed]) -> None:
             enclosing[access.tensor] = shared_prefix(enclosing.get(access.tensor, loops), loops)
         if vars(statement).get("_opcode", "").startswith("MatMul"):
             matmuls.setdefault(statement.dst.tensor, []).append((statement, loops))
+        else:
+            for access in accesses(statement, PSUM_OUTPUT_SLOTS):
+                other_writes[access.tensor] = other_writes.get(access.tensor, 0) + 1
     for tensor, loops in enclosing.items():
         outer = shared_prefix(tensor.declared_in, loops)
         if tensor.memory != "HBM" and "is_carried" not in vars(tensor):
             tensor.is_carried = len(loops) > len(outer)
         if tensor in matmuls:
+            if vars(tensor).get("starts_as_zeros") and other_writes[tensor] == 1:
+                replace_zeros(matmuls[tensor])
             decide_accumulation(matmuls[tensor], outer)
             widen_transposes(tensor, matmuls[tensor], uses[tensor])
     pin_tiles(function, uses)
@@ -217,10 +243,15 @@ def mark_outputs(trace: Trace, result: Any, signature: Signature) -> None:
 
 
 def attempt(plans: dict[Site, int]) -> Function:
-    scope = host.load_script("kernel")
-    kernel = find_kernel(scope)
+    scope, kernel, given = read_script()
     signature = scope.get("TONGA_SIGNATURE", {})
-    options = read_options(scope)
+    arrays = {name: value for name, value in given.items() if getattr(value, "shape", ()) != ()}
+    options = {name: given[name] for name in given.keys() - arrays} | read_options(scope)
+    tensors = host.arguments or [
+        (name, array.shape, array.dtype.name)
+        for name, array in arrays.items()
+        if not isinstance(array, host.Missing)
+    ]
     trace = Trace(kernel.__name__, plans, signature.get("uniform_loops", False))
     _trace.active.append(trace)
     # What goes wrong outside the kernel's body is reported at its `def`.
@@ -230,7 +261,7 @@ def attempt(plans: dict[Site, int]) -> Function:
         inputs = [declare_input(*described) for described in signature["inputs"]]
         result = _cores.trace_programs(trace, lambda: kernel(*inputs))
     else:
-        arguments = bind_arguments(kernel, options)
+        arguments = bind_arguments(kernel, tensors, options)
         result = _cores.trace_programs(trace, lambda: kernel(**arguments))
     if affine.raised:
         raise affine.raised[0]

@@ -9,7 +9,7 @@ from _penguin import affine, host
 from _penguin.lowered import Access, Immediate
 
 from ._tensor import NkiTensor, merge_dims
-from ._trace import OFFSET_REGISTERS, current, emit, refuse, require
+from ._trace import OFFSET_REGISTERS, current, emit, refuse, require, require_generation
 
 MAX_DIMS = 5
 
@@ -55,6 +55,8 @@ def alu(op: Any) -> str:
     name = "bypass" if op is None else op_name(op)
     advice = "; multiply by a reciprocal" if name == "divide" else ""
     require(name in ALU_OPS, f"the engines have no operator {name}{advice}")
+    if name in ("abs_max", "abs_min"):
+        require_generation(4)
     return ALU_OPS[name]
 
 

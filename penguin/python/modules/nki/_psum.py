@@ -80,6 +80,13 @@ def candidates(matmul: Any, loops: tuple[int, ...]) -> list[Any]:
     return [0, 1, sum(repeats)]
 
 
+def replace_zeros(matmuls: list[Placed]) -> None:
+    """Before v4 a matmul cannot add to a memset's values, but replacing zeros is the same."""
+    for matmul, _ in matmuls if host.target["generation"] < 4 else ():
+        if type(vars(matmul).get("accumulate")) is int and matmul.accumulate:
+            matmul.accumulate = AUTO
+
+
 def decide_accumulation(matmuls: list[Placed], outer: tuple[int, ...]) -> None:
     """Takes the matmuls into one tile, and the loops around all of them that declare it."""
     options = {

@@ -32,6 +32,9 @@ MEMORIES = {MemoryRegion.sbuf: "SBUF", MemoryRegion.psum: "PSUM"}
 class NKIObject:
     """The base of the classes that a kernel may take as arguments."""
 
+    def __init__(self, **fields: Any) -> None:
+        vars(self).update(fields)
+
 
 class DynamicSlice:
     def __init__(self, start: Any, size: Any) -> None:
@@ -157,7 +160,8 @@ class NkiTensor(NKIObject):
         return [[step, count] for step, count in zip(self.strides, self.shape, strict=True)]
 
     def is_contiguous(self) -> bool:
-        return [step for step, _ in merge_dims(self.get_pattern())] in ([], [1])
+        free = self.get_pattern()[self.on_chip :]
+        return [step for step, _ in merge_dims(free)] in ([], [1])
 
     def is_indirect(self) -> bool:
         return bool(self.scalar_offset or self.vector_offset)

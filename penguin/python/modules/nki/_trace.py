@@ -82,8 +82,12 @@ def require_generation(least: int) -> None:
     )
 
 
-def unsupported(what: str) -> NoReturn:
-    refuse(f"Tonga does not simulate {what}; docs/nki.md lists what it does", UNSUPPORTED)
+class AbsentError(RefusalError, AttributeError):
+    """Kernels probe for newer calls with hasattr."""
+
+
+def unsupported(what: str, error: type[RefusalError] = RefusalError) -> NoReturn:
+    raise error(UNSUPPORTED, f"Tonga does not simulate {what}; docs/nki.md lists what it does")
 
 
 def append(statement: Statement) -> Any:

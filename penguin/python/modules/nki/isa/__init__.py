@@ -6,7 +6,7 @@ from typing import Any
 
 from .._operands import engine
 from .._operands import reduce_cmd as reduce_cmd
-from .._trace import unsupported
+from .._trace import AbsentError, unsupported
 from .compute import *  # noqa: F403
 from .control import *  # noqa: F403
 from .cores import *  # noqa: F403
@@ -21,4 +21,4 @@ gpsimd_engine, unknown_engine = engine.gpsimd, engine.unknown
 def __getattr__(name: str) -> Any:
     if name.startswith("_"):
         raise AttributeError(name)
-    return lambda *args, **keywords: unsupported(f"nki.isa.{name}")
+    unsupported(f"nki.isa.{name}", AbsentError)

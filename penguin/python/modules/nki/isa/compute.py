@@ -22,7 +22,7 @@ from .._operands import (
     tensor,
 )
 from .._tensor import MemoryRegion, NkiTensor, allocate, merge_dims
-from .._trace import emit, require, require_generation, unsupported
+from .._trace import emit, require, require_generation
 
 __all__ = [
     "activate2",
@@ -51,6 +51,19 @@ def activation(
     name: str | None = None,
 ) -> None:
     require(reduce_op is None or alu(reduce_op) == "add", "reduce_op must be nl.add")
+    emit_activation(dst, op, data, bias, scale, reduce_res, reduce_cmd)
+
+
+def emit_activation(
+    dst: NkiTensor,
+    op: Any,
+    data: NkiTensor,
+    bias: Any,
+    scale: Any,
+    reduce_res: NkiTensor | None,
+    command: reduce_cmd,
+    **more: Any,
+) -> None:
     emit(
         "ActivationOp",
         dst=access(dst),
@@ -59,7 +72,8 @@ def activation(
         bias=scalar(bias),
         reduce_res=optional_access(reduce_res),
         func=activation_function(op),
-        acc=accumulator(reduce_cmd),
+        acc=accumulator(command),
+        **more,
     )
 
 
@@ -84,7 +98,7 @@ def activate2(
     imm1: Any,
     op0: Any,
     op1: Any,
-    relu_param: float = 0.0,
+    relu_param: Any = 0.0,
     reverse0: bool = False,
     reverse1: bool = False,
     reduce_op: Any = None,
@@ -94,17 +108,18 @@ def activate2(
 ) -> None:
     """An activation whose scale and bias carry the signs of a subtraction."""
     require_generation(4)
-    if reduce_op is not None and alu(reduce_op) != "add":
-        unsupported("activate2 with a reduce_op other than nl.add")
     scale, last = (
         (imm0, (op1, imm1, reverse1)) if alu(op0) == "mult" else (1.0, (op0, imm0, reverse0))
     )
     shift, bias, is_reversed = last
+    require(alu(op0) == "mult" or alu(op1) == "bypass", "op1 can only follow a multiply")
     require(alu(shift) in ("add", "subtract", "bypass"), "it can multiply, then add or subtract")
     if alu(shift) == "subtract":
         scale, bias = (negated(scale), bias) if is_reversed else (scale, negated(bias))
     bias = None if alu(shift) == "bypass" else bias
-    activation(dst, op, data, bias, scale, reduce_op, reduce_res, reduce_cmd)
+    slope = scalar(relu_param) if op_name(op) == "prelu" else None
+    more = {"relu_param": slope, "reduce_op": alu(reduce_op)}
+    emit_activation(dst, op, data, bias, scale, reduce_res, reduce_cmd, **more)
 
 
 def negated(value: Any) -> Any:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from enum import IntEnum
 from typing import Any
 
@@ -68,13 +68,18 @@ class VirtualRegister(NKIObject):
         whiles, position = _trace.current().open_whiles, user_position()
         line = host.user_files[position[0]].splitlines()[position[1] - 1] if position else b""
         if not re.match(rb"\s*while\s+[\w.\[\]]+\s*:", line):
-            refuse("a register can only be tested by a `while` of its own, as in `while r:`")
+            refuse(
+                "a register can only be tested by a `while` of its own, as in `while r:`; "
+                "for a branch, use nl.fori_loop(0, r, body) with r 0 or 1"
+            )
         if whiles and whiles[-1][0]._position == position:
             close_while()
             return False
-        value = self.register_value
-        open_while(AffinePredicate(affine.maximum(value, -value) - 1))
+        open_while(self.is_nonzero())
         return True
+
+    def is_nonzero(self) -> AffinePredicate:
+        return AffinePredicate(affine.maximum(self.register_value, -self.register_value) - 1)
 
 
 def register_alloc(x: Any = None) -> VirtualRegister:
@@ -113,3 +118,17 @@ def dynamic_range(start: Any, stop: Any = None, step: int = 1) -> Iterator[Any]:
         for bound in ((0, start) if stop is None else (start, stop))
     )
     return trace_once(_trace.current(), lb, ub, step, None)
+
+
+def fori_loop(lower: Any, upper: Any, body_fun: Callable[[Any], object], step: int = 1) -> None:
+    for index in dynamic_range(lower, upper, step):
+        body_fun(index)
+
+
+def while_loop(init: Any, body_fun: Callable[[VirtualRegister], Any]) -> None:
+    condition = register_alloc(init)
+    open_while(condition.is_nonzero())
+    following = body_fun(condition)
+    require(following is not None, "body_fun must return the register to test next")
+    register_move(condition, following)
+    close_while()

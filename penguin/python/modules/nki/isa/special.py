@@ -40,6 +40,7 @@ __all__ = [
     "sequence_bounds",
     "set_rng_seed",
     "tensor_scalar_cumulative",
+    "topk",
 ]
 
 FLOAT32_LOWEST = -3.4028234663852886e38
@@ -171,6 +172,12 @@ def nc_match_replace8(
 ) -> None:
     operands = {"data": access(data), "vals": access(vals), "imm": number(imm)}
     emit("MatchReplace8Op", dst=access(dst), dst_idx=optional_access(dst_idx), **operands)
+
+
+def topk(
+    val_dst: NkiTensor, idx_dst: NkiTensor, src: NkiTensor, n: int, name: str | None = None
+) -> None:
+    emit("TopKInst", val_dst=access(val_dst), idx_dst=access(idx_dst), src=access(src), n=int(n))
 
 
 def nc_stream_shuffle(

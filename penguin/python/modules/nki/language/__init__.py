@@ -11,8 +11,10 @@ from .._loops import Range
 from .._tensor import PARTITIONS, DynamicSlice, MemoryRegion
 from .._tensor import NKIObject as NKIObject
 from .._tensor import NkiTensor as NkiTensor
-from .._trace import current, unsupported
+from .._trace import AbsentError, current, unsupported
 from ..isa.control import dynamic_range as dynamic_range
+from ..isa.control import fori_loop as fori_loop
+from ..isa.control import while_loop as while_loop
 from .memory import *  # noqa: F403
 from .operators import FUNCTIONS
 
@@ -27,11 +29,12 @@ tensor = NkiTensor
 class tile_size:
     pmax = gemm_stationary_fmax = PARTITIONS
     bn_stats_fmax = gemm_moving_fmax = 512
-    psum_fmax = host.target["psum_bank_bytes"] // 4
-    psum_fmax_bytes = host.target["psum_bank_bytes"]
+    psum_fmax = psum_bank_fmax = host.target["psum_bank_bytes"] // 4
+    psum_fmax_bytes = psum_bank_fmax_bytes = host.target["psum_bank_bytes"]
     psum_num_banks = host.target["psum_banks"]
     psum_min_align, sbuf_min_align = 4, 1
     total_available_sbuf_size = sbuf_fmax_bytes = host.target["sbuf_partition_bytes"]
+    sbuf_fmax, sbuf_size_bytes = sbuf_fmax_bytes // 4, sbuf_fmax_bytes * PARTITIONS
 
 
 class fp32:
@@ -55,4 +58,4 @@ def __getattr__(name: str) -> Any:
         return FUNCTIONS.get(name) or TYPES[name]
     if name.startswith("_"):
         raise AttributeError(name)
-    unsupported(f"nki.language.{name}")
+    unsupported(f"nki.language.{name}", AbsentError)

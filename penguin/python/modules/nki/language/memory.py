@@ -56,6 +56,7 @@ def ndarray(
 def full(shape: Any, fill_value: Any, dtype: Any, buffer: Any = None, name: str = "") -> NkiTensor:
     result = allocate(shape, dtype, buffer, name)
     assign(result, fill_value)
+    result.storage.starts_as_zeros = isinstance(fill_value, int | float) and fill_value == 0
     return result
 
 
@@ -76,12 +77,14 @@ def zeros_like(x: NkiTensor, dtype: Any = None, buffer: Any = None, name: str = 
 
 
 def shared_constant(constant: Any, dtype: Any = None) -> NkiTensor:
-    array = host.import_foreign("numpy").asarray(constant)
+    numpy = host.import_foreign("numpy")
+    array = numpy.load(constant) if isinstance(constant, str) else numpy.asarray(constant)
     return allocate(array.shape, dtype or array.dtype, MemoryRegion.shared_hbm, value=array)
 
 
-def shared_identity_matrix(n: int, dtype: Any = "uint8") -> NkiTensor:
-    matrix = ones((n, n), dtype)
+def shared_identity_matrix(n: int, dtype: Any = "uint8", dst: NkiTensor | None = None) -> NkiTensor:
+    matrix = allocate((n, n), dtype) if dst is None else dst
+    memset(matrix, 1)
     affine_select(matrix, [[-1, n]], 1, matrix, 0)
     return matrix
 

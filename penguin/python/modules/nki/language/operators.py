@@ -6,10 +6,12 @@ from collections.abc import Callable
 from math import pi, prod
 from typing import Any
 
+from _penguin.dtype import as_dtype
+
 from .._operands import ACTIVATIONS, ALU_OPS, tensor
 from .._tensor import MemoryRegion, NkiTensor, allocate
 from .._trace import require, unsupported
-from ..isa import compute
+from ..isa import compute, special
 from ..isa.movement import tensor_copy, tensor_copy_predicated
 from .memory import assign, broadcast_to, full, in_sbuf
 
@@ -17,6 +19,7 @@ Operator = Callable[..., NkiTensor]
 REDUCTIONS = {"sum": "add", "prod": "multiply", "max": "maximum", "min": "minimum"}
 # Adding and then subtracting this rounds a smaller magnitude to an integer.
 INTEGER_LIMIT = 2.0**23
+SIGNIFICANT_BITS = {"float32": 24, "float16": 11, "bfloat16": 8}
 
 
 def unary(name: str, x: NkiTensor, dtype: Any = None, **scale_and_bias: Any) -> NkiTensor:
@@ -176,6 +179,38 @@ def copy(x: NkiTensor, dtype: Any = None) -> NkiTensor:
     return result
 
 
+def gather_flattened(
+    data: NkiTensor, indices: NkiTensor, axis: int = 0, dtype: Any = None
+) -> NkiTensor:
+    result = allocate(tensor(indices).shape, tensor(data).dtype)
+    special.nc_n_gather(result, data, indices)
+    return in_sbuf(result, dtype)
+
+
+def dropout(x: NkiTensor, rate: Any, dtype: Any = None) -> NkiTensor:
+    result = allocate(tensor(x).shape, dtype or x.dtype)
+    special.dropout(result, x, rate)
+    return result
+
+
+def rand(shape: Any, dtype: Any, buffer: Any = None, name: str = "") -> NkiTensor:
+    """Keeps no more bits than the type holds, so that none rounds up to 1."""
+    kept = SIGNIFICANT_BITS.get(as_dtype(dtype), 0)
+    require(kept, f"dtype must be one of {', '.join(SIGNIFICANT_BITS)}")
+    bits, result = allocate(shape, "uint32"), allocate(shape, dtype, buffer, name)
+    special.rng(bits)
+    assign(
+        result, with_scalars(binary("right_shift", bits, 32 - kept), dtype, "multiply", 0.5**kept)
+    )
+    return result
+
+
+def random_seed(seed: Any) -> None:
+    special.set_rng_seed(
+        in_sbuf(seed) if isinstance(seed, NkiTensor) else full((1, 1), seed, "uint32")
+    )
+
+
 def named(name: str, general: Operator, operator: str) -> Operator:
     def function(*args: Any, **keywords: Any) -> NkiTensor:
         return general(operator, *args, **keywords)
@@ -189,7 +224,7 @@ def only_in_isa(name: str, *_: object, **__: object) -> NkiTensor:
     unsupported(f"calling nki.language.{name}")
 
 
-FUNCTIONS: dict[str, Operator] = {
+FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{name: named(name, binary, name) for name in ALU_OPS},
     **{name: named(name, unary, name) for name in ACTIVATIONS},
     **{name: named(name, reduction, operator) for name, operator in REDUCTIONS.items()},
@@ -197,4 +232,5 @@ FUNCTIONS: dict[str, Operator] = {
     "all": named("all", reduction, "logical_and"),
     **{f.__name__: f for f in (reciprocal, divide, negative, logical_not, invert, where, copy)},
     **{f.__name__: f for f in (floor, ceil, trunc, cos, tan, mean, var, softmax, rms_norm)},
+    **{f.__name__: f for f in (gather_flattened, dropout, rand, random_seed)},
 }
