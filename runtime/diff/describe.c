@@ -5,7 +5,6 @@
 
 #include <string.h>
 
-static const char *const SIDE_NAMES[] = {"A", "B"};
 static const char *const KIND_NAMES[] = {
     [NON_FINITE_NAN] = "NaN", [NON_FINITE_INFINITY] = "infinity"};
 static const char *const KIND_KEYS[] = {
@@ -89,7 +88,7 @@ static void print_non_finite(Text *text, const Diff *diff, NonFiniteKind kind) {
       continue;
     print_sighting(
         text, diff,
-        context_format(context, "First op to produce %s in %s", KIND_NAMES[kind], SIDE_NAMES[side]),
+        context_format(context, "First op to produce %s in %c", KIND_NAMES[kind], 'A' + side),
         birth->at);
     text_printf(text, "result %s: %s in %lld of %lld elements, first at %s\n",
                 array_type_text(context, &birth->type), KIND_NAMES[kind], (long long)birth->count,
@@ -124,7 +123,7 @@ static void print_findings(Text *text, const Diff *diff) {
 const char *diff_text(Context *context, const Diff *diff) {
   Text text = text_create(context);
   for (int side = 0; side < diff->count; side++)
-    text_printf(&text, "%s: %s\n", SIDE_NAMES[side], configuration_text(context, diff, side));
+    text_printf(&text, "%c: %s\n", 'A' + side, configuration_text(context, diff, side));
   if (diff->count == 2)
     text_puts(&text, "\nB's outputs, with A's as the expected ones:\n");
   for (int i = 0; i < diff->programs[0].outputs.count && diff->count == 2; i++)

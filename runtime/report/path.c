@@ -38,7 +38,8 @@ const ActivityInfo *activity_info(Activity activity) {
       [ACTIVITY_SEMAPHORE] = {"semaphore", "hand-offs between engines"},
       [ACTIVITY_PIPELINE] = {"pipeline", "an engine's own pipeline"},
       [ACTIVITY_TABLE_LOAD] = {"table_load", "activation table loads"},
-      [ACTIVITY_CONTROL] = {"control", "barriers and sequencers"}};
+      [ACTIVITY_CONTROL] = {"control", "barriers and sequencers"},
+      [ACTIVITY_COLLECTIVE] = {"collective", "collectives"}};
   return &table[activity];
 }
 
@@ -63,6 +64,8 @@ static Link *link_at(const CriticalPath *path, int64_t index) {
 }
 
 static Activity work_of(const BirStmt *stmt) {
+  if (stmt->instruction.isa.engine == ENGINE_COLLECTIVE)
+    return ACTIVITY_COLLECTIVE;
   if (opcode_info(stmt->instruction.isa.opcode)->cycles)
     return ACTIVITY_COMPUTE;
   Opcode opcode = stmt->instruction.isa.opcode;
@@ -73,6 +76,8 @@ static Activity work_of(const BirStmt *stmt) {
 static Activity stall_before(const CriticalPath *path, const Link *link) {
   Activity work = work_of(link->stmt);
   Activity earlier = path->visited ? work_of(path->visited) : ACTIVITY_CONTROL;
+  if (work == ACTIVITY_COLLECTIVE)
+    return work;
   if (work == ACTIVITY_TRANSFER) {
     bool is_queued = earlier == ACTIVITY_TRANSFER && link->cause == CAUSE_ENGINE;
     return is_queued || link->cause == CAUSE_DMA_ISSUE ? ACTIVITY_DMA_ISSUE : ACTIVITY_DMA_LATENCY;

@@ -114,6 +114,8 @@ const char *cost_bound(const Cost *cost) {
            : busiest_engine(cost->busy_ns) == ENGINE_COLLECTIVE ? "network"
                                                                 : "compute";
   double compute = cost->path_ns[ACTIVITY_COMPUTE], memory = cost->path_ns[ACTIVITY_TRANSFER];
+  if (cost->path_ns[ACTIVITY_COLLECTIVE] > cost->time_ns / 2)
+    return "network";
   double waiting = cost->time_ns - compute - memory;
   return waiting > compute && waiting > memory ? "waiting"
          : memory > compute                    ? "memory"

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from harness import ROOT, emit, module, round_bf16, tonga
-from models import CONTROL_FLOW, SUBTRACT, TRANSFORMER
+from models import CONTROL_FLOW, LOG_SUM, SUBTRACT, TRANSFORMER
 
 ROW, SQUARE = "tensor<4xf32>", "tensor<32x32xf32>"
 HALF = ("--vs", "--auto-cast", "all", "--auto-cast-type", "fp16")
@@ -108,6 +108,13 @@ def test_a_nan_is_blamed_on_the_op_that_makes_it():
     assert kind(only["first_nan"]) == "subtract"
     assert (only["first_nan"]["count"], only["first_nan"]["first_index"]) == (2, 2)
     assert "input1 already holds NaN, first at [1]" in text
+
+
+def test_a_nan_is_found_on_any_core():
+    found, _ = diff(LOG_SUM, [[[1, 2, 3, 4], [1, -2, 3, 4]]], "--vs", "--target", "trn2")
+    assert found["parting"] is found["control_flow_differs_after"] is None
+    for side in found["configurations"]:
+        assert (kind(side["first_nan"]), side["first_nan"]["core"]) == ("log", 1)
 
 
 def test_branches_and_written_infinities_raise_no_alarm():

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 from harness import estimate, tonga
-from models import SUBTRACT, TRANSFORMER
+from models import LOG_SUM, SUBTRACT, TRANSFORMER
 
 SQUARE, WIDE = "tensor<2048x2048xbf16>", "tensor<4096x2048xf32>"
 
@@ -67,6 +67,12 @@ def test_ops_in_one_loop_keep_their_own_bounds():
     assert sum(op["time_ns"] for op in report["ops"]) == pytest.approx(
         sum(report["critical_path_ns"].values())
     )
+
+
+def test_a_collective_is_bound_by_the_network():
+    report = estimate(LOG_SUM)
+    assert (report["ops"][0]["name"], report["ops"][0]["bound"]) == ("all_reduce.1", "network")
+    assert report["critical_path_ns"]["collective"] >= report["engines"]["collective"]["busy_ns"]
 
 
 def test_the_figures_add_up():

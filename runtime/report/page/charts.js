@@ -3,7 +3,7 @@
 // A fused op may overlap its neighbours, so it takes at least what its busiest engine does.
 const fusedOps = groupBy([...statements.values()], (s) => s.scope).map(costOf)
   .map((cost) => ({ ...cost, work: cost.flops || cost.elements, time: Math.max(cost.time, cost.busy) }))
-  .filter((fused) => fused.work && fused.time);
+  .filter((fused) => fused.work && fused.time && fused.bound !== "network");
 
 function describeFused(fused) {
   const ops = groupBy(fused.members, (s) => s.op).map(costOf).sort((a, b) => b.busy - a.busy)

@@ -19,6 +19,7 @@ const shareText = (ns) => `${(100 * ns / (run.time_ns || 1)).toFixed(1)}%`;
 const sum = (values) => values.reduce((a, b) => a + b, 0);
 const largest = (items, key) => items.reduce((a, b) => (key(b) > key(a) ? b : a));
 
+const COLLECTIVE = run.activities.findIndex(({ key }) => key === "collective");
 const texts = Object.keys(run.texts);
 const statements = new Map(run.statements.map(
   ([id, op, scope, opcode, engine, operands, count, busy, bytes, flops, elements, ...path]) => [id, {
@@ -41,8 +42,9 @@ function costOf(members) {
   const time = total((s) => sum(s.path));
   const compute = total((s) => s.path[0] ?? 0), memory = total((s) => s.path[1] ?? 0);
   const shares = { compute, memory, waiting: time - compute - memory };
-  const bound = time ? largest(Object.keys(shares), (key) => shares[key])
-                     : engine === "DMA" ? "memory" : "compute";
+  const bound = !time ? { DMA: "memory", CC: "network" }[engine] ?? "compute"
+    : total((s) => s.path[COLLECTIVE] ?? 0) > time / 2 ? "network"
+    : largest(Object.keys(shares), (key) => shares[key]);
   return {
     members, engine, busy, time, bound, count: total((s) => s.count), bytes: total((s) => s.bytes),
     flops: total((s) => s.flops), elements: total((s) => s.elements),
@@ -72,7 +74,7 @@ showHeading();
 
 const BOUND_COLORS = { compute: "#3b76e0", memory: "#1aa392", waiting: "#ee8f2b" };
 const ACTIVITY_COLORS = [BOUND_COLORS.compute, BOUND_COLORS.memory, BOUND_COLORS.waiting,
-                         "#f3c74b", "#dc5a5a", "#a66bd4", "#e58fbf", "#8a6f5c"];
+                         "#f3c74b", "#dc5a5a", "#a66bd4", "#e58fbf", "#8a6f5c", "#4a5568"];
 Object.assign(Chart.defaults, { animation: false, maintainAspectRatio: false, color: "#5b6878", borderColor: "#edf0f4" });
 Chart.defaults.font.family = "system-ui, sans-serif";
 Chart.defaults.plugins.legend.display = false;
