@@ -69,6 +69,8 @@ static Activity work_of(const BirStmt *stmt) {
   if (opcode_info(stmt->instruction.isa.opcode)->cycles)
     return ACTIVITY_COMPUTE;
   Opcode opcode = stmt->instruction.isa.opcode;
+  if (opcode_is_exchange(opcode))
+    return ACTIVITY_COLLECTIVE;
   bool is_transfer = opcode_info(opcode)->engines == 1U << ENGINE_DMA;
   return is_transfer ? ACTIVITY_TRANSFER : ACTIVITY_CONTROL;
 }
