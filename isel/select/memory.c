@@ -3,6 +3,7 @@
 #include "support/numeric.h"
 
 enum {
+  SHORT_RUN_BYTES = 64,      // a shorter run wastes most of its descriptor's time
   FEW_RUNS = 16,             // in a partition; too few to be worth a transpose
   LEAST_TRANSPOSED_ROWS = 8, // likewise
   LARGEST_GAP = 4,           // reading past this many elements is cheaper than a new run
@@ -19,16 +20,31 @@ static int finest_axis(const Emitter *e, const Access *access, AxisSet among) {
   return count ? sorted[count - 1] : -1;
 }
 
+// The free axes that make up one contiguous run, and the axis at which the run ends.
+static AxisSet run_axes(const Emitter *e, const Access *access, AxisSet across, int *next) {
+  AxisSet run = 0;
+  for (int64_t length = 1;; run |= axis_bit(*next)) {
+    *next = finest_axis(e, access, ~run);
+    if (*next < 0 || abs64(access->strides[*next]) > length * LARGEST_GAP) {
+      *next = -1;
+      return run;
+    }
+    if (has_axis(across, *next))
+      return run;
+    length = abs64(access->strides[*next]) * size_of(e, *next);
+  }
+}
+
 bool find_dma_layout(const Emitter *e, const Node *node, const Layout *layout, Layout *better) {
   AxisSet across = layout_axes(layout), axes = access_axes(node->access);
-  int finest = finest_axis(e, node->access, axes), within = finest_axis(e, node->access, ~across);
+  int next = -1;
+  AxisSet run = run_axes(e, node->access, across, &next);
   bool is_indirect = node->arg_count > (node->kind == NODE_STORE);
-  if (is_indirect || within < 0 || !has_axis(across, finest) || (across & ~axes) ||
-      abs64(node->access->strides[finest]) > LARGEST_GAP ||
-      abs64(node->access->strides[within]) * dtype_bytes(node->dtype) <= LARGEST_GAP ||
-      free_volume(e, layout, axes) <= FEW_RUNS)
+  if (is_indirect || next < 0 || (across & ~axes) ||
+      frame_volume(e, run) * dtype_bytes(node->dtype) >= SHORT_RUN_BYTES ||
+      free_volume(e, layout, axes & ~run) <= FEW_RUNS)
     return false;
-  *better = layout_choose(e, axes & ~across, MAX_PARTITION_AXES);
+  *better = layout_choose(e, axes & ~across & ~run, MAX_PARTITION_AXES);
   return layout_partitions(better) >= LEAST_TRANSPOSED_ROWS;
 }
 
