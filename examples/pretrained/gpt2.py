@@ -20,7 +20,8 @@ def export_step(model: torch.nn.Module, context: int) -> torch.export.ExportedPr
     model.generation_config = GenerationConfig(use_cache=True, cache_implementation="static")
     step = TorchExportableModuleWithStaticCache(model, batch_size=1, max_cache_len=context)
     example = {"input_ids": torch.tensor([[0]]), "cache_position": torch.tensor([0])}
-    with torch.no_grad():
+    # Otherwise the export builds C++ guards that nothing uses.
+    with torch.no_grad(), torch._dynamo.config.patch(enable_cpp_symbolic_shape_guards=False):
         return torch.export.export(step, (), example, strict=True)
 
 
