@@ -137,7 +137,7 @@ Value *constant_read(const Op *op, MlirAttribute attribute) {
   return value;
 }
 
-Scalar constant_element(const Op *op, const char *what, const Value *value, int64_t index) {
+static Scalar constant_element(const Op *op, const char *what, const Value *value, int64_t index) {
   if (value->kind == VALUE_SPLAT)
     return value->splat;
   if (!value->data)

@@ -1,8 +1,6 @@
 // Assembles one op's Python statement.
 #include "frontend/printer.h"
 
-#include <string.h>
-
 static const char *base_name(const Op *op) {
   const char *given = attr_string(op, "neuron.symName");
   if (given)

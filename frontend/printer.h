@@ -125,7 +125,6 @@ Value *constant_read(const Op *op, MlirAttribute attribute);
 Value *constant_splat(const Op *op, Scalar element, const Shape *shape);
 // An integer or float attribute.
 Scalar constant_scalar(const Op *op, MlirAttribute attribute);
-Scalar constant_element(const Op *op, const char *what, const Value *value, int64_t index);
 // The elements of an integer operand that has to be a constant.
 Integers constant_integers(const Op *op, const char *what, const Value *value);
 Shape integers_as_dims(const Op *op, const char *what, Integers integers);

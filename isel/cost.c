@@ -5,10 +5,6 @@
 #include "support/isa_table.h"
 #include "support/numeric.h"
 
-static MemorySpace space_of(const Function *function, const AccessPattern *pattern) {
-  return function->tensors.items[pattern->tensor]->placement.space;
-}
-
 static int64_t elements_from(const AccessPattern *pattern, int first_dim) {
   int64_t elements = 1;
   for (int d = first_dim; d < pattern->rank; d++)
@@ -19,7 +15,7 @@ static int64_t elements_from(const AccessPattern *pattern, int first_dim) {
 // The elements in each contiguous run, which in SBUF stays within a partition.
 static int64_t run_length(const Function *function, const AccessPattern *pattern) {
   int64_t run = 1;
-  int first_dim = space_of(function, pattern) != MEMORY_HBM;
+  int first_dim = pattern_space(function, pattern) != MEMORY_HBM;
   for (int d = pattern->rank - 1; d >= first_dim && pattern->dims[d].step == run; d--)
     run = elements_from(pattern, d);
   return run;
@@ -31,17 +27,17 @@ static double channel_ns(const Function *function, const AccessPattern *pattern,
   for (int d = 0; d < pattern->rank; d++)
     if (abs64(pattern->dims[d].step) >= run && pattern->dims[d].count->range.high > 1)
       stride = gcd64(stride, pattern->dims[d].step);
-  if (!stride || space_of(function, pattern) != MEMORY_HBM)
+  if (!stride || pattern_space(function, pattern) != MEMORY_HBM)
     return 0;
   return target_channel_ns(target, elements_from(pattern, 0) / run, run * bytes, stride * bytes);
 }
 
 static InstructionCost transfer_cost(const Function *function, const AccessPattern *from,
                                      const AccessPattern *to, const Target *target) {
-  const AccessPattern *tile = space_of(function, to) == MEMORY_HBM ? from : to;
+  const AccessPattern *tile = pattern_space(function, to) == MEMORY_HBM ? from : to;
   int64_t run = min64(run_length(function, from), run_length(function, to));
   int64_t descriptors = ceil_div(ceil_div(elements_from(to, 0), run), target->dma_engines);
-  if (space_of(function, tile) != MEMORY_HBM)
+  if (pattern_space(function, tile) != MEMORY_HBM)
     descriptors =
         min64(tile->dims[0].count->range.high, ceil_div(PARTITIONS, target->dma_engines)) *
         ceil_div(elements_from(tile, 1), run);
@@ -59,9 +55,9 @@ InstructionCost instruction_cost(const Function *function, const IsaInstruction 
     return transfer_cost(function, isa_input(isa, 0), out, target);
   if (isa->engine > ENGINE_GPSIMD || !out)
     return (InstructionCost){target->sequencer_ns};
-  CostQuery query = {target, isa, .psum_out = space_of(function, out) == MEMORY_PSUM};
+  CostQuery query = {target, isa, .psum_out = pattern_space(function, out) == MEMORY_PSUM};
   for (int i = 0; i < isa->in_count && i < ISA_MAX_INS; i++)
-    if (isa_input(isa, i) && space_of(function, isa_input(isa, i)) == MEMORY_PSUM)
+    if (isa_input(isa, i) && pattern_space(function, isa_input(isa, i)) == MEMORY_PSUM)
       query.psum_ins |= 1U << i;
   double cycles = isa_cycles(&query), ghz = engine_ghz(target, isa->engine);
   if (opcode_is_matmul(isa->opcode))

@@ -206,6 +206,10 @@ typedef struct Function {
   int stmt_count, axis_count; // the next unused ids
 } Function;
 
+static inline MemorySpace pattern_space(const Function *function, const AccessPattern *pattern) {
+  return function->tensors.items[pattern->tensor]->placement.space;
+}
+
 Function *function_create(Context *context, const char *name);
 // Passes may change the copy without touching the original.
 Function *function_clone(Context *context, const Function *original);

@@ -4,7 +4,8 @@
 #include "support/isa_table.h"
 #include "support/numeric.h"
 
-bool needs_barrier_after(const IsaInstruction *isa) {
+// Whether it has every sequencer read memory, so that nothing may go on until all of them have.
+static bool needs_barrier_after(const IsaInstruction *isa) {
   return isa->engine == ENGINE_ALL && isa->in_count > 0;
 }
 

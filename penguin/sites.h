@@ -62,8 +62,6 @@ static inline AccessPattern *operand_access(const IsaInstruction *isa, int index
       index < isa->in_count ? &isa->ins[index] : &isa->outs[index - isa->in_count];
   return operand->kind == OPERAND_ACCESS ? &operand->access : NULL;
 }
-// Whether it has every sequencer read memory, so that nothing may go on until all of them have.
-bool needs_barrier_after(const IsaInstruction *isa);
 // Whether it passes values to other instructions through a register, accumulator or generator.
 bool has_hidden_state(const IsaInstruction *isa);
 

@@ -7,8 +7,6 @@
 #include "runtime/report/compare.h"
 #include "runtime/simulation.h"
 
-#include <string.h>
-
 struct TongaError {
   Context *context;
   Diagnostic diagnostic;
@@ -344,13 +342,12 @@ const char *tonga_report_json(const TongaReport *report) { return report->json; 
 const char *tonga_report_text(const TongaReport *report) { return report->text; }
 void tonga_report_destroy(TongaReport *report) { context_destroy(report ? report->context : NULL); }
 
-static bool is_complex(const HostArray *array) { return dtype_is_complex(array->dtype); }
-
 static void compare(Context *context, Call *call) {
   const char *label = call->outputs->name ? call->outputs->name : "the array";
   HostArray got = import_array(context, call->outputs, label);
   HostArray expected = import_array(context, call->inputs, "the expected array");
-  if (!array_same_shape(&got, &expected) || is_complex(&got) != is_complex(&expected))
+  if (!array_same_shape(&got, &expected) ||
+      dtype_is_complex(got.dtype) != dtype_is_complex(expected.dtype))
     fail(context, NULL, NCC_MISMATCH, "%s is %s, but %s is expected", label,
          array_type_text(context, &got), array_type_text(context, &expected));
   Comparison comparison = compare_arrays(label, &got, &expected, call->tolerance);

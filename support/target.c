@@ -10,7 +10,7 @@
 #include "support/numeric.h"
 #include "support/saved_text.h"
 
-enum { TARGET_FORMAT_VERSION = 1, FIRST_GENERATION = 2, GENERATIONS = 3 };
+enum { TARGET_FORMAT_VERSION = 1, GENERATIONS = 3 };
 
 typedef struct Constant {
   const char *key;

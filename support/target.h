@@ -5,6 +5,7 @@
 
 enum { PARTITIONS = 128, SEMAPHORE_COUNT = 256, REGISTER_COUNT = 64, DMA_QUEUE_COUNT = 16 };
 enum { MAX_CORES = 1024, LOGICAL_CORE_SIZE = 2 };
+enum { FIRST_GENERATION = 2 }; // NeuronCore-v2
 
 typedef struct Target {
   const char *name;

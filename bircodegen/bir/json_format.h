@@ -5,7 +5,7 @@
 #include "support/isa_table.h"
 #include "support/json.h"
 
-enum { BIR_VENDOR_VERSION = 2, BIR_TONGA_VERSION = 1, FIRST_GENERATION = 2 };
+enum { BIR_VENDOR_VERSION = 2, BIR_TONGA_VERSION = 1 };
 
 extern const EnumNames ARCH_NAMES; // from FIRST_GENERATION on
 extern const EnumNames ALLOCATION_KIND_NAMES, TERM_KIND_NAMES;

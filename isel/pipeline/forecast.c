@@ -71,7 +71,7 @@ static Work describe(const Function *function, const IsaInstruction *isa, Tile *
   Work work = {instruction_cost(function, isa, target), isa->engine, 1U << isa->engine};
   for (int i = 0; i < isa->in_count + isa->out_count; i++) {
     const AccessPattern *pattern = operand_access(isa, i);
-    if (pattern && function->tensors.items[pattern->tensor]->placement.space != MEMORY_HBM)
+    if (pattern && pattern_space(function, pattern) != MEMORY_HBM)
       work.touches[work.touch_count++] =
           (Touch){&tiles[pattern->tensor], pattern->tensor, i >= isa->in_count};
     else if (pattern && i >= isa->in_count && isa->engine == ENGINE_DMA)

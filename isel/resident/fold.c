@@ -40,7 +40,7 @@ static bool is_plain_transfer(const Function *function, const Tensor *tensor, co
   if (use->site->stmt->instruction.opcode != OPCODE_DMA_COPY || !far_side(use))
     return false;
   const AccessPattern *own = use->pattern, *far = far_side(use);
-  return function->tensors.items[far->tensor]->placement.space == MEMORY_SBUF && own->rank > 0 &&
+  return pattern_space(function, far) == MEMORY_SBUF && own->rank > 0 &&
          affine_equal(own->dims[0].count, far->dims[0].count) &&
          dtype_bytes(own->dtype) == dtype_bytes(tensor->dtype);
 }

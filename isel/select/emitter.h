@@ -150,7 +150,6 @@ Walk partition_walk(const Emitter *e, const Layout *layout, AxisSet axes);
 // The rank may exceed ISA_MAX_DIMS, and then the dimensions are incomplete.
 IsaOperand tile_operand(const Emitter *e, const Tile *tile, const Walk *partitions,
                         const Walk *free);
-MemorySpace space_of(const Emitter *e, const AccessPattern *pattern);
 bool operand_is_legal(const Emitter *e, const IsaOperand *operand, Engine engine);
 void append_instruction(Emitter *e, const IsaInstruction *isa);
 

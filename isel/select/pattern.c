@@ -87,10 +87,6 @@ IsaOperand tile_operand(const Emitter *e, const Tile *tile, const Walk *partitio
   return (IsaOperand){OPERAND_ACCESS, .access = pattern};
 }
 
-MemorySpace space_of(const Emitter *e, const AccessPattern *pattern) {
-  return e->function->tensors.items[pattern->tensor]->placement.space;
-}
-
 bool operand_is_legal(const Emitter *e, const IsaOperand *operand, Engine engine) {
   const AccessPattern *pattern = &operand->access;
   if (operand->kind != OPERAND_ACCESS)
@@ -102,8 +98,9 @@ bool operand_is_legal(const Emitter *e, const IsaOperand *operand, Engine engine
   for (int dim = 1; dim < pattern->rank; dim++)
     if (abs64(pattern->dims[dim].step) > INT16_MAX)
       return false;
-  return largest_row(pattern) <=
-         (space_of(e, pattern) == MEMORY_PSUM ? MOST_PSUM_ELEMENTS : MOST_SBUF_ELEMENTS);
+  return largest_row(pattern) <= (pattern_space(e->function, pattern) == MEMORY_PSUM
+                                      ? MOST_PSUM_ELEMENTS
+                                      : MOST_SBUF_ELEMENTS);
 }
 
 void append_instruction(Emitter *e, const IsaInstruction *isa) {

@@ -1,5 +1,4 @@
 // Reductions and sorts, which work along whole axes.
-#include <math.h>
 
 #include "isel/select/emitter.h"
 #include "support/numeric.h"

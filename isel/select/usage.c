@@ -95,12 +95,12 @@ static IsaInstruction *scalar_form(const Emitter *e, const IsaInstruction *isa) 
   IsaInstruction form = {OPCODE_ACTIVATION,           ENGINE_SCALAR, .in_count = COUNT_OF(ins),
                          .out_count = isa->out_count, .ins = ins,    .outs = outs};
   // The Scalar engine may change a NaN's bits, so it never takes a plain copy of the user's data.
-  bool converts =
-      isa->opcode == OPCODE_TENSOR_COPY
-          ? in->dtype != out->dtype || (space_of(e, in) == MEMORY_PSUM && !is_transposed(e, in))
-      : isa->opcode == OPCODE_TENSOR_SCALAR
-          ? convert_tensor_scalar(e, isa, &form)
-          : isa->opcode == OPCODE_TENSOR_REDUCE && convert_sum(isa, &form);
+  bool converts = isa->opcode == OPCODE_TENSOR_COPY
+                      ? in->dtype != out->dtype ||
+                            (pattern_space(e->function, in) == MEMORY_PSUM && !is_transposed(e, in))
+                  : isa->opcode == OPCODE_TENSOR_SCALAR
+                      ? convert_tensor_scalar(e, isa, &form)
+                      : isa->opcode == OPCODE_TENSOR_REDUCE && convert_sum(isa, &form);
   if (!converts)
     return NULL;
   form.ins = context_copy(e->context, ins, COUNT_OF(ins), sizeof *ins);

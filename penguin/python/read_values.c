@@ -29,7 +29,7 @@ bool value_is(Value value, const char *class_name) {
   return matches;
 }
 
-bool value_is_list(Value value) {
+static bool value_is_list(Value value) {
   return value.object && (PyList_Check(value.object) || PyTuple_Check(value.object));
 }
 

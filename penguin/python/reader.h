@@ -30,7 +30,6 @@ void reader_descend(Reader *reader);
 
 // Whether the value's class has that name.
 bool value_is(Value value, const char *class_name);
-bool value_is_list(Value value);
 // The node's attributes, as a dict.
 PyObject *node_keywords(Reader *reader, Value node);
 Value node_field(Reader *reader, Value node, const char *name);

@@ -34,7 +34,6 @@ void profile_add(Profile *profile, const SimSlice *slice);
 void profile_add_path(Profile *profile, const BirStmt *stmt, Activity activity, double ns);
 void profile_finish(Context *context, Profile *profile, const SimReport *report);
 
-void cost_add(Cost *total, const Cost *part);
 // "compute", "memory", "network" or "waiting": what took most of its time on the critical path.
 const char *cost_bound(const Cost *cost);
 Engine busiest_engine(const double busy_ns[ENGINE_COUNT]);

@@ -137,15 +137,6 @@ void apply_words(const Span *span, AluOp op, float *out, const float *a, const f
 // Converts through float32, unless the types match.
 void copy_rows(const Span *rows, const Tile *to, const Tile *from);
 
-// The engine's accumulators, for these rows.
-float *accumulators_of(const Span *rows);
-
-// A reduction of each row, fed block by block. It owns the lane's strips.
-void fold_begin(const Span *rows, AluOp op);
-void fold_block(const Span *block, AluOp op, const float *values);
-// Returns the rows' results as consecutive words.
-float *fold_end(const Span *rows, AluOp op);
-
 // The engine's accumulator, around an instruction's blocks. The last output reads it out.
 typedef struct Accumulation {
   AluOp op;

@@ -5,7 +5,6 @@
 // operand is then unpacked where it stays in the first-level cache while all the panels pass.
 #include <fenv.h>
 #include <math.h>
-#include <string.h>
 
 #include "sim/machine/semantics.h"
 #include "sim/machine/wide_sum.h"

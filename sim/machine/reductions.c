@@ -22,20 +22,22 @@ static float *partials_of(const Span *span, int64_t row) {
   return span->lane->strips[0] + row * FOLD_WAYS;
 }
 
-void fold_begin(const Span *rows, AluOp op) {
+// A reduction of each row, fed block by block. It owns the lane's strips.
+static void fold_begin(const Span *rows, AluOp op) {
   float *first = partials_of(rows, rows->row);
   fill_identity(first, FOLD_WAYS, op);
   for (int row = rows->row + 1; row < rows_end(rows); row++)
     memcpy(partials_of(rows, row), first, FOLD_WAYS * sizeof(float));
 }
 
-void fold_block(const Span *block, AluOp op, const float *values) {
+static void fold_block(const Span *block, AluOp op, const float *values) {
   for (int row = block->row; row < rows_end(block); row++, values += block->shape.pitch)
     block->kernels->fold[op](partials_of(block, row), values, block->shape.count);
 }
 
 // Folds the upper half of the partial results into the lower, until one is left.
-float *fold_end(const Span *rows, AluOp op) {
+// Returns the rows' results as consecutive words.
+static float *fold_end(const Span *rows, AluOp op) {
   int pitch = (rows->shape.rows + MAX_LANES - 1) & -MAX_LANES;
   float *ways = rows->lane->strips[1];
   rows->kernels->transpose(ways, pitch, partials_of(rows, rows->row),
@@ -45,7 +47,8 @@ float *fold_end(const Span *rows, AluOp op) {
   return ways;
 }
 
-float *accumulators_of(const Span *rows) {
+// The engine's accumulators, for these rows.
+static float *accumulators_of(const Span *rows) {
   const Job *job = rows->job;
   return &rows->lane->core
               ->accumulators[job->stmt->instruction.isa.engine][job->partition + rows->row];

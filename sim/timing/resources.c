@@ -8,7 +8,7 @@ void report_slice(Simulator *sim, Stream *stream, Flight *flight, Moment start, 
                   double done_ns, double table_load_ns) {
   SimReport *report = &sim->report;
   const Cost *cost = &flight->cost;
-  flight->slice = stream->last_slice = report->instructions++;
+  flight->slice = report->instructions++;
   report->time_ns = later(report->time_ns, done_ns);
   report->hbm_read_bytes += cost->hbm_read_bytes;
   report->hbm_write_bytes += cost->hbm_write_bytes;

@@ -70,7 +70,6 @@ typedef struct Stream {
   Moment time; // of its sequencer
   Moment free; // of its data path
   double last_complete_ns;
-  int64_t last_slice;
   unsigned activation_tables; // those that could be the one loaded
   RecentWrite recent_writes[RECENT_WRITES];
   // Flights from `oldest` to `started` have a completion time; those up to `issued` await one.

@@ -96,11 +96,15 @@ def refusal(model: Model, *inputs: np.ndarray, flags: Flags = ()) -> str:
         return message
 
 
+def typed(shape: Sequence[int], element: str = "f32") -> str:
+    return f"tensor<{''.join(f'{size}x' for size in shape)}{element}>"
+
+
 def tensor_type(array: np.ndarray, element: str | None = None) -> str:
     """Spell an array's MLIR type. Name the element type for fp8, which numpy lacks."""
     kind, size = array.dtype.kind, array.dtype.itemsize
     element = element or MLIR_TYPES.get(f"{kind}{size}") or f"{kind.replace('u', 'ui')}{8 * size}"
-    return f"tensor<{''.join(f'{size}x' for size in array.shape)}{element}>"
+    return typed(array.shape, element)
 
 
 def module(body: str, arguments: Sequence[str], results: dict[str, str]) -> str:

@@ -3,15 +3,11 @@
 import json
 
 import numpy as np
-from harness import module, tensor_type
+from harness import module
 from test_fp8 import FORMATS
 
 MX_NAMES = {"f8E4M3FN": "float8_e4m3fn", "f8E5M2": "float8_e5m2"}
 LARGEST_EXPONENTS = {"f8E4M3FN": 8, "f8E5M2": 15}
-
-
-def typed(shape, element):
-    return tensor_type(np.broadcast_to(0, shape), element)
 
 
 def divided(shape, dim, divisor):

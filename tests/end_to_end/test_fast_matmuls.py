@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from harness import emit, estimate, module, refusal, run
+from harness import emit, estimate, module, refusal, run, typed
 from low_precision import (
     accumulate,
     add_pairs,
@@ -10,7 +10,6 @@ from low_precision import (
     model_of_call,
     products,
     random_codes,
-    typed,
 )
 from numpy.testing import assert_array_equal
 from test_fp8 import FORMATS

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from harness import bf16, emit, estimate, module, refusal, round_bf16, run
+from harness import bf16, emit, estimate, module, refusal, round_bf16, run, typed
 from low_precision import (
     MX_NAMES,
     call,
@@ -12,7 +12,6 @@ from low_precision import (
     quantize,
     random_codes,
     scaled_dot,
-    typed,
     unpack,
 )
 from numpy.testing import assert_array_equal

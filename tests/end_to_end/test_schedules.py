@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from harness import bf16, emit, estimate, module, round_bf16, run, run_arguments, tonga
+from harness import bf16, emit, estimate, module, round_bf16, run, run_arguments, tonga, typed
 from harness import tensor_type as type_of
 
 RNG = np.random.default_rng(0)
@@ -22,7 +22,7 @@ NEST = re.compile(
 
 
 def tensor(*shape, element="f32"):
-    return f"tensor<{''.join(f'{size}x' for size in shape)}{element}>"
+    return typed(shape, element)
 
 
 def normal(*shape):
