@@ -54,7 +54,8 @@ def run_session(script):
             text=True,
             timeout=600,
         )
-    assert done.returncode == 0, f"exit status {done.returncode} after:\n{done.stdout[-2000:]}"
+    last_output = done.stdout.rpartition("\0")[2]
+    assert done.returncode == 0, f"exit status {done.returncode} after:\n{last_output}"
     return done.stdout
 
 

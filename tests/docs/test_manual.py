@@ -30,7 +30,7 @@ def test_no_command_hides_in_a_block_without_a_language(page):
 
 @each_page
 def test_links_lead_somewhere(page):
-    for link in re.findall(r"\]\((?!https?:)([^)\s]+)\)", prose(page)):
+    for link in re.findall(r"\]\((?!https?:)([^)\s]+)\)", re.sub("`.*?`", "", prose(page))):
         path, _, anchor = link.partition("#")
         target = page.parent / (path or page.name)
         assert target.exists(), link
