@@ -144,3 +144,18 @@ def test_the_environment_is_ignored_and_nothing_heavy_is_imported(tmp_path):
     output = tonga("estimate", tmp_path / "penguin.py", env=os.environ | moved).stdout
     loaded = set(output.splitlines()[0].split())
     assert "loaded" in loaded and not loaded & {"numpy", "scipy", "site", "typing", "neuronxcc"}
+
+
+@pytest.mark.parametrize("order, signs", [("FLOAT", [False, True]), ("TOTALORDER", [True, False])])
+def test_a_sort_tells_the_zeros_apart_only_in_total_order(order, signs):
+    text = f"""
+r = m0.Region(parent=v0)
+a, b = (m0.Tensor(name=name, shape=(), parent=r, dtype="float32") for name in "ab")
+c = m0.Tensor(name="c", shape=(), parent=r, dtype="bool")
+r.markInput(a)
+r.markInput(b)
+m8.NeuronTensorOp(srcs=[a, b], dsts=[c], xla_op="mhlo.binary", op=np.less, compare_type="{order}", parent=r)
+r.markOutput(c)
+{result(4, 6)}{op("xla_op='mhlo.sort', dimension=1, regions=[r]")}"""
+    (y,) = run(script(text), np.tile(np.float32([5, 0.0, 3, -0.0, 2, 1]), (4, 1)))
+    assert np.signbit(y[:, :2]).tolist() == [signs] * 4
