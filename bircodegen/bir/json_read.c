@@ -1,160 +1,12 @@
 // Reads BIR's JSON. It checks form only, and leaves the hardware's rules to the verifier.
 #include "bircodegen/bir/errors.h"
-#include "bircodegen/bir/json_format.h"
+#include "bircodegen/bir/json_fields.h"
 
-#include <ctype.h>
 #include <limits.h>
 #include <stdlib.h>
 #include <string.h>
 
 enum { MAX_EXPRESSION_DEPTH = 64, MAX_TERMS = 1024, MAX_STATEMENT_ID = 1 << 24 };
-static const int64_t MAX_NUMBER = INT64_C(1) << 61;
-
-typedef struct NamedAxis {
-  const BirAxis *axis;
-  const struct NamedAxis *outer;
-} NamedAxis;
-
-typedef struct ReadStmt {
-  BirStmt *stmt;
-  const json_t *json;
-} ReadStmt;
-
-typedef struct Reader {
-  Context *context;
-  const char *path, *text;
-  size_t length;
-  const char *record; // the name of the allocation or statement being read
-  BirModule *module;
-  json_t *allocation_indices, *stmt_indices; // by name
-  VECTOR(ReadStmt) stmts;
-  const NamedAxis *axes;
-} Reader;
-
-// Jansson keeps no positions, so the record is found again by its name.
-static Location locate_record(const Reader *reader) {
-  Location where = {reader->path};
-  const char *quoted = context_format(reader->context, "\"%s\"", reader->record);
-  const char *end = reader->text + reader->length, *line = reader->text, *at = reader->text;
-  for (; (at = memmem(at, end - at, quoted, strlen(quoted))); at++) {
-    const char *before = at;
-    while (before > reader->text && before[-1] == ' ')
-      before--;
-    if (before - reader->text >= 7 && !memcmp(before - 7, "\"name\":", 7))
-      break;
-  }
-  for (const char *c = reader->text; at && c <= at; c++) {
-    if (c == reader->text || c[-1] == '\n') {
-      where.line++;
-      line = c;
-    }
-  }
-  where.column = at ? (int)(at - line) + 1 : 0;
-  return where;
-}
-
-PRINTF_LIKE(2) static _Noreturn void refuse(const Reader *reader, const char *format, ...) {
-  va_list arguments;
-  va_start(arguments, format);
-  const char *problem = context_vformat(reader->context, format, arguments);
-  va_end(arguments);
-  Location where = reader->record ? locate_record(reader) : (Location){reader->path};
-  fail(reader->context, &where, NCC_BIR_JSON, "%s: %s; write it again with `tonga compile`",
-       reader->record ? reader->record : "this is not valid BIR", problem);
-}
-
-// NULL if it is absent or null.
-static const json_t *member(const json_t *object, const char *key) {
-  const json_t *value = json_object_get(object, key);
-  return json_is_null(value) ? NULL : value;
-}
-
-static int64_t as_integer(const Reader *reader, const json_t *value, const char *what, int64_t low,
-                          int64_t high) {
-  if (!json_is_integer(value) || json_integer_value(value) < low ||
-      json_integer_value(value) > high)
-    refuse(reader, "\"%s\" must be an integer from %lld to %lld", what, (long long)low,
-           (long long)high);
-  return json_integer_value(value);
-}
-
-static int64_t as_number(const Reader *reader, const json_t *value, const char *what) {
-  return as_integer(reader, value, what, -MAX_NUMBER, MAX_NUMBER);
-}
-
-static int int_or(const Reader *reader, const json_t *object, const char *key, int fallback) {
-  const json_t *value = member(object, key);
-  return value ? (int)as_integer(reader, value, key, INT_MIN, INT_MAX) : fallback;
-}
-
-static bool get_flag(const Reader *reader, const json_t *object, const char *key) {
-  const json_t *value = member(object, key);
-  if (value && !json_is_boolean(value))
-    refuse(reader, "\"%s\" must be true or false", key);
-  return json_is_true(value);
-}
-
-// The text belongs to the document.
-static const char *as_string(const Reader *reader, const json_t *value, const char *what) {
-  if (!json_is_string(value))
-    refuse(reader, "\"%s\" must be a string", what);
-  return json_string_value(value);
-}
-
-static const char *get_string(const Reader *reader, const json_t *object, const char *key) {
-  return as_string(reader, member(object, key), key);
-}
-
-static const char *copy_string(const Reader *reader, const json_t *object, const char *key) {
-  return member(object, key) ? context_strdup(reader->context, get_string(reader, object, key))
-                             : NULL;
-}
-
-// An absent list is empty.
-static const json_t *get_list(const Reader *reader, const json_t *object, const char *key,
-                              int least, int most) {
-  const json_t *list = member(object, key);
-  if (list && !json_is_array(list))
-    refuse(reader, "\"%s\" must be a list", key);
-  size_t size = json_array_size(list);
-  if (size < (size_t)least || size > (size_t)most)
-    refuse(reader, "\"%s\" has %zu items, but must have at %s %d", key, size,
-           size < (size_t)least ? "least" : "most", size < (size_t)least ? least : most);
-  return list;
-}
-
-static int as_enum(const Reader *reader, const json_t *value, const char *what,
-                   const EnumNames *names) {
-  const char *name = as_string(reader, value, what);
-  int found = enum_find(names, name);
-  if (found < 0)
-    refuse(reader, "\"%s\" cannot be \"%s\"", what, name);
-  return found;
-}
-
-static int get_enum(const Reader *reader, const json_t *object, const char *key,
-                    const EnumNames *names) {
-  return as_enum(reader, member(object, key), key, names);
-}
-
-static DType get_type(const Reader *reader, const json_t *object) {
-  const char *name = get_string(reader, object, "dtype");
-  DType dtype = dtype_find(SPELLING_BIR, name);
-  if (!dtype)
-    refuse(reader, "\"dtype\" cannot be \"%s\"", name);
-  return dtype;
-}
-
-// The number in a name such as "r3" or "I-17".
-static int number_in_name(const Reader *reader, const char *name, const char *prefix, int limit) {
-  size_t skipped = strlen(prefix);
-  char *end = NULL;
-  bool is_numbered = !strncmp(name, prefix, skipped) && isdigit((unsigned char)name[skipped]);
-  long number = is_numbered ? strtol(name + skipped, &end, 10) : limit;
-  if (number >= limit || *end)
-    refuse(reader, "\"%s\" must be %s followed by a number below %d", name, prefix, limit);
-  return (int)number;
-}
 
 static const AffineExpr *read_expr(const Reader *reader, const json_t *json, const char *what,
                                    int depth);
@@ -163,7 +15,7 @@ static const AffineExpr *read_axis_use(const Reader *reader, const char *name) {
   for (const NamedAxis *named = reader->axes; named; named = named->outer)
     if (!strcmp(named->axis->name, name))
       return affine_axis(reader->context, named->axis);
-  refuse(reader, "it uses the axis \"%s\" outside its loop", name);
+  refuse_record(reader, "it uses the axis \"%s\" outside its loop", name);
 }
 
 static const AffineExpr *read_term(const Reader *reader, const json_t *json, int depth) {
@@ -176,11 +28,11 @@ static const AffineExpr *read_term(const Reader *reader, const json_t *json, int
         context, number_in_name(reader, get_string(reader, json, "regref"), "r", REGISTER_COUNT));
   if (kind == TERM_FLOOR_DIV || kind == TERM_MODULO)
     return (kind == TERM_MODULO ? affine_modulo : affine_floor_div)(
-        context, read_expr(reader, member(json, "numer"), "numer", depth),
-        as_integer(reader, member(json, "denom"), "denom", 1, MAX_NUMBER));
-  const AffineExpr *left = read_expr(reader, member(json, "lhs"), "lhs", depth);
+        context, read_expr(reader, get_member(json, "numer"), "numer", depth),
+        as_integer(reader, get_member(json, "denom"), "denom", 1, MAX_NUMBER));
+  const AffineExpr *left = read_expr(reader, get_member(json, "lhs"), "lhs", depth);
   return (kind == TERM_MIN ? affine_min : affine_max)(
-      context, left, read_expr(reader, member(json, "rhs"), "rhs", depth));
+      context, left, read_expr(reader, get_member(json, "rhs"), "rhs", depth));
 }
 
 static const AffineExpr *read_expr(const Reader *reader, const json_t *json, const char *what,
@@ -188,28 +40,28 @@ static const AffineExpr *read_expr(const Reader *reader, const json_t *json, con
   if (!json_is_object(json))
     return affine_constant(reader->context, as_number(reader, json, what));
   if (depth > MAX_EXPRESSION_DEPTH)
-    refuse(reader, "an expression nests deeper than %d levels", MAX_EXPRESSION_DEPTH);
+    refuse_record(reader, "an expression nests deeper than %d levels", MAX_EXPRESSION_DEPTH);
   if (strcmp(get_string(reader, json, "kind"), "AffExprKind") != 0)
     return read_term(reader, json, depth + 1);
   const AffineExpr *sum =
-      affine_constant(reader->context, as_number(reader, member(json, "c"), "c"));
+      affine_constant(reader->context, as_number(reader, get_member(json, "c"), "c"));
   const json_t *terms = get_list(reader, json, "terms", 0, MAX_TERMS);
   for (size_t i = 0; i < json_array_size(terms); i++) {
     const json_t *term = json_array_get(terms, i);
-    const AffineExpr *atom = read_term(reader, member(term, "idx"), depth + 1);
+    const AffineExpr *atom = read_term(reader, get_member(term, "idx"), depth + 1);
     sum = affine_add_scaled(reader->context, sum, atom,
-                            as_number(reader, member(term, "coeff"), "coeff"));
+                            as_number(reader, get_member(term, "coeff"), "coeff"));
   }
   return sum;
 }
 
 static const AffineExpr *get_expr(const Reader *reader, const json_t *object, const char *key) {
-  return read_expr(reader, member(object, key), key, 0);
+  return read_expr(reader, get_member(object, key), key, 0);
 }
 
 static Scalar read_scalar(const Reader *reader, const json_t *json) {
   DType dtype = get_type(reader, json);
-  const json_t *value = member(json, "value");
+  const json_t *value = get_member(json, "value");
   if (json_is_real(value))
     return scalar_from_double(dtype, json_real_value(value));
   if (value)
@@ -218,28 +70,29 @@ static Scalar read_scalar(const Reader *reader, const json_t *json) {
   const char *text = get_string(reader, json, "bits");
   uint64_t bits = strtoull(text, &end, 16);
   if (end == text || *end || scalar_load(dtype, &bits).bits != bits)
-    refuse(reader, "\"bits\" must be a hexadecimal number that fits %s", dtype_name(dtype));
+    refuse_record(reader, "\"bits\" must be a hexadecimal number that fits %s", dtype_name(dtype));
   return (Scalar){dtype, bits};
 }
 
 static int find_allocation(const Reader *reader, const json_t *name, const char *what) {
-  const json_t *index = member(reader->allocation_indices, as_string(reader, name, what));
+  const json_t *index = get_member(reader->allocation_indices, as_string(reader, name, what));
   if (!index)
-    refuse(reader, "there is no allocation \"%s\"", json_string_value(name));
+    refuse_record(reader, "there is no allocation \"%s\"", json_string_value(name));
   return (int)json_integer_value(index);
 }
 
 static AccessPattern read_access(const Reader *reader, const json_t *json) {
   const json_t *pairs = get_list(reader, json, "ap", 0, ISA_MAX_DIMS);
-  AccessPattern access = {.tensor = find_allocation(reader, member(json, "memsetref"), "memsetref"),
-                          .dtype = get_type(reader, json),
-                          .partition = member(json, "base") ? get_expr(reader, json, "base") : NULL,
-                          .offset = get_expr(reader, json, "offset"),
-                          .rank = (int)json_array_size(pairs)};
+  AccessPattern access = {
+      .tensor = find_allocation(reader, get_member(json, "memsetref"), "memsetref"),
+      .dtype = get_type(reader, json),
+      .partition = get_member(json, "base") ? get_expr(reader, json, "base") : NULL,
+      .offset = get_expr(reader, json, "offset"),
+      .rank = (int)json_array_size(pairs)};
   for (int d = 0; d < access.rank; d++) {
     const json_t *pair = json_array_get(pairs, d);
     if (json_array_size(pair) != 2)
-      refuse(reader, "\"ap\" must be a list of [step, count] pairs");
+      refuse_record(reader, "\"ap\" must be a list of [step, count] pairs");
     access.dims[d] = (PatternDim){as_number(reader, json_array_get(pair, 0), "step"),
                                   read_expr(reader, json_array_get(pair, 1), "count", 0)};
   }
@@ -261,7 +114,7 @@ static IsaOperand *read_operands(const Reader *reader, const json_t *json, const
     else if (!strcmp(kind, "physical_ap"))
       operands[i] = (IsaOperand){OPERAND_ACCESS, .access = read_access(reader, item)};
     else
-      refuse(reader, "an operand's \"kind\" cannot be \"%s\"", kind);
+      refuse_record(reader, "an operand's \"kind\" cannot be \"%s\"", kind);
   }
   return operands;
 }
@@ -290,7 +143,7 @@ static CoreGroups read_groups(const Reader *reader, const json_t *json, const ch
   for (int row = 0; row < groups.count; row++) {
     const json_t *group = json_array_get(rows, row);
     if ((int)json_array_size(group) != groups.size)
-      refuse(reader, "the lists in \"%s\" must have one length", key);
+      refuse_record(reader, "the lists in \"%s\" must have one length", key);
     for (int i = 0; i < groups.size; i++)
       *cores++ = (int)as_integer(reader, json_array_get(group, i), key, -1, MAX_CORES - 1);
   }
@@ -302,15 +155,17 @@ static void read_attribute(const Reader *reader, const json_t *json, const Attri
   const char *key = info->key;
   switch (info->kind) {
   case ISA_ATTRIBUTE_BOOL: *(bool *)field = get_flag(reader, json, key); break;
-  case ISA_ATTRIBUTE_INT: *(int *)field = int_or(reader, json, key, 0); break;
-  case ISA_ATTRIBUTE_INT64: *(int64_t *)field = as_number(reader, member(json, key), key); break;
+  case ISA_ATTRIBUTE_INT: *(int *)field = get_int_or(reader, json, key, 0); break;
+  case ISA_ATTRIBUTE_INT64:
+    *(int64_t *)field = as_number(reader, get_member(json, key), key);
+    break;
   case ISA_ATTRIBUTE_ENUM: *(int *)field = get_enum(reader, json, key, info->names); break;
   case ISA_ATTRIBUTE_EXPR: *(const AffineExpr **)field = get_expr(reader, json, key); break;
   case ISA_ATTRIBUTE_STEPS:
     read_numbers(reader, json, key, ISA_MAX_DIMS, -MAX_NUMBER, field);
     break;
   case ISA_ATTRIBUTE_GROUPS: *(CoreGroups *)field = read_groups(reader, json, key); break;
-  case ISA_ATTRIBUTE_STRING: *(const char **)field = copy_string(reader, json, key); break;
+  case ISA_ATTRIBUTE_STRING: *(const char **)field = get_string_copy(reader, json, key); break;
   case ISA_ATTRIBUTE_ARGUMENTS:
     read_arguments(reader, get_list(reader, json, key, 0, INT16_MAX), field);
     break;
@@ -335,15 +190,15 @@ static void read_instruction(const Reader *reader, const json_t *json,
   IsaInstruction *isa = &instruction->isa;
   isa->opcode = get_enum(reader, json, "opcode", &OPCODE_NAMES);
   isa->engine = get_enum(reader, json, "engine", &ENGINE_NAMES);
-  isa->queue = int_or(reader, json, "queue", 0);
+  isa->queue = get_int_or(reader, json, "queue", 0);
   for (const AttributeInfo *info = opcode_info(isa->opcode)->attributes; info->key; info++)
-    if (member(json, info->key))
+    if (get_member(json, info->key))
       read_attribute(reader, json, info, isa_attribute(&isa->attributes, info));
   isa->ins = read_operands(reader, json, "ins", &isa->in_count);
   isa->outs = read_operands(reader, json, "outs", &isa->out_count);
-  const json_t *sync = member(json, "sync_info");
+  const json_t *sync = get_member(json, "sync_info");
   if (sync && !json_is_object(sync))
-    refuse(reader, "\"sync_info\" must be an object");
+    refuse_record(reader, "\"sync_info\" must be an object");
   read_sync(reader, sync, instruction);
 }
 
@@ -351,20 +206,20 @@ static const Location *read_location(const Reader *reader, const json_t *json) {
   if (!json)
     return NULL;
   Location *location = NEW(reader->context, Location);
-  *location = (Location){.file = copy_string(reader, json, "model_file"),
-                         .line = int_or(reader, json, "model_line", 0),
-                         .column = int_or(reader, json, "model_column", 0),
-                         .op_name = copy_string(reader, json, "op_name"),
-                         .source_file = copy_string(reader, json, "filename"),
-                         .source_line = int_or(reader, json, "lineno", 0),
-                         .parent = read_location(reader, member(json, "parent"))};
+  *location = (Location){.file = get_string_copy(reader, json, "model_file"),
+                         .line = get_int_or(reader, json, "model_line", 0),
+                         .column = get_int_or(reader, json, "model_column", 0),
+                         .op_name = get_string_copy(reader, json, "op_name"),
+                         .source_file = get_string_copy(reader, json, "filename"),
+                         .source_line = get_int_or(reader, json, "lineno", 0),
+                         .parent = read_location(reader, get_member(json, "parent"))};
   return location;
 }
 
 static void read_blocks(Reader *reader, const json_t *json, BirBlock *first, BirBlock *second);
 
 static BirAffinePredicate read_condition(const Reader *reader, const json_t *json) {
-  const json_t *condition = member(json, "cond");
+  const json_t *condition = get_member(json, "cond");
   return (BirAffinePredicate){get_expr(reader, condition, "expr"),
                               get_flag(reader, condition, "is_equality")};
 }
@@ -375,12 +230,12 @@ static bool is_dynamic_loop(const Reader *reader, const json_t *json) {
 
 static void read_loop(Reader *reader, const json_t *json, BirLoop *loop) {
   const json_t *header =
-      member(json, is_dynamic_loop(reader, json) ? DYNAMIC_LOOP_AXIS : "LoopAxis");
+      get_member(json, is_dynamic_loop(reader, json) ? DYNAMIC_LOOP_AXIS : "LoopAxis");
   BirAxis *axis = NEW(reader->context, BirAxis);
   *axis = (BirAxis){reader->module->axis_count++,
                     context_strdup(reader->context, get_string(reader, header, "name")),
                     get_expr(reader, header, "lb"), get_expr(reader, header, "ub"),
-                    as_integer(reader, member(header, "stride"), "stride", 1, MAX_NUMBER)};
+                    as_integer(reader, get_member(header, "stride"), "stride", 1, MAX_NUMBER)};
   loop->axis = axis;
   NamedAxis named = {axis, reader->axes};
   reader->axes = &named;
@@ -391,8 +246,8 @@ static void read_loop(Reader *reader, const json_t *json, BirLoop *loop) {
 // Gives the record the next index of its kind.
 static void enter_record(Reader *reader, const json_t *json, json_t *indices) {
   reader->record = get_string(reader, json, "name");
-  if (member(indices, reader->record))
-    refuse(reader, "this name is used twice");
+  if (get_member(indices, reader->record))
+    refuse_record(reader, "this name is used twice");
   json_add(reader->context, indices, reader->record,
            json_integer((json_int_t)json_object_size(indices)));
 }
@@ -404,8 +259,8 @@ static BirStmt *read_stmt(Reader *reader, const json_t *json) {
   stmt->id = number_in_name(reader, reader->record, "I-", MAX_STATEMENT_ID);
   if (stmt->id >= reader->module->stmt_count)
     reader->module->stmt_count = stmt->id + 1;
-  stmt->scope = int_or(reader, json, "scope", 0);
-  stmt->location = read_location(reader, member(json, "debug"));
+  stmt->scope = get_int_or(reader, json, "scope", 0);
+  stmt->location = read_location(reader, get_member(json, "debug"));
   int control = is_dynamic_loop(reader, json)
                     ? BIR_LOOP
                     : enum_find(&CONTROL_NAMES, get_string(reader, json, "opcode"));
@@ -416,7 +271,7 @@ static BirStmt *read_stmt(Reader *reader, const json_t *json) {
   case BIR_WHILE:
     stmt->repeat.condition = read_condition(reader, json);
     stmt->repeat.expected_trips =
-        as_number(reader, member(json, "expected_trips"), "expected_trips");
+        as_number(reader, get_member(json, "expected_trips"), "expected_trips");
     read_blocks(reader, json, &stmt->repeat.test, &stmt->repeat.body);
     break;
   case BIR_BRANCH:
@@ -432,9 +287,9 @@ static void read_blocks(Reader *reader, const json_t *json, BirBlock *first, Bir
   int count = second ? 2 : 1;
   const json_t *blocks = get_list(reader, json, "blocks", count, count);
   for (int b = 0; b < count; b++) {
-    const json_t *list = member(json_array_get(blocks, b), "instructions");
+    const json_t *list = get_member(json_array_get(blocks, b), "instructions");
     if (!json_is_array(list))
-      refuse(reader, "a block must have a list of \"instructions\"");
+      refuse_record(reader, "a block must have a list of \"instructions\"");
     BirBlock *block = b ? second : first;
     for (size_t i = 0; i < json_array_size(list); i++)
       PUSH(reader->context, *block, read_stmt(reader, json_array_get(list, i)));
@@ -447,8 +302,8 @@ static void read_dependencies(Reader *reader, const ReadStmt *read) {
   const json_t *list = get_list(reader, read->json, "dependencies", 0, INT_MAX);
   for (size_t i = 0; i < json_array_size(list); i++) {
     const json_t *pair = json_array_get(list, i);
-    const json_t *index =
-        member(reader->stmt_indices, as_string(reader, json_array_get(pair, 0), "dependencies"));
+    const json_t *index = get_member(reader->stmt_indices,
+                                     as_string(reader, json_array_get(pair, 0), "dependencies"));
     EdgeKind kind = as_enum(reader, json_array_get(pair, 1), "dependencies", &EDGE_NAMES);
     if (index)
       PUSH(reader->context, read->stmt->instruction.dependencies,
@@ -465,7 +320,7 @@ static const void *read_constant(const Reader *reader, const char *hex,
     wanted *= (double)allocation->shape.dims[d];
   size_t length = strspn(hex, "0123456789abcdefABCDEF");
   if (hex[length] || (double)length != 2 * wanted)
-    refuse(reader, "\"value\" must be %.0f hexadecimal digits", 2 * wanted);
+    refuse_record(reader, "\"value\" must be %.0f hexadecimal digits", 2 * wanted);
   unsigned char *data = context_alloc(reader->context, length / 2, 1);
   for (size_t i = 0; i < length / 2; i++)
     data[i] = hex_digit(hex[2 * i]) << 4 | hex_digit(hex[2 * i + 1]);
@@ -487,21 +342,21 @@ static BirAllocation read_allocation(Reader *reader, const json_t *json) {
   enter_record(reader, json, reader->allocation_indices);
   const json_t *place = json_array_get(get_list(reader, json, "memorylocations", 1, 1), 0);
   const json_t *dims = get_list(reader, place, "dims", 2, 2);
-  const char *name = copy_string(reader, member(json, "debug"), "tensor_name");
+  const char *name = get_string_copy(reader, get_member(json, "debug"), "tensor_name");
   BirAllocation allocation = {
-      .name = name ? name : copy_string(reader, json, "name"),
+      .name = name ? name : get_string_copy(reader, json, "name"),
       .kind = get_enum(reader, json, "kind", &ALLOCATION_KIND_NAMES),
-      .dtype = member(json, "dtype") ? get_type(reader, json) : DTYPE_NONE,
+      .dtype = get_member(json, "dtype") ? get_type(reader, json) : DTYPE_NONE,
       .space = get_enum(reader, place, "type", &MEMORY_NAMES),
-      .address = as_number(reader, member(place, "addr"), "addr"),
+      .address = as_number(reader, get_member(place, "addr"), "addr"),
       .partitions = (int)as_integer(reader, json_array_get(dims, 0), "dims", 0, INT_MAX),
       .bytes = as_number(reader, json_array_get(dims, 1), "dims"),
       .sharding = read_sharding(reader, json),
       .is_shared = get_flag(reader, json, "shared"),
-      .alias = int_or(reader, json, "alias", -1)};
+      .alias = get_int_or(reader, json, "alias", -1)};
   allocation.shape.rank =
       read_numbers(reader, json, "tensor_shape", MAX_RANK, 0, allocation.shape.dims);
-  if (member(json, "value"))
+  if (get_member(json, "value"))
     allocation.data = read_constant(reader, get_string(reader, json, "value"), &allocation);
   return allocation;
 }
@@ -509,7 +364,7 @@ static BirAllocation read_allocation(Reader *reader, const json_t *json) {
 static void read_function(Reader *reader, const json_t *json) {
   Context *context = reader->context;
   BirModule *module = reader->module;
-  module->name = copy_string(reader, json, "name");
+  module->name = get_string_copy(reader, json, "name");
   const json_t *list = get_list(reader, json, "allocations", 0, INT_MAX);
   for (size_t i = 0; i < json_array_size(list); i++)
     PUSH(context, module->allocations, read_allocation(reader, json_array_get(list, i)));
@@ -527,13 +382,13 @@ static void read_function(Reader *reader, const json_t *json) {
 }
 
 static void check_version(const Reader *reader, const json_t *root) {
-  const json_t *version = member(root, "tonga_version");
+  const json_t *version = get_member(root, "tonga_version");
   if (!version)
     fail(reader->context, &(Location){reader->path}, NCC_BIR_JSON,
          "this JSON has no \"tonga_version\", so it is not Tonga's BIR; for a program from "
          "neuronx-cc, give its penguin.py or its StableHLO");
   if (json_integer_value(version) != BIR_TONGA_VERSION)
-    refuse(reader, "this release reads only \"tonga_version\": %d", BIR_TONGA_VERSION);
+    refuse_record(reader, "this release reads only \"tonga_version\": %d", BIR_TONGA_VERSION);
 }
 
 static const char *read_target(Reader *reader, json_t *root) {
@@ -558,7 +413,7 @@ static void read_document(Context *context, void *data) {
   BirModule *module = reader->module;
   module->generation = FIRST_GENERATION + get_enum(reader, root, "arch", &ARCH_NAMES);
   module->target_spec = read_target(reader, root);
-  module->cores = int_or(reader, root, "cores", 1);
+  module->cores = get_int_or(reader, root, "cores", 1);
   read_function(reader, json_array_get(get_list(reader, root, "functions", 1, 1), 0));
 }
 

@@ -5,13 +5,6 @@
 
 #include "support/numeric.h"
 
-static int64_t element_count(const BoundOperand *operand) {
-  int64_t count = 1;
-  for (int d = 0; d < operand->rank; d++)
-    count *= operand->counts[d];
-  return count;
-}
-
 // The elements that lie together in memory from one of an operand's on.
 typedef struct Run {
   char *data;

@@ -57,7 +57,7 @@ static bool is_on_chip(const BoundOperand *operand) {
   return operand->kind == OPERAND_ACCESS && operand->space != MEMORY_HBM;
 }
 
-static int64_t element_count(const BoundOperand *operand) {
+int64_t element_count(const BoundOperand *operand) {
   int64_t count = 1;
   for (int d = 0; d < operand->rank; d++)
     count *= operand->counts[d];

@@ -10,6 +10,7 @@ static inline const IsaInstruction *isa_of(const BoundInstruction *instruction) 
 }
 
 const BirAllocation *allocation_of(const Memory *memory, const BoundOperand *operand);
+int64_t element_count(const BoundOperand *operand);
 char *first_element(const Memory *memory, const BoundOperand *operand);
 // As a private read.
 Footprint operand_footprint(const BoundOperand *operand);

@@ -1,6 +1,6 @@
 """Runs the shell commands of the manual. As a command, refreshes the outputs that it quotes.
 
-A page is one shell session, in a scratch folder that looks like a built checkout and also holds
+A page is one shell script, in a scratch folder that looks like a built checkout and also holds
 model.mlir and inputs.npz. An `sh` block must succeed. In a `console` block, each command follows
 "$ ", and what it prints must be the lines below it. A block is left out if the line before it is
 `<!-- not run: the reason -->`.
@@ -34,7 +34,7 @@ def steps_of(block):
     return [block["body"]] if block["language"] == "sh" else COMMAND.findall(block["body"])
 
 
-def run_session(script):
+def run_script(script):
     """Return what the script prints on either stream, and insist that it succeeds."""
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
@@ -63,12 +63,12 @@ def refreshed(text):
     """Run a page, and return it with the outputs that its commands give now."""
     steps = [step for block in BLOCK.finditer(text) for step in steps_of(block)]
     script = "".join(f"printf '\\0'\n{step}" for step in steps)
-    outputs = iter(run_session(script).split("\0")[1:])
+    outputs = iter(run_script(script).split("\0")[1:])
 
     def fill(block):
-        session = "".join(f"$ {step}{next(outputs)}" for step in steps_of(block))
-        is_quoted = session and block["language"] == "console"
-        return f"```console\n{session}```" if is_quoted else block[0]
+        transcript = "".join(f"$ {step}{next(outputs)}" for step in steps_of(block))
+        is_quoted = transcript and block["language"] == "console"
+        return f"```console\n{transcript}```" if is_quoted else block[0]
 
     return BLOCK.sub(fill, text)
 
