@@ -335,7 +335,6 @@ void checker_finish(Checker *checker) {
     const BirAllocation *output = allocation_at(checker, *index);
     Access access = {checker, .record = {.allocation = *index}};
     shadow_begin(shadow_of(checker, *index), read_from_host, &access);
-    shadow_visit(shadow_of(checker, *index), output->address,
-                 bir_tensor_bytes(output));
+    shadow_visit(shadow_of(checker, *index), output->address, bir_tensor_bytes(output));
   }
 }

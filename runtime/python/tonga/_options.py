@@ -37,6 +37,8 @@ class Options(SimulationOptions, total=False):
     jax_python: StrPath
     kernel: str
     shapes: Sequence[str]
+    lnc: int
+    ranks: int
     args: Mapping[str, Any]
     verify_each: bool
     dump_after: str | Sequence[str]
