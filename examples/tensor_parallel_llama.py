@@ -44,7 +44,7 @@ def layer(x: jax.Array, cos: jax.Array, sin: jax.Array, w: dict[str, jax.Array])
 
 def export(cores: int) -> str:
     """Past 8 cores, each has its own copy of a key and value head."""
-    whole, rows, columns = PartitionSpec(), PartitionSpec("tp"), PartitionSpec(None, "tp")  # type: ignore[no-untyped-call]
+    whole, rows, columns = PartitionSpec(), PartitionSpec("tp"), PartitionSpec(None, "tp")
     weights = {
         **dict.fromkeys(("attention_norm", "mlp_norm"), ((WIDTH,), whole)),
         **dict.fromkeys("kv", ((WIDTH, max(KV_HEADS, cores) * HEAD), columns)),

@@ -16,10 +16,9 @@ struct Tiling {
 void count_cores(const Op *entry);
 
 // From the text of an sdy.sharding, counting only the axes that `manual_axes` quotes.
-const Tiling *tiling_from_sdy(const Op *op, const char *sharding, const char *manual_axes,
-                              int rank);
+const Tiling *tiling_from_sdy(const Op *op, const char *text, const char *manual_axes, int rank);
 // From XLA's text, such as {devices=[2,1,2]<=[4] last_tile_dim_replicate}.
-const Tiling *tiling_from_xla(const Op *op, const char *sharding, int rank);
+const Tiling *tiling_from_xla(const Op *op, const char *text, int rank);
 // The number of partitions in an sdy.mesh.
 int64_t mesh_size(const Op *op, MlirOperation mesh);
 

@@ -1,4 +1,6 @@
 // fuse_nests: decides which tensors are computed where they are used, and which go to memory.
+#include <string.h>
+
 #include "penguin/nest/inline.h"
 #include "penguin/nest/plan.h"
 #include "penguin/nest/rescale.h"
@@ -128,9 +130,14 @@ static bool expands(const LoopNest *nest) {
   return nest_volume(nest, nest_store(nest)->axes) > read;
 }
 
+// Each op has its own copy of its composite's location, so only the names can be compared.
+static const char *composite_name(const Node *node) {
+  return node->location && node->location->parent ? node->location->parent->op_name : NULL;
+}
+
 static bool share_composite(const Node *a, const Node *b) {
-  return a->location && b->location && a->location->parent &&
-         a->location->parent == b->location->parent;
+  const char *first = composite_name(a), *second = composite_name(b);
+  return first && second && strcmp(first, second) == 0;
 }
 
 // A composite is its author's hint that its ops belong together, which settles a close call.
@@ -187,12 +194,23 @@ static Site *sole_reader(const Fusion *fusion, const Tensor *tensor, int *count)
   return found;
 }
 
+// In a composite, a matmul that can run during a collective stays apart from what waits for that.
+static bool would_lose_overlap(const Fusion *fusion, const Site *producer, const Site *consumer,
+                               int load) {
+  const LoopNest *nest = producer->stmt->nest;
+  return nest_count(nest, NODE_CONTRACT) &&
+         share_composite(&consumer->stmt->nest->nodes.items[load], nest_store(nest)) &&
+         uses_of(&fusion->uses, written(consumer))->awaited >
+             uses_of(&fusion->uses, written(producer))->awaited;
+}
+
 static bool try_fusing(Fusion *fusion, const Site *producer, Site *consumer) {
   const LoopNest *nest = consumer->stmt->nest;
   int load = find_load(nest, written(producer), 0);
   if (consumer->block != producer->block || nest->nodes.items[load].arg_count ||
       find_load(nest, written(producer), load + 1) >= 0 ||
-      !inputs_survive(fusion, producer, consumer))
+      !inputs_survive(fusion, producer, consumer) ||
+      would_lose_overlap(fusion, producer, consumer, load))
     return false;
   LoopNest *fused = nest_inline(fusion->context, nest, load, producer->stmt->nest);
   if (!fused || !is_profitable(fusion, fused, nest, load, producer->stmt->nest))

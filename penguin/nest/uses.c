@@ -28,6 +28,23 @@ static void pin(const Uses *uses, const Tensors *tensors) {
     uses_of(uses, *tensor)->is_pinned = true;
 }
 
+static int last_awaited(const Uses *uses, const Tensors *tensors) {
+  int last = 0;
+  FOR_EACH (tensor, *tensors)
+    if (uses_of(uses, *tensor)->awaited > last)
+      last = uses_of(uses, *tensor)->awaited;
+  return last;
+}
+
+static void add_op(Uses *uses, const Stmt *stmt) {
+  pin(uses, &stmt->op.srcs);
+  pin(uses, &stmt->op.dsts);
+  int awaited =
+      stmt->op.kind == OP_EXCHANGE ? ++uses->collectives : last_awaited(uses, &stmt->op.srcs);
+  FOR_EACH (tensor, stmt->op.dsts)
+    uses_of(uses, *tensor)->awaited = awaited;
+}
+
 static void add_nest(Context *context, Uses *uses, Stmt *stmt, const Block *block) {
   Site *site = NEW(context, Site);
   *site = (Site){stmt, block, uses->sites.count};
@@ -37,7 +54,9 @@ static void add_nest(Context *context, Uses *uses, Stmt *stmt, const Block *bloc
     for (int i = 0; node_is_packed(node) && i < node->arg_count; i++)
       uses_of(uses, nest_arg(stmt->nest, node, i)->access->tensor)->is_pinned = true;
   }
-  PUSH(context, uses_of(uses, nest_store(stmt->nest)->access->tensor)->writers, site);
+  TensorUses *result = uses_of(uses, nest_store(stmt->nest)->access->tensor);
+  PUSH(context, result->writers, site);
+  result->awaited = last_awaited(uses, &site->read);
 }
 
 static void add_block(Context *context, Uses *uses, const Block *block) {
@@ -46,8 +65,7 @@ static void add_block(Context *context, Uses *uses, const Block *block) {
     if (stmt->kind == STMT_NEST) {
       add_nest(context, uses, stmt, block);
     } else if (stmt->kind == STMT_OP) {
-      pin(uses, &stmt->op.srcs);
-      pin(uses, &stmt->op.dsts);
+      add_op(uses, stmt);
     } else {
       const Condition *condition =
           stmt->kind == STMT_WHILE ? &stmt->repeat.condition : &stmt->branch.condition;

@@ -16,11 +16,13 @@ typedef VECTOR(Site *) Sites;
 typedef struct TensorUses {
   Sites readers, writers; // each once; removed ones stay listed
   bool is_pinned;         // something other than a nest needs it in memory as it is
+  int awaited;            // the last collective that its value needs, counted from 1
 } TensorUses;
 
 typedef struct Uses {
   Sites sites; // of the nests
   TensorUses *tensors;
+  int collectives;
 } Uses;
 
 Uses uses_find(Context *context, Function *function);

@@ -85,7 +85,8 @@ def predict(measurement: Measurement) -> float:
     target, opcode = ["--target", measurement["target"]], measurement.get("opcode")
     with tempfile.TemporaryDirectory() as folder:
         program, report, trace = (Path(folder) / f"{name}.json" for name in ("bir", "out", "trace"))
-        choice = ["--kernel", kernel, "--shapes", *measurement["shapes"]]
+        flags = measurement.get("flags", [])
+        choice = ["--kernel", kernel, *flags, "--shapes", *measurement["shapes"]]
         tonga("compile", HERE / "kernels" / f"{file}.py", *target, *choice, "-o", program)
         if "cores" in measurement:
             bir = json.loads(program.read_text())

@@ -4,7 +4,7 @@ import json
 
 import numpy as np
 import pytest
-from harness import estimate, refusal, run, run_with_report, tensor_type, tonga
+from harness import estimate, module, refusal, run, run_with_report, tensor_type, tonga
 
 CHANNEL = "channel_handle = #stablehlo.channel_handle<handle = 1, type = 1>"
 RNG = np.random.default_rng(0)
@@ -205,3 +205,72 @@ def test_later_work_overlaps_a_collective():
     overlapped = estimate(program(body, t, t))
     chained = estimate(program(body.replace("dot %x, %x", "dot %r, %x"), t, t))
     assert overlapped["time_ns"] < chained["time_ns"] - 10_000
+
+
+def same_for_all(array):
+    return np.stack([array] * 2)
+
+
+def exchanged(x):
+    return np.stack([np.concatenate([np.split(own, 2, 1)[i] for own in x]) for i in (0, 1)])
+
+
+@pytest.mark.parametrize(
+    ("op", "attributes", "region", "reference"),
+    [
+        ("all_reduce", "", reducer("add", "f32"), lambda x: same_for_all(x.sum(0))),
+        ("all_gather", ", all_gather_dim = 1", "", lambda x: same_for_all(np.hstack(x))),
+        (
+            "all_to_all",
+            ", split_dimension = 1, concat_dimension = 0, split_count = 2",
+            "",
+            exchanged,
+        ),
+    ],
+    ids=["all_reduce", "all_gather", "all_to_all"],
+)
+def test_variadic(op, attributes, region, reference):
+    first, second = whole_floats(2, 3, 4), whole_floats(2, 5, 6, 2)
+    if not region:
+        second = second.astype(np.int8)
+    expected = [reference(x) for x in (first, second, first)]
+    sources = [tensor_type(x[0]) for x in (first, second, first)]
+    results = {f"%y#{i}": tensor_type(y[0]) for i, y in enumerate(expected)}
+    body = f"""%y:3 = "stablehlo.{op}"(%arg0, %arg1, %arg0) {region} {{{ids([[0, 1]])}{attributes}}}
+      : ({", ".join(sources)}) -> ({", ".join(results.values())})"""
+    outputs = run(module(body, sources[:2], results), first, second)
+    for actual, wanted in zip(outputs, expected, strict=True):
+        np.testing.assert_array_equal(actual, wanted, strict=True)
+
+
+def spans(events, core, opcode):
+    chosen = [event for event in events if event.get("cat") == opcode and event["pid"] == core]
+    return [(event["ts"], event["ts"] + event["dur"]) for event in chosen]
+
+
+def test_schedule_fusion_overlaps_both_collectives_with_matmuls(tmp_path):
+    t, half, pair = "tensor<256x256xf32>", "tensor<128x256xf32>", ids([[0, 1]])
+    fused = f"""func.func private @fused(%x: {t}) -> {t} {{
+      %s = "stablehlo.reduce_scatter"(%x) {reducer("add", "f32")} {{{pair}, scatter_dimension = 0}} : ({t}) -> {half}
+      %a = stablehlo.dot %x, %x : ({t}, {t}) -> {t}
+      %m = stablehlo.abs %s : {half}
+      %g = "stablehlo.all_gather"(%m) {{{pair}, all_gather_dim = 0}} : ({half}) -> {t}
+      %b = stablehlo.dot_general %m, %m, contracting_dims = [0] x [0] : ({half}, {half}) -> {t}
+      %c = stablehlo.add %g, %b : {t}
+      %y = stablehlo.multiply %c, %a : {t}
+      return %y : {t}
+    }}"""
+    body = f"""%y = stablehlo.composite "fused" %x {{decomposition = @fused,
+      composite_attributes = {{CompositeKind = "ScheduleFusion"}}}} : ({t}) -> {t}"""
+    x, trace = RNG.integers(-2, 3, (2, 256, 256)).astype(np.float32), tmp_path / "trace.json"
+    (actual,) = run(program(body, t, t, 2, 1, fused), x, flags=["--trace", trace])
+    gathered = abs(x.sum(0))
+    own = gathered.reshape(2, 128, 256)
+    np.testing.assert_array_equal(actual, (gathered + own.swapaxes(1, 2) @ own) * (x @ x))
+    events = json.loads(trace.read_text())["traceEvents"]
+    cores = {event["pid"] for event in events if event.get("cat") == "Matmult"}
+    assert len(cores) == 2
+    for core in cores:
+        for opcode in "ReduceScatter", "AllGather":
+            ((start, end),) = spans(events, core, opcode)
+            assert any(start < a and b < end for a, b in spans(events, core, "Matmult")), opcode

@@ -81,3 +81,102 @@ def test_all_reduce_over_ranks(flags):
 def test_gather_along_the_free_axis():
     (result,) = run(GATHER_TILES, np.stack([X, -X]), flags=["--ranks", "2"])
     np.testing.assert_array_equal(result, [np.hstack([-X, X])] * 2)
+
+
+def in_hbm(call, shape="x.shape"):
+    return f"""{HEAD}    out = nl.ndarray({shape}, x.dtype, nl.shared_hbm)
+    ncc.{call}
+    return out
+"""
+
+
+def in_sbuf(call, shape="x.shape"):
+    return f"""{HEAD}    x, out = nl.load(x), nl.ndarray({shape}, x.dtype)
+    ncc.{call}
+    result = nl.ndarray(out.shape, x.dtype, nl.shared_hbm)
+    if me == 0:
+        nl.store(result, out)
+    return result
+"""
+
+
+RANKS = np.stack([X, 1000 - 3 * X, X * X, X[::-1]])
+GROUPS = [[2, 0], [1, 3]]
+PLACES = [(in_hbm, 0, TRN2), (in_hbm, 0, PAIR), (in_sbuf, 0, TRN2), (in_sbuf, 1, PAIR)]
+
+
+def run_on_ranks(kernel, flags):
+    return run(kernel, RANKS, flags=[*flags, "--ranks", "4"])[0]
+
+
+@pytest.mark.parametrize(("place", "axis", "flags"), PLACES)
+def test_reduce_scatter(place, axis, flags):
+    expected = {}
+    for group in GROUPS:
+        expected.update(zip(group, np.split(RANKS[group].max(0), 2, axis), strict=True))
+    call = f"reduce_scatter([x], [out], ncc.ReplicaGroup({GROUPS}), {axis}, nl.maximum)"
+    actual = run_on_ranks(place(call, expected[0].shape), flags)
+    np.testing.assert_array_equal(actual, [expected[rank] for rank in range(4)])
+
+
+@pytest.mark.parametrize(("place", "axis", "flags"), PLACES)
+def test_all_to_all(place, axis, flags):
+    expected = np.empty_like(RANKS)
+    for group in GROUPS:
+        for i, rank in enumerate(group):
+            expected[rank] = np.concatenate([np.split(x, 2, axis)[i] for x in RANKS[group]], axis)
+    call = f"all_to_all([x], [out], ncc.ReplicaGroup({GROUPS}), {axis})"
+    np.testing.assert_array_equal(run_on_ranks(place(call), flags), expected)
+
+
+@pytest.mark.parametrize(("place", "flags"), [(in_hbm, TRN2), (in_hbm, PAIR), (in_sbuf, PAIR)])
+def test_permute_gives_zeros_to_the_rest(place, flags):
+    actual = run_on_ranks(place("collective_permute([x], [out], [(0, 1), (1, 3), (3, 0)])"), flags)
+    np.testing.assert_array_equal(actual, [RANKS[3], RANKS[0], 0 * X, RANKS[1]])
+
+
+OWN_ROW = f"""{HEAD}    out = nl.ndarray((1, 10), x.dtype, nl.shared_hbm)
+    row = x.ap([[10, 1], [1, 5]], 5 * me, scalar_offset=ncc.rank_id(), indirect_dim=0)
+    nl.store(out[:, nl.ds(5 * me, 5)], nl.load(row))
+    return out
+"""
+
+
+def test_rank_id_counts_logical_cores():
+    actual = run_on_ranks(OWN_ROW, PAIR)
+    np.testing.assert_array_equal(actual, [RANKS[rank, rank : rank + 1] for rank in range(4)])
+
+
+# Each core doubles its own rows but the first, which must keep the caller's values.
+UPDATE = f"""{HEAD}    most = nl.ds(me * rows + 1, rows - 1)
+    nl.store(x[most, :], nl.multiply(nl.load(x[most, :]), 2.0))
+"""
+SWAP_AFTER = """    nisa.core_barrier(x, (0, 1))
+    nl.store(out[own, :], nl.load(x[nl.ds((1 - me) * rows, rows), :]))
+"""
+
+
+@pytest.mark.parametrize("x", [X, RANKS[:2]], ids=["one rank", "two ranks"])
+@pytest.mark.parametrize(
+    ("ending", "reference"),
+    [
+        ("", lambda y: [y]),
+        ("    return x", lambda y: [y]),
+        ("    return x[16:48, 2:5]", lambda y: [y[..., 16:48, 2:5]]),
+        ("    return x, x", lambda y: [y, y]),
+        (f"{SWAP_AFTER}    return out", lambda y: [np.roll(y, 32, -2)]),
+        (f"{SWAP_AFTER}    return out, x", lambda y: [np.roll(y, 32, -2), y]),
+    ],
+    ids=["nothing", "input", "part", "twice", "other", "both"],
+)
+def test_pair_writes_its_input(x, ending, reference):
+    updated = x * np.where(np.arange(64) % 32, 2, 1)[:, None]
+    outputs = run(UPDATE + ending, x, flags=PAIR + ["--ranks", "2"] * (x.ndim - 2))
+    for actual, expected in zip(outputs, reference(updated), strict=True):
+        np.testing.assert_array_equal(actual, expected)
+
+
+@pytest.mark.parametrize("flags", [TRN2, PAIR])
+def test_a_collective_writes_an_input(flags):
+    kernel = f"{HEAD}    ncc.all_reduce([x], [x], ncc.ReplicaGroup([[0, 1, 2, 3]]), nl.add)"
+    np.testing.assert_array_equal(run_on_ranks(kernel, flags), [RANKS.sum(0)] * 4)
