@@ -4,6 +4,9 @@
 #include "frontend/source_ops.h"
 #include "frontend/syntax/rewriter.h"
 
+#include <ctype.h>
+#include <string.h>
+
 static void rewrite_op(Rewriter *rewriter);
 
 static void put_text(Rewriter *rewriter, const char *text) { text_puts(&rewriter->out.text, text); }
@@ -183,7 +186,27 @@ static void rewrite_op(Rewriter *rewriter) {
   put_tail(&draft);
 }
 
+// MLIR makes room for every result up to the one that `%name#N` asks for, before checking N.
+static void check_result_numbers(Context *context, const SourceFile *file) {
+  const char *start = file->text.start, *end = start + file->text.length;
+  for (const char *at = start; (at = memchr(at, '#', end - at)); at++) {
+    const char *last = at + 1, *name = at;
+    while (last < end && isdigit((unsigned char)*last))
+      last++;
+    if (last - at - 1 <= MAX_RESULT_DIGITS)
+      continue;
+    while (name > start && isspace((unsigned char)name[-1]))
+      name--;
+    while (name > start && (isalnum((unsigned char)name[-1]) || strchr("_.$-", name[-1])))
+      name--;
+    if (name > start && name[-1] == '%')
+      scan_fail(&(Scanner){context, file, at, end}, NCC_MODEL_LIMIT,
+                "a result's number may have at most %d digits", MAX_RESULT_DIGITS);
+  }
+}
+
 GenericText rewrite_to_generic(Context *context, const SourceFile *file) {
+  check_result_numbers(context, file);
   Rewriter rewriter = {.context = context, .out.text = text_create(context)};
   rewriter.in = scan_within(&(Scanner){context, file}, file->text);
   Spans resource_sections = {0};

@@ -20,6 +20,12 @@ Test(limits, nesting) {
   expect_repeated_refusal("#a = ", "[", "brackets nest");
 }
 
+Test(limits, result_numbers) {
+  expect_refusal(MAIN("", "%y = stablehlo.abs %x#2147483648 : " F32), NCC_MODEL_LIMIT, "5 digits");
+  expect_refusal(MAIN("", "%y = \"stablehlo.abs\"(%x #100000) : (" F32 ") -> " F32),
+                 NCC_MODEL_LIMIT, "5 digits");
+}
+
 Test(limits, rank_and_element_count) {
   expect_refusal(MAIN("%x: tensor<1x1x1x1x1x1x1x1x1x1x1x1x1x1x1x1x1xf32>", ""), NCC_MODEL_LIMIT,
                  "16 dimensions");
