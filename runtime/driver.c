@@ -50,6 +50,8 @@ static const DType AUTO_CAST_TYPES[] = {DTYPE_BF16, DTYPE_F16, DTYPE_TF32, DTYPE
 static const char RECORD_PREFIX[] = "\n# tonga options:";
 static const char *const RECORDED_CHOICES[] = {"O", "auto-cast", "auto-cast-type", "demote-f64",
                                                "exact-transposes"};
+// Files from when this was the default have it. One that asks for it says no-exact-transposes=true.
+static const char UNASKED_SETTING[] = "exact-transposes=false";
 
 typedef struct Compilation {
   Context *context;
@@ -70,8 +72,7 @@ static const char *record_options(const Compilation *job) {
   Text text = text_create(job->context);
   text_printf(&text, "%s target=%s", RECORD_PREFIX, job->passes.target->spec);
   for (int i = 0; i < COUNT_OF(RECORDED_CHOICES); i++)
-    text_printf(&text, " %s=%s", RECORDED_CHOICES[i],
-                options_choice(job->context, &job->options, RECORDED_CHOICES[i]));
+    text_printf(&text, " %s", options_setting(job->context, &job->options, RECORDED_CHOICES[i]));
   text_puts(&text, "\n");
   return text.data;
 }
@@ -85,7 +86,7 @@ static void recall_each(Context *context, void *data) {
   char *rest = NULL, *line = context_strndup(context, at, strcspn(at, "\r\n"));
   for (char *word = strtok_r(line, " ", &rest); word; word = strtok_r(NULL, " ", &rest)) {
     char *value = strchr(word, '=');
-    if (value)
+    if (value && strcmp(word, UNASKED_SETTING) != 0)
       options_suggest(context, &job->options, context_strndup(context, word, value - word),
                       value + 1);
   }

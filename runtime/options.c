@@ -9,6 +9,7 @@
 #include <string.h>
 
 #define AT(field) offsetof(Options, field)
+#define NEGATION "no-"
 
 const OptionInfo OPTIONS[] = {
     {"target", "NAME", OPTION_STRING, AT(target), FOR_ALL,
@@ -20,7 +21,7 @@ const OptionInfo OPTIONS[] = {
      "that type; bf16 by default"},
     {"demote-f64", NULL, OPTION_FLAG, AT(demote_f64), FOR_ALL, "compute float64 in float32"},
     {"exact-transposes", NULL, OPTION_FLAG, AT(exact_transposes), FOR_ALL,
-     "never let a transpose spread NaN or infinity"},
+     "never let a transpose spread NaN or infinity; on by default"},
     {"jax-python", "PATH", OPTION_STRING, AT(jax_python), FOR_ALL,
      "a Python with jaxlib, for models in binary formats"},
     {"kernel", "NAME", OPTION_STRING, AT(kernel), FOR_ALL, "the NKI kernel, if there are several"},
@@ -58,11 +59,17 @@ const OptionInfo OPTIONS[] = {
 
 _Static_assert(COUNT_OF(OPTIONS) <= 64, "Options.given has a bit for each row");
 
-const Options DEFAULT_OPTIONS = {.target = "trn1", .level = 2, .trace_limit = 250000};
+const Options DEFAULT_OPTIONS = {
+    .target = "trn1", .level = 2, .exact_transposes = true, .trace_limit = 250000};
+
+static bool negates(const char *name, const OptionInfo *option) {
+  return option->kind == OPTION_FLAG && !strncmp(name, NEGATION, strlen(NEGATION)) &&
+         !strcmp(name + strlen(NEGATION), option->name);
+}
 
 const OptionInfo *option_find(const OptionInfo *table, const char *name) {
   for (; table->name; table++)
-    if (!strcmp(table->name, name))
+    if (!strcmp(table->name, name) || negates(name, table))
       return table;
   return NULL;
 }
@@ -134,6 +141,8 @@ static uint64_t option_bit(const OptionInfo *option) { return (uint64_t)1 << (op
 
 void options_set(Context *context, Options *options, const char *name, const char *value) {
   const OptionInfo *option = require_option(context, name);
+  if (negates(name, option))
+    value = parse_choice(context, option, "false|true", value) ? "false" : "true";
   option_store(context, option, options, value);
   options->given |= option_bit(option);
 }
@@ -143,12 +152,13 @@ void options_suggest(Context *context, Options *options, const char *name, const
     options_set(context, options, name, value);
 }
 
-const char *options_choice(Context *context, const Options *options, const char *name) {
+const char *options_setting(Context *context, const Options *options, const char *name) {
   const OptionInfo *option = require_option(context, name);
   const void *field = (const char *)options + option->offset;
   if (option->kind == OPTION_FLAG)
-    return *(const bool *)field ? "true" : "false";
-  return nth_word(context, option->placeholder, *(const int *)field);
+    return context_format(context, "%s%s=true", *(const bool *)field ? "" : NEGATION, name);
+  return context_format(context, "%s=%s", name,
+                        nth_word(context, option->placeholder, *(const int *)field));
 }
 
 void send_message(const Options *options, const char *kind, const char *text) {

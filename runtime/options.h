@@ -10,7 +10,7 @@ typedef VECTOR(const char *) Strings;
 
 // Each kind's comment gives the type of its field.
 typedef enum OptionKind {
-  OPTION_FLAG,     // bool
+  OPTION_FLAG,     // bool; "no-" before its name reverses the value
   OPTION_INTEGER,  // int64_t, not negative
   OPTION_REAL,     // double, not negative
   OPTION_CHOICE,   // int: an index into the placeholder's words, which '|' separates
@@ -74,8 +74,8 @@ extern const Options DEFAULT_OPTIONS;
 void options_set(Context *context, Options *options, const char *name, const char *value);
 // Sets an option unless the user has.
 void options_suggest(Context *context, Options *options, const char *name, const char *value);
-// The word that a choice is set to.
-const char *options_choice(Context *context, const Options *options, const char *name);
+// A choice or a flag as it stands: "O=2", "demote-f64=true" or "no-demote-f64=true".
+const char *options_setting(Context *context, const Options *options, const char *name);
 
 void send_message(const Options *options, const char *kind, const char *text);
 // Fails if the call has been cancelled.

@@ -48,7 +48,8 @@ static void print_help(void) {
   for (const CommandInfo *command = COMMANDS; command->name; command++)
     printf("  tonga %-8s %s\n      %s\n", command->name, command->usage, command->help);
   puts("  tonga --help | --version\n\n"
-       "MODEL is StableHLO, Penguin Python, an NKI kernel or BIR JSON.");
+       "MODEL is StableHLO, Penguin Python, an NKI kernel or BIR JSON.\n"
+       "--no- turns a flag off, as in --no-exact-transposes.");
   for (int commands = 1; commands <= FOR_ALL; commands++) {
     if (!takes_exactly(COMMAND_OPTIONS, commands) && !takes_exactly(OPTIONS, commands))
       continue;
@@ -90,7 +91,7 @@ static void parse_option(Parser *parser, const char *word) {
   const char *value = word[length] ? word + length + is_long : NULL;
   const OptionInfo *own = option_find(COMMAND_OPTIONS, name);
   const OptionInfo *option = own ? own : option_find(OPTIONS, name);
-  if (!option)
+  if (!option || (own && strcmp(own->name, name) != 0)) // --vs has no opposite
     fail(context, NULL, NCC_USAGE, "there is no option '%s'", word);
   if (!(option->commands & invocation->command->mask))
     fail(context, NULL, NCC_USAGE, "%s does not take %s", invocation->command->name, word);

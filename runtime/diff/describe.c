@@ -18,12 +18,13 @@ static const char *configuration_text(Context *context, const Diff *diff, int si
   for (const OptionInfo *option = OPTIONS; option->name; option++) {
     if (!option->name[1] || (option->kind != OPTION_CHOICE && option->kind != OPTION_FLAG))
       continue;
-    const char *value = options_choice(context, options, option->name);
-    if (!strcmp(value, options_choice(context, &DEFAULT_OPTIONS, option->name)))
+    const char *setting = options_setting(context, options, option->name);
+    if (!strcmp(setting, options_setting(context, &DEFAULT_OPTIONS, option->name)))
       continue;
-    text_printf(&text, " --%s", option->name);
+    const char *value = strchr(setting, '=');
+    text_printf(&text, " --%.*s", (int)(value - setting), setting);
     if (option->kind == OPTION_CHOICE)
-      text_printf(&text, " %s", value);
+      text_printf(&text, " %s", value + 1);
   }
   return text.data;
 }
