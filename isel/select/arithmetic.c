@@ -99,7 +99,7 @@ void emit_binary(Emitter *e, ScalarOp op, DType dtype, const Layout *layout, con
 // x op scalar, or if reversed scalar op x.
 typedef struct Step {
   AluOp op;
-  const Node *x, *scalar;
+  const Node *node, *x, *scalar;
   bool is_reversed;
 } Step;
 
@@ -133,7 +133,7 @@ static bool match_step(const Emitter *e, const Node *node, const Layout *layout,
   for (int side = 1; op != ALU_COUNT && side >= 0; side--) {
     const Node *scalar = arg_of(e, node, side), *x = arg_of(e, node, 1 - side);
     if (x->kind != NODE_CONSTANT && serves_as_scalar(e, node, scalar, layout)) {
-      *step = (Step){op, x, scalar, side == 0};
+      *step = (Step){op, node, x, scalar, side == 0};
       return true;
     }
   }
@@ -149,17 +149,18 @@ static bool match_inner_step(const Emitter *e, const Node *user, const Node *nod
          match_step(e, node, layout, step);
 }
 
-static const Tile *scalar_tile(Emitter *e, const Node *node, const Layout *layout) {
-  return float32_scalar(e, evaluate(e, node, layout), layout);
-}
-
-// A comparison sees its operands rounded to their own type.
+// A value from PSUM is not yet rounded to its own type, and a comparison must see it so.
 static const Tile *input_tile(Emitter *e, const Node *user, const Node *node,
                               const Layout *layout) {
   const Tile *tile = evaluate(e, node, layout);
   bool must_round =
-      user && scalar_op_compares(user->op) && dtype_bytes(tile->dtype) > dtype_bytes(node->dtype);
+      user && scalar_op_compares(user->op) && tile->dtype == DTYPE_F32 && node->dtype != DTYPE_F32;
   return must_round ? as_stored(e, tile, node->dtype, layout) : tile;
+}
+
+static const Tile *scalar_tile(Emitter *e, const Node *user, const Node *node,
+                               const Layout *layout) {
+  return float32_scalar(e, input_tile(e, user, node, layout), layout);
 }
 
 // For an operand that cannot be an immediate.
@@ -214,7 +215,7 @@ static const Tile *bias_tile(Emitter *e, const Affine *affine, const Layout *lay
 static Work activation(Emitter *e, ActivationFunction function, const Affine *affine,
                        const Layout *layout) {
   Work work = {OPCODE_ACTIVATION, ENGINE_SCALAR, {.activation = {function}}, layout};
-  work.ins[1] = affine->scale ? scalar_tile(e, affine->scale, layout) : NULL;
+  work.ins[1] = affine->scale ? scalar_tile(e, NULL, affine->scale, layout) : NULL;
   work.ins[2] = affine->bias ? bias_tile(e, affine, layout) : NULL;
   work.ins[0] = data_tile(e, NULL, affine->x, layout);
   return work;
@@ -227,18 +228,18 @@ static Work tensor_scalar(Emitter *e, const Node *node, const Step *last, const 
   if (takes_two && match_inner_step(e, node, last->x, layout, &first)) {
     work.attributes.alu.op1 = last->op;
     work.attributes.alu.reverse1 = last->is_reversed;
-    work.ins[2] = scalar_tile(e, last->scalar, layout);
+    work.ins[2] = scalar_tile(e, node, last->scalar, layout);
   }
   work.attributes.alu.op0 = first.op;
   work.attributes.alu.reverse0 = first.is_reversed;
-  work.ins[1] = scalar_tile(e, first.scalar, layout);
+  work.ins[1] = scalar_tile(e, first.node, first.scalar, layout);
   // As an addition, the Scalar engine can take it too.
   if (first.op == ALU_SUBTRACT && !first.is_reversed && !work.ins[2] && work.ins[1]->tensor &&
       free_volume(e, layout, node->axes) >= LONG_ROW) {
     work.attributes.alu.op0 = ALU_ADD;
     work.ins[1] = negated(e, work.ins[1], layout);
   }
-  work.ins[0] = data_tile(e, node, first.x, layout);
+  work.ins[0] = data_tile(e, first.node, first.x, layout);
   return work;
 }
 
@@ -302,8 +303,8 @@ static Work two_tensor_work(Emitter *e, const Node *node, const Layout *layout) 
                layout};
   const Tile *y = evaluate(e, arg_of(e, node, 1 - side), layout);
   work.ins[2] = as_buffer(e, y, y->dtype, layout);
-  work.ins[1] = scalar_tile(e, step.scalar, layout);
-  work.ins[0] = data_tile(e, node, step.x, layout);
+  work.ins[1] = scalar_tile(e, step.node, step.scalar, layout);
+  work.ins[0] = data_tile(e, step.node, step.x, layout);
   return work;
 }
 
