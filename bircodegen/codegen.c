@@ -186,6 +186,7 @@ static void skip_side(BirCodeGenLoop *self, BirBlock *out, const Site *site, int
 
 static void codegen_branch(BirCodeGenLoop *self, BirBranch *branch, const Site *site) {
   branch->condition = site->stmt->branch.condition.predicate;
+  branch->is_rare = site->stmt->branch.is_rare;
   codegen_body(self, &branch->on_true, &site->stmt->branch.on_true);
   skip_side(self, &branch->on_true, site, 1);
   skip_side(self, &branch->on_false, site, 0);

@@ -142,6 +142,7 @@ typedef struct While {
 typedef struct Branch {
   Condition condition;
   Block on_true, on_false;
+  bool is_rare; // `on_true` is a slow path, which an estimate leaves out
 } Branch;
 
 typedef enum StmtKind {

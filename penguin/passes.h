@@ -5,13 +5,21 @@
 
 typedef enum AutoCast { AUTO_CAST_NONE, AUTO_CAST_MATMULT, AUTO_CAST_ALL } AutoCast;
 
+// What to do where the Tensor engine's transpose spreads NaN and infinity to other rows.
+typedef enum TransposePolicy {
+  TRANSPOSES_WATCHED,   // use it for matmuls' operands, and redo the work that it spoils
+  TRANSPOSES_UNWATCHED, // use it for those regardless, as neuronx-cc does
+  TRANSPOSES_AVOIDED,
+} TransposePolicy;
+
 typedef struct CompileOptions CompileOptions;
 
 // The time in ns that a nest would take under its schedule, or INFINITY if its tiles do not fit.
 // Only later stages can tell, so the driver supplies these.
 typedef double NestCost(Context *context, const LoopNest *nest, const CompileOptions *options);
 
-// Compiles a LEVEL_NEST function, in place, and returns its time in ns on the timing simulator.
+// Compiles a LEVEL_NEST function, in place, and returns its time in ns on the timing simulator,
+// or INFINITY if it does not fit the chip.
 typedef double FunctionTime(Context *context, Function *function, const CompileOptions *options);
 
 typedef struct PlanCache PlanCache;
@@ -21,7 +29,7 @@ struct CompileOptions {
   int level; // -O0 to -O3
   AutoCast auto_cast;
   DType auto_cast_type;
-  bool exact_transposes;
+  TransposePolicy transposes;
   NestCost *price_nest;
   FunctionTime *simulate;
   PlanCache *plans; // lets nests of one form share a search

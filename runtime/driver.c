@@ -3,13 +3,17 @@
 #include "bircodegen/codegen.h"
 #include "bircodegen/nki/nki.h"
 #include "frontend/frontend.h"
+#include "isel/errors.h"
 #include "isel/isel.h"
+#include "penguin/errors.h"
 #include "penguin/python/python.h"
 #include "runtime/binding.h"
 #include "runtime/errors.h"
+#include "sim/errors.h"
 #include "sim/sim.h"
 #include "support/isa_table.h"
 
+#include <math.h>
 #include <stdio.h>
 #include <string.h>
 #include <time.h>
@@ -114,13 +118,33 @@ static void check_dump_name(Context *context, const char *word) {
        names.data);
 }
 
-static double simulate_function(Context *context, Function *function,
-                                const CompileOptions *options) {
+typedef struct Rehearsal {
+  Function *function;
+  const CompileOptions *options;
+  double ns;
+} Rehearsal;
+
+static void rehearse(Context *context, void *data) {
+  Rehearsal *rehearsal = data;
+  const CompileOptions *options = rehearsal->options;
   for (int i = 0; i < COUNT_OF(FLOW); i++)
     if (FLOW[i].level >= LEVEL_NEST)
-      FLOW[i].run(context, function, options);
-  const BirModule *module = codegen_function(context, function, options);
-  return simulate(context, module, options->target, &(SimOptions){0}).time_ns;
+      FLOW[i].run(context, rehearsal->function, options);
+  const BirModule *module = codegen_function(context, rehearsal->function, options);
+  rehearsal->ns = simulate(context, module, options->target, &(SimOptions){0}).time_ns;
+}
+
+static double simulate_function(Context *context, Function *function,
+                                const CompileOptions *options) {
+  static const char *const TOO_LARGE[] = {NCC_HBM_OVERFLOW, NCC_SBUF_OVERFLOW, NCC_PSUM_OVERFLOW,
+                                          NCC_TOO_MANY_ITERATIONS, NCC_TOO_MANY_INSTRUCTIONS};
+  Rehearsal rehearsal = {function, options};
+  if (context_protect(context, rehearse, &rehearsal))
+    return rehearsal.ns;
+  for (int i = 0; i < COUNT_OF(TOO_LARGE); i++)
+    if (!strcmp(context_error(context)->code, TOO_LARGE[i]))
+      return INFINITY;
+  fail_again(context);
 }
 
 static Compilation begin(Context *context, const Model *model, const Options *options) {
@@ -139,7 +163,8 @@ static Compilation begin(Context *context, const Model *model, const Options *op
                                 .level = job.options.level,
                                 .auto_cast = job.options.auto_cast,
                                 .auto_cast_type = AUTO_CAST_TYPES[job.options.auto_cast_type],
-                                .exact_transposes = job.options.exact_transposes,
+                                .transposes = job.options.exact_transposes ? TRANSPOSES_WATCHED
+                                                                           : TRANSPOSES_UNWATCHED,
                                 .price_nest = price_nest,
                                 .simulate = simulate_function,
                                 .plans = plan_cache_create(context)};

@@ -92,6 +92,7 @@ typedef struct BirWhile {
 typedef struct BirBranch {
   BirAffinePredicate condition;
   BirBlock on_true, on_false;
+  bool is_rare; // `on_true` is a slow path, which an estimate leaves out
 } BirBranch;
 
 typedef enum BirStmtKind { BIR_INSTRUCTION, BIR_LOOP, BIR_WHILE, BIR_BRANCH } BirStmtKind;

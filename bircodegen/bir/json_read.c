@@ -276,6 +276,7 @@ static BirStmt *read_stmt(Reader *reader, const json_t *json) {
     break;
   case BIR_BRANCH:
     stmt->branch.condition = read_condition(reader, json);
+    stmt->branch.is_rare = get_flag(reader, json, "is_rare");
     read_blocks(reader, json, &stmt->branch.on_true, &stmt->branch.on_false);
     break;
   }

@@ -199,6 +199,8 @@ static json_t *with_control(json_t *json, const BirStmt *stmt) {
                                                affine_uses_registers(stmt->loop.axis->ub));
   json = with(json, "opcode",
               json_string(is_dynamic ? DYNAMIC_LOOP : enum_name(&CONTROL_NAMES, stmt->kind)));
+  if (stmt->kind == BIR_BRANCH && stmt->branch.is_rare)
+    json = with(json, "is_rare", json_true());
   if (stmt->kind == BIR_BRANCH)
     return with(json, "cond", predicate_json(&stmt->branch.condition));
   if (stmt->kind == BIR_WHILE)

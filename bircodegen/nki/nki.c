@@ -132,7 +132,8 @@ static void emit_test(Emitter *emitter, const char *before, const Condition *con
 }
 
 static void emit_branch(Emitter *emitter, const Branch *branch) {
-  emit_test(emitter, "with tonga_nki.when(", &branch->condition, "):");
+  emit_test(emitter, "with tonga_nki.when(", &branch->condition,
+            branch->is_rare ? ", is_rare=True):" : "):");
   emit_indented(emitter, &branch->on_true);
   if (!branch->on_false.count)
     return;

@@ -34,6 +34,7 @@ typedef struct Tile {
   const AffineExpr *offset;
   const Range *ranges[NEST_MAX_AXES];
   int64_t strides[NEST_MAX_AXES]; // on the chip, the lead's is that between folds
+  bool is_for_matmul;             // a transpose has lost the signs of its zeros
 } Tile;
 
 typedef struct Memo {
@@ -60,6 +61,7 @@ typedef struct Usage {
   double spills;     // trips through HBM, each of which is waited for
   int64_t row_trips; // of the shortest loop right around a reduction; 0 if there is no reduction
   bool is_illegal;
+  Tensors witnesses; // see watch_transposed
 } Usage;
 
 // An instruction and how often it runs.
@@ -80,10 +82,17 @@ typedef struct Emitter {
   bool has_invariant_in_psum;
   double spills;
   int64_t row_trips;
+  Tensors witnesses;
 } Emitter;
 
 // select.c
 Usage select_nest(Context *context, Function *function, Stmt *stmt, const CompileOptions *options);
+
+// redo.c: selects a run of nests, and repeats them if a transpose has spread a NaN.
+typedef struct Redo Redo;
+Redo *redo_create(Context *context, Function *function, const CompileOptions *options);
+// Takes the nests at the start of `stmts`, at least one, and returns how many.
+int select_run(Redo *redo, Stmt *const *stmts, int count, Block *selected);
 
 // frame.c: ranges and loops.
 void open_root(Emitter *e);
@@ -247,7 +256,11 @@ void mask_and_fold(Emitter *e, const Node *node, const Layout *layout, const Til
 // transpose.c: changes of layout.
 bool can_transpose(const Emitter *e, DType dtype, const Layout *from, const Layout *to,
                    bool feeds_matmul);
-void transpose_tile(Emitter *e, const Tile *from, const Tile *to, bool feeds_matmul);
+void transpose_tile(Emitter *e, const Tile *from, const Tile *to);
+// For a matmul. Multiplies by the constant `factor`, if there is one, at no cost where it can.
+void transpose_operand(Emitter *e, const Tile *from, const Tile *to, const Tile *factor);
+// To be called once transpose_operand has filled the tile, which covers just the frame.
+void watch_transposed(Emitter *e, Tile *tile, const Layout *source);
 // By any means, HBM if need be.
 const Tile *relayout(Emitter *e, const Tile *tile, const Layout *layout);
 

@@ -5,13 +5,18 @@
 // Of one piece of a value on its way to being transposed.
 enum { STAGED_PARTITION_BYTES = 8192 };
 
-const Tile *recall(const Emitter *e, const Node *node, const Layout *layout) {
+static const Tile *find_memo(const Emitter *e, const Node *node, const Layout *layout,
+                             bool is_for_matmul) {
   for (const Frame *frame = e->frame; frame; frame = frame->parent)
     for (const Memo *memo = frame->memos; memo; memo = memo->next)
       if (memo->node == node && layout_equal(&memo->tile->layout, layout) &&
-          tile_covers_frame(e, memo->tile))
+          (is_for_matmul || !memo->tile->is_for_matmul) && tile_covers_frame(e, memo->tile))
         return memo->tile;
   return NULL;
+}
+
+const Tile *recall(const Emitter *e, const Node *node, const Layout *layout) {
+  return find_memo(e, node, layout, false);
 }
 
 void remember(Emitter *e, const Node *node, const Tile *tile) {
@@ -79,7 +84,7 @@ static const Tile *evaluate_with(Emitter *e, const Node *node, const Layout *lay
                                  Producer *producer) {
   if (node->kind == NODE_CONSTANT)
     return tile_constant(e, (Scalar){node->dtype, node->bits});
-  const Tile *tile = recall(e, node, layout);
+  const Tile *tile = find_memo(e, node, layout, producer != produce);
   if (tile)
     return tile;
   Frame *here = e->frame;
@@ -132,6 +137,11 @@ static bool find_source_layout(const Emitter *e, const Node *node, const Layout 
   return can_transpose(e, node->dtype, source, layout, true);
 }
 
+static bool is_scaled_by_constant(const Emitter *e, const Node *node) {
+  return node->kind == NODE_MAP && node->op == SCALAR_MULTIPLY && is_engine_float(node->dtype) &&
+         arg_of(e, node, 1)->kind == NODE_CONSTANT;
+}
+
 static const Tile *produce_operand(Emitter *e, const Node *node, const Layout *layout,
                                    const Tile *into) {
   Sources sources = {0};
@@ -142,15 +152,19 @@ static const Tile *produce_operand(Emitter *e, const Node *node, const Layout *l
   int64_t keys[NEST_MAX_AXES] = {0};
   FOR_EACH_AXIS (axis, node->axes & ~layout_axes(&source))
     keys[axis] = 1;
-  const Tile *result = tile_create_ordered(e, MEMORY_SBUF, node->dtype, layout, node->axes, keys);
+  Tile *result = tile_create_ordered(e, MEMORY_SBUF, node->dtype, layout, node->axes, keys);
   const Frame *outer = e->frame;
   if (sources.has_rows)
     narrow_to(e, layout_axes(&source), &source, layout, 1);
   else
     narrow_to(e, node->axes, &source, layout,
               STAGED_PARTITION_BYTES / dtype_bytes(node->dtype) / layout_partitions(layout));
-  transpose_tile(e, as_buffer(e, evaluate(e, node, &source), node->dtype, &source), result, true);
+  bool is_scaled = is_scaled_by_constant(e, node);
+  const Tile *value = evaluate(e, is_scaled ? arg_of(e, node, 0) : node, &source);
+  transpose_operand(e, as_buffer(e, value, node->dtype, &source), result,
+                    is_scaled ? evaluate(e, arg_of(e, node, 1), &source) : NULL);
   close_frames(e, outer);
+  watch_transposed(e, result, &source);
   return result;
 }
 

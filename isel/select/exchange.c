@@ -2,8 +2,6 @@
 
 #include "support/isa_table.h"
 
-enum { CORE_ID_REGISTER = 1 };
-
 static AluOp reducer_of(Context *context, const Stmt *stmt) {
   ScalarOp op = op_callable(context, stmt, "op");
   return op == SCALAR_ADD ? ALU_ADD : op == SCALAR_MAXIMUM ? ALU_MAX : ALU_MIN;
@@ -30,10 +28,16 @@ void select_exchange(Context *context, Stmt *stmt) {
   stmt->instruction = isa;
 }
 
-static IsaOperand *one_element(Context *context, Tensor *tile) {
-  IsaOperand *operand = whole_tensors(context, &tile, 1, DTYPE_NONE);
-  operand->access.dims[operand->access.rank++] = operand->access.dims[0];
-  return operand;
+IsaOperand whole_tile(Context *context, const Tensor *tile) {
+  AccessPattern pattern = {tile->id, tile->dtype, .offset = affine_constant(context, 0), .rank = 2};
+  for (int d = 0; d < pattern.rank; d++)
+    pattern.dims[d] = (PatternDim){1, affine_constant(context, tile->shape.dims[d])};
+  return (IsaOperand){OPERAND_ACCESS, .access = pattern};
+}
+
+static IsaOperand *one_element(Context *context, const Tensor *tile) {
+  IsaOperand operand = whole_tile(context, tile);
+  return context_copy(context, &operand, 1, sizeof operand);
 }
 
 // The number goes through a register and a tile.

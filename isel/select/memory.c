@@ -180,7 +180,7 @@ const Tile *produce_load(Emitter *e, const Node *node, const Layout *layout, con
     return load_directly(e, node, layout);
   const Tile *out = into && into->axes == node->axes ? result_tile(e, node, layout, into)
                                                      : result_tile(e, node, layout, NULL);
-  transpose_tile(e, load_directly(e, node, &better), out, false);
+  transpose_tile(e, load_directly(e, node, &better), out);
   return out;
 }
 
@@ -208,7 +208,7 @@ void emit_store(Emitter *e, const Node *store, const Layout *layout) {
   if (value->axes == store->axes && find_dma_layout(e, store, layout, &better) &&
       can_transpose(e, store->dtype, layout, &better, false)) {
     const Tile *turned = tile_create(e, store->dtype, &better, store->axes);
-    transpose_tile(e, as_buffer(e, value, store->dtype, layout), turned, false);
+    transpose_tile(e, as_buffer(e, value, store->dtype, layout), turned);
     value = turned;
     layout = &turned->layout;
   }

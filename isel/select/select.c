@@ -4,9 +4,6 @@
 #include "isel/select/exchange.h"
 #include "penguin/nest/errors.h"
 
-// Each test is read just before it is used, so nested ones can share a register.
-enum { CONDITION_REGISTER = 0 };
-
 static IsaOperand whole_tensor(Context *context, const Tensor *tensor, DType dtype) {
   AccessPattern pattern = {tensor->id, dtype == DTYPE_BOOL ? DTYPE_U8 : dtype,
                            .offset = affine_constant(context, 0), .rank = 1};
@@ -60,6 +57,7 @@ Usage select_nest(Context *context, Function *function, Stmt *stmt, const Compil
   Usage usage = balance_engines(&e);
   usage.row_trips = e.row_trips;
   usage.spills = e.spills;
+  usage.witnesses = e.witnesses;
   if (nest_copied_tensor(nest))
     usage.busy_ns[ENGINE_DMA] = (double)tensor_bytes(nest_copied_tensor(nest)) /
                                 (double)options->target->dma_engines /
@@ -114,10 +112,14 @@ static Stmt *load_condition(Context *context, Function *function, const Stmt *us
 }
 
 static void select_block(Context *context, Function *function, Block *block,
-                         const CompileOptions *options) {
+                         const CompileOptions *options, Redo *redo) {
   Block selected = {0};
-  FOR_EACH (entry, *block) {
-    Stmt *stmt = *entry;
+  for (int at = 0; at < block->count;) {
+    Stmt *stmt = block->items[at];
+    if (stmt->kind == STMT_NEST) {
+      at += select_run(redo, block->items + at, block->count - at, &selected);
+      continue;
+    }
     if (stmt->kind == STMT_OP && stmt->op.kind == OP_QUANTIZE_COLUMNS) {
       select_quantize(context, function, stmt, options);
     } else if (stmt->kind == STMT_OP && stmt->op.kind == OP_EXCHANGE) {
@@ -126,13 +128,9 @@ static void select_block(Context *context, Function *function, Block *block,
       select_core_id(context, function, stmt);
     } else if (stmt->kind == STMT_OP) {
       select_call(context, stmt);
-    } else if (stmt->kind == STMT_NEST) {
-      if (select_nest(context, function, stmt, options).is_illegal)
-        fail(context, stmt->location, NCC_NO_TILING,
-             "this loop nest's tiles are too large for an instruction; make them smaller");
     } else {
-      select_block(context, function, stmt_block(stmt, 0), options);
-      select_block(context, function, stmt_block(stmt, 1), options);
+      select_block(context, function, stmt_block(stmt, 0), options, redo);
+      select_block(context, function, stmt_block(stmt, 1), options, redo);
       if (stmt->kind == STMT_WHILE)
         PUSH(context, stmt->repeat.test,
              load_condition(context, function, stmt, &stmt->repeat.condition));
@@ -140,11 +138,13 @@ static void select_block(Context *context, Function *function, Block *block,
         PUSH(context, selected, load_condition(context, function, stmt, &stmt->branch.condition));
     }
     PUSH(context, selected, stmt);
+    at++;
   }
   *block = selected;
 }
 
 void select_instructions(Context *context, Function *function, const CompileOptions *options) {
-  select_block(context, function, &function->body, options);
+  select_block(context, function, &function->body, options,
+               redo_create(context, function, options));
   function->level = LEVEL_ISA;
 }

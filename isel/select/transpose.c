@@ -5,11 +5,13 @@
 enum { STREAM_BLOCK = 32 };
 
 // Before v3 the Tensor engine's transpose is a matmul, which spreads NaN and infinity.
+static bool tensor_engine_is_exact(const Emitter *e) { return e->options->target->generation > 2; }
+
 static bool tensor_engine_may(const Emitter *e, DType dtype, bool feeds_matmul) {
-  if (e->options->target->generation > 2)
+  if (tensor_engine_is_exact(e))
     return dtype_bytes(dtype) == 2 || dtype_bytes(dtype) == 4 ||
            (feeds_matmul && dtype_is_fp8(dtype));
-  return dtype_is_float(dtype) && feeds_matmul && !e->options->exact_transposes;
+  return dtype_is_float(dtype) && feeds_matmul && e->options->transposes != TRANSPOSES_AVOIDED;
 }
 
 bool can_transpose(const Emitter *e, DType dtype, const Layout *from, const Layout *to,
@@ -41,7 +43,8 @@ static const Tile *as_float(Emitter *e, const Tile *tile) {
 }
 
 // Fills a PSUM bank with transposed blocks before each copy out of it.
-static void transpose_on_tensor_engine(Emitter *e, const Tile *from, const Tile *to) {
+static void transpose_on_tensor_engine(Emitter *e, const Tile *from, const Tile *to,
+                                       const Tile *factor) {
   const Target *target = e->options->target;
   int64_t capacity = target->psum_bank_bytes / 4 / layout_partitions(&from->layout);
   narrow_to(e, to->axes, &from->layout, &to->layout, capacity);
@@ -50,7 +53,7 @@ static void transpose_on_tensor_engine(Emitter *e, const Tile *from, const Tile 
     keys[axis] = NEST_MAX_AXES - axis + MAX_PARTITION_AXES;
   for (int i = 0; i < from->layout.rank; i++)
     keys[from->layout.axes[i]] = MAX_PARTITION_AXES - i;
-  DType dtype = target->generation > 2 && !dtype_is_fp8(from->dtype) ? from->dtype : DTYPE_F32;
+  DType dtype = tensor_engine_is_exact(e) && !dtype_is_fp8(from->dtype) ? from->dtype : DTYPE_F32;
   const Tile *turned = tile_create_ordered(e, MEMORY_PSUM, dtype, &to->layout, to->axes, keys);
   const Frame *bank = e->frame;
   narrow_to(e, to->axes, &from->layout, &to->layout, 1);
@@ -58,7 +61,10 @@ static void transpose_on_tensor_engine(Emitter *e, const Tile *from, const Tile 
       e, (IsaInstruction){OPCODE_MATMUL, ENGINE_TENSOR, .attributes.matmul.is_transpose = true},
       from, turned);
   close_frames(e, bank);
-  emit_copy(e, &to->layout, turned, to);
+  if (factor)
+    emit_binary(e, SCALAR_MULTIPLY, DTYPE_F32, &to->layout, turned, factor, to);
+  else
+    emit_copy(e, &to->layout, turned, to);
 }
 
 static void transpose_on_vector_engine(Emitter *e, const Tile *from, const Tile *to) {
@@ -68,13 +74,55 @@ static void transpose_on_vector_engine(Emitter *e, const Tile *from, const Tile 
   transpose_blocks(e, (IsaInstruction){OPCODE_STREAM_TRANSPOSE, ENGINE_VECTOR}, from, to);
 }
 
-void transpose_tile(Emitter *e, const Tile *from, const Tile *to, bool feeds_matmul) {
+void transpose_tile(Emitter *e, const Tile *from, const Tile *to) {
   const Frame *outer = e->frame;
-  if (tensor_engine_may(e, from->dtype, feeds_matmul))
-    transpose_on_tensor_engine(e, as_float(e, from), as_float(e, to));
+  if (tensor_engine_may(e, from->dtype, false))
+    transpose_on_tensor_engine(e, as_float(e, from), as_float(e, to), NULL);
   else
     transpose_on_vector_engine(e, from, to);
   close_frames(e, outer);
+}
+
+void transpose_operand(Emitter *e, const Tile *from, const Tile *to, const Tile *factor) {
+  const Frame *outer = e->frame;
+  if (tensor_engine_may(e, from->dtype, true)) {
+    transpose_on_tensor_engine(e, as_float(e, from), as_float(e, to), factor);
+    close_frames(e, outer);
+    return;
+  }
+  transpose_tile(e, from, to);
+  if (factor)
+    emit_binary(e, SCALAR_MULTIPLY, DTYPE_F32, &to->layout, to, factor, to);
+}
+
+// A value that is not finite spoils its whole row of a transposed block, so the first column of
+// each block tells. Those columns, times zero, are summed into a witness, which stays zero unless
+// one of them was spoilt.
+void watch_transposed(Emitter *e, Tile *tile, const Layout *source) {
+  if (tensor_engine_is_exact(e) || !tensor_engine_may(e, tile->dtype, true))
+    return;
+  tile->is_for_matmul = true;
+  if (e->options->transposes != TRANSPOSES_WATCHED)
+    return;
+  Context *context = e->context;
+  const Frame *outer = e->frame;
+  int lead = layout_lead(source);
+  int64_t block = source->sizes[0];
+  const AffineExpr *padded = affine_offset(context, range_of(e, lead)->count, block - 1);
+  set_range(e, lead, affine_constant(context, 0), affine_floor_div(context, padded, block));
+  Tile *firsts = tile_clone(e, tile);
+  firsts->axes = (tile->axes & ~layout_axes(source)) | axis_bit(lead);
+  firsts->ranges[lead] = range_of(e, lead);
+  firsts->strides[lead] *= block;
+  const Tile *witness = tile_create(e, DTYPE_F32, &tile->layout, firsts->axes);
+  emit_work(e, &(Work){OPCODE_SCALAR_TENSOR_TENSOR,
+                       ENGINE_VECTOR,
+                       {.alu = {ALU_MULTIPLY, ALU_ADD}},
+                       &tile->layout,
+                       {firsts, tile_constant(e, (Scalar){DTYPE_F32}), witness},
+                       {witness}});
+  close_frames(e, outer);
+  PUSH(context, e->witnesses, witness->tensor);
 }
 
 const Tile *relayout(Emitter *e, const Tile *tile, const Layout *layout) {
@@ -82,7 +130,7 @@ const Tile *relayout(Emitter *e, const Tile *tile, const Layout *layout) {
   tile = as_stored(e, tile, tile->dtype, from);
   const Tile *moved = tile_create(e, tile->dtype, layout, tile->axes);
   if (!(layout_axes(layout) & ~tile->axes) && can_transpose(e, tile->dtype, from, layout, false)) {
-    transpose_tile(e, tile, moved, false);
+    transpose_tile(e, tile, moved);
     return moved;
   }
   const Tile *spill =

@@ -93,20 +93,29 @@ static void run_cost(Context *scratch, void *data) {
   Search *search = data;
   const CompileOptions *options = search->options;
   search->ns = options->price_nest(scratch, &search->nest, options);
-  if (search->price_limit)
-    search->ns = search->ns > search->price_limit
-                     ? INFINITY
-                     : options->simulate(scratch, nest_isolate(scratch, &search->nest), options);
+  if (!search->price_limit)
+    return;
+  CompileOptions usual_path = *options;
+  usual_path.transposes = TRANSPOSES_UNWATCHED;
+  search->ns = search->ns > search->price_limit
+                   ? INFINITY
+                   : options->simulate(scratch, nest_isolate(scratch, &search->nest), &usual_path);
 }
 
-// In a pool of its own, so that a search leaves nothing behind. A refusal rules the schedule out.
+static void destroy_context(void *context) { context_destroy(context); }
+
+// In a pool of its own, so that a search leaves nothing behind. A schedule that does not fit costs
+// INFINITY, so an error here is a real one.
 static Candidate try_schedule(Search *search, const Schedule *schedule) {
   Context *scratch = context_create();
   if (!scratch)
     fail(search->context, NULL, NCC_OUT_OF_HOST_MEMORY, "this computer is out of memory");
   search->nest.schedule = *schedule;
-  if (!context_protect(scratch, run_cost, search))
-    search->ns = INFINITY;
+  if (!context_protect(scratch, run_cost, search)) {
+    const Diagnostic *error = context_error(scratch);
+    context_own(search->context, destroy_context, scratch);
+    fail(search->context, nest_store(&search->nest)->location, error->code, "%s", error->message);
+  }
   context_destroy(scratch);
   return (Candidate){*schedule, search->ns};
 }
@@ -435,6 +444,11 @@ double nest_plan(Context *context, LoopNest *nest, const CompileOptions *options
 
 double nest_best_cost(Context *context, const LoopNest *nest, const CompileOptions *options) {
   return nest_plan(context, nest_clone(context, nest), options);
+}
+
+double nest_price(Context *context, const LoopNest *nest, const CompileOptions *options) {
+  Search search = begin_search(context, nest, options);
+  return try_schedule(&search, &nest->schedule).ns;
 }
 
 // Cuts the axes that merely repeat the work down to a few tiles each.

@@ -9,6 +9,8 @@
 double nest_plan(Context *context, LoopNest *nest, const CompileOptions *options);
 // The price alone.
 double nest_best_cost(Context *context, const LoopNest *nest, const CompileOptions *options);
+// The price under the schedule that it has.
+double nest_price(Context *context, const LoopNest *nest, const CompileOptions *options);
 // Improves a planned nest's schedule by trying its neighbours on the timing simulator.
 void nest_autotune(Context *context, LoopNest *nest, const CompileOptions *options);
 // The same on a few tiles only, in bounded time: for nests whose engines take turns, which the

@@ -186,6 +186,7 @@ static void read_branch(Reader *reader, Value node, Stmt *stmt) {
   stmt->branch.condition = read_condition(reader, node);
   stmt->branch.on_true = read_block(reader, node_field(reader, node, "on_true"));
   stmt->branch.on_false = read_block(reader, node_field(reader, node, "on_false"));
+  stmt->branch.is_rare = read_int_or(reader, node_field(reader, node, "is_rare"), 0);
 }
 
 static void read_scope(Reader *reader, Value node, Stmt *stmt) {

@@ -126,6 +126,8 @@ static void write_branch(Writer *writer, const Branch *branch) {
   write_condition(writer, &branch->condition);
   write_block(writer, ", on_true", &branch->on_true);
   write_block(writer, ", on_false", &branch->on_false);
+  if (branch->is_rare)
+    text_puts(writer->out, ", is_rare=True");
 }
 
 static void write_nest_node(Writer *writer, const LoopNest *nest, const Node *node) {

@@ -173,13 +173,26 @@ void machine_receive(Machine *machine, const BoundInstruction *instruction,
   collective_unpack(&machine->memory, instruction, lists, count, rank);
 }
 
+// A program that watches its transposes redoes the spoilt work under a rare branch.
+static bool has_slow_path(const BirBlock *block) {
+  FOR_EACH (item, *block) {
+    const BirStmt *stmt = *item;
+    if (stmt->kind == BIR_BRANCH ? stmt->branch.is_rare || has_slow_path(&stmt->branch.on_true) ||
+                                       has_slow_path(&stmt->branch.on_false)
+                                 : stmt->kind == BIR_WHILE && (has_slow_path(&stmt->repeat.test) ||
+                                                               has_slow_path(&stmt->repeat.body)))
+      return true;
+  }
+  return false;
+}
+
 void machine_finish(Machine *machine) {
   settle(machine);
   Incident spread = crew_incident(machine->crew, INCIDENT_SPREAD_NAN);
-  if (spread.stmt)
+  if (spread.stmt && !has_slow_path(&machine->memory.module->body))
     warn(machine->context, spread.stmt->location, NCC_TRANSPOSE_SPREAD_NAN,
          "I-%d transposed a NaN or an infinity on the Tensor engine, which on NeuronCore-v2 turns "
-         "other elements into NaN; --exact-transposes avoids this",
+         "other elements into NaN, on the chip too",
          spread.stmt->id);
   memory_read_outputs(&machine->memory, machine->options);
 }

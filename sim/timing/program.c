@@ -268,7 +268,7 @@ static bool leave_while(Walker *walker, const WalkRules *rules) {
 
 static bool skip_branch(Walker *walker, const WalkRules *rules) {
   bool is_taken = holds(walker, walker->at->stmt->branch.condition);
-  if (depends_on_data(walker))
+  if (depends_on_data(walker) && !walker->at->stmt->branch.is_rare)
     assume(walker, rules, "the branch that runs when the data is %" PRId64, 0);
   return !is_taken;
 }

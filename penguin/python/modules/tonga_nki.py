@@ -62,10 +62,11 @@ def inside(block: list[Any]) -> Iterator[None]:
     trace.block = outer
 
 
-def when(expr: Any, is_equality: bool = False) -> Any:
-    """`with when(e):` runs where e >= 0, or where e == 0."""
+def when(expr: Any, is_equality: bool = False, is_rare: bool = False) -> Any:
+    """`with when(e):` runs where e >= 0, or where e == 0. An estimate leaves out a rare one."""
     condition = AffinePredicate(expr, is_equality)
-    return inside(_trace.append(Branch(condition=condition, on_true=[], on_false=[])).on_true)
+    branch = Branch(condition=condition, on_true=[], on_false=[], is_rare=is_rare)
+    return inside(_trace.append(branch).on_true)
 
 
 def otherwise() -> Any:

@@ -1,0 +1,216 @@
+// Exact values at the speed of a transpose that spreads NaN and infinity.
+//
+// A run of nests is selected twice. The first copy transposes on the Tensor engine, and keeps
+// witnesses of any spoilt block. One branch after it reads them, and the second copy, which avoids
+// such transposes, computes the run's results again. A branch stops all engines, so runs are long;
+// where it would cost more than it saves, only the second copy is emitted.
+#include <math.h>
+
+#include "isel/select/emitter.h"
+#include "isel/select/verdict.h"
+#include "penguin/nest/edit.h"
+#include "penguin/nest/errors.h"
+#include "penguin/nest/plan.h"
+#include "penguin/nest/uses.h"
+
+// Matmuls of this much time hide their branch, and a longer run would only repeat more.
+static const double LONGEST_RUN_NS = 2e6;
+// A branch waits for a store, a load and the engines, and then the next nest starts cold.
+enum { BRANCH_LATENCIES = 4 };
+
+// A mark holds the number of the run that it is true of.
+typedef struct Marks {
+  int is_read, is_doubtful;
+  Tensor *twin; // takes the second copy's values, so that the first's can die early
+} Marks;
+
+struct Redo {
+  Context *context;
+  Function *function;
+  const CompileOptions *options;
+  CompileOptions careful;
+  bool is_watching;
+  Uses uses;
+  Marks *marks;      // by Tensor.id
+  int run, position; // of the run's first nest among uses.sites
+};
+
+typedef struct Member {
+  Stmt *stmt;
+  const LoopNest *nest;
+  bool is_hasty;    // it is faster with the Tensor engine's transposes
+  bool is_repeated; // in the second copy
+  bool needs_plan;  // its schedule does not suit the second copy
+} Member;
+
+typedef struct Run {
+  VECTOR(Member) members;
+  double ns, saved_ns;
+} Run;
+
+Redo *redo_create(Context *context, Function *function, const CompileOptions *options) {
+  Redo redo = {context, function, options, *options,
+               options->transposes == TRANSPOSES_WATCHED && options->target->generation == 2};
+  if (redo.is_watching) {
+    redo.careful.transposes = TRANSPOSES_AVOIDED;
+    redo.careful.plans = plan_cache_create(context);
+    redo.uses = uses_find(context, function);
+    redo.marks = NEW_ARRAY(context, Marks, function->tensors.count);
+  }
+  return context_copy(context, &redo, 1, sizeof redo);
+}
+
+static Marks *marks_of(const Redo *redo, const Node *node) {
+  return &redo->marks[node->access->tensor->id];
+}
+
+// Whether a node's value could be spoilt: that of a load, or with `by_matmuls` of a contraction.
+static bool is_doubtful(const Redo *redo, const LoopNest *nest, int index, bool by_matmuls) {
+  bool doubtful[NEST_MAX_NODES] = {0};
+  for (int i = 0; i <= index; i++) {
+    const Node *node = &nest->nodes.items[i];
+    bool is_access = node->kind == NODE_LOAD || node->kind == NODE_STORE;
+    doubtful[i] = is_access ? marks_of(redo, node)->is_doubtful == redo->run
+                            : by_matmuls && node->kind == NODE_CONTRACT;
+    for (int arg = 0; arg < node->arg_count; arg++)
+      doubtful[i] |= doubtful[node->args[arg]];
+  }
+  return doubtful[index];
+}
+
+// The second copy must find what the first one read, and write all the places that it wrote.
+static bool can_repeat(const Redo *redo, const LoopNest *nest) {
+  const Node *store = nest_store(nest);
+  FOR_EACH (node, nest->nodes) {
+    if (node->kind == NODE_LOAD && node->access->tensor == store->access->tensor)
+      return false;
+  }
+  return marks_of(redo, store)->is_read != redo->run &&
+         (store->arg_count == 1 || !is_doubtful(redo, nest, store->args[1], true));
+}
+
+static void add_member(Redo *redo, Run *run, Stmt *stmt) {
+  const LoopNest *nest = stmt->nest;
+  Member member = {stmt, nest};
+  if (nest_count(nest, NODE_CONTRACT)) {
+    double hasty_ns = nest_price(redo->context, nest, redo->options);
+    double careful_ns = nest_price(redo->context, nest, &redo->careful);
+    member.needs_plan = !isfinite(careful_ns);
+    member.is_hasty = member.needs_plan || hasty_ns < careful_ns;
+    run->ns += hasty_ns;
+    run->saved_ns += member.needs_plan ? INFINITY : fmax(0, careful_ns - hasty_ns);
+  }
+  member.is_repeated = member.is_hasty || is_doubtful(redo, nest, nest->nodes.count - 1, false);
+  if (member.is_repeated)
+    marks_of(redo, nest_store(nest))->is_doubtful = redo->run;
+  FOR_EACH (node, nest->nodes) {
+    if (node->kind == NODE_LOAD)
+      marks_of(redo, node)->is_read = redo->run;
+  }
+  PUSH(redo->context, run->members, member);
+}
+
+static Run find_run(Redo *redo, Stmt *const *stmts, int count) {
+  Run run = {0};
+  redo->run++;
+  if (!can_repeat(redo, stmts[0]->nest)) {
+    add_member(redo, &run, stmts[0]);
+    run.saved_ns = 0;
+    return run;
+  }
+  for (int i = 0; i < count && run.ns < LONGEST_RUN_NS; i++) {
+    if (stmts[i]->kind != STMT_NEST || !can_repeat(redo, stmts[i]->nest))
+      break;
+    add_member(redo, &run, stmts[i]);
+  }
+  return run;
+}
+
+static bool are_in_run(const Redo *redo, const Run *run, const Sites *sites) {
+  FOR_EACH (site, *sites) {
+    int member = (*site)->position - redo->position;
+    if (member < 0 || member >= run->members.count)
+      return false;
+  }
+  return true;
+}
+
+static bool is_local(const Redo *redo, const Run *run, const Tensor *tensor) {
+  const TensorUses *uses = uses_of(&redo->uses, tensor);
+  return tensor->kind == TENSOR_INTERNAL && !uses->is_pinned &&
+         are_in_run(redo, run, &uses->writers) && are_in_run(redo, run, &uses->readers);
+}
+
+// The second copy computes the run's intermediates again too, or they would have to be kept for it.
+static void give_twins(Redo *redo, Run *run) {
+  for (int i = run->members.count - 1; i >= 0; i--) {
+    Member *member = &run->members.items[i];
+    member->is_repeated |= marks_of(redo, nest_store(member->nest))->twin != NULL;
+    FOR_EACH (node, member->nest->nodes) {
+      if (!member->is_repeated || node->kind != NODE_LOAD || marks_of(redo, node)->twin)
+        continue;
+      const Tensor *tensor = node->access->tensor;
+      if (is_local(redo, run, tensor))
+        marks_of(redo, node)->twin = tensor_create(redo->context, redo->function, tensor->name,
+                                                   tensor->dtype, &tensor->shape);
+    }
+  }
+}
+
+static Tensors select_member(const Redo *redo, Stmt *stmt, const CompileOptions *options) {
+  Usage usage = select_nest(redo->context, redo->function, stmt, options);
+  if (usage.is_illegal)
+    fail(redo->context, stmt->location, NCC_NO_TILING,
+         "this loop nest's tiles are too large for an instruction; make them smaller");
+  return usage.witnesses;
+}
+
+static Stmt *select_carefully(const Redo *redo, const Member *member) {
+  Stmt *stmt = stmt_create(redo->context, redo->function, STMT_NEST, member->stmt->location);
+  stmt->nest = nest_clone(redo->context, member->nest);
+  FOR_EACH (node, stmt->nest->nodes) {
+    if ((node->kind == NODE_LOAD || node->kind == NODE_STORE) && marks_of(redo, node)->twin)
+      node->access->tensor = marks_of(redo, node)->twin;
+  }
+  if (member->needs_plan)
+    nest_plan(redo->context, stmt->nest, &redo->careful);
+  select_member(redo, stmt, &redo->careful);
+  return stmt;
+}
+
+static void select_twice(Redo *redo, Run *run, Block *selected) {
+  Verdict verdict = {redo->context, redo->function};
+  FOR_EACH (member, run->members) {
+    const CompileOptions *options = member->is_hasty ? redo->options : &redo->careful;
+    Tensors witnesses = select_member(redo, member->stmt, options);
+    FOR_EACH (witness, witnesses)
+      verdict_hear(&verdict, member->stmt, *witness);
+    PUSH(redo->context, *selected, member->stmt);
+  }
+  if (!verdict.record)
+    return;
+  Block *again = verdict_branch(&verdict, selected);
+  give_twins(redo, run);
+  FOR_EACH (member, run->members) {
+    if (member->is_repeated)
+      PUSH(redo->context, *again, select_carefully(redo, member));
+  }
+}
+
+int select_run(Redo *redo, Stmt *const *stmts, int count, Block *selected) {
+  if (!redo->is_watching) {
+    select_member(redo, stmts[0], redo->options);
+    PUSH(redo->context, *selected, stmts[0]);
+    return 1;
+  }
+  const Target *target = redo->options->target;
+  Run run = find_run(redo, stmts, count);
+  if (run.saved_ns > BRANCH_LATENCIES * (target->dma_latency_ns + target->dma_signal_ns)) {
+    select_twice(redo, &run, selected);
+  } else {
+    FOR_EACH (member, run.members)
+      PUSH(redo->context, *selected, select_carefully(redo, member));
+  }
+  redo->position += run.members.count;
+  return run.members.count;
+}
