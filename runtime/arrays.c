@@ -101,6 +101,19 @@ HostArray array_convert(Context *context, const HostArray *array, DType dtype) {
   return result;
 }
 
+void array_normalize_bools(Context *context, HostArray *array) {
+  int64_t count = array->dtype == DTYPE_BOOL ? shape_elements(&array->shape) : 0;
+  const uint8_t *bytes = array->data;
+  uint8_t seen = 0;
+  for (int64_t i = 0; i < count; i++)
+    seen |= bytes[i];
+  if (seen <= 1)
+    return;
+  uint8_t *bools = array->data = context_alloc(context, count, 1);
+  for (int64_t i = 0; i < count; i++)
+    bools[i] = bytes[i] != 0;
+}
+
 const char *array_index_text(Context *context, const Shape *shape, int64_t index) {
   Shape position = {shape->rank};
   for (int d = shape->rank - 1; d >= 0; d--) {

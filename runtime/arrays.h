@@ -24,6 +24,8 @@ HostArray array_convert(Context *context, const HostArray *array, DType dtype);
 // Between real types.
 void array_convert_part(const HostArray *array, int64_t first, int64_t count, DType dtype,
                         void *to);
+// Makes every true byte 1, in a copy if one is not. Any other type stays as it is.
+void array_normalize_bools(Context *context, HostArray *array);
 // A complex array as a real one with a last dimension twice as long; any other as it is.
 HostArray array_as_real(const HostArray *array);
 Scalar array_element(const HostArray *array, int64_t index);

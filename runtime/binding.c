@@ -53,8 +53,7 @@ static const char *describe_wanted(const Matching *matching) {
   return text.data;
 }
 
-// A model may call its first input "input1". Keys are positions if they all can be.
-static bool keys_are_positions(const Matching *matching, const StoredArrays *given) {
+static bool are_all_positions(const Matching *matching, const StoredArrays *given) {
   FOR_EACH (stored, *given) {
     long position = stored->array.name ? key_position(stored->array.name, matching->role) : 0;
     if (position < 0 || position >= matching->wanted->count)
@@ -63,12 +62,41 @@ static bool keys_are_positions(const Matching *matching, const StoredArrays *giv
   return true;
 }
 
+static long place_of(const Matching *matching, const char *key, bool is_position) {
+  long index = is_position ? -1 : find_by_name(matching->wanted, key);
+  return index < 0 ? key_position(key, matching->role) : index;
+}
+
+// A model may call its first input "input1", so a key is a name before it is a position. But keys
+// that are not all names, and are all positions, may well be meant as positions.
+static bool keys_are_positions(const Matching *matching, const StoredArrays *given) {
+  if (!are_all_positions(matching, given))
+    return false;
+  const StoredArray *moved = NULL;
+  bool are_all_names = true, names_collide = false;
+  bool *is_taken = NEW_ARRAY(matching->context, bool, matching->wanted->count);
+  FOR_EACH (stored, *given) {
+    const char *key = stored->array.name;
+    if (!key)
+      continue;
+    long index = place_of(matching, key, false);
+    are_all_names &= find_by_name(matching->wanted, key) >= 0;
+    moved = index == place_of(matching, key, true) ? moved : stored;
+    names_collide |= is_taken[index];
+    is_taken[index] = true;
+  }
+  if (moved && !are_all_names && !names_collide)
+    fail(matching->context, &(Location){moved->path}, NCC_ARRAY_COUNT,
+         "the key '%s' could be a position or the model's own name; use its names for all arrays, "
+         "or arr_0, arr_1 and so on; %s",
+         moved->array.name, describe_wanted(matching));
+  return !are_all_names;
+}
+
 static void place_keyed(Matching *matching, const StoredArray *stored, bool is_position) {
   Context *context = matching->context;
   const char *key = stored->array.name;
-  long index = is_position ? -1 : find_by_name(matching->wanted, key);
-  if (index < 0)
-    index = key_position(key, matching->role);
+  long index = place_of(matching, key, is_position);
   if (index < 0 || index >= matching->wanted->count)
     fail(context, &(Location){stored->path}, NCC_ARRAY_COUNT, "array '%s' matches no %s; %s", key,
          matching->role, describe_wanted(matching));
@@ -141,17 +169,18 @@ static HostArray narrow_exactly(Context *context, const StoredArray *stored,
   return narrow;
 }
 
-// Whether numpy saves the type as voids of that size.
-static bool is_void_of(DType dtype, int bytes) {
+// Whether the voids may hold that type.
+static bool is_void_of(DType dtype, const StoredArray *stored) {
   bool is_foreign = is_saved_widened(dtype) || dtype_info(dtype)->kind == KIND_PACKED;
-  return is_foreign && dtype_bytes(dtype) == bytes;
+  return is_foreign && dtype_bytes(dtype) == dtype_bytes(stored->array.dtype) &&
+         !(dtype == DTYPE_F8E5M2 && stored->is_from_ml_dtypes);
 }
 
 HostArray coerce_array(Context *context, const StoredArray *stored, const HostArray *wanted,
                        const char *label, bool demotes_f64) {
   HostArray array = stored->array;
   DType from = array.dtype, to = wanted->dtype;
-  if (stored->is_void ? is_void_of(to, dtype_bytes(from)) : from == to) {
+  if (stored->is_void ? is_void_of(to, stored) : from == to) {
     array.dtype = to;
     return array;
   }
@@ -160,9 +189,11 @@ HostArray coerce_array(Context *context, const StoredArray *stored, const HostAr
   if (demotes_f64 &&
       ((from == DTYPE_F64 && to == DTYPE_F32) || (from == DTYPE_C128 && to == DTYPE_C64)))
     return array_convert(context, &array, to);
-  const char *given = stored->is_void
-                          ? context_format(context, "of %d-byte voids", dtype_bytes(from))
-                          : array_type_text(context, &array);
+  const char *given =
+      stored->is_void
+          ? context_format(context, "of %d-byte voids%s", dtype_bytes(from),
+                           stored->is_from_ml_dtypes ? " that stand for another type" : "")
+          : array_type_text(context, &array);
   fail_mismatch(context, NCC_ARRAY_TYPE, stored->path, given, wanted, label,
                 context_format(context, "save it as %s", dtype_name(to)));
 }
@@ -177,7 +208,7 @@ void check_array(Context *context, const HostArray *given, const HostArray *want
 
 HostArrays kernel_signature(Context *context, const StoredArrays *given) {
   HostArrays tensors = {NEW_ARRAY(context, HostArray, given->count), given->count, given->count};
-  bool are_positions = keys_are_positions(&(Matching){context, &tensors, "input"}, given);
+  bool are_positions = are_all_positions(&(Matching){context, &tensors, "input"}, given);
   for (int i = 0; i < given->count; i++) {
     const StoredArray *stored = &given->items[i];
     HostArray tensor = stored->array;

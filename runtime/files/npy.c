@@ -27,10 +27,11 @@ static bool parse_descr(Context *context, StoredArray *stored, const char *value
   if ((*value != '\'' && *value != '"') || !value[1] || !strchr("<>|=", value[1]))
     fail_tensor_file(context, stored, "holds records; save each field as a plain array");
   const char *code = context_strndup(context, value + 2, strcspn(value + 2, "'\""));
-  // ml_dtypes describes float8_e5m2 as f1, and its other types as voids.
-  stored->is_void = code[0] == 'V' || !strcmp(code, "f1");
+  // ml_dtypes describes float8_e5m2 as <f1 and its other types as <V; numpy's own voids are |V.
+  stored->is_void = code[0] == 'V';
+  stored->is_from_ml_dtypes = stored->is_void && value[1] != '|';
   const char *lookup = stored->is_void ? context_format(context, "u%s", code + 1) : code;
-  stored->array.dtype = dtype_find(SPELLING_NPY, lookup);
+  stored->array.dtype = strcmp(code, "f1") ? dtype_find(SPELLING_NPY, lookup) : DTYPE_F8E5M2;
   if (stored->array.dtype == DTYPE_NONE)
     fail_tensor_file(context, stored, "has numpy type '%s'; save an array of plain numbers", code);
   return value[1] == '>';
@@ -108,7 +109,7 @@ static Bytes make_header(Context *context, const HostArray *array) {
   text_puts(&text, MAGIC);
   text_append(&text, "\x01\0\0", VERSION_BYTES + sizeof(uint16_t));
   size_t start = text.length;
-  text_printf(&text, "{'descr': '<%s', 'fortran_order': False, 'shape': (",
+  text_printf(&text, "{'descr': '%c%s', 'fortran_order': False, 'shape': (", code ? '<' : '|',
               code ? code : context_format(context, "V%d", dtype_bytes(array->dtype)));
   for (int d = 0; d < array->shape.rank; d++)
     text_printf(&text, "%lld,", (long long)array->shape.dims[d]);

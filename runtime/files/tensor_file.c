@@ -24,6 +24,7 @@ void stored_array_attach(Context *context, StoredArray *stored, Bytes data) {
                      array_type_text(context, array), (long long)bytes, data.length);
   bool is_aligned = (uintptr_t)data.data % dtype_bytes(array->dtype) == 0;
   array->data = is_aligned ? (void *)data.data : context_copy(context, data.data, bytes, 1);
+  array_normalize_bools(context, array);
 }
 
 void tensor_file_read(Context *context, const char *path, StoredArrays *arrays) {

@@ -7,7 +7,8 @@
 typedef struct StoredArray {
   HostArray array; // its name is its key, or NULL in a .npy file
   const char *path;
-  bool is_void; // numpy's bytes of no type, held as unsigned integers
+  bool is_void;           // numpy's bytes of no type, held as unsigned integers
+  bool is_from_ml_dtypes; // voids that stand for one of its types, which is then not float8_e5m2
 } StoredArray;
 
 typedef VECTOR(StoredArray) StoredArrays;
@@ -24,7 +25,8 @@ void npy_write(Context *context, OutputFile *file, const HostArray *array, bool 
 
 _Noreturn void fail_tensor_file(Context *context, const StoredArray *stored, const char *format,
                                 ...) PRINTF_LIKE(3);
-// Points the array at `data`, which must be of just its size, or at a copy if that is misaligned.
+// Points the array at `data`, which must be of just its size, or at a copy if that is misaligned
+// or has bools other than 0 and 1.
 void stored_array_attach(Context *context, StoredArray *stored, Bytes data);
 
 bool npy_detect(Bytes bytes);

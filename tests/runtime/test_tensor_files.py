@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from harness import bf16, refusal, round_bf16, run, tonga
+from harness import bf16, module, refusal, round_bf16, run, tonga
 from models import SUBTRACT, X, Y, identity
 
 
@@ -17,7 +17,11 @@ def save_safetensors(path, **arrays):
     header, data = {"__metadata__": {"format": "pt"}}, b""
     for name, array in arrays.items():
         span = [len(data), len(data) + array.nbytes]
-        header[name] = {"dtype": "F32", "shape": array.shape, "data_offsets": span}
+        header[name] = {
+            "dtype": "BOOL" if array.dtype == bool else "F32",
+            "shape": array.shape,
+            "data_offsets": span,
+        }
         data += array.tobytes()
     text = json.dumps(header).encode()
     Path(path).write_bytes(struct.pack("<Q", len(text)) + text + data)
@@ -28,6 +32,95 @@ def save_safetensors(path, **arrays):
 def test_keys_place_the_arrays(keys, save):
     save("keyed.npz", **{keys[1]: Y, keys[0]: X})
     assert (output("keyed.npz") == X - Y).all()
+
+
+def named(*names):
+    """Write a model that gives its first input less its second."""
+    arguments = ", ".join(f'%a{i}: tensor<3x4xf32> loc("{name}")' for i, name in enumerate(names))
+    Path("model.mlir").write_text(f"""func.func @main({arguments}) -> tensor<3x4xf32> {{
+      %0 = stablehlo.subtract %a0, %a1 : tensor<3x4xf32>
+      return %0 : tensor<3x4xf32>
+    }}""")
+
+
+@pytest.mark.parametrize("names", [("input1", "input0"), ("arr_1", "arr_0"), ("input1", "input2")])
+def test_the_models_own_names_come_before_positions(names):
+    named(*names)
+    np.savez("keyed.npz", **{names[0]: X, names[1]: Y})
+    assert (output("keyed.npz") == X - Y).all()
+
+
+def test_names_that_look_like_positions_leave_the_right_place_free():
+    named("input1", "input2", "mask")
+    np.savez("keyed.npz", input1=X, input2=Y)
+    np.save("mask.npy", 0 * X)
+    assert (output("keyed.npz", "mask.npy") == X - Y).all()
+
+
+def test_keys_that_can_only_be_positions_are():
+    named("input1", "input2")
+    np.savez("keyed.npz", input0=X, input1=Y)
+    assert (output("keyed.npz") == X - Y).all()
+
+
+def test_keys_with_two_readings_are_refused():
+    named("x", "input2", "input1")
+    np.savez("keyed.npz", input0=X, input1=Y, input2=Y)
+    message = tonga("run", "model.mlir", "--inputs", "keyed.npz", status=1).stderr
+    assert "could be a position or the model's own name" in message
+
+
+def test_expected_arrays_go_by_the_outputs_own_names():
+    model = module(
+        "", ["tensor<3x4xf32>"] * 2, dict.fromkeys(["%arg0", "%arg1"], "tensor<3x4xf32>")
+    )
+    names = ') attributes {output_names = ["output1", "output0"]} {'
+    Path("model.mlir").write_text(model.replace(") {", names))
+    np.savez("expected.npz", output1=X, output0=Y)
+    tonga("run", "model.mlir", "--inputs", "inputs.npz", "--expect", "expected.npz")
+
+
+def save_as_ml_dtypes(descr):
+    with open("x.npy", "wb") as file:
+        header = {"descr": descr, "fortran_order": False, "shape": (2,)}
+        np.lib.format.write_array_header_1_0(file, header)
+        file.write(bytes([0x38, 0xC4]))
+
+
+@pytest.mark.parametrize(
+    ("descr", "element", "values"),
+    [
+        ("<f1", "f8E5M2", [0.5, -4]),
+        ("|V1", "f8E5M2", [0.5, -4]),
+        ("<V1", "f8E4M3FN", [1, -3]),
+        ("<f1", "f8E4M3FN", None),
+        ("<V1", "f8E5M2", None),
+    ],
+)
+def test_float8_e5m2_is_told_from_the_other_fp8_types(descr, element, values):
+    Path("model.mlir").write_text(identity(np.zeros(2), element))
+    save_as_ml_dtypes(descr)
+    if values:
+        assert output("x.npy").tolist() == values
+    else:
+        assert "NCC_EINP003" in tonga("run", "model.mlir", "--inputs", "x.npy", status=1).stderr
+
+
+ODD_BOOLS = np.uint8([0, 1, 2, 255]).view(bool)
+COUNT = "%1 = stablehlo.convert %0 : (tensor<4xi1>) -> tensor<4xi32>"
+
+
+@pytest.mark.parametrize("save", [np.savez, save_safetensors])
+def test_any_byte_but_zero_is_true(save):
+    body = COUNT.replace("%0", "%arg0")
+    Path("model.mlir").write_text(module(body, ["tensor<4xi1>"], {"%1": "tensor<4xi32>"}))
+    save("keyed.npz", input0=ODD_BOOLS)
+    assert output("keyed.npz").tolist() == [0, 1, 1, 1]
+
+
+def test_any_byte_but_zero_is_true_in_a_constant():
+    body = f'%0 = stablehlo.constant dense<"0x000102FF"> : tensor<4xi1>\n{COUNT}'
+    assert run(module(body, [], {"%1": "tensor<4xi32>"}))[0].tolist() == [0, 1, 1, 1]
 
 
 def test_plain_files_fill_the_places_that_keys_leave():
