@@ -27,8 +27,9 @@ const char *attr_dialect_text(const Op *op, MlirAttribute attribute) {
   return open + 1;
 }
 
-void attr_open(Op *op, const char *name) {
-  MlirAttribute attribute = attr_find(op, name);
+void attr_open(Op *op, const char *name) { attr_open_value(op, name, attr_find(op, name)); }
+
+void attr_open_value(Op *op, const char *name, MlirAttribute attribute) {
   const char *text = attr_dialect_text(op, attribute);
   if (text) {
     text += span_starts_with(span_of(text), "raw") ? strlen("raw") : 0;
@@ -38,6 +39,11 @@ void attr_open(Op *op, const char *name) {
     REQUIRE(op, attribute.ptr, "the fields of %s are malformed", name);
   }
   op->fields = attribute;
+}
+
+void attr_open_backend_config(Op *op) {
+  attr_open(op,
+            attr_find(op, "mhlo.backend_config").ptr ? "mhlo.backend_config" : "backend_config");
 }
 
 void integers_append(const Op *op, const char *name, Integers *integers, int64_t value) {

@@ -53,8 +53,13 @@ def from_binary(data: bytes) -> Any:
     """An HloModuleProto starts with its first field, the name; a FlatBuffer with an offset."""
     if data[2:4] != b"\0\0":
         return from_hlo(data)
-    export = importlib.import_module("jax.export")
-    return parse(bytes(export.deserialize(bytearray(data)).mlir_module_serialized))
+    exported = importlib.import_module("jax.export").deserialize(bytearray(data))
+    module = parse(bytes(exported.mlir_module_serialized))
+    ir = importlib.import_module("jaxlib.mlir.ir")
+    with module.context:
+        names = [ir.StringAttr.get(name) for name in exported.platforms]
+        module.operation.attributes["tonga.platforms"] = ir.ArrayAttr.get(names)
+    return module
 
 
 def from_torch_xla_folder(folder: Path) -> Any:

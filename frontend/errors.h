@@ -17,6 +17,10 @@
 #define NCC_UNSUPPORTED_SOURCE_OP "NCC_EUOC002"
 // A custom call into a CPU or GPU library, or back into Python.
 #define NCC_HOST_ONLY_CALL "NCC_EUOC003"
+// A custom call of neuronx-cc's own, whose meaning is not public.
+#define NCC_PRIVATE_CALL "NCC_EUOC004"
+// The text of an export for several platforms does not say which of them to run.
+#define NCC_AMBIGUOUS_PLATFORM "NCC_EUOC005"
 // f64 without --demote-f64.
 #define NCC_F64_IN_MODEL "NCC_ESPP004"
 // A type that Penguin does not have.
@@ -33,8 +37,6 @@
 #define NCC_UNKNOWN_COMPOSITE_KIND "NCC_ISPP054"
 // Warning: sharding hints were ignored, and the model runs on one core.
 #define NCC_SHARDING_IGNORED "NCC_WSHD001"
-// Warning: an operand was read in a way that its producer may not mean.
-#define NCC_ASSUMED_OPERAND "NCC_WOPR001"
 
 // QuantizeMX: its backend_config is missing, or is not JSON.
 #define NCC_QUANTIZE_CONFIG "NCC_EVRF036"

@@ -1,6 +1,7 @@
 #include "frontend/frontend.h"
 
 #include "frontend/penguinize.h"
+#include "frontend/platform.h"
 
 typedef struct Job {
   const char *path;
@@ -11,8 +12,8 @@ typedef struct Job {
 
 static void print_model(Context *context, void *data) {
   Job *job = data;
-  Printer printer = {context, job->options, source_module_parse(context, job->path, job->text),
-                     writer_create(context, job->options->constant_prefix)};
+  const SourceModule *module = source_module_parse(context, job->path, job->text);
+  Printer printer = printer_create(module, job->options, choose_platform(module, job->options));
   penguinize_and_print(&printer);
   job->source = writer_finish(&printer.writer);
 }

@@ -38,6 +38,13 @@ static MlirOperation find_entry(const SourceModule *module) {
   return public_functions ? public : any;
 }
 
+bool takes_platform_index(const SourceModule *module) {
+  MlirAttribute first = mlir_array_element(mlir_op_attribute(find_entry(module), "arg_attrs"), 0);
+  const char *name =
+      mlir_string(module->context, mlir_dictionary_entry(first, "jax.global_constant"));
+  return name && strcmp(name, "_platform_index") == 0;
+}
+
 static MlirAttribute argument_attributes(const Boundary *boundary, int input) {
   return mlir_array_element(attr_find(&boundary->entry, "arg_attrs"),
                             boundary->argument_of.items[input]);
@@ -107,12 +114,11 @@ static Value *add_input(Boundary *boundary, int argument, const TensorType *type
   return entry->printer->partitions > 1 ? value_in_blocks(entry, input, NULL) : input;
 }
 
-// An export for several platforms takes the platform's number first. The user never passes it.
-static bool is_platform_index(const Op *entry, int argument) {
-  MlirAttribute attributes = mlir_array_element(attr_find(entry, "arg_attrs"), argument);
-  const char *name =
-      mlir_string(entry->context, mlir_dictionary_entry(attributes, "jax.global_constant"));
-  return name && strcmp(name, "_platform_index") == 0;
+static Value *platform_index(const Op *entry, const TensorType *type) {
+  Value *index = constant_splat(entry, scalar_from_int(type->dtype, entry->printer->platform.index),
+                                &type->shape);
+  index->platform_depth = 1;
+  return index;
 }
 
 // Gives the values of the body's arguments.
@@ -124,8 +130,8 @@ static Values name_inputs(Boundary *boundary) {
         type_leaves(entry, mlirValueGetType(mlirBlockGetArgument(boundary->body, i)));
     FOR_EACH (leaf, leaves)
       PUSH(entry->context, arguments,
-           is_platform_index(entry, i) ? constant_splat(entry, (Scalar){leaf->dtype}, &leaf->shape)
-                                       : add_input(boundary, i, leaf));
+           !i && takes_platform_index(entry->printer->module) ? platform_index(entry, leaf)
+                                                              : add_input(boundary, i, leaf));
   }
   return arguments;
 }

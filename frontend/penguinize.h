@@ -6,3 +6,5 @@
 // Prints the entry function with named inputs, flat results, its weights marked and its donated
 // buffers aliased. Everything that it calls is inlined.
 void penguinize_and_print(Printer *printer);
+// Whether the model is an export for several platforms. The user never passes that argument.
+bool takes_platform_index(const SourceModule *module);

@@ -10,6 +10,15 @@ typedef struct Binding {
   Values after; // control dependencies that pass to whatever uses the value
 } Binding;
 
+Printer printer_create(const SourceModule *module, const FrontendOptions *options, int platform) {
+  Context *context = module->context;
+  return (Printer){context,
+                   options,
+                   module,
+                   writer_create(context, options->constant_prefix),
+                   {platform, .choices = text_create(context)}};
+}
+
 const SourceOp *source_op_of(MlirOperation op) {
   return source_op_find(mlir_op_name(op), strlen(mlir_op_name(op)));
 }

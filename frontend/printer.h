@@ -11,11 +11,20 @@
 #include "support/dims.h"
 #include "support/target.h"
 
+// An export for several platforms takes a platform's index, and branches on it.
+typedef struct Platform {
+  int index;
+  int count;     // as the branches so far imply
+  int64_t rules; // the sum of the lowering rules' positions; a default rule comes last
+  Text choices;  // what lax.platform_dependent made of the index, each time
+} Platform;
+
 typedef struct Printer {
   Context *context;
   const FrontendOptions *options;
   const SourceModule *module;
   Writer writer;
+  Platform platform;
   PointerMap bindings;  // by MLIR value; each inlining of a function binds its values anew
   PointerMap types;     // the leaves of each MLIR type
   PointerMap constants; // by MLIR attribute
@@ -45,6 +54,7 @@ typedef VECTOR(int64_t) Integers;
 
 // The walk (printer.c).
 
+Printer printer_create(const SourceModule *module, const FrontendOptions *options, int platform);
 // NULL if there is no such op.
 const SourceOp *source_op_of(MlirOperation op);
 // Fills op->operands and op->after, as op->kind requires.
@@ -98,6 +108,8 @@ int64_t dilated_extent(const Op *op, int64_t size, int64_t dilation);
 MlirAttribute attr_find(const Op *op, const char *name);
 // Makes the fields of a struct attribute readable as the op's own.
 void attr_open(Op *op, const char *name);
+void attr_open_value(Op *op, const char *name, MlirAttribute attribute);
+void attr_open_backend_config(Op *op);
 int64_t attr_int(const Op *op, const char *name);
 int64_t attr_int_or(const Op *op, const char *name, int64_t absent);
 double attr_float(const Op *op, const char *name);

@@ -25,8 +25,7 @@ static void take_census(Census *census, MlirOperation mlir) {
   census->op.kind = kind;
   if (prints_with(mlir, print_manual_computation) || (target && !strncmp(target, "SPMD", 4))) {
     census->has_regions = true;
-  } else if (is_collective(kind) ||
-             (target && (!strcmp(target, "FusedSend") || !strcmp(target, "FusedRecv")))) {
+  } else if (is_collective(kind)) {
     census->has_collectives = true;
     note_ids(census, "replica_groups");
     note_ids(census, "source_target_pairs");

@@ -31,6 +31,8 @@ typedef struct Value {
   Scalar splat;
   void *data;       // a constant's elements; NULL if they were elided
   DType mx_element; // what a ui32 from QuantizeMX holds four of
+  // For a splat that the platform decides: 1 for its index, and one more for each case since.
+  int platform_depth;
   // If the value only stands for the whole of which each core has `block`: see sharding.h.
   struct Value *block, *gathered;
   const Tiling *tiling;

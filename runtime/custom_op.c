@@ -5,9 +5,12 @@
 #include <dlfcn.h>
 #include <ffi.h>
 #include <link.h>
+#include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 enum { MAX_ARGUMENTS = 127 }; // what C promises
+enum { MAX_NAME_BYTES = 4096 };
 
 // Narrow floats are passed as float.
 static ffi_type *const SCALAR_TYPES[DTYPE_COUNT] = {
@@ -17,28 +20,37 @@ static ffi_type *const SCALAR_TYPES[DTYPE_COUNT] = {
     [DTYPE_F32] = &ffi_type_float,  [DTYPE_F64] = &ffi_type_double};
 
 // dlsym also searches a library's dependencies, through which a model could name any function of
-// the C library.
-static void *own_symbol(void *library, const char *name) {
+// the C library, and it finds data too. What an indirect function resolves to may have no entry.
+static void *own_function(void *library, const char *name) {
   void *symbol = dlsym(library, name);
   struct link_map *expected = NULL, *found = NULL;
+  const ElfW(Sym) *entry = NULL;
   Dl_info info;
   bool is_own = symbol && !dlinfo(library, RTLD_DI_LINKMAP, &expected) &&
-                dladdr1(symbol, &info, (void **)&found, RTLD_DL_LINKMAP) && found == expected;
-  return is_own ? symbol : NULL;
+                dladdr1(symbol, &info, (void **)&found, RTLD_DL_LINKMAP) && found == expected &&
+                dladdr1(symbol, &info, (void **)&entry, RTLD_DL_SYMENT);
+  return is_own && (!entry || ELF64_ST_TYPE(entry->st_info) == STT_FUNC) ? symbol : NULL;
+}
+
+// A target is a function's name, and then " R=O" for each result R that aliases operand O.
+static const char *target_of(const BirStmt *stmt) {
+  const char *target = stmt->instruction.isa.attributes.call.name;
+  return target ? target : "";
 }
 
 static void *find_function(Context *context, const CustomOps *ops, const BirStmt *stmt) {
-  const char *name = stmt->instruction.isa.attributes.call.name;
-  name = name ? name : "";
+  char name[MAX_NAME_BYTES]; // not from the pool, since a loop may make any number of calls
+  snprintf(name, sizeof name, "%.*s", (int)strcspn(target_of(stmt), " "), target_of(stmt));
   for (int i = 0; i < ops->paths->count; i++) {
-    void *function = own_symbol(ops->libraries[i], name);
+    void *function = own_function(ops->libraries[i], name);
     if (function)
       return function;
   }
   fail(context, stmt->location, NCC_CUSTOM_UNBOUND,
        "custom_call '%s' is not built in, and %s; define a C function of that name and pass its "
        "library with --custom-op LIB.so",
-       name, ops->paths->count ? "no given library exports it" : "no library is given");
+       name,
+       ops->paths->count ? "no given library exports it as a function" : "no library is given");
 }
 
 static void check_bound(Context *context, const CustomOps *ops, const BirBlock *block) {
@@ -94,6 +106,31 @@ static void pass(Call *call, ffi_type *type, uint64_t bits) {
   call->count++;
 }
 
+// An aliased result starts as a copy of its operand, and the function gets one pointer for both.
+static void apply_aliases(Context *context, const BirStmt *stmt, Call *call, const HostArray *ins,
+                          const HostArray *outs) {
+  const IsaInstruction *isa = &stmt->instruction.isa;
+  for (char *at = strchr(target_of(stmt), ' '); at; at = strchr(at, ' ')) {
+    long to = strtol(at + 1, &at, 10), from = *at == '=' ? strtol(at + 1, &at, 10) : -1;
+    if (to < 0 || to >= isa->out_count || from < 0 || from >= isa->in_count ||
+        host_array_bytes(&outs[to]) != host_array_bytes(&ins[from]))
+      fail(context, stmt->location, NCC_CUSTOM_UNBOUND,
+           "custom_call '%s' has an alias that joins no result to an operand of its size",
+           target_of(stmt));
+    if (host_array_bytes(&outs[to]))
+      memmove(outs[to].data, ins[from].data, host_array_bytes(&outs[to]));
+    call->values[from] = (uintptr_t)outs[to].data;
+  }
+}
+
+// C counts any byte but 0 as true, and the engines only 1.
+static void normalize_bools(const HostArray *array) {
+  uint8_t *bytes = array->data;
+  for (int64_t i = 0, count = array->dtype == DTYPE_BOOL ? host_array_bytes(array) : 0; i < count;
+       i++)
+    bytes[i] = bytes[i] != 0;
+}
+
 void custom_op_call(Context *context, const CustomOps *ops, const BirStmt *stmt,
                     const HostArray *ins, const HostArray *outs) {
   const IsaInstruction *isa = &stmt->instruction.isa;
@@ -117,5 +154,8 @@ void custom_op_call(Context *context, const CustomOps *ops, const BirStmt *stmt,
   if (ffi_prep_cif(&interface, FFI_DEFAULT_ABI, call.count, &ffi_type_void, call.types) != FFI_OK)
     fail(context, stmt->location, NCC_INTERNAL, "libffi rejects the call of '%s'",
          attributes->name);
+  apply_aliases(context, stmt, &call, ins, outs);
   ffi_call(&interface, FFI_FN(find_function(context, ops, stmt)), NULL, call.places);
+  for (int i = 0; i < isa->out_count; i++)
+    normalize_bools(&outs[i]);
 }

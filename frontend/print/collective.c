@@ -2,8 +2,6 @@
 #include "frontend/print/printers.h"
 #include "frontend/sharding.h"
 
-#include <ctype.h>
-#include <stdlib.h>
 #include <string.h>
 
 typedef struct Groups {
@@ -154,52 +152,25 @@ void print_collective_broadcast(Op *op) {
   print_each(op, "mhlo.collective_broadcast", read_groups(op, "replica_groups"), NULL, NULL);
 }
 
-// A number, or its digits, among the op's attributes or its frontend attributes.
-static int64_t peer_of(const Op *op) {
-  Op fields = *op;
-  attr_open(&fields, "mhlo.frontend_attributes");
-  if (!attr_find(&fields, "peer_id").ptr)
-    attr_open(&fields, "backend_config");
-  const char *digits = attr_string(&fields, "peer_id");
-  int64_t peer = !digits                           ? attr_int(&fields, "peer_id")
-                 : isdigit((unsigned char)*digits) ? strtoll(digits, NULL, 10)
-                                                   : -1;
-  if (peer < 0 || peer >= op->printer->cores)
-    refuse(op, NCC_BAD_GROUPS, "peer_id must name one of the module's %d cores",
-           op->printer->cores);
-  return peer;
-}
-
-// FusedSend and FusedRecv pair whichever core runs them with their peer.
-static const char *route_keywords(Op *op, bool sends) {
-  Groups pairs = {.size = 2};
+static const char *route_keywords(Op *op) {
   if (attr_int_or(op, "is_host_transfer", false))
     refuse_host_transfer(op);
-  if (attr_find(op, "call_target_name").ptr) {
-    for (int64_t core = 0, peer = peer_of(op); core < op->printer->cores; core++) {
-      if (core == peer)
-        continue;
-      PUSH(op->context, pairs.cores, sends ? core : peer);
-      PUSH(op->context, pairs.cores, sends ? peer : core);
-    }
-  } else if (attr_find(op, "source_target_pairs").ptr) {
-    pairs = read_groups(op, "source_target_pairs");
-  } else {
+  if (!attr_find(op, "source_target_pairs").ptr)
     refuse(op, NCC_BAD_GROUPS, "it needs source_target_pairs, to say which cores it joins");
-  }
   return context_format(op->context, "replica_groups=%s, channel=%d",
-                        groups_text(op, pairs.cores, 2), (int)channel_of(op));
+                        groups_text(op, read_groups(op, "source_target_pairs").cores, 2),
+                        (int)channel_of(op));
 }
 
 void print_send(Op *op) {
-  const char *keywords = route_keywords(op, true);
+  const char *keywords = route_keywords(op);
   if (op->operands.count)
     emit_results(op, "mhlo.send", op->operands, (TensorTypes){0}, "%s", keywords);
   op->results = op->declared.count ? op->operands : (Values){0};
 }
 
 void print_recv(Op *op) {
-  const char *keywords = route_keywords(op, false);
+  const char *keywords = route_keywords(op);
   if (op->declared.count)
     op->results = emit_results(op, "mhlo.recv", (Values){0}, op->declared, "%s", keywords);
 }

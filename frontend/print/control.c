@@ -41,8 +41,7 @@ void print_while(Op *op) {
       emit_results(op, "mhlo.while", op->operands, carried, "regions=[v%d, v%d]", condition, body);
 }
 
-static void print_branches(Op *op, const char *xla_op, DType selector, int count) {
-  require_type(op, "the operand", operand(op, 0), selector, &(Shape){0});
+static void print_branches(Op *op, const char *xla_op, int count) {
   Text regions = text_create(op->context);
   for (int i = 0; i < count; i++)
     text_printf(&regions, "%sv%d", i ? ", " : "",
@@ -50,11 +49,44 @@ static void print_branches(Op *op, const char *xla_op, DType selector, int count
   op->results = emit_results(op, xla_op, op->operands, op->declared, "regions=[%s]", regions.data);
 }
 
-void print_if(Op *op) { print_branches(op, "mhlo.if", DTYPE_BOOL, 2); }
+void print_if(Op *op) {
+  require_type(op, "the operand", operand(op, 0), DTYPE_BOOL, &(Shape){0});
+  print_branches(op, "mhlo.if", 2);
+}
 
+// JAX maps the platform's index to a lowering rule by one case, and applies the rule by another.
+// If that gives an index again, it is the argument of a lax.platform_dependent.
+static void follow_platform(Op *op, int branch, int count) {
+  enum { INDEX = 1, RULE };
+  Platform *platform = &op->printer->platform;
+  int depth = operand(op, 0)->platform_depth;
+  platform->count = depth == INDEX ? count : platform->count;
+  platform->rules += depth == RULE ? branch : 0;
+  if (op->results.count != 1)
+    return;
+  const Value *result = op->results.items[0];
+  if (result->kind != VALUE_SPLAT || result->dtype != DTYPE_I32 || result->shape.rank)
+    return;
+  if (depth == RULE)
+    text_printf(&platform->choices, "%d ", (int)scalar_to_int(result->splat));
+  op->results.items[0] = constant_splat(op, result->splat, &result->shape);
+  op->results.items[0]->platform_depth = depth + 1;
+}
+
+// A constant index leaves one branch, so that another platform's library calls are never met.
 void print_case(Op *op) {
-  int count = (int)mlirOperationGetNumRegions(op->mlir);
-  print_branches(op, "mhlo.case", DTYPE_I32, count ? count : 1);
+  int regions = (int)mlirOperationGetNumRegions(op->mlir), count = regions ? regions : 1;
+  const Value *index = operand(op, 0);
+  require_type(op, "the operand", index, DTYPE_I32, &(Shape){0});
+  if (index->kind != VALUE_SPLAT) {
+    print_branches(op, "mhlo.case", count);
+    return;
+  }
+  int64_t wanted = scalar_to_int(index->splat);
+  int branch = wanted >= 0 && wanted < count ? (int)wanted : count - 1;
+  op->results = printer_inline(op, printer_region(op, branch, count), (Values){0});
+  if (index->platform_depth)
+    follow_platform(op, branch, count);
 }
 
 void print_sharding_hint(Op *op) {

@@ -3,13 +3,7 @@
 #include "frontend/sharding.h"
 
 #include <fnmatch.h>
-#include <inttypes.h>
 #include <string.h>
-
-static void open_backend_config(Op *op) {
-  attr_open(op,
-            attr_find(op, "mhlo.backend_config").ptr ? "mhlo.backend_config" : "backend_config");
-}
 
 // AwsNeuronControlDep(predecessors..., value) gives the value, whose users wait for the rest.
 static void print_control_dep(Op *op) {
@@ -31,7 +25,7 @@ static void print_approximate_top_k(Op *op) {
   int count = op->operands.count / 2;
   REQUIRE(op, count && count == op->declared.count,
           "it needs an initial value and a result for each input");
-  open_backend_config(op);
+  attr_open_backend_config(op);
   Shape limits = operand(op, 0)->shape, starts = {limits.rank},
         strides = dims_repeat(1, limits.rank);
   int axis = attr_axis(op, "reduction_dim", attr_int(op, "reduction_dim"), limits.rank);
@@ -43,41 +37,19 @@ static void print_approximate_top_k(Op *op) {
     yield_value(op, emit_slice(op, *value, &starts, &limits, &strides));
 }
 
-static void write_scalar_argument(const Op *op, Text *out, MlirNamedAttribute entry) {
-  if (!mlirAttributeIsAInteger(entry.attribute) && !mlirAttributeIsAFloat(entry.attribute))
-    return;
-  Scalar value = constant_scalar(op, entry.attribute);
-  text_printf(out, "(%s, '%s', ",
-              python_string(op->context, mlirIdentifierStr(entry.name).data, '\''),
-              dtype_name(value.dtype));
-  if (dtype_is_float(value.dtype))
-    text_printf(out, "%s), ", python_float(op->context, scalar_to_double(value)));
-  else if (value.dtype == DTYPE_U64)
-    text_printf(out, "%" PRIu64 "), ", value.bits);
-  else
-    text_printf(out, "%" PRId64 "), ", scalar_to_int(value));
+static void refuse_private_call(Op *op) {
+  refuse(op, NCC_PRIVATE_CALL,
+         "what neuronx-cc computes for it is not public; export the model with plain ops instead");
 }
 
-// A call of a user's function. Its scalar arguments are the numbers in backend_config, by name.
-static void print_user_call(Op *op, const char *target) {
-  Text arguments = text_create(op->context);
-  open_backend_config(op);
-  if (op->fields.ptr && mlirAttributeIsADictionary(op->fields))
-    for (int i = 0; i < mlirDictionaryAttrGetNumElements(op->fields); i++)
-      write_scalar_argument(op, &arguments, mlirDictionaryAttrGetElement(op->fields, i));
-  op->results = emit_results(op, "mhlo.custom_call", op->operands, op->declared,
-                             "target_name=%s, arguments=[%s]",
-                             python_string(op->context, target, '\''), arguments.data);
+// torch-neuronx passes it the norm's output, which does not determine the input's gradient.
+static void refuse_rms_norm_backward(Op *op) {
+  refuse(op, NCC_PRIVATE_CALL,
+         "how neuronx-cc finds the gradients from the norm's output is not public; write the norm "
+         "with plain ops, and let the framework differentiate it");
 }
 
-// Its backend_config is like "version=1.0;name=f;path=...". The path is never opened.
-static void print_neuron_custom_op(Op *op) {
-  const char *config = attr_string(op, "backend_config");
-  const char *name = strstr(context_format(op->context, ";%s", config ? config : ""), ";name=");
-  REQUIRE(op, name, "backend_config does not name a function");
-  name += strlen(";name=");
-  print_user_call(op, context_strndup(op->context, name, strcspn(name, ";")));
-}
+static void refuse_wrapped_op(Op *op) { source_op_refuse(op->context, &op->location, op->name); }
 
 static void refuse_native_kernel(Op *op) {
   refuse(op, NCC_NATIVE_KERNEL,
@@ -107,7 +79,7 @@ static void refuse_callback(Op *op) {
          "it calls back into Python; remove jax.debug.print and other callbacks before exporting");
 }
 
-// A name is a shell pattern.
+// A name is a shell pattern, and the first that matches wins.
 static const SourceOp targets[] = {
     {"AwsNeuronErf", NULL, print_activation, 1, ON_FLOAT, "scipy.special.erf"},
     {"AwsNeuronGelu", NULL, print_activation, 1, ON_FLOAT, "penguin.gelu"},
@@ -118,8 +90,7 @@ static const SourceOp targets[] = {
     {"AwsNeuronSoftmax", NULL, print_softmax, 1, ON_FLOAT},
     {"AwsNeuronSoftmaxBackward", NULL, print_softmax_backward, 2, ON_FLOAT},
     {"AwsNeuronRmsNorm", NULL, print_rms_norm, 3, ON_FLOAT},
-    {"AwsNeuronRmsNormBackward", NULL, print_rms_norm_backward, 4, ON_FLOAT},
-    {"AwsNeuronDropout", NULL, print_dropout, 3, ON_FLOAT},
+    {"AwsNeuronRmsNormBackward", NULL, refuse_rms_norm_backward, STRUCTURED},
     {"AwsNeuronTopK", NULL, print_neuron_top_k, 1},
     {"AwsNeuronArgMax", NULL, print_arg_extreme, 1},
     {"AwsNeuronArgMin", NULL, print_arg_extreme, 1},
@@ -136,8 +107,10 @@ static const SourceOp targets[] = {
     {"AwsNeuronCustomNativeKernel", NULL, refuse_native_kernel, STRUCTURED},
     {"AwsNeuronMLPNKI", NULL, refuse_native_kernel, STRUCTURED},
     {"AwsNeuronCollectiveMatmul", NULL, refuse_native_kernel, STRUCTURED},
-    {"FusedSend", NULL, print_send, STRUCTURED},
-    {"FusedRecv", NULL, print_recv, STRUCTURED},
+    {"AwsNeuron*", NULL, refuse_private_call, STRUCTURED},
+    {"TorchNeuron*", NULL, refuse_private_call, STRUCTURED},
+    {"FusedSend", NULL, refuse_private_call, STRUCTURED},
+    {"FusedRecv", NULL, refuse_private_call, STRUCTURED},
     {"QuantizeMX", NULL, print_quantize_mx, STRUCTURED},
     {"__op$block_scaled_dot", NULL, print_block_scaled_dot, STRUCTURED},
     {"TongaSparseMatmul", NULL, print_sparse_matmul, 3, ON_FLOAT},
@@ -168,6 +141,7 @@ static const SourceOp targets[] = {
     {"cu_lu_pivots_to_permutation", NULL, refuse_host_library, STRUCTURED},
     {"__cublas*", NULL, refuse_host_library, STRUCTURED},
     {"__cudnn*", NULL, refuse_host_library, STRUCTURED},
+    {"*hlo.*", NULL, refuse_wrapped_op, STRUCTURED},
 };
 
 // JAX wraps an op that is newer than the export's StableHLO as a call of its name: @mhlo.erf.
@@ -191,7 +165,7 @@ void print_custom_call(Op *op) {
       kind = &targets[i];
   if (!kind) {
     printer_make_whole(op, op->operands);
-    print_user_call(op, target);
+    print_user_call(op);
     return;
   }
   op->kind = kind;

@@ -152,6 +152,11 @@ void print_clamp(Op *op) {
 Value *emit_convert(Op *op, Value *source, DType dtype) {
   if (source->dtype == dtype)
     return source;
+  if (source->platform_depth == 1 && dtype == DTYPE_I32) { // an i64 under jax_enable_x64
+    Value *index = constant_splat(op, scalar_convert(source->splat, dtype), &source->shape);
+    index->platform_depth = source->platform_depth;
+    return index;
+  }
   return emit_tensor(op, "mhlo.convert", VALUES(source), dtype, &source->shape, "dtype=%s",
                      writer_dtype(&op->printer->writer, dtype));
 }

@@ -1,6 +1,7 @@
 // The custom calls that stand for a NeuronCore's fused operators.
 #include "frontend/print/printers.h"
 
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -41,12 +42,24 @@ void print_neuron_top_k(Op *op) {
     yield_as_declared(op, *result);
 }
 
+// top_k tells zeros and NaNs apart by their bits. To argmax zeros are equal, and any NaN wins.
+static Value *with_plain_zeros_and_nans(Op *op, Value *x) {
+  Value *zero = constant_splat(op, scalar_from_double(x->dtype, 0), &x->shape);
+  Value *nan = constant_splat(op, scalar_from_double(x->dtype, NAN), &x->shape);
+  Value *is_zero = emit_elementwise(op, "np.equal", VALUES(x, zero), DTYPE_BOOL);
+  Value *is_nan = emit_elementwise(op, "np.not_equal", VALUES(x, x), DTYPE_BOOL);
+  x = emit_elementwise(op, "np.select", VALUES(is_zero, zero, x), x->dtype);
+  return emit_elementwise(op, "np.select", VALUES(is_nan, nan, x), x->dtype);
+}
+
 void print_arg_extreme(Op *op) {
   Value *source = operand(op, 0);
   int axis = config_axis(op);
   Shape kept = dims_outside(1U << axis, source->shape.rank), shape = dims_pick(source->shape, kept);
   if (strcmp(op->kind->name, "AwsNeuronArgMin") == 0)
     source = emit_reversed_order(op, source);
+  if (dtype_is_float(source->dtype))
+    source = with_plain_zeros_and_nans(op, source);
   Value *index = emit_top_k(op, source, 1, axis).items[1];
   bool keeps_axis = declared_type(op)->shape.rank == source->shape.rank;
   yield_as_declared(op, keeps_axis ? index : emit_memcpy(op, index, index->dtype, &shape));
@@ -63,46 +76,17 @@ static void print_along_axis(Op *op, const char *xla_op) {
 void print_softmax(Op *op) { print_along_axis(op, "mhlo.softmax"); }
 void print_softmax_backward(Op *op) { print_along_axis(op, "mhlo.softmax_backward"); }
 
-// The operands end with the weight and epsilon. Gives the keywords.
-static const char *check_rms_norm(const Op *op) {
-  const Value *source = operand(op, 0), *weight = operand(op, op->operands.count - 2);
-  const Value *epsilon = operand(op, op->operands.count - 1);
+void print_rms_norm(Op *op) {
+  const Value *source = operand(op, 0), *weight = operand(op, 1), *epsilon = operand(op, 2);
   int axis = config_axis(op);
   REQUIRE(op, dtype_is_float(weight->dtype), "the weight must be a float");
   require_type(op, "the weight", weight, weight->dtype, &(Shape){1, {source->shape.dims[axis]}});
   REQUIRE(op, epsilon->kind == VALUE_SPLAT && dtype_is_float(epsilon->dtype),
           "its last operand, epsilon, must be a constant float");
-  return context_format(op->context, "epsilon=%s, reduce_dims=[%d]",
-                        python_float(op->context, scalar_to_double(epsilon->splat)), axis);
-}
-
-void print_rms_norm(Op *op) {
-  const Value *source = operand(op, 0);
-  yield_as_declared(op, emit_tensor(op, "mhlo.rms_norm", values_range(op->operands, 0, 2),
-                                    source->dtype, &source->shape, "%s", check_rms_norm(op)));
-}
-
-// Gives the gradient of the input, and of the weight if the call has a second result.
-void print_rms_norm_backward(Op *op) {
-  const Value *source = operand(op, 1);
-  warn(op->context, &op->location, NCC_ASSUMED_OPERAND,
-       "AwsNeuronRmsNormBackward's second operand is read as the norm's input; torch-neuronx "
-       "passes its output there, and then these are not the norm's gradients");
-  require_type(op, "the gradient", operand(op, 0), source->dtype, &source->shape);
-  TensorType types[] = {value_type(source), value_type(operand(op, 2))};
-  Values results =
-      emit_results(op, "mhlo.rms_norm_backward", values_range(op->operands, 0, 3),
-                   (TensorTypes){types, op->declared.count > 1 ? 2 : 1}, "%s", check_rms_norm(op));
-  FOR_EACH (result, results)
-    yield_as_declared(op, *result);
-}
-
-void print_dropout(Op *op) {
-  const Value *source = operand(op, 0), *rate = operand(op, 1), *seed = operand(op, 2);
-  REQUIRE(op, dtype_is_float(rate->dtype) && !rate->shape.rank, "the rate must be one float");
-  REQUIRE(op, dtype_is_integer(seed->dtype) && !seed->shape.rank, "the seed must be one integer");
-  yield_value(
-      op, emit_tensor(op, "mhlo.dropout", op->operands, source->dtype, &source->shape, "%s", ""));
+  yield_as_declared(op,
+                    emit_tensor(op, "mhlo.rms_norm", values_range(op->operands, 0, 2),
+                                source->dtype, &source->shape, "epsilon=%s, reduce_dims=[%d]",
+                                python_float(op->context, scalar_to_double(epsilon->splat)), axis));
 }
 
 // Images are NHWC.

@@ -92,6 +92,9 @@ OpPrinter print_composite, print_fusion;
 // custom_call.c
 OpPrinter print_custom_call;
 
+// user_call.c
+OpPrinter print_user_call, print_neuron_custom_op;
+
 // low_precision.c
 OpPrinter print_quantize_mx, print_block_scaled_dot, print_sparse_matmul;
 // Prints a composite as an MX matmul, if it is one and the target has them.
@@ -99,5 +102,5 @@ bool print_as_scaled_dot(Op *op);
 
 // neuron_calls.c
 OpPrinter print_activation, print_arg_extreme, print_neuron_top_k, print_softmax,
-    print_softmax_backward, print_rms_norm, print_rms_norm_backward, print_dropout,
-    print_resize_nearest, print_resize_nearest_gradient, print_resize_bilinear, print_device_print;
+    print_softmax_backward, print_rms_norm, print_resize_nearest, print_resize_nearest_gradient,
+    print_resize_bilinear, print_device_print;

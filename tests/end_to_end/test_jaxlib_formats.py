@@ -30,6 +30,20 @@ save("folder/functions/forward.meta", json.dumps({"input_locations": locations})
 save("folder/data/w", b"")
 with open("folder/data/w", "wb") as file:
     np.save(file, w)
+def by_platform(x):
+    return jax.lax.platform_dependent(x, cpu=lambda x: x + 1, tpu=lambda x: x + 2, default=lambda x: x + 3)
+def solve(x):
+    return jax.scipy.linalg.solve_triangular(2 * jax.numpy.eye(2, dtype="f4"), x)
+for platforms in "cpu neuron", "neuron cpu", "cpu tpu cuda", "tpu neuron", "cuda cpu":
+    for function in by_platform, solve:
+        with jax.enable_x64("tpu" in platforms):
+            several = jax.export.export(jax.jit(function), platforms=platforms.split())(x)
+        save(f"{platforms}/{function.__name__}.export", several.serialize())
+        save(f"{platforms}/{function.__name__}.mlir", several.mlir_module().encode())
+def update(x):
+    layouts = {"input_layouts": [(1, 0)], "output_layouts": (1, 0)}
+    return jax.ffi.ffi_call("update", x, input_output_aliases={0: 0}, **layouts)(x, at=np.int32(1))
+save("ffi.mlir", jax.jit(update).lower(x).as_text().encode())
 """
 
 
@@ -48,6 +62,30 @@ def models(tmp_path_factory):
 def test_format(models, name):
     (actual,) = run(models / name, X, flags=["--jax-python", JAX_PYTHON])
     np.testing.assert_array_equal(actual, X * [1, 2, 3] + 1)
+
+
+@pytest.mark.parametrize(
+    ("platforms", "added"),
+    [("cpu neuron", 3), ("neuron cpu", 3), ("tpu neuron", 3), ("cpu tpu cuda", 2)],
+)
+def test_an_export_runs_as_neuron_or_else_as_tpu(models, platforms, added):
+    (actual,) = run(
+        models / platforms / "by_platform.export", X, flags=["--jax-python", JAX_PYTHON]
+    )
+    np.testing.assert_array_equal(actual, X + added)
+
+
+@pytest.mark.parametrize("platforms", ["cpu neuron", "neuron cpu", "cpu tpu cuda", "cuda cpu"])
+def test_an_exports_text_runs_as_a_portable_platform_unless_they_differ(models, platforms):
+    np.testing.assert_allclose(run(models / platforms / "solve.mlir", X)[0], X / 2, rtol=1e-6)
+    assert "NCC_EUOC005" in refusal(models / platforms / "by_platform.mlir", X)
+
+
+def test_an_ffi_call_has_its_aliases_and_layouts(models, tmp_path):
+    (tmp_path / "ops.c").write_text("void update(float *x, float *y, int at) { y[at] = -1; }")
+    subprocess.run(["cc", "-shared", "-fPIC", "ops.c", "-o", "ops.so"], cwd=tmp_path, check=True)
+    (actual,) = run(models / "ffi.mlir", X, flags=["--custom-op", tmp_path / "ops.so"])
+    assert actual.tolist() == [[0, 1, 2], [-1, 4, 5]]
 
 
 def test_a_python_without_jax_says_what_to_install(tmp_path):

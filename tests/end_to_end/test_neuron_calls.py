@@ -52,13 +52,9 @@ def test_softmax_and_its_gradient():
     check("AwsNeuronSoftmaxBackward", [X, y], [y * (X - (X * y).sum(0))], 'backend_config = "0"')
 
 
-def test_rms_norm_and_its_gradient():
-    weight, dy = X[0], X[::-1].copy()
-    scale = 1 / np.sqrt((X * X).mean(1, keepdims=True) + np.float32(0.25))
-    unit = X * scale
-    check("AwsNeuronRmsNorm", [X, weight], [unit * weight], 'backend_config = "1"', epsilon=True)
-    dx = scale * (dy * weight - unit * (dy * weight * unit).mean(1, keepdims=True))
-    check("AwsNeuronRmsNormBackward", [dy, X, weight], [dx, (dy * unit).sum(0)], epsilon=True)
+def test_rms_norm():
+    expected = X / np.sqrt((X * X).mean(1, keepdims=True) + np.float32(0.25)) * X[0]
+    check("AwsNeuronRmsNorm", [X, X[0]], [expected], 'backend_config = "1"', epsilon=True)
 
 
 def test_top_k_and_arg_extremes():
@@ -69,6 +65,12 @@ def test_top_k_and_arg_extremes():
     check("AwsNeuronArgMin", [X], [X.argmin(1).astype(np.int32)], 'backend_config = "1"')
     smallest = [values[:, :-3:-1], order[:, :-3:-1].astype(np.int32)]
     check("mhlo.topk", [X], smallest, "mhlo.attributes = {k = 2, largest = false}")
+
+
+def test_arg_extremes_take_the_first_zero_or_nan():
+    x = np.float32([[-0.0, 0, -1], [0, -0.0, 1], [1, np.nan, -np.nan], [1, -np.nan, np.nan]])
+    check("AwsNeuronArgMax", [x], [x.argmax(1).astype(np.int32)], 'backend_config = "1"')
+    check("AwsNeuronArgMin", [x], [x.argmin(1).astype(np.int32)], 'backend_config = "1"')
 
 
 def test_approximate_top_k_is_exact():
@@ -88,14 +90,6 @@ def test_approximate_top_k_is_exact():
         attributes,
         functions=comparator,
     )
-
-
-def test_dropout():
-    x = np.full((40, 50), 2, np.float32)
-    inputs = [x, np.array(0.25, np.float32), np.array(7, np.int32)]
-    (kept,) = call("AwsNeuronDropout", inputs, [x])
-    assert set(np.unique(kept)) == {0, 2}
-    assert abs((kept == 0).mean() - 0.25) < 0.04
 
 
 def test_resize():

@@ -56,3 +56,35 @@ Test(custom_calls, host_only_calls_say_how_to_export_without_them) {
   expect_refusal(CALL("dynamic_ducc_fft", ""), NCC_HOST_ONLY_CALL, "platforms=");
   expect_refusal(CALL("xla_ffi_python_cpu_callback", ""), NCC_HOST_ONLY_CALL, "jax.debug.print");
 }
+
+Test(custom_calls, the_vendors_private_calls_are_not_taken_for_the_users) {
+  expect_refusal(CALL("AwsNeuronRmsNormBackward", ""), NCC_PRIVATE_CALL, "plain ops");
+  expect_refusal(CALL("AwsNeuronDropout", ""), NCC_PRIVATE_CALL, "@AwsNeuronDropout");
+  expect_refusal(CALL("AwsNeuronIntMatmult", ""), NCC_PRIVATE_CALL, "not public");
+  expect_refusal(CALL("FusedRecv", "{peer_id = 0}"), NCC_PRIVATE_CALL, "not public");
+  expect_refusal(CALL("stablehlo.dynamic_top_k", ""), NCC_UNSUPPORTED_SOURCE_OP, "dynamic_top_k");
+}
+
+#define ALIAS(index)                                                                               \
+  "{output_operand_aliases = [#stablehlo.output_operand_alias<output_tuple_indices = [], "         \
+  "operand_index = " index ", operand_tuple_indices = []>]}"
+
+Test(custom_calls, aliases_and_layouts_are_checked) {
+  EXPECT_PRINTS(CALL("f", ALIAS("0")), "target_name='f 0=0'");
+  expect_refusal(CALL("f", ALIAS("1")), NCC_ILL_TYPED, "out of range");
+  expect_refusal(CALL("\"f 0=0\"", ""), NCC_ILL_TYPED, "space");
+  expect_refusal(CALL("f", "{operand_layouts = [dense<1> : tensor<1xindex>]}"), NCC_ILL_TYPED,
+                 "operand_layouts");
+  expect_refusal(CALL("f", "{result_layouts = [dense<0> : tensor<2xindex>]}"), NCC_ILL_TYPED,
+                 "result_layouts");
+}
+
+Test(custom_calls, an_alias_reaches_into_tuples) {
+  EXPECT_PRINTS(
+      MAIN("%t: tuple<" F32 ", " VECTOR4 ">, %k: !stablehlo.token, %i: " I32,
+           "%0 = stablehlo.custom_call @f(%k, %i, %t) {output_operand_aliases = ["
+           "#stablehlo.output_operand_alias<output_tuple_indices = [1], operand_index = 2, "
+           "operand_tuple_indices = [1]>]} : (!stablehlo.token, " I32 ", tuple<" F32 ", " VECTOR4
+           ">) -> tuple<" I32 ", " VECTOR4 ">"),
+      "target_name='f 1=2'");
+}

@@ -75,6 +75,28 @@ Test(penguinize, the_platform_index_is_no_input) {
   cr_expect_eq(count_of(python, "markInput"), 1);
 }
 
+#define YIELD(number)                                                                              \
+  "{ %c = stablehlo.constant dense<" number "> : " I32 "\nstablehlo.return %c : " I32 " }"
+#define APPLY(op) "{ %y = " op " : (" F32 ") -> " F32 "\nstablehlo.return %y : " F32 " }"
+#define TWO_PLATFORMS(attributes, first, second)                                                   \
+  "module attributes {" attributes "} {" MAIN(                                                     \
+      "%p: " I32 " {jax.global_constant = \"_platform_index\"}, %x: " F32,                         \
+      "%rule = \"stablehlo.case\"(%p) (" YIELD("0") ", " YIELD(                                    \
+          "1") ") : (" I32 ") -> " I32 "\n"                                                        \
+               "%0 = \"stablehlo.case\"(%rule) (" APPLY(first) ", " APPLY(second) ") : (" I32      \
+                                                                                  ") -> " F32) "}"
+#define SINE "stablehlo.sine %x"
+#define LAPACK "stablehlo.custom_call @lapack_sine(%x)"
+
+Test(penguinize, the_platform_is_neuron_or_a_portable_one) {
+  EXPECT_PRINTS(TWO_PLATFORMS("", LAPACK, SINE), "np.sin");
+  EXPECT_PRINTS(TWO_PLATFORMS("", SINE, LAPACK), "np.sin");
+  EXPECT_PRINTS(TWO_PLATFORMS("tonga.platforms = [\"cpu\", \"tpu\"]", SINE, LAPACK), "np.sin");
+  EXPECT_PRINTS(TWO_PLATFORMS("tonga.platforms = [\"neuron\", \"tpu\"]", SINE, "stablehlo.tan %x"),
+                "np.sin");
+  expect_refusal(TWO_PLATFORMS("", LAPACK, LAPACK), NCC_HOST_ONLY_CALL, "platforms=");
+}
+
 Test(penguinize, returned_values_match_the_signature) {
   expect_refusal("func.func @main(%a: " F32 ") -> " I32 " { return %a : " F32 " }", NCC_ILL_TYPED,
                  "returned value 0");

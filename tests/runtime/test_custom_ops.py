@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from harness import ROOT, estimate, refusal, run, run_with_report, tonga
+from harness import ROOT, emit, estimate, module, refusal, run, run_with_report, tonga
 
 EXAMPLE = ROOT / "examples" / "custom_op"
 MODEL = EXAMPLE / "model.mlir"
@@ -78,3 +78,70 @@ def test_a_second_ctrl_c_ends_a_stuck_operator_and_leaves_no_file():
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     )
     assert sorted(Path().iterdir()) == before
+
+
+@pytest.mark.parametrize(
+    "definition",
+    ["int leaky_relu = 1;", "const char leaky_relu[8] = {1};", "_Thread_local int leaky_relu;"],
+)
+def test_data_is_not_called(definition):
+    Path("ops.c").write_text(definition)
+    assert "as a function" in refusal(MODEL, X, flags=build("ops.c"))
+
+
+def test_an_indirect_function_is_called():
+    Path("ops.c").write_text("""
+        static void chosen(const float *x, float *y) { for (int i = 0; i < 15; i++) y[i] = x[i]; }
+        static void (*choose(void))(const float *, float *) { return chosen; }
+        void leaky_relu(const float *, float *) __attribute__((ifunc("choose")));""")
+    assert (run(MODEL, X, flags=build("ops.c"))[0] == 2 * X).all()
+
+
+def test_any_byte_but_zero_in_a_result_is_true():
+    Path("ops.c").write_text("void flags(char *y) { y[0] = 0, y[1] = 2, y[2] = -1; }")
+    body = """%0 = stablehlo.custom_call @flags() : () -> tensor<3xi1>
+      %1 = stablehlo.convert %0 : (tensor<3xi1>) -> tensor<3xi32>"""
+    model = module(body, [], {"%1": "tensor<3xi32>"})
+    assert run(model, flags=build("ops.c"))[0].tolist() == [0, 1, 1]
+
+
+def test_a_function_of_doubles_is_not_given_floats():
+    model = MODEL.read_text().replace("xf32>", "xf64>")
+    flags = ["--demote-f64", *build(EXAMPLE / "leaky_relu.c")]
+    assert "expects f64" in refusal(model, X, flags=flags)
+
+
+# As jax.ffi.ffi_call prints input_output_aliases={1: 0}, and the layouts (1, 2, 0) and (2, 0, 1).
+CUBE = "tensor<2x3x4xf32>"
+IN_PLACE = module(
+    f"""%0:2 = stablehlo.custom_call @update(%arg0, %arg1) {{
+      operand_layouts = [dense<> : tensor<0xindex>, dense<[0, 2, 1]> : tensor<3xindex>],
+      output_operand_aliases = [#stablehlo.output_operand_alias<output_tuple_indices = [0],
+          operand_index = 1, operand_tuple_indices = []>],
+      result_layouts = [dense<[0, 2, 1]> : tensor<3xindex>, dense<[1, 0, 2]> : tensor<3xindex>]
+    }} : (tensor<f32>, {CUBE}) -> ({CUBE}, {CUBE})
+    %1 = stablehlo.negate %arg1 : {CUBE}""",
+    ["tensor<f32>", CUBE],
+    {"%0#0": CUBE, "%0#1": CUBE, "%1": CUBE},
+)
+
+
+@pytest.mark.parametrize("stage", [None, "penguin", "isa", "bir"])
+def test_aliases_and_layouts_are_honoured(stage):
+    Path("ops.c").write_text("""
+        void update(const float *step, float *x, float *same, float *count) {
+          x[1] += *step;
+          same[2] += *step;
+          for (int i = 0; i < 24; i++) count[i] = i;
+        }""")
+    x = np.arange(24, dtype=np.float32).reshape(2, 3, 4)
+    model = emit(IN_PLACE, stage) if stage else IN_PLACE
+    updated, count, negated = run(model, np.float32(100), x, flags=build("ops.c"))
+    expected = x.copy()
+    expected[1, 0, 0] += 100  # the first dimension is the innermost, and then the last
+    expected[0, 0, 1] += 100
+    np.testing.assert_array_equal(updated, expected)
+    np.testing.assert_array_equal(
+        count, np.fromfunction(lambda i, j, k: 6 * k + 3 * i + j, x.shape)
+    )
+    np.testing.assert_array_equal(negated, -x)
