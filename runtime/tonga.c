@@ -268,12 +268,20 @@ static HostArray *import_arrays(Context *context, const TongaArray *given, int c
   return arrays;
 }
 
+static HostArray *import_inputs(Context *context, const Call *call, const Program *program) {
+  HostArray *inputs =
+      import_arrays(context, call->inputs, call->input_count, &program->inputs, "input");
+  for (int i = 0; i < call->input_count; i++)
+    array_normalize_bools(context, &inputs[i]);
+  return inputs;
+}
+
 static void run_simulator(Context *context, Call *call) {
   const Program *program = call->program;
   HostArray *inputs = NULL, *outputs = NULL;
   call->model = program->model;
   if (call->computes_values) {
-    inputs = import_arrays(context, call->inputs, call->input_count, &program->inputs, "input");
+    inputs = import_inputs(context, call, program);
     outputs =
         import_arrays(context, call->outputs, call->output_count, &program->outputs, "output");
   }
@@ -311,10 +319,7 @@ TongaError *tonga_estimate(const TongaProgram *program, const TongaOptions *opti
 
 static void run_diff(Context *context, Call *call) {
   Diff *diff = diff_create(context, load(context, call), call->options, call->versus, NULL);
-  diff_run(
-      context, diff,
-      import_arrays(context, call->inputs, call->input_count, &diff->programs[0].inputs, "input"),
-      call->tolerance);
+  diff_run(context, diff, import_inputs(context, call, &diff->programs[0]), call->tolerance);
   TongaReport *handle = call->handle = NEW(context, TongaReport);
   *handle =
       (TongaReport){context, diff->time_ns[0], report_json_text(context, diff_json(context, diff)),

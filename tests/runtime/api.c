@@ -55,6 +55,23 @@ Test(api, a_program_describes_itself_and_runs_again) {
   tonga_report_destroy(report);
 }
 
+Test(api, any_byte_but_zero_is_true) {
+  const char *model = "func.func @main(%x: tensor<3xi1>) -> tensor<3xi32> {"
+                      "%0 = stablehlo.convert %x : (tensor<3xi1>) -> tensor<3xi32>\n"
+                      "return %0 : tensor<3xi32> }";
+  TongaProgram *program = NULL;
+  cr_assert_null(tonga_compile("model.mlir", model, strlen(model), NULL, &program));
+  uint8_t flags[] = {0, 2, 255};
+  int32_t counts[3];
+  TongaArray input = {NULL, "bool", 1, (int64_t[]){3}, flags};
+  TongaArray output = {NULL, "int32", 1, (int64_t[]){3}, counts};
+  TongaReport *report = NULL;
+  cr_assert_null(tonga_run(program, NULL, &input, 1, &output, 1, &report));
+  cr_expect(counts[0] == 0 && counts[1] == 1 && counts[2] == 1 && flags[1] == 2);
+  tonga_report_destroy(report);
+  tonga_program_destroy(program);
+}
+
 Test(api, errors_have_a_code_and_a_place) {
   TongaProgram *program = NULL;
   TongaError *error = tonga_compile("cut.mlir", MODEL, strlen(MODEL) / 2, NULL, &program);
