@@ -2,6 +2,7 @@
 //
 // Double row: each pair of products is rounded to 11 bits, and a chain has 32 pairs.
 // MX: each pair is rounded so, then each four; the scales apply, and a chain has 16 fours.
+// A quadrant's four blocks are taken in the order 0, 2, 1, 3.
 // Sparse (assumed): the kept products are summed in order, in chains of 32.
 #include <math.h>
 #include <string.h>
@@ -77,8 +78,15 @@ static const float *plane_row(const Span *span, int operand, int plane, int64_t 
   return span->lane->planes[operand][plane] + k * STRIP_COLUMNS;
 }
 
-static Cell dense_cell(const Span *span, int k, int column) {
+// The partition that gives an MX sum's term.
+static int mx_partition(int term) {
+  static const int blocks[] = {0, 2, 1, 3};
+  return term / 32 * 32 + blocks[term % 32 / 8] * 8 + term % 8;
+}
+
+static Cell dense_cell(const Span *span, int term, int column) {
   bool is_mx = opcode_of(span) == OPCODE_MATMUL_MX;
+  int k = is_mx ? mx_partition(term) : term;
   Cell cell = {is_mx ? PACKING : 2};
   for (int part = 0; part < cell.terms; part++) {
     cell.stationary[part] = plane_row(span, STATIONARY, part, k)[column];

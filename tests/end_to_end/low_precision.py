@@ -98,4 +98,6 @@ def scaled_dot(lhs, rhs, lhs_scales, rhs_scales):
     """All four have the contracted axis last."""
     fours = add_pairs(add_pairs(products(lhs, rhs), 11), 11)
     scales = products(np.exp2(lhs_scales - 127.0), np.exp2(rhs_scales - 127.0))
-    return accumulate(fours * np.repeat(scales, 8, -1)[..., : fours.shape[-1]], 16, 128)
+    terms = pad_to(fours * np.repeat(scales, 8, -1)[..., : fours.shape[-1]], -1, 32)
+    quadrants = terms.reshape(*terms.shape[:-1], -1, 4, 8)
+    return accumulate(quadrants[..., [0, 2, 1, 3], :].reshape(terms.shape), 16, 128)

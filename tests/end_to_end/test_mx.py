@@ -94,6 +94,20 @@ def test_scaled_dot(batch, m, n, k, contracted, elements, is_packed):
     assert_array_equal(run(model, *inputs, flags=TRN3)[0], scaled_dot(*values, *scales))
 
 
+@pytest.mark.parametrize(("small", "total"), [(1, 1), (2, 0)])
+def test_the_third_block_is_added_before_the_second(small, total):
+    """2^30 and -2^30 cancel. The 1 survives only if it is added after both."""
+    lhs, scales = np.zeros((1, 512), "f4"), np.full((1, 16), 127, np.uint8)
+    lhs[0, 0], lhs[0, 32 * small], lhs[0, 32 * (3 - small)] = 1, 1, -1
+    lhs_scales = scales.copy()
+    lhs_scales[0, [0, 3 - small]] += 30
+    codes = np.where(lhs == 0, 0, np.where(lhs > 0, 0x38, 0xB8)).astype(np.uint8)
+    types = [typed((1, 512), E4)] * 2 + [typed((1, 16), "ui8")] * 2
+    model = model_of_call(DOT, types, [typed((1, 1))], dot_config((1, 1)))
+    inputs = codes.view("V1"), np.full_like(codes, 0x38).view("V1"), lhs_scales, scales
+    assert run(model, *inputs, flags=TRN3)[0] == total
+
+
 def linear_layer(m, n, k):
     """With tuple results, each side in a type of its own, and an epilogue."""
     lines, operands = [], [{}, {}]

@@ -155,7 +155,8 @@ Test(machine_matmul, mx_quantises_then_rounds_pairs_and_fours) {
   for (int at = 0; at < M * N; at++) {
     for (int k = 0; k < K; k++) {
       const double *x = a + 4 * (k * M + at / N), *y = b + 4 * (k * N + at % N);
-      fours[k] =
+      int block = k / 8 % 4, place = block == 1 ? k + 8 : block == 2 ? k - 8 : k;
+      fours[place] =
           to_11_bits(to_11_bits(x[0] * y[0] + x[1] * y[1]) + to_11_bits(x[2] * y[2] + x[3] * y[3]));
     }
     expected[at] = chained(fours, NULL, K, 16);
