@@ -1,5 +1,6 @@
 #include "runtime/driver.h"
 
+#include "bircodegen/bir/retarget.h"
 #include "bircodegen/codegen.h"
 #include "bircodegen/nki/nki.h"
 #include "frontend/frontend.h"
@@ -64,6 +65,7 @@ typedef struct Compilation {
   CompileOptions passes;
   Function *function;
   double step_started;
+  const char *recorded_target; // NULL unless the model is emitted Python
 } Compilation;
 
 double seconds_now(void) {
@@ -90,9 +92,12 @@ static void recall_each(Context *context, void *data) {
   char *rest = NULL, *line = context_strndup(context, at, strcspn(at, "\r\n"));
   for (char *word = strtok_r(line, " ", &rest); word; word = strtok_r(NULL, " ", &rest)) {
     char *value = strchr(word, '=');
-    if (value && strcmp(word, UNASKED_SETTING) != 0)
-      options_suggest(context, &job->options, context_strndup(context, word, value - word),
-                      value + 1);
+    if (!value || !strcmp(word, UNASKED_SETTING))
+      continue;
+    *value++ = '\0';
+    options_suggest(context, &job->options, word, value);
+    if (!strcmp(word, "target"))
+      job->recorded_target = value;
   }
 }
 
@@ -226,6 +231,12 @@ static KernelCall kernel_call(const Compilation *job, const StoredArrays *argume
                       .target = job->passes.target};
 }
 
+static void check_recorded_target(const Compilation *job, SavedForm form) {
+  if (job->recorded_target)
+    check_retargeting(job->context, form, target_load(job->context, job->recorded_target),
+                      job->passes.target);
+}
+
 static void load_graph(Compilation *job, const StoredArrays *arguments) {
   const Model *model = job->model;
   PythonScript script = {model->path, model->text.data, model->text.length};
@@ -239,10 +250,14 @@ static void load_graph(Compilation *job, const StoredArrays *arguments) {
                             .is_generated = true};
   }
   if (model->kind == MODEL_NKI) {
+    check_recorded_target(job, SAVED_INSTRUCTIONS);
     KernelCall call = kernel_call(job, arguments);
     job->function = python_trace_kernel(job->context, &script, &call);
   } else {
     job->function = python_load_penguin(job->context, &script);
+    GraphLevel level = job->function->level;
+    if (level >= LEVEL_ISA)
+      check_recorded_target(job, level == LEVEL_ISA ? SAVED_INSTRUCTIONS : SAVED_ADDRESSES);
   }
   end_graph_step(job, "load", true);
 }

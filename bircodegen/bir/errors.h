@@ -17,6 +17,8 @@
 #define NCC_BIR_SHAPE "NCC_EBVF007"
 // An operand reaches outside its allocation.
 #define NCC_BIR_OUT_OF_RANGE "NCC_EBVF008"
+// A saved program relies on something that the chosen target does otherwise.
+#define NCC_BIR_WRONG_TARGET "NCC_EBVF009"
 // A file is not JSON, or not BIR of a version that this release reads.
 #define NCC_BIR_JSON "NCC_EBVF020"
 // An exchange's groups of cores are malformed, or do not fit its operands.

@@ -1,8 +1,10 @@
 // Checks a module's allocations and control flow, and each instruction in it.
 #include <inttypes.h>
+#include <string.h>
 
 #include "bircodegen/bir/errors.h"
 #include "bircodegen/bir/limits.h"
+#include "bircodegen/bir/retarget.h"
 
 enum { MAX_NESTING = 256 };
 
@@ -186,6 +188,8 @@ void bir_verify(Context *context, const BirModule *module, const Target *target)
   if (module->cores < 1 || module->cores > MAX_CORES)
     fail(context, NULL, NCC_BIR_MODULE, "the program asks for %d cores; 1 to %d can be simulated",
          module->cores, MAX_CORES);
+  if (strcmp(module->target_spec, target->spec) != 0)
+    check_retargeting(context, SAVED_SEMAPHORES, target_load(context, module->target_spec), target);
   Verifier verifier = {.check = {context, module, target},
                        .open_axes = NEW_ARRAY(context, const BirAxis *, module->axis_count),
                        .seen_stmts = NEW_ARRAY(context, bool, module->stmt_count)};

@@ -59,6 +59,25 @@ def test_emitted_files_remember_the_constants(tmp_path, stage):
     emitted = emit(fp8_dot(512, 512, 512, "bf16"), stage, flags)
     given = estimate(emitted, flags)["time_ns"]
     flags[1].unlink()
-    assert (
-        estimate(emitted)["time_ns"] == given > estimate(emitted, ["--target", "trn2"])["time_ns"]
-    )
+    other = ["--target", '{"base": "trn2", "dma_engines": 4}']
+    assert estimate(emitted)["time_ns"] == given > estimate(emitted, other)["time_ns"]
+
+
+@pytest.mark.parametrize("stage", ["graph", "isa", "bir"])
+@pytest.mark.parametrize(
+    ("saved", "given", "refused_stages"),
+    [
+        ('{"dma_engines": 8}', "trn1", ["bir"]),
+        ("trn1", '{"dma_engines": 8}', ["bir"]),
+        ("trn2", '{"sbuf_partition_bytes": 229376}', ["isa", "bir"]),
+        ("trn1", '{"tensor_ghz": 1, "sbuf_partition_bytes": 1048576}', []),
+    ],
+)
+def test_a_file_for_another_target_is_right_or_refused(stage, saved, given, refused_stages):
+    inputs, expected = (np.load(TRANSFORMER / f"{name}.npz") for name in ("inputs", "expected"))
+    emitted = emit(TRANSFORMER / "model.mlir", stage, ["--target", saved])
+    if stage in refused_stages:
+        assert "NCC_EBVF009" in refusal(emitted, *inputs.values(), flags=["--target", given])
+    else:
+        (y,) = run(emitted, *inputs.values(), flags=["--target", given])
+        assert_allclose(y, *expected.values(), rtol=1e-4, atol=1e-4)
