@@ -112,6 +112,14 @@ double target_channel_ns(const Target *target, int64_t runs, int64_t run_bytes,
   return (double)runs * (double)run_bytes / ((double)channels * target->hbm_channel_bytes_per_ns);
 }
 
+int64_t target_hbm_room(const Target *target, int cores, int64_t shared_bytes) {
+  int64_t tenants = max64(1, target_stack_cores(target, cores));
+  int64_t copies = ceil_div(tenants, LOGICAL_CORE_SIZE);
+  if (shared_bytes > target->hbm_bytes / copies)
+    return target->hbm_bytes / copies;
+  return shared_bytes + (target->hbm_bytes - copies * shared_bytes) / tenants;
+}
+
 static void set_constant(Target *target, const Constant *constant, double value) {
   void *field = (char *)target + constant->offset;
   if (constant->is_integer)

@@ -46,6 +46,14 @@ typedef struct Target {
 // "trn1", "inf2", "trn2", "trn3", or JSON that overrides one of them: an object, or a file's path.
 const Target *target_load(Context *context, const char *name_or_path);
 
+// The cores of a program that use the fullest HBM stack.
+static inline int64_t target_stack_cores(const Target *target, int cores) {
+  return cores < target->hbm_stack_cores ? cores : target->hbm_stack_cores;
+}
+
+// How far each core's HBM addresses may reach, if `shared_bytes` of them have one copy for a pair.
+int64_t target_hbm_room(const Target *target, int cores, int64_t shared_bytes);
+
 // The least time in which HBM serves `runs` runs whose starts differ by multiples of a stride.
 // Short runs with a large power of two in their stride crowd into a few channels.
 double target_channel_ns(const Target *target, int64_t runs, int64_t run_bytes,

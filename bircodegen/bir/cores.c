@@ -1,8 +1,10 @@
 // The rules of a program on several cores.
+#include <inttypes.h>
 #include <math.h>
 
 #include "bircodegen/bir/errors.h"
 #include "bircodegen/bir/limits.h"
+#include "support/numeric.h"
 
 static void require(const BirCheck *check, bool holds, const char *rule) {
   if (!holds)
@@ -120,6 +122,26 @@ static bool is_valid_sharding(const BirModule *module, const BirAllocation *allo
   return is_valid;
 }
 
+static void check_stack_capacity(const BirCheck *check) {
+  const Target *target = check->target;
+  int64_t end = 0, shared_bytes = 0;
+  FOR_EACH (allocation, check->module->allocations) {
+    if (allocation->space != MEMORY_HBM)
+      continue;
+    end = max64(end, allocation->address + allocation->bytes);
+    bool takes_input_place = allocation->kind == BIR_EXTERNAL_OUTPUT && allocation->alias >= 0;
+    if (allocation->is_shared && !takes_input_place)
+      shared_bytes = min64(end, shared_bytes + allocation->bytes);
+  }
+  int64_t room = target_hbm_room(target, check->module->cores, shared_bytes);
+  if (end > room)
+    fail(check->context, NULL, NCC_BIR_CAPACITY,
+         "each core takes %" PRId64 " bytes of HBM and has %" PRId64 ", since %" PRId64
+         " cores of %s share %" PRId64 "; shard the model over more cores",
+         end, room, target_stack_cores(target, check->module->cores), target->name,
+         target->hbm_bytes);
+}
+
 void bir_check_sharing(const BirCheck *check) {
   const BirModule *module = check->module;
   FOR_EACH (allocation, module->allocations) {
@@ -133,4 +155,5 @@ void bir_check_sharing(const BirCheck *check) {
       fail(check->context, NULL, NCC_BIR_MODULE,
            "%s is shared, so it must be in HBM and the cores must come in pairs", allocation->name);
   }
+  check_stack_capacity(check);
 }

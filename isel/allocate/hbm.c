@@ -54,24 +54,33 @@ static Tensor **choose_donors(Context *context, Function *function, const Sites 
   return donors;
 }
 
+static const char *describe_capacity(Context *context, const Target *target, int cores,
+                                     int64_t capacity) {
+  int64_t tenants = target_stack_cores(target, cores);
+  const char *own = context_format(context, "one %s core has %" PRId64, target->name, capacity);
+  return tenants <= 1 ? own
+                      : context_format(context, "%s, since %" PRId64 " cores share %" PRId64, own,
+                                       tenants, target->hbm_bytes);
+}
+
 static _Noreturn void refuse(Context *context, const Sites *sites, Slots *kept, Slots *shared,
-                             const Target *target) {
+                             int64_t capacity, const char *capacity_text) {
   int position = 0;
   int64_t needed = total_bytes(kept);
   const Location *where = NULL;
   if (shared->count) {
     int64_t peak = peak_bytes(context, shared, &position);
     pack_in_order(context, shared, FIT_LOWEST, INT64_MAX);
-    needed += needed + peak > target->hbm_bytes ? peak : end_address(shared);
+    needed += needed + peak > capacity ? peak : end_address(shared);
   }
   if (sites->instructions.count)
     where = sites->instructions.items[position]->stmt->location;
   FOR_EACH (slot, *shared)
     PUSH(context, *kept, *slot);
   fail(context, where, NCC_HBM_OVERFLOW,
-       "the model needs %" PRId64 " bytes of HBM, and one %s core has %" PRId64 ". Its largest "
+       "the model needs %" PRId64 " bytes of HBM, and %s. Its largest "
        "tensors are %s. Shard it over more cores, or use a smaller batch or narrower types",
-       needed, target->name, target->hbm_bytes, describe_largest(context, kept, position));
+       needed, capacity_text, describe_largest(context, kept, position));
 }
 
 static void place(const Slots *slots, int64_t base) {
@@ -83,7 +92,7 @@ void allocate_hbm(Context *context, Function *function, const CompileOptions *op
   Sites sites = index_sites(context, function);
   Tensor **donors = choose_donors(context, function, &sites);
   Slots kept = {0}, shared = {0};
-  int64_t base = 0;
+  int64_t base = 0, paired_bytes = 0;
   FOR_EACH (item, function->tensors) {
     Tensor *tensor = *item;
     bool is_external = tensor->kind == TENSOR_INPUT || tensor->kind == TENSOR_OUTPUT;
@@ -95,12 +104,15 @@ void allocate_hbm(Context *context, Function *function, const CompileOptions *op
     } else {
       PUSH(context, kept, (Slot){tensor, 0, INT32_MAX, padded_bytes(tensor), base});
       base += padded_bytes(tensor);
+      paired_bytes += tensor_is_shared(tensor) ? tensor_bytes(tensor) : 0;
     }
   }
   sort_slots(&shared);
-  int64_t room = options->target->hbm_bytes - base;
+  int64_t capacity = target_hbm_room(options->target, function->cores, paired_bytes);
+  int64_t room = capacity - base;
   if (room < 0 || (shared.count && !pack_tightly(context, &shared, room)))
-    refuse(context, &sites, &kept, &shared, options->target);
+    refuse(context, &sites, &kept, &shared, capacity,
+           describe_capacity(context, options->target, function->cores, capacity));
   place(&kept, 0);
   place(&shared, base);
   FOR_EACH (output, function->outputs) {
