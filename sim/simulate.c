@@ -3,9 +3,9 @@
 #include <math.h>
 
 #include "sim/errors.h"
+#include "sim/liveness.h"
 #include "sim/shards.h"
 #include "sim/timing/exchange.h"
-#include "support/numeric.h"
 
 enum { EVENTS_PER_STREAM = 3 };
 
@@ -131,11 +131,7 @@ static void finish_report(Simulator *sim) {
   report->cycles = (int64_t)fmin(ceil(report->time_ns * sim->target->tensor_ghz), 0x1p62);
   for (int engine = 0; engine < ENGINE_COUNT; engine++)
     report->busy_ns[engine] /= sim->module->cores;
-  FOR_EACH (allocation, sim->module->allocations) {
-    if (allocation->space == MEMORY_SBUF && allocation->bytes)
-      report->sbuf_peak_bytes =
-          max64(report->sbuf_peak_bytes, (allocation->address + allocation->bytes) * PARTITIONS);
-  }
+  report->sbuf_peak_bytes = sbuf_peak_bytes(sim->context, sim->module);
 }
 
 SimReport simulate(Context *context, const BirModule *module, const Target *target,

@@ -63,7 +63,7 @@ function showHeading() {
     ["Matmul rate", `${countText(run.flops / ns * 1e9)}FLOP/s`, `Tensor engine busy ${use("tensor")}`],
     ["Vector engine busy", use("vector"), `Scalar ${use("scalar")}, GpSimd ${use("gpsimd")}`],
     ["HBM traffic", `${countText(bytes / ns * 1e9)}B/s`, `${bytesText(bytes)}, DMA busy ${use("dma")}`],
-    ["SBUF allocated", bytesText(run.sbuf_peak_bytes), `of ${bytesText(run.sbuf_bytes)}`],
+    ["SBUF peak", bytesText(run.sbuf_peak_bytes), `of ${bytesText(run.sbuf_bytes)}`],
   ]) {
     const card = element(byId("figures"), "div", label);
     element(card, "b", value);

@@ -1,0 +1,131 @@
+// A tile is live from its first use to its last. It is also live throughout a loop that holds only
+// some of its uses, and throughout one that may carry its values from trip to trip.
+#include "sim/liveness.h"
+
+#include "support/isa_table.h"
+#include "support/numeric.h"
+
+// A loop or branch, or the whole program, with the positions of its first and last instructions.
+typedef struct Region {
+  const BirStmt *stmt;
+  const struct Region *parent;
+  int depth, first, last;
+} Region;
+
+typedef struct Life {
+  int first, last;
+  const Region *first_region, *last_region; // NULL if it is never used
+  const Region *carrier;                    // the outermost loop known to carry its values, or NULL
+} Life;
+
+typedef struct Walk {
+  Context *context;
+  const BirModule *module;
+  Life *lives; // by allocation
+  int position;
+} Walk;
+
+static bool is_loop(const Region *region) {
+  return region->stmt && region->stmt->kind != BIR_BRANCH;
+}
+
+static void carry_through(Life *life, const Region *loop) {
+  if (!life->carrier || loop->depth < life->carrier->depth)
+    life->carrier = loop;
+}
+
+// Trips that differ in which part of a tile they use, or in whether they write it, share its life.
+static void carry_where_varying(Life *life, const Region *region, const AffineExpr *expr) {
+  for (; expr && !affine_is_constant(expr) && region; region = region->parent)
+    if (is_loop(region) &&
+        (affine_uses_registers(expr) ||
+         (region->stmt->kind == BIR_LOOP && affine_uses_axis(expr, region->stmt->loop.axis))))
+      carry_through(life, region);
+}
+
+static void note_use(Walk *walk, const Region *region, const AccessPattern *access, bool is_read) {
+  Life *life = &walk->lives[access->tensor];
+  if (!life->first_region) {
+    *life = (Life){walk->position, .first_region = region};
+    for (const Region *outer = region; is_read && outer; outer = outer->parent)
+      if (is_loop(outer))
+        carry_through(life, outer);
+  }
+  life->last = walk->position;
+  life->last_region = region;
+  carry_where_varying(life, region, access->offset);
+  carry_where_varying(life, region, access->partition);
+}
+
+static void walk_instruction(Walk *walk, const Region *region, const IsaInstruction *isa) {
+  for (int i = 0; i < isa->in_count + isa->out_count; i++) {
+    const AccessPattern *access = isa_operand(isa, i);
+    if (access && walk->module->allocations.items[access->tensor].space == MEMORY_SBUF)
+      note_use(walk, region, access, i < isa->in_count);
+  }
+  walk->position++;
+}
+
+static void walk_block(Walk *walk, const Region *parent, const BirBlock *block) {
+  FOR_EACH (item, *block) {
+    const BirStmt *stmt = *item;
+    if (stmt->kind == BIR_INSTRUCTION) {
+      walk_instruction(walk, parent, &stmt->instruction.isa);
+      continue;
+    }
+    Region *region = NEW(walk->context, Region);
+    *region = (Region){stmt, parent, parent->depth + 1, walk->position};
+    if (stmt->kind == BIR_LOOP) {
+      walk_block(walk, region, &stmt->loop.body);
+    } else {
+      bool is_while = stmt->kind == BIR_WHILE;
+      walk_block(walk, region, is_while ? &stmt->repeat.test : &stmt->branch.on_true);
+      walk_block(walk, region, is_while ? &stmt->repeat.body : &stmt->branch.on_false);
+    }
+    region->last = walk->position - 1;
+  }
+}
+
+static void cover(Life *life, const Region *region) {
+  life->first = (int)min64(life->first, region->first);
+  life->last = (int)max64(life->last, region->last);
+}
+
+// Climbs from the first and last uses to the region that holds both.
+static void widen(Life *life) {
+  const Region *first = life->first_region, *last = life->last_region;
+  while (first != last) {
+    bool is_first = first->depth >= last->depth;
+    const Region **inner = is_first ? &first : &last;
+    if (is_loop(*inner))
+      cover(life, *inner);
+    else if (is_first)
+      carry_where_varying(life, first, first->stmt->branch.condition.expr);
+    *inner = (*inner)->parent;
+  }
+  if (life->carrier)
+    cover(life, life->carrier);
+}
+
+int64_t sbuf_peak_bytes(Context *context, const BirModule *module) {
+  Walk walk = {context, module, NEW_ARRAY(context, Life, module->allocations.count)};
+  Region program = {0};
+  walk_block(&walk, &program, &module->body);
+  int64_t *changes = NEW_ARRAY(context, int64_t, walk.position + 1), end = 0;
+  for (int i = 0; i < module->allocations.count; i++) {
+    const BirAllocation *tile = &module->allocations.items[i];
+    Life *life = &walk.lives[i];
+    if (!life->first_region)
+      continue;
+    widen(life);
+    changes[life->first] += tile->bytes;
+    changes[life->last + 1] -= tile->bytes;
+    end = max64(end, tile->address + tile->bytes);
+  }
+  int64_t live = 0, peak = 0;
+  for (int position = 0; position < walk.position; position++) {
+    live += changes[position];
+    peak = max64(peak, live);
+  }
+  return min64(peak, end) * PARTITIONS; // tiles that overlap hold no more than their addresses
+}
