@@ -6,8 +6,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
+#include "support/host_memory.h"
 #include "support/pages.h"
 
 // Under AddressSanitizer each allocation is its own chunk, so that overruns are seen.
@@ -18,6 +18,8 @@ enum { CHUNK_BYTES = 1 << 18 };
 #endif
 
 enum { DIAGNOSTIC_BYTES = 1 << 20 }; // enough to print a refusal
+// Asking the host reads several files, so a pool does it only once it is larger than this.
+enum { UNCHECKED_BYTES = 1 << 23 };
 
 typedef struct Chunk {
   struct Chunk *next;
@@ -35,19 +37,18 @@ struct Context {
   char *free_space;
   size_t free_bytes;
   int64_t allocations_left, bytes_left;
+  bool has_asked_host;
   jmp_buf *exit;
   Cleanup *deferred, *owned;
   Diagnostic error;
   VECTOR(Diagnostic) warnings;
 };
 
-static int64_t host_memory_bytes(void) { return sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE); }
-
 Context *context_create(void) {
   Context *context = calloc(1, sizeof *context);
   if (context) {
     context->allocations_left = INT64_MAX;
-    context->bytes_left = host_memory_bytes();
+    context->bytes_left = UNCHECKED_BYTES;
   }
   return context;
 }
@@ -143,10 +144,14 @@ const Diagnostic *context_warnings(const Context *context, int *count) {
 }
 
 void context_reserve(Context *context, int64_t bytes) {
+  if (bytes > context->bytes_left && !context->has_asked_host) {
+    context->has_asked_host = true;
+    context->bytes_left = host_memory_available();
+  }
   if (bytes > context->bytes_left) {
-    context->error = (Diagnostic){NCC_OUT_OF_HOST_MEMORY,
-                                  "this needs more memory than the computer has; use a smaller "
-                                  "model, or `estimate`, which needs none for tensors"};
+    context->error = (Diagnostic){
+        NCC_OUT_OF_HOST_MEMORY, "this needs more memory than the computer or its container has; "
+                                "use a smaller model, or `estimate`, which needs none for tensors"};
     context->bytes_left += DIAGNOSTIC_BYTES;
     fail_again(context);
   }
