@@ -41,17 +41,31 @@ static float combine(AluOp op, float a, float b) {
   return is_less == (op == ALU_MIN) ? a : b;
 }
 
+static void widen(float *values, DType dtype, const char *elements, int64_t count) {
+  if (dtype == DTYPE_F32) {
+    memcpy(values, elements, count * sizeof *values);
+    return;
+  }
+  for (int64_t i = 0, bytes = dtype_bytes(dtype); i < count; i++)
+    values[i] = (float)scalar_to_double(scalar_load(dtype, elements + i * bytes));
+}
+
+// Member by member, since a large group's lists do not fit the cache together.
 static void fold(AluOp op, DType dtype, const char *const *lists, int count, int64_t position,
                  Run to) {
+  enum { BLOCK = 1024 };
   int64_t bytes = dtype_bytes(dtype);
-  for (int64_t i = 0; i < to.length; i++) {
-    float total = 0;
-    for (int member = 0; member < count; member++) {
-      float value =
-          (float)scalar_to_double(scalar_load(dtype, lists[member] + (position + i) * bytes));
-      total = member ? combine(op, total, value) : value;
+  float totals[BLOCK], values[BLOCK];
+  for (int64_t first = 0; first < to.length; first += BLOCK) {
+    int64_t length = min64(BLOCK, to.length - first), offset = (position + first) * bytes;
+    widen(totals, dtype, lists[0] + offset, length);
+    for (int member = 1; member < count; member++) {
+      widen(values, dtype, lists[member] + offset, length);
+      for (int64_t i = 0; i < length; i++)
+        totals[i] = combine(op, totals[i], values[i]);
     }
-    scalar_store(scalar_from_double(dtype, total), to.data + i * bytes);
+    for (int64_t i = 0; i < length; i++)
+      scalar_store(scalar_from_double(dtype, totals[i]), to.data + (first + i) * bytes);
   }
 }
 

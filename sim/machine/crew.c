@@ -120,8 +120,9 @@ Crew *crew_create(Context *context, Core *core, int threads) {
   Crew *crew = map_zeroed(context, sizeof(Crew));
   crew->threads = (int)min64(threads > 0 ? threads : processor_count(), MOST_THREADS);
   crew->lane_count = crew->started = 1;
-  crew->lanes = map_zeroed(context, MOST_THREADS * sizeof(Lane));
-  crew->jobs = map_zeroed(context, QUEUE_JOBS * sizeof(Job));
+  bool is_alone = crew->threads == 1;
+  crew->lanes = map_zeroed(context, (is_alone ? 1 : MOST_THREADS) * (int64_t)sizeof(Lane));
+  crew->jobs = map_zeroed(context, (is_alone ? 1 : QUEUE_JOBS) * (int64_t)sizeof(Job));
   crew->lanes[0].core = core;
   crew->lanes[0].count = 1;
   crew->workers[0].crew = crew;

@@ -38,6 +38,15 @@ typedef struct Job {
   Tile outs[ISA_MAX_OUTS], ins[ISA_MAX_INS];
 } Job;
 
+// The bytes by which an index moves the HBM operand; false if that would leave its tensor.
+static inline bool job_index_distance(const Job *job, int64_t index, DType dtype,
+                                      int64_t *distance) {
+  return index >= 0 &&
+         !__builtin_mul_overflow(index * dtype_bytes(dtype), job->attributes->index_stride,
+                                 distance) &&
+         *distance >= job->least_move && *distance <= job->most_move;
+}
+
 // What a lane met, for the calling thread to report.
 typedef enum IncidentKind {
   INCIDENT_SPREAD_NAN,

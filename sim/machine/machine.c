@@ -10,6 +10,7 @@
 #include "sim/machine/errors.h"
 #include "sim/machine/prepare.h"
 #include "sim/machine/semantics.h"
+#include "sim/machine/unwritten.h"
 #include "support/numeric.h"
 
 // Elements written before threads are worth starting: about a millisecond of work.
@@ -22,6 +23,7 @@ struct Machine {
   Core core;
   Crew *crew;
   History *history;
+  Unwritten *unwritten, *shared_unwritten; // the latter is the first core's, in a pair
   int64_t work;
   char *snapshots[ISA_MAX_INS];
   VECTOR(HostArray) host_arrays; // the operands of the latest call to the host
@@ -48,7 +50,59 @@ Machine *machine_create(Context *context, const BirModule *module, const Target 
   seed_generators(machine->core.generators[ENGINE_GPSIMD], 1);
   machine->history = history_create(context, &machine->memory);
   machine->crew = crew_create(context, &machine->core, options->threads);
+  machine->unwritten = unwritten_create(context, &machine->memory, machine->crew);
+  machine->shared_unwritten = machine->unwritten;
   return machine;
+}
+
+static Unwritten *unwritten_of(const Machine *machine, int allocation) {
+  return machine->memory.module->allocations.items[allocation].is_shared ? machine->shared_unwritten
+                                                                         : machine->unwritten;
+}
+
+static void touch(const Machine *machine, const BoundOperand *operand, Use use) {
+  if (operand->kind == OPERAND_ACCESS)
+    unwritten_touch(unwritten_of(machine, operand->allocation), operand, use);
+}
+
+// Reading the indices holds up the queue, so that is done only while part of the tensor is new.
+static void touch_indexed_rows(Machine *machine, const BoundInstruction *instruction,
+                               const Job *job, Use use) {
+  const BoundOperand *rows = indexed_operand(instruction), *indices = &instruction->ins[1];
+  if (unwritten_is_settled(unwritten_of(machine, rows->allocation), rows->allocation))
+    return;
+  for (int p = 0; p < indices->counts[0]; p++) {
+    BoundOperand row = *rows;
+    int64_t distance = 0;
+    if (!job_index_distance(job, machine_read_integer(machine, indices, p), rows->dtype, &distance))
+      continue;
+    row.address += distance;
+    touch(machine, &row, use);
+  }
+}
+
+static Use use_of(const BoundInstruction *instruction, int slot) {
+  const IsaInstruction *isa = isa_of(instruction);
+  if (isa_is_mx_scale(isa, isa_operand(isa, slot))) // most of its partitions are never read
+    return USE_WRITE;
+  if (slot < isa->in_count || isa->opcode == OPCODE_COPY_PREDICATED ||
+      isa->opcode == OPCODE_STREAM_SHUFFLE ||
+      (isa->opcode == OPCODE_INDIRECT_LOAD && isa->attributes.skips_out_of_range) ||
+      (opcode_is_matmul(isa->opcode) && instruction->parameter))
+    return USE_READ;
+  return isa->opcode == OPCODE_DMA_COPY ? USE_OVERWRITE : USE_WRITE;
+}
+
+static void touch_operands(Machine *machine, const BoundInstruction *instruction, const Job *job) {
+  const IsaInstruction *isa = isa_of(instruction);
+  for (int slot = 0; slot < isa->in_count + isa->out_count; slot++) {
+    const BoundOperand *operand =
+        slot < isa->in_count ? &instruction->ins[slot] : &instruction->outs[slot - isa->in_count];
+    if (operand == indexed_operand(instruction))
+      touch_indexed_rows(machine, instruction, job, use_of(instruction, slot));
+    else if (operand->kind == OPERAND_ACCESS)
+      touch(machine, operand, use_of(instruction, slot));
+  }
 }
 
 // Points an input at a copy of itself, so that it is all read before any output is written.
@@ -69,6 +123,7 @@ static void submit(Machine *machine, const BoundInstruction *instruction) {
   const IsaInstruction *isa = isa_of(instruction);
   Job *job = crew_reserve(machine->crew);
   job_prepare(&machine->memory, job, instruction);
+  touch_operands(machine, instruction, job);
   for (int i = 0; i < isa->in_count; i++)
     if (job_overwrites_input(job, instruction, i))
       take_snapshot(machine, job, i);
@@ -99,6 +154,7 @@ static void settle(Machine *machine) {
 static void add_host_arrays(Machine *machine, const BoundOperand *operands, int count) {
   for (int i = 0; i < count; i++) {
     const BirAllocation *allocation = allocation_of(&machine->memory, &operands[i]);
+    unwritten_touch_whole(unwritten_of(machine, operands[i].allocation), operands[i].allocation);
     PUSH(machine->context, machine->host_arrays,
          (HostArray){allocation->name, allocation->dtype, allocation->shape,
                      machine->memory.starts[operands[i].allocation]});
@@ -146,6 +202,7 @@ void machine_execute(Machine *machine, const BoundInstruction *instruction) {
 }
 
 int64_t machine_read_integer(Machine *machine, const BoundOperand *operand, int row) {
+  touch(machine, operand, USE_READ);
   Footprint access = operand_footprint(operand);
   access.is_shared = true;
   crew_complete(machine->crew, history_conflict(machine->history, access));
@@ -159,17 +216,21 @@ void machine_share(Machine *machine, const Machine *first) {
   for (int i = 0; i < module->allocations.count; i++)
     if (module->allocations.items[i].is_shared)
       machine->memory.starts[i] = first->memory.starts[i];
+  machine->shared_unwritten = first->unwritten;
 }
 
 void machine_send(Machine *machine, const BoundOperand *operand, char *list) {
   settle(machine);
-  if (operand)
-    collective_pack(&machine->memory, operand, list);
+  if (!operand)
+    return;
+  touch(machine, operand, USE_READ);
+  collective_pack(&machine->memory, operand, list);
 }
 
 void machine_receive(Machine *machine, const BoundInstruction *instruction,
                      const char *const *lists, int count, int rank) {
   settle(machine);
+  touch(machine, instruction->outs, USE_OVERWRITE);
   collective_unpack(&machine->memory, instruction, lists, count, rank);
 }
 
@@ -194,5 +255,7 @@ void machine_finish(Machine *machine) {
          "I-%d transposed a NaN or an infinity on the Tensor engine, which on NeuronCore-v2 turns "
          "other elements into NaN, on the chip too",
          spread.stmt->id);
+  FOR_EACH (output, machine->memory.module->outputs)
+    unwritten_touch_whole(unwritten_of(machine, *output), *output);
   memory_read_outputs(&machine->memory, machine->options);
 }

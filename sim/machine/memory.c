@@ -1,31 +1,40 @@
 // An input, constant or output that shares its addresses with nothing lives in the caller's own
-// array. All others live in one mapping, where tensors that the allocator overlapped do overlap.
+// array. All others live in one mapping for each memory, where tensors that the allocator
+// overlapped do overlap. It leaves out the addresses that none of them has, so that many cores fit.
 #include "sim/machine/memory.h"
 
 #include <string.h>
 #include <sys/mman.h>
 
 #include "sim/machine/errors.h"
+#include "sim/machine/ranges.h"
 #include "sim/machine/tile.h"
 #include "sim/usage.h"
 #include "support/numeric.h"
 #include "support/pages.h"
 
 typedef struct Mapping {
+  Context *context;
+  int64_t reserved;
   void *start;
   size_t bytes;
 } Mapping;
 
 static void unmap(void *resource) {
   const Mapping *mapping = resource;
+  context_reserve(mapping->context, -mapping->reserved);
   if (mapping->start)
     munmap(mapping->start, mapping->bytes);
 }
 
 void *map_zeroed(Context *context, int64_t bytes) {
   Mapping *mapping = NEW(context, Mapping);
+  mapping->context = context;
   context_defer(context, unmap, mapping);
-  mapping->bytes = bytes + HUGE_PAGE;
+  context_reserve(context, bytes);
+  mapping->reserved = bytes;
+  size_t alignment = bytes < HUGE_PAGE ? CACHE_LINE : HUGE_PAGE;
+  mapping->bytes = bytes + alignment;
   char *start = mmap(NULL, mapping->bytes, PROT_READ | PROT_WRITE,
                      MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
   if (start == MAP_FAILED)
@@ -33,7 +42,7 @@ void *map_zeroed(Context *context, int64_t bytes) {
          "cannot map %lld bytes of host memory for the simulated chip; `estimate` needs none",
          (long long)bytes);
   mapping->start = start;
-  return start + -(uintptr_t)start % HUGE_PAGE;
+  return start + -(uintptr_t)start % alignment;
 }
 
 // The elements that each allocation starts with, or NULL.
@@ -75,35 +84,48 @@ static void borrow_host_arrays(Context *context, Memory *memory, const SimOption
   }
 }
 
-static void map_spaces(Context *context, Memory *memory) {
-  FOR_EACH (allocation, memory->module->allocations)
-    memory->bytes[allocation->space] =
-        max64(memory->bytes[allocation->space], allocation->address + allocation->bytes);
-  memory->spaces[MEMORY_HBM] = map_zeroed(context, memory->bytes[MEMORY_HBM]);
-  prefer_huge_pages(memory->spaces[MEMORY_HBM], memory->bytes[MEMORY_HBM]);
-  for (MemorySpace space = MEMORY_SBUF; space < MEMORY_COUNT; space++) {
-    // An odd number of cache lines puts a tile's rows in different cache sets, and leaves room for
-    // vector loads to run over.
-    memory->pitches[space] =
-        (ceil_div(memory->bytes[space], CACHE_LINE) + 1) * CACHE_LINE | CACHE_LINE;
-    memory->spaces[space] = map_zeroed(context, memory->pitches[space] * PARTITIONS);
-    // A tile touches a page for each row. A small program would spend more on clearing huge ones.
-    if (memory->bytes[MEMORY_HBM] >= (int64_t)2 * HUGE_PAGE)
-      prefer_huge_pages(memory->spaces[space], memory->pitches[space] * PARTITIONS);
-  }
-}
-
-// At most what will be touched: allocations may overlap, and borrowed arrays leave holes.
-static int64_t own_hbm_bytes(const Memory *memory) {
-  int64_t own = 0, room = memory->bytes[MEMORY_HBM];
+// The addresses of a memory's allocations that have no place yet, in whole cache lines.
+static RangeSet homeless_addresses(Context *context, const Memory *memory, MemorySpace space) {
+  RangeSet set = {0};
   for (int i = 0; i < memory->module->allocations.count; i++) {
     const BirAllocation *allocation = &memory->module->allocations.items[i];
-    if (memory->starts[i])
-      room -= allocation->bytes;
-    else if (allocation->space == MEMORY_HBM)
-      own = min64(own + allocation->bytes, memory->bytes[MEMORY_HBM]);
+    if (allocation->space == space && !memory->starts[i])
+      ranges_add(context, &set,
+                 (Range){allocation->address / CACHE_LINE * CACHE_LINE,
+                         round_up(allocation->address + allocation->bytes, CACHE_LINE)});
   }
-  return min64(own, room);
+  return set;
+}
+
+static int64_t bytes_below(const RangeSet *set, int64_t address) {
+  int64_t bytes = 0;
+  for (int i = 0; i < set->count && set->items[i].start < address; i++)
+    bytes += min64(set->items[i].end, address) - set->items[i].start;
+  return bytes;
+}
+
+static void map_space(Context *context, Memory *memory, MemorySpace space, const void **contents) {
+  RangeSet addresses = homeless_addresses(context, memory, space);
+  int64_t bytes = bytes_below(&addresses, INT64_MAX);
+  if (space != MEMORY_HBM) {
+    // An odd number of cache lines puts a tile's rows in different cache sets, and leaves room for
+    // vector loads to run over.
+    memory->pitches[space] = (bytes + CACHE_LINE) | CACHE_LINE;
+    bytes = memory->pitches[space] * PARTITIONS;
+  }
+  char *base = map_zeroed(context, bytes);
+  // A tile touches a page for each row. A small program would spend more on clearing huge ones.
+  if (memory->bytes[MEMORY_HBM] >= (int64_t)2 * HUGE_PAGE)
+    prefer_huge_pages(base, bytes);
+  for (int i = 0; i < memory->module->allocations.count; i++) {
+    const BirAllocation *allocation = &memory->module->allocations.items[i];
+    if (allocation->space != space || memory->starts[i])
+      continue;
+    memory->starts[i] = base + bytes_below(&addresses, allocation->address);
+    if (contents[i])
+      memcpy(memory->starts[i], contents[i],
+             min64(allocation->bytes, bir_tensor_bytes(allocation)));
+  }
 }
 
 Memory memory_create(Context *context, const BirModule *module, const SimOptions *options) {
@@ -111,16 +133,11 @@ Memory memory_create(Context *context, const BirModule *module, const SimOptions
                    .is_written = find_written(context, module)};
   const void **contents = initial_contents(context, module, options);
   borrow_host_arrays(context, &memory, options, contents);
-  map_spaces(context, &memory);
-  context_reserve(context, own_hbm_bytes(&memory));
-  for (int i = 0; i < module->allocations.count; i++) {
-    const BirAllocation *allocation = &module->allocations.items[i];
-    if (memory.starts[i])
-      continue;
-    memory.starts[i] = memory.spaces[allocation->space] + allocation->address;
-    if (contents[i])
-      memcpy(memory.starts[i], contents[i], min64(allocation->bytes, bir_tensor_bytes(allocation)));
-  }
+  FOR_EACH (allocation, module->allocations)
+    memory.bytes[allocation->space] =
+        max64(memory.bytes[allocation->space], allocation->address + allocation->bytes);
+  for (MemorySpace space = MEMORY_HBM; space < MEMORY_COUNT; space++)
+    map_space(context, &memory, space, contents);
   return memory;
 }
 

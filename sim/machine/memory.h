@@ -5,15 +5,14 @@
 
 typedef struct Memory {
   const BirModule *module;
-  char *spaces[MEMORY_COUNT];
-  int64_t bytes[MEMORY_COUNT];   // in use: of HBM, or of each partition
+  int64_t bytes[MEMORY_COUNT];   // up to the highest address: of HBM, or of each partition
   int64_t pitches[MEMORY_COUNT]; // between partitions
   char **starts;                 // of each allocation, in its partition 0
   bool *is_written;              // whether any instruction can change each allocation
 } Memory;
 
-// Zeroed, and backed by the host only once touched. It lasts until the enclosing context_protect
-// ends.
+// Zeroed, and backed by the host only once touched, but refused unless the host could back it all.
+// It lasts until the enclosing context_protect ends.
 void *map_zeroed(Context *context, int64_t bytes);
 
 // Places the inputs and constants.

@@ -10,12 +10,11 @@ void run_copy(const Span *rows) { copy_rows(rows, &rows->job->outs[0], &rows->jo
 static bool move_by_index(const Span *row, Tile *tile) {
   const Job *job = row->job;
   int64_t index = scalar_to_int(tile_get(&job->ins[1], row->row, 0)), distance = 0;
-  if (index < 0)
+  if (index < 0 && job->stmt->instruction.isa.opcode == OPCODE_INDIRECT_SAVE)
     return false;
-  if (__builtin_mul_overflow(index * tile->bytes, job->attributes->index_stride, &distance) ||
-      distance < job->least_move || distance > job->most_move) {
+  if (!job_index_distance(job, index, tile->dtype, &distance)) {
     if (!job->attributes->skips_out_of_range)
-      report(row, INCIDENT_BAD_INDEX, row->row, index);
+      report(row, INCIDENT_BAD_INDEX, row->row, (int32_t)index); // -1, not 4294967295
     return false;
   }
   tile->data += distance;

@@ -136,8 +136,7 @@ Footprint operand_footprint(const BoundOperand *operand) {
   return access;
 }
 
-// The HBM operand that indices move, or NULL.
-static const BoundOperand *indexed_operand(const BoundInstruction *instruction) {
+const BoundOperand *indexed_operand(const BoundInstruction *instruction) {
   Opcode opcode = isa_of(instruction)->opcode;
   if (opcode == OPCODE_INDIRECT_LOAD)
     return &instruction->ins[0];

@@ -12,6 +12,8 @@ static inline const IsaInstruction *isa_of(const BoundInstruction *instruction) 
 const BirAllocation *allocation_of(const Memory *memory, const BoundOperand *operand);
 int64_t element_count(const BoundOperand *operand);
 char *first_element(const Memory *memory, const BoundOperand *operand);
+// The HBM operand that indices move, or NULL.
+const BoundOperand *indexed_operand(const BoundInstruction *instruction);
 // As a private read.
 Footprint operand_footprint(const BoundOperand *operand);
 

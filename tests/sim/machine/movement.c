@@ -145,7 +145,7 @@ static HostArray transpose_specials(int *warnings) {
 Test(machine_movement, the_v2_tensor_engine_spreads_infinities_and_warns) {
   int warnings;
   EXPECT(transpose_specials(&warnings), INFINITY, NAN, 0, 3, NAN, NAN);
-  cr_expect(strstr(context_warnings(rig.context, &warnings)->message, "--exact-transposes"));
+  cr_expect(strstr(context_warnings(rig.context, &warnings)->message, "on the chip too"));
   rig_stop();
   rig_start("trn2");
   EXPECT(transpose_specials(&warnings), INFINITY, 2, -0.0, 3, 1, NAN);

@@ -44,6 +44,8 @@ def indirect_operands(view: NkiTensor, mode: oob_mode) -> tuple[Any, dict[str, A
     indices, stride = view.vector_offset
     row = view.with_dims([[1, 1], *view.get_pattern()[1:]], vector_offset=None)
     picked = indices.narrow(0, 0, view.shape[0]) if type(view.shape[0]) is int else indices
+    if mode is oob_mode.error and picked.itemsize == 4:
+        picked = picked.view("uint32")  # a store skips a signed index that is negative
     return access(row), {
         "indices": access(picked),
         "index_stride": stride,
