@@ -169,7 +169,8 @@ typedef enum AluOp {
   ALU_LOGICAL_AND,
   ALU_LOGICAL_OR,
   ALU_LOGICAL_XOR,
-  ALU_ABS, // ignores its second operand
+  ALU_ABS,   // ignores its second operand
+  ALU_RSQRT, // so does this, which is all that GpSimd's tensor_scalar has; it takes any input
   // The operand of greater or lesser magnitude, with its sign; the second if they tie.
   ALU_ABS_MAX,
   ALU_ABS_MIN,

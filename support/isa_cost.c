@@ -102,7 +102,10 @@ static double copy_speedup(const CostQuery *query, const Tiles *tiles) {
 }
 
 double copy_cycles(const CostQuery *query) {
+  enum { RSQRT_CYCLES = 4 }; // documented: a quarter of the Scalar engine's rate
   Tiles tiles = tiles_of(query);
+  if (query->isa->opcode == OPCODE_TENSOR_SCALAR && query->isa->engine == ENGINE_GPSIMD)
+    return at_rate(query, &tiles, RSQRT_CYCLES);
   return at_rate(query, &tiles, 1 / copy_speedup(query, &tiles)) + read_out_cycles(query);
 }
 

@@ -210,6 +210,7 @@ static void check_tensor_tensor(const BirCheck *check) {
   const IsaInstruction *isa = isa_of(check);
   AluOp op = isa->attributes.alu.op0;
   require(check, op != ALU_POWER || isa->engine == ENGINE_GPSIMD, "only GpSimd has pow");
+  require(check, op != ALU_RSQRT, "rsqrt takes one tile: use tensor_scalar on GpSimd");
   if (is_bitwise(op))
     check_bitwise_types(check);
 }
@@ -220,6 +221,12 @@ static void check_two_stages(const BirCheck *check) {
   bool is_tensor_scalar = isa->opcode == OPCODE_TENSOR_SCALAR;
   AluOp op1 = input_type(isa, 2) == DTYPE_NONE ? ALU_BYPASS : alu->op1;
   require(check, alu->op0 != ALU_POWER && op1 != ALU_POWER, "only GpSimd has pow");
+  require(check, (alu->op0 == ALU_RSQRT) == (isa->engine == ENGINE_GPSIMD) && op1 != ALU_RSQRT,
+          "only GpSimd's tensor_scalar has rsqrt, and it has no other operator");
+  require(check,
+          isa->engine != ENGINE_GPSIMD ||
+              (op1 == ALU_BYPASS && alu->accumulator == ACCUMULATOR_IDLE && !isa_output(isa, 1)),
+          "rsqrt takes no second operator and no reduction");
   if (is_bitwise(alu->op0) || is_bitwise(op1)) {
     require(check, is_tensor_scalar && isa->engine == ENGINE_VECTOR,
             "this instruction has no bitwise operators");

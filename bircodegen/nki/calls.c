@@ -283,7 +283,8 @@ static void add_indexed_side(const Call *call) {
   print_expr(call->text, "], offset=", row->offset);
   text_puts(call->text, ", vector_offset=");
   print_view(call, indices);
-  text_puts(call->text, "), oob_mode=nisa.oob_mode.skip");
+  bool skips = call->isa->attributes.skips_out_of_range || dtype_is_signed(indices->dtype);
+  text_puts(call->text, skips ? "), oob_mode=nisa.oob_mode.skip" : ")");
 }
 
 static bool is_plain_activation(const Call *call) {

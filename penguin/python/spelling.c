@@ -70,6 +70,7 @@ static const char *const NKI_ALU_OPS[ALU_COUNT] = {
     [ALU_LOGICAL_OR] = "logical_or",
     [ALU_LOGICAL_XOR] = "logical_xor",
     [ALU_ABS] = "abs",
+    [ALU_RSQRT] = "rsqrt",
     [ALU_ABS_MAX] = "abs_max",
     [ALU_ABS_MIN] = "abs_min",
     [ALU_BITWISE_AND] = "bitwise_and",

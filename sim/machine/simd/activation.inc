@@ -114,12 +114,6 @@ static void confine(float *values, int count, float low, float high, bool by_mag
   }
 }
 
-INLINE Floats inverse_root(Floats x) {
-  Floats y = 1 / square_root(x), product = x * y;
-  Floats error = fused(-fused(x, y, -product), y, fused(-product, y, splat(1)));
-  return fused(0.5F * y, error, y);
-}
-
 #define FLOAT_FUNCTIONS(X)                                                                         \
   X(IDENTITY, x)                                                                                   \
   X(SQUARE, x * x)                                                                                 \

@@ -15,6 +15,12 @@ INLINE Floats if_short_shift(Words shifted, Floats amount) {
   return (Floats)(shifted & (Words)((Words)amount >> 5 == 0));
 }
 
+INLINE Floats inverse_root(Floats x) {
+  Floats y = 1 / square_root(x), product = x * y;
+  Floats error = fused(-fused(x, y, -product), y, fused(-product, y, splat(1)));
+  return pick((x > 0) & (y > 0), fused(0.5F * y, error, y), y); // the step would spoil 0 and Inf
+}
+
 #define ASSOCIATIVE_OPS(X)                                                                         \
   X(ADD, a + b)                                                                                    \
   X(MULTIPLY, a * b)                                                                               \
@@ -41,6 +47,7 @@ INLINE Floats if_short_shift(Words shifted, Floats amount) {
   X(LESS, truth(a < b))                                                                            \
   X(LESS_EQUAL, truth(a <= b))                                                                     \
   X(ABS, magnitude(a))                                                                             \
+  X(RSQRT, inverse_root(a))                                                                        \
   X(BITWISE_NOT, (Floats) ~(Words)a)                                                               \
   X(SHIFT_LEFT, if_short_shift((Words)a << ((Words)b & 31), b))                                    \
   X(SHIFT_RIGHT_LOGICAL, if_short_shift((Words)a >> ((Words)b & 31), b))

@@ -97,17 +97,11 @@ class Snapshot:
         if kind is DebugLocation or isinstance(value, ModuleType):
             return None
         if isinstance(value, type):
-            return self.of(
-                [
-                    item
-                    for item in vars(value).values()
-                    if type(item) in (int, float, bool, list, dict)
-                ]
-            )
+            return self.of((*class_variables(value), *value.__bases__))
         if kind is FunctionType:
-            return value.__code__, self.of(
-                (*map(cell_contents, value.__closure__ or ()), value.__defaults__, vars(value))
-            )
+            closure = map(cell_contents, value.__closure__ or ())
+            kept = value.__defaults__, value.__kwdefaults__, vars(value)
+            return value.__code__, self.of((*closure, *kept))
         if isinstance(value, dict):
             return self.of(tuple(value.items()))
         if kind is slice:
@@ -116,23 +110,58 @@ class Snapshot:
             return object()
         if hasattr(kind, "tobytes"):
             return hash(value.tobytes())
+        if kind.__reduce__ is not object.__reduce__:
+            return id(kind), self.pickled(value)
         if hasattr(value, "__dict__") or hasattr(kind, "__slots__"):
             slots = [getattr(value, name, None) for name in getattr(kind, "__slots__", ())]
             items = tuple(value) if isinstance(value, tuple | list) else ()
-            return id(kind), self.of((*getattr(value, "__dict__", {}).items(), *slots, *items))
+            return id(kind), self.of(
+                (kind, *getattr(value, "__dict__", {}).items(), *slots, *items)
+            )
         return self.of(tuple(value)) if hasattr(kind, "__iter__") else id(value)
+
+    def pickled(self, value: Any) -> object:
+        """What a type written in C holds: a generator's state, or a bound method's object."""
+        try:
+            return self.of(tuple(map(drained, value.__reduce__())))
+        except TypeError:
+            return id(value)
 
     def state(self, frame: FrameType | None) -> list[object]:
         """The variables of the user's running functions, and of their modules."""
-        scopes = list(host.user_scopes.values())
+        scopes = [*host.user_scopes.values(), random_states()]
         while frame:
             if frame.f_code.co_filename in host.user_files:
                 scopes.append(frame.f_locals)
             frame = frame.f_back
         return [
-            {name: self.of(value) for name, value in scope.items() if not name.startswith("__")}
+            {name: self.of(value) for name, value in scope.items() if not is_dunder(name)}
             for scope in scopes
         ]
+
+
+def is_dunder(name: str) -> bool:
+    return name.startswith("__") and name.endswith("__")
+
+
+def class_variables(kind: type) -> list[object]:
+    """Not methods, nor what is built in."""
+    variables = [item for name, item in vars(kind).items() if not is_dunder(name)]
+    return [item for item in variables if not hasattr(item, "__get__") and not callable(item)]
+
+
+def drained(part: Any) -> object:
+    return tuple(part) if isinstance(part, Iterator) else part
+
+
+def random_states() -> dict[str, object]:
+    """Two draws may agree by chance, so the states of the modules' own generators are compared."""
+    getters = {"random": "getstate", "numpy.random": "get_state"}
+    return {
+        name: getattr(sys.modules[name], getter)()
+        for name, getter in getters.items()
+        if name in sys.modules
+    }
 
 
 def cell_contents(cell: Any) -> object:

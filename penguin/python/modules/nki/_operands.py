@@ -92,8 +92,9 @@ def dynamic_start(view: NkiTensor) -> Any:
         return view.start
     index, stride = view.scalar_offset
     block = current().block
-    follows_load = bool(block) and vars(block[-1]).get("register") == OFFSET_REGISTERS[0]
-    register = OFFSET_REGISTERS[follows_load]
+    loaded = vars(block[-1]).get("register") if block else None
+    require(loaded != OFFSET_REGISTERS[1], "at most two operands may have a scalar_offset")
+    register = OFFSET_REGISTERS[loaded == OFFSET_REGISTERS[0]]
     emit("RegisterLoadOp", engine="ALL", src=access(index), register=register)
     return view.start + stride * affine.make_register(register)
 

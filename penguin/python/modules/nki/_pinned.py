@@ -12,7 +12,7 @@ from _penguin.graph import Function, Tensor
 from _penguin.lowered import Access
 
 from ._tensor import PARTITIONS, NkiTensor, partition_bytes
-from ._trace import require
+from ._trace import refuse, require
 
 WORD_BYTES = 4
 
@@ -55,6 +55,9 @@ def pin_tiles(function: Function, uses: dict[Tensor, list[Access]]) -> None:
                 partition, byte = tile.pinned_at
                 for access in uses.pop(tile):
                     access.tensor = shared
-                    access.offset += (byte - start) // host.dtypes[access.dtype]
+                    elements, odd_bytes = divmod(byte - start, host.dtypes[access.dtype])
+                    if odd_bytes:
+                        refuse(f"{tile.name} is at byte {byte}, not aligned to {access.dtype}")
+                    access.offset += elements
                     first = access.partition
                     access.partition = partition if first is None else first + partition

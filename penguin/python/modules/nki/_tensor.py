@@ -17,6 +17,7 @@ from . import _trace
 from ._trace import refuse, require, unsupported
 
 PARTITIONS = 128
+ONE_INDIRECTION = "a view takes one scalar_offset or one vector_offset"
 
 
 class MemoryRegion(Enum):
@@ -34,6 +35,10 @@ class NKIObject:
 
     def __init__(self, **fields: Any) -> None:
         vars(self).update(fields)
+        self.__post_init__()
+
+    def __post_init__(self) -> None:
+        pass
 
 
 class DynamicSlice:
@@ -201,6 +206,7 @@ class NkiTensor(NKIObject):
         """A tile keeps its partition axis, and at least one other."""
         dim = self.axis(dim)
         if isinstance(index, NkiTensor):
+            require(not self.is_indirect(), ONE_INDIRECTION)
             view = self.narrow(self.free_axis(dim), 0, 1)
             view.scalar_offset = index, self.strides[dim]
         else:
@@ -345,20 +351,24 @@ class NkiTensor(NKIObject):
         indirect_dim: int = 0,
         dtype: Any = None,
     ) -> NkiTensor:
-        """Addresses the storage directly, as if its partitions followed one another."""
+        """Addresses the storage from the view's start, as if partitions followed one another."""
         dtype = as_dtype(dtype or self.dtype)
         dims = [[as_int(step), as_position(count)] for step, count in pattern]
+        keeps_size = dtype.itemsize == self.itemsize
+        require(keeps_size or not self.is_indirect(), "an indirect view cannot change its type")
         view = self.with_dims(dims, dtype=dtype)
-        if offset is None:
-            view.start = self.rescaled(self.start, dtype)
-        elif self.on_chip:
-            view.partition, view.start = divmod(as_position(offset), view.row_elements)
-        else:
-            view.start = as_position(offset)
+        view.start = self.rescaled(self.start, dtype)
+        if offset is not None:
+            view.start += as_position(offset)
+            if self.on_chip:
+                rows, view.start = divmod(view.start, view.row_elements)
+                view.partition = self.partition + rows
         if self.on_chip and dims[0][0] % view.row_elements and dims[0][1] != 1:
             refuse(f"a pattern's first step must be a partition of {self}: {view.row_elements}")
         if scalar_offset is None and vector_offset is None:
             return view
+        is_single = scalar_offset is None or vector_offset is None
+        require(is_single and not self.is_indirect(), ONE_INDIRECTION)
         stride = self.rescaled(self.strides[self.axis(indirect_dim)], dtype)
         if vector_offset is not None:
             require(not self.on_chip, "a vector_offset applies to a tensor in HBM")

@@ -38,6 +38,7 @@ class Trace:
         # What a line's n-th allocation in shared_hbm gave, and this program's count for each line.
         self.shared: dict[Any, Any] = {}
         self.shared_counts: dict[Any, int] = {}
+        self.pipes: list[list[int]] = [[], []]  # each program's pipe_ids, as they change
 
 
 active: list[Trace] = []

@@ -190,13 +190,16 @@ def tensor_scalar(
         reciprocal(dst, data)
     elif unary == "square":
         tensor_tensor(dst, data, data, "multiply", type(engine).vector)
-    elif unary == "rsqrt":
+    elif unary == "rsqrt" and engine.name == "scalar":
         activation(dst, op0, data)
+    elif unary == "rsqrt":
+        operands = {"dst": access(dst), "data": access(data), "operand0": scalar(0.0)}
+        emit("TensorScalarOp", engine=engine_name(engine) or "Pool", op0="rsqrt", **operands)
     elif engine.name == "scalar" and host.target["generation"] == 2:
-        operands = {alu(op0): operand0, alu(op1): operand1}
-        is_linear = list(operands) in (["mult", "add"], ["mult", "bypass"], ["add", "bypass"])
+        stages = {alu(op0): operand0, alu(op1): operand1}
+        is_linear = list(stages) in (["mult", "add"], ["mult", "bypass"], ["add", "bypass"])
         require(is_linear, "this chip's Scalar engine can only multiply, then add")
-        activation(dst, "copy", data, operands.get("add"), operands.get("mult", 1.0))
+        activation(dst, "copy", data, stages.get("add"), stages.get("mult", 1.0))
     else:
         emit(
             "TensorScalarOp",
@@ -214,10 +217,11 @@ def tensor_scalar_reduce(
     op0: Any,
     operand0: Any,
     reduce_op: Any,
-    reduce_res: NkiTensor | None,
+    reduce_res: NkiTensor | None = None,
     reverse0: bool = False,
     reduce_cmd: reduce_cmd = reduce_cmd.reset_reduce,
     reduce_init: Any = None,
+    reduce_res_negate: bool = False,
     name: str | None = None,
 ) -> None:
     emit(
@@ -229,6 +233,8 @@ def tensor_scalar_reduce(
         reduce_res=optional_access(reduce_res),
         reduce_op=alu(reduce_op),
     )
+    if reduce_res_negate and reduce_res is not None:
+        tensor_scalar(reduce_res, reduce_res, "multiply", -1.0)
 
 
 def vector_accumulator(command: reduce_cmd, op: Any, initial: Any, like: NkiTensor) -> str:

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from enum import Enum
+from operator import index as as_int
 from typing import Any
 
 from .._cores import barrier
 from .._operands import access, tensor
 from .._tensor import NkiTensor
-from .._trace import current, emit, require
+from .._trace import current, emit, require, unsupported
 
 __all__ = ["core_barrier", "dma_engine", "sendrecv"]
 
@@ -26,6 +27,16 @@ def core_barrier(data: NkiTensor, cores: Any = (0, 1), engine: Any = None, name:
     barrier(data)
 
 
+def check_pipe(pipe_id: int) -> None:
+    """Exchanges meet in the order of their calls, so both programs must take the pipes alike."""
+    trace = current()
+    own = trace.pipes[trace.program_id]
+    if own[-1:] != [pipe_id]:
+        own.append(pipe_id)
+    if any(first != second for first, second in zip(*trace.pipes, strict=False)):
+        unsupported("two cores that call sendrecv with their pipe_ids in different orders")
+
+
 def sendrecv(
     src: NkiTensor,
     dst: NkiTensor,
@@ -40,6 +51,7 @@ def sendrecv(
     require(tensor(src).on_chip and tensor(dst).on_chip, "src and dst must be in SBUF")
     require((src.shape, src.dtype) == (dst.shape, dst.dtype), "src and dst must be alike")
     require(send_to_rank == recv_from_rank in (0, 1), "both ranks must be 0, or both 1")
+    check_pipe(as_int(pipe_id))
     flip = send_to_rank ^ trace.program_id
     pairs = [[core, core ^ flip] for core in range(trace.function.cores)]
     operands = {"src": access(src), "dst": access(dst)}

@@ -10,7 +10,7 @@ from _penguin.affine import AffinePredicate
 
 from .._operands import access, engine, tensor
 from .._psum import AUTO
-from .._tensor import MemoryRegion, NkiTensor
+from .._tensor import PARTITIONS, MemoryRegion, NkiTensor
 from .._trace import emit, require
 
 __all__ = ["matmul_perf_mode", "nc_matmul", "nc_matmul_mx", "nc_transpose", "quantize_mx"]
@@ -34,6 +34,19 @@ def accumulation(accumulate: Any) -> Any:
     return margin if affine.value_range(margin)[0] >= 0 else affine.maximum(margin, 0)
 
 
+def check_tiling(stationary: NkiTensor, position: Any, size: Any) -> None:
+    """A part of the array that holds the stationary tile computes what the whole would."""
+    require(bool(position) == bool(size), "tile_position and tile_size go together")
+    if not size:
+        return
+    needed = tensor(stationary).shape[0], stationary.shape[-1]
+    for start, length, used in zip(position, size, needed, strict=True):
+        require(length in (32, 64, 128), "tile_size takes 32, 64 or 128")
+        require(used <= length, f"stationary is {stationary}, which exceeds tile_size")
+        is_on_grid = start % length == 0 and 0 <= start < PARTITIONS
+        require(is_on_grid, "tile_position must be a multiple of tile_size, below 128")
+
+
 def nc_matmul(
     dst: NkiTensor,
     stationary: NkiTensor,
@@ -47,7 +60,9 @@ def nc_matmul(
     perf_mode: Any = matmul_perf_mode.none,
     name: str | None = None,
 ) -> None:
+    check_tiling(stationary, tile_position, tile_size)
     if is_transpose and host.target["generation"] > 2:
+        require(not accumulate, "a transpose cannot accumulate")
         emit("MatMulOp", dst=access(dst), moving=access(stationary), is_transpose=True)
         return
     emit(
@@ -71,6 +86,7 @@ def nc_matmul_mx(
     accumulate: Any = None,
     name: str | None = None,
 ) -> None:
+    check_tiling(stationary, tile_position, tile_size)
     emit(
         "MatMulMXOp",
         dst=access(dst),

@@ -117,6 +117,7 @@ def dma_compute(
 ) -> None:
     """Longer sums, and those through indices, pass through tiles in SBUF."""
     require(alu(reduce_op) == "add" and 0 < len(srcs) <= 16, "it adds 1 to 16 sources")
+    require(unique_indices or not tensor(dst).vector_offset, "a scatter's indices must be unique")
     terms = list(
         zip([gathered(src, oob_mode) for src in srcs], scales or [1.0] * len(srcs), strict=True)
     )

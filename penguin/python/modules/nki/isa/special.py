@@ -250,7 +250,7 @@ def set_rng_seed(src_seeds: NkiTensor, name: str | None = None) -> None:
 
 
 def rand_set_state(
-    src_seeds: NkiTensor, engine: engine = engine.unknown, name: str | None = None
+    src_seeds: NkiTensor, engine: engine = engine.gpsimd, name: str | None = None
 ) -> None:
     """The chip's generators are not public, so the state only serves as a seed."""
     require_generation(3)

@@ -15,8 +15,11 @@ from .._trace import AbsentError, current, unsupported
 from ..isa.control import dynamic_range as dynamic_range
 from ..isa.control import fori_loop as fori_loop
 from ..isa.control import while_loop as while_loop
+from .full_range import FULL_RANGE
 from .memory import *  # noqa: F403
 from .operators import FUNCTIONS
+
+OPERATORS = FUNCTIONS | FULL_RANGE
 
 sbuf, psum = MemoryRegion.sbuf, MemoryRegion.psum
 hbm = private_hbm = MemoryRegion.private_hbm
@@ -54,8 +57,8 @@ def program_ndim() -> int:
 
 
 def __getattr__(name: str) -> Any:
-    if name in FUNCTIONS or name in TYPES:
-        return FUNCTIONS.get(name) or TYPES[name]
+    if name in OPERATORS or name in TYPES:
+        return OPERATORS.get(name) or TYPES[name]
     if name.startswith("_"):
         raise AttributeError(name)
     unsupported(f"nki.language.{name}", AbsentError)

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from math import pi, prod
+from math import copysign, inf, prod
 from typing import Any
 
 from _penguin.dtype import as_dtype
 
-from .._operands import ACTIVATIONS, ALU_OPS, tensor
+from .._operands import ACTIVATIONS, ALU_OPS, alu, is_bitwise, tensor
 from .._tensor import MemoryRegion, NkiTensor, allocate
 from .._trace import require, unsupported
 from ..isa import compute, special
@@ -19,12 +19,13 @@ Operator = Callable[..., NkiTensor]
 REDUCTIONS = {"sum": "add", "prod": "multiply", "max": "maximum", "min": "minimum"}
 # Adding and then subtracting this rounds a smaller magnitude to an integer.
 INTEGER_LIMIT = 2.0**23
+WORD_INTEGERS = {"int32": range(-(2**31), 2**31), "uint32": range(2**32)}
 SIGNIFICANT_BITS = {"float32": 24, "float16": 11, "bfloat16": 8}
 
 
-def unary(name: str, x: NkiTensor, dtype: Any = None, **scale_and_bias: Any) -> NkiTensor:
+def unary(name: str, x: NkiTensor, dtype: Any = None, scale: float = 1.0) -> NkiTensor:
     result = allocate(tensor(x).shape, dtype or x.dtype)
-    compute.activation(result, name, x, **scale_and_bias)
+    compute.activation(result, name, x, scale=scale)
     return result
 
 
@@ -39,13 +40,24 @@ def promoted(x: NkiTensor, y: NkiTensor) -> str:
     return max(x.dtype, y.dtype, key=lambda dtype: ("float" in dtype, dtype.itemsize))
 
 
+def needs_integer_engine(name: str, tile: NkiTensor, number: Any, dtype: Any) -> bool:
+    """tensor_scalar would round 32-bit integers to float32, and GpSimd's tensor_tensor does not."""
+    return (
+        hasattr(number, "__index__")
+        and number.__index__() in WORD_INTEGERS.get(tensor(tile).dtype, ())
+        and as_dtype(dtype or tile.dtype) in WORD_INTEGERS
+        and not is_bitwise(alu(name))
+    )
+
+
 def binary(name: str, x: Any, y: Any, dtype: Any = None) -> NkiTensor:
     if not isinstance(x, NkiTensor) or not isinstance(y, NkiTensor):
         is_reversed = not isinstance(x, NkiTensor)
         tile, number = (y, x) if is_reversed else (x, y)
-        if name != "power":
+        is_exact = needs_integer_engine(name, tile, number, dtype)
+        if name != "power" and not is_exact:
             return with_scalars(tile, dtype, name, number, is_reversed)
-        filled = full(tile.shape, number, "float32")
+        filled = full(tile.shape, number, tile.dtype if is_exact else "float32")
         x, y, dtype = (
             filled if is_reversed else x,
             y if is_reversed else filled,
@@ -84,14 +96,20 @@ def reciprocal(x: NkiTensor, dtype: Any = None) -> NkiTensor:
     return result
 
 
+def rsqrt(x: NkiTensor, dtype: Any = None) -> NkiTensor:
+    require(tensor(x).buffer is MemoryRegion.sbuf, "x must be in SBUF, since GpSimd computes this")
+    return with_scalars(x, dtype, "rsqrt")
+
+
 def divide(x: Any, y: Any, dtype: Any = None) -> NkiTensor:
-    tile = x if isinstance(x, NkiTensor) else y
-    inverse = reciprocal(y, "float32") if isinstance(y, NkiTensor) else 1 / y
-    return binary("multiply", x, inverse, dtype or tile.dtype)
+    if not isinstance(y, NkiTensor):
+        return binary("multiply", x, 1 / y if y else copysign(inf, y), dtype)
+    dtype = dtype or (promoted(x, y) if isinstance(x, NkiTensor) else y.dtype)
+    return binary("multiply", x, reciprocal(y, "float32"), dtype)
 
 
 def negative(x: NkiTensor, dtype: Any = None) -> NkiTensor:
-    return with_scalars(x, dtype, "multiply", -1.0)
+    return binary("multiply", x, -1, dtype)
 
 
 def logical_not(x: NkiTensor, dtype: Any = None) -> NkiTensor:
@@ -120,27 +138,24 @@ def nearest_integer(x: NkiTensor) -> NkiTensor:
 
 
 def floor(x: NkiTensor, dtype: Any = None) -> NkiTensor:
+    if "int" in tensor(x).dtype:
+        return copy(x, dtype)
     nearest = nearest_integer(x)
     return binary("subtract", nearest, binary("greater", nearest, x), dtype or x.dtype)
 
 
 def ceil(x: NkiTensor, dtype: Any = None) -> NkiTensor:
+    if "int" in tensor(x).dtype:
+        return copy(x, dtype)
     nearest = nearest_integer(x)
     return binary("add", nearest, binary("less", nearest, x), dtype or x.dtype)
 
 
 def trunc(x: NkiTensor, dtype: Any = None) -> NkiTensor:
+    if "int" in tensor(x).dtype:
+        return copy(x, dtype)
     whole = floor(unary("abs", x, "float32"))
     return binary("multiply", whole, unary("sign", x, "float32"), dtype or x.dtype)
-
-
-def cos(x: NkiTensor, dtype: Any = None) -> NkiTensor:
-    """Valid from -pi to pi, as sin is."""
-    return unary("sin", unary("abs", x, "float32"), dtype or x.dtype, scale=-1.0, bias=pi / 2)
-
-
-def tan(x: NkiTensor, dtype: Any = None) -> NkiTensor:
-    return divide(unary("sin", x, "float32"), cos(x, "float32"), dtype or x.dtype)
 
 
 def mean(x: NkiTensor, axis: Any, dtype: Any = None, keepdims: bool = False) -> NkiTensor:
@@ -149,8 +164,9 @@ def mean(x: NkiTensor, axis: Any, dtype: Any = None, keepdims: bool = False) -> 
 
 
 def var(x: NkiTensor, axis: Any, dtype: Any = None, keepdims: bool = False) -> NkiTensor:
+    """The result always keeps its axes, as AWS's does."""
     centered = binary("subtract", x, mean(x, axis, "float32", True), "float32")
-    return mean(unary("square", centered), axis, dtype or x.dtype, keepdims)
+    return mean(unary("square", centered), axis, dtype or x.dtype, keepdims=True)
 
 
 def softmax(x: NkiTensor, axis: Any = -1, dtype: Any = None) -> NkiTensor:
@@ -169,7 +185,8 @@ def rms_norm(
     compute_dtype: Any = None,
 ) -> NkiTensor:
     squares = reduction("add", unary("square", x, "float32"), axis, keepdims=True)
-    scaled = binary("multiply", x, unary("rsqrt", squares, scale=1 / n, bias=epsilon), "float32")
+    mean_square = with_scalars(squares, None, "multiply", 1 / n, op1="add", operand1=epsilon)
+    scaled = binary("multiply", x, rsqrt(mean_square), "float32")
     return binary("multiply", scaled, w, dtype or x.dtype)
 
 
@@ -182,6 +199,7 @@ def copy(x: NkiTensor, dtype: Any = None) -> NkiTensor:
 def gather_flattened(
     data: NkiTensor, indices: NkiTensor, axis: int = 0, dtype: Any = None
 ) -> NkiTensor:
+    require(axis == 0 or tensor(data).ndim == 2, "it gathers along all the free axes, flattened")
     result = allocate(tensor(indices).shape, tensor(data).dtype)
     special.nc_n_gather(result, data, indices)
     return in_sbuf(result, dtype)
@@ -231,6 +249,6 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{name: named(name, only_in_isa, name) for name in ("bypass", "average")},
     "all": named("all", reduction, "logical_and"),
     **{f.__name__: f for f in (reciprocal, divide, negative, logical_not, invert, where, copy)},
-    **{f.__name__: f for f in (floor, ceil, trunc, cos, tan, mean, var, softmax, rms_norm)},
+    **{f.__name__: f for f in (floor, ceil, trunc, rsqrt, mean, var, softmax, rms_norm)},
     **{f.__name__: f for f in (gather_flattened, dropout, rand, random_seed)},
 }
