@@ -14,8 +14,10 @@
 #include "sim/sim.h"
 #include "support/isa_table.h"
 
+#include <limits.h>
 #include <math.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <time.h>
 
@@ -301,6 +303,39 @@ static HostArray describe(const BirModule *module, int index) {
   return (HostArray){allocation->name, allocation->dtype, *bir_host_shape(allocation)};
 }
 
+// A kernel's output "output1.updates_input0" is also that input's new value. Those that the kernel
+// does not return come last, with nothing before the dot.
+static void describe_outputs(Context *context, Program *program) {
+  static const char MARK[] = ".updates_input";
+  const BirModule *module = program->module;
+  int returned = 0;
+  for (int i = 0; i < module->outputs.count; i++) {
+    HostArray output = describe(module, module->outputs.items[i]);
+    const char *mark = output.name ? strstr(output.name, MARK) : NULL;
+    unsigned long input = mark ? strtoul(mark + strlen(MARK), NULL, 10) : ULONG_MAX;
+    bool updates = input < (unsigned long)program->inputs.count &&
+                   host_array_bytes(&output) == host_array_bytes(&program->inputs.items[input]);
+    if (updates) {
+      PUSH(context, program->updates, (InputUpdate){(int)input, i});
+      output.name = context_strndup(context, output.name, mark - output.name);
+    }
+    PUSH(context, program->outputs, output);
+    returned = updates && !*output.name ? returned : i + 1;
+  }
+  program->outputs.count = returned;
+}
+
+HostArray *program_all_outputs(Context *context, const Program *program, const HostArray *outputs) {
+  const BirModule *module = program->module;
+  HostArray *all = NEW_ARRAY(context, HostArray, module->outputs.count);
+  for (int i = 0; i < module->outputs.count; i++) {
+    all[i] = i < program->outputs.count ? outputs[i] : describe(module, module->outputs.items[i]);
+    if (i >= program->outputs.count)
+      all[i].data = context_alloc(context, host_array_bytes(&all[i]), 1);
+  }
+  return all;
+}
+
 Program compile_model(Context *context, const Model *model, const Options *options,
                       const StoredArrays *arguments) {
   return compile_edited_model(context, model, options, arguments, (GraphEdit){0});
@@ -314,8 +349,7 @@ Program compile_edited_model(Context *context, const Model *model, const Options
   Program program = {model, job.passes.target, module, .demotes_f64 = job.options.demote_f64};
   FOR_EACH (index, module->inputs)
     PUSH(context, program.inputs, describe(module, *index));
-  FOR_EACH (index, module->outputs)
-    PUSH(context, program.outputs, describe(module, *index));
+  describe_outputs(context, &program);
   program.compile_s = seconds_now() - started;
   return program;
 }

@@ -8,11 +8,17 @@
 typedef enum Stage { STAGE_PENGUIN, STAGE_GRAPH, STAGE_ISA, STAGE_BIR, STAGE_NKI } Stage;
 #define STAGE_NAMES "penguin|graph|isa|bir|nki"
 
+// An output of the module that holds the new value of an input.
+typedef struct InputUpdate {
+  int input, output;
+} InputUpdate;
+
 typedef struct Program {
   const Model *model;
   const Target *target;
   const BirModule *module;
-  HostArrays inputs, outputs; // without data
+  HostArrays inputs, outputs;  // without data
+  VECTOR(InputUpdate) updates; // the module may have more outputs than the program, for these
   bool demotes_f64;
   double compile_s;
 } Program;
@@ -20,6 +26,9 @@ typedef struct Program {
 // `arguments`, which may be NULL, give an NKI kernel its shapes if the options do not.
 Program compile_model(Context *context, const Model *model, const Options *options,
                       const StoredArrays *arguments);
+
+// The program's outputs, then new arrays for the module's others.
+HostArray *program_all_outputs(Context *context, const Program *program, const HostArray *outputs);
 
 // A change to the graph as it was loaded, before any pass.
 struct Function;

@@ -65,3 +65,16 @@ void model_load(Context *context, Model *model, const char *path, Bytes contents
     fail(context, NULL, NCC_NOT_A_MODEL, "this file is empty; export the model again");
   model->kind = detect_kind(model);
 }
+
+OutputBatch *model_output_batch(Context *context, const char *path, const Options *options) {
+  OutputBatch *batch = NEW(context, OutputBatch);
+  batch->context = context;
+  output_claim(batch, path, "the model");
+  if (strpbrk(options->target, "./")) // rather than a chip's name
+    output_claim(batch, options->target, "the target");
+  FOR_EACH (library, options->custom_ops)
+    output_claim(batch, *library, "a custom operator library");
+  output_claim(batch, options->trace, NULL);
+  output_claim(batch, options->report, NULL);
+  return batch;
+}

@@ -18,6 +18,9 @@ typedef struct Model {
 void model_load(Context *context, Model *model, const char *path, Bytes contents,
                 const Options *options);
 
+// A batch that spares the model and the files that the options name, and has claimed their outputs.
+OutputBatch *model_output_batch(Context *context, const char *path, const Options *options);
+
 // "file:line:col: error NCC_XXXX000: ...", the line with a caret, and the user's own line.
 const char *diagnostic_text(Context *context, const Diagnostic *diagnostic, const char *severity,
                             const Model *model);

@@ -46,6 +46,8 @@ const OptionInfo OPTIONS[] = {
      "sum instructions to keep a trace to N slices; 250000 by default"},
     {"threads", "N", OPTION_INTEGER, AT(threads), FOR_SIMULATING,
      "host threads; one per processor by default"},
+    {"trips", "NAME=N", OPTION_REPEATED, AT(trips), FOR_ESTIMATE,
+     "the trips of a loop that depends on data"},
     {"trip-limit", "N", OPTION_INTEGER, AT(trip_limit), FOR_SIMULATING,
      "stop a while loop after this many trips"},
     {"instruction-limit", "N", OPTION_INTEGER, AT(instruction_limit), FOR_SIMULATING,

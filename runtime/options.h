@@ -57,7 +57,7 @@ typedef struct Options {
 
   bool check_hazards;
   int64_t threads, trip_limit, instruction_limit;
-  Strings custom_ops;
+  Strings custom_ops, trips;
   const char *report, *trace, *trace_window;
   int64_t trace_limit;
 

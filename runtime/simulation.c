@@ -1,8 +1,11 @@
 #include "runtime/simulation.h"
 
 #include "runtime/custom_op.h"
+#include "runtime/errors.h"
 #include "runtime/report/page.h"
 #include "runtime/report/trace.h"
+
+#include <string.h>
 
 enum { MAX_THREADS = 1024 };
 
@@ -57,12 +60,22 @@ static void call_custom_op(void *data, const BirStmt *stmt, const HostArray *ins
   custom_op_call(simulation->context, &simulation->custom_ops, stmt, ins, outs);
 }
 
+static TripCount parse_trips(Context *context, const char *text) {
+  const char *equals = strchr(text, '=');
+  if (!equals)
+    fail(context, NULL, NCC_USAGE, "--trips takes NAME=N, not '%s'", text);
+  TripCount count = {context_strndup(context, text, equals - text)};
+  option_store(context, &(OptionInfo){"trips", .kind = OPTION_INTEGER}, &count.trips, equals + 1);
+  return count;
+}
+
 static SimOptions prepare(Simulation *simulation, const BirModule *module, const HostArray *inputs,
                           HostArray *outputs) {
   const Options *options = simulation->options;
-  if (inputs)
+  bool calls_out = outputs || (inputs && options->custom_ops.count);
+  if (calls_out)
     simulation->custom_ops = custom_ops_load(simulation->context, &options->custom_ops, module);
-  SimOptions sim = {.compute_values = inputs != NULL,
+  SimOptions sim = {.compute_values = outputs != NULL,
                     .inputs = inputs,
                     .outputs = outputs,
                     .check_hazards = options->check_hazards,
@@ -72,7 +85,9 @@ static SimOptions prepare(Simulation *simulation, const BirModule *module, const
                     .hooks = {.data = simulation,
                               .on_progress = on_progress,
                               .on_print = on_print,
-                              .call_custom_op = call_custom_op}};
+                              .call_custom_op = calls_out ? call_custom_op : NULL}};
+  FOR_EACH (text, options->trips)
+    PUSH(simulation->context, sim.trips, parse_trips(simulation->context, *text));
   on_progress(simulation, 0);
   return sim;
 }
@@ -96,7 +111,8 @@ static void divert_print(void *data, int core, const char *prefix, const HostArr
 static void run_for_values(Context *context, void *data) {
   ValueRun *run = data;
   const Program *program = run->program;
-  SimOptions sim = prepare(&run->simulation, program->module, run->inputs, run->outputs);
+  SimOptions sim = prepare(&run->simulation, program->module, run->inputs,
+                           program_all_outputs(context, program, run->outputs));
   sim.hooks.on_print = divert_print;
   run->time_ns = simulate(context, program->module, program->target, &sim).time_ns;
 }
@@ -125,7 +141,8 @@ Report simulate_program(OutputBatch *batch, const Program *program, const Option
   SimOptions sim = prepare(&simulation, module, inputs, outputs);
   sim.hooks.on_slice = on_slice;
   double started = seconds_now();
-  Report report = {program, simulate(context, module, program->target, &sim)};
+  Report report = {
+      program, (outputs ? simulate : simulate_estimate)(context, module, program->target, &sim)};
   report.simulate_s = seconds_now() - started;
   path_finish(simulation.path);
   profile_finish(context, &simulation.profile, &report.sim);

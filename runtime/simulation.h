@@ -13,7 +13,7 @@ typedef struct PrintSink {
 double simulate_values(Context *context, const Program *program, const Options *options,
                        const HostArray *inputs, HostArray *outputs, PrintSink prints);
 
-// `inputs` and `outputs` match the program's, or are both NULL for timing alone. A trace and an
-// HTML report join the batch.
+// `inputs` and `outputs` match the module's. Without outputs it is an estimate, for which `inputs`
+// or the data of any may be NULL. A trace and an HTML report join the batch.
 Report simulate_program(OutputBatch *batch, const Program *program, const Options *options,
                         const HostArray *inputs, HostArray *outputs);

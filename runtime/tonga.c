@@ -7,6 +7,8 @@
 #include "runtime/report/compare.h"
 #include "runtime/simulation.h"
 
+#include <string.h>
+
 struct TongaError {
   Context *context;
   Diagnostic diagnostic;
@@ -63,7 +65,7 @@ static void copy_error(Context *context, void *data) {
   TongaError *error = NEW(context, TongaError);
   *error =
       (TongaError){context,
-                   {cause->code,
+                   {context_strdup(context, cause->code),
                     context_strdup(context, cause->message),
                     {at->file ? context_strdup(context, at->file) : NULL, at->line, at->column}},
                    diagnostic_text(context, cause, "error", copy->model)};
@@ -205,11 +207,12 @@ TongaError *tonga_compile(const char *path, const void *contents, size_t length,
 static void emit(Context *context, Call *call) {
   int stage = 0;
   option_store(context, &(OptionInfo){"emit", STAGE_NAMES, OPTION_CHOICE}, &stage, call->stage);
-  OutputBatch batch = {context};
+  OutputBatch *batch = model_output_batch(context, call->path, call->options);
+  output_claim(batch, call->output_path, NULL);
   Emission emission =
       emit_model(context, load(context, call), call->options, stage, call->output_path);
-  emission_write(&batch, &emission, call->output_path);
-  output_commit(&batch);
+  emission_write(batch, &emission, call->output_path);
+  output_commit(batch);
 }
 
 TongaError *tonga_emit(const char *path, const void *contents, size_t length,
@@ -229,6 +232,13 @@ const TongaArray *tonga_program_outputs(const TongaProgram *program, int *count)
   if (count)
     *count = program->program.outputs.count;
   return program->outputs;
+}
+
+bool tonga_program_updates_input(const TongaProgram *program, int input) {
+  FOR_EACH (update, program->program.updates)
+    if (update->input == input)
+      return true;
+  return false;
 }
 
 void tonga_program_destroy(TongaProgram *program) {
@@ -254,12 +264,15 @@ static HostArray import_array(Context *context, const TongaArray *given, const c
 }
 
 static HostArray *import_arrays(Context *context, const TongaArray *given, int count,
-                                const HostArrays *wanted, const char *role) {
+                                const HostArrays *wanted, const char *role, bool needs_data) {
   if (count != wanted->count)
     fail(context, NULL, NCC_ARRAY_COUNT, "the model has %d %s arrays, not %d", wanted->count, role,
          count);
   HostArray *arrays = NEW_ARRAY(context, HostArray, count);
   for (int i = 0; i < count; i++) {
+    arrays[i] = wanted->items[i];
+    if (!needs_data && !given[i].data)
+      continue;
     const char *label = array_label(context, wanted, role, i);
     arrays[i] = import_array(context, &given[i], label);
     arrays[i].name = wanted->items[i].name;
@@ -269,10 +282,11 @@ static HostArray *import_arrays(Context *context, const TongaArray *given, int c
 }
 
 static HostArray *import_inputs(Context *context, const Call *call, const Program *program) {
-  HostArray *inputs =
-      import_arrays(context, call->inputs, call->input_count, &program->inputs, "input");
+  HostArray *inputs = import_arrays(context, call->inputs, call->input_count, &program->inputs,
+                                    "input", call->computes_values);
   for (int i = 0; i < call->input_count; i++)
-    array_normalize_bools(context, &inputs[i]);
+    if (inputs[i].data)
+      array_normalize_bools(context, &inputs[i]);
   return inputs;
 }
 
@@ -280,18 +294,25 @@ static void run_simulator(Context *context, Call *call) {
   const Program *program = call->program;
   HostArray *inputs = NULL, *outputs = NULL;
   call->model = program->model;
-  if (call->computes_values) {
+  if (call->computes_values || call->inputs)
     inputs = import_inputs(context, call, program);
-    outputs =
-        import_arrays(context, call->outputs, call->output_count, &program->outputs, "output");
-  }
-  OutputBatch batch = {context};
-  Report report = simulate_program(&batch, program, call->options, inputs, outputs);
+  if (call->computes_values)
+    outputs = program_all_outputs(context, program,
+                                  import_arrays(context, call->outputs, call->output_count,
+                                                &program->outputs, "output", true));
+  OutputBatch *batch = model_output_batch(context, program->model->path, call->options);
+  Report report = simulate_program(batch, program, call->options, inputs, outputs);
   TongaReport *handle = call->handle = NEW(context, TongaReport);
   *handle = (TongaReport){context, report.sim.time_ns,
                           report_json_text(context, report_json(context, &report)),
                           report_text(context, &report)};
-  output_commit(&batch);
+  output_commit(batch);
+  for (int i = 0; outputs && i < program->updates.count; i++) {
+    const InputUpdate *update = &program->updates.items[i];
+    if (host_array_bytes(&inputs[update->input]))
+      memcpy(call->inputs[update->input].data, outputs[update->output].data,
+             host_array_bytes(&inputs[update->input]));
+  }
 }
 
 TongaError *tonga_run(const TongaProgram *program, const TongaOptions *options,
@@ -311,7 +332,14 @@ TongaError *tonga_run(const TongaProgram *program, const TongaOptions *options,
 
 TongaError *tonga_estimate(const TongaProgram *program, const TongaOptions *options,
                            TongaReport **report) {
-  Call call = {run_simulator, .program = &program->program};
+  return tonga_estimate_with_inputs(program, options, NULL, 0, report);
+}
+
+TongaError *tonga_estimate_with_inputs(const TongaProgram *program, const TongaOptions *options,
+                                       const TongaArray *inputs, int input_count,
+                                       TongaReport **report) {
+  Call call = {run_simulator, .program = &program->program, .inputs = inputs,
+               .input_count = input_count};
   TongaError *error = invoke(&call, options);
   *report = call.handle;
   return error;
@@ -331,6 +359,7 @@ TongaError *tonga_diff(const char *path, const void *contents, size_t length,
                        const TongaArray *inputs, int input_count, double rtol, double atol,
                        TongaReport **report) {
   Call call = {run_diff,
+               .computes_values = true,
                .versus = second ? &second->options : NULL,
                .path = path,
                .contents = {contents, length},

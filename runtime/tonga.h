@@ -75,17 +75,26 @@ TONGA_API TongaError *tonga_emit(const char *path, const void *contents, size_t 
 // What the program takes and gives. The arrays have no data. `count` may be NULL.
 TONGA_API const TongaArray *tonga_program_inputs(const TongaProgram *program, int *count);
 TONGA_API const TongaArray *tonga_program_outputs(const TongaProgram *program, int *count);
+// Whether the program is a kernel that stores into that input.
+TONGA_API bool tonga_program_updates_input(const TongaProgram *program, int input);
 TONGA_API void tonga_program_destroy(TongaProgram *program);
 
 // Simulating
 
-// Reads the inputs and fills the outputs where they lie. The two must not overlap.
+// Reads the inputs and fills the outputs where they lie. The two must not overlap. An input that
+// the program updates is overwritten when the run has succeeded.
 TONGA_API TongaError *tonga_run(const TongaProgram *program, const TongaOptions *options,
                                 const TongaArray *inputs, int input_count,
                                 const TongaArray *outputs, int output_count, TongaReport **report);
-// Timing alone, which needs no tensor data.
+// Timing alone, which needs no tensor data. A loop that depends on data and has no bound needs the
+// option ("trips", "NAME=N"), or the error NCC_ESIM004 gives its name and the cost of a trip.
 TONGA_API TongaError *tonga_estimate(const TongaProgram *program, const TongaOptions *options,
                                      TongaReport **report);
+// The same, with loops and branches following the inputs. One whose data is NULL stays unknown.
+TONGA_API TongaError *tonga_estimate_with_inputs(const TongaProgram *program,
+                                                 const TongaOptions *options,
+                                                 const TongaArray *inputs, int input_count,
+                                                 TongaReport **report);
 // Runs a model, given as for tonga_compile, under two sets of options, and finds the first source
 // op where they part and the first to produce a NaN or an infinity. Here a NULL `second` means that
 // there is only the first. A negative tolerance means the default. The report has the text and JSON

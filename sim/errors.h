@@ -7,6 +7,10 @@
 #define NCC_TRIP_LIMIT "NCC_ESIM002"
 // The cores of a group do not run the same exchanges in the same order.
 #define NCC_MISMATCHED_COLLECTIVE "NCC_ESIM003"
+// An estimate has neither a count nor a bound for a loop that depends on data.
+#define NCC_UNKNOWN_TRIPS "NCC_ESIM004"
+// A trip count is given for no such loop, or is past the loop's bound.
+#define NCC_BAD_TRIPS "NCC_EARG002"
 // The program would run too many instructions to simulate.
 #define NCC_TOO_MANY_INSTRUCTIONS "NCC_EXTP004"
 // Two accesses conflict and no semaphore orders them.

@@ -41,9 +41,14 @@ typedef struct SimHooks {
   void (*call_custom_op)(void *data, const BirStmt *stmt, const HostArray *ins, HostArray *outs);
 } SimHooks;
 
+typedef struct TripCount {
+  const char *loop;
+  int64_t trips;
+} TripCount;
+
 typedef struct SimOptions {
   // One array for each input and output of the module, of its type and shape. The caller owns
-  // their data. Without `compute_values` they are unused and no tensor memory is needed.
+  // their data. Without `compute_values` no tensor memory is needed, and there need be no arrays.
   bool compute_values;
   const HostArray *inputs;
   HostArray *outputs;
@@ -51,6 +56,7 @@ typedef struct SimOptions {
   int threads;               // 0 for one per processor
   int64_t trip_limit;        // of one while loop; 0 for the default
   int64_t instruction_limit; // on one core; 0 for the default
+  VECTOR(TripCount) trips;   // for an estimate
   SimHooks hooks;
 } SimOptions;
 
@@ -72,5 +78,12 @@ typedef struct SimReport {
   SimCoreReport *cores;
 } SimReport;
 
+// Without `compute_values` this is quick and rough, for comparing schedules: a register loaded from
+// memory reads 0, and a loop on one makes the trips that the compiler counted, or else one.
 SimReport simulate(Context *context, const BirModule *module, const Target *target,
                    const SimOptions *options);
+// The time alone. Computes just the values that decide loops and branches, as far as the constants
+// and the inputs that have data give them. Otherwise a branch takes its slowest side and a loop its
+// bound. Refuses a loop that has neither a count nor a bound.
+SimReport simulate_estimate(Context *context, const BirModule *module, const Target *target,
+                            const SimOptions *options);

@@ -37,9 +37,9 @@ static void create_memories(Simulator *sim, Core *core) {
   FOR_EACH (allocation, sim->module->allocations)
     is_paired |= allocation->is_shared;
   const Core *first = is_paired && core->id % LOGICAL_CORE_SIZE ? core - 1 : NULL;
-  if (has_values) {
-    core->options = shards_place(context, sim->module, sim->options, core->id);
-    core->machine = machine_create(context, sim->module, sim->target, core->options);
+  if (sim->memories) {
+    core->options = shards_place(context, sim->memories, sim->options, core->id);
+    core->machine = machine_create(context, sim->memories, sim->target, core->options);
     if (first)
       machine_share(core->machine, first->machine);
   }
@@ -121,7 +121,7 @@ static void finish_cores(const Simulator *sim) {
       checker_finish(core->checker);
     if (core->machine) {
       machine_finish(core->machine);
-      shards_collect(sim->module, sim->options, core->options, id);
+      shards_collect(sim->memories, sim->options, core->options, id);
     }
   }
 }
@@ -134,15 +134,19 @@ static void finish_report(Simulator *sim) {
   report->sbuf_peak_bytes = sbuf_peak_bytes(sim->context, sim->module);
 }
 
-SimReport simulate(Context *context, const BirModule *module, const Target *target,
-                   const SimOptions *options) {
+SimReport simulate_forecast(Context *context, const BirModule *module, const Target *target,
+                            const SimOptions *options, Forecast *forecast) {
   static void (*const HANDLERS[])(Simulator *,
                                   Stream *) = {[EVENT_COMPLETE] = stream_complete,
                                                [EVENT_START_TRANSFER] = stream_start_transfer,
                                                [EVENT_RUN] = stream_run};
-  Simulator sim = {context, module, target, options, program_create(context, module, target)};
+  const BirModule *memories = forecast                  ? forecast->memories
+                              : options->compute_values ? module
+                                                        : NULL;
+  Simulator sim = {context, module,  memories,
+                   target,  options, program_create(context, module, target)};
   sim.report.time_ns = target->launch_ns;
-  sim.rules = walk_rules_create(context, module, &sim.program, options, &sim.report);
+  sim.rules = walk_rules_create(context, module, &sim.program, options, forecast, &sim.report);
   create_cores(&sim);
   EventKind kind = EVENT_RUN;
   for (Stream *stream; (stream = take_event(&sim, &kind));)
@@ -150,4 +154,9 @@ SimReport simulate(Context *context, const BirModule *module, const Target *targ
   finish_cores(&sim);
   finish_report(&sim);
   return sim.report;
+}
+
+SimReport simulate(Context *context, const BirModule *module, const Target *target,
+                   const SimOptions *options) {
+  return simulate_forecast(context, module, target, options, NULL);
 }

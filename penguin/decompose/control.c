@@ -48,14 +48,13 @@ static int64_t counter_step(const TensorOp *loop, int counter) {
 }
 
 // The trips of a loop whose test has the counter on that side; -1 if they are unknown.
-static int64_t count_trips(const TensorOp *loop, const TensorOp *compare, int side) {
+static int64_t count_trips(const TensorOp *loop, const TensorOp *compare, ScalarOp op, int side) {
   const Region *test = loop->regions.items[0];
   int counter = parameter_index(test, compare->srcs.items[side]);
   int64_t start = 0, bound = 0;
   if (counter < 0 || !loop_constant(loop, test, loop->srcs.items[counter], &start) ||
       !loop_constant(loop, test, compare->srcs.items[1 - side], &bound))
     return -1;
-  ScalarOp op = callable_of(compare);
   int64_t step = counter_step(loop, counter), distance = bound - start;
   if (op == SCALAR_NOT_EQUAL)
     return step && distance % step == 0 ? max64(distance / step, -1) : -1;
@@ -67,14 +66,47 @@ static int64_t count_trips(const TensorOp *loop, const TensorOp *compare, int si
   return max64(ceil_div(distance, abs64(step)), 0);
 }
 
+static ScalarOp opposite_of(ScalarOp op) {
+  switch (op) {
+  case SCALAR_EQUAL: return SCALAR_NOT_EQUAL;
+  case SCALAR_NOT_EQUAL: return SCALAR_EQUAL;
+  case SCALAR_GREATER: return SCALAR_LESS_EQUAL;
+  case SCALAR_GREATER_EQUAL: return SCALAR_LESS;
+  case SCALAR_LESS: return SCALAR_GREATER_EQUAL;
+  case SCALAR_LESS_EQUAL: return SCALAR_GREATER;
+  case SCALAR_AND:
+  case SCALAR_LOGICAL_AND: return SCALAR_OR;
+  case SCALAR_OR:
+  case SCALAR_LOGICAL_OR: return SCALAR_AND;
+  default: return op;
+  }
+}
+
+// The most trips for which a boolean of the test stays true (false, if negated), or -1.
+static int64_t bound_trips(const TensorOp *loop, const Tensor *holds, bool is_negated, int depth) {
+  // A larger bound beside another condition stands for "no limit".
+  enum { DEEPEST = 8, LARGEST_BOUND = 1000000 };
+  const TensorOp *writer = region_writer(loop->regions.items[0], holds);
+  ScalarOp op = is_negated ? opposite_of(callable_of(writer)) : callable_of(writer);
+  if (op >= SCALAR_NOT_EQUAL && op <= SCALAR_LESS_EQUAL)
+    return max64(count_trips(loop, writer, op, 0), count_trips(loop, writer, op, 1));
+  if (depth == DEEPEST)
+    return -1;
+  if (op == SCALAR_NOT || op == SCALAR_LOGICAL_NOT)
+    return writer->srcs.items[0]->dtype == DTYPE_BOOL
+               ? bound_trips(loop, writer->srcs.items[0], !is_negated, depth + 1)
+               : -1;
+  int64_t least = -1;
+  for (int side = 0; side < 2 && (op == SCALAR_AND || op == SCALAR_LOGICAL_AND); side++) {
+    int64_t trips = bound_trips(loop, writer->srcs.items[side], is_negated, depth + 1);
+    if (trips >= 0 && trips <= LARGEST_BOUND && (least < 0 || trips < least))
+      least = trips;
+  }
+  return least;
+}
+
 void note_expected_trips(Context *context, Stmt *loop) {
-  const Region *test = loop->op.regions.items[0];
-  const TensorOp *compare = region_writer(test, test->results.items[0]);
-  ScalarOp op = callable_of(compare);
-  if (op < SCALAR_NOT_EQUAL || op > SCALAR_LESS_EQUAL ||
-      attribute_find(&loop->op.attributes, "expected_trips"))
-    return;
-  int64_t trips = max64(count_trips(&loop->op, compare, 0), count_trips(&loop->op, compare, 1));
-  if (trips >= 0)
+  int64_t trips = bound_trips(&loop->op, loop->op.regions.items[0]->results.items[0], false, 0);
+  if (trips >= 0 && !attribute_find(&loop->op.attributes, "expected_trips"))
     PUSH(context, loop->op.attributes, keyword_int("expected_trips", trips));
 }

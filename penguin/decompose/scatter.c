@@ -123,6 +123,7 @@ static Tensors apply_in_rounds(Builder *b, const Scatter *scatter) {
   Tensor *follows = shares_place(b, places, 1, first_of(old)->shape);
 
   CountedLoop loop = build_dynamic_loop_begin(b, rounds, old);
+  PUSH(b->context, loop.stmt->op.attributes, keyword_int("expected_trips", places->shape.dims[0]));
   FOR_EACH (value, loop.carried)
     PUSH(b->context, previous, shift(b, *value, 1));
   Tensors current = select_each(b, follows, previous, old);

@@ -20,7 +20,8 @@ Decomposer decompose_softmax, decompose_softmax_backward;
 Decomposer decompose_resize;
 Decomposer decompose_quantize_mx, decompose_scaled_dot, decompose_sparse_dot;
 
-// Gives a WHILE that counts to a constant its `expected_trips`.
+// Gives a WHILE that counts to a constant its `expected_trips`, which is an upper bound if another
+// condition may end it sooner.
 void note_expected_trips(Context *context, Stmt *loop);
 // Makes a WHILE count its trips for the RNG ops inside it, as a further source of each.
 void number_trips_for_rng(Builder *b, Stmt *loop);

@@ -7,9 +7,9 @@
 #define AT(field) offsetof(Invocation, field)
 
 static const OptionInfo COMMAND_OPTIONS[] = {
-    {"inputs", "FILE...", OPTION_LIST, AT(inputs), FOR_VALUES,
+    {"inputs", "FILE...", OPTION_LIST, AT(inputs), FOR_SIMULATING,
      ".npy files in order, or .npz or .safetensors files"},
-    {"random", "SEED", OPTION_INTEGER, AT(seed), FOR_VALUES, "random inputs instead"},
+    {"random", "SEED", OPTION_INTEGER, AT(seed), FOR_SIMULATING, "random inputs instead"},
     {"o", "FILE", OPTION_STRING, AT(output), FOR_RUN | FOR_COMPILE,
      "where the outputs or the compiled program go"},
     {"expect", "FILE", OPTION_STRING, AT(expect), FOR_RUN, "compare the outputs with these"},

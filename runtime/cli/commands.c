@@ -97,7 +97,8 @@ static int run(OutputBatch *batch, const Invocation *invocation) {
   const HostArray *inputs = choose_inputs(context, invocation, &program, &given);
   const HostArray *expected =
       invocation->expect ? read_expected(context, invocation->expect, &program.outputs) : NULL;
-  HostArray *outputs = arrays_allocate(context, &program.outputs);
+  HostArray *outputs =
+      program_all_outputs(context, &program, arrays_allocate(context, &program.outputs));
   terminal_defer_interrupts(batch);
   OutputFile *file = output_open_if_named(batch, invocation->output);
   OutputFile *json_file = output_open_if_named(batch, invocation->json);
@@ -119,10 +120,14 @@ static int run(OutputBatch *batch, const Invocation *invocation) {
 }
 
 static int estimate(OutputBatch *batch, const Invocation *invocation) {
-  Program program = compile_model(batch->context, &invocation->model, &invocation->options, NULL);
+  Context *context = batch->context;
+  StoredArrays given = read_inputs(context, invocation);
+  Program program = compile_model(context, &invocation->model, &invocation->options, &given);
+  bool has_data = invocation->inputs.count || invocation->seed >= 0;
+  const HostArray *inputs = has_data ? choose_inputs(context, invocation, &program, &given) : NULL;
   terminal_defer_interrupts(batch);
   OutputFile *json_file = output_open_if_named(batch, invocation->json);
-  Report report = simulate_program(batch, &program, &invocation->options, NULL, NULL);
+  Report report = simulate_program(batch, &program, &invocation->options, inputs, NULL);
   finish(batch, invocation, json_file, &report, &(Comparisons){0});
   return 0;
 }
@@ -154,7 +159,9 @@ static int compare(OutputBatch *batch, const Invocation *invocation) {
 const CommandInfo COMMANDS[] = {
     {"run", FOR_RUN, run, "MODEL [--inputs FILE... | --random SEED] [-o OUT.npz] [--expect FILE]",
      "compute the outputs and the time"},
-    {"estimate", FOR_ESTIMATE, estimate, "MODEL", "compute the time alone, without tensor data"},
+    {"estimate", FOR_ESTIMATE, estimate,
+     "MODEL [--inputs FILE... | --random SEED] [--trips NAME=N]",
+     "compute the time alone, which needs data only for loops and branches that depend on it"},
     {"compile", FOR_COMPILE, compile, "MODEL [--emit " STAGE_NAMES "] -o FILE",
      "save a stage of the compilation, which is itself a MODEL"},
     {"diff", FOR_DIFF, compare, "MODEL [--inputs FILE... | --random SEED] [OPTIONS] [--vs OPTIONS]",

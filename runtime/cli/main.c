@@ -1,5 +1,6 @@
 #include "runtime/cli/cli.h"
 #include "runtime/errors.h"
+#include "sim/errors.h"
 #include "support/errors.h"
 
 #include <string.h>
@@ -12,6 +13,18 @@ typedef struct Process {
   int status;
 } Process;
 
+static OutputBatch *claim_files(Context *context, const Invocation *invocation) {
+  OutputBatch *batch = model_output_batch(context, invocation->model_path, &invocation->options);
+  FOR_EACH (path, invocation->inputs)
+    output_claim(batch, *path, "an input");
+  output_claim(batch, invocation->expect, "the file of expected outputs");
+  if (invocation->versus)
+    output_claim(batch, invocation->versus->target, "the target");
+  output_claim(batch, invocation->output, NULL);
+  output_claim(batch, invocation->json, NULL);
+  return batch;
+}
+
 static void run_command(Context *context, void *data) {
   Process *process = data;
   Invocation *invocation = &process->invocation;
@@ -19,9 +32,8 @@ static void run_command(Context *context, void *data) {
   if (!invocation->command)
     return;
   terminal_attach(invocation);
+  OutputBatch *batch = claim_files(context, invocation);
   model_load(context, &invocation->model, invocation->model_path, (Bytes){0}, &invocation->options);
-  OutputBatch *batch = NEW(context, OutputBatch); // a signal may look at it after a failure
-  batch->context = context;
   process->status = invocation->command->run(batch, invocation);
 }
 
@@ -35,8 +47,8 @@ static void print_diagnostics(Context *context, void *data) {
   const Invocation *invocation = &process->invocation;
   const Options *last = invocation->versus ? invocation->versus : &invocation->options;
   bool names_target = last->target != DEFAULT_OPTIONS.target;
-  bool is_usage =
-      !strcmp(error->code, NCC_USAGE) || (names_target && !strcmp(error->code, NCC_UNKNOWN_TARGET));
+  bool is_usage = !strcmp(error->code, NCC_USAGE) || !strcmp(error->code, NCC_BAD_TRIPS) ||
+                  (names_target && !strcmp(error->code, NCC_UNKNOWN_TARGET));
   process->status = is_usage ? EXIT_USAGE : EXIT_REFUSED;
   fprintf(stderr, "%s\n%s",
           diagnostic_text(context, error, "error", is_usage ? &(Model){0} : model),

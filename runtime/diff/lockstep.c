@@ -28,7 +28,7 @@ void fail_like(Context *context, const Context *failed) {
   for (int i = 0; i < COUNT_OF(texts); i++)
     *texts[i] = *texts[i] ? context_strdup(context, *texts[i]) : NULL;
   at.parent = NULL;
-  fail(context, &at, error->code, "%s", error->message);
+  fail(context, &at, context_strdup(context, error->code), "%s", error->message);
 }
 
 static void await(sem_t *turn) {

@@ -141,17 +141,50 @@ static const char *name_scratch(Context *context, const OutputFile *file) {
   return context_format(context, "%s/%s", folder && *folder ? folder : P_tmpdir, name);
 }
 
+// Returns false for what writing cannot replace, such as a pipe.
+static bool identify(Context *context, FileClaim *claim) {
+  struct stat status;
+  if (stat(claim->path, &status)) {
+    claim->new_name = path_basename(claim->path);
+    if (claim->role || stat(path_beside(context, claim->path, "."), &status))
+      return false;
+  }
+  claim->device = status.st_dev;
+  claim->inode = status.st_ino;
+  return claim->new_name ? strcmp(claim->path, "-") != 0 : S_ISREG(status.st_mode);
+}
+
+static bool is_same_file(const FileClaim *a, const FileClaim *b) {
+  return a->device == b->device && a->inode == b->inode &&
+         (!a->new_name || (b->new_name && !strcmp(a->new_name, b->new_name)));
+}
+
+void output_claim(OutputBatch *batch, const char *path, const char *role) {
+  FileClaim claim = {path, role};
+  if (!path || !identify(batch->context, &claim))
+    return;
+  FOR_EACH (other, batch->claims) {
+    if (other->path == path)
+      return;
+    const FileClaim *written = role ? other : &claim, *lost = role ? &claim : other;
+    if (written->role || !is_same_file(other, &claim) || (!lost->role && path_is_stdout(path)))
+      continue;
+    output_fail(batch->context, &(OutputFile){written->path},
+                lost->role ? context_format(batch->context, "it is %s, %s; choose another name",
+                                            lost->role, lost->path)
+                           : "two outputs have this name");
+  }
+  PUSH(batch->context, batch->claims, claim);
+}
+
 OutputFile *output_open(OutputBatch *batch, const char *path) {
   Context *context = batch->context;
+  output_claim(batch, path, NULL);
   OutputFile *file = NEW(context, OutputFile);
   PUSH(context, batch->files, file);
   context_defer(context, discard, file);
   file->path = path;
   file->destination = find_destination(context, file);
-  FOR_EACH (other, batch->files)
-    if (*other != file && file->destination && (*other)->destination &&
-        !strcmp((*other)->destination, file->destination))
-      output_fail(context, file, "two outputs have this name");
   const char *scratch = name_scratch(context, file);
   file->stream = fopen(scratch, "wbxe");
   if (!file->stream)

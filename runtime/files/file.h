@@ -29,13 +29,26 @@ typedef struct OutputFile {
   FILE *stream;
 } OutputFile;
 
+// A file that exists, or a name in a folder that does.
+typedef struct FileClaim {
+  const char *path;
+  const char *role; // such as "the model"; NULL for an output
+  uint64_t device, inode;
+  const char *new_name;
+} FileClaim;
+
 // Files that are put in place together. Without a commit, they are removed when the enclosing
 // context_protect ends.
 typedef struct OutputBatch {
   Context *context;
+  VECTOR(FileClaim) claims;
   VECTOR(OutputFile *) files;
 } OutputBatch;
 
+// Names a file that is read, as `role`, or that will be written, if that is NULL. Fails if that
+// would overwrite one named before, whatever links lead to them. The path may be NULL.
+void output_claim(OutputBatch *batch, const char *path, const char *role);
+// Claims the path, unless that very string has been.
 OutputFile *output_open(OutputBatch *batch, const char *path);
 // Files are opened before a simulation, so that a bad path does not waste a long one.
 static inline OutputFile *output_open_if_named(OutputBatch *batch, const char *path) {

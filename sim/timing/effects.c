@@ -28,11 +28,12 @@ static void bind_operand(const BirModule *module, const AffineValues *values,
 void bind_flight(const Simulator *sim, const Stream *stream, Flight *flight) {
   const IsaInstruction *isa = &flight->step->stmt->instruction.isa;
   const AffineValues *values = &stream->walker.values;
+  const BirModule *module = sim->memories ? sim->memories : sim->module;
   BoundOperand *ins = flight->operands, *outs = ins + isa->in_count;
   for (int i = 0; i < isa->in_count; i++)
-    bind_operand(sim->module, values, &isa->ins[i], &ins[i]);
+    bind_operand(module, values, &isa->ins[i], &ins[i]);
   for (int i = 0; i < isa->out_count; i++)
-    bind_operand(sim->module, values, &isa->outs[i], &outs[i]);
+    bind_operand(module, values, &isa->outs[i], &outs[i]);
   flight->bound = (BoundInstruction){flight->step->stmt, ins, outs,
                                      evaluate(isa_parameter(isa), values), stream->core->id};
 }
@@ -41,12 +42,12 @@ void apply_flight(const Core *core, const Flight *flight) {
   const BoundInstruction *bound = &flight->bound;
   Opcode opcode = bound->stmt->instruction.isa.opcode;
   int64_t indices[PARTITIONS];
-  bool has_indices = core->machine && core->checker &&
+  bool has_indices = flight->machine && core->checker &&
                      (opcode == OPCODE_INDIRECT_LOAD || opcode == OPCODE_INDIRECT_SAVE);
   for (int p = 0; has_indices && p < bound->ins[1].counts[0]; p++)
-    indices[p] = machine_read_integer(core->machine, &bound->ins[1], p);
+    indices[p] = machine_read_integer(flight->machine, &bound->ins[1], p);
   if (core->checker)
     checker_access(core->checker, &flight->stamp, bound, has_indices ? indices : NULL);
-  if (core->machine)
-    machine_execute(core->machine, bound);
+  if (flight->machine)
+    machine_execute(flight->machine, bound);
 }

@@ -62,8 +62,12 @@ static Message *create_message(Simulator *sim, Stream *stream, const Step *step)
   message->readers = box->targets.count;
   if (core->order)
     order_tell(core->order, stream->index, &message->stamp);
-  if (!core->machine)
+  message->has_data = machine_for(sim, core, step->stmt);
+  if (!message->has_data) {
+    if (core->machine)
+      machine_send(core->machine, NULL, NULL);
     return message;
+  }
   if (message->capacity < box->sent_bytes) {
     message->capacity = box->sent_bytes;
     message->data = context_alloc(sim->context, message->capacity, 1);
@@ -185,11 +189,15 @@ void exchange_complete(Core *core, const Flight *flight) {
   const IsaInstruction *isa = isa_of(flight->step->stmt);
   if (flight->has_effect && payload_of(isa) && core->checker)
     checker_access(core->checker, &flight->stamp, &flight->bound, NULL);
-  if (flight->has_effect && payload_of(isa) && core->machine && isa->out_count) {
+  if (flight->has_effect && payload_of(isa) && flight->machine && isa->out_count) {
     const char *parts[MAX_CORES];
-    for (int i = 0; i < box->received.count; i++)
+    bool has_data = true;
+    for (int i = 0; i < box->received.count; i++) {
       parts[i] = box->received.items[i]->data;
-    machine_receive(core->machine, &flight->bound, parts, box->received.count, box->rank);
+      has_data &= box->received.items[i]->has_data;
+    }
+    if (has_data)
+      machine_receive(core->machine, &flight->bound, parts, box->received.count, box->rank);
   }
   FOR_EACH (message, box->received)
     if (--(*message)->readers == 0)
@@ -218,7 +226,8 @@ void exchange_check_stalled(const Simulator *sim) {
          core->id, describe(context, stmt), source,
          other ? context_format(context, "waits at %s", describe(context, other->walker.check.stmt))
                : "never gets there",
-         sim->report.assumptions.count ? " (this estimate guessed at branches; try `run`)" : "");
+         sim->report.assumptions.count ? " (this estimate guessed at branches; give it --inputs)"
+                                       : "");
   }
 }
 

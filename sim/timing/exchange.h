@@ -10,7 +10,8 @@ typedef struct Message {
   int sender;
   Moment posted;
   int readers; // still to come
-  char *data;  // NULL in an estimate
+  bool has_data;
+  char *data; // NULL in an estimate
   int64_t capacity;
   Stamp stamp; // what the sender knew to be complete, if hazards are checked
 } Message;

@@ -2,8 +2,10 @@
 
 #include <inttypes.h>
 #include <math.h>
+#include <string.h>
 
 #include "sim/errors.h"
+#include "sim/timing/dataflow.h"
 #include "support/numeric.h"
 
 enum {
@@ -110,25 +112,51 @@ static double expected_trips(const BirAxis *axis) {
   return fmax(0, ceil((middle_of(axis->ub) - middle_of(axis->lb)) / (double)axis->stride));
 }
 
-static double expected_steps(const BirBlock *block) {
+typedef struct StepCount {
+  Context *context;
+  const BirModule *module;     // NULL to count every loop at its bound
+  const bool *depends_on_data; // by statement; NULL until it is asked for
+} StepCount;
+
+// What the compiler counted is only a bound where data has a say.
+static double while_trips(StepCount *count, const BirStmt *stmt) {
+  if (stmt->repeat.expected_trips <= 1)
+    return 1;
+  if (!count->module)
+    return (double)stmt->repeat.expected_trips;
+  if (!count->depends_on_data) {
+    Dataflow flow = dataflow_create(count->context, count->module);
+    count->depends_on_data = dataflow_unknown(&flow, &(SimOptions){0});
+  }
+  return count->depends_on_data[stmt->id] ? 1 : (double)stmt->repeat.expected_trips;
+}
+
+static double expected_steps(StepCount *count, const BirBlock *block) {
   double steps = 0;
   FOR_EACH (place, *block) {
     const BirStmt *stmt = *place;
     if (stmt->kind == BIR_INSTRUCTION)
       steps++;
     else if (stmt->kind == BIR_LOOP)
-      steps += expected_trips(stmt->loop.axis) * fmax(1, expected_steps(&stmt->loop.body));
+      steps += expected_trips(stmt->loop.axis) * fmax(1, expected_steps(count, &stmt->loop.body));
     else if (stmt->kind == BIR_WHILE)
-      steps += (double)max64(stmt->repeat.expected_trips, 1) *
-               (expected_steps(&stmt->repeat.test) + expected_steps(&stmt->repeat.body));
+      steps += while_trips(count, stmt) * (expected_steps(count, &stmt->repeat.test) +
+                                           expected_steps(count, &stmt->repeat.body));
+    else if (stmt->branch.is_rare)
+      steps += expected_steps(count, &stmt->branch.on_false);
     else
-      steps += (expected_steps(&stmt->branch.on_true) + expected_steps(&stmt->branch.on_false)) / 2;
+      steps += (expected_steps(count, &stmt->branch.on_true) +
+                expected_steps(count, &stmt->branch.on_false)) /
+               2;
   }
   return steps;
 }
 
+double block_steps(const BirBlock *block) { return expected_steps(&(StepCount){0}, block); }
+
 Program program_create(Context *context, const BirModule *module, const Target *target) {
-  Program program = {.expected_steps = expected_steps(&module->body)};
+  Program program = {.expected_steps =
+                         expected_steps(&(StepCount){context, module}, &module->body)};
   Flattener flattener = {.check = {context, module, target},
                          .steps = NEW_ARRAY(context, Step *, module->stmt_count)};
   for (int i = 0; i < MAX_STREAMS; i++) {
@@ -144,7 +172,7 @@ Program program_create(Context *context, const BirModule *module, const Target *
 }
 
 WalkRules walk_rules_create(Context *context, const BirModule *module, const Program *program,
-                            const SimOptions *options, SimReport *report) {
+                            const SimOptions *options, Forecast *forecast, SimReport *report) {
   double limit =
       (double)(options->instruction_limit ? options->instruction_limit : DEFAULT_INSTRUCTION_LIMIT);
   if (program->expected_steps > limit)
@@ -156,6 +184,7 @@ WalkRules walk_rules_create(Context *context, const BirModule *module, const Pro
                      .stops_long_loops = !options->trip_limit,
                      .most_work = (int64_t)fmin(2 * limit * module->cores, 0x1p62),
                      .has_assumption = NEW_ARRAY(context, bool, module->stmt_count),
+                     .forecast = forecast,
                      .report = report};
 }
 
@@ -172,20 +201,55 @@ static bool depends_on_data(const Walker *walker) {
   return walker->at->registers & walker->unknown_registers;
 }
 
-static void assume(const Walker *walker, const WalkRules *rules, const char *format,
-                   int64_t value) {
+static void assume(const Walker *walker, const WalkRules *rules, int64_t trips, const char *what) {
   const BirStmt *stmt = walker->at->stmt;
   if (rules->has_assumption[stmt->id])
     return;
   rules->has_assumption[stmt->id] = true;
-  Text text = text_create(walker->check.context);
-  const Location *where = stmt->location;
-  text_puts(&text, where && where->op_name ? where->op_name : bir_describe(text.context, stmt));
-  if (where && where->file && where->line)
-    text_printf(&text, " (%s:%d)", where->file, where->line);
-  text_puts(&text, " depends on data: assumed ");
-  text_printf(&text, format, value);
-  PUSH(text.context, rules->report->assumptions, text.data);
+  Context *context = walker->check.context;
+  Text text = text_create(context);
+  text_printf(&text, "%s depends on data: assumed ", decision_title(context, stmt));
+  if (trips >= 0)
+    text_printf(&text, "%" PRId64 " trip%s, ", trips, trips == 1 ? "" : "s");
+  text_puts(&text, what);
+  FOR_EACH (earlier, rules->report->assumptions) // unrolling repeats a loop
+    if (!strcmp(*earlier, text.data))
+      return;
+  PUSH(context, rules->report->assumptions, text.data);
+}
+
+// The trips of the current loop if its registers cannot tell, and otherwise -1. `bound` is negative
+// if there is none.
+static int64_t assumed_trips(const Walker *walker, const WalkRules *rules, int64_t bound) {
+  const BirStmt *stmt = walker->at->stmt;
+  Forecast *forecast = rules->forecast;
+  if (forecast && forecast->loops[stmt->id].trips >= 0) {
+    assume(walker, rules, forecast->loops[stmt->id].trips, "as given");
+    return forecast->loops[stmt->id].trips;
+  }
+  if (!depends_on_data(walker))
+    return -1;
+  if (bound >= 0 && (bound <= rules->trip_limit || !forecast)) {
+    assume(walker, rules, bound, "its upper bound");
+    return bound;
+  }
+  if (forecast) {
+    forecast->loops[stmt->id].is_unbounded = true;
+    if (!forecast->is_pricing)
+      fail(walker->check.context, stmt->location, NCC_UNKNOWN_TRIPS, "a loop has no bound");
+  }
+  assume(walker, rules, 1, "for want of a bound");
+  return 1;
+}
+
+// Every stream that has work in a loop enters it, so one of them counts for all.
+static void count_entry(const Walker *walker, const WalkRules *rules) {
+  if (!rules->forecast)
+    return;
+  LoopForecast *loop = &rules->forecast->loops[walker->at->stmt->id];
+  if (!loop->counter)
+    loop->counter = walker;
+  loop->entries += loop->counter == walker;
 }
 
 static void check_trips(Walker *walker, int64_t trips, int64_t limit) {
@@ -212,19 +276,33 @@ static bool holds(const Walker *walker, BirAffinePredicate predicate) {
   return predicate.is_equality ? value == 0 : value >= 0;
 }
 
+// The most trips that the ranges of a loop's bounds allow, or -1 if that is no limit to speak of.
+static int64_t loop_bound(const Walker *walker, const WalkRules *rules, int64_t first) {
+  const BirAxis *axis = walker->at->stmt->loop.axis;
+  if (affine_registers(axis->lb) & walker->unknown_registers)
+    first = axis->lb->range.low;
+  double trips = ceil(((double)axis->ub->range.high - (double)first) / (double)axis->stride);
+  return trips <= (double)min64(rules->trip_limit, DEFAULT_TRIP_LIMIT) &&
+                 axis->ub->range.high < INT32_MAX && first > INT32_MIN
+             ? (int64_t)fmax(trips, 0)
+             : -1;
+}
+
 // Each of these returns whether to jump.
 
 static bool enter_loop(Walker *walker, const WalkRules *rules) {
   const BirAxis *axis = walker->at->stmt->loop.axis;
   int64_t first = evaluate(axis->lb, &walker->values), end = evaluate(axis->ub, &walker->values);
+  if (walker->at->registers) {
+    count_entry(walker, rules);
+    int64_t trips = assumed_trips(walker, rules, loop_bound(walker, rules, first));
+    if (trips >= 0)
+      end = first + trips * axis->stride;
+    else
+      check_trips(walker, ceil_div(end - first, axis->stride), rules->trip_limit);
+  }
   walker->axes[axis->id] = first;
   walker->counters[walker->at->counter] = end;
-  if (walker->at->registers) {
-    int64_t trips = max64(0, ceil_div(end - first, axis->stride));
-    check_trips(walker, trips, rules->trip_limit);
-    if (depends_on_data(walker))
-      assume(walker, rules, "%" PRId64 " trips, as if the data were 0", trips);
-  }
   return first >= end;
 }
 
@@ -236,6 +314,7 @@ static bool next_trip(Walker *walker, const WalkRules *rules) {
 }
 
 static void enter_while(Walker *walker, const WalkRules *rules) {
+  count_entry(walker, rules);
   walker->counters[walker->at->counter] = 0;
   walker->counters[walker->at->counter + 1] = rules->report->instructions;
 }
@@ -250,15 +329,9 @@ static bool leave_while(Walker *walker, const WalkRules *rules) {
   count_trip(walker, rules);
   const BirWhile *repeat = &walker->at->stmt->repeat;
   int64_t trip = ++walker->counters[walker->at->counter];
-  if (depends_on_data(walker)) {
-    bool is_counted = repeat->expected_trips >= 0;
-    int64_t trips = is_counted ? repeat->expected_trips : 1;
-    assume(walker, rules,
-           is_counted ? "%" PRId64 " trips, from its counter"
-                      : "%" PRId64 " trip, for want of a bound",
-           trips);
+  int64_t trips = assumed_trips(walker, rules, repeat->expected_trips);
+  if (trips >= 0)
     return trip > trips;
-  }
   if (!holds(walker, repeat->condition))
     return true;
   if (trip > repeat->expected_trips)
@@ -267,10 +340,14 @@ static bool leave_while(Walker *walker, const WalkRules *rules) {
 }
 
 static bool skip_branch(Walker *walker, const WalkRules *rules) {
-  bool is_taken = holds(walker, walker->at->stmt->branch.condition);
-  if (depends_on_data(walker) && !walker->at->stmt->branch.is_rare)
-    assume(walker, rules, "the branch that runs when the data is %" PRId64, 0);
-  return !is_taken;
+  const BirStmt *stmt = walker->at->stmt;
+  if (rules->forecast && stmt->branch.is_rare)
+    return true;
+  if (!rules->forecast || !depends_on_data(walker))
+    return !holds(walker, stmt->branch.condition);
+  rules->forecast->was_guessed[stmt->id] = true;
+  assume(walker, rules, -1, "its slowest branch");
+  return !rules->forecast->takes_true[stmt->id];
 }
 
 Step *walker_find_step(Walker *walker, const WalkRules *rules) {

@@ -1,7 +1,7 @@
 // Each engine's and queue's own part of a module, flattened to jumps, and a walker over it.
 #pragma once
 
-#include "sim/sim.h"
+#include "sim/timing/forecast.h"
 #include "sim/timing/step.h"
 
 enum { MAX_STREAMS = ENGINE_DMA + DMA_QUEUE_COUNT };
@@ -38,6 +38,8 @@ typedef struct Program {
   double expected_steps;         // on one core, roughly
 } Program;
 
+// Roughly how many instructions a block runs.
+double block_steps(const BirBlock *block);
 Program program_create(Context *context, const BirModule *module, const Target *target);
 
 // What all walkers of one simulation share.
@@ -45,12 +47,13 @@ typedef struct WalkRules {
   int64_t trip_limit, most_work;
   bool stops_long_loops;
   bool *has_assumption; // by statement
+  Forecast *forecast;   // NULL except in an estimate
   SimReport *report;
 } WalkRules;
 
 // Refuses a program that is sure to pass the instruction limit.
 WalkRules walk_rules_create(Context *context, const BirModule *module, const Program *program,
-                            const SimOptions *options, SimReport *report);
+                            const SimOptions *options, Forecast *forecast, SimReport *report);
 
 typedef struct Walker {
   const Code *code, *at;

@@ -34,6 +34,7 @@ typedef struct Flight {
   int semaphore; // -1 for none
   int64_t increment;
   bool has_effect;
+  Machine *machine; // NULL unless its values are computed
   BoundInstruction bound;
   BoundOperand *operands;
   Stamp stamp;
@@ -91,7 +92,7 @@ struct Core {
   double *link_free_ns;      // and by those of a device
   Mailbox *mailbox;          // NULL if the program has no exchange
   const SimOptions *options; // with its own blocks of the arrays
-  Machine *machine;          // NULL in an estimate
+  Machine *machine;          // NULL if no values are computed
   Checker *checker;          // NULL unless asked for, like `order`
   Order *order;
 };
@@ -107,6 +108,7 @@ typedef struct Event {
 typedef struct Simulator {
   Context *context;
   const BirModule *module;
+  const BirModule *memories; // the module as the machines hold it; NULL if there are none
   const Target *target;
   const SimOptions *options;
   Program program;
@@ -119,6 +121,12 @@ typedef struct Simulator {
   int dma_engine_partitions[PARTITIONS + 1]; // where each engine's share starts
   SimReport report;
 } Simulator;
+
+// The machine, if it is to compute this instruction's values.
+static inline Machine *machine_for(const Simulator *sim, const Core *core, const BirStmt *stmt) {
+  const Forecast *forecast = sim->rules.forecast;
+  return !forecast || forecast->is_computed[stmt->id] ? core->machine : NULL;
+}
 
 void schedule_event(Simulator *sim, EventKind kind, const Stream *stream, double ns);
 // Advances the clock to the next event and removes it. NULL if there is none.

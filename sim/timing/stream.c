@@ -91,7 +91,7 @@ static double run_on_sequencer(Simulator *sim, Stream *stream, Flight *flight) {
     set_register(walker, attributes->reg, stream->core->id, false);
   if (isa->opcode != OPCODE_REGISTER_LOAD || flight->cost.is_empty)
     return sim->target->sequencer_ns;
-  Machine *machine = stream->core->machine;
+  Machine *machine = flight->has_effect ? flight->machine : NULL;
   if (stream->core->checker && flight->has_effect)
     checker_access(stream->core->checker, &flight->stamp, &flight->bound, NULL);
   set_register(walker, attributes->reg,
@@ -122,7 +122,8 @@ static void prepare_effect(const Simulator *sim, Stream *stream, Step *step, Fli
       !flight->cost.is_empty && !(step->registers & stream->walker.unknown_registers);
   if (has_addresses && step->unproved_operands.count)
     step_check_placement(step, &stream->walker.check);
-  flight->has_effect = (core->machine || core->checker) && has_addresses &&
+  flight->machine = machine_for(sim, core, step->stmt);
+  flight->has_effect = (flight->machine || core->checker) && has_addresses &&
                        (isa->in_count || isa->out_count || isa->opcode == OPCODE_DEVICE_PRINT);
   if (flight->has_effect)
     bind_flight(sim, stream, flight);

@@ -193,3 +193,58 @@ def test_threads_compile_and_run_at_once(matmul):
 
     with ThreadPoolExecutor(4) as pool:
         assert all(np.array_equal(result, matmul(X, W)[0]) for result in pool.map(work, range(8)))
+
+
+def test_an_estimate_of_a_loop_on_data_needs_inputs_or_trips():
+    program, start = (
+        tonga.compile(
+            ENDLESS.replace("GE, %y, %x", "LT, %y, %end").replace(
+                "%x: tensor<f32>", "%x: tensor<f32>, %end: tensor<f32>"
+            )
+        ),
+        np.float32(1),
+    )
+    with pytest.raises(tonga.SimulationError, match="us a trip") as refused:
+        program.estimate(start, None)
+    name = refused.value.message.split("--trips ")[1].removesuffix("=N")
+    time_ns = program.run(start, 41.0).report.time_ns
+    assert program.estimate(start, 41.0).time_ns == time_ns
+    assert program.estimate(trips={name: 40}).time_ns == time_ns
+
+
+def test_no_file_replaces_the_model(tmp_path):
+    path = tmp_path / "model.mlir"
+    path.write_text(MATMUL)
+    program = tonga.compile(path)
+    for write in (program.save, lambda path: program.run(X, W, trace=path)):
+        with pytest.raises(tonga.FileError, match="it is the model"):
+            write(path)
+    assert path.read_text() == MATMUL
+
+
+def kernel(body):
+    return f"import nki, nki.language as nl\n@nki.jit\ndef k(x, y):\n    {body}\n"
+
+
+def test_a_refusal_raised_in_python_keeps_its_code():
+    with pytest.raises(tonga.CompileError) as refused:
+        tonga.compile(kernel("return nl.load(x[:999])"), X, X)
+    assert refused.value.code == "NCC_ENKI001"
+
+
+@pytest.mark.parametrize(("result", "count"), [("None", 1), ("y", 1), ("x", 1), ("y[0], x", 2)])
+@pytest.mark.parametrize("stage", ["bir", "isa", "nki"])
+def test_a_kernel_that_stores_into_an_input_updates_the_array(tmp_path, result, count, stage):
+    program = tonga.compile(kernel(f"nl.store(y[:2], nl.load(x[2:4])); return {result}"), X, X)
+    path = tmp_path / ("saved.json" if stage == "bir" else "saved.py")
+    program.save(path, stage)
+    expected = np.concatenate([X[2:4], np.zeros_like(X[2:])])
+    for runnable, order in ((program, "C"), (tonga.compile(path), "F")):
+        x, y = X.copy(), np.zeros(X.shape, X.dtype, order)
+        assert len(runnable.run(x, y, check_hazards=True).outputs) == count
+        assert np.array_equal(x, X)
+        assert np.array_equal(y, expected)
+        assert [spec.name for spec in runnable.outputs] == ["output0", "output1"][:count]
+    frozen = np.broadcast_to(np.float32(0), X.shape)
+    program(X, frozen)
+    assert not frozen.any()

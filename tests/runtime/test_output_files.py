@@ -27,7 +27,30 @@ def test_one_bad_path_leaves_no_other_output():
 
 
 def test_two_outputs_cannot_share_a_name():
-    assert "two outputs" in tonga(*RUN, "-o", "out", "--json", "out", status=1).stderr
+    Path("here").symlink_to(".")
+    for other in ("out", "here/out"):
+        assert "two outputs" in tonga(*RUN, "-o", "out", "--trace", other, status=1).stderr
+
+
+@pytest.mark.parametrize("flag", ["-o", "--json", "--trace", "--report"])
+@pytest.mark.parametrize("source", ["model.mlir", "inputs.npz", "expected.npz", "chip.json"])
+def test_no_output_replaces_a_file_that_is_read(flag, source):
+    np.savez("expected.npz", X - Y)
+    Path("chip.json").write_text('{"base": "trn1"}')
+    Path("model.mlir").write_text("not even a model, since the refusal comes first")
+    Path("soft").symlink_to(source)
+    Path("hard").hardlink_to(source)
+    before = Path(source).read_bytes()
+    for name in (source, "soft", "hard"):
+        read = ("--expect", "expected.npz", "--target", "chip.json")
+        message = tonga(*RUN, *read, flag, name, status=1).stderr
+        assert "NCC_EFIO002" in message
+        assert f"{source}; choose another name" in message
+    assert Path(source).read_bytes() == before
+
+
+def test_compiling_does_not_replace_the_model():
+    assert "is the model" in tonga("compile", "model.mlir", "-o", "./model.mlir", status=1).stderr
 
 
 @pytest.mark.parametrize("flags", [("-o", "out.npz"), ("-o", "out.npy"), ("--trace", "t.json")])

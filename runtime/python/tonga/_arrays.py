@@ -68,6 +68,22 @@ def as_input(value: Any, spec: TensorSpec, demotes_f64: bool) -> NDArray[Any]:
     )
 
 
+def has_values(value: Any) -> bool:
+    """Whether it is more than a stand-in for an array."""
+    if value is None or isinstance(value, str) or is_instance(value, "jax", "ShapeDtypeStruct"):
+        return False
+    return not getattr(value, "is_meta", False)
+
+
+def store_into(value: Any, array: NDArray[Any]) -> None:
+    """Gives the caller's array new contents, unless it is immutable, as JAX's are."""
+    if is_instance(value, "torch", "Tensor"):
+        bits = sys.modules["torch"].from_numpy(array.reshape(-1).view(np.uint8))
+        value.detach().copy_(bits.view(value.dtype).reshape(value.shape))
+    elif isinstance(value, np.ndarray) and value.flags.writeable:
+        value[...] = array.view(value.dtype) if value.dtype.type is np.void else array
+
+
 def type_text(value: Any) -> str:
     """Spells anything with a shape and a dtype as --shapes does."""
     if isinstance(value, str):

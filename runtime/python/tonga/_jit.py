@@ -68,18 +68,22 @@ class Function:
 
     def run(self, /, *args: Any, **kwargs: Any) -> Result:
         """The result and the report."""
-        program = self.compile(*args, **kwargs)
-        static = {
-            position % len(args) if position < 0 else position for position in self._positions
-        }
-        return program.run(
-            *(arg for position, arg in enumerate(args) if position not in static),
-            kwargs={name: arg for name, arg in kwargs.items() if name not in self._names},
-        )
+        dynamic = self._dynamic(args, kwargs)
+        return self.compile(*args, **kwargs).run(*dynamic.args, kwargs=dynamic.kwargs)
 
     def estimate(self, /, *args: Any, **kwargs: Any) -> Report:
         """The report alone. A `jax.ShapeDtypeStruct` may stand for an array."""
-        return self.compile(*args, **kwargs).estimate()
+        dynamic = self._dynamic(args, kwargs)
+        return self.compile(*args, **kwargs).estimate(*dynamic.args, kwargs=dynamic.kwargs)
+
+    def _dynamic(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Call:
+        static = {
+            position + len(args) if position < 0 else position for position in self._positions
+        }
+        return Call(
+            tuple(arg for position, arg in enumerate(args) if position not in static),
+            {name: arg for name, arg in kwargs.items() if name not in self._names},
+        )
 
     def compile(self, /, *args: Any, **kwargs: Any) -> Program:
         """The program for these arguments, which takes those that are not static."""

@@ -47,9 +47,10 @@ _PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "emit": (c_void_p, *_MODEL, c_void_p, c_char_p, c_char_p),
     "program_inputs": (_Arrays, c_void_p, POINTER(c_int)),
     "program_outputs": (_Arrays, c_void_p, POINTER(c_int)),
+    "program_updates_input": (ctypes.c_bool, c_void_p, c_int),
     "program_destroy": (None, c_void_p),
     "run": (c_void_p, c_void_p, c_void_p, _Arrays, c_int, _Arrays, c_int, _Out),
-    "estimate": (c_void_p, c_void_p, c_void_p, _Out),
+    "estimate_with_inputs": (c_void_p, c_void_p, c_void_p, _Arrays, c_int, _Out),
     "diff": (c_void_p, *_MODEL, c_void_p, c_void_p, _Arrays, c_int, c_double, c_double, _Out),
     "report_json": (c_char_p, c_void_p),
     "report_text": (c_char_p, c_void_p),
@@ -222,11 +223,13 @@ def describe(array: NDArray[Any], name: str = "", type_name: str = "") -> Array:
     return Array(name.encode(), dtype.encode(), array.ndim, shape, array.ctypes.data)
 
 
-def describe_all(arrays: Sequence[NDArray[Any]], specs: Sequence[TensorSpec]) -> Any:
+def describe_all(arrays: Sequence[NDArray[Any] | None], specs: Sequence[TensorSpec]) -> Any:
     """Types that numpy lacks take the program's name for them."""
     return (Array * len(arrays))(
         *(
-            describe(array, type_name=spec.type_name if array.dtype == spec.dtype else "")
+            Array()
+            if array is None
+            else describe(array, type_name=spec.type_name if array.dtype == spec.dtype else "")
             for array, spec in zip(arrays, specs, strict=True)
         )
     )

@@ -20,6 +20,7 @@ class SimulationOptions(TypedDict, total=False):
     report: StrPath | None
     check_hazards: bool
     threads: int | None
+    trips: Mapping[str, int] | None
     trip_limit: int | None
     instruction_limit: int | None
 
@@ -84,6 +85,8 @@ def settings(options: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
         is_list = isinstance(value, list | tuple)
         if name == "args":
             yield from (("arg", f"{key}={plain(item)!r}") for key, item in value.items())
+        elif name == "trips" and isinstance(value, Mapping):
+            yield from ((spelling, f"{loop}={trips}") for loop, trips in value.items())
         elif name == "trace_window" and is_list:
             yield spelling, ":".join("" if end is None else str(end) for end in value)
         elif name in ("custom_op", "shapes", "dump_after") and is_list:

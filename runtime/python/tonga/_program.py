@@ -1,15 +1,25 @@
 """Compiling, and the compiled program."""
 
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal, NamedTuple, Unpack
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ._arrays import as_input
+from ._arrays import as_input, has_values, store_into
 from ._errors import CompileError, SimulationError
-from ._library import Handle, c, call, create_options, decode, describe_all, encode, read_specs
+from ._library import (
+    Handle,
+    TensorSpec,
+    c,
+    call,
+    create_options,
+    decode,
+    describe_all,
+    encode,
+    read_specs,
+)
 from ._load import load
 from ._model import Call, Model
 from ._options import Options, SimulationOptions, StrPath, check_names, settings, tolerances
@@ -36,6 +46,9 @@ class Program:
         )
         self.inputs = read_specs(c.tonga_program_inputs, self._handle)
         self.outputs = read_specs(c.tonga_program_outputs, self._handle)
+        self._updated = [
+            i for i in range(len(self.inputs)) if c.tonga_program_updates_input(self._handle, i)
+        ]
 
     def __repr__(self) -> str:
         counts = f"{len(self.inputs)} inputs, {len(self.outputs)} outputs"
@@ -57,7 +70,10 @@ class Program:
     ) -> Result:
         """Computes the outputs and the time. `kwargs` are the model's own keyword arguments."""
         given = Call(args, kwargs or {})
-        inputs = self._bind(given)
+        values = self._model.convention.flatten(given, self.inputs)
+        inputs = [self._as_input(*pair) for pair in zip(values, self.inputs, strict=True)]
+        for i in self._updated:
+            inputs[i] = inputs[i].copy()
         outputs = [np.zeros(spec.shape, spec.dtype) for spec in self.outputs]
 
         def simulate(program: Handle, handle: Handle, report: Any) -> Any:
@@ -65,11 +81,30 @@ class Program:
             return c.tonga_run(program, handle, ins, len(ins), outs, len(outs), report)
 
         report = Report.parse(*self._simulate(simulate, options))
+        for i in self._updated:
+            store_into(values[i], inputs[i])
         return Result(self._model.convention.unflatten(given, outputs), report)
 
-    def estimate(self, **options: Unpack[SimulationOptions]) -> Report:
-        """Computes the time alone, without tensor data."""
-        return Report.parse(*self._simulate(c.tonga_estimate, options))
+    def estimate(
+        self,
+        *args: Any,
+        kwargs: Mapping[str, Any] | None = None,
+        **options: Unpack[SimulationOptions],
+    ) -> Report:
+        """Computes the time alone. Arguments are needed only where loops or branches use them."""
+        values: Sequence[Any] = [None] * len(self.inputs)
+        if args or kwargs:
+            values = self._model.convention.flatten(Call(args, kwargs or {}), self.inputs)
+        inputs = [
+            self._as_input(value, spec) if has_values(value) else None
+            for value, spec in zip(values, self.inputs, strict=True)
+        ]
+
+        def simulate(program: Handle, handle: Handle, report: Any) -> Any:
+            ins = describe_all(inputs, self.inputs)
+            return c.tonga_estimate_with_inputs(program, handle, ins, len(ins), report)
+
+        return Report.parse(*self._simulate(simulate, options))
 
     def diff(
         self,
@@ -103,11 +138,10 @@ class Program:
 
     def _bind(self, given: Call) -> list[NDArray[Any]]:
         values = self._model.convention.flatten(given, self.inputs)
-        demotes_f64 = bool(self._options.get("demote_f64"))
-        return [
-            as_input(value, spec, demotes_f64)
-            for value, spec in zip(values, self.inputs, strict=True)
-        ]
+        return [self._as_input(*pair) for pair in zip(values, self.inputs, strict=True)]
+
+    def _as_input(self, value: Any, spec: TensorSpec) -> NDArray[Any]:
+        return as_input(value, spec, bool(self._options.get("demote_f64")))
 
     def _simulate(self, function: Any, options: Mapping[str, Any]) -> tuple[str, str]:
         """The report's JSON and text."""

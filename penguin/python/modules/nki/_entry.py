@@ -196,9 +196,7 @@ def copy_in_scope(
         dma_copy(dst, src)
 
 
-def separate_written_inputs(
-    trace: Trace, returned: list[NkiTensor]
-) -> list[tuple[NkiTensor, Tensor]]:
+def separate_written_inputs(trace: Trace) -> list[tuple[NkiTensor, int]]:
     """The kernel works on a copy of each input that it writes. Aliasing makes the copy free."""
     function = trace.function
     written = {a.tensor for s, _ in statements(function.body) for a in accesses(s, OUTPUT_SLOTS)}
@@ -209,14 +207,8 @@ def separate_written_inputs(
             given.storage.kind, storage.kind = "input", "internal"
             function.inputs[position] = given.storage
             copy = NkiTensor(storage, MemoryRegion.shared_hbm)
-            copy_in_scope(
-                trace,
-                copy.reshape(-1),
-                given.reshape(-1),
-                0,
-                not returned or any(v.storage is storage and is_whole(v) for v in returned),
-            )
-            pairs.append((copy, given.storage))
+            copy_in_scope(trace, copy.reshape(-1), given.reshape(-1), 0, is_elided=True)
+            pairs.append((copy, position))
     return pairs
 
 
@@ -228,7 +220,7 @@ def is_whole(view: NkiTensor) -> bool:
 
 def mark_outputs(trace: Trace, result: Any, signature: Signature) -> None:
     function = trace.function
-    updated = separate_written_inputs(trace, flatten_results(result))
+    updated = separate_written_inputs(trace)
     views = flatten_results(result) or [copy for copy, _ in updated]
     for position, view in enumerate(views):
         if view.storage.kind != "internal" or not is_whole(view):
@@ -237,7 +229,13 @@ def mark_outputs(trace: Trace, result: Any, signature: Signature) -> None:
         name = signature["outputs"][position] if signature else f"output{position}"
         vars(view.storage).update(kind="output", name=name, shape=view.shape, dtype=view.dtype)
         function.outputs.append(view.storage)
-    function.aliases = [(c.storage, given) for c, given in updated if c.storage.kind == "output"]
+    for copy, position in updated:  # the runtime reads these names
+        storage = copy.storage
+        if storage.kind != "output":
+            vars(storage).update(kind="output", name="")
+            function.outputs.append(storage)
+        storage.name += f".updates_input{position}"
+        function.aliases.append((storage, function.inputs[position]))
     for output, given in signature.get("aliases", ()):
         function.aliases.append((function.outputs[output], function.inputs[given]))
 
