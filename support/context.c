@@ -1,5 +1,6 @@
 #include "support/context.h"
 
+#include <fenv.h>
 #include <limits.h>
 #include <setjmp.h>
 #include <stdalign.h>
@@ -80,6 +81,9 @@ bool context_protect(Context *context, void (*body)(Context *, void *), void *da
   jmp_buf *outer_exit = context->exit;
   const Cleanup *outer_deferred = context->deferred;
   volatile bool succeeded = false;
+  fenv_t callers_environment;
+  fegetenv(&callers_environment);
+  fesetenv(FE_DFL_ENV);
   context->exit = &exit;
   if (!setjmp(exit)) {
     body(context, data);
@@ -87,6 +91,7 @@ bool context_protect(Context *context, void (*body)(Context *, void *), void *da
   }
   context->exit = outer_exit;
   run_cleanups(&context->deferred, outer_deferred);
+  fesetenv(&callers_environment);
   return succeeded;
 }
 

@@ -37,6 +37,8 @@ Context *context_create(void);
 void context_destroy(Context *context);
 
 // Runs body; returns false if it failed, leaving the cause in context_error. Calls nest.
+// Whatever the caller has set, the body and the threads that it starts round to nearest, keep
+// subnormals and never trap.
 bool context_protect(Context *context, void (*body)(Context *, void *), void *data);
 // Calls release(resource) when the innermost context_protect ends either way, latest first.
 void context_defer(Context *context, void (*release)(void *), void *resource);
