@@ -1,4 +1,6 @@
-// Finds the Scalar engine's functions where a framework has spelled them out.
+// Finds the Scalar engine's functions where a framework has spelled them out. Every step must be of
+// one type and read the same x. The function rounds once, and stays finite where only a step of its
+// spelling overflows.
 #include <math.h>
 
 #include "penguin/simplify/rewriter.h"
@@ -49,6 +51,31 @@ static bool multiply(Polynomial a, Polynomial b, Polynomial *product) {
   return true;
 }
 
+// Like terms could cancel, and lose what the polynomial keeps: (x + 1e9) - 1e9 is not x.
+static bool add_unlike_terms(Polynomial *sum, Polynomial b) {
+  for (int j = 0; j < 2; j++)
+    for (int i = 0; i < TERMS; i++) {
+      if (sum->terms[j][i] != 0 && b.terms[j][i] != 0)
+        return false;
+      sum->terms[j][i] += b.terms[j][i];
+    }
+  return true;
+}
+
+// Whether its coefficients are of the size that the known spellings have. Factors that are far from
+// 1 could overflow or underflow on the way, although their product is right.
+static bool is_moderate(const Polynomial *p) {
+  bool has_terms = false;
+  for (int j = 0; j < 2; j++)
+    for (int i = 0; i < TERMS; i++) {
+      double size = fabs(p->terms[j][i]);
+      if (size != 0 && !(size >= 0x1p-5 && size <= 2))
+        return false;
+      has_terms |= size != 0;
+    }
+  return has_terms;
+}
+
 static Polynomial constant(double value) { return (Polynomial){{{value}}}; }
 
 static bool expand(Expansion *e, const Tensor *tensor, int depth, Polynomial *result);
@@ -58,11 +85,8 @@ static bool expand_op(Expansion *e, const Stmt *stmt, int depth, Polynomial *res
   Polynomial a, b;
   switch (scalar_op_of(stmt)) {
   case SCALAR_ADD:
-    if (!expand(e, srcs[0], depth, result) || !expand(e, srcs[1], depth, &b))
-      return false;
-    for (int n = 0; n < 2 * TERMS; n++)
-      result->terms[n / TERMS][n % TERMS] += b.terms[n / TERMS][n % TERMS];
-    return true;
+    return expand(e, srcs[0], depth, result) && expand(e, srcs[1], depth, &b) &&
+           add_unlike_terms(result, b);
   case SCALAR_MULTIPLY:
     return expand(e, srcs[0], depth, &a) && expand(e, srcs[1], depth, &b) && multiply(a, b, result);
   case SCALAR_DIVIDE:
@@ -90,7 +114,7 @@ static bool expand(Expansion *e, const Tensor *tensor, int depth, Polynomial *re
     return true;
   }
   const Stmt *stmt = produced_by(e->r, tensor, OP_ELEMENTWISE);
-  return stmt && depth > 0 && expand_op(e, stmt, depth - 1, result);
+  return stmt && depth > 0 && expand_op(e, stmt, depth - 1, result) && is_moderate(result);
 }
 
 // Each coefficient may be off by `error` for each of the constants whose product it is.
@@ -174,7 +198,8 @@ static Tensor *match_stable_softplus(Rewriter *r, const Tensor *ramp, const Tens
   return build_unary(r->b, SCALAR_SOFTPLUS, x);
 }
 
-// JAX's guard against NaN around a softplus, and PyTorch's x > 20 ? x : log1p(exp(x)).
+// JAX's guard against NaN around a softplus, which gives NaN itself, and PyTorch's
+// x > 20 ? x : log1p(exp(x)), where softplus(x) rounds to x beyond the threshold.
 static Tensor *match_guarded_softplus(Rewriter *r, Tensor *const *select) {
   Tensor *x = argument_of(r, select[2], SCALAR_SOFTPLUS);
   Tensor *const *test = operands_of(r, select[0], SCALAR_NOT_EQUAL);

@@ -32,10 +32,18 @@ static double evaluate(ScalarOp op, double x, double y, Bounds left, Bounds righ
   }
 }
 
-// Rounding is monotonic, so it maps bounds to bounds; wrapping and overflow do not.
+// Rounding is monotonic, so it maps bounds to bounds; wrapping and overflow do not. Floats round by
+// way of float32, as on the engines, and integers count only while a double holds them exactly.
 static double stored_as(DType dtype, double value) {
-  double stored = scalar_to_double(scalar_from_double(dtype, value));
-  return isfinite(stored) && (dtype_is_float(dtype) || stored == value) ? stored : NAN;
+  bool is_float = dtype_is_float(dtype);
+  double stored = scalar_to_double(scalar_from_double(dtype, is_float ? (float)value : value));
+  return (is_float ? isfinite(stored) : stored == value && fabs(value) < 0x1p53) ? stored : NAN;
+}
+
+// How far the engines' result may lie from the true one, before its last rounding.
+static double error_of(ScalarOp op, double value) {
+  bool is_inexact = op == SCALAR_EXP || op == SCALAR_POWER || op == SCALAR_DIVIDE;
+  return is_inexact ? fabs(value) * 0x1p-21 + 0x1p-148 : 0;
 }
 
 static Bounds bounds_of(Search *search, const Tensor *tensor);
@@ -43,17 +51,19 @@ static Bounds bounds_of(Search *search, const Tensor *tensor);
 static Bounds elementwise_bounds(Search *search, const Stmt *stmt) {
   const Tensors *srcs = &stmt->op.srcs;
   DType dtype = stmt->op.dsts.items[0]->dtype;
-  if (scalar_op_of(stmt) == SCALAR_DIVIDE && !dtype_is_float(dtype))
+  ScalarOp op = scalar_op_of(stmt);
+  if (op == SCALAR_DIVIDE && !dtype_is_float(dtype))
     return UNKNOWN;
   Bounds x = bounds_of(search, srcs->items[0]);
   Bounds y = srcs->count > 1 ? bounds_of(search, srcs->items[1]) : x;
   Bounds result = {INFINITY, -INFINITY};
   for (int corner = 0; corner < 4; corner++) {
-    double value = stored_as(dtype, evaluate(scalar_op_of(stmt), corner & 1 ? x.high : x.low,
-                                             corner & 2 ? y.high : y.low, x, y));
-    if (isnan(value))
+    double value = evaluate(op, corner & 1 ? x.high : x.low, corner & 2 ? y.high : y.low, x, y);
+    double error = dtype_is_float(dtype) ? error_of(op, value) : 0;
+    double low = stored_as(dtype, value - error), high = stored_as(dtype, value + error);
+    if (isnan(low) || isnan(high))
       return UNKNOWN;
-    result = (Bounds){fmin(result.low, value), fmax(result.high, value)};
+    result = (Bounds){fmin(result.low, low), fmax(result.high, high)};
   }
   return result;
 }
@@ -61,8 +71,10 @@ static Bounds elementwise_bounds(Search *search, const Stmt *stmt) {
 static Bounds bounds_of(Search *search, const Tensor *tensor) {
   if (search->steps_left-- <= 0 || tensor->dtype == DTYPE_C64 || tensor->dtype == DTYPE_BOOL)
     return UNKNOWN;
-  if (tensor->kind == TENSOR_SPLAT)
-    return (Bounds){scalar_to_double(tensor->value), scalar_to_double(tensor->value)};
+  if (tensor->kind == TENSOR_SPLAT) {
+    double value = stored_as(tensor->dtype, scalar_to_double(tensor->value));
+    return (Bounds){value, value};
+  }
   const Stmt *stmt = producer_of(search->r, tensor);
   if (!stmt)
     return UNKNOWN;

@@ -5,6 +5,7 @@
 
 enum { MAX_OPERANDS = 3 };
 
+// A float's total order sees the signs of zeros and NaNs, which fold_scalars does not.
 static Tensor *fold_splats(Builder *b, const Stmt *stmt) {
   const Tensors *srcs = &stmt->op.srcs;
   Scalar operands[MAX_OPERANDS], result;
@@ -56,7 +57,7 @@ static bool is_right_identity(ScalarOp op, Scalar constant) {
   }
 }
 
-// Whether `x op constant` is the constant.
+// Whether `x op constant` is the constant. Never for floats: x * 0 may be NaN or -0.
 static bool is_absorbing(ScalarOp op, Scalar constant) {
   if (dtype_is_float(constant.dtype))
     return false;
@@ -102,6 +103,7 @@ static bool holds_exactly(DType wide, DType narrow) {
          (dtype_is_signed(wide) || !dtype_is_signed(narrow));
 }
 
+// Two casts are one if the first loses nothing.
 static Tensor *simplify_cast(Rewriter *r, ScalarOp op, Tensor *x, DType dtype) {
   if (x->dtype == dtype)
     return x;
@@ -160,7 +162,7 @@ static Shape varying_shape(const Repeated *operands, int count, int rank, Shape 
   return cover;
 }
 
-// Computes an op on broadcasts once for each distinct element.
+// Computes an op once for each distinct element, if all its operands are broadcasts or constants.
 static Tensor *hoist_above_broadcasts(Rewriter *r, const Stmt *stmt) {
   const Tensor *dst = stmt->op.dsts.items[0];
   int count = stmt->op.srcs.count;

@@ -3,17 +3,15 @@
 #include "penguin/decompose/elementwise/formula.h"
 #include "penguin/simplify/rewriter.h"
 
-// By tensor id: whether anything sees more of it than its rounding to 16 bits or fewer.
+// By tensor id: whether anything sees more of it than its rounding to bfloat16.
 typedef struct FullReads {
   bool *is_read;
   int count;
 } FullReads;
 
-static bool is_narrow_float(DType dtype) { return dtype_is_float(dtype) && dtype_bytes(dtype) < 4; }
-
 static bool reads_fully(const bool *is_read, const Stmt *stmt) {
   if (scalar_op_of(stmt) == SCALAR_CONVERT)
-    return !is_narrow_float(stmt->op.dsts.items[0]->dtype);
+    return stmt->op.dsts.items[0]->dtype != DTYPE_BF16;
   return !op_only_moves(stmt->op.kind) || stmt->op.dsts.items[0]->dtype != DTYPE_F32 ||
          is_read[stmt->op.dsts.items[0]->id];
 }
@@ -30,44 +28,38 @@ static void find_full_reads(bool *is_read, const Block *block) {
   }
 }
 
-// Looks through conversions and the views that keep every element.
-static const Tensor *origin_of(const Rewriter *r, const Tensor *tensor) {
-  static const OpKind VIEWS[] = {OP_BROADCAST, OP_TRANSPOSE, OP_COPY};
-  Tensor *const *inner = operands_of(r, tensor, SCALAR_CONVERT);
-  for (int i = 0; i < COUNT_OF(VIEWS); i++) {
-    const Stmt *view = produced_by(r, tensor, VIEWS[i]);
-    if (view && view->op.srcs.items[0]->dtype == tensor->dtype)
-      inner = view->op.srcs.items;
-  }
-  return inner ? origin_of(r, inner[0]) : tensor;
+// Whether each element of a float32 tensor is a bfloat16 value.
+static bool holds_bfloat16(const Rewriter *r, const Tensor *tensor) {
+  if (tensor->kind == TENSOR_SPLAT)
+    return is_splat_of(tensor, scalar_to_double(scalar_convert(tensor->value, DTYPE_BF16)));
+  const Stmt *broadcast = produced_by(r, tensor, OP_BROADCAST);
+  if (broadcast)
+    return holds_bfloat16(r, broadcast->op.srcs.items[0]);
+  Tensor *const *widened = operands_of(r, tensor, SCALAR_CONVERT);
+  return widened && widened[0]->dtype == DTYPE_BF16;
 }
 
-static bool is_reduction_of(const Rewriter *r, const Tensor *tensor, const Tensor *source) {
-  const Stmt *reduce = produced_by(r, origin_of(r, tensor), OP_REDUCE);
-  return reduce && origin_of(r, reduce->op.srcs.items[0]) == origin_of(r, source);
-}
-
-// A softmax's denominator has exp(0) among its terms, so its reciprocal cannot overflow.
-static bool is_softmax(const Rewriter *r, const Tensor *numerator, const Tensor *denominator) {
-  Tensor *const *exponent = operands_of(r, numerator, SCALAR_EXP);
-  Tensor *const *shift = exponent ? operands_of(r, exponent[0], SCALAR_SUBTRACT) : NULL;
-  return shift && is_reduction_of(r, shift[1], shift[0]) &&
-         is_reduction_of(r, denominator, numerator);
+// An uncorrected quotient may fall on the wrong side of a tie. That cannot happen to bfloat16
+// operands (see rough_quotient), and an exponential is either 0, 1 or inexact itself.
+static bool narrows_alike(const Rewriter *r, const Stmt *division) {
+  const FullReads *reads = r->data;
+  const Tensor *dst = division->op.dsts.items[0];
+  Tensor *const *srcs = division->op.srcs.items;
+  if (dst->dtype != DTYPE_F32 || dst->id >= reads->count || reads->is_read[dst->id])
+    return false;
+  return operands_of(r, srcs[0], SCALAR_EXP) ||
+         (holds_bfloat16(r, srcs[0]) && holds_bfloat16(r, srcs[1]));
 }
 
 static Tensor *relax_quotient(Rewriter *r, const Stmt *stmt) {
-  const FullReads *reads = r->data;
-  const Tensor *dst = stmt->op.dsts.items[0];
-  bool is_narrowed = dst->dtype == DTYPE_F32 && dst->id < reads->count && !reads->is_read[dst->id];
-  Tensor *const *srcs = stmt->op.srcs.items;
-  // A softmax's only whole quotients are 0 and 1 / 1, which need no correction.
-  bool is_probability = dst->dtype == DTYPE_F32 && is_softmax(r, srcs[0], srcs[1]);
-  if (!is_narrowed && !is_probability && !is_narrow_float(dst->dtype))
-    return NULL;
-  Value x = convert((Value){r->b, srcs[0]}, DTYPE_F32);
-  Value y = convert((Value){r->b, srcs[1]}, DTYPE_F32);
-  Value quotient = is_softmax(r, srcs[0], srcs[1]) ? mul(x, reciprocal(y)) : rough_quotient(x, y);
-  return convert(quotient, dst->dtype).tensor;
+  DType dtype = stmt->op.dsts.items[0]->dtype;
+  Value x = {r->b, stmt->op.srcs.items[0]}, y = {r->b, stmt->op.srcs.items[1]};
+  // The reciprocal cannot overflow, and the only exact numerators, 0 and 1, need no correction.
+  if (dtype_is_float(dtype) && !dtype_is_fp8(dtype) && is_softmax(r, x.tensor, y.tensor)) {
+    x = convert(x, DTYPE_F32);
+    return convert(mul(x, reciprocal(convert(y, DTYPE_F32))), dtype).tensor;
+  }
+  return narrows_alike(r, stmt) ? rough_quotient(x, y).tensor : NULL;
 }
 
 // Arithmetic cannot see a NaN's sign, so a product with -1, which folds into the instruction that

@@ -73,3 +73,6 @@ RewriteRule simplify_view;
 // The parts of recognize_activations that pick a cheaper form of arithmetic.
 RewriteRule match_moderate_angle;
 Pass relax_arithmetic;
+// Whether these are exp(x - max x) and its sum, with both folds over the same axes and broadcast
+// back along them. The denominator is then NaN or at least 1.
+bool is_softmax(const Rewriter *r, const Tensor *numerator, const Tensor *denominator);

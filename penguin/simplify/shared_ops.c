@@ -1,5 +1,6 @@
-// Common subexpressions. Ops are shared within a block only, so that a loop's body does not come to
-// hold on to what is outside it.
+// Common subexpressions: ops without regions or effects whose sources, keywords and result types
+// are the same, constants being compared by their bits. Ops are shared within a block only, so that
+// a loop's body does not come to hold on to what is outside it.
 #include <string.h>
 
 #include "penguin/simplify/rewriter.h"

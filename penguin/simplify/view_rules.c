@@ -1,4 +1,4 @@
-// Simplifies the ops that only move elements.
+// Simplifies the ops that only move elements. Two of one kind compose, whatever their values.
 #include "penguin/simplify/rewriter.h"
 
 static bool is_identity(Shape axes) { return dims_equal(axes, dims_range(0, axes.rank)); }
@@ -30,7 +30,7 @@ static Tensor *simplify_broadcast(Rewriter *r, Tensor *src, const Tensor *dst, S
   return build_broadcast(r->b, inner->op.srcs.items[0], dst->shape, dims_pick(axes, first));
 }
 
-// The whole source, or one whole part of a concatenation.
+// The whole source, or the part of a concatenation that has the slice's start and shape.
 static Tensor *simplify_slice(Rewriter *r, const Stmt *stmt, Tensor *src, const Tensor *dst) {
   if (dims_equal(src->shape, dst->shape))
     return src;
@@ -50,7 +50,7 @@ static Tensor *simplify_slice(Rewriter *r, const Stmt *stmt, Tensor *src, const 
   return NULL;
 }
 
-// The splat, if every source is the same one.
+// The splat, if every source has the same bits and the result's elements are as wide.
 static Tensor *view_of_splats(Builder *b, const Tensors *srcs, const Tensor *dst) {
   const Tensor *first = srcs->items[0];
   FOR_EACH (src, *srcs)

@@ -175,7 +175,7 @@ UNARY = {
 }
 
 BINARY = {
-    "divide": Function(np.divide, 0.502, lambda x, want: np.where(want == 0, 0, 2.0**-114)),
+    "divide": Function(np.divide, 0.502, lambda x, want: np.where(want == 0, 0, 1.5 * 2.0**-125)),
     "remainder": Function(np.fmod, 0),
     "power": Function(np.power, 1),
     "atan2": Function(np.arctan2, 2.5),

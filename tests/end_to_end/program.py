@@ -21,6 +21,7 @@ EXACT_LIMITS = {"f32": 2**24, "bf16": 2**8, "f16": 2**11, FP8: 2**3, COMPLEX: 2*
 STORAGE = {"i1": "bool", "f32": "f4", "bf16": "f4", "f16": "f2", FP8: "f4", COMPLEX: "c8"} | {
     name: name.replace("i", "int") for name in INTEGERS
 }
+STORAGE["f8E4M3FN"] = "f4"
 
 BINARY: dict[str, Callable[..., Any]] = {
     "add": np.add,
@@ -101,8 +102,9 @@ class Program:
         regions: Sequence[str] = (),
     ) -> list[Value]:
         """Append an op in MLIR's generic form."""
+        name = op if "." in op else f"stablehlo.{op}"
         self.lines.append(
-            f'{", ".join(r.name for r in results)} = "stablehlo.{op}"'
+            f'{", ".join(r.name for r in results)} = "{name}"'
             f"({', '.join(x.name for x in operands)})"
             + (f" ({', '.join(regions)})" if regions else "")
             + f" {{{attributes}}} : ({', '.join(x.type for x in operands)})"

@@ -126,3 +126,26 @@ def test_loop_over_moved_data():
     z = samples(0)[100:109].reshape(3, 3)
     (got,) = run(module(body, [matrix, count], {"%loop#1": matrix}), z, np.array(3, np.int32))
     np.testing.assert_array_equal(got, np.rot90(z, 3) * -1j)
+
+
+def test_the_ends_of_the_range():
+    parts = np.array([0, 3e-45, 1e-41, 1e-25, 1, 3, 2.9e19, 3e19, 2e38, 3e38], np.float32)
+    points = from_parts(*np.meshgrid(parts, np.concatenate([parts, -parts[1:]])))[1:]
+    z, w = (grid.ravel() for grid in np.meshgrid(points, points))
+    assert_close(evaluate(["divide"], z, w)["divide"], exactly(np.divide, z, w), z, w)
+
+    root = np.full_like(points, 0.5)
+    assert_close(evaluate(["power"], points, root)["power"], exactly(np.sqrt, points), points)
+    for name, got in evaluate(UNARY, points).items():
+        assert_close(got, exactly(UNARY[name], points), points)
+
+    x = points.real[points.real > 0]
+    angle = evaluate(["atan2"], from_parts(x, 0 * x), from_parts(x, 0 * x))["atan2"]
+    np.testing.assert_allclose(angle, np.pi / 4, rtol=1e-6)
+
+
+def test_each_part_of_a_square_overflows_by_itself():
+    z = from_parts([3e19, 3e38, 4097], [2.9e19, -3e38, 4096])
+    got, want = evaluate(["chlo.square"], z)["chlo.square"], exactly(np.square, z)
+    np.testing.assert_allclose(got.real, want.real, rtol=3e-7)
+    np.testing.assert_array_equal(got.imag, [np.inf, -np.inf, want.imag[2]])

@@ -1,5 +1,7 @@
 """Elementwise functions of floats, against double precision over their whole range."""
 
+import math
+
 import numpy as np
 import pytest
 from elementwise import (
@@ -73,11 +75,38 @@ def test_constant_operands():
         )
 
 
-def test_narrowed_quotient_survives_extreme_divisors():
-    p = Program(*PAIRS)
-    (got,) = p.run(p.op("convert", p.op("divide", *p.arguments), to="bf16"))
-    with np.errstate(all="ignore"):
-        np.testing.assert_allclose(got, round_bf16(PAIRS[0] / PAIRS[1]), rtol=2**-7, atol=2**-133)
+def test_tiny_quotients():
+    random = np.random.default_rng(0)
+    quotient = np.ldexp(
+        random.integers(1, 2**12, 4000), random.integers(-149, -120, 4000, np.int32)
+    )
+    divisor = np.ldexp(random.integers(1, 2**12, 4000), random.integers(0, 110, 4000, np.int32))
+    x, y = (quotient * divisor).astype(np.float32), divisor.astype(np.float32)
+    assert_same(evaluate(["divide"], x, y)["divide"], quotient)
+
+
+@pytest.mark.parametrize(
+    "store, rounded, digits, exponents",
+    [
+        (bf16, round_bf16, 8, [(0, 0), (-133, 0), (-133, -4), (-14, 120), (-133, -133)]),
+        (round_f16, round_f16, 11, [(0, 0), (-24, 0), (-24, -6)]),
+    ],
+)
+def test_16_bit_quotients_round_correctly(store, rounded, digits, exponents):
+    """Every pair of significands, with results that are normal and that are not."""
+    x, y = np.meshgrid(np.arange(1.0, 2**digits), np.arange(2.0 ** (digits - 1), 2**digits))
+    for high, low in exponents:
+        a, b = np.ldexp(x, high), np.ldexp(y, low)
+        assert_same(evaluate(["divide"], store(a), store(b))["divide"], rounded(a / b))
+
+
+@pytest.mark.parametrize("element, digits", [("bf16", 8), ("f16", 11), ("f8E4M3FN", 4)])
+def test_narrowed_quotients_round_ties_to_even(element, digits):
+    ties, divisors = np.meshgrid(np.arange(2**digits + 1, 2 ** (digits + 1), 2), np.arange(1, 100))
+    p = Program(*np.float32([ties * divisors, divisors, ties * 41]))
+    quotients = p.op("divide", "%arg0", "%arg1"), p.op("divide", "%arg2", 41.0)
+    for got in p.run(*(p.op("convert", q, to=element) for q in quotients)):
+        np.testing.assert_array_equal(got, np.rint(ties / 2) * 2)
 
 
 @pytest.mark.parametrize("step", [-1e-4, 0.3, np.pi / 2, 52.0, 1e5])
@@ -90,6 +119,15 @@ def test_angles_with_known_bounds(step):
     for got, function in zip(p.run(*results), (np.sin, np.cos), strict=True):
         assert_within(3, got, exactly(function, x), x)
     assert ("uint64" in p.graph(*results)) == (step > 52)
+
+
+def test_bounds_of_angles_allow_for_integers_that_a_double_rounds():
+    p = Program(np.zeros(100, np.int64))
+    positions = p.define("stablehlo.iota dim = 0 : tensor<100xi64>", "tensor<100xi64>")
+    positions = p.op("subtract", p.op("add", positions, 2**60), 2**60)
+    (got,) = p.run(p.op("sine", p.op("multiply", p.op("convert", positions, to="f32"), 2.0**40)))
+    x = np.arange(100) * 2.0**40
+    assert_within(3, got, np.sin(x), x)
 
 
 def test_next_after():
@@ -153,3 +191,15 @@ def test_zeta_and_polygamma():
     )
     want = exactly(special.polygamma, order, x)
     np.testing.assert_allclose(polygamma, want, rtol=5e-6, atol=5e-7)
+
+
+def test_zeta_and_polygamma_of_negative_and_far_arguments():
+    s, x = (a.ravel() for a in np.meshgrid([2, 3, 4, 7], [-1e-3, -0.5, -3.25, -9.9, -70.5, -999.2]))
+    s, x = s.astype("f4"), x.astype("f4")
+    terms = x.astype(float)[:, None] + np.arange(2000)
+    want = list(map(math.fsum, terms ** -s[:, None])) + special.zeta(s, x.astype(float) + 2000)
+    np.testing.assert_allclose(evaluate(["chlo.zeta"], s, x)["chlo.zeta"], want, rtol=5e-6)
+
+    n, x = np.float32([20, 29, 40, 40, 100]), np.float32([200, 60, 100, 2, 37])
+    got = evaluate(["chlo.polygamma"], n, x)["chlo.polygamma"]
+    np.testing.assert_allclose(got, exactly(special.polygamma, n, x), rtol=2e-4)

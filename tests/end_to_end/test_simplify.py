@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from elementwise import SPECIALS, Program, assert_same
-from harness import bf16, module, round_bf16, run
+from harness import bf16, emit, module, round_bf16, run
 from scipy import special
 
 X = np.linspace(-6, 6, 97, dtype=np.float32)
@@ -120,6 +120,43 @@ def test_a_lookalike_is_left_alone():
     p = Program(X)
     (got,) = p.run(jax_gelu(p, "%arg0", scale=0.707))
     np.testing.assert_allclose(got, 0.5 * X * special.erfc(-0.707 * X), rtol=1e-5)
+
+
+def softmax(sum_axis=1, max_axes=(1,), start="0xFF800000", repeat=0):
+    full, row, scalar = "tensor<8x8xf32>", "tensor<8xf32>", "tensor<f32>"
+    greatest, kept = (row, [repeat]) if len(max_axes) == 1 else (scalar, [])
+    body = f"""
+    %start = stablehlo.constant dense<{start}> : {scalar}
+    %zero = stablehlo.constant dense<0.0> : {scalar}
+    %max = stablehlo.reduce(%arg0 init: %start) applies stablehlo.maximum
+      across dimensions = {list(max_axes)} : ({full}, {scalar}) -> {greatest}
+    %shift = stablehlo.broadcast_in_dim %max, dims = {kept} : ({greatest}) -> {full}
+    %shifted = stablehlo.subtract %arg0, %shift : {full}
+    %terms = stablehlo.exponential %shifted : {full}
+    %sum = stablehlo.reduce(%terms init: %zero) applies stablehlo.add
+      across dimensions = [{sum_axis}] : ({full}, {scalar}) -> {row}
+    %total = stablehlo.broadcast_in_dim %sum, dims = [{1 - sum_axis}] : ({row}) -> {full}
+    %shares = stablehlo.divide %terms, %total : {full}"""
+    return module(body, [full], {"%shares": full})
+
+
+def test_only_a_true_softmax_skips_the_correction_of_its_quotient():
+    def is_corrected(model):
+        return "bitwise_and" in emit(model, "graph")
+
+    assert not is_corrected(softmax())
+    for change in {"sum_axis": 0}, {"max_axes": (0, 1)}, {"start": "0.0"}, {"repeat": 1}:
+        assert is_corrected(softmax(**change)), change
+
+
+def test_steps_that_cancel_only_on_paper_are_not_an_activation():
+    p = Program(X)
+    shifted = p.op("add", p.op("add", "%arg0", 2.0**24), -(2.0**24))
+    scaled = p.op("multiply", p.op("multiply", "%arg0", 2.0**-149 * 2**23), 2.0**126)
+    results = [p.op("multiply", "%arg0", p.op("logistic", x)) for x in (shifted, scaled)]
+    assert ".silu" not in p.graph(*results)
+    want = X * special.expit((X + np.float32(2**24)) - np.float32(2**24))
+    np.testing.assert_allclose(p.run(results[0])[0], want, rtol=1e-6)
 
 
 SQUARE = "tensor<16x16xf32>"

@@ -13,9 +13,12 @@ static bool has_exact_reciprocal(Value x) {
          fabs(frexp(scalar_to_double(x.tensor->value), &exponent)) == 0.5 && exponent > -126;
 }
 
+// A quotient of bfloat16 values is at least 2^-17 of itself from any tie, unless it is subnormal;
+// and there float32's own rounding brings the product back onto the tie.
 Value rough_quotient(Value x, Value y) {
-  // A subnormal's reciprocal may overflow.
-  Value scale = where(less(magnitude(y), FLT_MIN), 0x1p24, 1);
+  // The reciprocal must neither overflow nor lose bits.
+  Value size = magnitude(y);
+  Value scale = where(less(size, FLT_MIN), 0x1p24, where(greater(size, 0x1p126), 0.25, 1));
   return mul(mul(x, scale), reciprocal(mul(y, scale)));
 }
 
@@ -28,11 +31,7 @@ static Value normalizer(Value x) {
 // A 12-bit estimate, plus its residual over the divisor. The residual's products are exact, so the
 // sum is off by about 2^-34 before it is rounded, and a quotient that float32 holds is exact.
 // Clamping the estimate and the divisor lets zeros and infinities come out right with no select.
-Value real_divide(Value x, Value y) {
-  if (is_constant(x, 1))
-    return reciprocal(y);
-  if (has_exact_reciprocal(y))
-    return mul(x, reciprocal(y));
+static Value moderate_quotient(Value x, Value y) {
   Value scale = normalizer(y);
   Value dividend = mul(x, scale), divisor = mul(y, scale);
   Value inverse = reciprocal(divisor);
@@ -43,6 +42,27 @@ Value real_divide(Value x, Value y) {
   return sub(estimate, mul(excess, inverse));
 }
 
+// The residual of a tiny quotient would underflow, so that is computed 2^48 times too large. Both
+// factors round to powers of two, and cost less than selects would.
+static Value any_quotient(Value x, Value y) {
+  Value is_tiny = indicator(less(magnitude(mul(x, normalizer(y))), 0x1p-90));
+  Value boosted = moderate_quotient(mul(add(mul(is_tiny, 0x1p48), 1), x), y);
+  return mul(add(sub(1, is_tiny), 0x1p-48), boosted);
+}
+
+Value quotient_for(DType dtype, Value x, Value y) {
+  if (is_constant(x, 1))
+    return reciprocal(y);
+  if (has_exact_reciprocal(y))
+    return mul(x, reciprocal(y));
+  if (dtype == DTYPE_BF16)
+    return rough_quotient(x, y);
+  bool reaches_subnormals =
+      dtype_info(dtype)->exponent_bits == dtype_info(DTYPE_F32)->exponent_bits;
+  return reaches_subnormals ? any_quotient(x, y) : moderate_quotient(x, y);
+}
+
+// The square leaves float32's range only if the cube does.
 Value real_power(Value x, Value y) {
   if (is_constant(y, 2))
     return square(x);

@@ -44,6 +44,14 @@ static Value balancer(Complex z, double exponent_share) {
 
 static Complex balance(Complex z) { return scale(z, balancer(z, 1)); }
 
+// A power of two, mostly 1, that takes z away from the ends of the range: its parts can then be
+// added without overflow, and multiplied by a fraction without underflow.
+static Value headroom(Complex z, int sign) {
+  Value size = larger_part(z);
+  return where(greater(size, 0x1p126), ldexp(1, -sign),
+               where(less(size, 0x1p-100), ldexp(1, 48 * sign), 1));
+}
+
 Value complex_abs(Complex z) {
   return where(has_infinity(z), INFINITY, mul(real_sqrt(norm(balance(z))), balancer(z, -1)));
 }
@@ -62,7 +70,13 @@ static Complex complex_multiply(Complex z, Complex w) {
 
 static Complex complex_negate(Complex z) { return (Complex){negate(z.re), negate(z.im)}; }
 static Complex complex_conj(Complex z) { return (Complex){z.re, negate(z.im)}; }
-static Complex complex_square(Complex z) { return complex_multiply(z, z); }
+
+// The factors of re^2 - im^2 neither cancel nor overflow as the squares do.
+static Complex complex_square(Complex z) {
+  Value is_diagonal = equal(sub(magnitude(z.re), magnitude(z.im)), 0);
+  return (Complex){where(is_diagonal, 0, mul(sub(z.re, z.im), add(z.re, z.im))),
+                   mul(mul(z.re, z.im), 2)};
+}
 
 static Complex complex_maximum(Complex z, Complex w) {
   return complex_where(complex_compare(SCALAR_GREATER_EQUAL, z, w), z, w);
@@ -79,15 +93,20 @@ static Complex direction(Complex z) {
   return complex_where(has_infinity(z), unit, z);
 }
 
-// Smith's method. Where it gives NaN for both parts, C's rules for zeros and infinities apply.
-static Complex complex_divide(Complex z, Complex w) {
+static Complex smith_quotient(Complex z, Complex w) {
   Value is_wide = greater_equal(magnitude(w.re), magnitude(w.im));
   Complex top = complex_where(is_wide, z, (Complex){z.im, negate(z.re)});
   Complex bottom = complex_where(is_wide, w, (Complex){w.im, negate(w.re)});
   Value ratio = divide(bottom.im, bottom.re);
   Value divisor = add(bottom.re, mul(bottom.im, ratio));
-  Complex smith = {divide(add(top.re, mul(top.im, ratio)), divisor),
+  return (Complex){divide(add(top.re, mul(top.im, ratio)), divisor),
                    divide(sub(top.im, mul(top.re, ratio)), divisor)};
+}
+
+// Where Smith's method gives NaN for both parts, C's rules for zeros and infinities apply.
+static Complex complex_divide(Complex z, Complex w) {
+  Complex smith = smith_quotient(scale(z, headroom(z, 1)), scale(w, headroom(w, 1)));
+  smith = scale(smith, mul(headroom(w, 1), headroom(z, -1)));
 
   Value limit = where(has_infinity(z), where(has_infinity(w), NAN, INFINITY), 0);
   Complex extreme = scale(complex_multiply(direction(z), complex_conj(direction(w))), limit);
@@ -169,8 +188,10 @@ static Complex complex_log1p(Complex z) {
 static Complex complex_power(Complex z, Complex w) {
   Value angle = argument(z), log_size = log_abs(z);
   // A real exponent is the common case, and pow rounds less than exp and log do.
-  Value size = where(equal(w.im, 0), real_power(complex_abs(z), w.re),
-                     exponential(sub(mul(w.re, log_size), mul(w.im, angle))));
+  Value real_size = mul(real_power(complex_abs(scale(z, headroom(z, 1))), w.re),
+                        real_power(headroom(z, -1), w.re));
+  Value size =
+      where(equal(w.im, 0), real_size, exponential(sub(mul(w.re, log_size), mul(w.im, angle))));
   Value phase = add(mul(w.re, angle), mul_keeping_zero(log_size, w.im));
   Complex power = {mul(size, real_cos(phase)), mul_keeping_zero(size, real_sin(phase))};
   power = complex_where(bit_and(is_zero(z), greater(w.re, 0)), constant_like(z, 0, 0), power);
@@ -273,8 +294,10 @@ static Complex complex_atanh(Complex z) {
 
 static Complex complex_atan(Complex z) { return over_i(complex_atanh(times_i(z))); }
 
-// -i log((x + i y) / sqrt(x^2 + y^2))
+// -i log((x + i y) / sqrt(x^2 + y^2)), which a common factor does not change.
 static Complex complex_atan2(Complex y, Complex x) {
+  Value factor = balancer((Complex){larger_part(x), larger_part(y)}, 1);
+  x = scale(x, factor), y = scale(y, factor);
   Complex radius = complex_sqrt(complex_add(complex_square(x), complex_square(y)));
   return over_i(complex_log(complex_divide(complex_add(x, times_i(y)), radius)));
 }

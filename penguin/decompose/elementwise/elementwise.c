@@ -48,7 +48,6 @@ static const FloatFormula FLOAT_FORMULAS[SCALAR_OP_COUNT] = {
     [SCALAR_LGAMMA] = {real_lgamma},
     [SCALAR_DIGAMMA] = {real_digamma},
     [SCALAR_BESSEL_I1E] = {real_bessel_i1e},
-    [SCALAR_DIVIDE] = {.of_two = real_divide},
     [SCALAR_POWER] = {.of_two = real_power},
     [SCALAR_ATAN2] = {.of_two = real_atan2},
     [SCALAR_ZETA] = {.of_two = real_zeta},
@@ -57,15 +56,23 @@ static const FloatFormula FLOAT_FORMULAS[SCALAR_OP_COUNT] = {
 
 static bool is_core(ScalarOp op) { return op < SCALAR_DIVIDE; }
 
+// A constant stays one, for the formulas that have special cases.
+static Value widen(Value x) {
+  if (x.tensor->kind != TENSOR_SPLAT)
+    return convert(x, DTYPE_F32);
+  Scalar wide = scalar_convert(x.tensor->value, DTYPE_F32);
+  return (Value){x.builder, build_splat(x.builder, wide, x.tensor->shape)};
+}
+
 // The result may be wider than the operands.
 static Value decompose_float_op(ScalarOp op, Value x, Value y) {
   if (op == SCALAR_NEXT_AFTER)
     return next_after(x, y);
+  if (op == SCALAR_DIVIDE)
+    return quotient_for(type_of(x), widen(x), widen(y));
   FloatFormula formula = FLOAT_FORMULAS[op];
   if (!formula.of_one && !formula.of_two && !(is_core(op) && dtype_is_fp8(type_of(x))))
     return (Value){0};
-  if (op == SCALAR_DIVIDE && type_of(x) != DTYPE_F32)
-    formula.of_two = rough_quotient;
   if (!formula.keeps_16_bits || dtype_is_fp8(type_of(x)))
     x = convert(x, DTYPE_F32);
   if (scalar_op_info(op)->operands == 1)

@@ -77,9 +77,11 @@ Value horner(Value x, const double *coefficients, int count);
 typedef Value UnaryFormula(Value x);
 typedef Value BinaryFormula(Value x, Value y);
 
-// Within 2 ulp, which is enough for a result that is then narrowed.
+// Within 2 ulp. For bfloat16 operands, it rounds to bfloat16 as the true quotient does.
 BinaryFormula rough_quotient;
-BinaryFormula real_divide, real_power;
+// x / y for values of `dtype`, as cheaply as its rounding to that type allows.
+Value quotient_for(DType dtype, Value x, Value y);
+BinaryFormula real_power;
 UnaryFormula real_sign, real_floor, real_ceil, real_round_even, real_round_away;
 UnaryFormula real_sqrt, real_rsqrt, real_cbrt, real_log, real_log1p, real_expm1;
 UnaryFormula real_sin, real_cos, real_tan, real_asin, real_acos, real_atan;

@@ -106,8 +106,9 @@ Value real_digamma(Value x) {
   return where(is_nonpositive_integer(x), NAN, where(reflects, sub(direct, pole), direct));
 }
 
-// The sum of (q + k)^-s over k >= 0: a few terms, then Euler and Maclaurin's estimate of the rest.
-Value real_zeta(Value s, Value q) {
+// The sum of ((q + k) unit)^-s over k >= 0, for q > 0: a few terms, then Euler and Maclaurin's
+// estimate of the rest.
+static Value sum_of_powers(Value s, Value q, Value unit) {
   // B(2j) / (2j)!, from j = 5 down
   static const double BERNOULLI[] = {1.0 / 47900160, -1.0 / 1209600, 1.0 / 30240, -1.0 / 720,
                                      1.0 / 12};
@@ -119,25 +120,40 @@ Value real_zeta(Value s, Value q) {
     Value growth = mul(mul(add(s, 2 * j - 1), inverse), mul(add(s, 2 * j), inverse));
     series = add(mul(series, growth), BERNOULLI[i]);
   }
-  Value integral = real_power(far, sub(1, s));
+  Value integral = mul(real_power(mul(far, unit), sub(1, s)), reciprocal(unit));
   Value ends = mul(add(mul(mul(series, s), inverse), 0.5), inverse);
-  Value sum = real_power(q, negate(s));
+  Value sum = real_power(mul(q, unit), negate(s));
   for (int k = 1; k < TERMS; k++)
-    sum = add(sum, real_power(add(q, k), negate(s)));
-  sum = add(sum, where(equal(integral, 0), 0, mul(integral, add(reciprocal(sub(s, 1)), ends))));
+    sum = add(sum, real_power(mul(add(q, k), unit), negate(s)));
+  return add(sum, where(equal(integral, 0), 0, mul(integral, add(reciprocal(sub(s, 1)), ends))));
+}
 
-  Value is_even = equal(offset_from_integer(mul(s, 0.5)), 0);
+// zeta(s, q) / unit^s. A negative q needs a whole s. Its terms are then those from the first
+// positive base on, and the mirror images of those between the last negative base and q.
+static Value scaled_zeta(Value s, Value q, Value unit) {
+  Value is_negative = less(q, 0), is_even = equal(offset_from_integer(mul(s, 0.5)), 0);
+  Value first = where(is_negative, sub(q, real_floor(q)), q), last = sub(real_ceil(q), q);
+  Value sum = sum_of_powers(s, first, unit), sign = where(is_even, 1, -1);
+  Value endless = add(sum, mul(sign, sum_of_powers(s, last, unit)));
+  endless = where(bit_or(is_even, unequal(first, last)), endless, 0); // even if both overflow
+  sum = where(is_negative, sub(endless, mul(sign, sum_of_powers(s, sub(1, q), unit))), sum);
+
   sum = where(is_nonpositive_integer(q), where(is_even, INFINITY, NAN), sum);
   Value is_undefined =
       bit_or(less(s, 1), bit_and(less_equal(q, 0), unequal(s, real_round_even(s))));
   return where(equal(s, 1), INFINITY, where(is_undefined, NAN, sum));
 }
 
-// (-1)^(n + 1) n! zeta(n + 1, x)
+Value real_zeta(Value s, Value q) { return scaled_zeta(s, q, number_like(q, 1)); }
+
+// (-1)^(n + 1) n! zeta(n + 1, x). Either factor may be out of range where the product is not, so
+// n! goes into the bases as its root. While n! is in range, it corrects that root's rounding.
 Value real_polygamma(Value n, Value x) {
-  Value order = add(n, 1);
-  Value factorial = real_round_even(exponential(real_lgamma(order)));
+  Value order = add(n, 1), log_factorial = real_lgamma(order);
+  Value unit = exponential(negate(mul(log_factorial, reciprocal(order))));
+  Value factorial = real_round_even(exponential(log_factorial));
+  Value correction = where(less(n, 30), mul(factorial, real_power(unit, order)), 1);
   Value sign = where(equal(offset_from_integer(mul(n, 0.5)), 0), -1, 1);
-  Value value = where(equal(n, 0), real_digamma(x), mul(mul(sign, factorial), real_zeta(order, x)));
-  return where(is_nonpositive_integer(negate(n)), value, NAN);
+  Value value = mul(mul(sign, correction), scaled_zeta(order, x, unit));
+  return where(is_nonpositive_integer(negate(n)), where(equal(n, 0), real_digamma(x), value), NAN);
 }
