@@ -18,6 +18,7 @@ bool combiner_folds(const Combiner *combiner) {
 Combiner combiner_of(Builder *b, const Stmt *stmt, int region, const char *keyword) {
   if (region >= stmt->op.regions.count)
     return (Combiner){.op = bitwise_spelling(op_callable(b->context, stmt, keyword))};
+  // A region is a fold only if it applies one commutative op to its two parameters, once each.
   const Region *body = stmt->op.regions.items[region];
   const TensorOp *only = region_writer(body, body->results.items[0]);
   Combiner plain = {.op = bitwise_spelling(callable_of(only))};
@@ -60,6 +61,11 @@ static double trial_value(const Trial *trial, const Tensor *tensor, bool *known)
   return 0;
 }
 
+static double extreme_of(ScalarOp extremum, double x, double y) {
+  bool is_greater = x > y || (x == y && signbit(y));
+  return isnan(x) || (!isnan(y) && is_greater == (extremum == SCALAR_MAXIMUM)) ? x : y;
+}
+
 static double trial_step(const TensorOp *op, const double *x, bool *known) {
   bool on_bools = op->srcs.items[0]->dtype == DTYPE_BOOL;
   *known &= !is_total_order(op) || !(isnan(x[0]) || isnan(x[1]));
@@ -70,8 +76,8 @@ static double trial_step(const TensorOp *op, const double *x, bool *known) {
   case SCALAR_GREATER_EQUAL: return x[0] >= x[1];
   case SCALAR_LESS: return x[0] < x[1];
   case SCALAR_LESS_EQUAL: return x[0] <= x[1];
-  case SCALAR_MAXIMUM: return x[0] > x[1] || isnan(x[0]) ? x[0] : x[1];
-  case SCALAR_MINIMUM: return x[0] < x[1] || isnan(x[0]) ? x[0] : x[1];
+  case SCALAR_MAXIMUM: return extreme_of(SCALAR_MAXIMUM, x[0], x[1]);
+  case SCALAR_MINIMUM: return extreme_of(SCALAR_MINIMUM, x[0], x[1]);
   case SCALAR_SELECT: return x[0] != 0 ? x[1] : x[2];
   case SCALAR_AND: *known &= on_bools; return x[0] != 0 && x[1] != 0;
   case SCALAR_OR: *known &= on_bools; return x[0] != 0 || x[1] != 0;
@@ -79,8 +85,8 @@ static double trial_step(const TensorOp *op, const double *x, bool *known) {
   }
 }
 
-// Whether the region keeps the extreme value, or else a NaN, and of equals the lower index.
-static bool trial_passes(Trial *trial, ScalarOp extremum) {
+// False if the region does more than compare and choose.
+static bool run_trial(Trial *trial, double *value, double *index) {
   const Region *region = trial->region;
   bool known = true;
   for (int i = 0; i < region->body.count; i++) {
@@ -90,19 +96,41 @@ static bool trial_passes(Trial *trial, ScalarOp extremum) {
       operands[k] = trial_value(trial, op->srcs.items[k], &known);
     trial->values[i] = trial_step(op, operands, &known);
   }
+  *value = trial_value(trial, region->results.items[0], &known);
+  *index = trial_value(trial, region->results.items[1], &known);
+  return known;
+}
+
+// Whether the region keeps the extreme value, or else a NaN, and of equals the lower index.
+static bool trial_passes(Trial *trial, ScalarOp extremum) {
   const double *x = trial->parameters;
   bool first_wins = isnan(x[0]) || (extremum == SCALAR_MAXIMUM ? x[0] > x[2] : x[0] < x[2]) ||
                     (x[0] == x[2] && x[1] < x[3]);
   const double *winner = first_wins ? x : x + 2;
-  double value = trial_value(trial, region->results.items[0], &known);
-  double index = trial_value(trial, region->results.items[1], &known);
-  return known && index == winner[1] && (isnan(value) ? isnan(winner[0]) : value == winner[0]);
+  double value, index;
+  return run_trial(trial, &value, &index) && index == winner[1] &&
+         (isnan(value) ? isnan(winner[0]) : value == winner[0]);
+}
+
+// A fold takes +0 for greater than -0. The region must agree, in one order of its operands at
+// least.
+static bool may_choose_zero_by_sign(Trial *trial, ScalarOp extremum, double index_of_negative) {
+  const double pairs[] = {-0.0, index_of_negative, 0.0, 1 - index_of_negative};
+  for (int first = 0; first < 4; first += 2) {
+    double value, index;
+    for (int i = 0; i < 4; i++)
+      trial->parameters[i] = pairs[(first + i) % 4];
+    if (run_trial(trial, &value, &index) && !signbit(value) == (extremum == SCALAR_MAXIMUM))
+      return true;
+  }
+  return false;
 }
 
 static bool all_trials_pass(Context *context, const Region *region, ScalarOp extremum) {
-  // Indices lie below, between and above the values, in case the region compares one with another.
-  static const double VALUES[] = {0, 1, NAN}, INDICES[] = {-2, -1, 0.25, 0.5, 2, 3};
-  int values = dtype_is_float(region->results.items[0]->dtype) ? 3 : 2, indices = COUNT_OF(INDICES);
+  // Indices lie at and around the values, in case the region compares one with another.
+  static const double VALUES[] = {0, 1, NAN}, INDICES[] = {-2, -1, 0, 0.25, 0.5, 1, 2, 3};
+  bool is_float = dtype_is_float(region->results.items[0]->dtype);
+  int values = is_float ? 3 : 2, indices = COUNT_OF(INDICES);
   Trial trial = {region, .values = NEW_ARRAY(context, double, region->body.count)};
   for (int v = 0; v < values * values; v++)
     for (int i = 0; i < indices * indices; i++) {
@@ -113,7 +141,8 @@ static bool all_trials_pass(Context *context, const Region *region, ScalarOp ext
       if (!trial_passes(&trial, extremum))
         return false;
     }
-  return true;
+  return !is_float || (may_choose_zero_by_sign(&trial, extremum, 0) &&
+                       may_choose_zero_by_sign(&trial, extremum, 1));
 }
 
 ScalarOp match_arg_extremum(Context *context, const Region *region) {

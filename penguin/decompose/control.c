@@ -31,7 +31,7 @@ static bool loop_constant(const TensorOp *loop, const Region *region, const Tens
   if (tensor->kind != TENSOR_SPLAT || !dtype_is_integer(tensor->dtype))
     return false;
   *value = scalar_to_int(tensor->value);
-  return *value >= INT32_MIN && *value <= INT32_MAX;
+  return *value >= (dtype_is_signed(tensor->dtype) ? INT32_MIN : 0) && *value <= INT32_MAX;
 }
 
 // What each trip adds to a carried value; 0 if that is not a constant.
@@ -63,7 +63,10 @@ static int64_t count_trips(const TensorOp *loop, const TensorOp *compare, Scalar
     return -1;
   distance =
       (ascends ? distance : -distance) + (op == SCALAR_LESS_EQUAL || op == SCALAR_GREATER_EQUAL);
-  return max64(ceil_div(distance, abs64(step)), 0);
+  int64_t trips = max64(ceil_div(distance, abs64(step)), 0), last = start + trips * step;
+  // A counter that wraps around does not stop there.
+  DType dtype = loop->srcs.items[counter]->dtype;
+  return scalar_to_double(scalar_from_int(dtype, last)) == (double)last ? trips : -1;
 }
 
 static ScalarOp opposite_of(ScalarOp op) {

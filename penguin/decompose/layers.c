@@ -46,9 +46,13 @@ static Tensor *sum_of_products(const Layer *layer, Tensor *x, Tensor *y) {
                     layer->summed);
 }
 
+static double summed_count(const Layer *layer) {
+  return (double)dims_product(dims_pick(layer->shape, layer->summed));
+}
+
+// A true division, so that equal elements less their mean are zero.
 static Tensor *sum_to_mean(const Layer *layer, Tensor *sum) {
-  double count = (double)dims_product(dims_pick(layer->shape, layer->summed));
-  return build_with_float(layer->b, SCALAR_MULTIPLY, sum, 1 / count);
+  return build_with_float(layer->b, SCALAR_DIVIDE, sum, summed_count(layer));
 }
 
 static Tensor *inverse_deviation(const Layer *layer, Tensor *variance) {
@@ -57,11 +61,11 @@ static Tensor *inverse_deviation(const Layer *layer, Tensor *variance) {
                      build_with_float(layer->b, SCALAR_ADD, variance, epsilon));
 }
 
-// The scale and the offset are operands 1 and 2.
+// The scale and the offset are operands 1 and 2. The scale comes second: its product with the
+// inverse deviation could overflow where the result does not.
 static Tensor *normalise_batch(const Layer *layer, Tensor *centred, Tensor *variance) {
-  Tensor *scale = operand_on(layer, 1, layer->kept);
-  scale = build_binary(layer->b, SCALAR_MULTIPLY, scale, inverse_deviation(layer, variance));
-  Tensor *scaled = with_each(layer, SCALAR_MULTIPLY, centred, scale);
+  Tensor *normal = with_each(layer, SCALAR_MULTIPLY, centred, inverse_deviation(layer, variance));
+  Tensor *scaled = with_each(layer, SCALAR_MULTIPLY, normal, operand_on(layer, 1, layer->kept));
   return with_each(layer, SCALAR_ADD, scaled, operand_on(layer, 2, layer->kept));
 }
 
@@ -101,7 +105,9 @@ bool decompose_batch_norm_grad(Builder *b, const Stmt *stmt, Tensor **results) {
 }
 
 static Tensor *inverse_rms(const Layer *layer, Tensor *x) {
-  return inverse_deviation(layer, sum_to_mean(layer, sum_of_products(layer, x, x)));
+  Tensor *squares = sum_of_products(layer, x, x);
+  return inverse_deviation(
+      layer, build_with_float(layer->b, SCALAR_MULTIPLY, squares, 1 / summed_count(layer)));
 }
 
 // The weight has the axes that are summed over, or all of them.

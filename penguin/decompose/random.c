@@ -189,9 +189,11 @@ static Tensor *uniform_integers(Builder *b, Generator *generator, Shape shape, T
 
 static Tensor *uniform_floats(Builder *b, Generator *generator, const Tensor *dst, Tensor *low,
                               Tensor *high) {
-  Tensor *range = build_binary(b, SCALAR_SUBTRACT, high, low);
-  Tensor *x = unit_uniform(b, generator, dst->shape, dst->dtype);
-  x = build_binary(b, SCALAR_ADD, build_binary(b, SCALAR_MULTIPLY, x, range), low);
+  // In two halves, since the whole range may overflow.
+  Tensor *half = build_with_float(b, SCALAR_MULTIPLY, high, 0.5);
+  half = build_binary(b, SCALAR_SUBTRACT, half, build_with_float(b, SCALAR_MULTIPLY, low, 0.5));
+  half = build_binary(b, SCALAR_MULTIPLY, unit_uniform(b, generator, dst->shape, dst->dtype), half);
+  Tensor *x = build_binary(b, SCALAR_ADD, build_binary(b, SCALAR_ADD, half, low), half);
   // Rounding may reach the upper bound, which is excluded.
   x = build_widen(b, build_convert(b, x, dst->dtype));
   return build_select(b, build_binary(b, SCALAR_LESS, x, high), x, low);

@@ -13,6 +13,7 @@ typedef struct Scatter {
   Addressing at;   // its index is SKIPPED for a window that does not fit
 } Scatter;
 
+// Whether each result is its own update, so that the old values are not needed.
 static bool only_replaces(const Combiner *combiner) {
   const Region *region = combiner->region;
   for (int i = 0; region && i < region->results.count; i++)
@@ -160,6 +161,7 @@ static Shape read_scatter_windows(Builder *b, const Stmt *stmt, Windows *windows
   return dims_join(b, dims_others(updates.rank, inside), inside);
 }
 
+// Windows are apart if the op says so, or if only batching axes have more than one.
 static bool may_repeat(Builder *b, const Stmt *stmt, const Windows *windows) {
   for (int i = 0; i < windows->batch.rank; i++)
     if (windows->batch.dims[i] > 1 && !windows->batch_strides.dims[i])

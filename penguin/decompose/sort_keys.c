@@ -1,23 +1,22 @@
 // Finds the integer keys behind a sort's comparator. The comparators that frameworks emit are
 // f(x) < f(y), or a lexicographic chain of such tests.
+#include "penguin/decompose/elementwise/formula.h"
 #include "penguin/decompose/sort.h"
+#include "support/float_format.h"
 
 enum { MOST_KEYS = 16, MOST_MATCH_STEPS = 2000 };
 
-static Tensor *float_key(Builder *b, Tensor *x, bool is_total) {
-  if (dtype_is_fp8(x->dtype))
-    x = build_widen(b, x);
-  DType integer = dtype_bytes(x->dtype) == 2 ? DTYPE_I16 : DTYPE_I32;
-  Tensor *greatest = build_splat(b, integer_maximum(integer), NO_DIMS);
-  // A negative number's magnitude counts the other way.
-  Tensor *bits = build_bitcast(b, x, integer);
-  Tensor *sign =
-      build_with_int(b, SCALAR_SHIFT_RIGHT_ARITHMETIC, bits, 8 * dtype_bytes(integer) - 1);
-  Tensor *key = build_binary(b, SCALAR_XOR, bits, build_binary(b, SCALAR_AND, sign, greatest));
+// Outside the total order the zeros are equal, and NaN, which has no place, goes last.
+static Tensor *float_key(Builder *b, Tensor *tensor, bool is_total) {
+  Value x = {b, tensor};
+  // Where a type has one zero, its NaN has the bits of the other. Widening forgets a NaN's sign.
+  if (dtype_is_fp8(type_of(x)) && (!is_total || float_format(type_of(x)).unsigned_zero))
+    x = convert(x, DTYPE_F32);
+  Value key = total_order_key(x);
   if (is_total)
-    return key;
-  key = build_select(b, build_with_int(b, SCALAR_EQUAL, x, 0), build_int(b, integer, 0), key);
-  return build_select(b, build_binary(b, SCALAR_NOT_EQUAL, x, x), greatest, key);
+    return key.tensor;
+  Value greatest = bits_like(key, integer_maximum(type_of(key)).bits);
+  return where(is_nan(x), greatest, where(equal(x, 0), 0, key)).tensor;
 }
 
 Tensor *build_key(Builder *b, Tensor *x, bool descends, bool is_total) {

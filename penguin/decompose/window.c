@@ -120,7 +120,8 @@ static Tensor *scan_prefixes(Builder *b, ScalarOp op, Tensor *x, bool includes_s
                      1);
 }
 
-// A cumulative sum, product or extremum, in either direction; NULL for any other window.
+// A fold from its identity whose window is one whole axis, padded on one side to give every prefix
+// or suffix; NULL for any other.
 static Tensor *build_cumulative(Builder *b, const Reduction *reduction, const Window *window) {
   Tensor *x = first_of(reduction->values);
   int axis = dims_find(window->extents, dims_product(window->extents));
