@@ -5,6 +5,7 @@ As a command, runs many seeds and names those that fail:
     python3 tests/end_to_end/random_programs.py 0 500 [--xla] [--ops sort scatter] [--keep FOLDER]
 
 With --xla, which needs JAX, the outputs must match XLA:CPU's as well as numpy's.
+With --near-misses, the programs are those of near_misses.py, one for each seed and pattern.
 """
 
 import argparse
@@ -13,6 +14,7 @@ from collections.abc import Sequence
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
+import near_misses
 import numpy as np
 from generator import Generator
 from program import (
@@ -93,6 +95,44 @@ class Oracle:
             assert_matches(arrays, outputs)
 
 
+def report(seed: int, error: AssertionError) -> None:
+    print(
+        f"seed {seed} with", *flags_for(seed), "-", " ".join(str(error).split())[:300], flush=True
+    )
+
+
+def save(stem: Path, program: Program, outputs: Sequence[Value]) -> None:
+    stem.parent.mkdir(parents=True, exist_ok=True)
+    stem.with_suffix(".mlir").write_text(program.text(outputs))
+    np.savez(stem.with_suffix(".npz"), *map(stored_array, program.inputs))
+
+
+def try_chain(seed: int, options: argparse.Namespace, oracle: Oracle) -> bool:
+    program, outputs = generate(seed, options.ops, options.steps, options.elements)
+    try:
+        program.check(outputs, flags_for(seed))
+        if options.xla:
+            oracle.check(program, outputs)
+    except AssertionError as error:
+        report(seed, error)
+        if options.keep:
+            save(options.keep / str(seed), program, outputs)
+        return False
+    return True
+
+
+def try_near_misses(seed: int, name: str, keep: Path | None) -> bool:
+    misses = near_misses.generate(seed, name)
+    try:
+        misses.check(flags_for(seed))
+    except AssertionError as error:
+        report(seed, error)
+        if keep:
+            save(keep / f"{name}{seed}", misses.literal.p, [x.value for x in misses.outputs])
+        return False
+    return True
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description="Run random programs on the simulator.")
     parser.add_argument("first", type=int, help="the first seed")
@@ -102,29 +142,22 @@ def main() -> int:
     parser.add_argument("--steps", type=int, default=0, help="the ops in each program")
     parser.add_argument("--elements", type=int, default=MOST_ELEMENTS, help="the most in a tensor")
     parser.add_argument("--keep", type=Path, help="a folder for the programs that fail")
+    parser.add_argument(
+        "--near-misses",
+        nargs="*",
+        choices=list(near_misses.PATTERNS),
+        metavar="PATTERN",
+        help="run those rewrites' patterns, or all, and near misses of them",
+    )
     options = parser.parse_args()
-    failures, oracle = 0, Oracle()
-    for seed in range(options.first, options.limit):
-        program, outputs = generate(seed, options.ops, options.steps, options.elements)
-        try:
-            program.check(outputs, flags_for(seed))
-            if options.xla:
-                oracle.check(program, outputs)
-        except AssertionError as error:
-            failures += 1
-            print(
-                f"seed {seed} with",
-                *flags_for(seed),
-                "-",
-                " ".join(str(error).split())[:300],
-                flush=True,
-            )
-            if options.keep:
-                options.keep.mkdir(parents=True, exist_ok=True)
-                (options.keep / f"{seed}.mlir").write_text(program.text(outputs))
-                np.savez(options.keep / f"{seed}.npz", *map(stored_array, program.inputs))
-    print(f"{failures} of {options.limit - options.first} programs failed")
-    return int(failures > 0)
+    seeds, oracle = range(options.first, options.limit), Oracle()
+    if options.near_misses is None:
+        passed = [try_chain(seed, options, oracle) for seed in seeds]
+    else:
+        names = options.near_misses or near_misses.PATTERNS
+        passed = [try_near_misses(seed, name, options.keep) for seed in seeds for name in names]
+    print(f"{passed.count(False)} of {len(passed)} programs failed")
+    return int(not all(passed))
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """Seeded random programs against numpy, at every optimisation level."""
 
+import near_misses
 import pytest
 from random_programs import flags_for, generate
 from random_steps import STEPS
@@ -15,3 +16,9 @@ def test_each_op_on_new_inputs(seed, op):
 def test_chains_of_ops(seed):
     program, outputs = generate(seed)
     program.check(outputs, flags_for(seed))
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("pattern", near_misses.PATTERNS)
+def test_rewrites_and_their_near_misses(pattern, seed):
+    near_misses.generate(seed, pattern).check(flags_for(seed))
