@@ -217,10 +217,18 @@ static int position_in(const Tensors *tensors, const Tensor *tensor) {
   return position;
 }
 
-static void print_signature(Text *text, const Function *function) {
+// The text as a big-endian number, modulo a prime.
+static int64_t checksum(const Text *text) {
+  int64_t sum = 0;
+  for (size_t i = 0; i < text->length; i++)
+    sum = (sum * 256 + (unsigned char)text->data[i]) % 1000000007;
+  return sum;
+}
+
+static void print_signature(Text *text, const Function *function, const Text *kernel) {
   text_puts(text,
-            "\n# For Tonga: the tensors that this was compiled for. With uniform_loops, each\n"
-            "# loop's body is traced once and must not count on Python state changing.\n"
+            "\n# For Tonga: the tensors that this was compiled for. While the kernel's text has\n"
+            "# the checksum in uniform_loops, each loop's body is traced only once.\n"
             "TONGA_SIGNATURE = {\n    \"inputs\": [\n");
   FOR_EACH (input, function->inputs) {
     text_puts(text, "        (");
@@ -238,7 +246,7 @@ static void print_signature(Text *text, const Function *function) {
   FOR_EACH (alias, function->aliases)
     text_printf(text, "(%d, %d), ", position_in(&function->outputs, alias->output),
                 position_in(&function->inputs, alias->input));
-  text_puts(text, "],\n    \"uniform_loops\": True,\n}\n\n\n");
+  text_printf(text, "],\n    \"uniform_loops\": %" PRId64 ",\n}\n\n\n", checksum(kernel));
 }
 
 WrittenPython write_nki(Context *context, const Function *function, const char *stem) {
@@ -256,7 +264,7 @@ WrittenPython write_nki(Context *context, const Function *function, const char *
   text_puts(&file, "import nki\nimport nki.isa as nisa\nimport nki.language as nl\n");
   if (strstr(emitter.text.data, "tonga_nki."))
     text_puts(&file, "import tonga_nki  # Tonga's own, for what nki.isa cannot spell\n");
-  print_signature(&file, function);
+  print_signature(&file, function, &emitter.text);
   text_append(&file, emitter.text.data, emitter.text.length);
   emitter.written.text = file.data;
   emitter.written.length = file.length;

@@ -158,3 +158,17 @@ def test_pipes_in_different_orders_are_refused(tmp_path):
             nisa.sendrecv(t, new(24), 1 - me, 1 - me, pipe)
         return stored(t)"""
     assert "pipe_id" in refusal(kernel("x", body), tmp_path, "--target", "trn2", "--lnc", "2")
+
+
+def test_a_written_kernel_may_be_edited_to_count_in_python(tmp_path):
+    source, written = tmp_path / "source.py", tmp_path / "written.py"
+    source.write_text(kernel("x", "return stored(nl.load(x))"))
+    tonga("compile", source, "--shapes", "f32[32,24]", "--emit", "nki", "-o", written)
+    edit = """
+    steps = []
+    for i in range(5):
+        steps.append(i)
+    return nl.shared_constant([[len(steps)]], nl.int32)
+    return ["""
+    written.write_text(written.read_text().replace("\n    return [", edit))
+    assert run(written, X)[0].item() == 5

@@ -22,6 +22,7 @@ from .isa import dma_copy
 
 Signature = dict[str, Any]
 OUTPUT_SLOTS = ("dst", "result")  # those that may be in HBM
+CHECKSUM_PRIME = 1_000_000_007  # as in bircodegen/nki/nki.c
 PSUM_OUTPUT_SLOTS = ("dst", "dst_idx", "reduce_res")
 
 
@@ -240,6 +241,12 @@ def mark_outputs(trace: Trace, result: Any, signature: Signature) -> None:
         function.aliases.append((function.outputs[output], function.inputs[given]))
 
 
+def has_uniform_loops(signature: Signature) -> bool:
+    """Only a kernel that is as `--emit nki` wrote it is known to keep no state in Python."""
+    kernel = host.text.partition(b"\n}\n\n\n")[2] if signature else b""
+    return signature.get("uniform_loops") in (True, int.from_bytes(kernel) % CHECKSUM_PRIME)
+
+
 def attempt(plans: dict[Site, int]) -> Function:
     scope, kernel, given = read_script()
     signature = scope.get("TONGA_SIGNATURE", {})
@@ -250,7 +257,7 @@ def attempt(plans: dict[Site, int]) -> Function:
         for name, array in arrays.items()
         if not isinstance(array, host.Missing)
     ]
-    trace = Trace(kernel.__name__, plans, signature.get("uniform_loops", False))
+    trace = Trace(kernel.__name__, plans, has_uniform_loops(signature))
     _trace.active.append(trace)
     # What goes wrong outside the kernel's body is reported at its `def`.
     host.default_position = kernel.__code__.co_filename, kernel.__code__.co_firstlineno
