@@ -9,13 +9,13 @@ import sys
 
 import tonga
 import torch
-from transformers import AutoModelForCausalLM, AutoTokenizer, GenerationConfig
+from transformers import AutoModelForCausalLM, AutoTokenizer, GenerationConfig, PreTrainedModel
 from transformers.integrations.executorch import TorchExportableModuleWithStaticCache
 
 TARGETS = ("trn1", "inf2", "trn2", "trn3")
 
 
-def export_step(model: torch.nn.Module, context: int) -> torch.export.ExportedProgram:
+def export_step(model: PreTrainedModel, context: int) -> torch.export.ExportedProgram:
     """One token in, the next one's logits out. The keys and values stay in the module's buffers."""
     model.generation_config = GenerationConfig(use_cache=True, cache_implementation="static")
     step = TorchExportableModuleWithStaticCache(model, batch_size=1, max_cache_len=context)

@@ -2,6 +2,7 @@
 
 import copy
 import os
+import re
 import subprocess
 import sys
 
@@ -11,7 +12,6 @@ from samples import ROOT
 from test_process import ENVIRONMENT
 from tonga.testing import assert_matches
 
-pytest.importorskip("torchax")
 torch = pytest.importorskip("torch")
 nn = torch.nn
 
@@ -19,6 +19,67 @@ nn = torch.nn
 @pytest.fixture(autouse=True)
 def seeded():
     torch.manual_seed(0)
+
+
+def in_fresh_process(script):
+    """What one test imports must not mend another."""
+    subprocess.run([sys.executable, "-c", script], env=ENVIRONMENT, check=True)
+
+
+def test_the_manual_s_example():
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.DOTALL)
+    (example,) = [block for block in blocks if "import torch" in block]
+    in_fresh_process(example)
+
+
+def test_a_hugging_face_model():
+    in_fresh_process("""
+import torch, tonga, transformers
+torch.manual_seed(0)
+config = transformers.GPT2Config(
+    vocab_size=96, n_positions=16, n_embd=32, n_layer=2, n_head=2, use_cache=False
+)
+model, ids = transformers.GPT2LMHeadModel(config).eval(), torch.randint(96, (2, 9))
+tonga.testing.assert_matches(tonga.compile(model, ids)(ids).logits, model(ids).logits)
+""")
+
+
+class Calling(nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def forward(self, x):
+        return self.function(x)
+
+
+def masked_columns(x):
+    y = x.clone()
+    y[:, x[0] > 0] = -1.0
+    return y
+
+
+CORNERS = {
+    "transposed_groups": lambda: (nn.ConvTranspose2d(4, 6, 2, 2, groups=2), torch.randn(1, 4, 5, 5)),
+    "ceil_mode": lambda: (nn.AvgPool2d(2, 2, ceil_mode=True), torch.randn(1, 3, 7, 7)),
+    "wide_sum": lambda: (lambda x: x.cumsum(0), torch.full((6,), 200, dtype=torch.uint8)),
+    "truncation": lambda: (lambda x: x.div(3, rounding_mode="trunc"), torch.randint(2**30, (9,))),
+    "smallest": lambda: (lambda x: x.topk(3, largest=False)[0], torch.arange(12, dtype=torch.uint8)),
+    "lstm": lambda: (nn.LSTM(6, 8), torch.randn(3, 2, 6)),
+    "masked_columns": lambda: (masked_columns, torch.randn(6, 9)),
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("name", CORNERS)
+def test_an_op_follows_pytorch_where_jax_differs(name):
+    function, x = CORNERS[name]()
+    model = Calling(function).eval()
+    torch.testing.assert_close(tonga.compile(model, x)(x), model(x))
+
+
+def test_random_numbers_are_refused():
+    with pytest.raises(tonga.UnsupportedError, match="random numbers"):
+        tonga.compile(Calling(lambda p: torch.multinomial(p, 1)), torch.eye(5))
 
 
 class Tagger(nn.Module):

@@ -1,11 +1,13 @@
-"""PyTorch's modules as models: torch.export gives a graph, and torchax its StableHLO.
+"""PyTorch's modules as models: torch.export gives a graph, and JAX its StableHLO.
 
 Parameters and buffers become inputs, so the text stays small and they are never copied.
 """
 
 import functools
 import inspect
+import operator
 import re
+import traceback
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -14,33 +16,37 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch._subclasses.fake_tensor import DataDependentOutputException
 from torch.export.graph_signature import ConstantArgument, InputKind, OutputKind
+from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 from torch.utils import _pytree as pytree
 
-from ._arrays import torch_type_name
 from ._errors import ARRAY_COUNT, ARRAY_TYPE, DYNAMIC_SHAPE, UNSUPPORTED_OP, refusal
-from ._library import TensorSpec, numpy_dtype
+from ._library import TensorSpec
 from ._model import Call, Convention, Model, Source
 
 try:
     import jax
     from jax.extend import source_info_util
     from jax.extend.mlir import ir
-    from torchax.decompositions import DECOMPOSITIONS
-    from torchax.export import JaxInterpreter
-    from torchax.ops.ops_registry import all_aten_ops
+
+    from . import _torch_ops
 except ImportError as error:
     raise ImportError(f"{error}; PyTorch models need `pip install torchax jax flax`") from error
 
 from ._jax import lower
 
 
-def _position(node: Any) -> tuple[str, int]:
+def _innermost(stack: str) -> tuple[str, int]:
     """The innermost line of the model's own code."""
-    frames = re.findall(r'File "([^"]+)", line (\d+)', node.meta.get("stack_trace") or "")
+    frames = re.findall(r'File "([^"]+)", line (\d+)', stack)
     own = [frame for frame in frames if not frame[0].startswith(torch.__path__[0] + "/")]
     file, line = (own or frames or [("<graph>", "1")])[-1]
     return file, int(line)
+
+
+def _position(node: Any) -> tuple[str, int]:
+    return _innermost(node.meta.get("stack_trace") or "")
 
 
 def _on_empty_stack(function: Callable[..., Any], *arguments: Any) -> Any:
@@ -55,34 +61,35 @@ def _traceback_at(file: str, line: int) -> Any:
     return _on_empty_stack(eval, code, {"current": source_info_util.current}).traceback
 
 
-def _dtype(tensor: Any) -> Any:
-    return numpy_dtype(torch_type_name(tensor.dtype))
+def _cannot_lower(node: Any, reason: object) -> Exception:
+    while node.target is operator.getitem:
+        node = node.args[0]
+    file, line = _position(node)
+    return refusal(UNSUPPORTED_OP, f"cannot lower {node.target} at {file}:{line}: {reason}")
 
 
-def _typed_like(value: Any, traced: Any) -> Any:
-    """JAX promotes types by other rules than PyTorch, whose are recorded in the graph."""
-    if isinstance(traced, list | tuple) and isinstance(value, list | tuple):
-        return [_typed_like(*pair) for pair in zip(value, traced, strict=False)]
-    if isinstance(traced, torch.Tensor) and value is not None:
-        return jax.numpy.asarray(value).astype(_dtype(traced))
-    return value
-
-
-class _Interpreter(JaxInterpreter):
+class _Interpreter(torch.fx.Interpreter):
     def run_node(self, node: Any) -> Any:
         if node.op != "call_function":
             return super().run_node(node)
-        file, line = _position(node)
-        if isinstance(node.target, torch._ops.OperatorBase) and not (
-            node.target in all_aten_ops or getattr(node.target, "overloadpacket", 0) in all_aten_ops
-        ):
-            raise refusal(UNSUPPORTED_OP, f"torchax cannot lower {node.target} at {file}:{line}")
         modules = [path for path, _ in node.meta.get("nn_module_stack", {}).values() if path]
         with (
-            source_info_util.user_context(_traceback_at(file, line)),
+            source_info_util.user_context(_traceback_at(*_position(node))),
             jax.named_scope(modules[-1] if modules else node.name),
         ):
-            return _typed_like(super().run_node(node), node.meta.get("val"))
+            try:
+                value = _torch_ops.typed_like(self.call(node), node.meta.get("val"))
+            except Exception as error:  # torchax and JAX raise every kind
+                raise _cannot_lower(node, str(error).partition("\n")[0] or repr(error)) from error
+        is_used = any("check_errors" not in str(user.target) for user in node.users)
+        if value is None and is_used:
+            raise _cannot_lower(node, "Tonga does not compute one of its results")
+        return value
+
+    def call(self, node: Any) -> Any:
+        if node.target is operator.getitem:
+            return super().run_node(node)
+        return _torch_ops.run(node, *self.fetch_args_kwargs_from_env(node))
 
 
 def _to_torch(array: NDArray[Any]) -> Any:
@@ -155,9 +162,9 @@ def _stablehlo(exported: Any) -> str:
 
     def forward(*arrays: Any) -> list[Any]:
         arguments = values | dict(zip(names, arrays, strict=True))
-        results = _Interpreter(exported.graph_module).run(
-            *arguments.values(), enable_io_processing=False
-        )
+        interpreter = _Interpreter(exported.graph_module)
+        interpreter.extra_traceback = False  # it would rewrite a refusal's text
+        results = interpreter.run(*arguments.values(), enable_io_processing=False)
         pairs = zip(results, signature.output_specs, strict=True)
         return [value for value, spec in pairs if not isinstance(spec.arg, ConstantArgument)]
 
@@ -167,7 +174,10 @@ def _stablehlo(exported: Any) -> str:
     changed = {spec.target for spec in signature.output_specs if spec.target}
     donated = [i for i, spec in enumerate(tensors) if (spec.target or spec.arg.name) in changed]
     with jax.enable_x64(True):  # PyTorch's integers have 64 bits
-        shapes = [jax.ShapeDtypeStruct(values[name].shape, _dtype(values[name])) for name in names]
+        shapes = [
+            jax.ShapeDtypeStruct(values[name].shape, _torch_ops.jax_type(values[name].dtype))
+            for name in names
+        ]
         traced = jax.jit(forward, donate_argnums=donated, keep_unused=True).trace(*shapes)
     return str(_on_empty_stack(_named_text, traced))
 
@@ -177,15 +187,36 @@ def _uses_f64(exported: Any) -> bool:
     return any(getattr(value, "dtype", 0) in (torch.float64, torch.complex128) for value in values)
 
 
+def _export(module: torch.nn.Module, example: Call) -> Any:
+    args, kwargs = pytree.tree_map_only(
+        np.ndarray, lambda array: _to_torch(array.copy()), (example.args, dict(example.kwargs))
+    )
+    try:
+        with torch.no_grad():
+            return torch.export.export(module, args, kwargs)
+    except (GuardOnDataDependentSymNode, DataDependentOutputException) as error:
+        file, line = _innermost("".join(traceback.format_tb(error.__traceback__)))
+        message = f"the module needs a tensor's values while it is traced, at {file}:{line}"
+        raise refusal(UNSUPPORTED_OP, message) from error
+
+
+def _decomposed(exported: Any) -> Any:
+    try:
+        return exported.run_decompositions(_torch_ops.decompositions())
+    except Exception as error:
+        reason = str(error).partition("\n")[0]
+        culprit = re.search(r"While executing %(\w+)", str(error))
+        for node in exported.graph.nodes:
+            if culprit and node.name == culprit[1]:
+                raise _cannot_lower(node, reason) from error
+        raise refusal(UNSUPPORTED_OP, f"PyTorch cannot decompose the module: {reason}") from error
+
+
 def load(model: Any, example: Call) -> Model:
     name = type(model).__name__
-    if isinstance(model, torch.nn.Module):
-        args, kwargs = pytree.tree_map_only(
-            np.ndarray, lambda array: _to_torch(array.copy()), (example.args, dict(example.kwargs))
-        )
-        with torch.no_grad():
-            model = torch.export.export(model, args, kwargs)
-    exported = model.run_decompositions().run_decompositions(DECOMPOSITIONS)
+    with _torch_ops.mended_lstm():
+        is_module = isinstance(model, torch.nn.Module)
+        exported = _decomposed(_export(model, example) if is_module else model)
     # Any float64 that the model did not ask for is a Python number within one of torchax's ops.
     options = {"demote_f64": not _uses_f64(exported)}
     return Model(
