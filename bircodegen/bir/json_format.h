@@ -1,4 +1,4 @@
-// The spellings that BIR's JSON reader and writer share. docs/formats.md describes the format.
+// The spellings that BIR's JSON reader and writer share. docs/internals/bir.md has the format.
 #pragma once
 
 #include "bircodegen/bir/bir.h"

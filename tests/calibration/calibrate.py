@@ -1,4 +1,4 @@
-"""Compare Tonga's estimates with published measurements, and rewrite the table in docs/timing.md.
+"""Compare Tonga's estimates with published measurements, and rewrite the table in docs/accuracy.md.
 
 Names given as arguments select the measurements that contain them, and leave the docs alone.
 """
@@ -17,7 +17,7 @@ from typing import Any
 HERE = Path(__file__).resolve().parent
 ROOT = HERE.parents[1]
 TONGA = os.environ.get("TONGA", str(ROOT / "build" / "tonga"))
-PAGE = ROOT / "docs" / "timing.md"
+PAGE = ROOT / "docs" / "accuracy.md"
 BEGIN, END = "<!-- calibration table -->\n", "<!-- end of calibration table -->\n"
 NS_PER_UNIT = {"ms": 1e6, "us": 1e3, "ns": 1.0, "GB/s": 1.0}
 

@@ -1,4 +1,4 @@
-"""Holds the timing model to the accuracy that docs/timing.md claims."""
+"""Holds the timing model to the accuracy that docs/accuracy.md claims."""
 
 import statistics
 

@@ -1,4 +1,4 @@
-"""The table in docs/architecture.md of what each folder may include."""
+"""The table in docs/internals/architecture.md of what each folder may include."""
 
 import re
 

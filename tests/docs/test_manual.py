@@ -3,7 +3,7 @@ import re
 import pytest
 from pages import BLOCK, PAGES, ROOT, refreshed
 
-each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 FOLDERS = "support|frontend|penguin|isel|bircodegen|sim|runtime|tests|examples|scripts|docs|cmake"
 
 
@@ -43,13 +43,17 @@ def test_named_paths_exist(page):
     assert [path for path in paths if not any(ROOT.glob(path))] == []
 
 
-def test_the_readme_lists_every_page():
-    readme, *pages = PAGES
-    assert [page.name for page in pages if f"(docs/{page.name})" not in readme.read_text()] == []
+def test_the_readmes_list_every_page():
+    def is_listed(page):
+        if page.parent.name == "internals":
+            return f"({page.name})" in (page.parent / "README.md").read_text()
+        return f"(docs/{page.name})" in (ROOT / "README.md").read_text()
+
+    assert [page.name for page in PAGES if page.name != "README.md" and not is_listed(page)] == []
 
 
 def test_the_architecture_names_every_pass():
     passes = re.findall(r"^ +STEP\((\w+),", (ROOT / "runtime" / "driver.c").read_text(), re.M)
-    text = (ROOT / "docs" / "architecture.md").read_text()
+    text = (ROOT / "docs" / "internals" / "architecture.md").read_text()
     assert passes
     assert [name for name in passes if f"`{name}`" not in text] == []

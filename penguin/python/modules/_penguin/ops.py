@@ -73,7 +73,7 @@ def find_tag(tag: Any, keywords: Keywords) -> str:
         return "mhlo.reduce" if "reduce_dims" in keywords else ELEMENTWISE
     if "dtype" in keywords and set(keywords) <= {"srcs", "dsts", "dtype"} and "." not in str(tag):
         return ELEMENTWISE
-    raise RefusalError(UNSUPPORTED, f"Tonga has no op {tag}; docs/penguin.md lists those it has")
+    raise RefusalError(UNSUPPORTED, f"Tonga has no op {tag}; penguin/ops.def lists those it has")
 
 
 def scalar_region(dtype: str, op: Any, parent: Any) -> Region:
