@@ -11,15 +11,9 @@ static bool needs_barrier_after(const IsaInstruction *isa) {
 
 bool has_hidden_state(const IsaInstruction *isa) {
   AccumulatorCommand command = isa_accumulator(isa);
-  if (isa->opcode == OPCODE_RANDOM || isa->opcode == OPCODE_RANDOM_SEED ||
-      isa->opcode == OPCODE_DROPOUT)
-    return true;
-  if (command != ACCUMULATOR_IDLE ||
-      (isa->out_count > 1 && opcode_info(isa->opcode)->outs[1].shape == SHAPE_COLUMN))
-    return isa_output(isa, 1) ? command != ACCUMULATOR_ZERO_ACCUMULATE
-                              : command != ACCUMULATOR_IDLE;
-  return isa->opcode == OPCODE_REGISTER_ALU || isa->opcode == OPCODE_REGISTER_LOAD ||
-         isa->opcode == OPCODE_DEVICE_PRINT;
+  const OpcodeInfo *info = opcode_info(isa->opcode);
+  bool reads_out = info->outs[1].shape == SHAPE_COLUMN && isa_output(isa, 1);
+  return info->has_state || command != (reads_out ? ACCUMULATOR_ZERO_ACCUMULATE : ACCUMULATOR_IDLE);
 }
 
 static bool bound_is_dynamic(const AffineExpr *bound, const Site *site) {

@@ -202,7 +202,7 @@ static void end_graph_step(Compilation *job, const char *name, bool verifies) {
 static PenguinSource print_penguin(Compilation *job, const char *constant_prefix) {
   const Model *model = job->model;
   send_progress(job->context, &job->options, "reading", 0);
-  bool has_mx = job->passes.target->generation >= opcode_info(OPCODE_MATMUL_MX)->first_generation;
+  bool has_mx = job->passes.target->has_mx;
   PenguinSource source =
       frontend_print(job->context, model->path, model->text.data, model->text.length,
                      &(FrontendOptions){job->options.demote_f64, constant_prefix, has_mx});

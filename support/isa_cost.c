@@ -1,8 +1,7 @@
 // Issue intervals, from AWS's published formulas unless a comment says that one is assumed.
-#include "support/isa_cost.h"
-
 #include <math.h>
 
+#include "support/isa_table.h"
 #include "support/numeric.h"
 
 enum { GPSIMD_PROCESSORS = 8, SLOW_STRIDE_BYTES = 16 };
@@ -44,7 +43,7 @@ static void add_tile(const CostQuery *query, Tiles *tiles, const AccessPattern *
   tiles->is_contiguous &= step == 1;
   tiles->is_bf16 &= access->dtype == DTYPE_BF16;
   tiles->is_half &= is_half;
-  tiles->is_narrow &= is_half || (query->target->generation >= 4 && dtype_is_fp8(access->dtype));
+  tiles->is_narrow &= is_half || (query->target->has_packed_fp8 && dtype_is_fp8(access->dtype));
   tiles->has_slow_stride |= step > SLOW_STRIDE_BYTES / dtype_bytes(access->dtype);
 }
 
@@ -62,10 +61,10 @@ static Tiles tiles_of(const CostQuery *query) {
   return tiles;
 }
 
-// v2's ports run at Scalar's clock, and at half that for wide strides.
+// Without has_fast_strides, the ports run at half of Scalar's clock for wide strides.
 static double port_cycles(const CostQuery *query, const Tiles *tiles) {
   const Target *target = query->target;
-  if (target->generation > 2 || !tiles->has_slow_stride)
+  if (target->has_fast_strides || !tiles->has_slow_stride)
     return 0;
   return 2 * tiles->elements * engine_ghz(target, query->isa->engine) / target->scalar_ghz;
 }
@@ -81,27 +80,27 @@ static double read_out_cycles(const CostQuery *query) {
   return isa_output(query->isa, 1) ? query->target->min_issue_cycles : 0;
 }
 
-double stream_cycles(const CostQuery *query) {
+static double stream_cycles(const CostQuery *query) {
   Tiles tiles = tiles_of(query);
   return at_rate(query, &tiles, 1);
 }
 
-double activation_cycles(const CostQuery *query) {
+static double activation_cycles(const CostQuery *query) {
   return stream_cycles(query) + read_out_cycles(query);
 }
 
 static double copy_speedup(const CostQuery *query, const Tiles *tiles) {
-  int generation = query->target->generation;
-  if (!tiles->is_narrow || generation < 3 || isa_output(query->isa, 1))
+  Engine engine = query->isa->engine;
+  if (!tiles->is_narrow || isa_output(query->isa, 1))
     return 1;
-  if (query->isa->engine != ENGINE_VECTOR)
-    return query->isa->engine == ENGINE_SCALAR && generation >= 4 ? 2 : 1;
+  if (engine != ENGINE_VECTOR || !query->target->has_packed_vector)
+    return engine == ENGINE_SCALAR && query->target->has_packed_scalar ? 2 : 1;
   if (tiles->in_psum == 0)
     return tiles->is_contiguous ? 4 : 2;
   return tiles->in_psum == 1 && tiles->is_contiguous ? 2 : 1;
 }
 
-double copy_cycles(const CostQuery *query) {
+static double copy_cycles(const CostQuery *query) {
   enum { RSQRT_CYCLES = 4 }; // documented: a quarter of the Scalar engine's rate
   Tiles tiles = tiles_of(query);
   if (query->isa->opcode == OPCODE_TENSOR_SCALAR && query->isa->engine == ENGINE_GPSIMD)
@@ -109,7 +108,7 @@ double copy_cycles(const CostQuery *query) {
   return at_rate(query, &tiles, 1 / copy_speedup(query, &tiles)) + read_out_cycles(query);
 }
 
-double tensor_tensor_cycles(const CostQuery *query) {
+static double tensor_tensor_cycles(const CostQuery *query) {
   enum { POWER_CYCLES = 16 }; // assumed: a logarithm and an exponential in software
   Tiles tiles = tiles_of(query);
   AluOp op = query->isa->attributes.alu.op0;
@@ -117,11 +116,11 @@ double tensor_tensor_cycles(const CostQuery *query) {
     return at_rate(query, &tiles, op == ALU_POWER ? POWER_CYCLES : 2);
   bool is_packed = tiles.is_bf16 && tiles.is_contiguous &&
                    (op == ALU_ADD || op == ALU_SUBTRACT || op == ALU_MULTIPLY);
-  bool is_double = query->target->generation >= 3 && tiles.is_narrow;
+  bool is_double = query->target->has_packed_vector && tiles.is_narrow;
   return at_rate(query, &tiles, tiles.psum_ins || is_packed || is_double ? 1 : 2);
 }
 
-double scalar_tensor_tensor_cycles(const CostQuery *query) {
+static double scalar_tensor_tensor_cycles(const CostQuery *query) {
   Tiles tiles = tiles_of(query);
   const AluAttributes *alu = &query->isa->attributes.alu;
   bool is_packed = tiles.is_bf16 && alu->op0 == ALU_SUBTRACT && alu->op1 == ALU_MULTIPLY &&
@@ -129,12 +128,12 @@ double scalar_tensor_tensor_cycles(const CostQuery *query) {
   return at_rate(query, &tiles, is_packed ? 1 : 2);
 }
 
-double scan_cycles(const CostQuery *query) {
+static double scan_cycles(const CostQuery *query) {
   Tiles tiles = tiles_of(query);
   return at_rate(query, &tiles, 2);
 }
 
-double reduce_cycles(const CostQuery *query) {
+static double reduce_cycles(const CostQuery *query) {
   Tiles tiles = tiles_of(query);
   AluOp op = query->isa->attributes.reduce.op;
   return at_rate(query, &tiles, tiles.is_bf16 && (op == ALU_ADD || op == ALU_MAX) ? 0.5 : 1);
@@ -142,46 +141,49 @@ double reduce_cycles(const CostQuery *query) {
 
 // Assumed: each processor folds its own partitions in one pass, and their results are combined
 // one processor at a time.
-double partition_reduce_cycles(const CostQuery *query) {
+static double partition_reduce_cycles(const CostQuery *query) {
   Tiles tiles = tiles_of(query);
   double partitions = partitions_of(query, isa_input(query->isa, 0));
   return at_rate(query, &tiles, 1 + ceil(partitions * GPSIMD_PROCESSORS / PARTITIONS));
 }
 
-double reciprocal_cycles(const CostQuery *query) {
+static double reciprocal_cycles(const CostQuery *query) {
   Tiles tiles = tiles_of(query);
   return at_rate(query, &tiles, query->target->reciprocal_cycles);
 }
 
-double predicated_cycles(const CostQuery *query) {
+static double predicated_cycles(const CostQuery *query) {
   Tiles tiles = tiles_of(query);
   return at_rate(query, &tiles, tiles.psum_ins || !isa_input(query->isa, 0) ? 1 : 2) +
          read_out_cycles(query);
 }
 
-double memset_cycles(const CostQuery *query) {
+static double memset_cycles(const CostQuery *query) {
   Tiles tiles = tiles_of(query);
   bool is_packed = tiles.is_half && query->isa->ins[0].immediate.bits == 0;
   return at_rate(query, &tiles, is_packed ? 0.5 : 1);
 }
 
-// v4's Vector engine takes four elements a cycle in these. Before it, one is assumed.
-double fourfold_cycles(const CostQuery *query) {
+// Without has_fourfold_vector, one element a cycle is assumed.
+static double fourfold_cycles(const CostQuery *query) {
   Tiles tiles = tiles_of(query);
-  bool is_fast = query->target->generation >= 4 && query->isa->engine == ENGINE_VECTOR;
-  return at_rate(query, &tiles, is_fast ? 0.25 : 1) +
-         (query->isa->opcode == OPCODE_EXPONENTIAL ? read_out_cycles(query) : 0);
+  bool is_fast = query->target->has_fourfold_vector && query->isa->engine == ENGINE_VECTOR;
+  return at_rate(query, &tiles, is_fast ? 0.25 : 1);
 }
 
-double aggregate_cycles(const CostQuery *query) {
+static double exponential_cycles(const CostQuery *query) {
+  return fourfold_cycles(query) + read_out_cycles(query);
+}
+
+static double aggregate_cycles(const CostQuery *query) {
   Tiles tiles = tiles_of(query);
   return at_rate(query, &tiles, 13.0 / 3);
 }
 
 // Assumed.
-double seed_cycles(const CostQuery *query) { return query->target->min_issue_cycles; }
+static double seed_cycles(const CostQuery *query) { return query->target->min_issue_cycles; }
 
-double local_gather_cycles(const CostQuery *query) {
+static double local_gather_cycles(const CostQuery *query) {
   const AccessPattern *dst = isa_output(query->isa, 0);
   double run = query->isa->attributes.gather_elements;
   double constant = (28 + 4 * run) / (4 * run) / fmin(4.0 / dtype_bytes(dst->dtype), run);
@@ -189,18 +191,18 @@ double local_gather_cycles(const CostQuery *query) {
 }
 
 // Assumed: each group of 512 starts anew, and reads an index and an element in turn.
-double gather_cycles(const CostQuery *query) {
+static double gather_cycles(const CostQuery *query) {
   double elements = elements_of(query, isa_output(query->isa, 0));
   return ceil(elements / 512) * query->target->gpsimd_start_cycles + 2 * elements;
 }
 
-double top_k_cycles(const CostQuery *query) {
+static double top_k_cycles(const CostQuery *query) {
   return query->target->gpsimd_start_cycles + 4.0 * query->isa->attributes.list_length +
          elements_of(query, isa_output(query->isa, 0));
 }
 
 // Assumed. 64-bit elements take two words, and a sort is a bitonic network.
-double routine_cycles(const CostQuery *query) {
+static double routine_cycles(const CostQuery *query) {
   const IsaInstruction *isa = query->isa;
   const RoutineAttributes *attributes = &isa->attributes.routine;
   Tiles tiles = tiles_of(query);
@@ -218,7 +220,7 @@ double routine_cycles(const CostQuery *query) {
 }
 
 // Assumed: one processor reads or writes every element.
-double custom_op_cycles(const CostQuery *query) {
+static double custom_op_cycles(const CostQuery *query) {
   const IsaInstruction *isa = query->isa;
   double elements = 0;
   for (int i = 0; i < isa->in_count + isa->out_count; i++) {
@@ -235,8 +237,8 @@ static double precision_factor(const CostQuery *query) {
   double factor = query->target->matmul_fp32_factor;
   if (!query->isa->attributes.matmul.is_transpose)
     return factor;
-  // The identity is all zeros and ones, which halves the passes; v3 halves them again.
-  return fmax(1, factor / (query->target->generation >= 3 ? 4 : 2));
+  // The identity is all zeros and ones, which halves the passes; moving bits does so again.
+  return fmax(1, factor / (query->target->has_exact_transpose ? 4 : 2));
 }
 
 static double stationary_columns(const CostQuery *query) {
@@ -245,12 +247,19 @@ static double stationary_columns(const CostQuery *query) {
                       : partitions_of(query, isa_output(query->isa, 0));
 }
 
-double matmul_cycles(const CostQuery *query) {
+static double matmul_cycles(const CostQuery *query) {
   // A column of the result a cycle, however deep the mode contracts.
   double streamed = elements_of(query, isa_output(query->isa, 0));
   double least = fmin(query->target->min_issue_cycles, stationary_columns(query));
   return fmax(least, streamed) * precision_factor(query) + query->target->matmul_gap_cycles;
 }
+
+static const struct {
+  double (*cycles)(const CostQuery *query);
+} FORMULAS[OPCODE_COUNT] = {
+#define COSTS(function) function
+#include "support/isa.def"
+};
 
 double isa_stationary_cycles(const CostQuery *query) {
   const Target *target = query->target;
@@ -260,21 +269,21 @@ double isa_stationary_cycles(const CostQuery *query) {
 
 bool isa_uses_shared_bus(const CostQuery *query) {
   const IsaInstruction *isa = query->isa;
-  if (isa->engine != ENGINE_VECTOR || query->target->generation == 2)
+  if (isa->engine != ENGINE_VECTOR || !query->target->has_own_ports)
     return isa->engine == ENGINE_VECTOR || isa->engine == ENGINE_GPSIMD;
   if (isa->opcode == OPCODE_TENSOR_TENSOR) {
     Tiles tiles = tiles_of(query);
     return tiles.is_narrow && !tiles.psum_ins;
   }
-  if (opcode_info(isa->opcode)->cycles != copy_cycles)
+  if (FORMULAS[isa->opcode].cycles != copy_cycles)
     return false;
   Tiles tiles = tiles_of(query);
   return copy_speedup(query, &tiles) > 1;
 }
 
 double isa_cycles(const CostQuery *query) {
-  const OpcodeInfo *info = opcode_info(query->isa->opcode);
-  return info->cycles ? info->cycles(query) : 0;
+  Opcode opcode = query->isa->opcode;
+  return FORMULAS[opcode].cycles ? FORMULAS[opcode].cycles(query) : 0;
 }
 
 double engine_ghz(const Target *target, Engine engine) {

@@ -1,4 +1,4 @@
-// The one description of each instruction: names, engines, operands, attributes and cost.
+// isa.def and isa_operators.def as data, and the instructions' costs.
 #pragma once
 
 #include "support/isa.h"
@@ -9,6 +9,10 @@ typedef struct EnumNames {
   size_t stride;
   int count;
 } EnumNames;
+
+#define NAME_LIST(...) ((const char *const[]){__VA_ARGS__})
+#define ENUM_NAMES(...)                                                                            \
+  { NAME_LIST(__VA_ARGS__), sizeof(const char *), COUNT_OF(NAME_LIST(__VA_ARGS__)) }
 
 // NULL if the value is out of range.
 const char *enum_name(const EnumNames *names, int value);
@@ -22,18 +26,20 @@ extern const EnumNames ENGINE_TITLES;      // the public ones: "Tensor", "Vector
 extern const EnumNames MEMORY_NAMES;       // BIR's: "DRAM", "SB", "PSUM"
 extern const EnumNames MEMORY_TITLES;      // "HBM", "SBUF", "PSUM"
 extern const EnumNames COLLECTIVE_NAMES;   // "AllReduce"
+extern const EnumNames MEASURE_NAMES;      // "partitions"
 extern const EnumNames ALU_NAMES, ACTIVATION_NAMES, ROUTINE_NAMES, ACCUMULATOR_NAMES, EDGE_NAMES;
+extern const EnumNames NKI_ALU_NAMES, NKI_ACTIVATION_NAMES; // nki.language's
 
 typedef enum AluClass { ALU_ARITHMETIC, ALU_COMPARISON, ALU_BITWISE } AluClass;
 
 typedef struct AluInfo {
-  const char *name;
+  const char *name, *nki_name;
   AluClass kind;
   bool can_reduce;
 } AluInfo;
 
 typedef struct ActivationInfo {
-  const char *name;
+  const char *name, *nki_name;
   unsigned tables;  // a bit for each function table that holds it
   double low, high; // the valid inputs, inclusive
   bool by_magnitude;
@@ -67,6 +73,9 @@ typedef struct AttributeInfo {
   IsaAttributeKind kind;
   size_t offset; // within IsaAttributes
   const EnumNames *names;
+  uint64_t allowed;    // a bit for each value that an enum or integer may have; 0 for any
+  int64_t least, most; // an integer's range, unless both are 0
+  bool is_required;    // of a string or expression
 } AttributeInfo;
 
 // The field that `info` describes; it keeps the constness of `attributes` only by convention.
@@ -83,7 +92,7 @@ enum {
 };
 
 typedef enum SlotShape {
-  SHAPE_FREE,   // the opcode has its own rule
+  SHAPE_FREE,   // only the opcode's size rules bind it
   SHAPE_TILE,   // as many partitions and elements as the instruction's other such operands
   SHAPE_COLUMN, // as many partitions, and one element in each
 } SlotShape;
@@ -91,6 +100,7 @@ typedef enum SlotShape {
 typedef enum SlotTypes {
   TYPES_ANY,
   TYPES_ENGINE, // what the float engines convert: see target_has_type
+  TYPES_SCALAR, // the same for an immediate, but a column is float32
   TYPES_WORD,   // any type of up to 32 bits
   TYPES_MATMUL,
   TYPES_INTEGER,
@@ -102,24 +112,66 @@ typedef struct OperandSlot {
   unsigned places;
   SlotShape shape;
   SlotTypes types;
+  uint64_t only; // a bit for each DType to which the instruction narrows those; 0 for all
 } OperandSlot;
 
-enum { ISA_MAX_INS = 4, ISA_MAX_OUTS = 2, ISA_MAX_ATTRIBUTES = 6 };
+// How the first output's type follows from that of the first input, if that is a tile.
+typedef enum TypeRule {
+  TYPE_RULE_NONE,
+  TYPE_RULE_KEEPS,
+  TYPE_RULE_CONVERTS, // it is the same, or both are TYPES_ENGINE
+} TypeRule;
 
-typedef struct CostQuery CostQuery;
+enum { ISA_MAX_INS = 4, ISA_MAX_OUTS = 2, ISA_MAX_ATTRIBUTES = 6, ISA_MAX_SIZE_RULES = 8 };
 
-// Each list ends at the first entry without a name or key.
+typedef enum Measure {
+  MEASURE_ONE,
+  MEASURE_ROWS,     // an operand's partitions
+  MEASURE_WIDTH,    // its elements in each
+  MEASURE_TOTAL,    // all its elements
+  MEASURE_ATTRIBUTE // the value of an ISA_ATTRIBUTE_INT
+} Measure;
+
+typedef struct Quantity {
+  Measure measure;
+  int index;          // of the attribute or the input, or ISA_MAX_INS plus that of the output
+  double times, plus; // applied to the measure; a `times` of 0 stands for 1
+} Quantity;
+
+typedef enum SizeRelation {
+  SIZE_SAME = 1,
+  SIZE_AT_MOST,
+  SIZE_AT_LEAST,
+  SIZE_MULTIPLE
+} SizeRelation;
+
+// It holds if an operand that it names is absent.
+typedef struct SizeRule {
+  SizeRelation relation;
+  Quantity size, bound; // `size` is an operand's plain measure
+} SizeRule;
+
+// Each list ends at its first entry of zeros.
 typedef struct OpcodeInfo {
   const char *name, *class_name;
   unsigned engines; // a bit for each Engine
-  double (*cycles)(const CostQuery *query);
+  const char *meaning;
+  const char *cycles; // the name of its cost formula; NULL for DMA and sequencer instructions
   OperandSlot ins[ISA_MAX_INS + 1], outs[ISA_MAX_OUTS + 1];
   AttributeInfo attributes[ISA_MAX_ATTRIBUTES + 1];
-  bool is_variadic;     // the first slot of each list describes any number of operands
-  int first_generation; // of the NeuronCores that have it; 0 for all
+  SizeRule sizes[ISA_MAX_SIZE_RULES + 1];
+  TypeRule type_rule;
+  bool is_variadic; // the first slot of each list describes any number of operands
+  bool has_state;   // its place among the engine's instructions matters, whatever its operands
+  bool has_typed_immediates; // in NKI a bare number has dst's type, not float32
+  Capability needs, needs_on[ENGINE_COUNT];
 } OpcodeInfo;
 
 const OpcodeInfo *opcode_info(Opcode opcode);
+
+static inline bool target_has_opcode(const Target *target, Opcode opcode) {
+  return target_has(target, opcode_info(opcode)->needs);
+}
 
 // Whether it meets other cores.
 static inline bool opcode_is_exchange(Opcode opcode) {
@@ -166,21 +218,21 @@ AccumulatorCommand isa_accumulator(const IsaInstruction *isa);
 const AffineExpr *isa_parameter(const IsaInstruction *isa);
 
 // What an instruction's cost depends on.
-struct CostQuery {
+typedef struct CostQuery {
   const Target *target;
   const IsaInstruction *isa;
   const AffineValues *values; // NULL takes each count at its largest
   unsigned psum_ins;          // a bit for each input that lies in PSUM
   bool psum_out;
-};
+} CostQuery;
 
 // Cycles of its own engine from this instruction's start to the next one's. Zero for DMA and
 // sequencer instructions, whose costs are times in the Target.
 double isa_cycles(const CostQuery *query);
 // For a matmul: Tensor cycles to load its stationary tile, which overlaps the previous matmul.
 double isa_stationary_cycles(const CostQuery *query);
-// Whether it uses the path to SBUF that Vector and GpSimd share: on v2 their only one, and later
-// the one that Vector's 16-bit modes borrow.
+// Whether it uses the path to SBUF that Vector and GpSimd share: their only one, or with
+// has_own_ports the one that Vector's 16-bit modes borrow.
 bool isa_uses_shared_bus(const CostQuery *query);
 // The clock of one of the four compute engines.
 double engine_ghz(const Target *target, Engine engine);

@@ -10,91 +10,16 @@
 #include "support/numeric.h"
 #include "support/saved_text.h"
 
-enum { TARGET_FORMAT_VERSION = 1, GENERATIONS = 3 };
-
-typedef struct Constant {
-  const char *key;
-  size_t offset;
-  bool is_integer;
-  double least, most;
-  double values[GENERATIONS];
-} Constant;
+enum { TARGET_FORMAT_VERSION = 1 };
 
 #define KIB 1024.0
 #define GIB (KIB * KIB * KIB)
-#define INTEGER(field, least, most) #field, offsetof(Target, field), true, least, most
-#define RATE(field) #field, offsetof(Target, field), false, 1e-3, 1e6
-#define DELAY(field) #field, offsetof(Target, field), false, 0, 1e9
 
-// Values are for v2, v3 and v4. Measurements are named as in tests/calibration/measurements.json.
-// None exists for v4, which takes v3's fitted values.
-static const Constant CONSTANTS[] = {
-    // Documented. The HBM is one stack's.
-    {INTEGER(hbm_bytes, KIB, 1024 * KIB * GIB), {16 * GIB, 24 * GIB, 36 * GIB}},
-    {INTEGER(sbuf_partition_bytes, 16 * KIB, 4096 * KIB), {192 * KIB, 224 * KIB, 256 * KIB}},
-    {INTEGER(psum_banks, 1, 64), {8, 8, 8}},
-    {INTEGER(psum_bank_bytes, 512, 64 * KIB), {2 * KIB, 2 * KIB, 2 * KIB}},
-    {INTEGER(matmul_psum_banks, 1, 64), {1, 1, 8}},
-    {RATE(tensor_ghz), {2.8, 2.4, 2.4}},
-    {RATE(vector_ghz), {1.12, 0.96, 1.2}},
-    {RATE(scalar_ghz), {1.4, 1.2, 1.2}},
-    {RATE(gpsimd_ghz), {1.4, 1.2, 1.2}},
-    {INTEGER(dma_engines, 1, PARTITIONS), {16, 16, 16}},
-    {INTEGER(hbm_stack_cores, 1, 1024), {1, 2, 2}},
-    {DELAY(min_issue_cycles), {64, 64, 64}},
-    {DELAY(access_cycles), {60, 60, 60}},
-    {RATE(matmul_fp32_factor), {4, 4, 4}},
-    {RATE(stationary_columns_per_cycle), {4, 4, 4}},
-    {DELAY(vector_pipeline_cycles), {100, 100, 100}},
-    {DELAY(gpsimd_start_cycles), {150, 150, 150}},
-    {RATE(reciprocal_cycles), {8, 8, 8}},
-    // Documented, except v2: fitted to trn1-dma-engine-32KiB (the guide has 17).
-    {RATE(dma_engine_bytes_per_ns), {18.1, 23, 33}},
-    // Documented, except v3: fitted to trn2-stream-lnc2-32KiB (the stack's peak is 725).
-    {RATE(hbm_stack_bytes_per_ns), {410, 660, 1175}},
-    // Fitted to trn1-dma-engine-4B.
-    {DELAY(dma_descriptor_ns), {7, 7, 7}},
-    // Fitted to trn2-dma-128x128-engine.
-    {DELAY(dma_descriptor_setup_ns), {1, 1, 1}},
-    // Fitted to trn1-vadd-25600-1x1 and trn2-vadd-25600-1x1.
-    {DELAY(dma_issue_ns), {355, 495, 495}},
-    // Fitted to trn2-vadd-25600-128x1. On v2 the host builds descriptors ahead of time.
-    {DELAY(dma_issue_descriptor_ns), {0, 0.9, 0.9}},
-    // Fitted to trn2-matmul-fp32-hoist and trn1-matmul-bf16-tiled.
-    {DELAY(dma_queue_gap_ns), {120, 120, 120}},
-    // Fitted together to trn1-matmul-bf16-tiled, trn1-matmul-bf16-block2 and trn1-rope-fp32, which
-    // all move about 100 GB/s. v3 shows no such limit on the same strides.
-    {INTEGER(hbm_channels, 0, 1024), {32, 0, 0}},
-    {INTEGER(hbm_channel_span_bytes, 1, KIB *KIB), {KIB, KIB, KIB}},
-    {RATE(hbm_channel_bytes_per_ns), {55, 55, 55}},
-    // The documented 1300 ns, split as in trn2-load-exp-store-128x128.
-    {DELAY(dma_latency_ns), {1000, 1000, 1000}},
-    {DELAY(dma_signal_ns), {300, 300, 300}},
-    // Fitted to trn1-vadd-25600-128x200 and trn2-vadd-25600-128x200.
-    {DELAY(launch_ns), {14000, 9500, 9500}},
-    // Fitted to trn1-act-dependent-chain.
-    {DELAY(semaphore_ns), {30, 30, 30}},
-    {DELAY(scalar_pipeline_cycles), {158, 158, 158}},
-    // Fitted to trn1-act-table-load and trn2-act-table-load.
-    {DELAY(activation_table_ns), {368, 1300, 1300}},
-    // Fitted to trn2-matmul-interval-n512.
-    {DELAY(matmul_gap_cycles), {14, 14, 14}},
-    // Fitted to trn1-matmul-k128-m1-n128.
-    {DELAY(tensor_pipeline_cycles), {384, 384, 384}},
-    // Documented.
-    {INTEGER(device_cores, 1, MAX_CORES), {2, 8, 8}},
-    // Half of NeuronLink's documented rate within an instance, assumed to count both directions.
-    {RATE(link_bytes_per_ns), {192, 512, 1280}},
-    // Fitted together to trn2-allreduce-16KB-2 and trn2-allreduce-16KB-8, and assumed for v2.
-    {DELAY(collective_ns), {7900, 7900, 7900}},
-    {DELAY(collective_round_ns), {1800, 1800, 1800}},
-    // Fitted to trn2-sendrecv-small.
-    {DELAY(core_signal_ns), {800, 800, 800}},
-    // Assumed.
-    {DELAY(sequencer_ns), {10, 10, 10}},
-    {DELAY(register_load_ns), {500, 500, 500}},
-    {DELAY(custom_op_cycles), {1, 1, 1}},
-};
+const TargetField TARGET_FIELDS[] = {
+#define TARGET_FIELD(kind, type, key, least, most, v2, v3, v4, ...)                                \
+  {#key, kind, offsetof(Target, key), least, most, {v2, v3, v4}, __VA_ARGS__},
+#include "support/target.def"
+    {NULL}};
 
 static const struct {
   const char *name;
@@ -120,12 +45,30 @@ int64_t target_hbm_room(const Target *target, int cores, int64_t shared_bytes) {
   return shared_bytes + (target->hbm_bytes - copies * shared_bytes) / tenants;
 }
 
-static void set_constant(Target *target, const Constant *constant, double value) {
-  void *field = (char *)target + constant->offset;
-  if (constant->is_integer)
-    *(int64_t *)field = (int64_t)value;
+const TargetField *capability_field(Capability capability) {
+  const TargetField *field = TARGET_FIELDS;
+  while (field->offset != capability)
+    field++;
+  return field;
+}
+
+const char *capability_sources(Context *context, Capability capability) {
+  const TargetField *field = capability_field(capability);
+  for (int i = 0; i < COUNT_OF(CHIPS); i++)
+    if (field->values[CHIPS[i].generation - FIRST_GENERATION] != 0)
+      return context_format(context, "NeuronCore-v%d (--target %s), or a target file with %s",
+                            CHIPS[i].generation, CHIPS[i].name, field->key);
+  return context_format(context, "a target file with %s", field->key);
+}
+
+static void set_field(Target *target, const TargetField *field, double value) {
+  void *place = (char *)target + field->offset;
+  if (field->kind == TARGET_INTEGER)
+    *(int64_t *)place = (int64_t)value;
+  else if (field->kind == TARGET_REAL)
+    *(double *)place = value;
   else
-    *(double *)field = value;
+    *(bool *)place = value != 0;
 }
 
 // NULL if no chip has that name.
@@ -136,34 +79,36 @@ static Target *create_chip(Context *context, const char *name) {
     Target *target = NEW(context, Target);
     target->name = target->spec = CHIPS[i].name;
     target->generation = CHIPS[i].generation;
-    for (int k = 0; k < COUNT_OF(CONSTANTS); k++)
-      set_constant(target, &CONSTANTS[k],
-                   CONSTANTS[k].values[target->generation - FIRST_GENERATION]);
+    for (const TargetField *field = TARGET_FIELDS; field->key; field++)
+      set_field(target, field, field->values[target->generation - FIRST_GENERATION]);
     return target;
   }
   return NULL;
 }
 
-static const Constant *find_constant(Context *context, const Location *where, const char *key) {
+static const TargetField *find_field(Context *context, const Location *where, const char *key) {
   Text keys = text_create(context);
-  for (int k = 0; k < COUNT_OF(CONSTANTS); k++) {
-    if (strcmp(CONSTANTS[k].key, key) == 0)
-      return &CONSTANTS[k];
-    text_printf(&keys, ", %s", CONSTANTS[k].key);
+  for (const TargetField *field = TARGET_FIELDS; field->key; field++) {
+    if (strcmp(field->key, key) == 0)
+      return field;
+    text_printf(&keys, ", %s", field->key);
   }
   fail(context, where, NCC_BAD_TARGET_FILE, "unknown key \"%s\"; the keys are version, base%s", key,
        keys.data);
 }
 
-static void override_constant(Context *context, const Location *where, Target *target,
-                              const char *key, const json_t *json) {
-  const Constant *constant = find_constant(context, where, key);
-  double value = json_number_value(json);
-  if (!json_is_number(json) || value < constant->least || value > constant->most ||
-      (constant->is_integer && value != floor(value)))
+static void override_field(Context *context, const Location *where, Target *target, const char *key,
+                           const json_t *json) {
+  const TargetField *field = find_field(context, where, key);
+  bool is_flag = field->kind >= TARGET_CAPABILITY, is_integer = field->kind == TARGET_INTEGER;
+  if (is_flag && !json_is_boolean(json))
+    fail(context, where, NCC_BAD_TARGET_FILE, "\"%s\" must be true or false", key);
+  double value = is_flag ? json_is_true(json) : json_number_value(json);
+  if (!(is_flag || json_is_number(json)) || value < field->least || value > field->most ||
+      (is_integer && value != floor(value)))
     fail(context, where, NCC_BAD_TARGET_FILE, "\"%s\" must be %s from %.16g to %.16g", key,
-         constant->is_integer ? "a whole number" : "a number", constant->least, constant->most);
-  set_constant(target, constant, value);
+         is_integer ? "a whole number" : "a number", field->least, field->most);
+  set_field(target, field, value);
 }
 
 static json_t *parse_target(Context *context, const char *path, const char *bytes, size_t length) {
@@ -222,7 +167,7 @@ const Target *target_load(Context *context, const char *name_or_path) {
   json_t *value = NULL;
   json_object_foreach(root, key, value) {
     if (strcmp(key, "version") != 0 && strcmp(key, "base") != 0)
-      override_constant(context, &where, target, key, value);
+      override_field(context, &where, target, key, value);
   }
   if (target->psum_bank_bytes % 4 || target->sbuf_partition_bytes % 4)
     fail(context, &where, NCC_BAD_TARGET_FILE,

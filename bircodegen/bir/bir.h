@@ -8,7 +8,6 @@
 #include "support/shape.h"
 
 typedef AffineAxis BirAxis; // ids are dense, from 0
-typedef AffineAxis BirDynamicForAxis;
 typedef AffineExpr BirQuasiAffineExpr;
 typedef AffinePredicate BirAffinePredicate;
 

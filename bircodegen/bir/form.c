@@ -1,16 +1,21 @@
-// The rules of an instruction that no expression affects.
+// The rules of an instruction that no expression affects: those that its entry in isa.def states,
+// then the particular ones that it names.
 #include <inttypes.h>
 
 #include "bircodegen/bir/errors.h"
 #include "bircodegen/bir/limits.h"
-
-static const int64_t MAX_STEP = INT64_C(1) << 48;
 
 static const IsaInstruction *isa_of(const BirCheck *check) { return &check->stmt->instruction.isa; }
 
 static void require(const BirCheck *check, bool holds, const char *rule) {
   if (!holds)
     bir_fail(check, NCC_BIR_FORM, "%s", rule);
+}
+
+static void require_capability(const BirCheck *check, Capability capability, const char *what) {
+  if (!target_has(check->target, capability))
+    bir_fail(check, NCC_BIR_FORM, "%s does not have %s; it needs %s", check->target->name, what,
+             capability_sources(check->context, capability));
 }
 
 // DTYPE_NONE if the operand is absent.
@@ -30,10 +35,9 @@ static DType output_type(const IsaInstruction *isa) {
   return type_among(isa->outs, isa->out_count, 0);
 }
 
-static bool is_real(DType dtype) { return dtype_is_float(dtype) || dtype_is_integer(dtype); }
-
 static bool slot_takes(const Target *target, SlotTypes types, DType dtype) {
   switch (types) {
+  case TYPES_SCALAR:
   case TYPES_ENGINE: return target_has_type(target, dtype);
   case TYPES_WORD: return dtype_bytes(dtype) <= 4;
   case TYPES_MATMUL: return target_has_type(target, dtype) && dtype_is_float(dtype);
@@ -48,7 +52,7 @@ static void check_steps(const BirCheck *check, const char *name, const AccessPat
   bool is_hbm = space_of(check, access) == MEMORY_HBM, is_dma = isa->engine == ENGINE_DMA;
   for (int d = 0; d < access->rank; d++) {
     const PatternDim *dim = &access->dims[d];
-    if (!dim->count || dim->step > MAX_STEP || dim->step < -MAX_STEP)
+    if (!dim->count || dim->step > ISA_MAX_STEP || dim->step < -ISA_MAX_STEP)
       bir_fail(check, NCC_BIR_FORM, "dimension %d of %s has no count, or too large a step", d,
                name);
     if (is_hbm || dim->count->range.high <= 1)
@@ -121,14 +125,64 @@ static void check_operands(const BirCheck *check, const OperandSlot *slots,
              operands == isa_of(check)->ins ? "inputs" : "outputs", index);
 }
 
-static void check_attributes(const BirCheck *check) {
-  const IsaInstruction *isa = isa_of(check);
-  for (const AttributeInfo *info = opcode_info(isa->opcode)->attributes; info->key; info++) {
-    const void *field = isa_attribute(&isa->attributes, info);
-    if ((info->kind == ISA_ATTRIBUTE_ENUM && !enum_name(info->names, *(const int *)field)) ||
-        (info->kind == ISA_ATTRIBUTE_STRING && !*(const char *const *)field))
-      bir_fail(check, NCC_BIR_FORM, "%s is missing or has no such value", info->key);
+// Fails on a value outside `allowed`, which has a bit for each.
+static void check_among(const BirCheck *check, const char *key, int64_t value, uint64_t allowed,
+                        const EnumNames *names) {
+  if (!allowed || (value >= 0 && value < 64 && allowed >> value & 1))
+    return;
+  Text list = text_create(check->context);
+  for (; allowed; allowed &= allowed - 1) {
+    int each = __builtin_ctzll(allowed);
+    text_puts(&list, !list.length ? "" : allowed & (allowed - 1) ? ", " : " or ");
+    text_puts(&list, names ? enum_name(names, each) : context_format(check->context, "%d", each));
   }
+  bir_fail(check, NCC_BIR_FORM, "%s must be %s", key, list.data);
+}
+
+static void check_attribute(const BirCheck *check, const AttributeInfo *info) {
+  const void *field = isa_attribute(&isa_of(check)->attributes, info);
+  if ((info->names && !enum_name(info->names, *(const int *)field)) ||
+      (info->is_required && !*(const void *const *)field))
+    bir_fail(check, NCC_BIR_FORM, "%s is missing or has no such value", info->key);
+  if (!info->allowed && !info->most)
+    return;
+  int64_t value = info->kind == ISA_ATTRIBUTE_INT64 ? *(const int64_t *)field : *(const int *)field;
+  check_among(check, info->key, value, info->allowed, info->names);
+  if (info->most && (value < info->least || value > info->most))
+    bir_fail(check, NCC_BIR_FORM, "%s must be from %" PRId64 " to %" PRId64, info->key, info->least,
+             info->most);
+}
+
+static void check_float_column(const BirCheck *check, int index) {
+  const AccessPattern *column = isa_input(isa_of(check), index);
+  if (column && column->dtype != DTYPE_F32)
+    bir_fail(check, NCC_BIR_TYPE, "%s is %s, but a column of scalars must be float32",
+             bir_operand_name(isa_of(check), column), dtype_name(column->dtype));
+}
+
+static void check_narrowed_types(const BirCheck *check, const OperandSlot *slots,
+                                 const IsaOperand *operands, int count) {
+  const EnumNames names = {&dtype_info(DTYPE_NONE)->names[SPELLING_PENGUIN], sizeof(DTypeInfo),
+                           DTYPE_COUNT};
+  for (int i = 0; slots[i].name; i++) {
+    DType dtype = type_among(operands, count, i);
+    if (dtype != DTYPE_NONE)
+      check_among(check, slots[i].name, dtype, slots[i].only, &names);
+    if (slots[i].types == TYPES_SCALAR)
+      check_float_column(check, i);
+  }
+}
+
+static void check_type_rule(const BirCheck *check, const OpcodeInfo *info) {
+  const IsaInstruction *isa = isa_of(check);
+  DType from = input_type(isa, 0), to = output_type(isa);
+  if (!info->type_rule || !isa_input(isa, 0) || from == to)
+    return;
+  if (info->type_rule == TYPE_RULE_KEEPS)
+    bir_fail(check, NCC_BIR_FORM, "%s and dst must have one type", info->ins->name);
+  if (!target_has_type(check->target, from) || !target_has_type(check->target, to))
+    bir_fail(check, NCC_BIR_TYPE, "%s cannot convert %s to %s", check->target->name,
+             dtype_name(from), dtype_name(to));
 }
 
 static void check_one_input_in_psum(const BirCheck *check) {
@@ -142,36 +196,20 @@ static void check_one_input_in_psum(const BirCheck *check) {
     bir_fail(check, NCC_BIR_MEMORY, "at most one input tile may be in PSUM; copy one to SBUF");
 }
 
-static bool is_packed(DType dtype) { return dtype_info(dtype)->kind == KIND_PACKED; }
-static bool is_scale(DType dtype) { return dtype == DTYPE_U8 || dtype == DTYPE_F8E8M0FNU; }
 static bool is_wide_float(DType dtype) { return dtype == DTYPE_F32 || dtype == DTYPE_TF32; }
-
-static void check_matmul_mode(const BirCheck *check, DType moving, DType stationary) {
-  const IsaInstruction *isa = isa_of(check);
-  require(check,
-          !isa->attributes.matmul.double_row ||
-              (check->target->generation >= 3 && dtype_is_fp8(moving) && dtype_is_fp8(stationary)),
-          "double-row mode takes two fp8 tiles, from trn2 on");
-  require(check,
-          isa->opcode != OPCODE_MATMUL_SPARSE ||
-              (!is_wide_float(moving) && input_type(isa, 2) == DTYPE_U8),
-          "a sparse matmul takes floats of up to 16 bits, and uint8 places");
-  require(check,
-          isa->opcode != OPCODE_MATMUL_MX ||
-              (is_packed(moving) && is_packed(stationary) && is_scale(input_type(isa, 2)) &&
-               is_scale(input_type(isa, 3))),
-          "an MX matmul takes x4 elements, and uint8 or float8_e8m0fnu scales");
-}
 
 static void check_matmul(const BirCheck *check) {
   const IsaInstruction *isa = isa_of(check);
   DType moving = input_type(isa, 0), stationary = input_type(isa, 1), dst = output_type(isa);
-  int generation = check->target->generation;
   require(check, isa->attributes.matmul.is_transpose == (stationary == DTYPE_NONE),
           "a matmul has a stationary tile, and a transpose has none");
-  check_matmul_mode(check, moving, stationary);
+  if (isa->attributes.matmul.double_row) {
+    require_capability(check, CAPABILITY_OF(has_double_row), "double-row mode");
+    require(check, dtype_is_fp8(moving) && dtype_is_fp8(stationary),
+            "double-row mode takes two fp8 tiles");
+  }
   if (stationary == DTYPE_NONE) {
-    require(check, dst == DTYPE_F32 || (generation >= 3 && dst == moving),
+    require(check, dst == DTYPE_F32 || (check->target->has_exact_transpose && dst == moving),
             "a transpose writes float32, or from trn2 on its input's type");
     return;
   }
@@ -180,7 +218,7 @@ static void check_matmul(const BirCheck *check) {
   if (is_wide_float(moving) != is_wide_float(stationary) || mixes_e4m3)
     bir_fail(check, NCC_BIR_TYPE, "a matmul cannot pair %s with %s; convert one of them",
              dtype_name(stationary), dtype_name(moving));
-  require(check, dst == DTYPE_F32 || (generation >= 4 && dst == DTYPE_BF16),
+  require(check, dst == DTYPE_F32 || (check->target->has_bf16_matmul_dst && dst == DTYPE_BF16),
           "a matmul writes float32, or from trn3 on bfloat16");
 }
 
@@ -199,13 +237,6 @@ static void check_bitwise_types(const BirCheck *check) {
     bir_fail(check, NCC_BIR_TYPE, "bitwise operators take and give integers of one width");
 }
 
-static void check_float_column(const BirCheck *check, int index) {
-  const AccessPattern *column = isa_input(isa_of(check), index);
-  if (column && column->dtype != DTYPE_F32)
-    bir_fail(check, NCC_BIR_TYPE, "%s is %s, but a column of scalars must be float32",
-             bir_operand_name(isa_of(check), column), dtype_name(column->dtype));
-}
-
 static void check_tensor_tensor(const BirCheck *check) {
   const IsaInstruction *isa = isa_of(check);
   AluOp op = isa->attributes.alu.op0;
@@ -215,10 +246,9 @@ static void check_tensor_tensor(const BirCheck *check) {
     check_bitwise_types(check);
 }
 
-static void check_two_stages(const BirCheck *check) {
+static void check_tensor_scalar(const BirCheck *check) {
   const IsaInstruction *isa = isa_of(check);
   const AluAttributes *alu = &isa->attributes.alu;
-  bool is_tensor_scalar = isa->opcode == OPCODE_TENSOR_SCALAR;
   AluOp op1 = input_type(isa, 2) == DTYPE_NONE ? ALU_BYPASS : alu->op1;
   require(check, alu->op0 != ALU_POWER && op1 != ALU_POWER, "only GpSimd has pow");
   require(check, (alu->op0 == ALU_RSQRT) == (isa->engine == ENGINE_GPSIMD) && op1 != ALU_RSQRT,
@@ -228,17 +258,13 @@ static void check_two_stages(const BirCheck *check) {
               (op1 == ALU_BYPASS && alu->accumulator == ACCUMULATOR_IDLE && !isa_output(isa, 1)),
           "rsqrt takes no second operator and no reduction");
   if (is_bitwise(alu->op0) || is_bitwise(op1)) {
-    require(check, is_tensor_scalar && isa->engine == ENGINE_VECTOR,
-            "this instruction has no bitwise operators");
+    require(check, isa->engine == ENGINE_VECTOR, "only Vector has bitwise operators");
     require(check, is_bitwise(alu->op0) && (is_bitwise(op1) || op1 == ALU_BYPASS),
             "the two operators must be both bitwise or both arithmetic");
     check_bitwise_types(check);
     return;
   }
-  if (isa->opcode != OPCODE_TENSOR_TENSOR_SCAN)
-    check_float_column(check, 1);
-  if (!is_tensor_scalar)
-    return;
+  check_float_column(check, 1);
   check_float_column(check, 2);
   require(check,
           alu->accumulator < ACCUMULATOR_ACCUMULATE ||
@@ -246,25 +272,18 @@ static void check_two_stages(const BirCheck *check) {
           "reduce_op must be an arithmetic operator that can reduce");
   bool is_linear = (alu->op0 == ALU_MULTIPLY && (op1 == ALU_ADD || op1 == ALU_BYPASS)) ||
                    (alu->op0 == ALU_ADD && op1 == ALU_BYPASS);
-  int generation = check->target->generation;
-  require(check, isa->engine != ENGINE_SCALAR || generation >= 4 || (generation == 3 && is_linear),
-          "the Scalar engine lacks this operator on this chip; use Vector or an activation");
+  if (isa->engine == ENGINE_SCALAR && !is_linear)
+    require_capability(check, CAPABILITY_OF(has_scalar_alu), "this operator on the Scalar engine");
 }
 
 static void check_activation(const BirCheck *check) {
-  const IsaInstruction *isa = isa_of(check);
-  check_float_column(check, 1);
-  require(check, input_type(isa, 2) != DTYPE_TF32, "bias cannot be tfloat32");
-  require(check,
-          check->target->generation > 2 || input_type(isa, 2) == DTYPE_NONE ||
-              isa->attributes.activation.func != ACTIVATION_RECIPROCAL,
-          "the reciprocal activation takes no bias on this chip");
-  AluOp fold = isa->attributes.activation.reduce_op;
-  bool is_extreme =
-      fold == ALU_MAX || fold == ALU_MIN || fold == ALU_ABS_MAX || fold == ALU_ABS_MIN;
-  require(check,
-          fold == ALU_BYPASS || fold == ALU_ADD || (is_extreme && check->target->generation > 3),
-          "reduce_op must be add or, from NeuronCore-v4, max, min, abs_max or abs_min");
+  const ActivationAttributes *activation = &isa_of(check)->attributes.activation;
+  DType bias = input_type(isa_of(check), 2);
+  require(check, bias != DTYPE_TF32, "bias cannot be tfloat32");
+  if (bias != DTYPE_NONE && activation->func == ACTIVATION_RECIPROCAL)
+    require_capability(check, CAPABILITY_OF(has_reciprocal_bias), "a bias for the reciprocal");
+  if (activation->reduce_op != ALU_BYPASS && activation->reduce_op != ALU_ADD)
+    require_capability(check, CAPABILITY_OF(has_activate2), "a reduce_op other than add");
 }
 
 static void check_reduced_dims(const BirCheck *check, int dims) {
@@ -274,75 +293,14 @@ static void check_reduced_dims(const BirCheck *check, int dims) {
 }
 
 static void check_reduce(const BirCheck *check) {
-  const IsaInstruction *isa = isa_of(check);
-  AluOp op = isa->attributes.reduce.op;
-  if (isa->opcode == OPCODE_TENSOR_REDUCE)
-    check_reduced_dims(check, isa->attributes.reduce.dims);
-  else
-    require(check, op == ALU_ADD || op == ALU_MAX || op == ALU_BITWISE_OR || op == ALU_BITWISE_AND,
-            "only add, max, bitwise_or and bitwise_and reduce across partitions");
-  require(check, alu_info(op)->can_reduce, "this operator cannot reduce");
-  if (is_bitwise(op))
+  const ReduceAttributes *reduce = &isa_of(check)->attributes.reduce;
+  check_reduced_dims(check, reduce->dims);
+  if (is_bitwise(reduce->op))
     check_bitwise_types(check);
 }
 
-static void check_conversion(const BirCheck *check) {
-  const IsaInstruction *isa = isa_of(check);
-  DType from = input_type(isa, 0), to = output_type(isa);
-  if (from != to && !(target_has_type(check->target, from) && target_has_type(check->target, to)))
-    bir_fail(check, NCC_BIR_TYPE, "%s cannot convert %s to %s", check->target->name,
-             dtype_name(from), dtype_name(to));
-}
-
-static void check_copy(const BirCheck *check) {
-  check_conversion(check);
-  require(check, isa_of(check)->engine != ENGINE_SCALAR || check->target->generation > 2,
-          "the Scalar engine copies only through an activation on this chip");
-}
-
-static void check_predicated_copy(const BirCheck *check) {
-  const IsaInstruction *isa = isa_of(check);
-  require(check, !isa_input(isa, 0) || input_type(isa, 0) == output_type(isa),
-          "src and dst must have one type");
-  require(check, dtype_bytes(input_type(isa, 1)) <= 4, "the predicate has at most 32 bits");
-}
-
-static void check_affine_select(const BirCheck *check) {
-  check_conversion(check);
-  require(check, alu_info(isa_of(check)->attributes.index.compare)->kind == ALU_COMPARISON,
-          "compare_op must be a comparison");
-}
-
-static void check_same_type(const BirCheck *check) {
-  require(check, input_type(isa_of(check), 0) == output_type(isa_of(check)),
-          "the source and dst must have one type");
-}
-
-static void check_cumulative(const BirCheck *check) {
-  AluOp op = isa_of(check)->attributes.alu.op1;
-  check_two_stages(check);
-  require(check, op >= ALU_ADD && op <= ALU_MIN, "op1 must be add, subtract, mult, max or min");
-}
-
-static void check_range_select(const BirCheck *check) {
-  const AluAttributes *alu = &isa_of(check)->attributes.alu;
-  require(check,
-          alu_info(alu->op0)->kind == ALU_COMPARISON && alu_info(alu->op1)->kind == ALU_COMPARISON,
-          "comp_op0 and comp_op1 must be comparisons");
-  check_float_column(check, 1);
-  check_float_column(check, 2);
-}
-
-static void check_positions(const BirCheck *check) {
-  const IsaInstruction *isa = isa_of(check);
-  DType dtype = type_among(isa->outs, isa->out_count, isa->opcode == OPCODE_MATCH_REPLACE8);
-  require(check, dtype == DTYPE_NONE || dtype == DTYPE_U16 || dtype == DTYPE_U32,
-          "positions are uint16 or uint32");
-}
-
-static void check_shuffle(const BirCheck *check) {
+static void check_mask(const BirCheck *check) {
   const CallAttributes *mask = &isa_of(check)->attributes.call;
-  check_same_type(check);
   bool holds = mask->argument_count == 32;
   for (int i = 0; i < mask->argument_count; i++) {
     int64_t source = scalar_to_int(mask->arguments[i]);
@@ -354,43 +312,13 @@ static void check_shuffle(const BirCheck *check) {
 static void check_random(const BirCheck *check) {
   const IsaInstruction *isa = isa_of(check);
   int bounds = (input_type(isa, 0) != DTYPE_NONE) + (input_type(isa, 1) != DTYPE_NONE);
-  require(check,
-          bounds ? bounds == 2 && check->target->generation >= 4
-                 : dtype_is_integer(output_type(isa)),
-          "it writes integers, or from trn3 on floats between two bounds");
-  require(check, isa->engine != ENGINE_GPSIMD || check->target->generation >= 3,
-          "GpSimd has a generator only from trn2 on");
-}
-
-static void check_quantize(const BirCheck *check) {
-  const IsaInstruction *isa = isa_of(check);
-  DType src = input_type(isa, 0), dst = output_type(isa);
-  require(check, src == DTYPE_BF16 || src == DTYPE_F16, "src must be bfloat16 or float16");
-  require(check, dst == DTYPE_F8E4M3FN_X4 || dst == DTYPE_F8E5M2_X4,
-          "dst must be float8_e4m3fn_x4 or float8_e5m2_x4");
-  require(check, is_scale(type_among(isa->outs, isa->out_count, 1)),
-          "dst_scale must be uint8 or float8_e8m0fnu");
-}
-
-static void check_local_gather(const BirCheck *check) {
-  int run = isa_of(check)->attributes.gather_elements;
-  check_same_type(check);
-  require(check, input_type(isa_of(check), 1) == DTYPE_U16, "index must be uint16");
-  require(check, run >= 1 && run <= 32 && (run & (run - 1)) == 0,
-          "num_elem_per_idx must be 1, 2, 4, 8, 16 or 32");
-}
-
-static void check_top_k(const BirCheck *check) {
-  const IsaInstruction *isa = isa_of(check);
-  require(check, input_type(isa, 0) == DTYPE_BF16 && isa_output(isa, 0)->dtype == DTYPE_BF16,
-          "src and val_dst must be bfloat16");
-  require(check, isa_output(isa, 1)->dtype == DTYPE_U32, "idx_dst must be uint32");
-  require(check, isa->attributes.list_length >= 8 && isa->attributes.list_length <= UINT16_MAX,
-          "n must be from 8 to 65535");
+  require(check, bounds ? bounds == 2 : dtype_is_integer(output_type(isa)),
+          "it writes integers, or floats between two bounds");
+  if (bounds)
+    require_capability(check, CAPABILITY_OF(has_uniform_random), "random floats");
 }
 
 static void check_dma_transpose(const BirCheck *check) {
-  check_same_type(check);
   require(check, isa_input(isa_of(check), 0)->rank >= 2,
           "src must have two dimensions to exchange");
 }
@@ -401,6 +329,8 @@ static void check_dma_compute(const BirCheck *check) {
   require(check, scales == 0 || scales == isa->in_count,
           "there is a scale for each source, or none");
 }
+
+static bool is_real(DType dtype) { return dtype_is_float(dtype) || dtype_is_integer(dtype); }
 
 static bool routine_takes(const IsaInstruction *isa, DType dtype) {
   switch (isa->attributes.routine.routine) {
@@ -433,59 +363,11 @@ static void check_routine(const BirCheck *check) {
           "argsort takes a tile of keys");
 }
 
-static void check_indirect(const BirCheck *check) {
-  int64_t stride = isa_of(check)->attributes.index_stride;
-  check_conversion(check);
-  require(check, stride >= -MAX_STEP && stride <= MAX_STEP, "index_stride is too large");
-}
-
-static void check_register(const BirCheck *check) {
-  const IsaInstruction *isa = isa_of(check);
-  const RegisterAttributes *attributes = &isa->attributes.reg;
-  require(check, attributes->reg >= 0 && attributes->reg < REGISTER_COUNT,
-          "a sequencer has registers 0 to 63");
-  require(check, isa->opcode != OPCODE_REGISTER_ALU || attributes->value, "value is missing");
-}
-
-static void (*const OPCODE_RULES[OPCODE_COUNT])(const BirCheck *) = {
-    [OPCODE_MATMUL] = check_matmul,
-    [OPCODE_ACTIVATION] = check_activation,
-    [OPCODE_TENSOR_TENSOR] = check_tensor_tensor,
-    [OPCODE_TENSOR_SCALAR] = check_two_stages,
-    [OPCODE_SCALAR_TENSOR_TENSOR] = check_two_stages,
-    [OPCODE_TENSOR_TENSOR_SCAN] = check_two_stages,
-    [OPCODE_TENSOR_REDUCE] = check_reduce,
-    [OPCODE_PARTITION_REDUCE] = check_reduce,
-    [OPCODE_TENSOR_COPY] = check_copy,
-    [OPCODE_COPY_PREDICATED] = check_predicated_copy,
-    [OPCODE_AFFINE_SELECT] = check_affine_select,
-    [OPCODE_STREAM_TRANSPOSE] = check_same_type,
-    [OPCODE_MATMUL_MX] = check_matmul,
-    [OPCODE_MATMUL_SPARSE] = check_matmul,
-    [OPCODE_TENSOR_SCALAR_CUMULATIVE] = check_cumulative,
-    [OPCODE_RANGE_SELECT] = check_range_select,
-    [OPCODE_FIND_INDEX8] = check_positions,
-    [OPCODE_MATCH_REPLACE8] = check_positions,
-    [OPCODE_STREAM_SHUFFLE] = check_shuffle,
-    [OPCODE_DROPOUT] = check_same_type,
-    [OPCODE_RANDOM] = check_random,
-    [OPCODE_QUANTIZE_MX] = check_quantize,
-    [OPCODE_TOP_K] = check_top_k,
-    [OPCODE_LOCAL_GATHER] = check_local_gather,
-    [OPCODE_GATHER] = check_same_type,
-    [OPCODE_DMA_TRANSPOSE] = check_dma_transpose,
-    [OPCODE_DMA_COMPUTE] = check_dma_compute,
-    [OPCODE_ROUTINE] = check_routine,
-    [OPCODE_DMA_COPY] = check_conversion,
-    [OPCODE_INDIRECT_LOAD] = check_indirect,
-    [OPCODE_INDIRECT_SAVE] = check_indirect,
-    [OPCODE_REGISTER_LOAD] = check_register,
-    [OPCODE_REGISTER_ALU] = check_register,
-    [OPCODE_CORE_ID] = check_register,
-    [OPCODE_COLLECTIVE] = bir_check_exchange,
-    [OPCODE_SEND] = bir_check_exchange,
-    [OPCODE_RECEIVE] = bir_check_exchange,
-    [OPCODE_CORE_BARRIER] = bir_check_exchange,
+static const struct {
+  void (*check)(const BirCheck *);
+} NAMED_RULES[OPCODE_COUNT] = {
+#define FORM_RULE(function) function
+#include "support/isa.def"
 };
 
 void bir_check_form(const BirCheck *check) {
@@ -494,15 +376,18 @@ void bir_check_form(const BirCheck *check) {
           "its opcode or engine is unknown");
   const OpcodeInfo *info = opcode_info(isa->opcode);
   require(check, info->engines >> isa->engine & 1, "that engine does not have this instruction");
-  if (check->target->generation < info->first_generation)
-    bir_fail(check, NCC_BIR_FORM, "%s does not have this instruction; it needs NeuronCore-v%d",
-             check->target->name, info->first_generation);
+  require_capability(check, info->needs, "this instruction");
   require(check, isa->engine != ENGINE_DMA || (isa->queue >= 0 && isa->queue < DMA_QUEUE_COUNT),
           "a core has DMA queues 0 to 15");
   check_operands(check, info->ins, isa->ins, isa->in_count);
   check_operands(check, info->outs, isa->outs, isa->out_count);
-  check_attributes(check);
   check_one_input_in_psum(check);
-  if (OPCODE_RULES[isa->opcode])
-    OPCODE_RULES[isa->opcode](check);
+  check_type_rule(check, info);
+  for (const AttributeInfo *attribute = info->attributes; attribute->key; attribute++)
+    check_attribute(check, attribute);
+  check_narrowed_types(check, info->ins, isa->ins, isa->in_count);
+  check_narrowed_types(check, info->outs, isa->outs, isa->out_count);
+  if (NAMED_RULES[isa->opcode].check)
+    NAMED_RULES[isa->opcode].check(check);
+  require_capability(check, info->needs_on[isa->engine], "this instruction on that engine");
 }

@@ -3,22 +3,16 @@
 
 #include <math.h>
 
-#define NAMES(...)                                                                                 \
-  {                                                                                                \
-    (const char *const[]){__VA_ARGS__}, sizeof(const char *),                                      \
-        COUNT_OF(((const char *const[]){__VA_ARGS__}))                                             \
-  }
-
-const EnumNames ARCH_NAMES = NAMES("sunda", "gen3", "core_v4");
+const EnumNames ARCH_NAMES = ENUM_NAMES("sunda", "gen3", "core_v4");
 const EnumNames ALLOCATION_KIND_NAMES =
-    NAMES([BIR_INTERNAL] = "Internal", [BIR_EXTERNAL_INPUT] = "ExternalInput",
-          [BIR_EXTERNAL_OUTPUT] = "ExternalOutput", [BIR_CONST] = "Const");
+    ENUM_NAMES([BIR_INTERNAL] = "Internal", [BIR_EXTERNAL_INPUT] = "ExternalInput",
+               [BIR_EXTERNAL_OUTPUT] = "ExternalOutput", [BIR_CONST] = "Const");
 const EnumNames TERM_KIND_NAMES =
-    NAMES([TERM_AXIS] = "AffIVKind", [TERM_REGISTER] = "IntRuntimeValueKind",
-          [TERM_FLOOR_DIV] = "FloorDivKind", [TERM_MODULO] = "ModuloKind", [TERM_MIN] = "MinKind",
-          [TERM_MAX] = "MaxKind");
-const EnumNames CONTROL_NAMES = NAMES([BIR_INSTRUCTION] = "", [BIR_LOOP] = "Loop",
-                                      [BIR_WHILE] = "While", [BIR_BRANCH] = "Branch");
+    ENUM_NAMES([TERM_AXIS] = "AffIVKind", [TERM_REGISTER] = "IntRuntimeValueKind",
+               [TERM_FLOOR_DIV] = "FloorDivKind", [TERM_MODULO] = "ModuloKind",
+               [TERM_MIN] = "MinKind", [TERM_MAX] = "MaxKind");
+const EnumNames CONTROL_NAMES = ENUM_NAMES([BIR_INSTRUCTION] = "", [BIR_LOOP] = "Loop",
+                                           [BIR_WHILE] = "While", [BIR_BRANCH] = "Branch");
 
 // Values are built by json_pack, which passes a lack of memory up as NULL.
 typedef struct Writer {

@@ -117,8 +117,9 @@ static void same(Limits *limits, const AccessPattern *access, const char *what, 
                  const char *other, Span expected) {
   limits->is_proved &= value.low == value.high && expected.low == expected.high;
   if (value.low > expected.high || value.high < expected.low)
-    bir_fail(limits->check, NCC_BIR_SHAPE, "%s has %.0f %s, but must have %.0f to match %s",
-             bir_operand_name(limits->isa, access), value.low, what, expected.low, other);
+    bir_fail(limits->check, NCC_BIR_SHAPE, "%s has %.0f %s, but must have %.0f%s%s",
+             bir_operand_name(limits->isa, access), value.low, what, expected.low,
+             other ? " to match " : "", other ? other : "");
 }
 
 static void has_shape(Limits *limits, const AccessPattern *access, Span partitions, Span elements,
@@ -173,20 +174,54 @@ static void at_least(Limits *limits, const AccessPattern *access, const char *wh
                      Span least) {
   if (exceeds(limits, (Span){least.low - value.high, least.high - value.low}, 0))
     bir_fail(limits->check, NCC_BIR_SHAPE, "%s has %.0f %s, but needs at least %.0f",
-             bir_operand_name(limits->isa, access), value.high, what, least.low);
+             bir_operand_name(limits->isa, access), value.high, what, ceil(least.low));
 }
 
-// The last quadrant's scales take only its first four partitions.
-static void check_mx_scales(Limits *limits, const AccessPattern *data,
-                            const AccessPattern *scales) {
-  Span rows = partitions_of(limits, data);
-  multiple_of(limits, data, "partitions", rows, QUADRANT);
-  at_least(limits, scales, "partitions", partitions_of(limits, scales),
-           (Span){rows.low - (QUADRANT - 4), rows.high - (QUADRANT - 4)});
-  has_shape(limits, scales, partitions_of(limits, scales), elements_of(limits, data), "its data");
+// The operand that a quantity measures; NULL if there is none.
+static const AccessPattern *measured(const IsaInstruction *isa, const Quantity *quantity) {
+  if (quantity->measure == MEASURE_ONE || quantity->measure == MEASURE_ATTRIBUTE)
+    return NULL;
+  return quantity->index < ISA_MAX_INS ? isa_input(isa, quantity->index)
+                                       : isa_output(isa, quantity->index - ISA_MAX_INS);
 }
 
-static void check_matmul(Limits *limits, const AccessPattern *moving, const AccessPattern *dst) {
+// False if it measures an absent operand.
+static bool measure(const Limits *limits, const Quantity *quantity, Span *span) {
+  const IsaInstruction *isa = limits->isa;
+  const AccessPattern *access = measured(isa, quantity);
+  if (quantity->measure == MEASURE_ONE)
+    *span = exactly(1);
+  else if (quantity->measure == MEASURE_ATTRIBUTE)
+    *span = exactly(*(const int *)isa_attribute(
+        &isa->attributes, &opcode_info(isa->opcode)->attributes[quantity->index]));
+  else if (access)
+    *span = product_of(limits, access, quantity->measure == MEASURE_WIDTH,
+                       quantity->measure == MEASURE_ROWS ? 1 : access->rank);
+  else
+    return false;
+  *span = scaled(*span, quantity->times ? quantity->times : 1);
+  *span = (Span){span->low + quantity->plus, span->high + quantity->plus};
+  return true;
+}
+
+static void check_size_rule(Limits *limits, const SizeRule *rule) {
+  Span size, bound;
+  if (!measure(limits, &rule->size, &size) || !measure(limits, &rule->bound, &bound))
+    return;
+  const AccessPattern *access = measured(limits->isa, &rule->size);
+  const AccessPattern *other = measured(limits->isa, &rule->bound);
+  const char *what = enum_name(&MEASURE_NAMES, rule->size.measure);
+  switch (rule->relation) {
+  case SIZE_SAME:
+    same(limits, access, what, size, other ? bir_operand_name(limits->isa, other) : NULL, bound);
+    break;
+  case SIZE_AT_MOST: at_most(limits, access, what, size, bound.low); break;
+  case SIZE_AT_LEAST: at_least(limits, access, what, size, bound); break;
+  case SIZE_MULTIPLE: multiple_of(limits, access, what, size, (int)bound.low); break;
+  }
+}
+
+static void check_product(Limits *limits, const AccessPattern *moving, const AccessPattern *dst) {
   const AccessPattern *stationary = isa_input(limits->isa, 1);
   if (!stationary) {
     at_most(limits, moving, "elements per partition", elements_of(limits, moving), PARTITIONS);
@@ -201,13 +236,6 @@ static void check_matmul(Limits *limits, const AccessPattern *moving, const Acce
   multiple_of(limits, stationary, "elements per partition", elements_of(limits, stationary),
               weights);
   multiple_of(limits, moving, "elements per partition", elements_of(limits, moving), depth);
-  if (is_sparse)
-    has_shape(limits, isa_input(isa, 2), partitions_of(limits, stationary),
-              elements_of(limits, stationary), "stationary");
-  if (isa->opcode == OPCODE_MATMUL_MX) {
-    check_mx_scales(limits, moving, isa_input(isa, 2));
-    check_mx_scales(limits, stationary, isa_input(isa, 3));
-  }
   at_most(limits, stationary, "elements per partition", elements_of(limits, stationary),
           weights * PARTITIONS);
   at_most(limits, moving, "elements per partition", elements_of(limits, moving),
@@ -218,15 +246,18 @@ static void check_matmul(Limits *limits, const AccessPattern *moving, const Acce
             scaled(elements_of(limits, moving), 1.0 / depth), "the product");
 }
 
-static void check_reduction(Limits *limits, const AccessPattern *data, const AccessPattern *dst,
+static void check_kept_dims(Limits *limits, const AccessPattern *data, const AccessPattern *dst,
                             int dims) {
   has_shape(limits, dst, partitions_of(limits, data),
             product_of(limits, data, 1, data->rank - dims), "the reduced tile");
 }
 
+static void check_reduction(Limits *limits, const AccessPattern *data, const AccessPattern *dst) {
+  check_kept_dims(limits, data, dst, limits->isa->attributes.reduce.dims);
+}
+
 // Either one block of any size, or whole blocks.
-static void check_stream_transpose(Limits *limits, const AccessPattern *data,
-                                   const AccessPattern *dst) {
+static void check_blocks(Limits *limits, const AccessPattern *data, const AccessPattern *dst) {
   Span rows = partitions_of(limits, data), columns = elements_of(limits, data);
   if (rows.low != rows.high || columns.low != columns.high) {
     limits->is_proved = false;
@@ -241,44 +272,17 @@ static void check_stream_transpose(Limits *limits, const AccessPattern *data,
   }
 }
 
-static void check_routine(Limits *limits, const AccessPattern *dst) {
+static void check_routine_tiles(Limits *limits, const AccessPattern *first,
+                                const AccessPattern *dst) {
   const RoutineAttributes *attributes = &limits->isa->attributes.routine;
-  for (int i = 0; i < limits->isa->in_count; i++) {
-    const AccessPattern *input = isa_input(limits->isa, i);
-    if (input && attributes->routine == ROUTINE_REDUCE)
-      check_reduction(limits, input, dst, attributes->dims);
-    else if (input)
-      has_shape(limits, input, partitions_of(limits, dst), elements_of(limits, dst), "dst");
+  if (attributes->routine == ROUTINE_REDUCE) {
+    check_kept_dims(limits, first, dst, attributes->dims);
+    return;
   }
-}
-
-static void check_indirect(Limits *limits, const AccessPattern *row, const AccessPattern *tile) {
-  has_shape(limits, isa_input(limits->isa, 1), partitions_of(limits, tile), exactly(1),
-            "a column of the SBUF tile");
-  same(limits, row, "elements", total_of(limits, row), "one partition of the SBUF tile",
-       elements_of(limits, tile));
-}
-
-static void check_statistics(Limits *limits, const AccessPattern *data, const AccessPattern *dst) {
-  bool is_aggregate = limits->isa->opcode == OPCODE_BN_AGGREGATE;
-  if (is_aggregate)
-    multiple_of(limits, data, "elements per partition", elements_of(limits, data), 3);
-  else
-    at_most(limits, data, "elements per partition", elements_of(limits, data), 512);
-  has_shape(limits, dst, partitions_of(limits, data), exactly(is_aggregate ? 2 : 6),
-            "its statistics");
-}
-
-// Every operand but the data, and a copy of it, has 8 elements.
-static void check_search(Limits *limits, const AccessPattern *data, const AccessPattern *dst) {
-  const IsaInstruction *isa = limits->isa;
-  at_least(limits, data, "elements per partition", elements_of(limits, data), exactly(8));
-  at_most(limits, data, "elements per partition", elements_of(limits, data), 16384);
-  for (int i = 1; i < isa->in_count + isa->out_count; i++) {
-    const AccessPattern *eight = isa_operand(isa, i);
-    if (eight && !(eight == dst && isa->opcode == OPCODE_MATCH_REPLACE8))
-      has_shape(limits, eight, partitions_of(limits, data), exactly(8), "the search");
-  }
+  for (int i = 0; i < limits->isa->in_count; i++)
+    if (isa_input(limits->isa, i))
+      has_shape(limits, isa_input(limits->isa, i), partitions_of(limits, dst),
+                elements_of(limits, dst), "dst");
 }
 
 // Each partition that dst takes must be one of src's.
@@ -292,90 +296,22 @@ static void check_shuffle(Limits *limits, const AccessPattern *src, const Access
       needed.low = needed.high;
   }
   at_least(limits, src, "partitions", partitions_of(limits, src), needed);
-  has_shape(limits, dst, rows, elements_of(limits, src), "src");
 }
 
-static void check_quantize(Limits *limits, const AccessPattern *src, const AccessPattern *dst) {
-  has_shape(limits, src, partitions_of(limits, dst), scaled(elements_of(limits, dst), 4), "dst");
-  check_mx_scales(limits, dst, isa_output(limits->isa, 1));
-}
-
-static void check_local_gather(Limits *limits, const AccessPattern *src, const AccessPattern *dst) {
+static void check_index_list(Limits *limits, const AccessPattern *src, const AccessPattern *dst) {
+  (void)src;
   const AccessPattern *index = isa_input(limits->isa, 1);
-  int run = limits->isa->attributes.gather_elements;
-  Span rows = partitions_of(limits, dst), elements = elements_of(limits, dst);
-  multiple_of(limits, dst, "partitions", rows, 16);
-  multiple_of(limits, dst, "elements per partition", elements, run);
-  at_most(limits, dst, "elements per partition", elements, 4096.0 * run);
-  same(limits, src, "partitions", partitions_of(limits, src), "dst", rows);
-  same(limits, index, "partitions", partitions_of(limits, index), "dst", rows);
   at_least(limits, index, "indices for each 16 partitions", scaled(elements_of(limits, index), 16),
-           scaled(elements, 1.0 / run));
+           scaled(elements_of(limits, dst), 1.0 / limits->isa->attributes.gather_elements));
 }
 
-static void check_top_k(Limits *limits, const AccessPattern *src, const AccessPattern *dst) {
-  int length = limits->isa->attributes.list_length;
-  Span rows = partitions_of(limits, src), kept = elements_of(limits, dst);
-  multiple_of(limits, src, "partitions", rows, 16);
-  at_least(limits, src, "elements in each 16 partitions", scaled(elements_of(limits, src), 16),
-           exactly(length));
-  same(limits, dst, "partitions", partitions_of(limits, dst), "src", rows);
-  at_most(limits, dst, "elements per partition", kept, length < INT16_MAX ? length : INT16_MAX);
-  has_shape(limits, isa_output(limits->isa, 1), rows, kept, "val_dst");
-}
-
-static void check_transfer(Limits *limits, const AccessPattern *dst) {
-  for (int i = 0; i < limits->isa->in_count; i++)
-    if (isa_input(limits->isa, i))
-      same(limits, dst, "elements", total_of(limits, dst), "src",
-           total_of(limits, isa_input(limits->isa, i)));
-}
-
-static void check_opcode_sizes(Limits *limits) {
-  const IsaInstruction *isa = limits->isa;
-  const AccessPattern *src = isa_input(isa, 0), *dst = isa_output(isa, 0);
-  switch (isa->opcode) {
-  case OPCODE_BN_STATS:
-  case OPCODE_BN_AGGREGATE: check_statistics(limits, src, dst); break;
-  case OPCODE_MAX8:
-  case OPCODE_FIND_INDEX8:
-  case OPCODE_MATCH_REPLACE8: check_search(limits, src, dst); break;
-  case OPCODE_STREAM_SHUFFLE: check_shuffle(limits, src, dst); break;
-  case OPCODE_QUANTIZE_MX: check_quantize(limits, src, dst); break;
-  case OPCODE_LOCAL_GATHER: check_local_gather(limits, src, dst); break;
-  case OPCODE_TOP_K: check_top_k(limits, src, dst); break;
-  case OPCODE_NONZERO_WITH_COUNT:
-    has_shape(limits, dst, partitions_of(limits, src),
-              (Span){elements_of(limits, src).low + 1, elements_of(limits, src).high + 1},
-              "src and a count");
-    break;
-  case OPCODE_SEQUENCE_BOUNDS:
-    at_most(limits, src, "partitions", partitions_of(limits, src), 1);
-    has_shape(limits, dst, exactly(1), scaled(elements_of(limits, src), 2), "two for each id");
-    break;
-  case OPCODE_GATHER:
-    same(limits, src, "partitions", partitions_of(limits, src), "dst", partitions_of(limits, dst));
-    break;
-  case OPCODE_MATMUL_MX:
-  case OPCODE_MATMUL_SPARSE:
-  case OPCODE_MATMUL: check_matmul(limits, src, dst); break;
-  case OPCODE_TENSOR_REDUCE: check_reduction(limits, src, dst, isa->attributes.reduce.dims); break;
-  case OPCODE_PARTITION_REDUCE:
-    has_shape(limits, dst, exactly(1), elements_of(limits, src), "the reduced tile");
-    break;
-  case OPCODE_STREAM_TRANSPOSE: check_stream_transpose(limits, src, dst); break;
-  case OPCODE_ROUTINE: check_routine(limits, dst); break;
-  case OPCODE_DMA_TRANSPOSE:
-  case OPCODE_DMA_COMPUTE:
-  case OPCODE_DMA_COPY: check_transfer(limits, dst); break;
-  case OPCODE_INDIRECT_LOAD: check_indirect(limits, src, dst); break;
-  case OPCODE_INDIRECT_SAVE: check_indirect(limits, dst, src); break;
-  case OPCODE_REGISTER_LOAD:
-    same(limits, src, "elements", total_of(limits, src), "a register", exactly(1));
-    break;
-  default: break;
-  }
-}
+// Each is given the first input and the first output.
+static const struct {
+  void (*check)(Limits *, const AccessPattern *, const AccessPattern *);
+} NAMED_RULES[OPCODE_COUNT] = {
+#define SIZE_RULE(function) function
+#include "support/isa.def"
+};
 
 bool bir_check_sizes(const BirCheck *check) {
   const IsaInstruction *isa = &check->stmt->instruction.isa;
@@ -387,7 +323,10 @@ bool bir_check_sizes(const BirCheck *check) {
   for (int i = 0; i < isa->in_count; i++)
     if (isa_input(isa, i))
       check_operand_size(&limits, isa_input(isa, i), info->ins[info->is_variadic ? 0 : i].shape);
-  check_opcode_sizes(&limits);
+  for (const SizeRule *rule = info->sizes; rule->relation; rule++)
+    check_size_rule(&limits, rule);
+  if (NAMED_RULES[isa->opcode].check)
+    NAMED_RULES[isa->opcode].check(&limits, isa_input(isa, 0), isa_output(isa, 0));
   return limits.is_proved;
 }
 

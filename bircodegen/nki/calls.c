@@ -1,7 +1,7 @@
 #include "bircodegen/nki/calls.h"
 
 #include "penguin/python/literal.h"
-#include "penguin/python/spelling.h"
+#include "support/isa_table.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -17,7 +17,6 @@ typedef struct Call {
 
 // One way to spell an opcode with nki.isa.
 typedef struct Spelling {
-  Opcode opcode;
   const char *function;
   // Each is "key" or "keyword=key", where a key is the instruction table's, or `engine`.
   const char *keywords;
@@ -38,13 +37,6 @@ static void print_pair(Text *text, bool is_first, int64_t step, const AffineExpr
   text_printf(text, "%s[%" PRId64 ", ", is_first ? "" : ", ", step);
   print_expr(text, "", count);
   text_puts(text, "]");
-}
-
-static void print_dtype_keyword(const Call *call, const AccessPattern *access) {
-  if (access->dtype == call->function->tensors.items[access->tensor]->dtype)
-    return;
-  text_puts(call->text, ", dtype=");
-  print_nki_dtype(call->text, access->dtype);
 }
 
 // `ap` counts offsets through all the partitions, so an offset must be known to stay within one.
@@ -69,58 +61,32 @@ static void print_view(const Call *call, const AccessPattern *access) {
     print_expr(text, ", partition=", access->partition);
   if (access->buffer)
     print_expr(text, ", copy=", access->buffer);
-  print_dtype_keyword(call, access);
+  if (access->dtype != tensor->dtype) {
+    text_puts(text, ", dtype=");
+    print_nki_dtype(text, access->dtype);
+  }
   text_puts(text, ")");
 }
 
-// A bare number takes the type `implied`.
-static void print_immediate(Text *text, Scalar value, DType implied) {
-  if (value.dtype != implied || !print_python_number(text, value))
-    print_python_immediate(text, IMMEDIATE, value);
+// The type that nki.isa gives a bare number.
+static DType implied_type(const Call *call) {
+  const IsaInstruction *isa = call->isa;
+  bool is_bitwise =
+      isa->opcode == OPCODE_TENSOR_SCALAR && alu_info(isa->attributes.alu.op0)->kind == ALU_BITWISE;
+  return is_bitwise || call->info->has_typed_immediates ? isa_output(isa, 0)->dtype : DTYPE_F32;
 }
 
-static DType implied_type(const IsaInstruction *isa) {
-  bool is_like_dst = isa->opcode == OPCODE_NONZERO_WITH_COUNT || isa->opcode == OPCODE_MEMSET ||
-                     isa->opcode == OPCODE_COPY_PREDICATED || isa->opcode == OPCODE_AFFINE_SELECT ||
-                     (isa->opcode == OPCODE_TENSOR_SCALAR &&
-                      alu_info(isa->attributes.alu.op0)->kind == ALU_BITWISE);
-  return is_like_dst ? isa_output(isa, 0)->dtype : DTYPE_F32;
-}
-
-static void print_operand(const Call *call, const IsaOperand *operand, DType implied) {
+static void print_operand(const Call *call, const IsaOperand *operand) {
   if (operand->kind == OPERAND_ACCESS)
     print_view(call, &operand->access);
-  else
-    print_immediate(call->text, operand->immediate, implied);
+  else if (operand->immediate.dtype != implied_type(call) ||
+           !print_python_number(call->text, operand->immediate))
+    print_python_immediate(call->text, IMMEDIATE, operand->immediate);
 }
 
 static void start_keyword(const Call *call, const char *name) {
   Text *text = call->text;
   text_printf(text, "%s%s=", text->data[text->length - 1] == '(' ? "" : ", ", name);
-}
-
-static void print_operands(const Call *call, const OperandSlot *slots, const IsaOperand *operands,
-                           int count) {
-  bool is_list = call->info->is_variadic;
-  for (int i = 0; i < count; i++) {
-    if (operands[i].kind == OPERAND_NONE)
-      continue;
-    if (!is_list || i == 0)
-      start_keyword(call, slots[i].name);
-    text_puts(call->text, !is_list ? "" : i ? ", " : "[");
-    print_operand(call, &operands[i], DTYPE_NONE);
-  }
-  text_puts(call->text, is_list && count ? "]" : "");
-}
-
-static void print_own_call(const Call *call) {
-  const IsaInstruction *isa = call->isa;
-  text_printf(call->text, "tonga_nki.%s(engine=\"%s\"", call->info->class_name,
-              enum_name(&ENGINE_NAMES, isa->engine));
-  print_operands(call, call->info->outs, isa->outs, isa->out_count);
-  print_operands(call, call->info->ins, isa->ins, isa->in_count);
-  print_isa_attributes(call->text, isa, IMMEDIATE);
-  text_puts(call->text, ")");
 }
 
 static const IsaOperand *operand_among(const OperandSlot *slots, const IsaOperand *operands,
@@ -164,7 +130,7 @@ static void print_keyword(const Call *call, const char *keyword, const char *key
   const IsaOperand *operand = operand_among(call->info->outs, isa->outs, isa->out_count, key);
   if (operand || (operand = operand_among(call->info->ins, isa->ins, isa->in_count, key))) {
     start_keyword(call, keyword);
-    print_operand(call, operand, implied_type(isa));
+    print_operand(call, operand);
   } else if (strcmp(key, "engine") == 0) {
     text_printf(call->text, ", engine=nisa.engine.%s", engines[isa->engine]);
   }
@@ -292,53 +258,11 @@ static bool is_plain_activation(const Call *call) {
   return attributes->func != ACTIVATION_PRELU && attributes->reduce_op == ALU_BYPASS;
 }
 
-static const Spelling SPELLINGS[] = {
-    {OPCODE_MATMUL, "nc_matmul", "dst stationary moving", multiplies, add_accumulation},
-    {OPCODE_MATMUL, "nc_transpose", "dst data=moving engine", replaces},
-    {OPCODE_MATMUL_MX, "nc_matmul_mx", "dst stationary moving stationary_scale moving_scale", NULL,
-     add_accumulation},
-    {OPCODE_QUANTIZE_MX, "quantize_mx", "dst src dst_scale"},
-    {OPCODE_ACTIVATION, "activation", "dst op=func data bias scale reduce_res", is_plain_activation,
-     add_sum},
-    {OPCODE_TENSOR_TENSOR, "tensor_tensor", "dst data1 data2 op engine"},
-    {OPCODE_TENSOR_SCALAR, "tensor_scalar", "dst data engine op0 operand0 reverse0", is_unreduced,
-     add_second_stage},
-    {OPCODE_TENSOR_SCALAR, "tensor_scalar_reduce",
-     "dst data op0 operand0 reverse0 reduce_op reduce_res reduce_cmd=acc", is_one_reduced_stage},
-    {OPCODE_SCALAR_TENSOR_TENSOR, "scalar_tensor_tensor",
-     "dst data op0 operand0 op1 operand1 reverse0 reverse1"},
-    {OPCODE_TENSOR_TENSOR_SCAN, "tensor_tensor_scan",
-     "dst data0 data1 initial op0 op1 reverse0 reverse1"},
-    {OPCODE_TENSOR_REDUCE, "tensor_reduce", "dst op data negate", reduces_some, add_axes},
-    {OPCODE_PARTITION_REDUCE, "tensor_partition_reduce", "dst op data", is_not_negated},
-    {OPCODE_RECIPROCAL, "reciprocal", "dst data"},
-    {OPCODE_TENSOR_COPY, "tensor_copy", "dst src engine"},
-    {OPCODE_COPY_PREDICATED, "tensor_copy_predicated", "dst src predicate reverse_pred"},
-    {OPCODE_MEMSET, "memset", "dst value engine"},
-    {OPCODE_IOTA, "iota", "dst offset=base", has_free_dims, add_index_pattern},
-    {OPCODE_AFFINE_SELECT, "affine_select",
-     "dst on_true_tile=on_true on_false_value=on_false cmp_op=compare_op offset=base",
-     has_free_dims, add_index_pattern},
-    {OPCODE_STREAM_TRANSPOSE, "nc_transpose", "dst data engine", is_one_block},
-    {OPCODE_EXPONENTIAL, "exponential", "dst src max_value reduce_res reduce_cmd=acc"},
-    {OPCODE_SELECT_REDUCE, "select_reduce",
-     "dst predicate on_true on_false reduce_res reduce_cmd=acc reverse_pred"},
-    {OPCODE_RANGE_SELECT, "range_select",
-     "dst on_true_tile=on_true comp_op0 comp_op1 bound0 bound1 reduce_cmd=acc reduce_res "
-     "range_start on_false_value=on_false"},
-    {OPCODE_BN_STATS, "bn_stats", "dst data"},
-    {OPCODE_BN_AGGREGATE, "bn_aggr", "dst data"},
-    {OPCODE_MAX8, "max8", "dst src"},
-    {OPCODE_FIND_INDEX8, "nc_find_index8", "dst data vals"},
-    {OPCODE_MATCH_REPLACE8, "nc_match_replace8", "dst data vals imm dst_idx"},
-    {OPCODE_DROPOUT, "dropout", "dst data prob"},
-    {OPCODE_GATHER, "nc_n_gather", "dst data indices"},
-    {OPCODE_NONZERO_WITH_COUNT, "nonzero_with_count", "dst src index_offset padding_val"},
-    {OPCODE_SEQUENCE_BOUNDS, "sequence_bounds", "dst segment_ids"},
-    {OPCODE_DMA_COPY, "dma_copy", "dst src"},
-    {OPCODE_DMA_TRANSPOSE, "dma_transpose", "dst src", transposes_whole_view},
-    {OPCODE_INDIRECT_LOAD, "dma_copy", "dst", indexes_rows, add_indexed_side},
-    {OPCODE_INDIRECT_SAVE, "dma_copy", "src", indexes_rows, add_indexed_side},
+enum { MAX_SPELLINGS = 2 };
+
+static const Spelling SPELLINGS[OPCODE_COUNT][MAX_SPELLINGS + 1] = {
+#define NKI(...) {__VA_ARGS__},
+#include "support/isa.def"
 };
 
 static void print_spelled(const Call *call, const Spelling *spelling) {
@@ -355,13 +279,16 @@ static void print_spelled(const Call *call, const Spelling *spelling) {
   text_puts(call->text, ")");
 }
 
+static void print_any_view(void *call, const AccessPattern *access) { print_view(call, access); }
+
 void print_nki_call(Text *text, const Function *function, const IsaInstruction *isa) {
   Call call = {text, function, isa, opcode_info(isa->opcode)};
-  for (const Spelling *s = SPELLINGS; s < SPELLINGS + COUNT_OF(SPELLINGS); s++) {
-    if (s->opcode == isa->opcode && (!s->fits || s->fits(&call))) {
+  for (const Spelling *s = SPELLINGS[isa->opcode]; s->function; s++) {
+    if (!s->fits || s->fits(&call)) {
       print_spelled(&call, s);
       return;
     }
   }
-  print_own_call(&call);
+  print_python_instruction(text, isa, &(CallStyle){"tonga_nki", IMMEDIATE, print_any_view, &call});
+  text_puts(text, ")");
 }

@@ -54,10 +54,8 @@ static void note_uses(Emitter *emitter, const Block *block, Place *parent) {
     if ((*stmt)->kind != STMT_INSTRUCTION)
       continue;
     const IsaInstruction *isa = &(*stmt)->instruction;
-    for (int i = 0; i < isa->in_count; i++)
-      note_use(emitter, isa_input(isa, i), place);
-    for (int i = 0; i < isa->out_count; i++)
-      note_use(emitter, isa_output(isa, i), place);
+    for (int i = 0; i < isa->in_count + isa->out_count; i++)
+      note_use(emitter, isa_operand(isa, i), place);
     if (isa->opcode == OPCODE_REGISTER_LOAD || isa->opcode == OPCODE_REGISTER_ALU)
       emitter->uses_register[isa->attributes.reg.reg] = true;
   }

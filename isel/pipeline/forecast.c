@@ -78,9 +78,9 @@ static Work describe(const Function *function, const IsaInstruction *isa, Tile *
       work.lane = LANE_STORES;
   }
   bool is_vector = isa->engine == ENGINE_VECTOR;
-  if (target->generation == 2 && (is_vector || isa->engine == ENGINE_GPSIMD))
+  if (!target->has_own_ports && (is_vector || isa->engine == ENGINE_GPSIMD))
     work.resources |= 1U << PORT_SBUF;
-  if (target->generation == 2 && (is_vector || isa->engine == ENGINE_SCALAR) && work.cost.uses_psum)
+  if (!target->has_own_ports && (is_vector || isa->engine == ENGINE_SCALAR) && work.cost.uses_psum)
     work.resources |= 1U << PORT_PSUM;
   return work;
 }

@@ -207,9 +207,8 @@ static const Tile *negated(Emitter *e, const Tile *scalar, const Layout *layout)
 static const Tile *bias_tile(Emitter *e, const Affine *affine, const Layout *layout) {
   const Tile *bias = evaluate(e, affine->bias, layout);
   bias = affine->negates_bias ? negated(e, bias, layout) : bias;
-  // NeuronCore-v2 takes no constant bias.
-  return e->options->target->generation == 2 ? as_buffer(e, bias, DTYPE_F32, layout)
-                                             : float32_scalar(e, bias, layout);
+  return e->options->target->has_constant_bias ? float32_scalar(e, bias, layout)
+                                               : as_buffer(e, bias, DTYPE_F32, layout);
 }
 
 static Work activation(Emitter *e, ActivationFunction function, const Affine *affine,

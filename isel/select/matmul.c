@@ -163,7 +163,7 @@ static bool takes_double_rows(const Emitter *e, const Layout *summed, const Node
   for (int side = 0; side < 2; side++)
     if (!dtype_is_fp8(operands[side]->dtype) || operands[side]->dtype == DTYPE_F8E3M4)
       return false;
-  return e->options->target->generation >= 3 && summed->rank &&
+  return e->options->target->has_double_row && summed->rank &&
          size_of(e, summed->axes[0]) % (2 * summed->sizes[0]) == 0;
 }
 

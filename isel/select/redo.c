@@ -50,7 +50,7 @@ typedef struct Run {
 
 Redo *redo_create(Context *context, Function *function, const CompileOptions *options) {
   Redo redo = {context, function, options, *options,
-               options->transposes == TRANSPOSES_WATCHED && options->target->generation == 2};
+               options->transposes == TRANSPOSES_WATCHED && !options->target->has_exact_transpose};
   if (redo.is_watching) {
     redo.careful.transposes = TRANSPOSES_AVOIDED;
     redo.careful.plans = plan_cache_create(context);

@@ -4,11 +4,9 @@
 
 enum { STREAM_BLOCK = 32 };
 
-// Before v3 the Tensor engine's transpose is a matmul, which spreads NaN and infinity.
-static bool tensor_engine_is_exact(const Emitter *e) { return e->options->target->generation > 2; }
-
+// Without has_exact_transpose, Tensor's transpose is a matmul, which spreads NaN and infinity.
 static bool tensor_engine_may(const Emitter *e, DType dtype, bool feeds_matmul) {
-  if (tensor_engine_is_exact(e))
+  if (e->options->target->has_exact_transpose)
     return dtype_bytes(dtype) == 2 || dtype_bytes(dtype) == 4 ||
            (feeds_matmul && dtype_is_fp8(dtype));
   return dtype_is_float(dtype) && feeds_matmul && e->options->transposes != TRANSPOSES_AVOIDED;
@@ -53,7 +51,8 @@ static void transpose_on_tensor_engine(Emitter *e, const Tile *from, const Tile 
     keys[axis] = NEST_MAX_AXES - axis + MAX_PARTITION_AXES;
   for (int i = 0; i < from->layout.rank; i++)
     keys[from->layout.axes[i]] = MAX_PARTITION_AXES - i;
-  DType dtype = tensor_engine_is_exact(e) && !dtype_is_fp8(from->dtype) ? from->dtype : DTYPE_F32;
+  DType dtype = e->options->target->has_exact_transpose && !dtype_is_fp8(from->dtype) ? from->dtype
+                                                                                      : DTYPE_F32;
   const Tile *turned = tile_create_ordered(e, MEMORY_PSUM, dtype, &to->layout, to->axes, keys);
   const Frame *bank = e->frame;
   narrow_to(e, to->axes, &from->layout, &to->layout, 1);
@@ -99,7 +98,7 @@ void transpose_operand(Emitter *e, const Tile *from, const Tile *to, const Tile 
 // each block tells. Those columns, times zero, are summed into a witness, which stays zero unless
 // one of them was spoilt.
 void watch_transposed(Emitter *e, Tile *tile, const Layout *source) {
-  if (tensor_engine_is_exact(e) || !tensor_engine_may(e, tile->dtype, true))
+  if (e->options->target->has_exact_transpose || !tensor_engine_may(e, tile->dtype, true))
     return;
   tile->is_for_matmul = true;
   if (e->options->transposes != TRANSPOSES_WATCHED)

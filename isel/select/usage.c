@@ -20,7 +20,7 @@ static void add_charge(const Emitter *e, Usage *usage, const Charge *charge) {
   const IsaInstruction *isa = charge->isa;
   double ns = instruction_ns(e, isa);
   // On v2 GpSimd and Vector share a port to SBUF, and Vector and Scalar one to PSUM.
-  bool shares_ports = e->options->target->generation == 2;
+  bool shares_ports = !e->options->target->has_own_ports;
   Engine engine = shares_ports && isa->engine == ENGINE_GPSIMD ? ENGINE_VECTOR : isa->engine;
   usage->busy_ns[engine] += ns * charge->trips;
   usage->first_ns[engine] += ns * charge->trips_per_tile;
@@ -49,7 +49,7 @@ static bool convert_tensor_scalar(const Emitter *e, const IsaInstruction *isa,
   }
   form->attributes.activation.accumulator = alu->accumulator;
   return stage == stages && (!alu->accumulator || alu->reduce_op == ALU_ADD) &&
-         (form->ins[2].kind != OPERAND_IMMEDIATE || e->options->target->generation > 2);
+         (form->ins[2].kind != OPERAND_IMMEDIATE || e->options->target->has_constant_bias);
 }
 
 // The Scalar engine sums a row as it copies it, here to a tile that nothing reads.
@@ -80,7 +80,7 @@ static bool is_transposed(const Emitter *e, const AccessPattern *tile) {
   FOR_EACH (charge, e->charges) {
     if (charge->isa->outs[0].access.tensor == tile->tensor)
       return charge->isa->opcode == OPCODE_MATMUL && charge->isa->attributes.matmul.is_transpose &&
-             e->options->target->generation > 2;
+             e->options->target->has_exact_transpose;
   }
   return false;
 }

@@ -83,7 +83,7 @@ static bool is_byte(DType dtype) { return dtype_bytes(dtype) == 1 && !dtype_is_f
 static bool tensor_engine_takes(const Target *target, DType dtype) {
   return dtype == DTYPE_BF16 || dtype == DTYPE_F16 || dtype == DTYPE_F32 || dtype == DTYPE_TF32 ||
          dtype == DTYPE_F8E4M3 || dtype == DTYPE_F8E5M2 ||
-         (dtype == DTYPE_F8E4M3FN && target->generation >= 4);
+         (dtype == DTYPE_F8E4M3FN && target->has_fp8_e4m3fn);
 }
 
 // The narrowest of the Tensor engine's types that holds both of these.

@@ -4,8 +4,8 @@
 #include "support/isa_table.h"
 #include "support/packing.h"
 
-static void require_generation(Builder *b, Opcode opcode, const char *what, const char *chips) {
-  if (b->options->target->generation < opcode_info(opcode)->first_generation)
+static void require_opcode(Builder *b, Opcode opcode, const char *what, const char *chips) {
+  if (!target_has_opcode(b->options->target, opcode))
     fail(b->context, b->location, NCC_NEEDS_NEWER_CHIP,
          "%s has no %s; use --target %s, or export the model without it", b->options->target->name,
          what, chips);
@@ -78,7 +78,7 @@ static Tensor *restore_data(Builder *b, Tensor *words, int axis, const Tensor *d
 }
 
 bool decompose_quantize_mx(Builder *b, const Stmt *stmt, Tensor **results) {
-  require_generation(b, OPCODE_QUANTIZE_MX, "MX quantization (QuantizeMX)", "trn3");
+  require_opcode(b, OPCODE_QUANTIZE_MX, "MX quantization (QuantizeMX)", "trn3");
   int axis = op_axis(b, stmt, "dim");
   Tensor *x = src_of(stmt, 0);
   int64_t depth = x->shape.dims[axis], columns = tensor_elements(x) / depth;
@@ -110,7 +110,7 @@ static const char *element_name(Builder *b, const Stmt *stmt, DType dtype) {
 bool decompose_scaled_dot(Builder *b, const Stmt *stmt, Tensor **results) {
   static const char *const BATCH[] = {"lhs_batching_dims", "rhs_batching_dims"};
   static const char *const SUMMED[] = {"lhs_contract_dims", "rhs_contract_dims"};
-  require_generation(b, OPCODE_MATMUL_MX, "MX matmul (a block-scaled dot)", "trn3");
+  require_opcode(b, OPCODE_MATMUL_MX, "MX matmul (a block-scaled dot)", "trn3");
   Tensor *words[2], *scales[2];
   int64_t widths[2];
   for (int side = 0; side < 2; side++) {
@@ -132,7 +132,7 @@ bool decompose_scaled_dot(Builder *b, const Stmt *stmt, Tensor **results) {
 }
 
 bool decompose_sparse_dot(Builder *b, const Stmt *stmt, Tensor **results) {
-  require_generation(b, OPCODE_MATMUL_SPARSE, "sparse matmul (TongaSparseMatmul)", "trn2 or trn3");
+  require_opcode(b, OPCODE_MATMUL_SPARSE, "sparse matmul (TongaSparseMatmul)", "trn2 or trn3");
   Tensor *x = src_of(stmt, 0), *weights = src_of(stmt, 1);
   DType dtype = target_has_type(b->options->target, x->dtype) ? x->dtype : DTYPE_BF16;
   int last = x->shape.rank - 1, place_dim = dtype_bytes(dtype) == 1 ? 2 : 1;

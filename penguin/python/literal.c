@@ -78,7 +78,7 @@ static bool is_left_out(IsaAttributeKind kind, const void *place) {
   }
 }
 
-void print_isa_attributes(Text *text, const IsaInstruction *isa, const char *immediate_class) {
+static void print_attributes(Text *text, const IsaInstruction *isa, const char *immediate_class) {
   for (const AttributeInfo *info = opcode_info(isa->opcode)->attributes; info->key; info++) {
     const void *place = isa_attribute(&isa->attributes, info);
     if (is_left_out(info->kind, place))
@@ -98,6 +98,34 @@ void print_isa_attributes(Text *text, const IsaInstruction *isa, const char *imm
     case ISA_ATTRIBUTE_ARGUMENTS: print_arguments(text, place, immediate_class); break;
     }
   }
+}
+
+static void print_operands(Text *text, const CallStyle *style, const OperandSlot *slots,
+                           bool is_variadic, const IsaOperand *operands, int count) {
+  for (int i = 0; i < count; i++) {
+    if (operands[i].kind == OPERAND_NONE)
+      continue;
+    if (is_variadic && i > 0)
+      text_puts(text, ", ");
+    else
+      text_printf(text, ", %s=%s", slots[i].name, is_variadic ? "[" : "");
+    if (operands[i].kind == OPERAND_ACCESS)
+      style->print_access(style->data, &operands[i].access);
+    else
+      print_python_immediate(text, style->immediate_class, operands[i].immediate);
+  }
+  text_puts(text, is_variadic && count ? "]" : "");
+}
+
+void print_python_instruction(Text *text, const IsaInstruction *isa, const CallStyle *style) {
+  const OpcodeInfo *info = opcode_info(isa->opcode);
+  text_printf(text, "%s.%s(engine=\"%s\"", style->module, info->class_name,
+              enum_name(&ENGINE_NAMES, isa->engine));
+  if (isa->queue)
+    text_printf(text, ", queue=%d", isa->queue);
+  print_operands(text, style, info->outs, info->is_variadic, isa->outs, isa->out_count);
+  print_operands(text, style, info->ins, info->is_variadic, isa->ins, isa->in_count);
+  print_attributes(text, isa, style->immediate_class);
 }
 
 const char *add_constant_file(Context *context, WrittenPython *written, const char *stem,

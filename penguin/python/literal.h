@@ -14,8 +14,15 @@ void print_python_scalar(Text *text, Scalar scalar);
 bool print_python_number(Text *text, Scalar scalar);
 // A call of the named class, with the scalar's type and value.
 void print_python_immediate(Text *text, const char *class_name, Scalar scalar);
-// ", key=value" for each of the instruction's attributes that is not zero.
-void print_isa_attributes(Text *text, const IsaInstruction *isa, const char *immediate_class);
+
+typedef struct CallStyle {
+  const char *module, *immediate_class;
+  void (*print_access)(void *data, const AccessPattern *access);
+  void *data;
+} CallStyle;
+
+// The call of the instruction's class, up to its last keyword.
+void print_python_instruction(Text *text, const IsaInstruction *isa, const CallStyle *style);
 // Lists a constant among those to save, and returns its file's name.
 const char *add_constant_file(Context *context, WrittenPython *written, const char *stem,
                               const Tensor *constant);

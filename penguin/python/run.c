@@ -116,6 +116,22 @@ static void describe_synonyms(const Run *run, PyObject *dict, const EnumNames *f
       put(run, dict, enum_name(from, value), PyUnicode_FromString(enum_name(to, value)));
 }
 
+static void describe_target(const Run *run, PyObject *request, const Target *target) {
+  PyObject *fields = put_new(run, request, "target", PyDict_New());
+  PyObject *sources = put_new(run, request, "capability_sources", PyDict_New());
+  put(run, fields, "generation", PyLong_FromLong(target->generation));
+  for (const TargetField *field = TARGET_FIELDS; field->key; field++) {
+    if (field->kind == TARGET_INTEGER)
+      put(run, fields, field->key,
+          PyLong_FromLongLong(*(const int64_t *)((const char *)target + field->offset)));
+    if (field->kind != TARGET_CAPABILITY)
+      continue;
+    put(run, fields, field->key, PyBool_FromLong(target_has(target, field->offset)));
+    put(run, sources, field->key,
+        PyUnicode_FromString(capability_sources(run->context, field->offset)));
+  }
+}
+
 static void describe_call(const Run *run, PyObject *request) {
   const KernelCall *call = run->call;
   put(run, request, "kernel_name", optional_string(call->name));
@@ -137,12 +153,7 @@ static void describe_call(const Run *run, PyObject *request) {
                     &ACTIVATION_NAMES);
   put(run, request, "lnc", PyLong_FromLongLong(call->lnc));
   put(run, request, "ranks", PyLong_FromLongLong(call->ranks));
-  const Target *target = call->target;
-  put(run, request, "target",
-      Py_BuildValue("{sisLsLsL}", "generation", target->generation, "sbuf_partition_bytes",
-                    (long long)target->sbuf_partition_bytes, "psum_banks",
-                    (long long)target->psum_banks, "psum_bank_bytes",
-                    (long long)target->psum_bank_bytes));
+  describe_target(run, request, call->target);
 }
 
 // The `main` of importer.py.

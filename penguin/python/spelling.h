@@ -18,6 +18,3 @@ extern const ScheduleField SCHEDULE_FIELDS[];
 
 int64_t schedule_get(const Schedule *schedule, const ScheduleField *field);
 void schedule_set(Schedule *schedule, const ScheduleField *field, int64_t value);
-
-// What nki.language calls each AluOp and ActivationFunction.
-extern const EnumNames NKI_ALU_NAMES, NKI_ACTIVATION_NAMES;

@@ -3,8 +3,6 @@
 
 #include <inttypes.h>
 
-#define IMMEDIATE "m2.Immediate"
-
 static void write_expr(Writer *writer, const char *keyword, const AffineExpr *expr) {
   if (!expr)
     return;
@@ -29,7 +27,8 @@ static void write_small_tuple(Writer *writer, const char *keyword, const int *va
   write_tuple(writer, keyword, wide, count);
 }
 
-static void write_pattern(Writer *writer, const AccessPattern *pattern) {
+static void write_pattern(void *data, const AccessPattern *pattern) {
+  Writer *writer = data;
   const Tensor *tensor = writer->function->tensors.items[pattern->tensor];
   text_puts(writer->out, "m2.Access(");
   write_tensor(writer, tensor);
@@ -47,33 +46,6 @@ static void write_pattern(Writer *writer, const AccessPattern *pattern) {
   if (pattern->dtype != tensor->dtype)
     text_printf(writer->out, ", dtype=\"%s\"", dtype_name(pattern->dtype));
   text_puts(writer->out, ")");
-}
-
-static void write_operands(Writer *writer, const OperandSlot *slots, bool is_variadic,
-                           const IsaOperand *operands, int count) {
-  for (int i = 0; i < count; i++) {
-    if (operands[i].kind == OPERAND_NONE)
-      continue;
-    if (is_variadic && i > 0)
-      text_puts(writer->out, ", ");
-    else
-      text_printf(writer->out, ", %s=%s", slots[i].name, is_variadic ? "[" : "");
-    if (operands[i].kind == OPERAND_ACCESS)
-      write_pattern(writer, &operands[i].access);
-    else
-      print_python_immediate(writer->out, IMMEDIATE, operands[i].immediate);
-  }
-  text_puts(writer->out, is_variadic && count ? "]" : "");
-}
-
-static void write_instruction(Writer *writer, const IsaInstruction *isa) {
-  const OpcodeInfo *info = opcode_info(isa->opcode);
-  text_printf(writer->out, "m4.%s(engine=\"%s\"", info->class_name,
-              enum_name(&ENGINE_NAMES, isa->engine));
-  write_int(writer, "queue", isa->queue);
-  write_operands(writer, info->outs, info->is_variadic, isa->outs, isa->out_count);
-  write_operands(writer, info->ins, info->is_variadic, isa->ins, isa->in_count);
-  print_isa_attributes(writer->out, isa, IMMEDIATE);
 }
 
 static void print_bounds(Text *text, const AffineAxis *axis) {
@@ -193,6 +165,9 @@ void write_lowered_stmt(Writer *writer, const Stmt *stmt) {
   case STMT_BRANCH: write_branch(writer, &stmt->branch); break;
   case STMT_SCOPE: write_block(writer, "m0.ScopeRegion(body", &stmt->scope); break;
   case STMT_LOOP: write_loop(writer, &stmt->loop); break;
-  default: write_instruction(writer, &stmt->instruction); break;
+  default:
+    print_python_instruction(writer->out, &stmt->instruction,
+                             &(CallStyle){"m4", "m2.Immediate", write_pattern, writer});
+    break;
   }
 }

@@ -105,7 +105,7 @@ static void check_pair(const Access *access, const Record *other, int64_t addres
   if (!inherits(access->checker, own->allocation, other->allocation))
     fail_on_pair(access, other, address, NCC_OVERWRITTEN,
                  "the buffers overlap while both are live, or this part was never written");
-  if (access->accumulates && access->checker->target->generation < 4 &&
+  if (access->accumulates && !access->checker->target->accumulates_onto_any_write &&
       !opcode_is_matmul(other->stmt->instruction.isa.opcode))
     fail_on_pair(access, other, address, NCC_UNWRITTEN,
                  "on this chip a matmul can add only to what a matmul wrote");

@@ -69,7 +69,7 @@ typedef struct Generator {
 // The state of the engines, apart from their memories.
 typedef struct Core {
   const Kernels *kernels;
-  int generation;
+  const Target *target;
   float accumulators[ENGINE_SCALAR + 1][PARTITIONS];
   Generator generators[ENGINE_GPSIMD + 1][PARTITIONS];
 } Core;

@@ -41,7 +41,7 @@ Machine *machine_create(Context *context, const BirModule *module, const Target 
                         const SimOptions *options) {
   Machine *machine = NEW(context, Machine);
   *machine = (Machine){context, options, memory_create(context, module, options),
-                       .core = {kernels_for_host(), target->generation}};
+                       .core = {kernels_for_host(), target}};
   // The caller may flush subnormals or round another way. Threads inherit this environment.
   fegetenv(&machine->host_environment);
   context_defer(context, release, machine);

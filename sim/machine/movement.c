@@ -145,10 +145,10 @@ static void multiply_by_identity(const Span *target, float *values) {
       spread_non_finite(target, row, values);
 }
 
-// Bit exact from NeuronCore-v3 on; before that, a true multiplication by the identity.
+// Bit exact with has_exact_transpose; otherwise a true multiplication by the identity.
 void run_matmul_transpose(const Span *rows) {
   const Job *job = rows->job;
-  bool is_exact = rows->lane->core->generation >= 3;
+  bool is_exact = rows->lane->core->target->has_exact_transpose;
   Domain domain = is_exact && !job->parameter ? transpose_domain(job) : AS_FLOATS;
   for (int row = rows->row; row < rows_end(rows); row += SQUARE) {
     Span source = span_of_rows(rows, 0, job->ins[0].rows);

@@ -97,9 +97,9 @@ bool shares_a_port(const Stream *stream, const Step *step) {
   return step->uses_shared_bus || shares_psum_port(stream, step);
 }
 
-// Vector and Scalar share one port on v2, and later one for each bank.
+// Vector and Scalar share one port, or with has_own_ports one for each bank.
 static Moment *psum_port(const Simulator *sim, const Stream *stream, const AccessPattern *access) {
-  if (sim->target->generation == 2)
+  if (!sim->target->has_own_ports)
     return &stream->core->psum_ports[0];
   int64_t address = sim->module->allocations.items[access->tensor].address +
                     evaluate(access->offset, &stream->walker.values) * dtype_bytes(access->dtype);

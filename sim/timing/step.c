@@ -118,12 +118,11 @@ static int64_t run_elements(const BirCheck *check, const AccessPattern *access) 
 // How much longer than a copy a transfer takes. v2's transpose has no published figure: it is
 // assumed to run at an eighth of the rate.
 static double transfer_slowdown(const BirCheck *check, const IsaInstruction *isa) {
-  int generation = check->target->generation;
   if (isa->opcode == OPCODE_DMA_COMPUTE)
-    return 1 + (isa->in_count - 1) * (generation >= 4 ? 1 : 2);
+    return 1 + (isa->in_count - 1) * (check->target->has_fast_dma_sum ? 1 : 2);
   if (isa->opcode != OPCODE_DMA_TRANSPOSE)
     return 1;
-  if (generation < 3)
+  if (!check->target->has_fast_dma_transpose)
     return 8;
   return space_of(check, isa_input(isa, 0)) == MEMORY_HBM ? 1 / 0.9 : 2;
 }

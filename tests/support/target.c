@@ -55,12 +55,21 @@ Test(target, a_file_overrides_its_base) {
   cr_expect_eq(loading.target.vector_ghz, 0.96);
 }
 
+Test(target, a_file_gives_and_takes_capabilities) {
+  Loading loading = load_text("{\"base\": \"trn2\", \"has_mx\": true, \"has_top_k\": false}");
+  cr_assert_str_empty(loading.error);
+  cr_expect(loading.target.has_mx && !loading.target.has_top_k);
+  cr_expect(loading.target.has_double_row && !loading.target.has_exponential);
+}
+
 Test(target, a_bad_file_is_told_what_is_wrong) {
   static const char *const cases[][2] = {
       {"{\"tensor_gz\": 3}", "unknown key \"tensor_gz\""},
       {"{\"tensor_ghz\": 0}", "\"tensor_ghz\" must be a number from"},
       {"{\"launch_ns\": \"0\"}", "\"launch_ns\" must be a number"},
       {"{\"psum_banks\": 2.5}", "a whole number"},
+      {"{\"has_mx\": 1}", "\"has_mx\" must be true or false"},
+      {"{\"psum_banks\": true}", "a whole number"},
       {"{\"version\": 2}", "\"version\" must be 1"},
       {"{\"base\": 1}", "\"base\" must be"},
       {"{\"launch_ns\": 1, \"launch_ns\": 2}", "duplicate"},

@@ -26,7 +26,8 @@ arguments: list[tuple[str | None, list[int], str]]
 options: list[str]
 lnc: int  # this and the next are 0 if not given
 ranks: int
-target: dict[str, Any]
+target: dict[str, Any]  # the integers and capabilities of target.def, and the generation
+capability_sources: dict[str, str]  # the targets that have each, for messages
 alu_ops: dict[str, str]  # from nki.language's names to the instruction table's
 activations: dict[str, str]
 

@@ -22,7 +22,7 @@ CORE_REGISTER = 0  # a kernel on several cores starts its own after it
 def configure(trace: Trace, name: str) -> None:
     """Without --lnc, a launch such as kernel[2](...) anywhere in the file asks for two cores."""
     launch = rb"\b%s\[\s*(nl\.nc\()?2\)?\s*\]\(" % re.escape(name.encode())
-    can_pair = host.target["generation"] >= 3
+    can_pair = host.target["has_core_pairs"]
     trace.lnc = host.lnc or (2 if can_pair and re.search(launch, host.text) else 1)
     trace.ranks = host.ranks or 1
     if trace.lnc not in (1, 2) or (trace.lnc == 2 and not can_pair):

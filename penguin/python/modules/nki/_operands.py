@@ -9,7 +9,7 @@ from _penguin import affine, host
 from _penguin.lowered import Access, Immediate
 
 from ._tensor import NkiTensor, merge_dims
-from ._trace import OFFSET_REGISTERS, current, emit, refuse, require, require_generation
+from ._trace import OFFSET_REGISTERS, current, emit, refuse, require, require_capability
 
 MAX_DIMS = 5
 
@@ -56,7 +56,7 @@ def alu(op: Any) -> str:
     advice = "; multiply by a reciprocal" if name == "divide" else ""
     require(name in ALU_OPS, f"the engines have no operator {name}{advice}")
     if name in ("abs_max", "abs_min"):
-        require_generation(4)
+        require_capability("has_abs_extremes")
     return ALU_OPS[name]
 
 

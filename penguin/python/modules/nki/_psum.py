@@ -82,7 +82,7 @@ def candidates(matmul: Any, loops: tuple[int, ...]) -> list[Any]:
 
 def replace_zeros(matmuls: list[Placed]) -> None:
     """Before v4 a matmul cannot add to a memset's values, but replacing zeros is the same."""
-    for matmul, _ in matmuls if host.target["generation"] < 4 else ():
+    for matmul, _ in () if host.target["accumulates_onto_any_write"] else matmuls:
         if type(vars(matmul).get("accumulate")) is int and matmul.accumulate:
             matmul.accumulate = AUTO
 
@@ -132,7 +132,7 @@ def widen_transposes(tile: Tensor, matmuls: list[Placed], uses: list[Access]) ->
         vars(matmul).get("is_transpose") and matmul.moving.dtype == tile.dtype
         for matmul, _ in matmuls
     )
-    keeps_type &= not tile.pinned_at
-    if host.target["generation"] == 2 and keeps_type and all(u.dtype == tile.dtype for u in uses):
+    keeps_type &= not tile.pinned_at and not host.target["has_exact_transpose"]
+    if keeps_type and all(u.dtype == tile.dtype for u in uses):
         for holder in (tile, *uses):
             holder.dtype = "float32"

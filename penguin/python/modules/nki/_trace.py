@@ -77,10 +77,8 @@ def require(holds: object, message: str) -> None:
         refuse(f"{api_name()}: {message}")
 
 
-def require_generation(least: int) -> None:
-    require(
-        host.target["generation"] >= least, f"needs NeuronCore-v{least}: --target trn{least - 1}"
-    )
+def require_capability(name: str) -> None:
+    require(host.target[name], f"needs {host.capability_sources[name]}")
 
 
 class AbsentError(RefusalError, AttributeError):

@@ -22,7 +22,7 @@ from .._operands import (
     tensor,
 )
 from .._tensor import MemoryRegion, NkiTensor, allocate, merge_dims
-from .._trace import emit, require, require_generation
+from .._trace import emit, require, require_capability
 
 __all__ = [
     "activate2",
@@ -107,7 +107,7 @@ def activate2(
     name: str | None = None,
 ) -> None:
     """An activation whose scale and bias carry the signs of a subtraction."""
-    require_generation(4)
+    require_capability("has_activate2")
     scale, last = (
         (imm0, (op1, imm1, reverse1)) if alu(op0) == "mult" else (1.0, (op0, imm0, reverse0))
     )
@@ -195,7 +195,7 @@ def tensor_scalar(
     elif unary == "rsqrt":
         operands = {"dst": access(dst), "data": access(data), "operand0": scalar(0.0)}
         emit("TensorScalarOp", engine=engine_name(engine) or "Pool", op0="rsqrt", **operands)
-    elif engine.name == "scalar" and host.target["generation"] == 2:
+    elif engine.name == "scalar" and not host.target["has_scalar_copy"]:
         stages = {alu(op0): operand0, alu(op1): operand1}
         is_linear = list(stages) in (["mult", "add"], ["mult", "bypass"], ["add", "bypass"])
         require(is_linear, "this chip's Scalar engine can only multiply, then add")

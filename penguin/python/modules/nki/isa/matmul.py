@@ -61,7 +61,7 @@ def nc_matmul(
     name: str | None = None,
 ) -> None:
     check_tiling(stationary, tile_position, tile_size)
-    if is_transpose and host.target["generation"] > 2:
+    if is_transpose and host.target["has_exact_transpose"]:
         require(not accumulate, "a transpose cannot accumulate")
         emit("MatMulOp", dst=access(dst), moving=access(stationary), is_transpose=True)
         return

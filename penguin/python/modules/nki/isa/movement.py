@@ -149,7 +149,7 @@ def add_by_dma(dst: NkiTensor, terms: list[tuple[NkiTensor, float]]) -> None:
 def tensor_copy(
     dst: NkiTensor, src: NkiTensor, engine: engine = engine.unknown, name: str | None = None
 ) -> None:
-    if engine.name == "scalar" and host.target["generation"] == 2:
+    if engine.name == "scalar" and not host.target["has_scalar_copy"]:
         emit("ActivationOp", dst=access(dst), data=access(src), func="Identity")
     else:
         emit("TensorCopyOp", engine=engine_name(engine), dst=access(dst), src=access(src))

@@ -17,7 +17,7 @@ from .._operands import (
     tensor,
 )
 from .._tensor import NkiTensor, as_position
-from .._trace import emit, require, require_generation
+from .._trace import emit, require, require_capability
 from .compute import vector_accumulator
 
 __all__ = [
@@ -241,7 +241,7 @@ def rng(dst: NkiTensor, engine: engine = engine.unknown, name: str | None = None
 
 
 def rand2(dst: NkiTensor, min: Any, max: Any, name: str | None = None) -> None:
-    require_generation(4)
+    require_capability("has_uniform_random")
     emit("RandomOp", dst=access(dst), min=scalar(min), max=scalar(max))
 
 
@@ -253,5 +253,5 @@ def rand_set_state(
     src_seeds: NkiTensor, engine: engine = engine.gpsimd, name: str | None = None
 ) -> None:
     """The chip's generators are not public, so the state only serves as a seed."""
-    require_generation(3)
+    require_capability("has_gpsimd_random")
     emit("RandomSeedOp", engine=engine_name(engine), seed=access(src_seeds))

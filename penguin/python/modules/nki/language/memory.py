@@ -146,7 +146,7 @@ def expand_dims(x: NkiTensor, axis: Any) -> NkiTensor:
 
 def transpose(x: NkiTensor, dtype: Any = None) -> NkiTensor:
     require(tensor(x).ndim == 2, f"x must have two axes, and is {x}")
-    written = x.dtype if host.target["generation"] > 2 else "float32"
+    written = x.dtype if host.target["has_exact_transpose"] else "float32"
     result = allocate(x.shape[::-1], written, MemoryRegion.psum)
     nc_transpose(result, in_sbuf(x))
     return in_sbuf(result, dtype or x.dtype)
