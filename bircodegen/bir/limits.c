@@ -305,6 +305,12 @@ static void check_index_list(Limits *limits, const AccessPattern *src, const Acc
            scaled(elements_of(limits, dst), 1.0 / limits->isa->attributes.gather_elements));
 }
 
+static void check_random_state(Limits *limits, const AccessPattern *src, const AccessPattern *dst) {
+  const AccessPattern *state = src ? src : dst;
+  same(limits, state, "elements per partition", elements_of(limits, state), "the engine's state",
+       exactly(limits->isa->engine == ENGINE_VECTOR ? 24 : 6));
+}
+
 // Each is given the first input and the first output.
 static const struct {
   void (*check)(Limits *, const AccessPattern *, const AccessPattern *);

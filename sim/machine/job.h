@@ -64,6 +64,7 @@ typedef struct Incident {
 // Marsaglia's XORWOW.
 typedef struct Generator {
   uint32_t words[5], counter;
+  uint32_t idle[18]; // Vector's state has three more, which are kept but never drawn from
 } Generator;
 
 // The state of the engines, apart from their memories.

@@ -104,9 +104,10 @@ const BoundOperand *indexed_operand(const BoundInstruction *instruction) {
   return opcode == OPCODE_INDIRECT_SAVE ? &instruction->outs[0] : NULL;
 }
 
-// A job has the rows of its output, or of its source if it is a transfer to HBM.
+// A job has the rows of its output, or of its source if it has no output on the chip.
 static void choose_rows(Job *job, const BoundInstruction *instruction) {
-  const BoundOperand *leader = &instruction->outs[0];
+  const BoundOperand *leader =
+      isa_of(instruction)->out_count ? instruction->outs : instruction->ins;
   job->rank = leader->rank;
   memcpy(job->counts, leader->counts, sizeof job->counts);
   if (!is_on_chip(leader))
@@ -151,7 +152,7 @@ void job_prepare(const Memory *memory, Job *job, const BoundInstruction *instruc
     job->semantics = (Semantics){run_matmul_transpose, SHARE_MIXED};
   if (isa->opcode == OPCODE_MATMUL && isa->attributes.matmul.double_row)
     job->semantics = SEMANTICS[OPCODE_MATMUL_MX];
-  if (!is_on_chip(&instruction->outs[0]) && !tile_is_injective(&job->outs[0]))
+  if (isa->out_count && !is_on_chip(&instruction->outs[0]) && !tile_is_injective(&job->outs[0]))
     job->semantics.sharing = SHARE_NONE;
 }
 

@@ -8,7 +8,7 @@
 void seed_generators(Generator *generators, uint32_t seed) {
   uint64_t state = seed;
   for (Generator *generator = generators; generator < generators + PARTITIONS; generator++) {
-    generator->counter = 0;
+    *generator = (Generator){0};
     for (int i = 0; i < COUNT_OF(generator->words); i++) {
       uint64_t mixed = state += 0x9E3779B97F4A7C15;
       mixed = (mixed ^ mixed >> 30) * 0xBF58476D1CE4E5B9;
@@ -27,13 +27,24 @@ static uint32_t next_word(Generator *generator) {
   return generator->counter + words[4];
 }
 
+static Generator *generator_of(const Span *span, int row) {
+  const Job *job = span->job;
+  return &span->lane->core->generators[job->stmt->instruction.isa.engine][job->partition + row];
+}
+
+void run_set_random_state(const Span *rows) {
+  const Tile *state = &rows->job->ins[0];
+  FOR_EACH_ROW (one, rows)
+    for (int64_t i = 0; i < state->length; i++)
+      scalar_store(tile_get(state, one.row, i),
+                   (char *)generator_of(rows, one.row) + i * state->bytes);
+}
+
 // Fills a block with words, or with floats from 0 up to 1.
 static float *draw(const Span *block, Domain domain, float *values) {
-  const Job *job = block->job;
-  Generator *generators = block->lane->core->generators[job->stmt->instruction.isa.engine];
   for (int row = 0; row < block->shape.rows; row++)
     for (int i = row * block->shape.pitch, end = i + block->shape.count; i < end; i++) {
-      uint32_t word = next_word(&generators[job->partition + block->row + row]);
+      uint32_t word = next_word(generator_of(block, block->row + row));
       if (domain == AS_BITS)
         memcpy(values + i, &word, sizeof word);
       else

@@ -252,6 +252,4 @@ def set_rng_seed(src_seeds: NkiTensor, name: str | None = None) -> None:
 def rand_set_state(
     src_seeds: NkiTensor, engine: engine = engine.gpsimd, name: str | None = None
 ) -> None:
-    """The chip's generators are not public, so the state only serves as a seed."""
-    require_capability("has_gpsimd_random")
-    emit("RandomSeedOp", engine=engine_name(engine), seed=access(src_seeds))
+    emit("RandSetStateOp", engine=engine_name(engine) or "Pool", src=access(src_seeds))

@@ -1,0 +1,52 @@
+"""Loading and saving the state of an engine's random generators."""
+
+import numpy as np
+import pytest
+from harness import refusal, run
+from nki_kernels import kernel
+from numpy.testing import assert_array_equal
+
+each_engine = pytest.mark.parametrize(
+    ("target", "engine", "words"), [("trn2", "gpsimd", 6), ("trn3", "vector", 24)]
+)
+
+
+def random_state(words):
+    return np.random.default_rng(0).integers(0, 1 << 32, (32, words), np.uint32)
+
+
+def xorwow(state, count):
+    """The generator of Marsaglia's "Xorshift RNGs" in each row: its numbers, and its next state."""
+    x, y, z, w, v, d = state.T[:6]
+    numbers = []
+    for _ in range(count):
+        t = x ^ x >> 2
+        x, y, z, w, v, d = y, z, w, v, v ^ v << 4 ^ t ^ t << 1, d + np.uint32(362437)
+        numbers.append(d + v)
+    return np.stack(numbers, 1), np.stack([x, y, z, w, v, d, *state.T[6:]], 1)
+
+
+@each_engine
+def test_each_partition_draws_from_the_state_that_it_was_given(target, engine, words):
+    body = f"""
+        nisa.rand_set_state(nl.load(state), engine=nisa.{engine}_engine)
+        nisa.rng(bits := new(50, nl.uint32), engine=nisa.{engine}_engine)
+        return stored(bits)
+    """
+    state = random_state(words)
+    (bits,) = run(kernel("state", body), state, flags=["--target", target])
+    assert_array_equal(bits, xorwow(state, 50)[0])
+
+
+@pytest.mark.parametrize(
+    ("target", "engine", "words", "cause"),
+    [
+        ("trn1", "gpsimd", 6, "has_gpsimd_random"),
+        ("trn2", "vector", 24, "has_vector_random_state"),
+        ("trn3", "vector", 6, "must have 24"),
+        ("trn3", "gpsimd", 24, "must have 6"),
+    ],
+)
+def test_a_state_that_the_engine_lacks_is_refused(target, engine, words, cause):
+    body = f"nisa.rand_set_state(x := nl.load(x), engine=nisa.{engine}_engine); return stored(x)"
+    assert cause in refusal(kernel("x", body), random_state(words), flags=["--target", target])
