@@ -40,6 +40,14 @@ void run_set_random_state(const Span *rows) {
                    (char *)generator_of(rows, one.row) + i * state->bytes);
 }
 
+void run_get_random_state(const Span *rows) {
+  const Tile *state = &rows->job->outs[0];
+  FOR_EACH_ROW (one, rows)
+    for (int64_t i = 0; i < state->length; i++)
+      tile_set(state, one.row, i,
+               scalar_load(DTYPE_U32, (char *)generator_of(rows, one.row) + i * state->bytes).bits);
+}
+
 // Fills a block with words, or with floats from 0 up to 1.
 static float *draw(const Span *block, Domain domain, float *values) {
   for (int row = 0; row < block->shape.rows; row++)

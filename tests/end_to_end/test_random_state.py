@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from harness import refusal, run
+from harness import emit, refusal, run
 from nki_kernels import kernel
 from numpy.testing import assert_array_equal
 
@@ -36,6 +36,25 @@ def test_each_partition_draws_from_the_state_that_it_was_given(target, engine, w
     state = random_state(words)
     (bits,) = run(kernel("state", body), state, flags=["--target", target])
     assert_array_equal(bits, xorwow(state, 50)[0])
+
+
+@each_engine
+@pytest.mark.parametrize("stage", ["nki", "isa", "bir"])
+def test_a_saved_state_resumes_the_numbers(target, engine, words, stage):
+    body = f"""
+        engine = nisa.{engine}_engine
+        nisa.rand_set_state(nl.load(state), engine=engine)
+        nisa.rng(new(7, nl.uint32), engine=engine)
+        nisa.rand_get_state(saved := new({words}, nl.uint32), engine=engine)
+        nisa.rng(new(3, nl.uint32), engine=engine)
+        nisa.rand_set_state(saved, engine=engine)
+        nisa.rng(bits := new(5, nl.uint32), engine=engine)
+        return stored(saved), stored(bits)
+    """
+    state, flags = random_state(words), ["--target", target, "--shapes", f"ui32[32,{words}]"]
+    saved, bits = run(emit(kernel("state", body), stage, flags), state)
+    assert_array_equal(saved, xorwow(state, 7)[1])
+    assert_array_equal(bits, xorwow(state, 12)[0][:, 7:])
 
 
 @pytest.mark.parametrize(

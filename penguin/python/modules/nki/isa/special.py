@@ -33,6 +33,7 @@ __all__ = [
     "nc_stream_shuffle",
     "nonzero_with_count",
     "rand2",
+    "rand_get_state",
     "rand_set_state",
     "range_select",
     "rng",
@@ -253,3 +254,7 @@ def rand_set_state(
     src_seeds: NkiTensor, engine: engine = engine.gpsimd, name: str | None = None
 ) -> None:
     emit("RandSetStateOp", engine=engine_name(engine) or "Pool", src=access(src_seeds))
+
+
+def rand_get_state(dst: NkiTensor, engine: engine = engine.gpsimd, name: str | None = None) -> None:
+    emit("RandGetStateOp", engine=engine_name(engine) or "Pool", dst=access(dst))
