@@ -65,6 +65,14 @@ def test_a_kernel_is_told_which_targets_have_its_instruction():
     assert "(--target trn3), or a target file with has_exponential" in message
 
 
+@pytest.mark.parametrize("call", ["dma_copy(d := new(24)", "dma_transpose(d := new(32, rows=24)"])
+def test_only_some_chips_build_descriptors_in_hardware(call):
+    text = kernel("x", f"nisa.{call}, x, dge_mode=nisa.dge_mode.hwdge); return stored(d)")
+    for flags in (chip("trn2"), chip("trn1", has_hardware_descriptors=True)):
+        assert_array_equal(run(text, X, flags=flags)[0], X.T if "transpose" in call else X)
+    assert "needs NeuronCore-v3 (--target trn2)" in refusal(text, X, flags=chip("trn1"))
+
+
 def test_saved_instructions_need_the_capabilities_that_they_were_chosen_for():
     saved = emit(fp8_dot(64, 64, 64, "f8E5M2"), "bir", ["--target", "trn2"])
     message = refusal(saved, flags=chip("trn3", has_exact_transpose=False))

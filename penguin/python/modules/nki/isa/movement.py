@@ -11,7 +11,7 @@ from _penguin.affine import form_of
 
 from .._operands import access, alu, engine, engine_name, exact_access, number, scalar, tensor
 from .._tensor import NkiTensor, allocate, as_position
-from .._trace import emit, require
+from .._trace import emit, require, require_capability
 
 __all__ = [
     "affine_select",
@@ -38,6 +38,11 @@ class oob_mode(Enum):
     error, skip = range(2)
 
 
+def check_descriptors(mode: dge_mode) -> None:
+    if mode is dge_mode.hwdge:
+        require_capability("has_hardware_descriptors")
+
+
 def indirect_operands(view: NkiTensor, mode: oob_mode) -> tuple[Any, dict[str, Any]]:
     """One row of a view that has a vector_offset, and the keywords that pick the rows."""
     assert view.vector_offset
@@ -62,6 +67,7 @@ def dma_copy(
     engine: engine = engine.unknown,
     name: str | None = None,
 ) -> None:
+    check_descriptors(dge_mode)
     if tensor(src).vector_offset:
         row, keywords = indirect_operands(src, oob_mode)
         emit("IndirectLoadOp", dst=access(dst), src=row, **keywords)
@@ -81,6 +87,7 @@ def dma_transpose(
     oob_mode: oob_mode = oob_mode.error,
     name: str | None = None,
 ) -> None:
+    check_descriptors(dge_mode)
     order = TRANSPOSE_AXES.get(tensor(src).ndim)
     require(
         order and tuple(axes or order) == order, "axes must be (1, 0), (2, 1, 0) or (3, 1, 2, 0)"
