@@ -116,7 +116,6 @@ typedef enum CollectiveKind {
   COLLECTIVE_ALL_TO_ALL,     // member i's part j becomes member j's part i
   COLLECTIVE_PERMUTE,        // each group is a source and its target; other cores get zeros
   COLLECTIVE_BROADCAST,      // each group's first member is its source; other cores get zeros
-  COLLECTIVE_KIND_COUNT
 } CollectiveKind;
 
 // Rows of core numbers. -1 pads a short row.

@@ -10,7 +10,7 @@
 
 static const char *const NOTHING[] = {NULL};
 
-static void read_debug_location(Reader *reader, Value node, Location *location) {
+static void read_debug_location(Reader *reader, Field node, Location *location) {
   const char *op_name = read_string(reader, node_field(reader, node, "tensor_op_name"));
   location->op_name = op_name && *op_name ? op_name : NULL;
   const char *source = read_string(reader, node_field(reader, node, "file"));
@@ -22,7 +22,7 @@ static void read_debug_location(Reader *reader, Value node, Location *location) 
     location->line = read_small_int(reader, node_field(reader, node, "model_line"), 0);
     location->column = read_small_int(reader, node_field(reader, node, "model_column"), 0);
   }
-  Value parent = node_field(reader, node, "parent");
+  Field parent = node_field(reader, node, "parent");
   if (value_is(parent, "DebugLocation")) {
     Location *outer = NEW(reader->context, Location);
     *outer = (Location){location->file, location->line};
@@ -33,10 +33,10 @@ static void read_debug_location(Reader *reader, Value node, Location *location) 
   }
 }
 
-const Location *read_location(Reader *reader, Value node) {
+const Location *read_location(Reader *reader, Field node) {
   Location *location = NEW(reader->context, Location);
   location->file = reader->script->path;
-  Value position = node_field(reader, node, "_position"), debug = node_field(reader, node, "dl");
+  Field position = node_field(reader, node, "_position"), debug = node_field(reader, node, "dl");
   if (position.object) {
     location->file = read_string(reader, list_item(reader, position, 0));
     location->line = read_small_int(reader, list_item(reader, position, 1), 0);
@@ -47,28 +47,28 @@ const Location *read_location(Reader *reader, Value node) {
   return location;
 }
 
-Tensor *read_tensor(Reader *reader, Value value) {
+Tensor *read_tensor(Reader *reader, Field value) {
   if (!value_is(value, "Tensor"))
     fail_value(reader, value, "a tensor");
-  Value index = node_field(reader, value, "index");
+  Field index = node_field(reader, value, "index");
   int64_t id = read_int(reader, index);
   if (id < 0 || id >= reader->function->tensors.count)
     fail_value(reader, value, "a tensor of this function");
   return reader->function->tensors.items[id];
 }
 
-static Tensor *tensor_at(Reader *reader, Value list, int index) {
+static Tensor *tensor_at(Reader *reader, Field list, int index) {
   return read_tensor(reader, list_item(reader, list, index));
 }
 
-static Tensors read_tensors(Reader *reader, Value list) {
+static Tensors read_tensors(Reader *reader, Field list) {
   Tensors tensors = {0};
   for (int i = 0; i < list_length(reader, list); i++)
     PUSH(reader->context, tensors, tensor_at(reader, list, i));
   return tensors;
 }
 
-static Shape read_shape(Reader *reader, Value list) {
+static Shape read_shape(Reader *reader, Field list) {
   Shape shape = {0};
   shape.rank = read_ints(reader, list, shape.dims, MAX_RANK);
   int64_t elements = 1;
@@ -80,10 +80,10 @@ static Shape read_shape(Reader *reader, Value list) {
   return shape;
 }
 
-static HostArray read_array(Reader *reader, Value node) {
+static HostArray read_array(Reader *reader, Field node) {
   if (value_is(node, "LoadedArray"))
     return reader->script->constants[read_int(reader, node_field(reader, node, "index"))];
-  Value bytes = node_field(reader, node, "data");
+  Field bytes = node_field(reader, node, "data");
   HostArray array = {.dtype = read_dtype(reader, node_field(reader, node, "dtype"))};
   Py_ssize_t size = PyBytes_Size(bytes.object);
   array.shape = (Shape){1, {size / dtype_bytes(array.dtype)}};
@@ -91,7 +91,7 @@ static HostArray read_array(Reader *reader, Value node) {
   return array;
 }
 
-static const void *read_constant(Reader *reader, Value node, const Tensor *tensor) {
+static const void *read_constant(Reader *reader, Field node, const Tensor *tensor) {
   if (!node.object)
     return NULL;
   HostArray array = read_array(reader, node);
@@ -114,21 +114,21 @@ static const void *read_constant(Reader *reader, Value node, const Tensor *tenso
   return converted;
 }
 
-static PyObject *read_dict(Reader *reader, Value value) {
+static PyObject *read_dict(Reader *reader, Field value) {
   if (value.object && !PyDict_Check(value.object))
     fail_value(reader, value, "a dict");
   return value.object;
 }
 
-static void read_placement(Reader *reader, Value node, Placement *placement) {
-  Value address = node_field(reader, node, "address");
+static void read_placement(Reader *reader, Field node, Placement *placement) {
+  Field address = node_field(reader, node, "address");
   placement->space = read_choice(reader, node_field(reader, node, "memory"), &MEMORY_TITLES);
   placement->buffers = read_small_int(reader, node_field(reader, node, "buffers"), 0);
   placement->allocated = address.object != NULL;
   placement->address = read_int_or(reader, address, 0);
 }
 
-static void declare_tensor(Reader *reader, Value node) {
+static void declare_tensor(Reader *reader, Field node) {
   read_location(reader, node);
   Shape shape = read_shape(reader, node_field(reader, node, "shape"));
   Tensor *tensor = tensor_create(reader->context, reader->function,
@@ -150,7 +150,7 @@ static void declare_tensor(Reader *reader, Value node) {
   read_placement(reader, node, &tensor->placement);
 }
 
-static Region *read_region(Reader *reader, Value node) {
+static Region *read_region(Reader *reader, Field node) {
   if (!value_is(node, "Region"))
     fail_value(reader, node, "a list of Regions");
   Region *region = NEW(reader->context, Region);
@@ -160,20 +160,20 @@ static Region *read_region(Reader *reader, Value node) {
   return region;
 }
 
-static void read_op(Reader *reader, Value node, TensorOp *op) {
+static void read_op(Reader *reader, Field node, TensorOp *op) {
   static const char *const structural[] = {"srcs",  "dsts",  "regions",   "xla_op", "dl",
                                            "stage", "_kind", "_position", "_stmt",  NULL};
   op->kind = read_int(reader, node_field(reader, node, "_kind"));
   op->srcs = read_tensors(reader, node_field(reader, node, "srcs"));
   op->dsts = read_tensors(reader, node_field(reader, node, "dsts"));
   op->attributes = read_attributes(reader, node_keywords(reader, node), structural);
-  Value regions = node_field(reader, node, "regions");
+  Field regions = node_field(reader, node, "regions");
   for (int i = 0; i < list_length(reader, regions); i++)
     PUSH(reader->context, op->regions, read_region(reader, list_item(reader, regions, i)));
 }
 
 // Dependency edges find the statement through its node.
-static void remember_stmt(Reader *reader, Value node, Stmt *stmt) {
+static void remember_stmt(Reader *reader, Field node, Stmt *stmt) {
   PyObject *pointer = PyLong_FromVoidPtr(stmt);
   int status = pointer ? PyDict_SetItemString(node_keywords(reader, node), "_stmt", pointer) : -1;
   Py_XDECREF(pointer);
@@ -181,19 +181,19 @@ static void remember_stmt(Reader *reader, Value node, Stmt *stmt) {
     fail_value(reader, node, "small enough for this computer's memory");
 }
 
-static Stmt *recall_stmt(Reader *reader, Value node) {
-  Value pointer = node_field(reader, node, "_stmt");
+static Stmt *recall_stmt(Reader *reader, Field node) {
+  Field pointer = node_field(reader, node, "_stmt");
   if (!pointer.object)
     fail_value(reader, node, "a statement of this function");
   return PyLong_AsVoidPtr(pointer.object);
 }
 
-Block read_block(Reader *reader, Value list) {
+Block read_block(Reader *reader, Field list) {
   Block block = {0};
   const Location *outer = reader->where;
   reader_descend(reader);
   for (int i = 0; i < list_length(reader, list); i++) {
-    Value node = list_item(reader, list, i);
+    Field node = list_item(reader, list, i);
     Stmt *stmt = stmt_create(reader->context, reader->function, STMT_OP, NULL);
     stmt->location = read_location(reader, node);
     stmt->stage = read_small_int(reader, node_field(reader, node, "stage"), 0);
@@ -209,11 +209,11 @@ Block read_block(Reader *reader, Value list) {
   return block;
 }
 
-static void read_edges(Reader *reader, Value node) {
+static void read_edges(Reader *reader, Field node) {
   Function *function = reader->function;
-  Value edges = node_field(reader, node, "dep_edges");
+  Field edges = node_field(reader, node, "dep_edges");
   for (int i = 0; i < list_length(reader, edges); i++) {
-    Value edge = list_item(reader, edges, i), kind = node_field(reader, edge, "kind");
+    Field edge = list_item(reader, edges, i), kind = node_field(reader, edge, "kind");
     if (read_int(reader, kind) < EDGE_ORDERED || read_int(reader, kind) > EDGE_FLOW)
       fail_value(reader, kind, "an EdgeKind");
     PUSH(reader->context, function->dep_edges,
@@ -221,14 +221,14 @@ static void read_edges(Reader *reader, Value node) {
                           recall_stmt(reader, node_field(reader, edge, "dst")),
                           read_int(reader, kind)});
   }
-  Value orders = node_field(reader, node, "orders"), aliases = node_field(reader, node, "aliases");
+  Field orders = node_field(reader, node, "orders"), aliases = node_field(reader, node, "aliases");
   for (int i = 0; i < list_length(reader, orders); i++) {
-    Value pair = list_item(reader, orders, i);
+    Field pair = list_item(reader, orders, i);
     PUSH(reader->context, function->orders,
          (TensorOrder){tensor_at(reader, pair, 0), tensor_at(reader, pair, 1)});
   }
   for (int i = 0; i < list_length(reader, aliases); i++) {
-    Value pair = list_item(reader, aliases, i);
+    Field pair = list_item(reader, aliases, i);
     PUSH(reader->context, function->aliases,
          (TensorAlias){tensor_at(reader, pair, 0), tensor_at(reader, pair, 1)});
   }
@@ -237,14 +237,14 @@ static void read_edges(Reader *reader, Value node) {
 Function *read_function(Context *context, const PythonScript *script, PyObject *object) {
   Function *function = function_create(context, NULL);
   Reader *reader = &(Reader){context, script, function};
-  Value node = {object, "ir"};
+  Field node = {object, "ir"};
   const Location *where = read_location(reader, node);
   function->name = read_string(reader, node_field(reader, node, "name"));
   function->level = read_choice(reader, node_field(reader, node, "level"), &LEVEL_NAMES);
   function->cores = read_small_int(reader, node_field(reader, node, "cores"), 1);
   function->attributes =
       read_attributes(reader, read_dict(reader, node_field(reader, node, "attrs")), NOTHING);
-  Value axes = node_field(reader, node, "axes"), tensors = node_field(reader, node, "tensors");
+  Field axes = node_field(reader, node, "axes"), tensors = node_field(reader, node, "tensors");
   reader->axis_nodes = axes.object;
   reader->axes = NEW_ARRAY(context, const AffineAxis *, list_length(reader, axes));
   for (int i = 0; i < list_length(reader, tensors); i++)

@@ -6,7 +6,7 @@
 #include <limits.h>
 #include <string.h>
 
-void fail_value(Reader *reader, Value value, const char *expected) {
+void fail_value(Reader *reader, Field value, const char *expected) {
   PyErr_Clear();
   fail(reader->context, reader->where, NCC_BAD_KEYWORD, "%s %s %s", value.name,
        value.object ? "must be" : "is missing; give", expected);
@@ -18,22 +18,22 @@ void reader_descend(Reader *reader) {
          "this nests more than %d deep, or contains itself", MAX_READ_DEPTH);
 }
 
-static Value named(PyObject *object, const char *name) {
-  return (Value){object == Py_None ? NULL : object, name};
+static Field named(PyObject *object, const char *name) {
+  return (Field){object == Py_None ? NULL : object, name};
 }
 
-bool value_is(Value value, const char *class_name) {
+bool value_is(Field value, const char *class_name) {
   PyObject *name = value.object ? PyType_GetName(Py_TYPE(value.object)) : NULL;
   bool matches = name && PyUnicode_CompareWithASCIIString(name, class_name) == 0;
   Py_XDECREF(name);
   return matches;
 }
 
-static bool value_is_list(Value value) {
+static bool value_is_list(Field value) {
   return value.object && (PyList_Check(value.object) || PyTuple_Check(value.object));
 }
 
-PyObject *node_keywords(Reader *reader, Value node) {
+PyObject *node_keywords(Reader *reader, Field node) {
   PyObject *dict = node.object ? PyObject_GenericGetDict(node.object, NULL) : NULL;
   if (!dict)
     fail_value(reader, node, "a Penguin object");
@@ -41,11 +41,11 @@ PyObject *node_keywords(Reader *reader, Value node) {
   return dict;
 }
 
-Value node_field(Reader *reader, Value node, const char *name) {
+Field node_field(Reader *reader, Field node, const char *name) {
   return named(PyDict_GetItemString(node_keywords(reader, node), name), name);
 }
 
-int list_length(Reader *reader, Value list) {
+int list_length(Reader *reader, Field list) {
   if (!list.object)
     return 0;
   if (!value_is_list(list))
@@ -53,34 +53,34 @@ int list_length(Reader *reader, Value list) {
   return (int)(PyList_Check(list.object) ? PyList_Size(list.object) : PyTuple_Size(list.object));
 }
 
-Value list_item(Reader *reader, Value list, int index) {
+Field list_item(Reader *reader, Field list, int index) {
   if (index >= list_length(reader, list))
     fail_value(reader, list, context_format(reader->context, "a list of %d items", index + 1));
   bool is_list = PyList_Check(list.object);
   return named((is_list ? PyList_GetItem : PyTuple_GetItem)(list.object, index), list.name);
 }
 
-int64_t read_int(Reader *reader, Value value) {
+int64_t read_int(Reader *reader, Field value) {
   int64_t number = value.object ? PyLong_AsLongLong(value.object) : 0;
   if (!value.object || (number == -1 && PyErr_Occurred()))
     fail_value(reader, value, "an integer of at most 64 bits");
   return number;
 }
 
-int64_t read_int_or(Reader *reader, Value value, int64_t absent) {
+int64_t read_int_or(Reader *reader, Field value, int64_t absent) {
   return value.object ? read_int(reader, value) : absent;
 }
 
-bool read_bool(Reader *reader, Value value) { return read_int_or(reader, value, 0) != 0; }
+bool read_bool(Reader *reader, Field value) { return read_int_or(reader, value, 0) != 0; }
 
-int read_small_int(Reader *reader, Value value, int absent) {
+int read_small_int(Reader *reader, Field value, int absent) {
   int64_t number = read_int_or(reader, value, absent);
   if (number < INT_MIN || number > INT_MAX)
     fail_value(reader, value, "an integer of at most 32 bits");
   return (int)number;
 }
 
-int read_ints(Reader *reader, Value list, int64_t *values, int capacity) {
+int read_ints(Reader *reader, Field list, int64_t *values, int capacity) {
   int count = list_length(reader, list);
   if (count > capacity)
     fail_value(reader, list, context_format(reader->context, "at most %d integers", capacity));
@@ -89,14 +89,14 @@ int read_ints(Reader *reader, Value list, int64_t *values, int capacity) {
   return count;
 }
 
-static const char *borrow_string(Reader *reader, Value value) {
+static const char *borrow_string(Reader *reader, Field value) {
   const char *text = value.object ? PyUnicode_AsUTF8AndSize(value.object, NULL) : NULL;
   if (!text)
     fail_value(reader, value, "a string");
   return text;
 }
 
-const char *read_string(Reader *reader, Value value) {
+const char *read_string(Reader *reader, Field value) {
   if (!value.object)
     return NULL;
   if (!PyUnicode_Check(value.object))
@@ -112,7 +112,7 @@ const char *read_string(Reader *reader, Value value) {
   return context_strdup(reader->context, PyBytes_AsString(bytes));
 }
 
-int read_choice(Reader *reader, Value value, const EnumNames *names) {
+int read_choice(Reader *reader, Field value, const EnumNames *names) {
   int choice = value.object ? enum_find(names, borrow_string(reader, value)) : 0;
   if (choice >= 0)
     return choice;
@@ -122,27 +122,27 @@ int read_choice(Reader *reader, Value value, const EnumNames *names) {
   fail_value(reader, value, expected.data);
 }
 
-DType read_dtype(Reader *reader, Value value) {
+DType read_dtype(Reader *reader, Field value) {
   DType dtype = dtype_find(SPELLING_PENGUIN, borrow_string(reader, value));
   if (dtype == DTYPE_NONE)
     fail_value(reader, value, "an element type such as \"float32\"");
   return dtype;
 }
 
-ScalarOp read_callable(Reader *reader, Value value) {
+ScalarOp read_callable(Reader *reader, Field value) {
   if (!value_is(value, "Callable"))
     fail_value(reader, value, "a function such as np.add");
   return (ScalarOp)read_int(reader, node_field(reader, value, "index"));
 }
 
-static double read_real(Reader *reader, Value value) {
+static double read_real(Reader *reader, Field value) {
   double number = value.object ? PyFloat_AsDouble(value.object) : 0;
   if (!value.object || (number == -1 && PyErr_Occurred()))
     fail_value(reader, value, "a number");
   return number;
 }
 
-static Scalar scalar_of_bits(Reader *reader, Value value, DType dtype) {
+static Scalar scalar_of_bits(Reader *reader, Field value, DType dtype) {
   if (!PyLong_Check(value.object))
     fail_value(reader, value, "an integer");
   uint64_t bits = PyLong_AsUnsignedLongLongMask(value.object);
@@ -150,8 +150,8 @@ static Scalar scalar_of_bits(Reader *reader, Value value, DType dtype) {
   return (Scalar){dtype, width < 64 ? bits & ((UINT64_C(1) << width) - 1) : bits};
 }
 
-Scalar read_scalar(Reader *reader, Value node, DType dtype) {
-  Value bits = node_field(reader, node, "bits"), value = node_field(reader, node, "value");
+Scalar read_scalar(Reader *reader, Field node, DType dtype) {
+  Field bits = node_field(reader, node, "bits"), value = node_field(reader, node, "value");
   if (bits.object)
     return scalar_of_bits(reader, bits, dtype);
   if (value.object && PyLong_Check(value.object) && dtype_is_integer(dtype))
@@ -170,7 +170,7 @@ Scalar read_scalar(Reader *reader, Value node, DType dtype) {
 }
 
 // Integers past 63 bits keep their low 64, as a uint64 argument needs.
-static Attribute read_attribute(Reader *reader, Value value, const char *name) {
+static Attribute read_attribute(Reader *reader, Field value, const char *name) {
   PyObject *object = value.object;
   if (!object)
     return (Attribute){name, ATTRIBUTE_NONE};
@@ -203,7 +203,7 @@ Attributes read_attributes(Reader *reader, PyObject *dict, const char *const *sk
   Attributes attributes = {0};
   PyObject *key = NULL, *object = NULL;
   for (Py_ssize_t at = 0; dict && PyDict_Next(dict, &at, &key, &object);) {
-    const char *name = borrow_string(reader, (Value){key, "an attribute's name"});
+    const char *name = borrow_string(reader, (Field){key, "an attribute's name"});
     if (is_listed(name, skipped))
       continue;
     name = context_strdup(reader->context, name);

@@ -20,43 +20,43 @@ typedef struct Reader {
 } Reader;
 
 // A Python value, with the keyword to blame for it. `object` is NULL if it is absent or None.
-typedef struct Value {
+typedef struct Field {
   PyObject *object;
   const char *name;
-} Value;
+} Field;
 
-_Noreturn void fail_value(Reader *reader, Value value, const char *expected);
+_Noreturn void fail_value(Reader *reader, Field value, const char *expected);
 void reader_descend(Reader *reader);
 
 // Whether the value's class has that name.
-bool value_is(Value value, const char *class_name);
+bool value_is(Field value, const char *class_name);
 // The node's attributes, as a dict.
-PyObject *node_keywords(Reader *reader, Value node);
-Value node_field(Reader *reader, Value node, const char *name);
+PyObject *node_keywords(Reader *reader, Field node);
+Field node_field(Reader *reader, Field node, const char *name);
 // An absent list is empty.
-int list_length(Reader *reader, Value list);
-Value list_item(Reader *reader, Value list, int index);
+int list_length(Reader *reader, Field list);
+Field list_item(Reader *reader, Field list, int index);
 
-bool read_bool(Reader *reader, Value value); // false if absent
-int64_t read_int(Reader *reader, Value value);
-int64_t read_int_or(Reader *reader, Value value, int64_t absent);
+bool read_bool(Reader *reader, Field value); // false if absent
+int64_t read_int(Reader *reader, Field value);
+int64_t read_int_or(Reader *reader, Field value, int64_t absent);
 // For a C int.
-int read_small_int(Reader *reader, Value value, int absent);
+int read_small_int(Reader *reader, Field value, int absent);
 // The number read, which is at most `capacity`.
-int read_ints(Reader *reader, Value list, int64_t *values, int capacity);
-const char *read_string(Reader *reader, Value value);                 // NULL if absent
-int read_choice(Reader *reader, Value value, const EnumNames *names); // 0 if absent
-DType read_dtype(Reader *reader, Value value);
-ScalarOp read_callable(Reader *reader, Value value);
+int read_ints(Reader *reader, Field list, int64_t *values, int capacity);
+const char *read_string(Reader *reader, Field value);                 // NULL if absent
+int read_choice(Reader *reader, Field value, const EnumNames *names); // 0 if absent
+DType read_dtype(Reader *reader, Field value);
+ScalarOp read_callable(Reader *reader, Field value);
 // From the node's `value` or `bits`.
-Scalar read_scalar(Reader *reader, Value node, DType dtype);
+Scalar read_scalar(Reader *reader, Field node, DType dtype);
 // A dict's entries, without those named in `skipped`, which ends with NULL.
 Attributes read_attributes(Reader *reader, PyObject *dict, const char *const *skipped);
 
 // From the node's `dl` and the line that made it.
-const Location *read_location(Reader *reader, Value node);
-Tensor *read_tensor(Reader *reader, Value value);
-Block read_block(Reader *reader, Value list);
+const Location *read_location(Reader *reader, Field node);
+Tensor *read_tensor(Reader *reader, Field value);
+Block read_block(Reader *reader, Field list);
 // Fills in any statement but a tensor op.
-void read_lowered_stmt(Reader *reader, Value node, Stmt *stmt);
+void read_lowered_stmt(Reader *reader, Field node, Stmt *stmt);
 Function *read_function(Context *context, const PythonScript *script, PyObject *object);

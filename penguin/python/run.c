@@ -175,7 +175,7 @@ static PyObject *load_importer(const Run *run, PyObject *files) {
 // (code or None, message, file, line, column)
 static _Noreturn void fail_as_described(const Run *run, PyObject *description) {
   Reader *reader = &(Reader){run->context, run->script};
-  Value error = {description, "the error"};
+  Field error = {description, "the error"};
   const char *code = read_string(reader, list_item(reader, error, 0));
   Location where = {read_string(reader, list_item(reader, error, 2)),
                     read_small_int(reader, list_item(reader, error, 3), 0),
