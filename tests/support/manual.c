@@ -2,6 +2,7 @@
 // With TONGA_REFRESH_MANUAL set, these tests rewrite the pages instead of comparing them.
 #include <criterion/criterion.h>
 #include <inttypes.h>
+#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -27,7 +28,7 @@ static void print_slots(Text *text, const OperandSlot *slot) {
       [TYPES_WORD] = "words",           [TYPES_MATMUL] = "floats", [TYPES_INTEGER] = "integers",
       [TYPES_INDEX] = "32-bit integers"};
   const EnumNames places = ENUM_NAMES("H", "S", "P", "immediate", "absent");
-  const EnumNames types = {&dtype_info(DTYPE_NONE)->names[SPELLING_MLIR], sizeof(DTypeInfo),
+  const EnumNames types = {&dtype_info(DTYPE_NONE)->names[SPELLING_PENGUIN], sizeof(DTypeInfo),
                            DTYPE_COUNT};
   for (const char *gap = ""; slot->name; slot++, gap = "<br>") {
     text_printf(text, "%s`%s`%s: ", gap, slot->name, shapes[slot->shape]);
@@ -66,7 +67,7 @@ static void print_quantity(Text *text, const OpcodeInfo *info, const Quantity *q
     text_printf(text, "%s(%s)", letters[quantity->measure],
                 index < ISA_MAX_INS ? info->ins[index].name : info->outs[index - ISA_MAX_INS].name);
   if (quantity->plus)
-    text_printf(text, " %+g", quantity->plus);
+    text_printf(text, " %c %g", quantity->plus < 0 ? '-' : '+', fabs(quantity->plus));
 }
 
 static void print_rules(Text *text, const OpcodeInfo *info) {
