@@ -99,11 +99,11 @@ SEND = f'%s = "stablehlo.send"(%x, %t) {{{ROUTE}}} : ({VECTOR}, !stablehlo.token
 RECV = f'%y, %r = "stablehlo.recv"(%t) {{{ROUTE}}} : (!stablehlo.token) -> ({VECTOR}, !stablehlo.token)\n'
 
 
-def branches(first, second):
+def branches(first, second, before_first="", before_second=""):
     body = f"""%id = stablehlo.replica_id : tensor<ui32>
     %i = stablehlo.convert %id : (tensor<ui32>) -> tensor<i32>
-    %y = "stablehlo.case"(%i) ({{ %v = {first}\nstablehlo.return %v : {VECTOR} }},
-      {{ %v = {second}\nstablehlo.return %v : {VECTOR} }}) : (tensor<i32>) -> {VECTOR}"""
+    %y = "stablehlo.case"(%i) ({{ {before_first} %v = {first}\nstablehlo.return %v : {VECTOR} }},
+      {{ {before_second} %v = {second}\nstablehlo.return %v : {VECTOR} }}) : (tensor<i32>) -> {VECTOR}"""
     return program(body, VECTOR, VECTOR, replicas=2)
 
 
@@ -112,11 +112,12 @@ def test_send_and_recv():
     np.testing.assert_array_equal(
         run(program(TOKEN + SEND + RECV, VECTOR, VECTOR, 1, 2), x)[0], x[::-1]
     )
-    send, recv = (
-        f"stablehlo.custom_call @Fused{name}(%x) {{peer_id = {peer}}} : ({VECTOR}) -> {VECTOR}"
-        for name, peer in (("Send", 1), ("Recv", 0))
+    one_way = ids([[0, 1]], "source_target_pairs")
+    send, recv = (TOKEN + op.replace(ROUTE, one_way) for op in (SEND, RECV.replace("%y", "%got")))
+    model = branches(
+        f"stablehlo.negate %x : {VECTOR}", f"stablehlo.negate %got : {VECTOR}", send, recv
     )
-    np.testing.assert_array_equal(run(branches(send, recv), x)[0], x[[0, 0]])
+    np.testing.assert_array_equal(run(model, x)[0], -x[[0, 0]])
 
 
 def test_mismatches_are_errors():
