@@ -1,49 +1,41 @@
 #include "frontend/model_limits.h"
-#include "frontend/printer.h"
+#include "frontend/op.h"
 
 #include <inttypes.h>
 #include <string.h>
 
-MlirAttribute attr_find(const Op *op, const char *name) {
-  MlirAttribute attribute = mlir_op_attribute(op->mlir, name);
-  return attribute.ptr ? attribute : mlir_dictionary_entry(op->fields, name);
+const IrAttribute *attr_find(const Op *op, const char *name) {
+  const IrAttribute *attribute = ir_entry(op->attributes, name);
+  return attribute->kind || !op->fields ? attribute : ir_entry(op->fields, name);
 }
 
-static MlirAttribute require_attribute(const Op *op, const char *name) {
-  MlirAttribute attribute = attr_find(op, name);
-  REQUIRE(op, attribute.ptr, "the attribute %s is missing", name);
+static const IrAttribute *require_attribute(const Op *op, const char *name) {
+  REQUIRE(op, attr_find(op, name)->kind, "the attribute %s is missing", name);
+  return attr_find(op, name);
+}
+
+static const IrAttribute *fields_of(const Op *op, const IrAttribute *attribute) {
+  const char *text = attribute->dialect;
+  if (!text)
+    return attribute;
+  text += span_starts_with(span_of(text), "raw") ? strlen("raw") : 0;
+  attribute = ir_parse_attribute(op->context, &op->printer->module,
+                                 context_format(op->context, "{%s}", text));
+  REQUIRE(op, attribute->kind, "the fields <%.100s> are malformed", text);
   return attribute;
 }
 
-const char *attr_dialect_text(const Op *op, MlirAttribute attribute) {
-  if (!attribute.ptr || !mlirAttributeIsAOpaque(attribute))
-    return NULL;
-  MlirStringRef data = mlirOpaqueAttrGetData(attribute);
-  char *text = context_strndup(op->context, data.length ? data.data : "", data.length);
-  char *open = strchr(text, '<'), *close = strrchr(text, '>');
-  if (!open || !close || close < open)
-    return text;
-  *close = '\0';
-  return open + 1;
-}
-
-void attr_open(Op *op, const char *name) { attr_open_value(op, name, attr_find(op, name)); }
-
-void attr_open_value(Op *op, const char *name, MlirAttribute attribute) {
-  const char *text = attr_dialect_text(op, attribute);
-  if (text) {
-    text += span_starts_with(span_of(text), "raw") ? strlen("raw") : 0;
-    const char *dictionary = context_format(op->context, "{%s}", text);
-    attribute = mlirAttributeParseGet(op->printer->module->mlir,
-                                      mlirStringRefCreateFromCString(dictionary));
-    REQUIRE(op, attribute.ptr, "the fields of %s are malformed", name);
-  }
-  op->fields = attribute;
-}
+void attr_open(Op *op, const char *name) { op->fields = fields_of(op, attr_find(op, name)); }
 
 void attr_open_backend_config(Op *op) {
   attr_open(op,
-            attr_find(op, "mhlo.backend_config").ptr ? "mhlo.backend_config" : "backend_config");
+            attr_find(op, "mhlo.backend_config")->kind ? "mhlo.backend_config" : "backend_config");
+}
+
+Op *attr_view(const Op *op, const IrAttribute *attribute) {
+  Op *view = context_copy(op->context, op, 1, sizeof *op);
+  view->attributes = view->fields = fields_of(op, attribute);
+  return view;
 }
 
 void integers_append(const Op *op, const char *name, Integers *integers, int64_t value) {
@@ -53,25 +45,15 @@ void integers_append(const Op *op, const char *name, Integers *integers, int64_t
   PUSH(op->context, *integers, value);
 }
 
-static void append_integers(const Op *op, const char *name, MlirAttribute attribute, int depth,
+static void append_integers(const Op *op, const char *name, const IrAttribute *attribute, int depth,
                             Integers *integers) {
-  if (mlirAttributeIsAInteger(attribute)) {
+  if (attribute->kind == IR_INTEGER) {
     integers_append(op, name, integers, scalar_to_int(constant_scalar(op, attribute)));
-  } else if (mlirAttributeIsAArray(attribute) && depth < 2) {
-    for (int i = 0; i < mlirArrayAttrGetNumElements(attribute); i++)
-      append_integers(op, name, mlirArrayAttrGetElement(attribute, i), depth + 1, integers);
-  } else if (mlirAttributeIsADenseI64Array(attribute)) {
-    for (int i = 0; i < mlirDenseArrayGetNumElements(attribute); i++)
-      integers_append(op, name, integers, mlirDenseI64ArrayGetElement(attribute, i));
-  } else if (mlirAttributeIsADenseI32Array(attribute)) {
-    for (int i = 0; i < mlirDenseArrayGetNumElements(attribute); i++)
-      integers_append(op, name, integers, mlirDenseI32ArrayGetElement(attribute, i));
-  } else if (mlirAttributeIsADenseBoolArray(attribute)) {
-    for (int i = 0; i < mlirDenseArrayGetNumElements(attribute); i++)
-      integers_append(op, name, integers, mlirDenseBoolArrayGetElement(attribute, i));
-  } else {
-    REQUIRE(op, mlirAttributeIsADenseIntElements(attribute) || mlirAttributeIsAOpaque(attribute),
-            "%s must hold integers", name);
+  } else if (attribute->kind == IR_LIST && depth < 2) {
+    FOR_EACH (entry, attribute->entries)
+      append_integers(op, name, entry->value, depth + 1, integers);
+  } else if (attribute->kind) {
+    REQUIRE(op, attribute->kind == IR_DENSE || attribute->dialect, "%s must hold integers", name);
     Integers elements = constant_integers(op, name, constant_read(op, attribute));
     FOR_EACH (element, elements)
       PUSH(op->context, *integers, *element);
@@ -80,14 +62,12 @@ static void append_integers(const Op *op, const char *name, MlirAttribute attrib
 
 Integers attr_integers(const Op *op, const char *name) {
   Integers integers = {0};
-  MlirAttribute attribute = attr_find(op, name);
-  if (attribute.ptr)
-    append_integers(op, name, attribute, 0, &integers);
+  append_integers(op, name, attr_find(op, name), 0, &integers);
   return integers;
 }
 
 Shape attr_dims(const Op *op, const char *name) {
-  return integers_as_dims(op, name, attr_integers(op, name));
+  return integers_as_dims(op, attr_integers(op, name));
 }
 
 Shape attr_factors(const Op *op, const char *name, int count) {
@@ -109,22 +89,20 @@ int64_t attr_int(const Op *op, const char *name) {
 }
 
 int64_t attr_int_or(const Op *op, const char *name, int64_t absent) {
-  return attr_find(op, name).ptr ? attr_int(op, name) : absent;
+  return attr_find(op, name)->kind ? attr_int(op, name) : absent;
 }
 
 double attr_float(const Op *op, const char *name) {
   return scalar_to_double(constant_scalar(op, require_attribute(op, name)));
 }
 
-const char *attr_string(const Op *op, const char *name) {
-  return mlir_string(op->context, attr_find(op, name));
-}
+const char *attr_string(const Op *op, const char *name) { return attr_find(op, name)->string; }
 
 // An enumerator is the last word of "LT", #mhlo<"direction LT"> or #stablehlo.direction<LT>.
 const char *attr_enum(const Op *op, const char *name, const char *choices, const char *absent) {
-  if (absent && !attr_find(op, name).ptr)
+  if (absent && !attr_find(op, name)->kind)
     return absent;
-  const char *text = attr_dialect_text(op, require_attribute(op, name));
+  const char *text = require_attribute(op, name)->dialect;
   text = text ? text : attr_string(op, name);
   REQUIRE(op, text, "%s must be one of: %s", name, choices);
   const char *word = strrchr(text, ' ') ? strrchr(text, ' ') + 1 : text;
@@ -136,33 +114,24 @@ const char *attr_enum(const Op *op, const char *name, const char *choices, const
   return word;
 }
 
-int attr_axis(const Op *op, const char *what, int64_t axis, int rank) {
+int checked_axis(const Op *op, const char *what, int64_t axis, int rank) {
   REQUIRE(op, axis >= -rank && axis < rank, "%s is %" PRId64 ", but the rank is %d", what, axis,
           rank);
   return (int)(axis < 0 ? axis + rank : axis);
 }
 
-static bool is_set(const Op *op, MlirAttribute flag) {
-  const char *text = mlir_string(op->context, flag);
-  if (text)
-    return strcasecmp(text, "false") != 0 && strcmp(text, "0") != 0;
-  return !mlirAttributeIsAInteger(flag) || constant_scalar(op, flag).bits;
+int attr_axis(const Op *op, const char *name, int rank) {
+  return checked_axis(op, name, attr_int(op, name), rank);
 }
 
-static const char *text_of(const Op *op, MlirAttribute attribute) {
-  const char *text = mlir_string(op->context, attribute);
-  if (text)
-    return text;
-  if (!mlirAttributeIsAInteger(attribute))
-    return "";
-  return context_format(op->context, "%" PRId64, scalar_to_int(constant_scalar(op, attribute)));
+bool attr_flag(const Op *op, const char *name) {
+  const IrAttribute *flag = attr_find(op, name);
+  if (flag->string)
+    return strcasecmp(flag->string, "false") != 0 && strcmp(flag->string, "0") != 0;
+  return flag->kind == IR_INTEGER ? flag->number.bits != 0 : flag->kind != IR_ABSENT;
 }
 
-static MlirAttribute find_mark(const Op *op, MlirAttribute dictionary, const char *name) {
-  return dictionary.ptr ? mlir_dictionary_entry(dictionary, name) : attr_find(op, name);
-}
-
-void attr_mark_tensor(const Op *op, MlirAttribute dictionary, Value *value) {
+void attr_mark_tensor(const Op *op, HloValue *value) {
   static const struct {
     const char *name, *key;
     bool is_flag;
@@ -173,12 +142,14 @@ void attr_mark_tensor(const Op *op, MlirAttribute dictionary, Value *value) {
       {"neuron.transposable", "transposable", true},
   };
   for (int i = 0; i < COUNT_OF(marks); i++) {
-    MlirAttribute mark = find_mark(op, dictionary, marks[i].name);
-    if (mark.ptr)
+    const IrAttribute *mark = attr_find(op, marks[i].name);
+    const char *text = mark->string ? mark->string : "";
+    if (mark->kind == IR_INTEGER)
+      text = context_format(op->context, "%" PRId64, scalar_to_int(constant_scalar(op, mark)));
+    if (mark->kind)
       value_add_attr(op->context, value, marks[i].key,
-                     marks[i].is_flag ? python_bool(is_set(op, mark))
-                                      : python_string(op->context, text_of(op, mark), '"'));
+                     marks[i].is_flag ? python_bool(attr_flag(op, marks[i].name))
+                                      : python_string(op->context, text, '"'));
   }
-  MlirAttribute non_local = find_mark(op, dictionary, "neuron.non_local");
-  value->is_non_local |= non_local.ptr && is_set(op, non_local);
+  value->is_non_local |= attr_flag(op, "neuron.non_local");
 }

@@ -1,6 +1,6 @@
 // Types, shapes and lists of dimensions: reading them and holding ops to them.
 #include "frontend/model_limits.h"
-#include "frontend/printer.h"
+#include "frontend/op.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -13,79 +13,43 @@ void refuse(const Op *op, const char *code, const char *format, ...) {
   fail(op->context, &op->location, code, "%s: %s", op->name, message);
 }
 
-static DType read_element_type(const Op *op, MlirType type) {
-  if (mlirTypeIsAIndex(type))
-    return DTYPE_I64;
-  const char *name = mlir_type_text(op->context, type);
-  DType dtype = dtype_find(SPELLING_MLIR, name + (strncmp(name, "si", 2) == 0));
-  if (dtype == DTYPE_NONE || dtype == DTYPE_TF32)
+static DType read_element_type(const Op *op, const IrType *type) {
+  if (type->dtype == DTYPE_NONE || type->dtype == DTYPE_TF32)
     refuse(op, NCC_UNSUPPORTED_SOURCE_TYPE,
-           "a NeuronCore has no %s; use integers of 8 to 64 bits, or floats of 8 to 32", name);
-  if (dtype != DTYPE_F64 && dtype != DTYPE_C128)
-    return dtype;
+           "a NeuronCore has no %s; use integers of 8 to 64 bits, or floats of 8 to 32",
+           type->element_text);
+  if (!type->holds_double)
+    return type->dtype;
   if (!op->printer->options->demote_f64)
     refuse(op, NCC_F64_IN_MODEL, "a NeuronCore has no %s; pass --demote-f64 to compute it in f32",
-           name);
-  return dtype == DTYPE_F64 ? DTYPE_F32 : DTYPE_C64;
+           type->element_text);
+  return type->dtype == DTYPE_F64 ? DTYPE_F32 : DTYPE_C64;
 }
 
-static TensorType read_tensor_type(const Op *op, MlirType type) {
-  const char *text = mlir_type_text(op->context, type);
-  if (!mlirTypeIsATensor(type))
+static TensorType read_tensor_type(const Op *op, const IrType *type) {
+  const char *text = type->text;
+  if (!type->is_tensor)
     refuse(op, NCC_UNSUPPORTED_SOURCE_TYPE, "%s is not a tensor, a tuple or a token", text);
-  if (!mlirShapedTypeHasStaticShape(type))
+  if (type->is_dynamic)
     refuse(op, NCC_DYNAMIC_SHAPE, "%s has a dynamic shape; export the model with fixed sizes",
            text);
   if (strstr(text, "#sparse_tensor"))
     refuse(op, NCC_UNSUPPORTED_SOURCE_TYPE, "%s is sparse; export it as a dense tensor", text);
-  TensorType tensor = {read_element_type(op, mlirShapedTypeGetElementType(type))};
-  for (int i = 0; i < mlirShapedTypeGetRank(type); i++)
-    dims_append(op, &tensor.shape, mlirShapedTypeGetDimSize(type, i));
+  TensorType tensor = {read_element_type(op, type)};
+  tensor.shape = integers_as_dims(op, type->dims);
   require_size(op, &tensor.shape);
   return tensor;
 }
 
-static bool is_token(MlirType type) {
-  if (!mlirTypeIsAOpaque(type))
-    return false;
-  MlirStringRef name = mlirOpaqueTypeGetData(type);
-  return span_equals((Span){name.data, name.length}, "token");
-}
-
-static TensorTypes nested_leaves(const Op *op, MlirType type, int depth) {
-  TensorTypes *leaves = pointer_map_get(&op->printer->types, type.ptr);
-  if (leaves)
-    return *leaves;
-  leaves = NEW(op->context, TensorTypes);
-  if (mlirTypeIsATuple(type)) {
-    for (int i = 0; i < mlirTupleTypeGetNumTypes(type); i++) {
-      if (depth > MAX_SYNTAX_DEPTH || leaves->count > MAX_TUPLE_LEAVES)
-        refuse(op, NCC_MODEL_LIMIT, "a tuple nests more than %d deep or holds more than %d tensors",
-               MAX_SYNTAX_DEPTH, MAX_TUPLE_LEAVES);
-      TensorTypes element = nested_leaves(op, mlirTupleTypeGetType(type, i), depth + 1);
-      FOR_EACH (leaf, element)
-        PUSH(op->context, *leaves, *leaf);
-    }
-  } else if (!is_token(type)) {
-    PUSH(op->context, *leaves, read_tensor_type(op, type));
-  }
-  pointer_map_set(op->context, &op->printer->types, type.ptr, leaves);
-  return *leaves;
-}
-
-TensorTypes type_leaves(const Op *op, MlirType type) { return nested_leaves(op, type, 0); }
-
-TensorTypes block_argument_types(const Op *op, MlirBlock block) {
-  TensorTypes types = {0};
-  for (int i = 0; i < mlirBlockGetNumArguments(block); i++) {
-    TensorTypes leaves = type_leaves(op, mlirValueGetType(mlirBlockGetArgument(block, i)));
-    FOR_EACH (leaf, leaves)
-      PUSH(op->context, types, *leaf);
-  }
+TensorTypes type_leaves(const Op *op, const IrType *type) {
+  int count = type->leaves.count;
+  TensorTypes types = {NEW_ARRAY(op->context, TensorType, count), count, count};
+  for (int i = 0; i < count; i++)
+    types.items[i] = read_tensor_type(op, type->leaves.items[i]);
   return types;
 }
 
-TensorTypes types_of(const Op *op, Values values) {
+TensorTypes types_of(const Op *op, HloValues values) {
   TensorTypes types = {NEW_ARRAY(op->context, TensorType, values.count), values.count,
                        values.count};
   for (int i = 0; i < values.count; i++)
@@ -123,7 +87,7 @@ void require_operands(const Op *op, int count, int accepts) {
             type_text(op, value_type(operand(op, 0))));
 }
 
-void require_type(const Op *op, const char *what, const Value *value, DType dtype,
+void require_type(const Op *op, const char *what, const HloValue *value, DType dtype,
                   const Shape *shape) {
   REQUIRE(op, value->dtype == dtype && dims_equal(value->shape, *shape), "%s is %s, but must be %s",
           what, type_text(op, value_type(value)), type_text(op, (TensorType){dtype, *shape}));
@@ -154,8 +118,21 @@ void require_size(const Op *op, const Shape *shape) {
 
 void dims_append(const Op *op, Shape *dims, int64_t dim) {
   if (dims->rank == MAX_RANK)
-    refuse(op, NCC_MODEL_LIMIT, "a tensor may have at most %d dimensions", MAX_RANK);
+    refuse(op, NCC_MODEL_LIMIT, "a tensor or a list may have at most %d dimensions", MAX_RANK);
   dims->dims[dims->rank++] = dim;
+}
+
+Shape integers_as_dims(const Op *op, Integers integers) {
+  Shape dims = {0};
+  FOR_EACH (integer, integers)
+    dims_append(op, &dims, *integer);
+  return dims;
+}
+
+Shape dims_extend(const Op *op, Shape first, Shape second) {
+  for (int i = 0; i < second.rank; i++)
+    dims_append(op, &first, second.dims[i]);
+  return first;
 }
 
 Shape dims_outside(uint32_t set, int rank) {

@@ -1,8 +1,7 @@
 // Constants: dense attributes, and the hex blobs that the rewrite kept in the source.
 #include "frontend/model_limits.h"
-#include "frontend/printer.h"
+#include "frontend/op.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 // Elements as the model stores them, which for f64 is not how they are printed.
@@ -11,37 +10,24 @@ typedef struct Elements {
   bool is_splat;
 } Elements;
 
-Value *constant_splat(const Op *op, Scalar element, const Shape *shape) {
-  Value *value = NEW(op->context, Value);
-  *value = (Value){VALUE_SPLAT, element.dtype, *shape, .splat = element};
-  return value;
+HloValue *constant_splat(const Op *op, Scalar element, const Shape *shape) {
+  return value_create(op->context,
+                      (HloValue){VALUE_SPLAT, element.dtype, *shape, .splat = element});
 }
 
-Scalar constant_scalar(const Op *op, MlirAttribute attribute) {
-  REQUIRE(op,
-          attribute.ptr && (mlirAttributeIsAFloat(attribute) || mlirAttributeIsAInteger(attribute)),
-          "an attribute that must be a number is not one");
-  MlirType type = mlirAttributeGetType(attribute);
-  DType dtype = dtype_find(SPELLING_MLIR, mlir_type_text(op->context, type));
-  if (mlirAttributeIsAFloat(attribute))
-    return scalar_from_double(dtype ? dtype : DTYPE_F64, mlirFloatAttrGetValueDouble(attribute));
-  REQUIRE(op, !mlirTypeIsAInteger(type) || mlirIntegerTypeGetWidth(type) <= 64,
-          "an integer attribute is wider than 64 bits");
-  return scalar_from_int(dtype ? dtype : DTYPE_I64, mlirIntegerAttrGetValueInt(attribute));
+HloValue *constant_zero(const Op *op, DType dtype) {
+  return constant_splat(op, (Scalar){dtype}, &(Shape){0});
 }
 
-static Elements read_dense(const Op *op, MlirAttribute attribute, const TensorType *type,
-                           int width) {
-  REQUIRE(op, mlirAttributeIsADenseElements(attribute), "its value must be a dense constant");
-  bool is_splat = mlirDenseElementsAttrIsSplat(attribute);
-  int64_t count = is_splat ? 1 : shape_elements(&type->shape);
-  Elements elements = {context_alloc(op->context, count, width), is_splat};
-  if (type->dtype == DTYPE_BOOL)
-    for (int64_t i = 0; i < count; i++)
-      elements.bytes[i] = mlirDenseElementsAttrGetBoolValue(attribute, i);
-  else if (count)
-    memcpy(elements.bytes, mlirDenseElementsAttrGetRawData(attribute), count * width);
-  return elements;
+Scalar constant_scalar(const Op *op, const IrAttribute *attribute) {
+  REQUIRE(op, attribute->number.dtype, "an attribute must be a number of at most 64 bits");
+  return attribute->number;
+}
+
+static Elements read_dense(const Op *op, const IrAttribute *attribute, int64_t count, int width) {
+  count = attribute->is_splat ? 1 : count;
+  return (Elements){count ? context_copy(op->context, attribute->dense, count, width) : NULL,
+                    attribute->is_splat};
 }
 
 enum { HEX_BLOCK_BYTES = 64, HEX_BLOCK_DIGITS = 2 * HEX_BLOCK_BYTES };
@@ -59,7 +45,7 @@ static bool decode_hex_block(const uint8_t *restrict digits, uint8_t *restrict b
   return !invalid;
 }
 
-static uint8_t *decode_hex(const Op *op, Span hex) {
+static uint8_t *decode_hex(const Op *op, TextSpan hex) {
   size_t blocks = hex.length / HEX_BLOCK_DIGITS;
   const uint8_t *digits = (const uint8_t *)hex.start;
   uint8_t *bytes = context_alloc(op->context, blocks + 1, HEX_BLOCK_BYTES), last[HEX_BLOCK_DIGITS];
@@ -81,22 +67,15 @@ static Elements unpack_bools(const Op *op, uint8_t *bytes, int64_t size, int64_t
   return (Elements){bools, !is_packed && size == 1};
 }
 
-static Elements read_blob(const Op *op, MlirAttribute attribute, const TensorType *type,
-                          int width) {
-  const GenericText *generic = &op->printer->module->generic;
-  MlirStringRef text = mlirOpaqueAttrGetData(attribute);
-  if (!span_starts_with((Span){text.data, text.length}, "blob<"))
-    return (Elements){0}; // a reference to weights in another file
-  long index = strtol(attr_dialect_text(op, attribute), NULL, 10);
-  REQUIRE(op, index >= 0 && index < generic->blobs.count, "its value must be a dense constant");
-  Span hex = generic->blobs.items[index].hex;
+static Elements read_blob(const Op *op, const IrAttribute *attribute, int64_t count, int width) {
+  TextSpan hex = attribute->hex;
   if (!hex.start)
-    return (Elements){0};
-  int64_t size = (int64_t)hex.length / 2, count = shape_elements(&type->shape);
-  bool is_bool = type->dtype == DTYPE_BOOL;
+    return (Elements){0}; // elided, or a reference to weights in another file
+  int64_t size = (int64_t)hex.length / 2;
+  bool is_bool = attribute->type->dtype == DTYPE_BOOL;
   uint8_t *bytes = decode_hex(op, hex);
   REQUIRE(op, size == count * width || size == width || (is_bool && size == (count + 7) / 8),
-          "its data has %zu bytes, which does not fit %s", hex.length / 2, type_text(op, *type));
+          "its data has %zu bytes, which does not fit %s", hex.length / 2, attribute->type->text);
   return is_bool ? unpack_bools(op, bytes, size, count) : (Elements){bytes, size == width};
 }
 
@@ -106,38 +85,38 @@ static void demote_in_place(uint8_t *bytes, int64_t count) {
                  bytes + i * sizeof(float));
 }
 
-static Value *read_constant(const Op *op, MlirAttribute attribute) {
-  bool is_blob = mlirAttributeIsAOpaque(attribute);
-  REQUIRE(op, is_blob || mlirAttributeIsAElements(attribute), "its value must be a dense constant");
-  MlirType mlir_type = mlirAttributeGetType(attribute);
-  REQUIRE(op, mlirTypeIsATensor(mlir_type), "its value must be a tensor");
-  const TensorType *type = type_leaves(op, mlir_type).items;
-  bool is_demoted = mlir_type_is_double(mlir_type);
+static HloValue *read_constant(const Op *op, const IrAttribute *attribute) {
+  REQUIRE(op, attribute->dialect || attribute->kind == IR_DENSE,
+          "its value must be a dense constant");
+  REQUIRE(op, attribute->type->is_tensor, "its value must be a tensor");
+  const TensorType *type = type_leaves(op, attribute->type).items;
+  bool is_demoted = attribute->type->holds_double;
   int width = dtype_bytes(type->dtype) * (is_demoted ? 2 : 1);
-  Elements elements = (is_blob ? read_blob : read_dense)(op, attribute, type, width);
-  int64_t count = elements.is_splat ? 1 : shape_elements(&type->shape);
+  int64_t count = shape_elements(&type->shape);
+  Elements elements = (attribute->dialect ? read_blob : read_dense)(op, attribute, count, width);
+  count = elements.is_splat ? 1 : count;
   if (is_demoted && elements.bytes)
     demote_in_place(elements.bytes, count * width / (int)sizeof(double));
   if (!count)
     return constant_splat(op, (Scalar){type->dtype}, &type->shape);
   if (count == 1 && elements.bytes)
     return constant_splat(op, scalar_load(type->dtype, elements.bytes), &type->shape);
-  Value *value = NEW(op->context, Value);
-  *value = (Value){VALUE_CONSTANT, type->dtype, type->shape, .data = elements.bytes};
-  return value;
+  return value_create(op->context,
+                      (HloValue){VALUE_CONSTANT, type->dtype, type->shape, .data = elements.bytes});
 }
 
-Value *constant_read(const Op *op, MlirAttribute attribute) {
-  REQUIRE(op, attribute.ptr, "the attribute value is missing");
-  Value *value = pointer_map_get(&op->printer->constants, attribute.ptr);
+HloValue *constant_read(const Op *op, const IrAttribute *attribute) {
+  REQUIRE(op, attribute->kind, "the attribute value is missing");
+  HloValue *value = pointer_map_get(&op->printer->constants, attribute);
   if (!value) {
     value = read_constant(op, attribute);
-    pointer_map_set(op->context, &op->printer->constants, attribute.ptr, value);
+    pointer_map_set(op->context, &op->printer->constants, attribute, value);
   }
   return value;
 }
 
-static Scalar constant_element(const Op *op, const char *what, const Value *value, int64_t index) {
+static Scalar constant_element(const Op *op, const char *what, const HloValue *value,
+                               int64_t index) {
   if (value->kind == VALUE_SPLAT)
     return value->splat;
   if (!value->data)
@@ -145,7 +124,7 @@ static Scalar constant_element(const Op *op, const char *what, const Value *valu
   return scalar_load(value->dtype, (const char *)value->data + index * dtype_bytes(value->dtype));
 }
 
-Integers constant_integers(const Op *op, const char *what, const Value *value) {
+Integers constant_integers(const Op *op, const char *what, const HloValue *value) {
   int64_t count = shape_elements(&value->shape);
   REQUIRE(op, dtype_is_integer(value->dtype) || value->dtype == DTYPE_BOOL, "%s must hold integers",
           what);
@@ -154,12 +133,4 @@ Integers constant_integers(const Op *op, const char *what, const Value *value) {
   for (int64_t i = 0; i < count; i++)
     integers_append(op, what, &integers, scalar_to_int(constant_element(op, what, value, i)));
   return integers;
-}
-
-Shape integers_as_dims(const Op *op, const char *what, Integers integers) {
-  REQUIRE(op, integers.count <= MAX_RANK, "%s has more than %d entries", what, MAX_RANK);
-  Shape dims = {0};
-  FOR_EACH (integer, integers)
-    dims_append(op, &dims, *integer);
-  return dims;
 }

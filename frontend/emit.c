@@ -1,5 +1,5 @@
 // Assembles one op's Python statement.
-#include "frontend/printer.h"
+#include "frontend/op.h"
 
 static const char *base_name(const Op *op) {
   const char *given = attr_string(op, "neuron.symName");
@@ -26,36 +26,33 @@ const char *emit_debug_location(const Op *op) {
 
 // The strings of mhlo.frontend_attributes. Their keys are the user's text, so they stay strings.
 static void write_frontend_attributes(const Op *op, Text *out) {
-  MlirAttribute dictionary = mlir_op_attribute(op->mlir, "mhlo.frontend_attributes");
-  if (!dictionary.ptr || !mlirAttributeIsADictionary(dictionary))
+  const IrAttribute *dictionary = ir_entry(op->attributes, "mhlo.frontend_attributes");
+  if (dictionary->kind != IR_DICTIONARY)
     return;
   text_puts(out, ", frontend_attributes=[");
-  for (int i = 0; i < mlirDictionaryAttrGetNumElements(dictionary); i++) {
-    MlirNamedAttribute entry = mlirDictionaryAttrGetElement(dictionary, i);
-    const char *value = mlir_string(op->context, entry.attribute);
-    if (value)
-      text_printf(out, "(%s, %s),",
-                  python_string(op->context, mlirIdentifierStr(entry.name).data, '\''),
-                  python_string(op->context, value, '\''));
-  }
+  FOR_EACH (entry, dictionary->entries)
+    if (entry->value->string)
+      text_printf(out, "(%s, %s),", python_string(op->context, entry->name, '\''),
+                  python_string(op->context, entry->value->string, '\''));
   text_puts(out, "]");
 }
 
-static Values declare_results(Op *op, TensorTypes types, const char *name) {
-  Values results = {0};
+static HloValues declare_results(Op *op, TensorTypes types, const char *name) {
+  HloValues results = {0};
   for (int i = 0; i < types.count; i++) {
-    Value *result = NEW(op->context, Value);
     require_size(op, &types.items[i].shape);
-    *result = (Value){VALUE_RESULT, types.items[i].dtype, types.items[i].shape,
-                      types.count == 1 ? name : context_format(op->context, "%s#%d", name, i)};
+    HloValue *result = value_create(
+        op->context,
+        (HloValue){VALUE_RESULT, types.items[i].dtype, types.items[i].shape,
+                   types.count == 1 ? name : context_format(op->context, "%s#%d", name, i)});
     writer_declare(&op->printer->writer, result);
     PUSH(op->context, results, result);
   }
   return results;
 }
 
-static void write_dependencies(const Op *op, Values results) {
-  Writer *writer = &op->printer->writer;
+static void write_dependencies(const Op *op, HloValues results) {
+  ScriptWriter *writer = &op->printer->writer;
   FOR_EACH (before, op->after)
     FOR_EACH (result, results)
       if ((*before)->kind == VALUE_RESULT && (*before)->parent == writer->scope)
@@ -63,16 +60,16 @@ static void write_dependencies(const Op *op, Values results) {
 }
 
 // With no `xla_op`, the statement is the intrinsic, or without that either an OffloadedMemCpy.
-static Values emit_statement(Op *op, const char *xla_op, const char *intrinsic, Values sources,
-                             TensorTypes types, const char *keywords) {
-  Writer *writer = &op->printer->writer;
+static HloValues emit_statement(Op *op, const char *xla_op, const char *intrinsic,
+                                HloValues sources, TensorTypes types, const char *keywords) {
+  ScriptWriter *writer = &op->printer->writer;
   Text *out = &writer->body;
   const char *source_list = writer_values(writer, sources);
   int variable = writer_new_variable(writer);
   const char *name = writer_new_name(writer, base_name(op));
   if (!op->statements++ || !op->location.op_name)
     op->location.op_name = name;
-  Values results = declare_results(op, types, name);
+  HloValues results = declare_results(op, types, name);
   const char *class_name = xla_op ? "NeuronTensorOp" : intrinsic;
   int module =
       class_name ? writer_import(writer, xla_op ? MODULE_XLA_FRONTEND : MODULE_INTRINSICS) : 0;
@@ -90,8 +87,8 @@ static Values emit_statement(Op *op, const char *xla_op, const char *intrinsic, 
   return results;
 }
 
-Values emit_results(Op *op, const char *xla_op, Values sources, TensorTypes types,
-                    const char *keywords, ...) {
+HloValues emit_results(Op *op, const char *xla_op, HloValues sources, TensorTypes types,
+                       const char *keywords, ...) {
   va_list arguments;
   va_start(arguments, keywords);
   const char *text = context_vformat(op->context, keywords, arguments);
@@ -99,8 +96,8 @@ Values emit_results(Op *op, const char *xla_op, Values sources, TensorTypes type
   return emit_statement(op, xla_op, NULL, sources, types, text);
 }
 
-Value *emit_tensor(Op *op, const char *xla_op, Values sources, DType dtype, const Shape *shape,
-                   const char *keywords, ...) {
+HloValue *emit_tensor(Op *op, const char *xla_op, HloValues sources, DType dtype,
+                      const Shape *shape, const char *keywords, ...) {
   va_list arguments;
   va_start(arguments, keywords);
   const char *text = context_vformat(op->context, keywords, arguments);
@@ -110,13 +107,21 @@ Value *emit_tensor(Op *op, const char *xla_op, Values sources, DType dtype, cons
       .items[0];
 }
 
-Values emit_intrinsic(Op *op, const char *name, TensorTypes types, const char *keywords) {
+HloValues emit_intrinsic(Op *op, const char *name, TensorTypes types, const char *keywords) {
   return emit_statement(op, NULL, name, op->operands, types, keywords);
 }
 
-Value *emit_memcpy(Op *op, Value *source, DType dtype, const Shape *shape) {
+HloValue *emit_memcpy(Op *op, HloValue *source, DType dtype, const Shape *shape) {
   return emit_tensor(op, NULL, VALUES(source), dtype, shape, "dtype=%s",
                      writer_dtype(&op->printer->writer, dtype));
 }
 
-void yield_value(Op *op, Value *value) { PUSH(op->context, op->results, value); }
+HloValue *emit_transpose(Op *op, HloValue *source, const Shape *permutation) {
+  dims_claim(op, "permutation", permutation, source->shape.rank, 0);
+  Shape shape = dims_pick(source->shape, *permutation);
+  return emit_tensor(op, "mhlo.transpose", VALUES(source), source->dtype, &shape,
+                     "src_shape=%s, permutation=%s", python_tuple(op->context, &source->shape),
+                     python_tuple(op->context, permutation));
+}
+
+void yield_value(Op *op, HloValue *value) { PUSH(op->context, op->results, value); }

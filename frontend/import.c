@@ -29,7 +29,7 @@ static bool is_control_character(unsigned char c) {
 }
 
 // NULL for what should be MLIR text.
-static const Format *detect_format(Span model) {
+static const Format *detect_format(TextSpan model) {
   enum { SAMPLE_BYTES = 4096 };
   if (!model.start)
     return &torch_xla_folder;
@@ -45,7 +45,7 @@ static const Format *detect_format(Span model) {
 
 typedef struct Conversion {
   Location where;
-  Span model;
+  TextSpan model;
   const Format *format;
   const char *python;
   Text result;
@@ -54,7 +54,7 @@ typedef struct Conversion {
 static void close_file(void *file) { (void)fclose(file); }
 
 // The script's streams are files, so that neither side can block the other.
-static FILE *stream_holding(Context *context, const Conversion *conversion, Span content) {
+static FILE *stream_holding(Context *context, const Conversion *conversion, TextSpan content) {
   FILE *file = tmpfile();
   if (file)
     context_defer(context, close_file, file);
@@ -105,8 +105,8 @@ static const char *last_line(Text text) {
 static void convert(Context *context, void *data) {
   Conversion *conversion = data;
   FILE *streams[] = {stream_holding(context, conversion, conversion->model),
-                     stream_holding(context, conversion, (Span){0}),
-                     stream_holding(context, conversion, (Span){0})};
+                     stream_holding(context, conversion, (TextSpan){0}),
+                     stream_holding(context, conversion, (TextSpan){0})};
   int status = 0, error = run_script(conversion, streams, &status);
   if (error)
     fail(context, &conversion->where, NCC_IMPORT_FAILED,
@@ -123,7 +123,7 @@ static void convert(Context *context, void *data) {
 
 ImportedModel frontend_import(Context *context, const char *path, const char *bytes, size_t length,
                               const char *python) {
-  Span model = {bytes, bytes ? length : 0};
+  TextSpan model = {bytes, bytes ? length : 0};
   Conversion conversion = {
       {path ? path : "<model>"}, model, detect_format(model), python ? python : "python3"};
   if (!conversion.format)

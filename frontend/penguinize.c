@@ -2,6 +2,7 @@
 // does as it meets them, so that it sees through calls), mark_slow_changing and flat_outputs.
 #include "frontend/penguinize.h"
 
+#include "frontend/print/printers.h"
 #include "frontend/sharding.h"
 
 #include <stdlib.h>
@@ -9,86 +10,69 @@
 
 typedef struct Boundary {
   Op entry;
-  MlirBlock body;
-  Values inputs, outputs;
-  VECTOR(int) argument_of; // by input, since a tuple argument is several inputs
+  const IrRegion *body;
+  HloValues inputs, outputs;
+  VECTOR(const Op *) marks; // by input, a view of its argument's attributes
 } Boundary;
 
-// @main, or else the one public function, or else the one function.
-static MlirOperation find_entry(const SourceModule *module) {
-  MlirOperation main = source_module_symbol(module, "main"), any = {0}, public = {0};
-  if (main.ptr && mlir_op_block(main, 0).ptr)
+const IrOp *find_entry(Context *context, const IrModule *module) {
+  const IrOp *main = ir_symbol(module, "main"), *any = NULL, *public = NULL;
+  if (ir_body(main))
     return main;
   int functions = 0, public_functions = 0;
-  FOR_EACH_MLIR_OP(op, mlir_op_block(module->root, 0)) {
-    if (!mlir_op_attribute(op, "function_type").ptr || !mlir_op_block(op, 0).ptr)
+  FOR_EACH (op, ir_body(module->root)->ops) {
+    if (!ir_entry((*op)->attributes, "function_type")->kind || !ir_body(*op))
       continue;
-    const char *visibility = mlir_string(module->context, mlir_op_attribute(op, "sym_visibility"));
-    any = op;
+    const char *visibility = ir_entry((*op)->attributes, "sym_visibility")->string;
+    any = *op;
     functions++;
     if (!visibility || strcmp(visibility, "public") == 0) {
-      public = op;
+      public = *op;
       public_functions++;
     }
   }
   if (public_functions != 1 && functions != 1)
-    fail(module->context, &(Location){module->file.path, 1, 1}, NCC_BAD_SYMBOL,
+    fail(context, &(Location){module->path, 1, 1}, NCC_BAD_SYMBOL,
          "the model has no function @main, and %d public functions; name the one to run @main",
          public_functions);
   return public_functions ? public : any;
 }
 
-bool takes_platform_index(const SourceModule *module) {
-  MlirAttribute first = mlir_array_element(mlir_op_attribute(find_entry(module), "arg_attrs"), 0);
-  const char *name =
-      mlir_string(module->context, mlir_dictionary_entry(first, "jax.global_constant"));
+bool takes_platform_index(const IrOp *entry) {
+  const IrAttribute *first = ir_element(ir_entry(entry->attributes, "arg_attrs"), 0);
+  const char *name = ir_entry(first, "jax.global_constant")->string;
   return name && strcmp(name, "_platform_index") == 0;
 }
 
-static MlirAttribute argument_attributes(const Boundary *boundary, int input) {
-  return mlir_array_element(attr_find(&boundary->entry, "arg_attrs"),
-                            boundary->argument_of.items[input]);
-}
-
 // An entry of input_names or output_names, which are on the function or on the module.
-static const char *listed_name(const Boundary *boundary, const char *list, int index) {
-  MlirAttribute names = attr_find(&boundary->entry, list);
-  if (!names.ptr)
-    names = mlir_op_attribute(boundary->entry.printer->module->root, list);
-  return mlir_string(boundary->entry.context, mlir_array_element(names, index));
+static const char *listed_name(const Op *entry, const char *list, int index) {
+  const IrAttribute *names = attr_find(entry, list);
+  names = names->kind ? names : ir_entry(entry->printer->module.root->attributes, list);
+  return ir_element(names, index)->string;
 }
 
-static const char *model_input_name(const Boundary *boundary, int input) {
-  Context *context = boundary->entry.context;
-  MlirAttribute attributes = argument_attributes(boundary, input);
-  const char *name = listed_name(boundary, "input_names", input);
-  if (!name)
-    name = mlir_string(context, mlir_dictionary_entry(attributes, "jax.arg_info"));
-  if (!name)
-    name = mlir_string(context, mlir_dictionary_entry(
-                                    mlir_dictionary_entry(attributes, "mhlo.frontend_attributes"),
-                                    "neff_input_names"));
-  MlirLocation where = mlirValueGetLocation(
-      mlirBlockGetArgument(boundary->body, boundary->argument_of.items[input]));
-  if (!name && mlirLocationIsAName(where))
-    name = context_strdup(context, mlirIdentifierStr(mlirLocationNameGetName(where)).data);
-  return name;
+static const char *model_input_name(const Boundary *boundary, const Op *marks, int argument) {
+  const char *name = listed_name(&boundary->entry, "input_names", boundary->inputs.count);
+  name = name ? name : attr_string(marks, "jax.arg_info");
+  name = name ? name
+              : ir_entry(attr_find(marks, "mhlo.frontend_attributes"), "neff_input_names")->string;
+  return name ? name : boundary->body->arguments.items[argument]->name;
 }
 
 static int compare_names(const void *a, const void *b) {
-  return strcmp((*(Value *const *)a)->name, (*(Value *const *)b)->name);
+  return strcmp((*(HloValue *const *)a)->name, (*(HloValue *const *)b)->name);
 }
 
 // Files and aliases refer to these tensors by name, so if two clash, all are numbered instead.
 static void make_names_unique(const Boundary *boundary) {
   Context *context = boundary->entry.context;
-  Values all = {0};
+  HloValues all = {0};
   FOR_EACH (input, boundary->inputs)
     PUSH(context, all, *input);
   FOR_EACH (output, boundary->outputs)
     PUSH(context, all, *output);
   if (all.count)
-    qsort((void *)all.items, all.count, sizeof(Value *), compare_names);
+    qsort((void *)all.items, all.count, sizeof(HloValue *), compare_names);
   bool clash = false;
   for (int i = 1; i < all.count; i++)
     clash |= strcmp(all.items[i - 1]->name, all.items[i]->name) == 0;
@@ -98,72 +82,63 @@ static void make_names_unique(const Boundary *boundary) {
     boundary->outputs.items[i]->name = context_format(context, "output%d", i);
 }
 
-static Value *add_input(Boundary *boundary, int argument, const TensorType *type) {
+static HloValue *add_input(Boundary *boundary, int argument, const TensorType *type) {
   Op *entry = &boundary->entry;
   int index = boundary->inputs.count;
-  PUSH(entry->context, boundary->argument_of, argument);
-  const char *name = model_input_name(boundary, index);
-  Value *input = NEW(entry->context, Value);
-  *input = (Value){VALUE_ARGUMENT, type->dtype, type->shape,
-                   name && *name ? name : context_format(entry->context, "input%d", index)};
+  const Op *marks = attr_view(entry, ir_element(attr_find(entry, "arg_attrs"), argument));
+  PUSH(entry->context, boundary->marks, marks);
+  const char *name = model_input_name(boundary, marks, argument);
+  HloValue *input = value_create(
+      entry->context,
+      (HloValue){VALUE_ARGUMENT, type->dtype, type->shape,
+                 name && *name ? name : context_format(entry->context, "input%d", index)});
   value_add_attr(entry->context, input, "CrossPassTensor", "\"\"");
-  if (argument_attributes(boundary, index).ptr)
-    attr_mark_tensor(entry, argument_attributes(boundary, index), input);
+  attr_mark_tensor(marks, input);
   writer_declare(&entry->printer->writer, input);
   PUSH(entry->context, boundary->inputs, input);
   return entry->printer->partitions > 1 ? value_in_blocks(entry, input, NULL) : input;
 }
 
-static Value *platform_index(const Op *entry, const TensorType *type) {
-  Value *index = constant_splat(entry, scalar_from_int(type->dtype, entry->printer->platform.index),
-                                &type->shape);
+static HloValue *platform_index(const Op *entry, const TensorType *type) {
+  HloValue *index = constant_splat(
+      entry, scalar_from_int(type->dtype, entry->printer->platform.index), &type->shape);
   index->platform_depth = 1;
   return index;
 }
 
 // Gives the values of the body's arguments.
-static Values name_inputs(Boundary *boundary) {
+static HloValues name_inputs(Boundary *boundary) {
   Op *entry = &boundary->entry;
-  Values arguments = {0};
-  for (int i = 0; i < mlirBlockGetNumArguments(boundary->body); i++) {
-    TensorTypes leaves =
-        type_leaves(entry, mlirValueGetType(mlirBlockGetArgument(boundary->body, i)));
+  HloValues arguments = {0};
+  for (int i = 0; i < boundary->body->arguments.count; i++) {
+    TensorTypes leaves = type_leaves(entry, boundary->body->arguments.items[i]->type);
     FOR_EACH (leaf, leaves)
       PUSH(entry->context, arguments,
-           !i && takes_platform_index(entry->printer->module) ? platform_index(entry, leaf)
-                                                              : add_input(boundary, i, leaf));
+           !i && takes_platform_index(entry->ir) ? platform_index(entry, leaf)
+                                                 : add_input(boundary, i, leaf));
   }
   return arguments;
 }
 
-static void check_signature(const Op *entry, Values returned) {
-  MlirAttribute signature = attr_find(entry, "function_type");
-  REQUIRE(entry,
-          signature.ptr && mlirAttributeIsAType(signature) &&
-              mlirTypeIsAFunction(mlirTypeAttrGetValue(signature)),
-          "it has no function_type");
-  MlirType type = mlirTypeAttrGetValue(signature);
-  TensorTypes declared = {0};
-  for (int i = 0; i < mlirFunctionTypeGetNumResults(type); i++) {
-    TensorTypes leaves = type_leaves(entry, mlirFunctionTypeGetResult(type, i));
-    FOR_EACH (leaf, leaves)
-      PUSH(entry->context, declared, *leaf);
-  }
-  require_types(entry, "returned value", types_of(entry, returned), declared);
+static void check_signature(const Op *entry, HloValues returned) {
+  const IrAttribute *signature = attr_find(entry, "function_type");
+  REQUIRE(entry, signature->kind == IR_TYPE, "it has no function_type");
+  require_types(entry, "returned value", types_of(entry, returned),
+                type_leaves(entry, signature->type));
 }
 
 // Each output is a tensor of its own that an op writes; anything else is copied into one.
-static void flat_outputs(Boundary *boundary, Values returned) {
+static void flat_outputs(Boundary *boundary, HloValues returned) {
   Op *entry = &boundary->entry;
   for (int i = 0; i < returned.count; i++) {
     const Tiling *tiling = returned.items[i]->tiling;
-    Value *output = tiling ? returned.items[i]->block : whole_value(entry, returned.items[i]);
+    HloValue *output = tiling ? returned.items[i]->block : whole_value(entry, returned.items[i]);
     if (output->kind != VALUE_RESULT || output->is_output) {
       entry->statements = 0;
       output = emit_memcpy(entry, output, output->dtype, &output->shape);
       output->is_slow_changing = returned.items[i]->is_slow_changing;
     }
-    const char *name = listed_name(boundary, "output_names", i);
+    const char *name = listed_name(entry, "output_names", i);
     output->name = name && *name ? name : context_format(entry->context, "output%d", i);
     place_on_host(entry, output, tiling);
     output->is_output = true;
@@ -171,25 +146,25 @@ static void flat_outputs(Boundary *boundary, Values returned) {
   }
 }
 
-static Value *indexed(const Op *entry, const char *what, Values values, int64_t index) {
+static HloValue *indexed(const Op *entry, const char *what, HloValues values, int64_t index) {
   REQUIRE(entry, index >= 0 && index < values.count, "%s holds an index that is not below %d", what,
           values.count);
   return values.items[index];
 }
 
 // Adds the indices that an earlier run of this pass stamped on the function.
-static void mark_slow_changing(const Op *entry, const char *attribute, Values values) {
+static void mark_slow_changing(const Op *entry, const char *attribute, HloValues values) {
   Integers indices = attr_integers(entry, attribute);
   FOR_EACH (index, indices)
     indexed(entry, attribute, values, *index)->is_slow_changing = true;
 }
 
-static bool may_alias(const Value *output, const Value *input) {
+static bool may_alias(const HloValue *output, const HloValue *input) {
   return !output->is_aliased && !input->is_aliased && output->dtype == input->dtype &&
          dims_equal(output->shape, input->shape);
 }
 
-static void write_alias(const Op *entry, Value *output, Value *input) {
+static void write_alias(const Op *entry, HloValue *output, HloValue *input) {
   if (!may_alias(output, input))
     return;
   output->is_aliased = input->is_aliased = true;
@@ -200,36 +175,33 @@ static void write_alias(const Op *entry, Value *output, Value *input) {
 
 // XLA's spelling: [{alias = {parameter_number = 0, ...}, output_index = array<i64: 1>}, ...].
 static void write_module_aliases(const Boundary *boundary) {
-  Op entry = boundary->entry;
-  MlirAttribute list = mlir_op_attribute(entry.printer->module->root, "mhlo.input_output_alias");
-  for (int i = 0; (entry.fields = mlir_array_element(list, i)).ptr; i++) {
-    Integers output = attr_integers(&entry, "output_index");
-    attr_open(&entry, "alias");
-    if (output.count <= 1 && !attr_integers(&entry, "parameter_index").count)
+  const Op *entry = &boundary->entry;
+  const IrAttribute *list =
+      ir_entry(entry->printer->module.root->attributes, "mhlo.input_output_alias");
+  FOR_EACH (element, list->entries) {
+    Op *alias = attr_view(entry, element->value);
+    Integers output = attr_integers(alias, "output_index");
+    attr_open(alias, "alias");
+    if (output.count <= 1 && !attr_integers(alias, "parameter_index").count)
       write_alias(
-          &entry, indexed(&entry, "an alias", boundary->outputs, output.count ? *output.items : 0),
-          indexed(&entry, "an alias", boundary->inputs, attr_int(&entry, "parameter_number")));
+          entry, indexed(entry, "an alias", boundary->outputs, output.count ? *output.items : 0),
+          indexed(entry, "an alias", boundary->inputs, attr_int(alias, "parameter_number")));
   }
 }
 
 // A donor that names no output goes to the first free one of its type.
 static void write_aliases(const Boundary *boundary) {
-  Op entry = boundary->entry;
+  static const char key[] = "tf.aliasing_output";
+  const Op *entry = &boundary->entry, *const *marks = boundary->marks.items;
   write_module_aliases(boundary);
-  for (int i = 0; i < boundary->inputs.count; i++) {
-    entry.fields = argument_attributes(boundary, i);
-    if (attr_find(&entry, "tf.aliasing_output").ptr)
-      write_alias(&entry,
-                  indexed(&entry, "tf.aliasing_output", boundary->outputs,
-                          attr_int(&entry, "tf.aliasing_output")),
+  for (int i = 0; i < boundary->inputs.count; i++)
+    if (attr_find(marks[i], key)->kind)
+      write_alias(entry, indexed(entry, key, boundary->outputs, attr_int(marks[i], key)),
                   boundary->inputs.items[i]);
-  }
-  for (int i = 0; i < boundary->inputs.count; i++) {
-    entry.fields = argument_attributes(boundary, i);
-    if (attr_int_or(&entry, "jax.buffer_donor", false))
+  for (int i = 0; i < boundary->inputs.count; i++)
+    if (attr_flag(marks[i], "jax.buffer_donor"))
       FOR_EACH (output, boundary->outputs)
-        write_alias(&entry, *output, boundary->inputs.items[i]);
-  }
+        write_alias(entry, *output, boundary->inputs.items[i]);
 }
 
 static void write_outputs(const Boundary *boundary) {
@@ -240,7 +212,7 @@ static void write_outputs(const Boundary *boundary) {
   }
 }
 
-static void place_inputs(const Boundary *boundary, Values arguments) {
+static void place_inputs(const Boundary *boundary, HloValues arguments) {
   int next = 0;
   FOR_EACH (argument, arguments)
     if ((*argument)->kind == VALUE_ARGUMENT)
@@ -249,19 +221,20 @@ static void place_inputs(const Boundary *boundary, Values arguments) {
 
 void penguinize_and_print(Printer *printer) {
   Context *context = printer->context;
-  MlirOperation function = find_entry(printer->module);
-  source_module_check_calls(printer->module, function);
-  Boundary boundary = {{printer, context, function}, mlir_op_block(function, 0)};
+  const IrOp *function = find_entry(context, &printer->module);
+  Boundary boundary = {{printer, context, function, .attributes = function->attributes},
+                       ir_body(function)};
   Op *entry = &boundary.entry;
   const char *name = attr_string(entry, "sym_name");
   entry->name = context_format(context, "@%s", name ? name : "main");
-  entry->location = source_module_locate(printer->module, function, (Location){0});
+  entry->location = ir_locate(function, (Location){0});
+  printer_check_calls(entry);
   text_printf(&printer->writer.body, "model_file = %s\n",
-              python_string(context, printer->module->file.path, '"'));
+              python_string(context, printer->module.path, '"'));
 
   count_cores(entry);
-  Values arguments = name_inputs(&boundary);
-  Values returned = printer_inline(entry, boundary.body, arguments);
+  HloValues arguments = name_inputs(&boundary);
+  HloValues returned = printer_inline(entry, boundary.body, arguments);
   place_inputs(&boundary, arguments);
   check_signature(entry, returned);
   flat_outputs(&boundary, returned);

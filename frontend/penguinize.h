@@ -3,8 +3,10 @@
 
 #include "frontend/printer.h"
 
+// @main, or else the one public function, or else the one function.
+const IrOp *find_entry(Context *context, const IrModule *module);
 // Prints the entry function with named inputs, flat results, its weights marked and its donated
 // buffers aliased. Everything that it calls is inlined.
 void penguinize_and_print(Printer *printer);
 // Whether the model is an export for several platforms. The user never passes that argument.
-bool takes_platform_index(const SourceModule *module);
+bool takes_platform_index(const IrOp *entry);

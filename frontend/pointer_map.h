@@ -1,4 +1,4 @@
-// A hash table from MLIR's handles, which are unique pointers, to anything.
+// A hash table from addresses to anything.
 #pragma once
 
 #include "support/context.h"

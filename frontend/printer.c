@@ -1,39 +1,25 @@
 #include "frontend/printer.h"
 
-#include "frontend/print/printers.h"
+#include "frontend/model_limits.h"
 #include "frontend/sharding.h"
 
-#include <string.h>
-
 typedef struct Binding {
-  Values leaves;
-  Values after; // control dependencies that pass to whatever uses the value
+  HloValues leaves;
+  HloValues after; // control dependencies that pass to whatever uses the value
 } Binding;
 
-Printer printer_create(const SourceModule *module, const FrontendOptions *options, int platform) {
-  Context *context = module->context;
-  return (Printer){context,
-                   options,
-                   module,
-                   writer_create(context, options->constant_prefix),
-                   {platform, .choices = text_create(context)}};
+// Shares out `leaves` among the values.
+static void bind_values(const Op *op, IrValues values, HloValues leaves, HloValues after) {
+  int first = 0;
+  FOR_EACH (value, values) {
+    Binding *binding = NEW(op->context, Binding);
+    *binding = (Binding){values_range(leaves, first, (*value)->type->leaves.count), after};
+    pointer_map_set(op->context, &op->printer->bindings, *value, binding);
+    first += binding->leaves.count;
+  }
 }
 
-const SourceOp *source_op_of(MlirOperation op) {
-  return source_op_find(mlir_op_name(op), strlen(mlir_op_name(op)));
-}
-
-static void append_values(Context *context, Values *values, Values more) {
-  FOR_EACH (value, more)
-    PUSH(context, *values, *value);
-}
-
-static void bind_value(Printer *printer, MlirValue value, Binding binding) {
-  pointer_map_set(printer->context, &printer->bindings, value.ptr,
-                  context_copy(printer->context, &binding, 1, sizeof binding));
-}
-
-static void add_dependencies(Op *op, Values after) {
+static void add_dependencies(Op *op, HloValues after) {
   FOR_EACH (value, after) {
     bool is_new = true;
     FOR_EACH (known, op->after)
@@ -45,125 +31,96 @@ static void add_dependencies(Op *op, Values after) {
 
 void printer_gather_operands(Op *op) {
   int wanted = op->kind->operands;
-  for (int i = 0; i < mlirOperationGetNumOperands(op->mlir); i++) {
-    MlirValue value = mlirOperationGetOperand(op->mlir, i);
-    const Binding *binding = pointer_map_get(&op->printer->bindings, value.ptr);
+  for (int i = 0; i < op->ir->operands.count; i++) {
+    const Binding *binding = pointer_map_get(&op->printer->bindings, op->ir->operands.items[i]);
     REQUIRE(op, binding, "operand %d is used before it is defined", i);
     add_dependencies(op, binding->after);
-    bool is_tensor = mlirTypeIsATensor(mlirValueGetType(value));
+    bool is_tensor = op->ir->operands.items[i]->type->is_tensor;
     bool only_orders = binding->after.count && (!is_tensor || (wanted >= 0 && i >= wanted));
     if (only_orders && wanted != STRUCTURED)
       continue;
     REQUIRE(op, is_tensor || wanted == STRUCTURED, "operand %d must be a tensor", i);
-    append_values(op->context, &op->operands, binding->leaves);
+    FOR_EACH (leaf, binding->leaves)
+      PUSH(op->context, op->operands, *leaf);
   }
   if (wanted == VARIADIC)
     REQUIRE(op, op->operands.count, "it needs at least one operand");
   require_operands(op, wanted < 0 ? op->operands.count : wanted, op->kind->accepts);
 }
 
-void printer_make_whole(Op *op, Values values) {
-  FOR_EACH (value, values)
-    *value = whole_value(op, *value);
-}
-
-static void gather_declared_types(Op *op) {
-  for (int i = 0; i < mlirOperationGetNumResults(op->mlir); i++) {
-    TensorTypes leaves = type_leaves(op, mlirValueGetType(mlirOperationGetResult(op->mlir, i)));
-    FOR_EACH (leaf, leaves)
-      PUSH(op->context, op->declared, *leaf);
-  }
-}
-
-static void bind_results(Op *op) {
-  require_types(op, "result", op->declared, types_of(op, op->results));
-  int first = 0;
-  for (int i = 0; i < mlirOperationGetNumResults(op->mlir); i++) {
-    MlirValue result = mlirOperationGetResult(op->mlir, i);
-    int count = type_leaves(op, mlirValueGetType(result)).count;
-    bind_value(op->printer, result,
-               (Binding){values_range(op->results, first, count),
-                         op->statements ? (Values){0} : op->after});
-    first += count;
-  }
-  FOR_EACH (result, op->results)
-    attr_mark_tensor(op, (MlirAttribute){0}, *result);
-}
-
-static Op print_op(const Op *outer, MlirOperation mlir) {
-  Printer *printer = outer->printer;
-  Op op = {printer, printer->context, mlir, .name = mlir_op_name(mlir)};
-  op.location = source_module_locate(printer->module, mlir, outer->location);
-  op.kind = source_op_of(mlir);
+static Op print_op(const Op *outer, const IrOp *ir) {
+  Op op = {outer->printer,
+           outer->context,
+           ir,
+           source_op_find(ir->name),
+           ir->name,
+           ir_locate(ir, outer->location),
+           ++outer->printer->op_count,
+           ir->attributes};
   if (!op.kind)
     source_op_refuse(op.context, &op.location, op.name);
   REQUIRE(&op, op.kind->print, "it cannot stand inside a function");
-  op.hlo_id = ++printer->op_count;
   add_dependencies(&op, outer->after);
   printer_gather_operands(&op);
-  if (!keeps_blocks(&op))
-    printer_make_whole(&op, op.operands);
-  gather_declared_types(&op);
+  if (!source_op_keeps_blocks(op.kind))
+    make_whole(&op, op.operands);
+  op.declared = type_leaves(&op, ir->results.type);
   op.kind->print(&op);
-  bind_results(&op);
+  require_types(&op, "result", op.declared, types_of(&op, op.results));
+  bind_values(&op, ir->results, op.results, op.statements ? (HloValues){0} : op.after);
+  FOR_EACH (result, op.results)
+    attr_mark_tensor(&op, *result);
   return op;
 }
 
-Values printer_inline(Op *op, MlirBlock block, Values arguments) {
-  require_types(op, "body argument", block_argument_types(op, block), types_of(op, arguments));
-  REQUIRE(op, !mlirBlockGetNextInRegion(block).ptr, "a body must have exactly one block");
-  int first = 0;
-  for (int i = 0; i < mlirBlockGetNumArguments(block); i++) {
-    MlirValue argument = mlirBlockGetArgument(block, i);
-    int count = type_leaves(op, mlirValueGetType(argument)).count;
-    bind_value(op->printer, argument, (Binding){values_range(arguments, first, count)});
-    first += count;
-  }
-  FOR_EACH_MLIR_OP(mlir, block) {
-    Op inner = print_op(op, mlir);
+HloValues printer_inline(Op *op, const IrRegion *body, HloValues arguments) {
+  require_types(op, "body argument", type_leaves(op, body->arguments.type),
+                types_of(op, arguments));
+  REQUIRE(op, body->blocks == 1, "a body must have exactly one block");
+  bind_values(op, body->arguments, arguments, (HloValues){0});
+  for (int i = 0; i < body->ops.count; i++) {
+    Op inner = print_op(op, body->ops.items[i]);
     op->statements += inner.statements;
-    if (inner.kind->print == print_return) {
-      REQUIRE(&inner, !mlirOperationGetNextInBlock(mlir).ptr, "it must end its block");
+    if (inner.returns) {
+      REQUIRE(&inner, i + 1 == body->ops.count, "it must end its block");
       return inner.operands;
     }
   }
-  refuse(op,
-         op->kind && op->kind->print == print_fusion ? NCC_FUSION_WITHOUT_RETURN : NCC_ILL_TYPED,
+  refuse(op, op->kind == source_op_find("fusion") ? NCC_FUSION_WITHOUT_RETURN : NCC_ILL_TYPED,
          "its body does not end with a return");
 }
 
-MlirBlock printer_callee(const Op *op, MlirAttribute symbol) {
-  const char *name = mlir_string(op->context, symbol);
-  REQUIRE(op, name, "it does not name a function");
-  MlirOperation function = source_module_symbol(op->printer->module, name);
-  if (!function.ptr || !mlir_op_block(function, 0).ptr)
-    refuse(op, NCC_BAD_SYMBOL, "the model does not define a function @%s", name);
-  return mlir_op_block(function, 0);
+const IrRegion *printer_callee(const Op *op, const IrAttribute *symbol) {
+  REQUIRE(op, symbol->string, "it does not name a function");
+  const IrRegion *body = ir_body(ir_symbol(&op->printer->module, symbol->string));
+  if (!body)
+    refuse(op, NCC_BAD_SYMBOL, "the model does not define a function @%s", symbol->string);
+  return body;
 }
 
-MlirBlock printer_region(const Op *op, int index, int count) {
-  MlirBlock block = mlir_op_block(op->mlir, index);
-  REQUIRE(op, block.ptr && mlirOperationGetNumRegions(op->mlir) == count,
+const IrRegion *printer_region(const Op *op, int index, int count) {
+  REQUIRE(op, op->ir->regions.count == count && op->ir->regions.items[index].blocks,
           "it needs %d region%s with a body", count, count == 1 ? "" : "s");
-  return block;
+  return &op->ir->regions.items[index];
 }
 
-int printer_nest(Op *op, MlirBlock block, TensorTypes arguments, TensorTypes results) {
-  Writer *writer = &op->printer->writer;
+int printer_nest(Op *op, const IrRegion *body, TensorTypes arguments, TensorTypes results) {
+  ScriptWriter *writer = &op->printer->writer;
   int region = writer_new_variable(writer), outer_scope = writer->scope;
-  Values inputs = {0};
+  HloValues inputs = {0};
   text_printf(&writer->body, "v%d = m0.Region(parent=v%d)\n", region, outer_scope);
   writer->scope = region;
   FOR_EACH (type, arguments) {
-    Value *argument = NEW(op->context, Value);
-    *argument = (Value){VALUE_ARGUMENT, type->dtype, type->shape, writer_new_name(writer, "arg")};
+    HloValue *argument =
+        value_create(op->context, (HloValue){VALUE_ARGUMENT, type->dtype, type->shape,
+                                             writer_new_name(writer, "arg")});
     writer_declare(writer, argument);
     PUSH(op->context, inputs, argument);
   }
-  Op body = *op; // the op's control dependencies hold for it as a whole, not inside it
-  body.after = (Values){0};
-  Values outputs = printer_inline(&body, block, inputs);
-  printer_make_whole(&body, outputs);
+  Op inside = *op; // the op's control dependencies hold for it as a whole, not inside it
+  inside.after = (HloValues){0};
+  HloValues outputs = printer_inline(&inside, body, inputs);
+  make_whole(&inside, outputs);
   require_types(op, "body result", types_of(op, outputs), results);
   FOR_EACH (result, outputs) {
     writer_declare(writer, *result);
@@ -173,10 +130,37 @@ int printer_nest(Op *op, MlirBlock block, TensorTypes arguments, TensorTypes res
   return region;
 }
 
-void printer_warn_of_sharding(const Op *op) {
-  if (!op->printer->warned_of_sharding)
-    warn(op->context, &op->location, NCC_SHARDING_IGNORED,
-         "sharding hints are ignored, and the whole model runs on one core%s; shard_map divides it",
-         op->printer->cores > 1 ? " for each replica" : "");
-  op->printer->warned_of_sharding = true;
+static const IrOp *callee_of(const IrModule *module, const IrOp *call) {
+  const char *name = ir_entry(call->attributes, "callee")->string;
+  name = name ? name : ir_entry(call->attributes, "decomposition")->string;
+  return ir_symbol(module,
+                   name ? name
+                        : ir_element(ir_entry(call->attributes, "called_computations"), 0)->string);
 }
+
+// `sizes` holds each function's, which is 0 while it is being measured.
+static int64_t inlined_size(const Op *entry, PointerMap *sizes, const IrOp *op, int depth) {
+  const IrOp *callee = depth <= MAX_CALL_DEPTH ? callee_of(&entry->printer->module, op) : NULL;
+  Location where = ir_locate(op, (Location){entry->printer->module.path});
+  int64_t *called = callee ? pointer_map_get(sizes, callee) : NULL;
+  if (called && !*called)
+    fail(entry->context, &where, NCC_BAD_SYMBOL,
+         "@%s calls itself, and a NeuronCore has no stack; use a while loop",
+         ir_entry(callee->attributes, "sym_name")->string);
+  if (callee && !called) {
+    pointer_map_set(entry->context, sizes, callee, called = NEW(entry->context, int64_t));
+    *called = inlined_size(entry, sizes, callee, depth);
+  }
+  int64_t size = called ? 1 + *called : 1;
+  FOR_EACH (region, op->regions)
+    for (int i = 0; depth <= MAX_CALL_DEPTH && i < region->ops.count; i++)
+      size += inlined_size(entry, sizes, region->ops.items[i], depth + 1);
+  if (depth > MAX_CALL_DEPTH || size > MAX_INLINED_OPS)
+    fail(entry->context, &where, NCC_MODEL_LIMIT,
+         "with its calls inlined, this has more than %d ops or nests more than %d deep; "
+         "use a while loop for what repeats",
+         MAX_INLINED_OPS, MAX_CALL_DEPTH);
+  return size;
+}
+
+void printer_check_calls(const Op *entry) { inlined_size(entry, &(PointerMap){0}, entry->ir, 0); }

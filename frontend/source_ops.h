@@ -33,5 +33,7 @@ typedef struct SourceOp {
 } SourceOp;
 
 // NULL if there is no such op.
-const SourceOp *source_op_find(const char *name, size_t length);
+const SourceOp *source_op_find(const char *name);
+// Whether the op only passes its operands on, so that they may stay in blocks: see sharding.h.
+bool source_op_keeps_blocks(const SourceOp *kind);
 _Noreturn void source_op_refuse(Context *context, const Location *where, const char *name);

@@ -58,11 +58,11 @@ static Mesh read_mesh(const Op *op, const char *text) {
   return mesh;
 }
 
-static Mesh mesh_of(const Op *op, MlirOperation mesh) {
-  return read_mesh(op, mesh.ptr ? attr_dialect_text(op, mlir_op_attribute(mesh, "mesh")) : NULL);
+static Mesh mesh_of(const Op *op, const IrOp *mesh) {
+  return read_mesh(op, mesh ? ir_entry(mesh->attributes, "mesh")->dialect : NULL);
 }
 
-int64_t mesh_size(const Op *op, MlirOperation mesh) { return mesh_of(op, mesh).size; }
+int64_t mesh_size(const Op *op, const IrOp *mesh) { return mesh_of(op, mesh).size; }
 
 // `devices` lists the partitions in the order of `blocks` and `copies`.
 static const Tiling *spread_over_cores(const Op *op, Shape counts, Integers devices,
@@ -107,8 +107,8 @@ static int64_t divide_along(const Op *op, const Mesh *mesh, const char *name, in
 const Tiling *tiling_from_sdy(const Op *op, const char *text, const char *manual_axes, int rank) {
   size_t length = strcspn(text, *text == '@' ? "," : ">");
   const char *head = context_strndup(op->context, text, length);
-  Mesh mesh = *head == '@' ? mesh_of(op, source_module_symbol(op->printer->module, head + 1))
-                           : read_mesh(op, head);
+  Mesh mesh =
+      *head == '@' ? mesh_of(op, ir_symbol(&op->printer->module, head + 1)) : read_mesh(op, head);
   REQUIRE(op, mesh.size == op->printer->partitions,
           "its mesh has %d devices, but the module has %d partitions", (int)mesh.size,
           op->printer->partitions);
@@ -143,9 +143,9 @@ static Integers read_device_order(const Op *op, const char *text) {
     text = context_strndup(op->context, text, strspn(text, "0123456789,"));
     return read_numbers(op, &text);
   }
-  Shape shape = integers_as_dims(op, "a sharding", read_numbers(op, &text));
-  Shape order = *text == 'T' ? integers_as_dims(op, "a sharding", read_numbers(op, &text))
-                             : dims_range(0, shape.rank);
+  Shape shape = integers_as_dims(op, read_numbers(op, &text));
+  Shape order =
+      *text == 'T' ? integers_as_dims(op, read_numbers(op, &text)) : dims_range(0, shape.rank);
   dims_claim(op, "a sharding's transposition", &order, shape.rank, 0);
   int64_t count = 1;
   for (int d = 0; d < order.rank; d++)
@@ -162,13 +162,14 @@ static Integers read_device_order(const Op *op, const char *text) {
   return devices;
 }
 
-const Tiling *tiling_from_xla(const Op *op, const char *text, int rank) {
-  int partitions = op->printer->partitions;
+const Tiling *tiling_from_xla(const Op *op, const IrOp *sharded) {
+  const char *text = ir_entry(sharded->attributes, "mhlo.sharding")->string;
+  int partitions = op->printer->partitions, rank = operand(op, 0)->shape.rank;
   REQUIRE(op, text, "it has no mhlo.sharding");
   Shape counts = dims_repeat(1, rank);
   Integers devices = {0};
   if ((text = strstr(text, "devices="))) {
-    counts = integers_as_dims(op, "a sharding", read_numbers(op, &text));
+    counts = integers_as_dims(op, read_numbers(op, &text));
     int64_t count = 1;
     for (int d = 0; d < counts.rank; d++)
       count = count_devices(op, count, counts.dims[d]);

@@ -20,7 +20,7 @@ typedef enum ValueKind {
 
 typedef struct Tiling Tiling;
 
-typedef struct Value {
+typedef struct HloValue {
   ValueKind kind;
   DType dtype;
   Shape shape;
@@ -34,27 +34,32 @@ typedef struct Value {
   // For a splat that the platform decides: 1 for its index, and one more for each case since.
   int platform_depth;
   // If the value only stands for the whole of which each core has `block`: see sharding.h.
-  struct Value *block, *gathered;
+  struct HloValue *block, *gathered;
   const Tiling *tiling;
   bool is_placed;
-} Value;
+} HloValue;
 
-typedef VECTOR(Value *) Values;
+typedef VECTOR(HloValue *) HloValues;
+
+static inline HloValue *value_create(Context *context, HloValue value) {
+  return context_copy(context, &value, 1, sizeof value);
+}
 
 // A list that lasts to the end of the block.
-#define VALUES(...) ((Values){(Value *[]){__VA_ARGS__}, COUNT_OF(((Value *[]){__VA_ARGS__}))})
+#define VALUES(...)                                                                                \
+  ((HloValues){(HloValue *[]){__VA_ARGS__}, COUNT_OF(((HloValue *[]){__VA_ARGS__}))})
 
-static inline Values values_range(Values values, int first, int count) {
-  return (Values){first ? values.items + first : values.items, count, count};
+static inline HloValues values_range(HloValues values, int first, int count) {
+  return (HloValues){first ? values.items + first : values.items, count, count};
 }
 
 // `literal` is Python text.
-static inline void value_add_attr(Context *context, Value *value, const char *key,
+static inline void value_add_attr(Context *context, HloValue *value, const char *key,
                                   const char *literal) {
   value->attrs = context_format(context, "%s%s'%s': %s", value->attrs ? value->attrs : "",
                                 value->attrs ? ", " : "", key, literal);
 }
 
-static inline TensorType value_type(const Value *value) {
+static inline TensorType value_type(const HloValue *value) {
   return (TensorType){value->dtype, value->shape};
 }

@@ -1,5 +1,7 @@
 #include "frontend/writer.h"
 
+#include "support/dims.h"
+
 #include <inttypes.h>
 #include <math.h>
 #include <string.h>
@@ -22,14 +24,14 @@ static const char *const module_paths[MODULE_COUNT] = {
     [MODULE_INTRINSICS] = "neuronxcc.starfish.penguin.ir.Intrinsics",
 };
 
-Writer writer_create(Context *context, const char *constant_prefix) {
-  Writer writer = {context, constant_prefix ? constant_prefix : "", text_create(context),
-                   .import_count = FIXED_IMPORT_COUNT};
+ScriptWriter writer_create(Context *context, const char *constant_prefix) {
+  ScriptWriter writer = {context, constant_prefix ? constant_prefix : "", text_create(context),
+                         .import_count = FIXED_IMPORT_COUNT};
   writer_import(&writer, MODULE_SUPPORT);
   return writer;
 }
 
-int writer_import(Writer *writer, PythonModule module) {
+int writer_import(ScriptWriter *writer, PythonModule module) {
   if (!writer->imports[module]) {
     writer->imports[module] = writer->import_count++;
     text_printf(&writer->body, "import %s as m%d\n", module_paths[module], writer->imports[module]);
@@ -37,9 +39,9 @@ int writer_import(Writer *writer, PythonModule module) {
   return writer->imports[module];
 }
 
-int writer_new_variable(Writer *writer) { return ++writer->variable_count; }
+int writer_new_variable(ScriptWriter *writer) { return ++writer->variable_count; }
 
-const char *writer_new_name(Writer *writer, const char *base) {
+const char *writer_new_name(ScriptWriter *writer, const char *base) {
   FOR_EACH (counter, writer->name_counters)
     if (strcmp(counter->base, base) == 0)
       return context_format(writer->context, "%s.%d", base, ++counter->used);
@@ -47,7 +49,7 @@ const char *writer_new_name(Writer *writer, const char *base) {
   return context_format(writer->context, "%s.1", base);
 }
 
-void writer_declare(Writer *writer, Value *value) {
+void writer_declare(ScriptWriter *writer, HloValue *value) {
   if (value->variable)
     return;
   bool is_constant = value->kind == VALUE_SPLAT || value->kind == VALUE_CONSTANT;
@@ -59,7 +61,7 @@ void writer_declare(Writer *writer, Value *value) {
   PUSH(writer->context, writer->declarations, (Declaration){writer->body.length, value});
 }
 
-const char *writer_values(Writer *writer, Values values) {
+const char *writer_values(ScriptWriter *writer, HloValues values) {
   Text text = text_create(writer->context);
   text_puts(&text, "[");
   for (int i = 0; i < values.count; i++) {
@@ -70,14 +72,14 @@ const char *writer_values(Writer *writer, Values values) {
   return text.data;
 }
 
-const char *writer_dtype(Writer *writer, DType dtype) {
+const char *writer_dtype(ScriptWriter *writer, DType dtype) {
   if (dtype == DTYPE_BF16 || dtype_is_fp8(dtype) || dtype_info(dtype)->kind == KIND_PACKED)
     return context_format(writer->context, "m%d.dtype.%s", writer_import(writer, MODULE_SUPPORT),
                           dtype_name(dtype));
   return python_string(writer->context, dtype_name(dtype), '"');
 }
 
-const char *writer_callable(Writer *writer, const char *callable) {
+const char *writer_callable(ScriptWriter *writer, const char *callable) {
   if (strncmp(callable, "np.", strlen("np.")) == 0)
     return callable;
   bool is_scipy = strncmp(callable, "scipy.", strlen("scipy.")) == 0;
@@ -86,7 +88,7 @@ const char *writer_callable(Writer *writer, const char *callable) {
                         strrchr(callable, '.'));
 }
 
-void writer_order(Writer *writer, const Value *before, const Value *after) {
+void writer_order(ScriptWriter *writer, const HloValue *before, const HloValue *after) {
   int module = writer_import(writer, MODULE_DEPENDENCY);
   text_printf(&writer->body,
               "v0.add_dep_edge(m%d.DependencyEdge(src=v%d, dst=v%d, idx_map=[], "
@@ -109,15 +111,14 @@ static void write_splat(Text *out, Scalar splat) {
 
 static void write_view(Text *out, const Shape *shape, const char *shape_text) {
   static const char *const layouts[] = {"", "N", "NC", "NHC", "NHWC"};
-  Shape identity = {shape->rank};
-  for (int i = 0; i < shape->rank; i++)
-    identity.dims[i] = i;
+  Shape identity = dims_range(0, shape->rank);
   text_printf(out, ", view=m0.TensorView(shape=%s, layout=\"%s\", transpose=%s)", shape_text,
               shape->rank < COUNT_OF(layouts) ? layouts[shape->rank] : "",
               python_tuple(out->context, &identity));
 }
 
-static void write_tensor(Writer *writer, Text *out, const Value *value, PenguinSource *source) {
+static void write_tensor(ScriptWriter *writer, Text *out, const HloValue *value,
+                         PenguinSource *source) {
   Context *context = writer->context;
   const char *shape = python_tuple(context, &value->shape);
   text_printf(out, "v%d = m0.%s(name=%s, shape=%s, parent=v%d, id=%d, dtype=%s", value->variable,
@@ -144,12 +145,12 @@ static void write_tensor(Writer *writer, Text *out, const Value *value, PenguinS
 }
 
 // Describes the model to a reader; no pass depends on these figures.
-static void write_function(const Writer *writer, Text *out) {
+static void write_function(const ScriptWriter *writer, Text *out) {
   enum { COMPUTE_BOUND_MACS_PER_BYTE = 100 };
   int inputs = 0, outputs = 0;
   double input_bytes = 0, output_bytes = 0, constant_bytes = 0;
   FOR_EACH (declaration, writer->declarations) {
-    const Value *value = declaration->value;
+    const HloValue *value = declaration->value;
     double bytes = (double)(shape_elements(&value->shape) * dtype_bytes(value->dtype));
     bool is_input = value->kind == VALUE_ARGUMENT && value->parent == FUNCTION_VARIABLE;
     inputs += is_input;
@@ -170,7 +171,7 @@ static void write_function(const Writer *writer, Text *out) {
               writer->cores > 1 ? context_format(out->context, ", cores=%d", writer->cores) : "");
 }
 
-PenguinSource writer_finish(Writer *writer) {
+PenguinSource writer_finish(ScriptWriter *writer) {
   PenguinSource source = {0};
   Text out = text_create(writer->context);
   text_puts(&out, fixed_imports);

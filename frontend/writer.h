@@ -1,7 +1,7 @@
 // Writes Penguin Python: names, imports, tensors, statements and the file around them.
 #pragma once
 
-#include "frontend/frontend.h"
+#include "frontend/types.h"
 #include "frontend/value.h"
 #include "support/literals.h"
 #include "support/text.h"
@@ -18,7 +18,7 @@ typedef enum PythonModule {
 // A tensor is declared only when the file is finished, since later ops may rename or mark it.
 typedef struct Declaration {
   size_t offset; // in the body
-  Value *value;
+  HloValue *value;
 } Declaration;
 
 typedef struct NameCounter {
@@ -26,7 +26,7 @@ typedef struct NameCounter {
   int used;
 } NameCounter;
 
-typedef struct Writer {
+typedef struct ScriptWriter {
   Context *context;
   const char *constant_prefix;
   Text body;
@@ -37,24 +37,24 @@ typedef struct Writer {
   int scope; // the variable of the function or region being written
   int cores;
   double mac_count;
-} Writer;
+} ScriptWriter;
 
 enum { FUNCTION_VARIABLE = 0 };
 
-Writer writer_create(Context *context, const char *constant_prefix);
-PenguinSource writer_finish(Writer *writer);
+ScriptWriter writer_create(Context *context, const char *constant_prefix);
+PenguinSource writer_finish(ScriptWriter *writer);
 
 // The module's alias, importing it if this is its first use.
-int writer_import(Writer *writer, PythonModule module);
-int writer_new_variable(Writer *writer);
+int writer_import(ScriptWriter *writer, PythonModule module);
+int writer_new_variable(ScriptWriter *writer);
 // `<base>.<k>`
-const char *writer_new_name(Writer *writer, const char *base);
+const char *writer_new_name(ScriptWriter *writer, const char *base);
 // Gives the value its variable and id in the current scope, unless it has them.
-void writer_declare(Writer *writer, Value *value);
+void writer_declare(ScriptWriter *writer, HloValue *value);
 // `[v1, v2]`, declaring the values first.
-const char *writer_values(Writer *writer, Values values);
-const char *writer_dtype(Writer *writer, DType dtype);
+const char *writer_values(ScriptWriter *writer, HloValues values);
+const char *writer_dtype(ScriptWriter *writer, DType dtype);
 // The spelling of a callable of frontend/source_ops.def.
-const char *writer_callable(Writer *writer, const char *callable);
+const char *writer_callable(ScriptWriter *writer, const char *callable);
 // `after` starts once `before` is written.
-void writer_order(Writer *writer, const Value *before, const Value *after);
+void writer_order(ScriptWriter *writer, const HloValue *before, const HloValue *after);

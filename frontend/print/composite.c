@@ -30,19 +30,17 @@ static const CompositeKind *read_kind(const Op *op, const char *attribute, const
   refuse(op, code, "unknown %s \"%s\"; remove it, or use one of:%s", attribute, name, known.data);
 }
 
-static const char *reduce_dims_keyword(const Op *op, MlirBlock body) {
-  Op inner = *op;
-  FOR_EACH_MLIR_OP(mlir, body) {
-    if (prints_with(mlir, print_reduce)) {
-      inner.mlir = mlir;
-      Shape dims = attr_dims(&inner, "dimensions");
+static const char *reduce_dims_keyword(const Op *op, const IrRegion *body) {
+  FOR_EACH (inner, body->ops) {
+    if (prints_with(*inner, print_reduce)) {
+      Shape dims = attr_dims(attr_view(op, (*inner)->attributes), "dimensions");
       return context_format(op->context, ", reduce_dims=%s", list_of(op, &dims));
     }
   }
   refuse(op, NCC_ILL_TYPED, "its kind is MulRedSqrt, but its body has no reduce");
 }
 
-static void print_summary_and_body(Op *op, const CompositeKind *kind, MlirBlock body) {
+static void print_summary_and_body(Op *op, const CompositeKind *kind, const IrRegion *body) {
   Printer *printer = op->printer;
   if (kind && kind->summary)
     emit_results(op, "mhlo.fusion", op->operands, (TensorTypes){0},

@@ -9,7 +9,7 @@ typedef struct DotDims {
   Shape batching[SIDES], contracting[SIDES];
 } DotDims;
 
-static Shape paired_sizes(const Op *op, const char *what, Values sources, const Shape *dims) {
+static Shape paired_sizes(const Op *op, const char *what, HloValues sources, const Shape *dims) {
   Shape left = dims_pick(sources.items[LHS]->shape, dims[LHS]);
   Shape right = dims_pick(sources.items[RHS]->shape, dims[RHS]);
   REQUIRE(op, dims_equal(left, right), "the %s sizes are %s on the left, but %s on the right", what,
@@ -17,20 +17,22 @@ static Shape paired_sizes(const Op *op, const char *what, Values sources, const 
   return left;
 }
 
-static Value *emit_dot(Op *op, Values sources, const DotDims *dims, DType dtype) {
+// The dimensions that are neither batched nor contracted.
+static Shape free_dims_of(const Op *op, const DotDims *dims, int side, int rank) {
+  uint32_t used = dims_claim(op, "batching_dims", &dims->batching[side], rank, 0);
+  return dims_outside(dims_claim(op, "contracting_dims", &dims->contracting[side], rank, used),
+                      rank);
+}
+
+static HloValue *emit_dot(Op *op, HloValues sources, const DotDims *dims, DType dtype) {
   Shape free_dims[SIDES];
-  for (int side = LHS; side < SIDES; side++) {
-    int rank = sources.items[side]->shape.rank;
-    uint32_t used = dims_claim(op, "batching_dims", &dims->batching[side], rank, 0);
-    used = dims_claim(op, "contracting_dims", &dims->contracting[side], rank, used);
-    free_dims[side] = dims_outside(used, rank);
-  }
+  for (int side = LHS; side < SIDES; side++)
+    free_dims[side] = free_dims_of(op, dims, side, sources.items[side]->shape.rank);
   Shape contracted = paired_sizes(op, "contracting", sources, dims->contracting);
   Shape shape = paired_sizes(op, "batch", sources, dims->batching);
   for (int side = LHS; side < SIDES; side++)
-    for (int i = 0; i < free_dims[side].rank; i++)
-      dims_append(op, &shape, sources.items[side]->shape.dims[free_dims[side].dims[i]]);
-  Value *result = emit_tensor(
+    shape = dims_extend(op, shape, dims_pick(sources.items[side]->shape, free_dims[side]));
+  HloValue *result = emit_tensor(
       op, "mhlo.dot", sources, dtype, &shape,
       "lhs_batching_dims=%s, lhs_contract_dims=%s, rhs_batching_dims=%s, rhs_contract_dims=%s",
       list_of(op, &dims->batching[LHS]), list_of(op, &dims->contracting[LHS]),
@@ -48,11 +50,10 @@ static void apply_algorithm(Op *op) {
   if (attr_int_or(op, "num_primitive_operations", 0) != 1)
     return;
   for (int side = LHS; side < SIDES; side++) {
-    MlirAttribute type = attr_find(op, names[side]);
-    REQUIRE(op, type.ptr && mlirAttributeIsAType(type), "its algorithm has no %s", names[side]);
-    DType dtype =
-        dtype_find(SPELLING_MLIR, mlir_type_text(op->context, mlirTypeAttrGetValue(type)));
-    Value **source = &op->operands.items[side];
+    const IrAttribute *type = attr_find(op, names[side]);
+    REQUIRE(op, type->kind == IR_TYPE, "its algorithm has no %s", names[side]);
+    DType dtype = type->type->dtype;
+    HloValue **source = &op->operands.items[side];
     if (dtype_is_float(dtype) && dtype_is_float((*source)->dtype) &&
         dtype_bytes(dtype) < dtype_bytes((*source)->dtype))
       *source = emit_convert(op, *source, dtype);
@@ -83,42 +84,36 @@ void print_dot(Op *op) {
 // The left operand's dimensions that group_sizes may vary along, which come before its groups.
 static Shape group_prefix(const Op *op, const DotDims *dims, int ragged) {
   Shape prefix = dims->batching[LHS], peers = dims->contracting[LHS];
-  if (dims_find(peers, ragged) < 0) {
-    int rank = operand(op, LHS)->shape.rank;
-    peers = dims_outside(dims_claim(op, "contracting_dims", &peers, rank,
-                                    dims_claim(op, "batching_dims", &prefix, rank, 0)),
-                         rank);
-  }
-  for (int i = 0; peers.dims[i] != ragged; i++)
-    dims_append(op, &prefix, peers.dims[i]);
-  return prefix;
+  if (dims_find(peers, ragged) < 0)
+    peers = free_dims_of(op, dims, LHS, operand(op, LHS)->shape.rank);
+  peers.rank = dims_find(peers, ragged);
+  return dims_extend(op, prefix, peers);
 }
 
 // The left operand once for each group, along a new first dimension, and zero outside that group.
-static Value *split_into_groups(Op *op, const DotDims *dims, int ragged) {
-  Value *lhs = operand(op, LHS), *sizes = operand(op, 2);
-  int last = attr_axis(op, "the axis of group_sizes", -1, sizes->shape.rank);
+static HloValue *split_into_groups(Op *op, const DotDims *dims, int ragged) {
+  HloValue *lhs = operand(op, LHS), *sizes = operand(op, 2);
+  int last = checked_axis(op, "the axis of group_sizes", -1, sizes->shape.rank);
   REQUIRE(op, dtype_is_integer(sizes->dtype), "group_sizes must hold integers");
-  Shape shape = {1, {sizes->shape.dims[last]}},
-        places = last ? group_prefix(op, dims, ragged) : (Shape){0};
-  for (int i = 0; i < lhs->shape.rank; i++)
-    dims_append(op, &shape, lhs->shape.dims[i]);
+  Shape shape = dims_extend(op, dims_repeat(sizes->shape.dims[last], 1), lhs->shape);
+  Shape places = last ? group_prefix(op, dims, ragged) : (Shape){0};
   for (int i = 0; i < places.rank; i++)
     places.dims[i]++;
   dims_append(op, &places, 0);
   sizes = emit_convert(op, sizes, DTYPE_I32);
-  Value *ends = emit_running_sum(op, sizes);
-  Value *starts = emit_elementwise(op, "np.subtract", VALUES(ends, sizes), DTYPE_I32);
-  Value *index =
-      emit_tensor(op, "mhlo.iota", (Values){0}, DTYPE_I32, &shape, "iota_dim=%d", ragged + 1);
+  HloValue *ends = emit_running_sum(op, sizes);
+  HloValue *starts = emit_elementwise(op, "np.subtract", VALUES(ends, sizes), DTYPE_I32);
+  HloValue *index =
+      emit_tensor(op, "mhlo.iota", (HloValues){0}, DTYPE_I32, &shape, "iota_dim=%d", ragged + 1);
   starts = emit_broadcast(op, starts, &shape, &places);
   ends = emit_broadcast(op, ends, &shape, &places);
-  Value *started = emit_elementwise(op, "np.greater_equal", VALUES(index, starts), DTYPE_BOOL);
-  Value *unfinished = emit_elementwise(op, "np.less", VALUES(index, ends), DTYPE_BOOL);
-  Value *inside = emit_elementwise(op, "np.bitwise_and", VALUES(started, unfinished), DTYPE_BOOL);
+  HloValue *started = emit_elementwise(op, "np.greater_equal", VALUES(index, starts), DTYPE_BOOL);
+  HloValue *unfinished = emit_elementwise(op, "np.less", VALUES(index, ends), DTYPE_BOOL);
+  HloValue *inside =
+      emit_elementwise(op, "np.bitwise_and", VALUES(started, unfinished), DTYPE_BOOL);
   Shape own = dims_range(1, lhs->shape.rank);
-  Value *copies = emit_broadcast(op, lhs, &shape, &own);
-  Value *zeros = constant_splat(op, (Scalar){lhs->dtype}, &shape);
+  HloValue *copies = emit_broadcast(op, lhs, &shape, &own);
+  HloValue *zeros = constant_splat(op, (Scalar){lhs->dtype}, &shape);
   return emit_elementwise(op, "np.select", VALUES(inside, copies, zeros), lhs->dtype);
 }
 
@@ -126,14 +121,13 @@ static Value *split_into_groups(Op *op, const DotDims *dims, int ragged) {
 void print_ragged_dot(Op *op) {
   DotDims dims = read_dot_dims(op, "ragged_dot_dimension_numbers");
   DType dtype = declared_type(op)->dtype;
-  int ragged = attr_axis(op, "lhs_ragged_dimensions", attr_int(op, "lhs_ragged_dimensions"),
-                         operand(op, LHS)->shape.rank);
+  int ragged = attr_axis(op, "lhs_ragged_dimensions", operand(op, LHS)->shape.rank);
   if (dims_find(dims.batching[LHS], ragged) >= 0) {
     yield_value(op, emit_dot(op, values_range(op->operands, 0, SIDES), &dims, dtype));
     return;
   }
   bool keeps_groups = dims_find(dims.contracting[LHS], ragged) >= 0;
-  Value *groups = split_into_groups(op, &dims, ragged);
+  HloValue *groups = split_into_groups(op, &dims, ragged);
   int batch = dims.batching[LHS].rank;
   for (int i = 0; i < batch; i++)
     dims.batching[LHS].dims[i]++;
@@ -143,7 +137,7 @@ void print_ragged_dot(Op *op) {
     dims_append(op, &dims.contracting[LHS], 0);
     dims_append(op, &dims.contracting[RHS], attr_int(op, "rhs_group_dimensions"));
   }
-  Value *product = emit_dot(op, VALUES(groups, operand(op, RHS)), &dims, dtype);
+  HloValue *product = emit_dot(op, VALUES(groups, operand(op, RHS)), &dims, dtype);
   Shape groups_first = dims_range(0, product->shape.rank);
   for (int i = 0; i <= batch; i++)
     groups_first.dims[i] = i ? i - 1 : batch;
@@ -152,7 +146,7 @@ void print_ragged_dot(Op *op) {
 
 // A tensor with a letter for each dimension.
 typedef struct Labelled {
-  Value *value;
+  HloValue *value;
   char labels[2 * MAX_RANK + 1];
 } Labelled;
 
@@ -181,21 +175,14 @@ static Labelled read_labels(const Op *op, const char **config, const char *termi
 
 static Labelled sum_unwanted(Op *op, const Labelled *tensor, const char *wanted, DType dtype) {
   Labelled sum = {0};
-  Shape dims = {0}, shape = {0};
-  for (int i = 0; tensor->labels[i]; i++) {
-    if (strchr(wanted, tensor->labels[i])) {
+  Shape dims = {0};
+  for (int i = 0; tensor->labels[i]; i++)
+    if (strchr(wanted, tensor->labels[i]))
       add_label(&sum, tensor->labels[i]);
-      dims_append(op, &shape, tensor->value->shape.dims[i]);
-    } else {
+    else
       dims_append(op, &dims, i);
-    }
-  }
-  if (!dims.rank)
-    return *tensor;
-  Value *source = emit_convert(op, tensor->value, dtype);
-  Value *zero = constant_splat(op, (Scalar){dtype}, &(Shape){0});
-  sum.value = emit_tensor(op, "mhlo.reduce", VALUES(source, zero), dtype, &shape,
-                          "reduce_dims=%s, op=np.add", list_of(op, &dims));
+  sum.value =
+      dims.rank ? emit_sum(op, emit_convert(op, tensor->value, dtype), dims) : tensor->value;
   return sum;
 }
 

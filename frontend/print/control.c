@@ -1,28 +1,24 @@
 // Calls, loops and branches, and the ops that only pass values on.
 #include "frontend/print/printers.h"
 
-#include <string.h>
-
 void print_nothing(Op *op) { (void)op; }
 
 // The walk takes a return's operands itself.
 void print_return(Op *op) {
-  REQUIRE(op, !mlirOperationGetNumResults(op->mlir), "it has no results");
+  REQUIRE(op, !op->ir->results.count, "it has no results");
+  op->returns = true;
 }
 
 void print_forward(Op *op) { op->results = op->operands; }
 
 void print_get_tuple_element(Op *op) {
-  REQUIRE(op, mlirOperationGetNumOperands(op->mlir) == 1, "it takes one tuple");
-  MlirType tuple = mlirValueGetType(mlirOperationGetOperand(op->mlir, 0));
+  REQUIRE(op, op->ir->operands.count == 1, "it takes one tuple");
+  const IrType *tuple = op->ir->operands.items[0]->type;
   int64_t index = attr_int(op, "index");
-  REQUIRE(op, mlirTypeIsATuple(tuple) && index >= 0 && index < mlirTupleTypeGetNumTypes(tuple),
-          "%s has no element %lld", mlir_type_text(op->context, tuple), (long long)index);
-  int first = 0;
-  for (int i = 0; i < index; i++)
-    first += type_leaves(op, mlirTupleTypeGetType(tuple, i)).count;
-  op->results =
-      values_range(op->operands, first, type_leaves(op, mlirTupleTypeGetType(tuple, index)).count);
+  REQUIRE(op, index >= 0 && index < tuple->parts.count, "its operand has no element %lld",
+          (long long)index);
+  op->results = values_range(op->operands, ir_first_leaf(tuple, index),
+                             tuple->parts.items[index]->leaves.count);
 }
 
 void print_call(Op *op) {
@@ -35,7 +31,7 @@ void print_inline_region(Op *op) {
 
 void print_while(Op *op) {
   TensorTypes carried = types_of(op, op->operands);
-  int condition = printer_nest(op, printer_region(op, 0, 2), carried, predicate_type(op));
+  int condition = printer_nest(op, printer_region(op, 0, 2), carried, PREDICATE_TYPE);
   int body = printer_nest(op, printer_region(op, 1, 2), carried, carried);
   op->results =
       emit_results(op, "mhlo.while", op->operands, carried, "regions=[v%d, v%d]", condition, body);
@@ -64,7 +60,7 @@ static void follow_platform(Op *op, int branch, int count) {
   platform->rules += depth == RULE ? branch : 0;
   if (op->results.count != 1)
     return;
-  const Value *result = op->results.items[0];
+  const HloValue *result = op->results.items[0];
   if (result->kind != VALUE_SPLAT || result->dtype != DTYPE_I32 || result->shape.rank)
     return;
   if (depth == RULE)
@@ -75,8 +71,8 @@ static void follow_platform(Op *op, int branch, int count) {
 
 // A constant index leaves one branch, so that another platform's library calls are never met.
 void print_case(Op *op) {
-  int regions = (int)mlirOperationGetNumRegions(op->mlir), count = regions ? regions : 1;
-  const Value *index = operand(op, 0);
+  int count = op->ir->regions.count ? op->ir->regions.count : 1;
+  const HloValue *index = operand(op, 0);
   require_type(op, "the operand", index, DTYPE_I32, &(Shape){0});
   if (index->kind != VALUE_SPLAT) {
     print_branches(op, "mhlo.case", count);
@@ -84,17 +80,9 @@ void print_case(Op *op) {
   }
   int64_t wanted = scalar_to_int(index->splat);
   int branch = wanted >= 0 && wanted < count ? (int)wanted : count - 1;
-  op->results = printer_inline(op, printer_region(op, branch, count), (Values){0});
+  op->results = printer_inline(op, printer_region(op, branch, count), (HloValues){0});
   if (index->platform_depth)
     follow_platform(op, branch, count);
-}
-
-void print_sharding_hint(Op *op) {
-  // JAX marks every random key with a sharding that names no axis, and so splits nothing.
-  const char *sharding = attr_dialect_text(op, attr_find(op, "sharding"));
-  if (op->printer->partitions == 1 && (!sharding || strchr(sharding, '"')))
-    printer_warn_of_sharding(op);
-  print_forward(op);
 }
 
 void refuse_collective(Op *op) {

@@ -28,55 +28,19 @@ static void print_approximate_top_k(Op *op) {
   attr_open_backend_config(op);
   Shape limits = operand(op, 0)->shape, starts = {limits.rank},
         strides = dims_repeat(1, limits.rank);
-  int axis = attr_axis(op, "reduction_dim", attr_int(op, "reduction_dim"), limits.rank);
-  MlirBlock comparator =
-      printer_callee(op, mlir_array_element(attr_find(op, "called_computations"), 0));
+  int axis = attr_axis(op, "reduction_dim", limits.rank);
+  const IrRegion *comparator =
+      printer_callee(op, ir_element(attr_find(op, "called_computations"), 0));
   limits.dims[axis] = op->declared.items[0].shape.dims[axis];
-  Values sorted = emit_sort(op, values_range(op->operands, 0, count), axis, comparator);
+  HloValues sorted = emit_sort(op, values_range(op->operands, 0, count), axis, comparator);
   FOR_EACH (value, sorted)
     yield_value(op, emit_slice(op, *value, &starts, &limits, &strides));
-}
-
-static void refuse_private_call(Op *op) {
-  refuse(op, NCC_PRIVATE_CALL,
-         "what neuronx-cc computes for it is not public; export the model with plain ops instead");
-}
-
-// torch-neuronx passes it the norm's output, which does not determine the input's gradient.
-static void refuse_rms_norm_backward(Op *op) {
-  refuse(op, NCC_PRIVATE_CALL,
-         "how neuronx-cc finds the gradients from the norm's output is not public; write the norm "
-         "with plain ops, and let the framework differentiate it");
-}
-
-static void refuse_wrapped_op(Op *op) { source_op_refuse(op->context, &op->location, op->name); }
-
-static void refuse_native_kernel(Op *op) {
-  refuse(op, NCC_NATIVE_KERNEL,
-         "a native kernel's payload is not public; run the kernel's NKI source, or export the "
-         "model without it");
-}
-
-static void refuse_host_library(Op *op) {
-  refuse(op, NCC_HOST_ONLY_CALL,
-         "it calls a library of another platform; export without it, by "
-         "jax.export.export(jax.jit(f), platforms=[\"neuron\"])");
-}
-
-static void refuse_factorization(Op *op) {
-  refuse(op, NCC_HOST_ONLY_CALL,
-         "XLA implements it outside StableHLO; factorize on the host and pass the factors in");
 }
 
 // Its contents are unspecified.
 static void print_allocation(Op *op) {
   FOR_EACH (type, op->declared)
     yield_value(op, constant_splat(op, (Scalar){type->dtype}, &type->shape));
-}
-
-static void refuse_callback(Op *op) {
-  refuse(op, NCC_HOST_ONLY_CALL,
-         "it calls back into Python; remove jax.debug.print and other callbacks before exporting");
 }
 
 // A name is a shell pattern, and the first that matches wins.
@@ -90,7 +54,6 @@ static const SourceOp targets[] = {
     {"AwsNeuronSoftmax", NULL, print_softmax, 1, ON_FLOAT},
     {"AwsNeuronSoftmaxBackward", NULL, print_softmax_backward, 2, ON_FLOAT},
     {"AwsNeuronRmsNorm", NULL, print_rms_norm, 3, ON_FLOAT},
-    {"AwsNeuronRmsNormBackward", NULL, refuse_rms_norm_backward, STRUCTURED},
     {"AwsNeuronTopK", NULL, print_neuron_top_k, 1},
     {"AwsNeuronArgMax", NULL, print_arg_extreme, 1},
     {"AwsNeuronArgMin", NULL, print_arg_extreme, 1},
@@ -104,13 +67,6 @@ static const SourceOp targets[] = {
     {"AwsNeuronModuleMarker*", NULL, print_forward, STRUCTURED},
     {"NeuronBoundaryMarker-*", NULL, print_forward, STRUCTURED},
     {"AwsNeuronLNCShardingConstraint", NULL, print_sharding_hint, STRUCTURED},
-    {"AwsNeuronCustomNativeKernel", NULL, refuse_native_kernel, STRUCTURED},
-    {"AwsNeuronMLPNKI", NULL, refuse_native_kernel, STRUCTURED},
-    {"AwsNeuronCollectiveMatmul", NULL, refuse_native_kernel, STRUCTURED},
-    {"AwsNeuron*", NULL, refuse_private_call, STRUCTURED},
-    {"TorchNeuron*", NULL, refuse_private_call, STRUCTURED},
-    {"FusedSend", NULL, refuse_private_call, STRUCTURED},
-    {"FusedRecv", NULL, refuse_private_call, STRUCTURED},
     {"QuantizeMX", NULL, print_quantize_mx, STRUCTURED},
     {"__op$block_scaled_dot", NULL, print_block_scaled_dot, STRUCTURED},
     {"TongaSparseMatmul", NULL, print_sparse_matmul, 3, ON_FLOAT},
@@ -124,31 +80,46 @@ static const SourceOp targets[] = {
     {"SPMDShardToFullShape", NULL, print_shard_to_full, 1},
     {"LayoutConstraint", NULL, print_forward, STRUCTURED},
     {"annotate_device_placement", NULL, print_forward, STRUCTURED},
-    {"xla_*python_*callback", NULL, refuse_callback, STRUCTURED},
     {"AllocateBuffer", NULL, print_allocation, 0},
-    {"Qr", NULL, refuse_factorization, STRUCTURED},
-    {"Eigh", NULL, refuse_factorization, STRUCTURED},
-    {"ProductOfElementaryHouseholderReflectors", NULL, refuse_factorization, STRUCTURED},
-    {"LuDecomposition", NULL, refuse_host_library, STRUCTURED},
-    {"tpu_custom_call", NULL, refuse_host_library, STRUCTURED},
-    {"lapack_*", NULL, refuse_host_library, STRUCTURED},
-    {"blas_?trsm*", NULL, refuse_host_library, STRUCTURED},
-    {"*ducc_fft", NULL, refuse_host_library, STRUCTURED},
-    {"cusolver_*", NULL, refuse_host_library, STRUCTURED},
-    {"cusparse_*", NULL, refuse_host_library, STRUCTURED},
-    {"hipsolver_*", NULL, refuse_host_library, STRUCTURED},
-    {"cu_threefry2x32*", NULL, refuse_host_library, STRUCTURED},
-    {"cu_lu_pivots_to_permutation", NULL, refuse_host_library, STRUCTURED},
-    {"__cublas*", NULL, refuse_host_library, STRUCTURED},
-    {"__cudnn*", NULL, refuse_host_library, STRUCTURED},
-    {"*hlo.*", NULL, refuse_wrapped_op, STRUCTURED},
 };
+
+// Looked at only for a target that is not above. Each is an extended shell pattern.
+static const struct {
+  const char *pattern, *code, *reason;
+} refusals[] = {
+    // torch-neuronx passes it the norm's output, which does not determine the input's gradient.
+    {"AwsNeuronRmsNormBackward", NCC_PRIVATE_CALL,
+     "how neuronx-cc finds the gradients from the norm's output is not public; write the norm "
+     "with plain ops, and let the framework differentiate it"},
+    {"AwsNeuron@(CustomNativeKernel|MLPNKI|CollectiveMatmul)", NCC_NATIVE_KERNEL,
+     "a native kernel's payload is not public; run the kernel's NKI source, or export the "
+     "model without it"},
+    {"@(AwsNeuron*|TorchNeuron*|FusedSend|FusedRecv)", NCC_PRIVATE_CALL,
+     "what neuronx-cc computes for it is not public; export the model with plain ops instead"},
+    {"xla_*python_*callback", NCC_HOST_ONLY_CALL,
+     "it calls back into Python; remove jax.debug.print and other callbacks before exporting"},
+    {"@(Qr|Eigh|ProductOfElementaryHouseholderReflectors)", NCC_HOST_ONLY_CALL,
+     "XLA implements it outside StableHLO; factorize on the host and pass the factors in"},
+    {"@(LuDecomposition|tpu_custom_call|lapack_*|blas_?trsm*|*ducc_fft|cusolver_*|cusparse_*|"
+     "hipsolver_*|cu_threefry2x32*|cu_lu_pivots_to_permutation|__cublas*|__cudnn*)",
+     NCC_HOST_ONLY_CALL,
+     "it calls a library of another platform; export without it, by "
+     "jax.export.export(jax.jit(f), platforms=[\"neuron\"])"},
+};
+
+static void require_users_target(const Op *op, const char *target) {
+  for (int i = 0; i < COUNT_OF(refusals); i++)
+    if (fnmatch(refusals[i].pattern, target, FNM_EXTMATCH) == 0)
+      refuse(op, refusals[i].code, "%s", refusals[i].reason);
+  if (strstr(target, "hlo."))
+    source_op_refuse(op->context, &op->location, op->name);
+}
 
 // JAX wraps an op that is newer than the export's StableHLO as a call of its name: @mhlo.erf.
 static const SourceOp *wrapped_op(Op *op, const char *target) {
   if (!strstr(target, "hlo."))
     return NULL;
-  const SourceOp *kind = source_op_find(target, strlen(target));
+  const SourceOp *kind = source_op_find(target);
   if (!kind || !kind->print || kind->operands < 0)
     return NULL;
   attr_open(op, "mhlo.attributes");
@@ -164,16 +135,17 @@ void print_custom_call(Op *op) {
     if (fnmatch(targets[i].name, target, 0) == 0)
       kind = &targets[i];
   if (!kind) {
-    printer_make_whole(op, op->operands);
+    require_users_target(op, target);
+    make_whole(op, op->operands);
     print_user_call(op);
     return;
   }
   op->kind = kind;
   if (kind->operands >= 0) { // gathered again, now that it is known which ones only order the call
-    op->operands = (Values){0};
+    op->operands = (HloValues){0};
     printer_gather_operands(op);
   }
-  if (!keeps_blocks(op))
-    printer_make_whole(op, op->operands);
+  if (!source_op_keeps_blocks(kind))
+    make_whole(op, op->operands);
   kind->print(op);
 }

@@ -10,8 +10,8 @@ const char *callable_for(const SourceOp *kind, DType dtype) {
   return dtype_is_integer(dtype) && kind->on_integer ? kind->on_integer : kind->callable;
 }
 
-static Value *emit_callable(Op *op, const char *callable, Values sources, DType dtype,
-                            const char *more_keywords) {
+static HloValue *emit_callable(Op *op, const char *callable, HloValues sources, DType dtype,
+                               const char *more_keywords) {
   static const char *const classes[] = {NULL, "mhlo.unary", "mhlo.binary", "mhlo.ternary"};
   const Shape *shape = &sources.items[0]->shape;
   FOR_EACH (source, sources)
@@ -20,12 +20,12 @@ static Value *emit_callable(Op *op, const char *callable, Values sources, DType 
                      writer_callable(&op->printer->writer, callable), more_keywords);
 }
 
-Value *emit_elementwise(Op *op, const char *callable, Values sources, DType dtype) {
+HloValue *emit_elementwise(Op *op, const char *callable, HloValues sources, DType dtype) {
   return emit_callable(op, callable, sources, dtype, "");
 }
 
 static void require_alike(const Op *op) {
-  const Value *first = operand(op, 0);
+  const HloValue *first = operand(op, 0);
   if (op->operands.count == 2)
     require_type(op, "the second operand", operand(op, 1), first->dtype, &first->shape);
 }
@@ -85,39 +85,43 @@ void print_compare(Op *op) {
                                 is_total ? ", compare_type='TOTALORDER'" : ""));
 }
 
-const char *comparator_direction(const Op *op, MlirBlock block) {
-  Op compare = *op;
-  compare.mlir = sole_binary_op(block, false);
-  if (!compare.mlir.ptr || !prints_with(compare.mlir, print_compare) ||
-      is_total_order(&compare, block_argument_types(op, block).items[0].dtype))
+const char *comparator_direction(const Op *op, const IrRegion *block) {
+  const IrOp *only = sole_binary_op(block, false);
+  if (!only || !prints_with(only, print_compare))
     return NULL;
-  return read_direction(&compare)->short_name;
+  const Op *compare = attr_view(op, only->attributes);
+  DType dtype = type_leaves(op, block->arguments.type).items[0].dtype;
+  return is_total_order(compare, dtype) ? NULL : read_direction(compare)->short_name;
 }
 
-static void require_scalar_or_like(const Op *op, const char *what, const Value *value, DType dtype,
-                                   const Value *like) {
+static void require_scalar_or_like(const Op *op, const char *what, const HloValue *value,
+                                   DType dtype, const HloValue *like) {
   require_type(op, what, value, dtype, value->shape.rank ? &like->shape : &value->shape);
 }
 
 void print_select(Op *op) {
-  const Value *on_true = operand(op, 1);
+  const HloValue *on_true = operand(op, 1);
   require_scalar_or_like(op, "the predicate", operand(op, 0), DTYPE_BOOL, on_true);
   require_type(op, "the third operand", operand(op, 2), on_true->dtype, &on_true->shape);
   yield_value(op, emit_elementwise(op, "np.select", op->operands, on_true->dtype));
 }
 
-static Value *emit_binary(Op *op, const char *name, Value *a, Value *b) {
-  const char *callable = callable_for(source_op_find(name, strlen(name)), a->dtype);
-  return emit_elementwise(op, callable, VALUES(a, b), a->dtype);
+HloValue *emit_named(Op *op, const char *name, HloValues sources) {
+  DType dtype = sources.items[0]->dtype;
+  return emit_elementwise(op, callable_for(source_op_find(name), dtype), sources, dtype);
 }
 
-static Value *emit_upper_half(Op *op, Value *value, Value *half_width) {
+static HloValue *emit_binary(Op *op, const char *name, HloValue *a, HloValue *b) {
+  return emit_named(op, name, VALUES(a, b));
+}
+
+static HloValue *emit_upper_half(Op *op, HloValue *value, HloValue *half_width) {
   bool is_signed = dtype_is_signed(value->dtype);
   return emit_binary(op, is_signed ? "shift_right_arithmetic" : "shift_right_logical", value,
                      half_width);
 }
 
-static Value *emit_multiply_add(Op *op, Value *a, Value *b, Value *addend) {
+static HloValue *emit_multiply_add(Op *op, HloValue *a, HloValue *b, HloValue *addend) {
   return emit_binary(op, "add", emit_binary(op, "multiply", a, b), addend);
 }
 
@@ -126,34 +130,35 @@ void print_multiply_high(Op *op) {
   require_alike(op);
   DType dtype = operand(op, 0)->dtype;
   int bits = 4 * dtype_bytes(dtype);
-  Value *half = constant_splat(op, scalar_from_int(dtype, bits), &(Shape){0});
-  Value *mask = constant_splat(op, scalar_from_int(dtype, (INT64_C(1) << bits) - 1), &(Shape){0});
-  Value *low[2], *high[2];
+  HloValue *half = constant_splat(op, scalar_from_int(dtype, bits), &(Shape){0});
+  HloValue *mask =
+      constant_splat(op, scalar_from_int(dtype, (INT64_C(1) << bits) - 1), &(Shape){0});
+  HloValue *low[2], *high[2];
   for (int i = 0; i < 2; i++) {
     low[i] = emit_binary(op, "and", operand(op, i), mask);
     high[i] = emit_upper_half(op, operand(op, i), half);
   }
-  Value *carry =
+  HloValue *carry =
       emit_binary(op, "shift_right_logical", emit_binary(op, "multiply", low[0], low[1]), half);
-  Value *first = emit_multiply_add(op, high[0], low[1], carry);
-  Value *second = emit_multiply_add(op, low[0], high[1], emit_binary(op, "and", first, mask));
-  Value *top = emit_multiply_add(op, high[0], high[1], emit_upper_half(op, first, half));
+  HloValue *first = emit_multiply_add(op, high[0], low[1], carry);
+  HloValue *second = emit_multiply_add(op, low[0], high[1], emit_binary(op, "and", first, mask));
+  HloValue *top = emit_multiply_add(op, high[0], high[1], emit_upper_half(op, first, half));
   yield_value(op, emit_binary(op, "add", top, emit_upper_half(op, second, half)));
 }
 
 // The minimum comes last, so that the upper bound wins when the bounds cross, as StableHLO says.
 void print_clamp(Op *op) {
-  Value *low = operand(op, 0), *source = operand(op, 1), *high = operand(op, 2);
+  HloValue *low = operand(op, 0), *source = operand(op, 1), *high = operand(op, 2);
   require_scalar_or_like(op, "the lower bound", low, source->dtype, source);
   require_scalar_or_like(op, "the upper bound", high, source->dtype, source);
   yield_value(op, emit_binary(op, "minimum", emit_binary(op, "maximum", source, low), high));
 }
 
-Value *emit_convert(Op *op, Value *source, DType dtype) {
+HloValue *emit_convert(Op *op, HloValue *source, DType dtype) {
   if (source->dtype == dtype)
     return source;
   if (source->platform_depth == 1 && dtype == DTYPE_I32) { // an i64 under jax_enable_x64
-    Value *index = constant_splat(op, scalar_convert(source->splat, dtype), &source->shape);
+    HloValue *index = constant_splat(op, scalar_convert(source->splat, dtype), &source->shape);
     index->platform_depth = source->platform_depth;
     return index;
   }
@@ -166,12 +171,11 @@ void print_convert(Op *op) {
 }
 
 void print_reduce_precision(Op *op) {
-  const Value *source = operand(op, 0);
+  const HloValue *source = operand(op, 0);
   int64_t exponent = attr_int(op, "exponent_bits"), mantissa = attr_int(op, "mantissa_bits");
   REQUIRE(op, exponent >= 1 && mantissa >= 0, "a format needs at least one exponent bit");
-  yield_value(op,
-              emit_tensor(op, "mhlo.reduce_precision", op->operands, source->dtype, &source->shape,
-                          "exponent_bits=%" PRId64 ", mantissa_bits=%" PRId64, exponent, mantissa));
+  YIELD_TENSOR(op, "mhlo.reduce_precision", source->dtype, &source->shape,
+               "exponent_bits=%" PRId64 ", mantissa_bits=%" PRId64, exponent, mantissa);
 }
 
 void print_map(Op *op) {
@@ -181,14 +185,12 @@ void print_map(Op *op) {
   TensorType element = {declared_type(op)->dtype};
   int body = printer_nest(op, printer_region(op, 0, 1), scalar_types(op, op->operands, 1),
                           (TensorTypes){&element, 1});
-  yield_value(
-      op, emit_tensor(op, "mhlo.map", op->operands, element.dtype, shape, "regions=[v%d]", body));
+  YIELD_TENSOR(op, "mhlo.map", element.dtype, shape, "regions=[v%d]", body);
 }
 
 // CHLO's broadcast_<op>: trailing dimensions line up, unless broadcast_dimensions says otherwise.
 void print_broadcasting(Op *op) {
-  const char *name = op->kind->name + strlen("broadcast_");
-  op->kind = source_op_find(name, strlen(name));
+  op->kind = source_op_find(op->kind->name + strlen("broadcast_"));
   require_operands(op, op->kind->operands, op->kind->accepts);
   const Shape *shape = &declared_type(op)->shape;
   FOR_EACH (source, op->operands) {

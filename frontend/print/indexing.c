@@ -13,7 +13,7 @@ static void require_start_indices(const Op *op, int first) {
   }
 }
 
-static void require_fits(const Op *op, const char *what, const Shape *part, const Value *whole) {
+static void require_fits(const Op *op, const char *what, const Shape *part, const HloValue *whole) {
   bool fits = part->rank == whole->shape.rank;
   for (int i = 0; fits && i < part->rank; i++)
     fits = part->dims[i] >= 0 && part->dims[i] <= whole->shape.dims[i];
@@ -22,21 +22,20 @@ static void require_fits(const Op *op, const char *what, const Shape *part, cons
 }
 
 void print_dynamic_slice(Op *op) {
-  const Value *source = operand(op, 0);
+  const HloValue *source = operand(op, 0);
   Shape sizes = attr_dims(op, "slice_sizes");
   require_start_indices(op, 1);
   require_fits(op, "a slice of", &sizes, source);
-  yield_value(op, emit_tensor(op, "mhlo.dynamic_slice", op->operands, source->dtype, &sizes,
-                              "slice_sizes=%s", list_of(op, &sizes)));
+  YIELD_TENSOR(op, "mhlo.dynamic_slice", source->dtype, &sizes, "slice_sizes=%s",
+               list_of(op, &sizes));
 }
 
 void print_dynamic_update_slice(Op *op) {
   require_start_indices(op, 2);
-  const Value *source = operand(op, 0), *update = operand(op, 1);
+  const HloValue *source = operand(op, 0), *update = operand(op, 1);
   require_type(op, "the update", update, source->dtype, &update->shape);
   require_fits(op, "an update of", &update->shape, source);
-  yield_value(op, emit_tensor(op, "mhlo.dynamic_update_slice", op->operands, source->dtype,
-                              &source->shape, "%s", ""));
+  YIELD_TENSOR(op, "mhlo.dynamic_update_slice", source->dtype, &source->shape, "%s", "");
 }
 
 // Gather and scatter relate three tensors in the same way, under different names: the operand, the
@@ -65,7 +64,7 @@ typedef struct Indexing {
 
 static Indexing read_indexing(Op *op, const char *attribute, const char *const *names) {
   attr_open(op, attribute);
-  REQUIRE(op, op->fields.ptr, "the attribute %s is missing", attribute);
+  REQUIRE(op, op->fields->kind, "the attribute %s is missing", attribute);
   Indexing indexing = {names, .vector_dim = attr_int_or(op, "index_vector_dim", 0)};
   for (int i = 0; i < INDEX_LIST_COUNT; i++)
     indexing.lists[i] = attr_dims(op, names[i]);
@@ -86,8 +85,8 @@ static uint32_t claim_list(const Op *op, const Indexing *indexing, IndexList lis
 }
 
 // Gives the operand's dimensions that a slice keeps.
-static Shape check_indexing(const Op *op, const Indexing *indexing, const Value *source,
-                            const Value *indices) {
+static Shape check_indexing(const Op *op, const Indexing *indexing, const HloValue *source,
+                            const HloValue *indices) {
   const Shape *lists = indexing->lists, *index_shape = &indices->shape;
   int64_t vector_dim = indexing->vector_dim;
   REQUIRE(op, dtype_is_integer(indices->dtype), "the indices must be integers");
@@ -117,11 +116,9 @@ static Shape check_indexing(const Op *op, const Indexing *indexing, const Value 
 
 // The window's sizes at WINDOW_DIMS, and the indices' batch sizes everywhere else.
 static Shape slices_shape(const Op *op, const Indexing *indexing, const Shape *window,
-                          const Value *indices) {
-  Shape batch_dims = dims_outside(1U << indexing->vector_dim, indices->shape.rank), shape = {0};
-  Shape batch = dims_pick(indices->shape, batch_dims);
-  while (shape.rank < window->rank + batch.rank)
-    dims_append(op, &shape, 0);
+                          const HloValue *indices) {
+  Shape batch = dims_without(indices->shape, dims_range((int)indexing->vector_dim, 1));
+  Shape shape = dims_extend(op, *window, batch);
   uint32_t in_window = claim_list(op, indexing, WINDOW_DIMS, shape.rank, 0);
   for (int i = 0, w = 0, b = 0; i < shape.rank; i++)
     shape.dims[i] = dims_contain(in_window, i) ? window->dims[w++] : batch.dims[b++];
@@ -129,7 +126,7 @@ static Shape slices_shape(const Op *op, const Indexing *indexing, const Shape *w
 }
 
 static void print_gather_of(Op *op, const Indexing *indexing, const Shape *sizes) {
-  Value *source = operand(op, 0), *indices = operand(op, 1);
+  HloValue *source = operand(op, 0), *indices = operand(op, 1);
   Shape kept = check_indexing(op, indexing, source, indices);
   require_fits(op, "a slice of", sizes, source);
   for (int list = COLLAPSED_DIMS; list <= OPERAND_BATCHING; list++)
@@ -144,7 +141,7 @@ static void print_gather_of(Op *op, const Indexing *indexing, const Shape *sizes
 
 void print_gather(Op *op) {
   Indexing indexing = read_indexing(op, "dimension_numbers", gather_names);
-  Shape sizes = integers_as_dims(op, "slice_sizes", attribute_or_operand(op, "slice_sizes", 2));
+  Shape sizes = integers_as_dims(op, attribute_or_operand(op, "slice_sizes", 2));
   print_gather_of(op, &indexing, &sizes);
 }
 
@@ -152,7 +149,7 @@ void print_gather(Op *op) {
 void print_torch_index_select(Op *op) {
   Shape sizes = operand(op, 0)->shape;
   int index_rank = operand(op, 1)->shape.rank;
-  int dim = attr_axis(op, "dim", attr_int(op, "dim"), sizes.rank);
+  int dim = attr_axis(op, "dim", sizes.rank);
   int64_t batch = attr_int_or(op, "batch_dims", 0);
   REQUIRE(op, batch >= 0 && batch <= dim && batch <= index_rank, "batch_dims is out of range");
   Indexing indexing = {gather_names, .vector_dim = index_rank};
@@ -168,7 +165,7 @@ void print_torch_index_select(Op *op) {
 }
 
 static Shape check_updates(const Op *op, const Indexing *indexing, int count) {
-  const Value *source = operand(op, 0), *indices = operand(op, count);
+  const HloValue *source = operand(op, 0), *indices = operand(op, count);
   const Shape *updates = &operand(op, count + 1)->shape;
   Shape kept = check_indexing(op, indexing, source, indices);
   claim_list(op, indexing, WINDOW_DIMS, updates->rank, 0);
@@ -186,15 +183,15 @@ void print_scatter(Op *op) {
           "it takes inputs, indices, and an update for each input");
   Indexing indexing = read_indexing(op, "scatter_dimension_numbers", scatter_names);
   Shape shape = operand(op, 0)->shape, updates = check_updates(op, &indexing, count);
-  MlirBlock body = printer_region(op, 0, 1);
+  const IrRegion *body = printer_region(op, 0, 1);
   for (int i = 0; i < count; i++) {
-    Value **input = &op->operands.items[i], **update = &op->operands.items[count + 1 + i];
+    HloValue **input = &op->operands.items[i], **update = &op->operands.items[count + 1 + i];
     require_type(op, "an input", *input, (*input)->dtype, &shape);
     require_type(op, "an update", *update, (*input)->dtype, &updates);
     *input = widen_to_argument(op, *input, body, i);
     *update = widen_to_argument(op, *update, body, i);
   }
-  Values inputs = values_range(op->operands, 0, count);
+  HloValues inputs = values_range(op->operands, 0, count);
   const char *combiner = combiner_keyword(op, body, inputs, "scatter_kind");
   op->results = emit_results(op, "mhlo.scatter", op->operands, types_of(op, inputs),
                              "%s, unique_indices=%s, %s", indexing_keywords(op, &indexing),

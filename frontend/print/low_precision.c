@@ -110,13 +110,13 @@ static Shape value_shape(const Op *op, const ScaledDot *dot, int side) {
 }
 
 static bool has_block_scales(const Op *op, const ScaledDot *dot, int side) {
-  const Value *scales = operand(op, SIDES + side);
+  const HloValue *scales = operand(op, SIDES + side);
   return is_scale(scales->dtype) &&
          dims_equal(scales->shape, scale_shape(value_shape(op, dot, side), dot->contracted[side]));
 }
 
 static void check_scaled_side(const Op *op, const ScaledDot *dot, int side) {
-  const Value *data = operand(op, side);
+  const HloValue *data = operand(op, side);
   const char *name = side == LHS ? "lhs" : "rhs";
   REQUIRE_AS(op, NCC_SCALED_DOT_INPUT, data->dtype == DTYPE_U32 || dtype_packed(data->dtype),
              "%s must be f8E4M3FN, f8E5M2, or four of them to a ui32", name);
@@ -141,10 +141,8 @@ static Shape scaled_result_shape(Op *op, const ScaledDot *dot) {
              depth == value_shape(op, dot, RHS).dims[dot->contracted[RHS]],
              "its operands' contracting sizes differ");
   for (int side = LHS; side < SIDES; side++) {
-    const Shape *own = &operand(op, side)->shape;
-    for (int dim = 0; dim < own->rank; dim++)
-      if (dim != dot->contracted[side] && dims_find(dot->batching[side], dim) < 0)
-        dims_append(op, &shape, own->dims[dim]);
+    Shape used = dims_extend(op, dot->batching[side], dims_range(dot->contracted[side], 1));
+    shape = dims_extend(op, shape, dims_without(operand(op, side)->shape, used));
   }
   op->printer->writer.mac_count += (double)shape_elements(&shape) * (double)depth;
   return shape;
@@ -156,12 +154,12 @@ static void emit_scaled_dot(Op *op, const ScaledDot *dot) {
     check_scaled_side(op, dot, side);
   }
   Shape shape = scaled_result_shape(op, dot);
-  Value *sources[] = {operand(op, 0), operand(op, 1), operand(op, 2), operand(op, 3)};
+  HloValue *sources[] = {operand(op, 0), operand(op, 1), operand(op, 2), operand(op, 3)};
   for (int side = LHS; side < SIDES && !dot->element; side++)
     if (sources[side]->dtype == DTYPE_U32)
       sources[side] = emit_memcpy(op, sources[side], dtype_packed(sources[side]->mx_element),
                                   &sources[side]->shape);
-  yield_value(op, emit_tensor(op, "mhlo.scaled_dot", (Values){sources, COUNT_OF(sources)},
+  yield_value(op, emit_tensor(op, "mhlo.scaled_dot", (HloValues){sources, COUNT_OF(sources)},
                               declared_type(op)->dtype, &shape,
                               "lhs_batching_dims=%s, lhs_contract_dims=[%d], rhs_batching_dims=%s, "
                               "rhs_contract_dims=[%d], element_dtype='%s'",
@@ -214,12 +212,10 @@ void print_block_scaled_dot(Op *op) {
 
 // dimension_numbers is [[lhs contracting, rhs contracting], [lhs batch, rhs batch]].
 static Shape composite_dims(const Op *op, int role, int side) {
-  MlirAttribute list =
-      mlir_array_element(mlir_array_element(attr_find(op, "dimension_numbers"), role), side);
+  const IrAttribute *list = ir_element(ir_element(attr_find(op, "dimension_numbers"), role), side);
   Shape dims = {0};
-  for (MlirAttribute dim;
-       (dim = mlir_array_element(list, dims.rank)).ptr && mlirAttributeIsAInteger(dim);)
-    dims_append(op, &dims, scalar_to_int(constant_scalar(op, dim)));
+  while (ir_element(list, dims.rank)->kind == IR_INTEGER)
+    dims_append(op, &dims, scalar_to_int(constant_scalar(op, ir_element(list, dims.rank))));
   return dims;
 }
 
@@ -231,7 +227,7 @@ bool print_as_scaled_dot(Op *op) {
     return false;
   ScaledDot dot = {0};
   for (int side = LHS; side < SIDES; side++) {
-    const Value *data = operand(op, side);
+    const HloValue *data = operand(op, side);
     Shape summed = composite_dims(op, 0, side);
     if (summed.rank != 1 || summed.dims[0] < 0 || summed.dims[0] >= data->shape.rank)
       return false;
@@ -246,7 +242,7 @@ bool print_as_scaled_dot(Op *op) {
 }
 
 void print_sparse_matmul(Op *op) {
-  const Value *x = operand(op, 0), *weights = operand(op, 1), *places = operand(op, 2);
+  const HloValue *x = operand(op, 0), *weights = operand(op, 1), *places = operand(op, 2);
   int last = x->shape.rank - 1;
   REQUIRE(op, dtype_bytes(x->dtype) <= 2, "it takes floats of up to 16 bits; convert them to bf16");
   REQUIRE(op, last >= 0 && x->shape.dims[last] % SPARSE_GROUP == 0 && weights->shape.rank == 2,
@@ -257,6 +253,5 @@ void print_sparse_matmul(Op *op) {
   REQUIRE(op, dtype_is_float(declared_type(op)->dtype), "its result must be a float");
   Shape shape = dims_with(x->shape, last, kept.dims[1]);
   op->printer->writer.mac_count += (double)shape_elements(&shape) * (double)kept.dims[0];
-  yield_value(op, emit_tensor(op, "tonga.sparse_dot", op->operands, declared_type(op)->dtype,
-                              &shape, "%s", ""));
+  YIELD_TENSOR(op, "tonga.sparse_dot", declared_type(op)->dtype, &shape, "%s", "");
 }

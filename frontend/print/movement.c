@@ -10,13 +10,13 @@ Integers attribute_or_operand(const Op *op, const char *name, int index) {
 
 // One entry for each dimension of the first operand.
 static Shape per_dimension(const Op *op, const char *name, int operand_index) {
-  Shape dims = integers_as_dims(op, name, attribute_or_operand(op, name, operand_index));
+  Shape dims = integers_as_dims(op, attribute_or_operand(op, name, operand_index));
   int rank = operand(op, 0)->shape.rank;
   REQUIRE(op, dims.rank == rank, "%s has %d entries, but the rank is %d", name, dims.rank, rank);
   return dims;
 }
 
-Value *emit_broadcast(Op *op, Value *source, const Shape *shape, const Shape *dims) {
+HloValue *emit_broadcast(Op *op, HloValue *source, const Shape *shape, const Shape *dims) {
   REQUIRE(op, dims->rank == source->shape.rank,
           "broadcast_dimensions has %d entries, but the operand's rank is %d", dims->rank,
           source->shape.rank);
@@ -41,17 +41,14 @@ void print_broadcast_in_dim(Op *op) {
 }
 
 void print_broadcast(Op *op) {
-  Value *source = operand(op, 0);
-  Shape shape = attr_dims(op, "broadcast_sizes");
-  int added = shape.rank;
-  for (int i = 0; i < source->shape.rank; i++)
-    dims_append(op, &shape, source->shape.dims[i]);
-  Shape dims = dims_range(added, source->shape.rank);
+  HloValue *source = operand(op, 0);
+  Shape shape = dims_extend(op, attr_dims(op, "broadcast_sizes"), source->shape);
+  Shape dims = dims_range(shape.rank - source->shape.rank, source->shape.rank);
   yield_value(op, emit_broadcast(op, source, &shape, &dims));
 }
 
 void print_reshape(Op *op) {
-  Value *source = operand(op, 0);
+  HloValue *source = operand(op, 0);
   const Shape *shape = &declared_type(op)->shape;
   REQUIRE(op, shape_elements(shape) == shape_elements(&source->shape),
           "%s and %s differ in their number of elements", type_text(op, value_type(source)),
@@ -61,10 +58,9 @@ void print_reshape(Op *op) {
 }
 
 void print_bitcast_convert(Op *op) {
-  Value *source = operand(op, 0);
+  HloValue *source = operand(op, 0);
   DType dtype = declared_type(op)->dtype;
-  if (mlir_type_is_double(mlirValueGetType(mlirOperationGetOperand(op->mlir, 0))) !=
-      mlir_type_is_double(mlirValueGetType(mlirOperationGetResult(op->mlir, 0))))
+  if (op->ir->operands.items[0]->type->holds_double != op->ir->results.type->holds_double)
     refuse(op, NCC_F64_IN_MODEL,
            "it needs the bits of an f64, which --demote-f64 does not keep; export it with f32");
   if ((source->dtype == DTYPE_BOOL) != (dtype == DTYPE_BOOL))
@@ -80,31 +76,21 @@ void print_bitcast_convert(Op *op) {
   yield_value(op, emit_memcpy(op, source, dtype, &shape));
 }
 
-Value *emit_transpose(Op *op, Value *source, const Shape *permutation) {
-  Shape shape = source->shape;
-  dims_claim(op, "permutation", permutation, shape.rank, 0);
-  for (int i = 0; i < shape.rank; i++)
-    shape.dims[i] = source->shape.dims[permutation->dims[i]];
-  return emit_tensor(op, "mhlo.transpose", VALUES(source), source->dtype, &shape,
-                     "src_shape=%s, permutation=%s", python_tuple(op->context, &source->shape),
-                     python_tuple(op->context, permutation));
-}
-
 void print_transpose(Op *op) {
   Shape permutation = per_dimension(op, "permutation", 1);
   yield_value(op, emit_transpose(op, operand(op, 0), &permutation));
 }
 
 void print_reverse(Op *op) {
-  const Value *source = operand(op, 0);
+  const HloValue *source = operand(op, 0);
   Shape dims = attr_dims(op, "dimensions");
   dims_claim(op, "dimensions", &dims, source->shape.rank, 0);
-  yield_value(op, emit_tensor(op, "mhlo.reverse", op->operands, source->dtype, &source->shape,
-                              "dimensions=%s", list_of(op, &dims)));
+  YIELD_TENSOR(op, "mhlo.reverse", source->dtype, &source->shape, "dimensions=%s",
+               list_of(op, &dims));
 }
 
-Value *emit_slice(Op *op, Value *source, const Shape *starts, const Shape *limits,
-                  const Shape *strides) {
+HloValue *emit_slice(Op *op, HloValue *source, const Shape *starts, const Shape *limits,
+                     const Shape *strides) {
   Shape shape = source->shape;
   for (int i = 0; i < shape.rank; i++) {
     int64_t start = starts->dims[i], limit = limits->dims[i], stride = strides->dims[i];
@@ -125,7 +111,7 @@ void print_slice(Op *op) {
 }
 
 void print_pad(Op *op) {
-  const Value *source = operand(op, 0);
+  const HloValue *source = operand(op, 0);
   require_type(op, "the padding value", operand(op, 1), source->dtype, &(Shape){0});
   Shape low = per_dimension(op, "edge_padding_low", 2);
   Shape high = per_dimension(op, "edge_padding_high", 3);
@@ -142,9 +128,9 @@ void print_pad(Op *op) {
 }
 
 void print_concatenate(Op *op) {
-  const Value *first = operand(op, 0);
+  const HloValue *first = operand(op, 0);
   Shape shape = first->shape;
-  int dim = attr_axis(op, "dimension", attr_int(op, "dimension"), shape.rank);
+  int dim = attr_axis(op, "dimension", shape.rank);
   int64_t total = 0;
   FOR_EACH (source, op->operands) {
     shape.dims[dim] = (*source)->shape.dims[dim];
@@ -152,13 +138,12 @@ void print_concatenate(Op *op) {
     total += shape.dims[dim];
   }
   shape.dims[dim] = total;
-  yield_value(op, emit_tensor(op, "mhlo.concatenate", op->operands, first->dtype, &shape,
-                              "dimension=%d", dim));
+  YIELD_TENSOR(op, "mhlo.concatenate", first->dtype, &shape, "dimension=%d", dim);
 }
 
 void print_set_dimension_size(Op *op) {
-  Value *source = operand(op, 0);
-  int dim = attr_axis(op, "dimension", attr_int(op, "dimension"), source->shape.rank);
+  HloValue *source = operand(op, 0);
+  int dim = attr_axis(op, "dimension", source->shape.rank);
   Integers size = constant_integers(op, "the size", operand(op, 1));
   if (size.count != 1 || size.items[0] != source->shape.dims[dim])
     refuse(op, NCC_DYNAMIC_SHAPE, "it makes a shape dynamic; export the model with fixed sizes");

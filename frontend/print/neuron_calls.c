@@ -17,12 +17,12 @@ static int64_t config_number(const Op *op, int64_t absent) {
 }
 
 static int config_axis(const Op *op) {
-  return attr_axis(op, "the dimension in backend_config", config_number(op, -1),
-                   operand(op, 0)->shape.rank);
+  return checked_axis(op, "the dimension in backend_config", config_number(op, -1),
+                      operand(op, 0)->shape.rank);
 }
 
 // Each result may be declared in another type than it is computed in.
-static void yield_as_declared(Op *op, Value *value) {
+static void yield_as_declared(Op *op, HloValue *value) {
   int index = op->results.count;
   REQUIRE(op, index < op->declared.count, "it has too few results");
   yield_value(op, emit_convert(op, value, op->declared.items[index].dtype));
@@ -34,39 +34,39 @@ void print_activation(Op *op) {
 }
 
 void print_neuron_top_k(Op *op) {
-  int axis = attr_axis(op, "the axis", -1, operand(op, 0)->shape.rank);
+  int axis = checked_axis(op, "the axis", -1, operand(op, 0)->shape.rank);
   REQUIRE(op, op->declared.count == 2, "it gives values and indices");
   int64_t k = config_number(op, op->declared.items[0].shape.dims[axis]);
-  Values results = emit_top_k(op, operand(op, 0), k, axis);
+  HloValues results = emit_top_k(op, operand(op, 0), k, axis);
   FOR_EACH (result, results)
     yield_as_declared(op, *result);
 }
 
 // top_k tells zeros and NaNs apart by their bits. To argmax zeros are equal, and any NaN wins.
-static Value *with_plain_zeros_and_nans(Op *op, Value *x) {
-  Value *zero = constant_splat(op, scalar_from_double(x->dtype, 0), &x->shape);
-  Value *nan = constant_splat(op, scalar_from_double(x->dtype, NAN), &x->shape);
-  Value *is_zero = emit_elementwise(op, "np.equal", VALUES(x, zero), DTYPE_BOOL);
-  Value *is_nan = emit_elementwise(op, "np.not_equal", VALUES(x, x), DTYPE_BOOL);
+static HloValue *with_plain_zeros_and_nans(Op *op, HloValue *x) {
+  HloValue *zero = constant_splat(op, scalar_from_double(x->dtype, 0), &x->shape);
+  HloValue *nan = constant_splat(op, scalar_from_double(x->dtype, NAN), &x->shape);
+  HloValue *is_zero = emit_elementwise(op, "np.equal", VALUES(x, zero), DTYPE_BOOL);
+  HloValue *is_nan = emit_elementwise(op, "np.not_equal", VALUES(x, x), DTYPE_BOOL);
   x = emit_elementwise(op, "np.select", VALUES(is_zero, zero, x), x->dtype);
   return emit_elementwise(op, "np.select", VALUES(is_nan, nan, x), x->dtype);
 }
 
 void print_arg_extreme(Op *op) {
-  Value *source = operand(op, 0);
+  HloValue *source = operand(op, 0);
   int axis = config_axis(op);
-  Shape kept = dims_outside(1U << axis, source->shape.rank), shape = dims_pick(source->shape, kept);
+  Shape shape = dims_without(source->shape, dims_range(axis, 1));
   if (strcmp(op->kind->name, "AwsNeuronArgMin") == 0)
     source = emit_reversed_order(op, source);
   if (dtype_is_float(source->dtype))
     source = with_plain_zeros_and_nans(op, source);
-  Value *index = emit_top_k(op, source, 1, axis).items[1];
+  HloValue *index = emit_top_k(op, source, 1, axis).items[1];
   bool keeps_axis = declared_type(op)->shape.rank == source->shape.rank;
   yield_as_declared(op, keeps_axis ? index : emit_memcpy(op, index, index->dtype, &shape));
 }
 
 static void print_along_axis(Op *op, const char *xla_op) {
-  const Value *source = operand(op, 0);
+  const HloValue *source = operand(op, 0);
   FOR_EACH (other, op->operands)
     require_type(op, "an operand", *other, source->dtype, &source->shape);
   yield_as_declared(op, emit_tensor(op, xla_op, op->operands, source->dtype, &source->shape,
@@ -77,7 +77,7 @@ void print_softmax(Op *op) { print_along_axis(op, "mhlo.softmax"); }
 void print_softmax_backward(Op *op) { print_along_axis(op, "mhlo.softmax_backward"); }
 
 void print_rms_norm(Op *op) {
-  const Value *source = operand(op, 0), *weight = operand(op, 1), *epsilon = operand(op, 2);
+  const HloValue *source = operand(op, 0), *weight = operand(op, 1), *epsilon = operand(op, 2);
   int axis = config_axis(op);
   REQUIRE(op, dtype_is_float(weight->dtype), "the weight must be a float");
   require_type(op, "the weight", weight, weight->dtype, &(Shape){1, {source->shape.dims[axis]}});
@@ -91,7 +91,7 @@ void print_rms_norm(Op *op) {
 
 // Images are NHWC.
 static void print_resize(Op *op, const char *xla_op) {
-  const Value *source = operand(op, 0);
+  const HloValue *source = operand(op, 0);
   REQUIRE(op, source->shape.rank == 4 && declared_type(op)->shape.rank == 4,
           "it takes and gives NHWC images");
   Shape shape = declared_type(op)->shape;
@@ -101,10 +101,8 @@ static void print_resize(Op *op, const char *xla_op) {
   const char *config = attr_string(op, "backend_config");
   const char *flags = config ? config + (*config == '"') : "";
   REQUIRE(op, !*flags || strspn(flags, "01") == 2, "backend_config must be two digits, such as 01");
-  yield_value(op,
-              emit_tensor(op, xla_op, op->operands, source->dtype, &shape,
-                          "align_corners=%s, half_pixel_centers=%s", python_bool(flags[0] == '1'),
-                          python_bool(flags[0] && flags[1] == '1')));
+  YIELD_TENSOR(op, xla_op, source->dtype, &shape, "align_corners=%s, half_pixel_centers=%s",
+               python_bool(flags[0] == '1'), python_bool(flags[0] && flags[1] == '1'));
 }
 
 void print_resize_nearest(Op *op) { print_resize(op, "mhlo.resize_nearest"); }
@@ -112,7 +110,7 @@ void print_resize_bilinear(Op *op) { print_resize(op, "mhlo.resize_bilinear"); }
 
 // torch-neuronx only makes it for whole factors, where it sums each block of the gradient.
 void print_resize_nearest_gradient(Op *op) {
-  Value *gradient = operand(op, 0);
+  HloValue *gradient = operand(op, 0);
   const Shape *image = &declared_type(op)->shape;
   REQUIRE(op, gradient->shape.rank == 4 && image->rank == 4, "it takes and gives NHWC images");
   const int64_t *large = gradient->shape.dims, height = image->dims[1], width = image->dims[2];
@@ -121,11 +119,8 @@ void print_resize_nearest_gradient(Op *op) {
           "the gradient's height and width must be multiples of the result's");
   REQUIRE(op, !config || config[*config == '"'] != '1', "align_corners is not supported");
   Shape blocks = {6, {large[0], height, large[1] / height, width, large[2] / width, large[3]}};
-  Shape shape = {4, {large[0], height, width, large[3]}};
-  Value *sources[] = {emit_memcpy(op, gradient, gradient->dtype, &blocks),
-                      constant_splat(op, (Scalar){gradient->dtype}, &(Shape){0})};
-  yield_value(op, emit_tensor(op, "mhlo.reduce", (Values){sources, COUNT_OF(sources)},
-                              gradient->dtype, &shape, "reduce_dims=[2, 4], op=np.add"));
+  yield_value(
+      op, emit_sum(op, emit_memcpy(op, gradient, gradient->dtype, &blocks), (Shape){2, {2, 4}}));
 }
 
 // Its results, if it has any, are its operands.

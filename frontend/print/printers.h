@@ -5,8 +5,8 @@
 
 typedef void OpPrinter(Op *op);
 
-static inline bool prints_with(MlirOperation op, OpPrinter *printer) {
-  const SourceOp *kind = source_op_of(op);
+static inline bool prints_with(const IrOp *op, OpPrinter *printer) {
+  const SourceOp *kind = source_op_find(op->name);
   return kind && kind->print == printer;
 }
 
@@ -17,10 +17,9 @@ OpPrinter print_constant, print_constant_like, print_global, print_iota, print_d
 OpPrinter print_broadcast_in_dim, print_broadcast, print_reshape, print_bitcast_convert,
     print_transpose, print_reverse, print_slice, print_pad, print_concatenate,
     print_set_dimension_size;
-Value *emit_broadcast(Op *op, Value *source, const Shape *shape, const Shape *dims);
-Value *emit_transpose(Op *op, Value *source, const Shape *permutation);
-Value *emit_slice(Op *op, Value *source, const Shape *starts, const Shape *limits,
-                  const Shape *strides);
+HloValue *emit_broadcast(Op *op, HloValue *source, const Shape *shape, const Shape *dims);
+HloValue *emit_slice(Op *op, HloValue *source, const Shape *starts, const Shape *limits,
+                     const Shape *strides);
 // An attribute of the static op, which its dynamic twin has as a constant operand.
 Integers attribute_or_operand(const Op *op, const char *name, int index);
 
@@ -30,10 +29,12 @@ OpPrinter print_elementwise, print_real_valued, print_predicate, print_complex, 
     print_map, print_broadcasting;
 const char *callable_for(const SourceOp *kind, DType dtype);
 // The result has the shape of the first source that is not a scalar.
-Value *emit_elementwise(Op *op, const char *callable, Values sources, DType dtype);
-Value *emit_convert(Op *op, Value *source, DType dtype);
+HloValue *emit_elementwise(Op *op, const char *callable, HloValues sources, DType dtype);
+// An elementwise op of source_ops.def whose result has its first source's type.
+HloValue *emit_named(Op *op, const char *name, HloValues sources);
+HloValue *emit_convert(Op *op, HloValue *source, DType dtype);
 // "lt", "le", "gt", "ge", "eq" or "ne", if the block only compares its first two arguments so.
-const char *comparator_direction(const Op *op, MlirBlock block);
+const char *comparator_direction(const Op *op, const IrRegion *block);
 
 // indexing.c
 OpPrinter print_dynamic_slice, print_dynamic_update_slice, print_gather, print_torch_index_select,
@@ -45,26 +46,27 @@ OpPrinter print_dot_general, print_dot, print_ragged_dot, print_einsum;
 // window.c
 OpPrinter print_convolution, print_reduce_window, print_select_and_scatter;
 // Along the last dimension.
-Value *emit_running_sum(Op *op, Value *source);
+HloValue *emit_running_sum(Op *op, HloValue *source);
 
 // reduction.c
 OpPrinter print_reduce, print_sort, print_top_k;
+HloValue *emit_sum(Op *op, HloValue *source, Shape dims);
 // Checks the inputs against their initial values, widens all to the body's types, gives the inputs.
-Values reduction_inputs(Op *op, MlirBlock body);
+HloValues reduction_inputs(Op *op, const IrRegion *body);
 // The keyword for a body that combines two scalars of each source's type: `<name>=<callable>` if
 // one op does so, and otherwise `regions=[...]`.
-const char *combiner_keyword(Op *op, MlirBlock body, Values sources, const char *name);
-// The op of a block that does nothing but apply it to its first two arguments, or a null one.
-MlirOperation sole_binary_op(MlirBlock block, bool in_either_order);
+const char *combiner_keyword(Op *op, const IrRegion *body, HloValues sources, const char *name);
+// The op of a block that does nothing but apply it to its first two arguments, or NULL.
+const IrOp *sole_binary_op(const IrRegion *block, bool in_either_order);
 // A scalar of each source's type, `times` over: a b a b.
-TensorTypes scalar_types(const Op *op, Values sources, int times);
-TensorTypes predicate_type(const Op *op);
-Value *widen_to_argument(Op *op, Value *source, MlirBlock body, int argument);
-TensorTypes types_with_shape(const Op *op, Values sources, const Shape *shape);
-Values emit_sort(Op *op, Values sources, int dimension, MlirBlock comparator);
+TensorTypes scalar_types(const Op *op, HloValues sources, int times);
+#define PREDICATE_TYPE ((TensorTypes){&(TensorType){DTYPE_BOOL}, 1})
+HloValue *widen_to_argument(Op *op, HloValue *source, const IrRegion *body, int argument);
+TensorTypes types_with_shape(const Op *op, HloValues sources, const Shape *shape);
+HloValues emit_sort(Op *op, HloValues sources, int dimension, const IrRegion *comparator);
 // The same values under a mapping that reverses their order, and undoes itself.
-Value *emit_reversed_order(Op *op, Value *value);
-Values emit_top_k(Op *op, Value *source, int64_t k, int axis);
+HloValue *emit_reversed_order(Op *op, HloValue *value);
+HloValues emit_top_k(Op *op, HloValue *source, int64_t k, int axis);
 
 // routines.c
 OpPrinter print_fft, print_cholesky, print_triangular_solve, print_batch_norm_inference,
@@ -72,19 +74,20 @@ OpPrinter print_fft, print_cholesky, print_triangular_solve, print_batch_norm_in
 
 // control.c
 OpPrinter print_nothing, print_return, print_forward, print_get_tuple_element, print_call,
-    print_inline_region, print_while, print_if, print_case, print_sharding_hint, refuse_collective,
-    refuse_host_transfer;
+    print_inline_region, print_while, print_if, print_case, refuse_collective, refuse_host_transfer;
 
 // collective.c
 OpPrinter print_all_reduce, print_all_gather, print_reduce_scatter, print_all_to_all, print_permute,
     print_collective_broadcast, print_send, print_recv, print_replica_id, print_partition_id;
 // Whether an op of this kind makes sense only if the partitions are cores of their own.
-bool is_collective(const SourceOp *kind);
+bool is_collective(OpPrinter *print);
 // Whether the ids in the op's groups are not those of replicas.
 bool names_partitions(const Op *op);
 
-// frontend/sharding.c
-OpPrinter print_manual_computation, print_full_to_shard, print_shard_to_full;
+// partitions.c
+// Sets the printer's replicas, partitions and cores.
+void count_cores(const Op *entry);
+OpPrinter print_sharding_hint, print_manual_computation, print_full_to_shard, print_shard_to_full;
 
 // composite.c
 OpPrinter print_composite, print_fusion;

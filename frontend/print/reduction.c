@@ -4,14 +4,14 @@
 #include <inttypes.h>
 #include <string.h>
 
-TensorTypes types_with_shape(const Op *op, Values sources, const Shape *shape) {
+TensorTypes types_with_shape(const Op *op, HloValues sources, const Shape *shape) {
   TensorTypes types = types_of(op, sources);
   FOR_EACH (type, types)
     type->shape = *shape;
   return types;
 }
 
-TensorTypes scalar_types(const Op *op, Values sources, int times) {
+TensorTypes scalar_types(const Op *op, HloValues sources, int times) {
   TensorTypes types = {0};
   for (int i = 0; i < times; i++)
     FOR_EACH (source, sources)
@@ -19,15 +19,9 @@ TensorTypes scalar_types(const Op *op, Values sources, int times) {
   return types;
 }
 
-TensorTypes predicate_type(const Op *op) {
-  TensorTypes types = {0};
-  PUSH(op->context, types, (TensorType){DTYPE_BOOL});
-  return types;
-}
-
 // A body may accumulate in a wider type than its inputs'.
-Value *widen_to_argument(Op *op, Value *source, MlirBlock body, int argument) {
-  TensorTypes types = block_argument_types(op, body);
+HloValue *widen_to_argument(Op *op, HloValue *source, const IrRegion *body, int argument) {
+  TensorTypes types = type_leaves(op, body->arguments.type);
   if (argument >= types.count)
     return source;
   DType dtype = types.items[argument].dtype;
@@ -38,37 +32,30 @@ Value *widen_to_argument(Op *op, Value *source, MlirBlock body, int argument) {
              : source;
 }
 
-static bool has_operands(MlirOperation op, MlirValue first, MlirValue second) {
-  return mlirValueEqual(mlirOperationGetOperand(op, 0), first) &&
-         mlirValueEqual(mlirOperationGetOperand(op, 1), second);
-}
-
-MlirOperation sole_binary_op(MlirBlock block, bool in_either_order) {
-  MlirOperation op = mlirBlockGetFirstOperation(block), none = {0};
-  MlirOperation last = op.ptr ? mlirOperationGetNextInBlock(op) : none;
-  if (!last.ptr || mlirOperationGetNextInBlock(last).ptr || mlirBlockGetNumArguments(block) < 2 ||
-      mlirOperationGetNumOperands(op) != 2 || mlirOperationGetNumResults(op) != 1 ||
-      mlirOperationGetNumOperands(last) != 1 || !prints_with(last, print_return) ||
-      !mlirValueEqual(mlirOperationGetOperand(last, 0), mlirOperationGetResult(op, 0)))
-    return none;
-  MlirValue a = mlirBlockGetArgument(block, 0), b = mlirBlockGetArgument(block, 1);
-  if (!mlirTypeIsATensor(mlirValueGetType(a)))
-    return none;
-  return has_operands(op, a, b) || (in_either_order && has_operands(op, b, a)) ? op : none;
+const IrOp *sole_binary_op(const IrRegion *body, bool in_either_order) {
+  if (body->ops.count != 2 || body->arguments.count < 2)
+    return NULL;
+  const IrOp *op = body->ops.items[0], *last = body->ops.items[1];
+  const IrValue *a = body->arguments.items[0], *b = body->arguments.items[1];
+  if (op->operands.count != 2 || op->results.count != 1 || last->operands.count != 1 ||
+      !prints_with(last, print_return) || last->operands.items[0]->owner != op ||
+      !a->type->is_tensor)
+    return NULL;
+  const IrValue *left = op->operands.items[0], *right = op->operands.items[1];
+  return (left == a && right == b) || (in_either_order && left == b && right == a) ? op : NULL;
 }
 
 // Holds a body that is summarised, and so never walked, to the types that it must have.
-static void check_summarised(const Op *op, MlirBlock body, TensorTypes arguments,
+static void check_summarised(const Op *op, const IrRegion *body, TensorTypes arguments,
                              TensorTypes result) {
-  MlirValue value = mlirOperationGetResult(mlirBlockGetFirstOperation(body), 0);
-  require_types(op, "body argument", block_argument_types(op, body), arguments);
-  require_types(op, "body result", type_leaves(op, mlirValueGetType(value)), result);
+  require_types(op, "body argument", type_leaves(op, body->arguments.type), arguments);
+  require_types(op, "body result", type_leaves(op, body->ops.items[0]->results.type), result);
 }
 
-const char *combiner_keyword(Op *op, MlirBlock body, Values sources, const char *name) {
+const char *combiner_keyword(Op *op, const IrRegion *body, HloValues sources, const char *name) {
   TensorTypes arguments = scalar_types(op, sources, 2), results = scalar_types(op, sources, 1);
-  MlirOperation only = sole_binary_op(body, true);
-  const SourceOp *kind = only.ptr ? source_op_of(only) : NULL;
+  const IrOp *only = sole_binary_op(body, true);
+  const SourceOp *kind = only ? source_op_find(only->name) : NULL;
   DType dtype = sources.items[0]->dtype;
   if (sources.count > 1 || !kind || !kind->is_associative || !(kind->accepts & type_set_of(dtype)))
     return context_format(op->context, "regions=[v%d]", printer_nest(op, body, arguments, results));
@@ -76,12 +63,12 @@ const char *combiner_keyword(Op *op, MlirBlock body, Values sources, const char 
   return context_format(op->context, "%s=%s", name, callable_for(kind, dtype));
 }
 
-Values reduction_inputs(Op *op, MlirBlock body) {
+HloValues reduction_inputs(Op *op, const IrRegion *body) {
   int count = op->operands.count / 2;
   REQUIRE(op, op->operands.count == 2 * count, "it needs an initial value for each input");
   Shape shape = operand(op, 0)->shape;
   for (int i = 0; i < count; i++) {
-    Value **input = &op->operands.items[i], **initial = &op->operands.items[count + i];
+    HloValue **input = &op->operands.items[i], **initial = &op->operands.items[count + i];
     *input = widen_to_argument(op, *input, body, i);
     *initial = widen_to_argument(op, *initial, body, i);
     require_type(op, "an input", *input, (*input)->dtype, &shape);
@@ -91,18 +78,24 @@ Values reduction_inputs(Op *op, MlirBlock body) {
 }
 
 void print_reduce(Op *op) {
-  MlirBlock body = printer_region(op, 0, 1);
-  Values inputs = reduction_inputs(op, body);
+  const IrRegion *body = printer_region(op, 0, 1);
+  HloValues inputs = reduction_inputs(op, body);
   const Shape *source = &operand(op, 0)->shape;
   Shape dims = attr_dims(op, "dimensions");
-  Shape kept = dims_outside(dims_claim(op, "dimensions", &dims, source->rank, 0), source->rank);
-  Shape shape = dims_pick(*source, kept);
+  dims_claim(op, "dimensions", &dims, source->rank, 0);
+  Shape shape = dims_without(*source, dims);
   const char *combiner = combiner_keyword(op, body, inputs, "op");
   op->results = emit_results(op, "mhlo.reduce", op->operands, types_with_shape(op, inputs, &shape),
                              "reduce_dims=%s, %s", list_of(op, &dims), combiner);
 }
 
-static const char *comparator_keyword(Op *op, Values sources, MlirBlock comparator) {
+HloValue *emit_sum(Op *op, HloValue *source, Shape dims) {
+  Shape shape = dims_without(source->shape, dims);
+  return emit_tensor(op, "mhlo.reduce", VALUES(source, constant_zero(op, source->dtype)),
+                     source->dtype, &shape, "reduce_dims=%s, op=np.add", list_of(op, &dims));
+}
+
+static const char *comparator_keyword(Op *op, HloValues sources, const IrRegion *comparator) {
   TensorTypes arguments = {0};
   FOR_EACH (source, sources)
     for (int side = 0; side < 2; side++)
@@ -110,12 +103,12 @@ static const char *comparator_keyword(Op *op, Values sources, MlirBlock comparat
   const char *direction = comparator_direction(op, comparator);
   if (!direction || !strchr("lg", direction[0]) || sources.items[0]->dtype == DTYPE_C64)
     return context_format(op->context, "regions=[v%d]",
-                          printer_nest(op, comparator, arguments, predicate_type(op)));
-  check_summarised(op, comparator, arguments, predicate_type(op));
+                          printer_nest(op, comparator, arguments, PREDICATE_TYPE));
+  check_summarised(op, comparator, arguments, PREDICATE_TYPE);
   return context_format(op->context, "comparison_dir='%s'", direction);
 }
 
-Values emit_sort(Op *op, Values sources, int dimension, MlirBlock comparator) {
+HloValues emit_sort(Op *op, HloValues sources, int dimension, const IrRegion *comparator) {
   FOR_EACH (source, sources)
     require_type(op, "an operand", *source, (*source)->dtype, &sources.items[0]->shape);
   const char *order = comparator_keyword(op, sources, comparator);
@@ -126,11 +119,11 @@ Values emit_sort(Op *op, Values sources, int dimension, MlirBlock comparator) {
 
 void print_sort(Op *op) {
   int dim =
-      attr_axis(op, "dimension", attr_int_or(op, "dimension", -1), operand(op, 0)->shape.rank);
+      checked_axis(op, "dimension", attr_int_or(op, "dimension", -1), operand(op, 0)->shape.rank);
   op->results = emit_sort(op, op->operands, dim, printer_region(op, 0, 1));
 }
 
-Values emit_top_k(Op *op, Value *source, int64_t k, int axis) {
+HloValues emit_top_k(Op *op, HloValue *source, int64_t k, int axis) {
   REQUIRE(op, source->dtype != DTYPE_C64, "complex numbers have no order");
   REQUIRE(op, k >= 0 && k <= source->shape.dims[axis],
           "k is %" PRId64 ", but must be from 0 to %" PRId64, k, source->shape.dims[axis]);
@@ -141,15 +134,13 @@ Values emit_top_k(Op *op, Value *source, int64_t k, int axis) {
 }
 
 // Negating a float or inverting an integer's bits reverses its order exactly.
-Value *emit_reversed_order(Op *op, Value *value) {
-  const char *name = dtype_is_float(value->dtype) ? "negate" : "not";
-  return emit_elementwise(op, callable_for(source_op_find(name, strlen(name)), value->dtype),
-                          VALUES(value), value->dtype);
+HloValue *emit_reversed_order(Op *op, HloValue *value) {
+  return emit_named(op, dtype_is_float(value->dtype) ? "negate" : "not", VALUES(value));
 }
 
 void print_top_k(Op *op) {
-  Value *source = operand(op, 0);
-  int axis = attr_axis(op, "the axis", -1, source->shape.rank);
+  HloValue *source = operand(op, 0);
+  int axis = checked_axis(op, "the axis", -1, source->shape.rank);
   bool is_largest = attr_int_or(op, "largest", true);
   op->results = emit_top_k(op, is_largest ? source : emit_reversed_order(op, source),
                            attr_int(op, "k"), axis);

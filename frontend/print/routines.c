@@ -6,7 +6,7 @@
 static int64_t half_spectrum(int64_t length) { return length ? length / 2 + 1 : 0; }
 
 void print_fft(Op *op) {
-  const Value *source = operand(op, 0);
+  const HloValue *source = operand(op, 0);
   const char *type = attr_enum(op, "fft_type", "FFT IFFT RFFT IRFFT", NULL);
   bool from_real = strcmp(type, "RFFT") == 0, to_real = strcmp(type, "IRFFT") == 0;
   Shape lengths = attr_dims(op, "fft_length"), signal = source->shape;
@@ -19,13 +19,12 @@ void print_fft(Op *op) {
     spectrum.dims[signal.rank - 1] = half_spectrum(signal.dims[signal.rank - 1]);
   require_type(op, "the operand", source, from_real ? DTYPE_F32 : DTYPE_C64,
                to_real ? &spectrum : &signal);
-  yield_value(op, emit_tensor(op, "mhlo.fft", op->operands, to_real ? DTYPE_F32 : DTYPE_C64,
-                              to_real ? &signal : &spectrum, "fft_type='%s', fft_length=%s", type,
-                              list_of(op, &lengths)));
+  YIELD_TENSOR(op, "mhlo.fft", to_real ? DTYPE_F32 : DTYPE_C64, to_real ? &signal : &spectrum,
+               "fft_type='%s', fft_length=%s", type, list_of(op, &lengths));
 }
 
-static const Value *square_matrices(const Op *op) {
-  const Value *a = operand(op, 0);
+static const HloValue *square_matrices(const Op *op) {
+  const HloValue *a = operand(op, 0);
   int rank = a->shape.rank;
   REQUIRE(op, rank >= 2 && a->shape.dims[rank - 1] == a->shape.dims[rank - 2],
           "%s does not hold square matrices", type_text(op, value_type(a)));
@@ -33,30 +32,28 @@ static const Value *square_matrices(const Op *op) {
 }
 
 void print_cholesky(Op *op) {
-  const Value *a = square_matrices(op);
-  yield_value(op, emit_tensor(op, "mhlo.cholesky", op->operands, a->dtype, &a->shape, "lower=%s",
-                              python_bool(attr_int_or(op, "lower", false))));
+  const HloValue *a = square_matrices(op);
+  YIELD_TENSOR(op, "mhlo.cholesky", a->dtype, &a->shape, "lower=%s",
+               python_bool(attr_int_or(op, "lower", false)));
 }
 
 void print_triangular_solve(Op *op) {
-  const Value *a = square_matrices(op), *b = operand(op, 1);
+  const HloValue *a = square_matrices(op), *b = operand(op, 1);
   bool left_side = attr_int(op, "left_side");
   Shape shape = a->shape;
   int free_dim = shape.rank - (left_side ? 1 : 2);
   shape.dims[free_dim] = b->shape.dims[free_dim];
   require_type(op, "the right-hand side", b, a->dtype, &shape);
-  yield_value(op,
-              emit_tensor(op, "mhlo.triangular_solve", op->operands, a->dtype, &shape,
-                          "left_side=%s, lower=%s, unit_diagonal=%s, transpose_a='%s'",
-                          python_bool(left_side), python_bool(attr_int(op, "lower")),
-                          python_bool(attr_int(op, "unit_diagonal")),
-                          attr_enum(op, "transpose_a", "NO_TRANSPOSE TRANSPOSE ADJOINT", NULL)));
+  YIELD_TENSOR(op, "mhlo.triangular_solve", a->dtype, &shape,
+               "left_side=%s, lower=%s, unit_diagonal=%s, transpose_a='%s'", python_bool(left_side),
+               python_bool(attr_int(op, "lower")), python_bool(attr_int(op, "unit_diagonal")),
+               attr_enum(op, "transpose_a", "NO_TRANSPOSE TRANSPOSE ADJOINT", NULL));
 }
 
 // Operands 1 to `vectors`, and all results but the first, have one element for each feature.
 static void print_batch_norm(Op *op, const char *xla_op, int vectors, int results) {
-  const Value *source = operand(op, 0);
-  int feature = attr_axis(op, "feature_index", attr_int(op, "feature_index"), source->shape.rank);
+  const HloValue *source = operand(op, 0);
+  int feature = attr_axis(op, "feature_index", source->shape.rank);
   TensorType vector = {source->dtype, {1, {source->shape.dims[feature]}}};
   for (int i = 1; i < op->operands.count; i++)
     require_type(op, context_format(op->context, "operand %d", i), operand(op, i), source->dtype,
@@ -74,7 +71,7 @@ void print_batch_norm_grad(Op *op) { print_batch_norm(op, "mhlo.batch_norm_grad"
 void print_rng(Op *op) {
   const TensorType *type = declared_type(op);
   const char *choices = dtype_is_float(type->dtype) ? "UNIFORM NORMAL" : "UNIFORM";
-  Values parameters = values_range(op->operands, 0, 2);
+  HloValues parameters = values_range(op->operands, 0, 2);
   FOR_EACH (parameter, parameters)
     require_type(op, "a parameter", *parameter, type->dtype, &(Shape){0});
   yield_value(op, emit_tensor(op, "mhlo.rng", parameters, type->dtype, &type->shape,

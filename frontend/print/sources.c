@@ -6,16 +6,14 @@
 void print_constant(Op *op) { yield_value(op, constant_read(op, attr_find(op, "value"))); }
 
 void print_constant_like(Op *op) {
-  const Value *like = operand(op, 0);
-  MlirAttribute value = attr_find(op, "value");
+  const HloValue *like = operand(op, 0);
+  const IrAttribute *value = attr_find(op, "value");
   Scalar element = {like->dtype};
-  if (attr_dialect_text(op, value)) { // #complex.number<:f32 re, im>
-    const char *parts = strchr(attr_dialect_text(op, value), ' ');
+  if (value->dialect) { // #complex.number<:f32 re, im>
+    const char *parts = strchr(value->dialect, ' ');
     const char *text =
         context_format(op->context, "dense<(%s)> : tensor<complex<f32>>", parts ? parts : "");
-    element = constant_read(op, mlirAttributeParseGet(op->printer->module->mlir,
-                                                      mlirStringRefCreateFromCString(text)))
-                  ->splat;
+    element = constant_read(op, ir_parse_attribute(op->context, &op->printer->module, text))->splat;
   } else if (like->dtype == DTYPE_C64) {
     element.bits = scalar_convert(constant_scalar(op, value), DTYPE_F32).bits;
   } else {
@@ -27,26 +25,24 @@ void print_constant_like(Op *op) {
 // No op that writes a global is accepted, so each keeps its initial value.
 void print_global(Op *op) {
   const char *name = attr_string(op, "global");
-  MlirOperation global =
-      name ? source_module_symbol(op->printer->module, name) : (MlirOperation){0};
-  if (!global.ptr)
+  const IrOp *global = ir_symbol(&op->printer->module, name);
+  if (!global)
     refuse(op, NCC_BAD_SYMBOL, "the model does not define the global @%s", name ? name : "");
-  MlirAttribute value = mlir_op_attribute(global, "value");
-  if (!value.ptr)
-    value = mlir_op_attribute(global, "initial_value");
-  REQUIRE(op, value.ptr, "@%s has no initial value; export its weights with the model", name);
+  const IrAttribute *value = ir_entry(global->attributes, "value");
+  value = value->kind ? value : ir_entry(global->attributes, "initial_value");
+  REQUIRE(op, value->kind, "@%s has no initial value; export its weights with the model", name);
   yield_value(op, constant_read(op, value));
 }
 
 void print_iota(Op *op) {
   const TensorType *type = declared_type(op);
-  int dim = attr_axis(op, "iota_dimension", attr_int(op, "iota_dimension"), type->shape.rank);
-  yield_value(
-      op, emit_tensor(op, "mhlo.iota", (Values){0}, type->dtype, &type->shape, "iota_dim=%d", dim));
+  int dim = attr_axis(op, "iota_dimension", type->shape.rank);
+  yield_value(op, emit_tensor(op, "mhlo.iota", (HloValues){0}, type->dtype, &type->shape,
+                              "iota_dim=%d", dim));
 }
 
 void print_dimension_size(Op *op) {
   const Shape *shape = &operand(op, 0)->shape;
-  int64_t size = shape->dims[attr_axis(op, "dimension", attr_int(op, "dimension"), shape->rank)];
+  int64_t size = shape->dims[attr_axis(op, "dimension", shape->rank)];
   yield_value(op, constant_splat(op, scalar_from_int(DTYPE_I32, size), &(Shape){0}));
 }

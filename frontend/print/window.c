@@ -6,17 +6,17 @@
 #include <stdlib.h>
 #include <string.h>
 
-typedef struct Window {
+typedef struct HloWindow {
   Shape sizes, strides, base_dilations, window_dilations;
   Integers padding; // low, high, low, ...; empty for none
-} Window;
+} HloWindow;
 
-static int64_t padding_at(const Window *window, int index) {
+static int64_t padding_at(const HloWindow *window, int index) {
   return window->padding.count ? window->padding.items[index] : 0;
 }
 
 // How many positions the window has along each dimension of `base`.
-static Shape window_positions(const Op *op, const Window *window, const Shape *base) {
+static Shape window_positions(const Op *op, const HloWindow *window, const Shape *base) {
   REQUIRE(op, !window->padding.count || window->padding.count == 2 * base->rank,
           "padding must have %d pairs", base->rank);
   Shape positions = *base;
@@ -30,7 +30,7 @@ static Shape window_positions(const Op *op, const Window *window, const Shape *b
   return positions;
 }
 
-static const char *padding_text(const Op *op, const Window *window) {
+static const char *padding_text(const Op *op, const HloWindow *window) {
   Text text = text_create(op->context);
   text_puts(&text, "[");
   for (int i = 0; i < window->sizes.rank; i++)
@@ -40,24 +40,24 @@ static const char *padding_text(const Op *op, const Window *window) {
   return text.data;
 }
 
-static Window read_pooling_window(const Op *op) {
+static HloWindow read_pooling_window(const Op *op) {
   int rank = operand(op, 0)->shape.rank;
-  return (Window){attr_factors(op, "window_dimensions", rank),
-                  attr_factors(op, "window_strides", rank),
-                  attr_factors(op, "base_dilations", rank),
-                  attr_factors(op, "window_dilations", rank), attr_integers(op, "padding")};
+  return (HloWindow){attr_factors(op, "window_dimensions", rank),
+                     attr_factors(op, "window_strides", rank),
+                     attr_factors(op, "base_dilations", rank),
+                     attr_factors(op, "window_dilations", rank), attr_integers(op, "padding")};
 }
 
-static const char *pooling_keywords(const Op *op, const Window *window) {
+static const char *pooling_keywords(const Op *op, const HloWindow *window) {
   return context_format(op->context, "window_shape=%s, stride=%s, padding=%s",
                         list_of(op, &window->sizes), list_of(op, &window->strides),
                         padding_text(op, window));
 }
 
 void print_reduce_window(Op *op) {
-  MlirBlock body = printer_region(op, 0, 1);
-  Values inputs = reduction_inputs(op, body);
-  Window window = read_pooling_window(op);
+  const IrRegion *body = printer_region(op, 0, 1);
+  HloValues inputs = reduction_inputs(op, body);
+  HloWindow window = read_pooling_window(op);
   Shape shape = window_positions(op, &window, &operand(op, 0)->shape);
   const char *combiner = combiner_keyword(op, body, inputs, "op");
   op->results = emit_results(
@@ -66,29 +66,29 @@ void print_reduce_window(Op *op) {
       list_of(op, &window.base_dilations), list_of(op, &window.window_dilations), combiner);
 }
 
-Value *emit_running_sum(Op *op, Value *source) {
+HloValue *emit_running_sum(Op *op, HloValue *source) {
   int last = source->shape.rank - 1;
   int64_t length = source->shape.dims[last] ? source->shape.dims[last] : 1;
   Shape ones = dims_repeat(1, source->shape.rank);
-  Window window = {dims_with(ones, last, length), ones};
+  HloWindow window = {dims_with(ones, last, length), ones};
   for (int i = 0; i < 2 * source->shape.rank; i++)
     PUSH(op->context, window.padding, i == 2 * last ? length - 1 : 0);
-  Value *zero = constant_splat(op, (Scalar){source->dtype}, &(Shape){0});
+  HloValue *zero = constant_zero(op, source->dtype);
   return emit_tensor(op, "mhlo.reduce_window", VALUES(source, zero), source->dtype, &source->shape,
                      "%s, op=np.add", pooling_keywords(op, &window));
 }
 
 void print_select_and_scatter(Op *op) {
-  Value *base = operand(op, 0);
-  Window window = read_pooling_window(op);
+  HloValue *base = operand(op, 0);
+  HloWindow window = read_pooling_window(op);
   Shape positions = window_positions(op, &window, &base->shape);
   require_type(op, "the source", operand(op, 1), base->dtype, &positions);
   require_type(op, "the initial value", operand(op, 2), base->dtype, &(Shape){0});
-  MlirBlock scatter_body = printer_region(op, 1, 2);
-  Value *source = widen_to_argument(op, operand(op, 1), scatter_body, 0);
-  Value *initial = widen_to_argument(op, operand(op, 2), scatter_body, 0);
-  int select = printer_nest(op, printer_region(op, 0, 2), scalar_types(op, VALUES(base), 2),
-                            predicate_type(op));
+  const IrRegion *scatter_body = printer_region(op, 1, 2);
+  HloValue *source = widen_to_argument(op, operand(op, 1), scatter_body, 0);
+  HloValue *initial = widen_to_argument(op, operand(op, 2), scatter_body, 0);
+  int select =
+      printer_nest(op, printer_region(op, 0, 2), scalar_types(op, VALUES(base), 2), PREDICATE_TYPE);
   int scatter = printer_nest(op, scatter_body, scalar_types(op, VALUES(source), 2),
                              scalar_types(op, VALUES(source), 1));
   yield_value(op, emit_tensor(op, "mhlo.select_and_scatter", VALUES(base, source, initial),
@@ -100,9 +100,9 @@ enum { INPUT, KERNEL, OUTPUT, ROLES };
 // The two dimensions that are not spatial: batch and feature, or the kernel's input and output.
 enum { BATCH, FEATURE, KERNEL_IN = BATCH, KERNEL_OUT = FEATURE };
 
-typedef struct Layout {
+typedef struct DimRoles {
   Shape named, spatial;
-} Layout;
+} DimRoles;
 
 static const struct {
   const char *letters, *named[2], *spatial;
@@ -115,8 +115,8 @@ static const struct {
 };
 
 // Reads the next list like [b, 0, 1, f]. What it does not name stays -1, which the checks refuse.
-static Layout parse_layout(const Op *op, const char **text, const char *letters, int rank) {
-  Layout layout = {{2, {-1, -1}}, dims_repeat(-1, rank - 2)};
+static DimRoles parse_layout(const Op *op, const char **text, const char *letters, int rank) {
+  DimRoles layout = {{2, {-1, -1}}, dims_repeat(-1, rank - 2)};
   const char *at = strchr(*text, '[');
   for (int position = 0; at && *at != ']'; position++, at = strpbrk(at, ",]")) {
     at += 1 + strspn(at + 1, " \t\r\n");
@@ -131,17 +131,17 @@ static Layout parse_layout(const Op *op, const char **text, const char *letters,
   return layout;
 }
 
-static void read_layouts(Op *op, Layout *layouts, int rank) {
-  const char *text = attr_dialect_text(op, attr_find(op, "dimension_numbers"));
+static void read_layouts(Op *op, DimRoles *layouts, int rank) {
+  const char *text = attr_find(op, "dimension_numbers")->dialect;
   bool is_compact = text && !strchr(text, '=');
   if (!is_compact)
     attr_open(op, "dimension_numbers");
   for (int role = INPUT; role < ROLES; role++) {
-    Layout *layout = &layouts[role];
+    DimRoles *layout = &layouts[role];
     if (is_compact)
       *layout = parse_layout(op, &text, roles[role].letters, rank);
     else
-      *layout = (Layout){
+      *layout = (DimRoles){
           {2, {attr_int_or(op, roles[role].named[0], 0), attr_int_or(op, roles[role].named[1], 0)}},
           attr_dims(op, roles[role].spatial)};
     REQUIRE(op, layout->spatial.rank == rank - 2, "%s must have %d entries", roles[role].spatial,
@@ -151,7 +151,7 @@ static void read_layouts(Op *op, Layout *layouts, int rank) {
   }
 }
 
-static const char *layout_keywords(const Op *op, const Layout *layouts) {
+static const char *layout_keywords(const Op *op, const DimRoles *layouts) {
   Text text = text_create(op->context);
   for (int role = INPUT; role < ROLES; role++) {
     for (int i = 0; i < 2; i++)
@@ -161,13 +161,13 @@ static const char *layout_keywords(const Op *op, const Layout *layouts) {
   return text.data;
 }
 
-typedef struct Groups {
+typedef struct GroupCounts {
   int64_t feature, batch;
-} Groups;
+} GroupCounts;
 
-static Groups read_groups(const Op *op, const Shape *input, const Shape *kernel) {
-  Groups groups = {attr_int_or(op, "feature_group_count", 1),
-                   attr_int_or(op, "batch_group_count", 1)};
+static GroupCounts read_groups(const Op *op, const Shape *input, const Shape *kernel) {
+  GroupCounts groups = {attr_int_or(op, "feature_group_count", 1),
+                        attr_int_or(op, "batch_group_count", 1)};
   REQUIRE(op, groups.feature > 0 && groups.batch > 0 && (groups.feature == 1 || groups.batch == 1),
           "the group counts must be positive, and one of them 1");
   REQUIRE(op,
@@ -192,12 +192,12 @@ void print_convolution(Op *op) {
   const Shape *input = &operand(op, INPUT)->shape, *kernel = &operand(op, KERNEL)->shape;
   int rank = input->rank, spatial = rank - 2;
   REQUIRE(op, rank >= 2 && kernel->rank == rank, "its operands must have one rank, of at least 2");
-  Layout layouts[ROLES];
+  DimRoles layouts[ROLES];
   read_layouts(op, layouts, rank);
   Shape input_sizes = dims_pick(*input, layouts[INPUT].named);
   Shape kernel_sizes = dims_pick(*kernel, layouts[KERNEL].named);
-  Groups groups = read_groups(op, &input_sizes, &kernel_sizes);
-  Window window = {
+  GroupCounts groups = read_groups(op, &input_sizes, &kernel_sizes);
+  HloWindow window = {
       dims_pick(*kernel, layouts[KERNEL].spatial), attr_factors(op, "window_strides", spatial),
       attr_factors(op, "lhs_dilation", spatial), attr_factors(op, "rhs_dilation", spatial),
       attribute_or_operand(op, "padding", 2)};

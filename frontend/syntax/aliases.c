@@ -4,44 +4,38 @@
 #include "frontend/model_limits.h"
 #include "frontend/syntax/rewriter.h"
 
-typedef struct Expansion {
+typedef struct AliasSize {
   size_t bytes;
   int depth;
-} Expansion;
+} AliasSize;
 
 // FNV-1a. Two names that collide only share a size.
-static const void *key_of(Span name) {
+static const void *key_of(TextSpan name) {
   uintptr_t hash = 0xCBF29CE484222325;
   for (size_t i = 0; i < name.length; i++)
     hash = (hash ^ (unsigned char)name.start[i]) * 0x100000001B3;
   return (const void *)(hash | 1); // NOLINT(performance-no-int-to-ptr)
 }
 
-static Expansion expand(const PointerMap *aliases, Scanner *value) {
-  Expansion whole = {value->end - value->at, 1};
-  for (char next; (next = scan_peek(value));) {
-    if (next == '"') {
-      scan_group(value);
-    } else if (next == '#' || next == '!') {
-      const Expansion *part = pointer_map_get(aliases, key_of(scan_word(value)));
-      whole.bytes += part ? part->bytes : 0;
-      whole.depth = part && part->depth >= whole.depth ? part->depth + 1 : whole.depth;
-    } else {
-      value->at++;
-    }
+static AliasSize expand(const PointerMap *aliases, Scanner *value) {
+  AliasSize whole = {value->end - value->at, 1};
+  for (TextSpan word; (word = scan_token(value)).length;) {
+    const AliasSize *part = pointer_map_get(aliases, key_of(word));
+    whole.bytes += part ? part->bytes : 0;
+    whole.depth = part && part->depth >= whole.depth ? part->depth + 1 : whole.depth;
   }
   return whole;
 }
 
-void rewrite_alias(Rewriter *rewriter) {
-  Span line = scan_line(&rewriter->in);
+void rewrite_alias(SyntaxRewriter *rewriter) {
+  TextSpan line = scan_line(&rewriter->in);
   generic_put(rewriter, line);
   text_puts(&rewriter->out.text, "\n");
   Scanner in = scan_within(&rewriter->in, line);
-  Span name = scan_word(&in);
+  TextSpan name = scan_word(&in);
   if (!scan_accept(&in, "=") || scan_accept(&in, "loc")) // locations are never printed
     return;
-  Expansion *expansion = NEW(rewriter->context, Expansion);
+  AliasSize *expansion = NEW(rewriter->context, AliasSize);
   *expansion = expand(&rewriter->aliases, &in);
   in.at = line.start;
   if (expansion->depth > MAX_SYNTAX_DEPTH ||

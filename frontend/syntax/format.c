@@ -4,45 +4,84 @@
 
 #include <string.h>
 
-static Scanner *input(const Draft *draft) { return &draft->rewriter->in; }
+static Scanner *input(const OpDraft *draft) { return &draft->rewriter->in; }
 
-static void add(const Draft *draft, Spans *spans, Span span) {
+static void add(const OpDraft *draft, TextSpans *spans, TextSpan span) {
   PUSH(draft->rewriter->context, *spans, span);
 }
 
-static void add_text(const Draft *draft, Spans *spans, const char *text) {
+static void add_text(const OpDraft *draft, TextSpans *spans, const char *text) {
   add(draft, spans, span_of(text));
 }
 
-static Span read_term(const Draft *draft, const char *what) {
-  Span term = scan_term(input(draft));
+static void add_all(const OpDraft *draft, TextSpans *spans, TextSpans more) {
+  FOR_EACH (span, more)
+    add(draft, spans, *span);
+}
+
+// The value is a piece of the source between two made-up ones. More pieces may follow.
+static void add_wrapped_attribute(OpDraft *draft, TextSpan name, const char *before, TextSpan value,
+                                  const char *after) {
+  TextSpan pieces[] = {span_of(", "), name, span_of(" = "), span_of(before), value, span_of(after)};
+  add_all(draft, &draft->attributes, (TextSpans){pieces, COUNT_OF(pieces)});
+}
+
+static void add_attribute(OpDraft *draft, const char *name, TextSpan value) {
+  add_wrapped_attribute(draft, span_of(name), "", value, "");
+}
+
+// Takes in the entries of a dictionary, if one is next.
+static void read_dictionary(OpDraft *draft) {
+  if (scan_peek(input(draft)) != '{')
+    return;
+  Scanner entries = scan_within(input(draft), span_inside(scan_group(input(draft))));
+  add_text(draft, &draft->attributes, scan_peek(&entries) ? ", " : "");
+  add(draft, &draft->attributes, span_between(entries.at, entries.end));
+}
+
+// Reads a symbol, an enumerator or an attribute; the first two become strings.
+static bool read_attribute(OpDraft *draft, TextSpan name) {
+  TextSpan value = scan_term(input(draft));
+  if (!value.length)
+    return false;
+  char first = value.start[0];
+  if (first == '@')
+    value = (TextSpan){value.start + 1, value.length - 1};
+  bool is_bare = (first == '@' && !span_starts_with(value, "\"")) || (first >= 'A' && first <= 'Z');
+  const char *quote = is_bare ? "\"" : "";
+  add_wrapped_attribute(draft, name, first == '<' ? "#tonga.fields" : quote, value, quote);
+  return true;
+}
+
+static TextSpan read_term(const OpDraft *draft, const char *what) {
+  TextSpan term = scan_term(input(draft));
   if (!term.length)
     scan_fail_expecting(input(draft), what);
   return term;
 }
 
-static Span read_value_name(const Draft *draft) {
+static TextSpan read_value_name(const OpDraft *draft) {
   if (scan_peek(input(draft)) != '%')
     scan_fail_expecting(input(draft), "a value, such as %0");
   return scan_word(input(draft));
 }
 
 // The terms between the brackets that end `term`.
-static Spans terms_inside(const Draft *draft, Span term) {
+static TextSpans terms_inside(const OpDraft *draft, TextSpan term) {
   Scanner scanner = scan_within(input(draft), term);
   scan_word(&scanner);
-  Span group = scan_group(&scanner);
+  TextSpan group = scan_group(&scanner);
   if (!group.length)
     scan_fail_expecting(&scanner, "a type with parameters");
   scanner = scan_within(&scanner, span_inside(group));
-  Spans terms = scan_terms(&scanner);
+  TextSpans terms = scan_terms(&scanner);
   if (scan_peek(&scanner))
     scan_fail_expecting(&scanner, "',' between types");
   return terms;
 }
 
 // Stops before a comma that something other than a value follows. Old MHLO adds parentheses.
-static void read_operands(Draft *draft) {
+static void read_operands(OpDraft *draft) {
   Scanner *in = input(draft);
   bool parenthesized = scan_accept(in, "(");
   for (Scanner next = *in; scan_peek(&next) == '%';) {
@@ -55,17 +94,17 @@ static void read_operands(Draft *draft) {
     scan_expect(in, ")");
 }
 
-static Spans read_type_list(const Draft *draft) {
+static TextSpans read_type_list(const OpDraft *draft) {
   if (scan_peek(input(draft)) == '(')
     return terms_inside(draft, scan_group(input(draft)));
-  Spans types = scan_terms(input(draft));
+  TextSpans types = scan_terms(input(draft));
   if (!types.count)
     scan_fail_expecting(input(draft), "a type");
   return types;
 }
 
 // Any op may spell out `operands -> results`. Otherwise this leaves the types as the operands'.
-static bool read_function_type(Draft *draft) {
+static bool read_function_type(OpDraft *draft) {
   bool needs_arrow = scan_peek(input(draft)) == '(';
   draft->operand_types = read_type_list(draft);
   if (!scan_accept(input(draft), "->")) {
@@ -81,23 +120,23 @@ static bool read_function_type(Draft *draft) {
 }
 
 // The last type serves the result and all remaining operands.
-static void read_types(Draft *draft) {
+static void read_types(OpDraft *draft) {
   if (read_function_type(draft))
     return;
-  Span last = draft->operand_types.items[--draft->operand_types.count];
+  TextSpan last = draft->operand_types.items[--draft->operand_types.count];
   add(draft, &draft->result_types, last);
   while (draft->operand_types.count < draft->operands.count)
     add(draft, &draft->operand_types, last);
 }
 
-static void read_operand_types(Draft *draft) { read_function_type(draft); }
+static void read_operand_types(OpDraft *draft) { read_function_type(draft); }
 
-static void read_pairwise_types(Draft *draft) {
+static void read_pairwise_types(OpDraft *draft) {
   if (!read_function_type(draft))
     draft->result_types = draft->operand_types;
 }
 
-static void read_tuple_type(Draft *draft) {
+static void read_tuple_type(OpDraft *draft) {
   if (read_function_type(draft))
     return;
   draft->result_types = draft->operand_types;
@@ -105,52 +144,52 @@ static void read_tuple_type(Draft *draft) {
 }
 
 // tensor<4xcomplex<f32>> implies two operands of tensor<4xf32>.
-static void read_complex_type(Draft *draft) {
+static void read_complex_type(OpDraft *draft) {
   static const char prefix[] = "complex<";
   if (read_function_type(draft))
     return;
-  Span type = draft->operand_types.items[0];
+  TextSpan type = draft->operand_types.items[0];
   const char *complex = memmem(type.start, type.length, prefix, strlen(prefix));
   if (!complex)
     scan_fail(input(draft), NCC_ILL_TYPED, "the result of complex must have complex elements");
-  Span rest = span_between(complex + strlen(prefix), type.start + type.length - 1);
+  TextSpan rest = span_between(complex + strlen(prefix), type.start + type.length - 1);
   const char *part =
       context_format(draft->rewriter->context, "%.*s%.*s", (int)(complex - type.start), type.start,
                      (int)rest.length, rest.start);
   draft->result_types = draft->operand_types;
-  draft->operand_types = (Spans){0};
+  draft->operand_types = (TextSpans){0};
   add_text(draft, &draft->operand_types, part);
   add_text(draft, &draft->operand_types, part);
 }
 
 // `dense<...> : type`, giving the type.
-static Span read_typed_value(Draft *draft) {
-  Span value = read_term(draft, "a constant");
+static TextSpan read_typed_value(OpDraft *draft) {
+  TextSpan value = read_term(draft, "a constant");
   scan_expect(input(draft), ":");
-  Span type = read_term(draft, "a type");
-  draft_attribute(draft, "value", span_between(value.start, type.start + type.length));
+  TextSpan type = read_term(draft, "a type");
+  add_attribute(draft, "value", span_between(value.start, type.start + type.length));
   return type;
 }
 
-static void read_constant(Draft *draft) {
+static void read_constant(OpDraft *draft) {
   add(draft, &draft->result_types, read_typed_value(draft));
 }
 
-static void read_initial_value(Draft *draft) { read_typed_value(draft); }
+static void read_initial_value(OpDraft *draft) { read_typed_value(draft); }
 
-static void read_modifiers(Draft *draft) {
+static void read_modifiers(OpDraft *draft) {
   Scanner *in = input(draft);
   if (scan_accept(in, "private") || scan_accept(in, "nested"))
-    draft_attribute(draft, "sym_visibility", span_of("\"private\""));
+    add_attribute(draft, "sym_visibility", span_of("\"private\""));
   while (scan_accept(in, "public") || scan_accept(in, "mutable") || scan_accept(in, "immutable"))
     continue;
 }
 
 // [start:limit, start:limit:stride, ...]
-static void read_slice_ranges(Draft *draft) {
+static void read_slice_ranges(OpDraft *draft) {
   static const char *const names[] = {"start_indices", "limit_indices", "strides"};
   Scanner *in = input(draft);
-  Spans columns[COUNT_OF(names)] = {0};
+  TextSpans columns[COUNT_OF(names)] = {0};
   scan_expect(in, "[");
   while (!scan_accept(in, "]")) {
     if (columns[0].count)
@@ -161,7 +200,7 @@ static void read_slice_ranges(Draft *draft) {
     add(draft, &columns[2], scan_accept(in, ":") ? read_term(draft, "a stride") : span_of("1"));
   }
   for (int column = 0; column < COUNT_OF(names); column++) {
-    draft_attribute(draft, names[column], span_of("["));
+    add_attribute(draft, names[column], span_of("["));
     for (int i = 0; i < columns[column].count; i++) {
       add_text(draft, &draft->attributes, i ? ", " : "");
       add(draft, &draft->attributes, columns[column].items[i]);
@@ -171,29 +210,28 @@ static void read_slice_ranges(Draft *draft) {
 }
 
 // e5m10
-static void read_float_format(Draft *draft) {
-  Span word = scan_word(input(draft));
+static void read_float_format(OpDraft *draft) {
+  TextSpan word = scan_word(input(draft));
   const char *m = memchr(word.start, 'm', word.length);
   if (!m || word.start[0] != 'e')
     scan_fail_expecting(input(draft), "a format such as e5m10");
-  draft_attribute(draft, "exponent_bits", span_between(word.start + 1, m));
-  draft_attribute(draft, "mantissa_bits", span_between(m + 1, word.start + word.length));
+  add_attribute(draft, "exponent_bits", span_between(word.start + 1, m));
+  add_attribute(draft, "mantissa_bits", span_between(m + 1, word.start + word.length));
 }
 
 // [b, 0, f]x[0, i, o]->[b, 0, f]
-static void read_convolution_layout(Draft *draft) {
+static void read_convolution_layout(OpDraft *draft) {
   Scanner *in = input(draft);
   const char *start = scan_group(in).start;
   scan_expect(in, "x");
   scan_group(in);
   scan_expect(in, "->");
   scan_group(in);
-  draft_attribute(draft, "dimension_numbers", span_of("#stablehlo.conv<"));
-  add(draft, &draft->attributes, span_between(start, in->at));
-  add_text(draft, &draft->attributes, ">");
+  add_wrapped_attribute(draft, span_of("dimension_numbers"), "#stablehlo.conv<",
+                        span_between(start, in->at), ">");
 }
 
-static void read_window(Draft *draft) {
+static void read_window(OpDraft *draft) {
   Scanner *in = input(draft);
   scan_expect(in, "{");
   while (!scan_accept(in, "}")) {
@@ -206,26 +244,24 @@ static void read_window(Draft *draft) {
   }
 }
 
-static void add_argument(const Draft *draft, Spans *arguments, Span name, Span type, Span where) {
-  add_text(draft, arguments, arguments->count ? ", " : "");
-  add(draft, arguments, name);
-  add_text(draft, arguments, ": ");
-  add(draft, arguments, type);
-  add_text(draft, arguments, " ");
-  add(draft, arguments, where);
+static void add_argument(const OpDraft *draft, TextSpans *arguments, TextSpan name, TextSpan type,
+                         TextSpan where) {
+  TextSpan pieces[] = {
+      span_of(arguments->count ? ", " : ""), name, span_of(": "), type, span_of(" "), where};
+  add_all(draft, arguments, (TextSpans){pieces, COUNT_OF(pieces)});
 }
 
 // `%name: type {attributes} loc(...)`, giving the attributes. A result has no name.
-static Span read_argument(const Draft *draft, Spans *arguments, Spans *types) {
+static TextSpan read_argument(const OpDraft *draft, TextSpans *arguments, TextSpans *types) {
   Scanner *in = input(draft);
-  Span name = {0};
+  TextSpan name = {0};
   if (scan_peek(in) == '%') {
     name = scan_word(in);
     scan_expect(in, ":");
   }
-  Span type = read_term(draft, "a type");
-  Span attributes = scan_peek(in) == '{' ? scan_group(in) : span_of("{}");
-  Span where = rewrite_read_location(draft->rewriter);
+  TextSpan type = read_term(draft, "a type");
+  TextSpan attributes = scan_peek(in) == '{' ? scan_group(in) : span_of("{}");
+  TextSpan where = rewrite_read_location(draft->rewriter);
   if (name.length)
     add_argument(draft, arguments, name, type, where);
   if (types) {
@@ -236,10 +272,10 @@ static Span read_argument(const Draft *draft, Spans *arguments, Spans *types) {
 }
 
 // Collects the arguments' dictionaries under `attribute`, and gives their types as pieces.
-static Spans read_argument_list(Draft *draft, const char *attribute) {
-  Spans types = {0};
+static TextSpans read_argument_list(OpDraft *draft, const char *attribute) {
+  TextSpans types = {0};
   scan_expect(input(draft), "(");
-  draft_attribute(draft, attribute, span_of("["));
+  add_attribute(draft, attribute, span_of("["));
   while (!scan_accept(input(draft), ")")) {
     if (types.count) {
       scan_expect(input(draft), ",");
@@ -251,23 +287,21 @@ static Spans read_argument_list(Draft *draft, const char *attribute) {
   return types;
 }
 
-static void read_block_arguments(Draft *draft) { read_argument_list(draft, "arg_attrs"); }
+static void read_block_arguments(OpDraft *draft) { read_argument_list(draft, "arg_attrs"); }
 
-static void read_function(Draft *draft) {
+static void read_function(OpDraft *draft) {
   Scanner *in = input(draft);
-  Spans inputs = read_argument_list(draft, "arg_attrs"), results = {0};
+  TextSpans inputs = read_argument_list(draft, "arg_attrs"), results = {0};
   if (scan_accept(in, "->")) {
     if (scan_peek(in) == '(')
       results = read_argument_list(draft, "res_attrs");
     else
       add(draft, &results, read_term(draft, "a type"));
   }
-  draft_attribute(draft, "function_type", span_of("("));
-  FOR_EACH (piece, inputs)
-    add(draft, &draft->attributes, *piece);
+  add_attribute(draft, "function_type", span_of("("));
+  add_all(draft, &draft->attributes, inputs);
   add_text(draft, &draft->attributes, ") -> (");
-  FOR_EACH (piece, results)
-    add(draft, &draft->attributes, *piece);
+  add_all(draft, &draft->attributes, results);
   add_text(draft, &draft->attributes, ")");
   draft_read_format(draft, "?( attributes DICTIONARY )?");
   if (scan_peek(in) == '{' || draft->block_arguments.count)
@@ -275,8 +309,8 @@ static void read_function(Draft *draft) {
 }
 
 // (%argument = %initial, ...) : types
-static void read_loop_variables(Draft *draft) {
-  Spans names = {0};
+static void read_loop_variables(OpDraft *draft) {
+  TextSpans names = {0};
   scan_expect(input(draft), "(");
   while (!scan_accept(input(draft), ")")) {
     if (names.count)
@@ -290,13 +324,13 @@ static void read_loop_variables(Draft *draft) {
     scan_fail_expecting(input(draft), "one type for each loop variable");
   for (int i = 0; i < names.count; i++)
     add_argument(draft, &draft->block_arguments, names.items[i], draft->operand_types.items[i],
-                 (Span){0});
+                 (TextSpan){0});
 }
 
 // (%input init: %initial), ... applies op
-static void read_reduce_operands(Draft *draft) {
+static void read_reduce_operands(OpDraft *draft) {
   Scanner *in = input(draft);
-  Spans initial_values = {0};
+  TextSpans initial_values = {0};
   do {
     scan_expect(in, "(");
     add(draft, &draft->operands, read_value_name(draft));
@@ -304,16 +338,15 @@ static void read_reduce_operands(Draft *draft) {
     add(draft, &initial_values, read_value_name(draft));
     scan_expect(in, ")");
   } while (scan_accept(in, ","));
-  FOR_EACH (value, initial_values)
-    add(draft, &draft->operands, *value);
+  add_all(draft, &draft->operands, initial_values);
   if (scan_accept(in, "applies"))
     draft->applied_op = read_term(draft, "an operation");
 }
 
-static void write_applied_op(Draft *draft) {
+static void write_applied_op(OpDraft *draft) {
   if (draft->operand_types.count != 2)
     scan_fail(input(draft), NCC_ILL_TYPED, "'applies' needs one input and one initial value");
-  Span scalar = draft->operand_types.items[1];
+  TextSpan scalar = draft->operand_types.items[1];
   const char *type = context_strndup(draft->rewriter->context, scalar.start, scalar.length);
   draft_begin_region(draft);
   text_printf(&draft->rewriter->out.text,
@@ -325,12 +358,12 @@ static void write_applied_op(Draft *draft) {
 }
 
 // reducer(%accumulator, %element) ... The block takes all accumulators, then all elements.
-static void read_reducer(Draft *draft) {
+static void read_reducer(OpDraft *draft) {
   if (draft->applied_op.length) {
     write_applied_op(draft);
     return;
   }
-  Spans elements = {0};
+  TextSpans elements = {0};
   scan_expect(input(draft), "reducer");
   while (scan_accept(input(draft), "(")) {
     read_argument(draft, &draft->block_arguments, NULL);
@@ -339,27 +372,18 @@ static void read_reducer(Draft *draft) {
     scan_expect(input(draft), ")");
   }
   add_text(draft, &draft->block_arguments, ", ");
-  FOR_EACH (piece, elements)
-    add(draft, &draft->block_arguments, *piece);
+  add_all(draft, &draft->block_arguments, elements);
   draft_read_region(draft);
 }
 
-static void skip_term(Draft *draft) { read_term(draft, "a value"); }
-
-// For attributes in a dialect's own syntax, which are kept as opaque text.
-static void read_opaque_attribute(Draft *draft, Span name) {
-  draft_begin_attribute(draft, name);
-  add_text(draft, &draft->attributes, "#tonga.text<");
-  add(draft, &draft->attributes, read_term(draft, "an attribute"));
-  add_text(draft, &draft->attributes, ">");
-}
+static void skip_term(OpDraft *draft) { read_term(draft, "a value"); }
 
 static const struct {
   const char *name;
-  void (*read)(Draft *);
+  void (*read)(OpDraft *);
 } directives[] = {
     {"OPERANDS", read_operands},
-    {"DICTIONARY", draft_read_dictionary},
+    {"DICTIONARY", read_dictionary},
     {"TYPES", read_types},
     {"CONSTANT", read_constant},
     {"SKIP", skip_term},
@@ -381,13 +405,13 @@ static const struct {
     {"REDUCER", read_reducer},
 };
 
-static bool read_element(Draft *draft, Span element) {
-  Span name = {element.start + 1, element.length - 1};
+static bool read_element(OpDraft *draft, TextSpan element) {
+  TextSpan name = {element.start + 1, element.length - 1};
   if (element.start[0] == '$' || element.start[0] == '@')
     return (element.start[0] == '$' || scan_peek(input(draft)) == '@') &&
-           draft_read_value(draft, name);
-  if (element.start[0] == '~') {
-    read_opaque_attribute(draft, name);
+           read_attribute(draft, name);
+  if (element.start[0] == '~') { // in a dialect's own syntax, which is kept as opaque text
+    add_wrapped_attribute(draft, name, "#tonga.text<", read_term(draft, "an attribute"), ">");
     return true;
   }
   for (int i = 0; i < COUNT_OF(directives); i++) {
@@ -399,10 +423,10 @@ static bool read_element(Draft *draft, Span element) {
   return scan_accept_span(input(draft), element);
 }
 
-void draft_read_format(Draft *draft, const char *format) {
+void draft_read_format(OpDraft *draft, const char *format) {
   const char *group_start = NULL; // where the input stood when an optional group began
   for (const char *next = format; *next; next += strspn(next, " ")) {
-    Span element = {next, strcspn(next, " ")};
+    TextSpan element = {next, strcspn(next, " ")};
     next += element.length;
     if (span_equals(element, "?(")) {
       group_start = input(draft)->at;

@@ -11,8 +11,8 @@
 #define SOURCE_OFFSET_ATTRIBUTE "tonga.offset"
 
 typedef struct Blob {
-  Span resource; // its name, if it is a dense_resource
-  Span hex;      // digits only; start is NULL if the data was elided
+  TextSpan resource; // its name, if it is a dense_resource
+  TextSpan hex;      // digits only; start is NULL if the data was elided
 } Blob;
 
 // `length` bytes of the generic text were copied from the source.

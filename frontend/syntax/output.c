@@ -3,19 +3,20 @@
 
 #include <string.h>
 
-static void put_anchored(Rewriter *rewriter, Span span) {
+static void put_anchored(SyntaxRewriter *rewriter, TextSpan span) {
   GenericText *out = &rewriter->out;
   size_t source = span.start - rewriter->in.file->text.start;
   PUSH(rewriter->context, out->anchors, (Anchor){out->text.length, source, span.length});
   text_append(&out->text, span.start, span.length);
 }
 
-static Span hex_digits(Span string) {
-  return span_starts_with(string, "\"0x") ? (Span){string.start + 3, string.length - 4} : (Span){0};
+static TextSpan hex_digits(TextSpan string) {
+  return span_starts_with(string, "\"0x") ? (TextSpan){string.start + 3, string.length - 4}
+                                          : (TextSpan){0};
 }
 
 // Whether the word just read starts dense<"0x...">, dense_resource<name> or an old elided constant.
-static bool read_blob(Scanner *scanner, Span word, Blob *blob) {
+static bool read_blob(Scanner *scanner, TextSpan word, Blob *blob) {
   bool is_dense = span_equals(word, "dense"), is_resource = span_equals(word, "dense_resource");
   if (!(is_dense || is_resource || span_equals(word, "opaque")) || scan_peek(scanner) != '<')
     return false;
@@ -27,8 +28,8 @@ static bool read_blob(Scanner *scanner, Span word, Blob *blob) {
   return !is_dense || blob->hex.start;
 }
 
-void generic_put(Rewriter *rewriter, Span span) {
-  Span source = rewriter->in.file->text;
+void generic_put(SyntaxRewriter *rewriter, TextSpan span) {
+  TextSpan source = rewriter->in.file->text;
   if (!span.length)
     return;
   if ((uintptr_t)span.start - (uintptr_t)source.start >= source.length) {
@@ -37,12 +38,9 @@ void generic_put(Rewriter *rewriter, Span span) {
   }
   Scanner scanner = scan_within(&rewriter->in, span);
   const char *copied = span.start;
-  for (char next; (next = scan_peek(&scanner));) {
-    Span word = next == '"' ? scan_group(&scanner) : scan_word(&scanner);
+  for (TextSpan word; (word = scan_token(&scanner)).length;) {
     Blob blob = {0};
-    if (!word.length) {
-      scanner.at++;
-    } else if (read_blob(&scanner, word, &blob)) {
+    if (read_blob(&scanner, word, &blob)) {
       put_anchored(rewriter, span_between(copied, word.start));
       text_printf(&rewriter->out.text, "#tonga.blob<%d>", rewriter->out.blobs.count);
       PUSH(rewriter->context, rewriter->out.blobs, blob);
@@ -52,7 +50,7 @@ void generic_put(Rewriter *rewriter, Span span) {
   put_anchored(rewriter, span_between(copied, scanner.end));
 }
 
-void generic_put_list(Rewriter *rewriter, Spans spans) {
+void generic_put_list(SyntaxRewriter *rewriter, TextSpans spans) {
   text_puts(&rewriter->out.text, "(");
   for (int i = 0; i < spans.count; i++) {
     text_puts(&rewriter->out.text, i ? ", " : "");
@@ -61,25 +59,21 @@ void generic_put_list(Rewriter *rewriter, Spans spans) {
   text_puts(&rewriter->out.text, ")");
 }
 
-static void define_resource(Rewriter *rewriter, Span name, Span hex) {
+static void define_resource(SyntaxRewriter *rewriter, TextSpan name, TextSpan hex) {
   enum { ALIGNMENT_DIGITS = 8 }; // a blob starts with its alignment
   if (hex.length < ALIGNMENT_DIGITS)
     return;
   FOR_EACH (blob, rewriter->out.blobs)
     if (blob->resource.length == name.length &&
         memcmp(blob->resource.start, name.start, name.length) == 0)
-      blob->hex = (Span){hex.start + ALIGNMENT_DIGITS, hex.length - ALIGNMENT_DIGITS};
+      blob->hex = (TextSpan){hex.start + ALIGNMENT_DIGITS, hex.length - ALIGNMENT_DIGITS};
 }
 
-void generic_read_resources(Rewriter *rewriter, Span section) {
+void generic_read_resources(SyntaxRewriter *rewriter, TextSpan section) {
   Scanner scanner = scan_within(&rewriter->in, section);
-  for (char next; (next = scan_peek(&scanner));) {
-    Span key = next == '"' ? scan_group(&scanner) : scan_word(&scanner);
-    if (!key.length)
-      scanner.at++;
-    else if (scan_accept(&scanner, ":") && scan_peek(&scanner) == '"')
+  for (TextSpan key; (key = scan_token(&scanner)).length;)
+    if (scan_accept(&scanner, ":") && scan_peek(&scanner) == '"')
       define_resource(rewriter, key, hex_digits(scan_group(&scanner)));
-  }
 }
 
 size_t generic_source_offset(const GenericText *generic, int line, int column) {

@@ -7,59 +7,18 @@
 #include <ctype.h>
 #include <string.h>
 
-static void rewrite_op(Rewriter *rewriter);
+static void rewrite_op(SyntaxRewriter *rewriter);
 
-static void put_text(Rewriter *rewriter, const char *text) { text_puts(&rewriter->out.text, text); }
+static void put_text(SyntaxRewriter *rewriter, const char *text) {
+  text_puts(&rewriter->out.text, text);
+}
 
-static void put_pieces(Rewriter *rewriter, Spans pieces) {
+static void put_pieces(SyntaxRewriter *rewriter, TextSpans pieces) {
   FOR_EACH (piece, pieces)
     generic_put(rewriter, *piece);
 }
 
-void draft_begin_attribute(Draft *draft, Span name) {
-  Context *context = draft->rewriter->context;
-  PUSH(context, draft->attributes, span_of(", "));
-  PUSH(context, draft->attributes, name);
-  PUSH(context, draft->attributes, span_of(" = "));
-}
-
-void draft_attribute(Draft *draft, const char *name, Span value) {
-  draft_begin_attribute(draft, span_of(name));
-  PUSH(draft->rewriter->context, draft->attributes, value);
-}
-
-void draft_read_dictionary(Draft *draft) {
-  Rewriter *rewriter = draft->rewriter;
-  if (scan_peek(&rewriter->in) != '{')
-    return;
-  Scanner entries = scan_within(&rewriter->in, span_inside(scan_group(&rewriter->in)));
-  if (!scan_peek(&entries))
-    return;
-  PUSH(rewriter->context, draft->attributes, span_of(", "));
-  PUSH(rewriter->context, draft->attributes, span_between(entries.at, entries.end));
-}
-
-bool draft_read_value(Draft *draft, Span name) {
-  Context *context = draft->rewriter->context;
-  Span value = scan_term(&draft->rewriter->in);
-  if (!value.length)
-    return false;
-  const char *before = "", *after = "";
-  char first = value.start[0];
-  if (first == '@')
-    value = (Span){value.start + 1, value.length - 1};
-  if (first == '<')
-    before = "#tonga.fields";
-  else if ((first == '@' && !span_starts_with(value, "\"")) || (first >= 'A' && first <= 'Z'))
-    before = after = "\"";
-  draft_begin_attribute(draft, name);
-  PUSH(context, draft->attributes, span_of(before));
-  PUSH(context, draft->attributes, value);
-  PUSH(context, draft->attributes, span_of(after));
-  return true;
-}
-
-Span rewrite_read_location(Rewriter *rewriter) {
+TextSpan rewrite_read_location(SyntaxRewriter *rewriter) {
   scan_peek(&rewriter->in);
   const char *start = rewriter->in.at;
   if (scan_accept(&rewriter->in, "loc"))
@@ -67,15 +26,15 @@ Span rewrite_read_location(Rewriter *rewriter) {
   return span_between(start, rewriter->in.at);
 }
 
-static void put_head(const Draft *draft) {
+static void put_head(const OpDraft *draft) {
   put_text(draft->rewriter, "\"");
   generic_put(draft->rewriter, draft->name);
   put_text(draft->rewriter, "\"");
   generic_put_list(draft->rewriter, draft->operands);
 }
 
-static void put_tail(const Draft *draft) {
-  Rewriter *rewriter = draft->rewriter;
+static void put_tail(const OpDraft *draft) {
+  SyntaxRewriter *rewriter = draft->rewriter;
   if (draft->regions)
     put_text(rewriter, ")");
   else
@@ -91,7 +50,7 @@ static void put_tail(const Draft *draft) {
   put_text(rewriter, "\n");
 }
 
-void draft_begin_region(Draft *draft) {
+void draft_begin_region(OpDraft *draft) {
   if (!draft->regions)
     put_head(draft);
   put_text(draft->rewriter, draft->regions++ ? ", {\n" : " ({\n");
@@ -102,7 +61,7 @@ void draft_begin_region(Draft *draft) {
   put_text(draft->rewriter, "):\n");
 }
 
-static void rewrite_block_label(Rewriter *rewriter) {
+static void rewrite_block_label(SyntaxRewriter *rewriter) {
   const char *start = rewriter->in.at;
   scan_word(&rewriter->in);
   scan_group(&rewriter->in);
@@ -110,8 +69,8 @@ static void rewrite_block_label(Rewriter *rewriter) {
   generic_put(rewriter, span_between(start, rewriter->in.at));
 }
 
-void draft_read_region(Draft *draft) {
-  Rewriter *rewriter = draft->rewriter;
+void draft_read_region(OpDraft *draft) {
+  SyntaxRewriter *rewriter = draft->rewriter;
   scan_expect(&rewriter->in, "{");
   if (++rewriter->depth > MAX_SYNTAX_DEPTH)
     scan_fail(&rewriter->in, NCC_MODEL_LIMIT, "regions nest more than %d deep", MAX_SYNTAX_DEPTH);
@@ -129,7 +88,7 @@ void draft_read_region(Draft *draft) {
 }
 
 // An op that is generic already may still hold custom ones. Its properties become attributes.
-static void read_generic_op(Draft *draft) {
+static void read_generic_op(OpDraft *draft) {
   Scanner *in = &draft->rewriter->in;
   draft->name = span_inside(scan_group(in));
   draft_read_format(draft, "( OPERANDS ) ?( < DICTIONARY > )?");
@@ -142,16 +101,16 @@ static void read_generic_op(Draft *draft) {
   draft_read_format(draft, "DICTIONARY : TYPES");
 }
 
-static void read_custom_op(Draft *draft) {
+static void read_custom_op(OpDraft *draft) {
   Scanner *in = &draft->rewriter->in;
   draft->name = scan_word(in);
   if (!draft->name.length || !scan_peek(in))
     scan_fail_expecting(in, "an operation");
-  const SourceOp *kind = source_op_find(draft->name.start, draft->name.length);
+  const char *name = context_strndup(in->context, draft->name.start, draft->name.length);
+  const SourceOp *kind = source_op_find(name);
   if (!kind || !kind->format) {
     in->at = draft->name.start;
     Location where = source_file_locate(in->file, in->at - in->file->text.start);
-    const char *name = context_strndup(in->context, draft->name.start, draft->name.length);
     if (kind)
       scan_fail(in, NCC_MLIR_SYNTAX, "%s has no custom syntax; write it as \"%s\"(...)", name,
                 name);
@@ -162,7 +121,7 @@ static void read_custom_op(Draft *draft) {
   draft_read_format(draft, kind->format);
 }
 
-static void rewrite_results(Rewriter *rewriter) {
+static void rewrite_results(SyntaxRewriter *rewriter) {
   Scanner *in = &rewriter->in;
   const char *start = in->at;
   do {
@@ -174,11 +133,11 @@ static void rewrite_results(Rewriter *rewriter) {
   generic_put(rewriter, span_between(start, in->at));
 }
 
-static void rewrite_op(Rewriter *rewriter) {
+static void rewrite_op(SyntaxRewriter *rewriter) {
   if (scan_peek(&rewriter->in) == '%')
     rewrite_results(rewriter);
   bool is_generic = scan_peek(&rewriter->in) == '"';
-  Draft draft = {rewriter, rewriter->in.at};
+  OpDraft draft = {rewriter, rewriter->in.at};
   if (is_generic)
     read_generic_op(&draft);
   else
@@ -207,9 +166,9 @@ static void check_result_numbers(Context *context, const SourceFile *file) {
 
 GenericText rewrite_to_generic(Context *context, const SourceFile *file) {
   check_result_numbers(context, file);
-  Rewriter rewriter = {.context = context, .out.text = text_create(context)};
+  SyntaxRewriter rewriter = {.context = context, .out.text = text_create(context)};
   rewriter.in = scan_within(&(Scanner){context, file}, file->text);
-  Spans resource_sections = {0};
+  TextSpans resource_sections = {0};
   for (char next; (next = scan_peek(&rewriter.in)) || rewriter.in.at < rewriter.in.end;) {
     if (next == '#' || next == '!') {
       rewrite_alias(&rewriter);

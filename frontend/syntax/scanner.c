@@ -5,20 +5,20 @@
 
 #include <string.h>
 
-Span span_of(const char *string) { return (Span){string, strlen(string)}; }
-Span span_between(const char *start, const char *end) { return (Span){start, end - start}; }
-Span span_inside(Span span) { return (Span){span.start + 1, span.length - 2}; }
+TextSpan span_of(const char *string) { return (TextSpan){string, strlen(string)}; }
+TextSpan span_between(const char *start, const char *end) { return (TextSpan){start, end - start}; }
+TextSpan span_inside(TextSpan span) { return (TextSpan){span.start + 1, span.length - 2}; }
 
-bool span_starts_with(Span span, const char *prefix) {
+bool span_starts_with(TextSpan span, const char *prefix) {
   size_t length = strlen(prefix);
   return span.length >= length && (!length || memcmp(span.start, prefix, length) == 0);
 }
 
-bool span_equals(Span span, const char *string) {
+bool span_equals(TextSpan span, const char *string) {
   return span.length == strlen(string) && span_starts_with(span, string);
 }
 
-SourceFile source_file_index(Context *context, const char *path, Span text) {
+SourceFile source_file_index(Context *context, const char *path, TextSpan text) {
   SourceFile file = {path, text};
   PUSH(context, file.line_starts, 0);
   const char *end = text.start + text.length;
@@ -39,7 +39,7 @@ Location source_file_locate(const SourceFile *file, size_t offset) {
   return (Location){file->path, low + 1, (int)(offset - file->line_starts.items[low] + 1)};
 }
 
-Scanner scan_within(const Scanner *outer, Span span) {
+Scanner scan_within(const Scanner *outer, TextSpan span) {
   return (Scanner){outer->context, outer->file, span.start, span.start + span.length};
 }
 
@@ -85,7 +85,7 @@ char scan_peek(Scanner *scanner) {
   return '\0';
 }
 
-bool scan_accept_span(Scanner *scanner, Span token) {
+bool scan_accept_span(Scanner *scanner, TextSpan token) {
   scan_peek(scanner);
   size_t left = scanner->end - scanner->at;
   if (left < token.length || memcmp(scanner->at, token.start, token.length) != 0)
@@ -106,7 +106,7 @@ void scan_expect(Scanner *scanner, const char *token) {
     scan_fail_expecting(scanner, context_format(scanner->context, "'%s'", token));
 }
 
-Span scan_word(Scanner *scanner) {
+TextSpan scan_word(Scanner *scanner) {
   char first = scan_peek(scanner);
   const char *start = scanner->at;
   if (is_one_of(first, "%@#!^"))
@@ -144,11 +144,11 @@ static char closer_of(char opener) {
   }
 }
 
-Span scan_group(Scanner *scanner) {
+TextSpan scan_group(Scanner *scanner) {
   char first = scan_peek(scanner);
   const char *start = scanner->at;
   if (first != '"' && !closer_of(first))
-    return (Span){start, 0};
+    return (TextSpan){start, 0};
   char closers[MAX_SYNTAX_DEPTH] = {0};
   int depth = 0;
   do {
@@ -172,8 +172,17 @@ Span scan_group(Scanner *scanner) {
   return span_between(start, scanner->at);
 }
 
-Span scan_term(Scanner *scanner) {
-  Span word = scan_word(scanner);
+TextSpan scan_token(Scanner *scanner) {
+  for (char next; (next = scan_peek(scanner)); scanner->at++) {
+    TextSpan token = next == '"' ? scan_group(scanner) : scan_word(scanner);
+    if (token.length)
+      return token;
+  }
+  return (TextSpan){0};
+}
+
+TextSpan scan_term(Scanner *scanner) {
+  TextSpan word = scan_word(scanner);
   if (!word.length)
     return scan_group(scanner);
   while (scanner->at < scanner->end && word.start[0] != '%' &&
@@ -182,10 +191,10 @@ Span scan_term(Scanner *scanner) {
   return span_between(word.start, scanner->at);
 }
 
-Spans scan_terms(Scanner *scanner) {
-  Spans terms = {0};
+TextSpans scan_terms(Scanner *scanner) {
+  TextSpans terms = {0};
   do {
-    Span term = scan_term(scanner);
+    TextSpan term = scan_term(scanner);
     if (!term.length)
       break;
     PUSH(scanner->context, terms, term);
@@ -193,7 +202,7 @@ Spans scan_terms(Scanner *scanner) {
   return terms;
 }
 
-Span scan_line(Scanner *scanner) {
+TextSpan scan_line(Scanner *scanner) {
   scan_peek(scanner);
   const char *start = scanner->at;
   while (scanner->at < scanner->end && *scanner->at != '\n' && !looking_at(scanner, "//")) {

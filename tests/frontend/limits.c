@@ -20,6 +20,25 @@ Test(limits, nesting) {
   expect_repeated_refusal("#a = ", "[", "brackets nest");
 }
 
+// Neither the aliases nor the brackets of any one of them nest too deep.
+static void expect_alias_chain_refusal(const char *first, const char *next, const char *use) {
+  Context *context = context_create();
+  Text text = text_create(context);
+  text_puts(&text, first);
+  for (int i = 1; i <= 60; i++)
+    text_printf(&text, next, i, i - 1);
+  text_puts(&text, use);
+  expect_refusal(text.data, NCC_MODEL_LIMIT, "nests more than 100 deep");
+  context_destroy(context);
+}
+
+Test(limits, nesting_through_aliases) {
+  expect_alias_chain_refusal("#a0 = 1\n", "#a%d = [[#a%d]]\n",
+                             MAIN("%x: " F32, "%0 = stablehlo.abs %x {deep = #a60} : " F32));
+  expect_alias_chain_refusal("!t0 = " F32 "\n", "!t%d = tuple<tuple<!t%d>>\n",
+                             MAIN("%x: !t60", ""));
+}
+
 Test(limits, result_numbers) {
   expect_refusal(MAIN("", "%y = stablehlo.abs %x#2147483648 : " F32), NCC_MODEL_LIMIT, "5 digits");
   expect_refusal(MAIN("", "%y = \"stablehlo.abs\"(%x #100000) : (" F32 ") -> " F32),
