@@ -56,8 +56,8 @@ HloValues reduction_inputs(Op *op, const IrRegion *body);
 // The keyword for a body that combines two scalars of each source's type: `<name>=<callable>` if
 // one op does so, and otherwise `regions=[...]`.
 const char *combiner_keyword(Op *op, const IrRegion *body, HloValues sources, const char *name);
-// The op of a block that does nothing but apply it to its first two arguments, or NULL.
-const IrOp *sole_binary_op(const IrRegion *block, bool in_either_order);
+// The op of a body that does nothing but apply it to its first two arguments, or NULL.
+const IrOp *sole_binary_op(const IrRegion *body, bool in_either_order);
 // A scalar of each source's type, `times` over: a b a b.
 TensorTypes scalar_types(const Op *op, HloValues sources, int times);
 #define PREDICATE_TYPE ((TensorTypes){&(TensorType){DTYPE_BOOL}, 1})
