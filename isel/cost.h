@@ -1,7 +1,8 @@
-// Rough times of ISA-level instructions, for the passes that choose between schedules.
+// The cost model's view of an instruction that runs again and again, for choosing schedules.
 #pragma once
 
 #include "penguin/graph.h"
+#include "support/cost.h"
 
 typedef struct InstructionCost {
   double busy_ns;  // on its engine, or on the DMA engines; counts are taken at their largest

@@ -1,4 +1,4 @@
-// isa.def and isa_operators.def as data, and the instructions' costs.
+// isa.def and isa_operators.def as data.
 #pragma once
 
 #include "support/isa.h"
@@ -173,6 +173,10 @@ static inline bool target_has_opcode(const Target *target, Opcode opcode) {
   return target_has(target, opcode_info(opcode)->needs);
 }
 
+static inline bool opcode_is_transfer(Opcode opcode) {
+  return opcode_info(opcode)->engines == 1U << ENGINE_DMA;
+}
+
 // Whether it meets other cores.
 static inline bool opcode_is_exchange(Opcode opcode) {
   return opcode_info(opcode)->engines == 1U << ENGINE_COLLECTIVE;
@@ -216,23 +220,3 @@ bool isa_is_mx_scale(const IsaInstruction *isa, const AccessPattern *access);
 AccumulatorCommand isa_accumulator(const IsaInstruction *isa);
 // The instruction's one ISA_ATTRIBUTE_EXPR, or NULL.
 const AffineExpr *isa_parameter(const IsaInstruction *isa);
-
-// What an instruction's cost depends on.
-typedef struct CostQuery {
-  const Target *target;
-  const IsaInstruction *isa;
-  const AffineValues *values; // NULL takes each count at its largest
-  unsigned psum_ins;          // a bit for each input that lies in PSUM
-  bool psum_out;
-} CostQuery;
-
-// Cycles of its own engine from this instruction's start to the next one's. Zero for DMA and
-// sequencer instructions, whose costs are times in the Target.
-double isa_cycles(const CostQuery *query);
-// For a matmul: Tensor cycles to load its stationary tile, which overlaps the previous matmul.
-double isa_stationary_cycles(const CostQuery *query);
-// Whether it uses the path to SBUF that Vector and GpSimd share: their only one, or with
-// has_own_ports the one that Vector's 16-bit modes borrow.
-bool isa_uses_shared_bus(const CostQuery *query);
-// The clock of one of the four compute engines.
-double engine_ghz(const Target *target, Engine engine);

@@ -26,17 +26,6 @@ static const struct {
   int generation;
 } CHIPS[] = {{"trn1", 2}, {"trn1n", 2}, {"inf2", 2}, {"trn2", 3}, {"trn3", 4}};
 
-double target_channel_ns(const Target *target, int64_t runs, int64_t run_bytes,
-                         int64_t stride_bytes) {
-  if (!target->hbm_channels)
-    return 0;
-  int64_t period = target->hbm_channels * target->hbm_channel_span_bytes;
-  int64_t places = min64(runs, period / gcd64(period, stride_bytes));
-  int64_t channels =
-      min64(target->hbm_channels, places * ceil_div(run_bytes, target->hbm_channel_span_bytes));
-  return (double)runs * (double)run_bytes / ((double)channels * target->hbm_channel_bytes_per_ns);
-}
-
 int64_t target_hbm_room(const Target *target, int cores, int64_t shared_bytes) {
   int64_t tenants = max64(1, target_stack_cores(target, cores));
   int64_t copies = ceil_div(tenants, LOGICAL_CORE_SIZE);

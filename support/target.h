@@ -54,14 +54,3 @@ static inline int64_t target_stack_cores(const Target *target, int cores) {
 
 // How far each core's HBM addresses may reach, if `shared_bytes` of them have one copy for a pair.
 int64_t target_hbm_room(const Target *target, int cores, int64_t shared_bytes);
-
-// The least time in which HBM serves `runs` runs whose starts differ by multiples of a stride.
-// Short runs with a large power of two in their stride crowd into a few channels.
-double target_channel_ns(const Target *target, int64_t runs, int64_t run_bytes,
-                         int64_t stride_bytes);
-
-// How long one DMA engine is busy with one contiguous run.
-static inline double target_descriptor_ns(const Target *target, int64_t run_bytes) {
-  double ns = target->dma_descriptor_setup_ns + (double)run_bytes / target->dma_engine_bytes_per_ns;
-  return ns > target->dma_descriptor_ns ? ns : target->dma_descriptor_ns;
-}

@@ -6,6 +6,7 @@
 #include <math.h>
 
 #include "isel/pipeline/planner.h"
+#include "support/cost.h"
 #include "support/numeric.h"
 
 enum {
@@ -31,9 +32,8 @@ int most_useful_spares(const Pipeliner *pipeliner, const Tensor *tile) {
   const TensorUses *uses = &pipeliner->sites->tensors[tile->id];
   int64_t spares = changes_hands(uses) ? USUAL_SPARES + (tile->placement.space == MEMORY_PSUM) : 0;
   if (engines_of(uses) >> ENGINE_DMA & 1) {
-    double rate = (double)target->dma_engines * target->dma_engine_bytes_per_ns;
-    double transfer_ns = (double)tensor_bytes(tile) / rate + target->dma_issue_ns;
-    double delay_ns = target->dma_latency_ns + target->dma_signal_ns + target->dma_queue_gap_ns;
+    double transfer_ns = dma_stream_ns(target, (double)tensor_bytes(tile)) + target->dma_issue_ns;
+    double delay_ns = dma_delay_ns(target) + target->dma_queue_gap_ns;
     spares += 1 + (int64_t)fmin(MOST_SPARES, delay_ns / (transfer_ns + 1));
   }
   return (int)min64(min64(spares, MOST_SPARES), loop_iterations(uses->loop) - 1);

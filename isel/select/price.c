@@ -4,7 +4,7 @@
 
 #include "isel/isel.h"
 #include "isel/select/emitter.h"
-#include "support/isa_table.h"
+#include "support/cost.h"
 #include "support/numeric.h"
 
 // What the allocator may lose to alignment and gaps.
@@ -106,7 +106,7 @@ static int by_size(const void *a, const void *b) {
 // Gives second buffers to the smallest tiles first. Each fill of one that gets none is waited for.
 static double unbuffered_ns(Lives *lives, const Target *target, int64_t spare) {
   int count = lives->function->tensors.count;
-  double ns = 0, rows_per_engine = (double)PARTITIONS / (double)target->dma_engines;
+  double ns = 0;
   qsort(lives->of, count, sizeof(Life), by_size);
   for (const Life *life = lives->of; life < lives->of + count; life++) {
     if (life->space != MEMORY_SBUF || !life->wants_second || life->fills <= 1)
@@ -114,8 +114,7 @@ static double unbuffered_ns(Lives *lives, const Target *target, int64_t spare) {
     spare -= life->bytes;
     if (spare < 0)
       ns += (life->fills - 1) *
-            (target->dma_latency_ns + target->dma_signal_ns +
-             (double)life->bytes * rows_per_engine / target->dma_engine_bytes_per_ns);
+            (dma_delay_ns(target) + dma_stream_ns(target, (double)life->bytes * PARTITIONS));
   }
   return ns;
 }
@@ -139,8 +138,7 @@ static double overlapped_ns(const Usage *usage, const Target *target) {
   int busiest = 0;
   for (int engine = 0; engine < ENGINE_COUNT; engine++)
     busiest = usage->busy_ns[engine] > usage->busy_ns[busiest] ? engine : busiest;
-  double ns = fmax(usage->busy_ns[busiest], usage->psum_port_ns) + target->dma_latency_ns +
-              target->dma_signal_ns;
+  double ns = fmax(usage->busy_ns[busiest], usage->psum_port_ns) + dma_delay_ns(target);
   for (int engine = 0; engine < ENGINE_COUNT; engine++) {
     // Rows pass to and fro between engines, so each run of their loop fills and drains a pipeline.
     bool takes_turns = usage->row_trips && engine != ENGINE_DMA;
@@ -167,8 +165,7 @@ double price_nest(Context *context, const LoopNest *nest, const CompileOptions *
                   peak_bytes(context, &lives, MEMORY_SBUF, 64);
   if (spare < 0 || psum > target->psum_banks * target->psum_bank_bytes)
     return INFINITY;
-  double ns = unbuffered_ns(&lives, target, spare) +
-              usage.spills * 2 * (target->dma_latency_ns + target->dma_signal_ns);
+  double ns = unbuffered_ns(&lives, target, spare) + usage.spills * 2 * dma_delay_ns(target);
   if (psum_wanted(&lives, target, psum, usage.row_trips > 0) >
       target->psum_banks * target->psum_bank_bytes)
     ns += PSUM_EXPOSURE * fmin(usage.busy_ns[ENGINE_TENSOR],

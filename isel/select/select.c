@@ -3,6 +3,7 @@
 #include "isel/select/emitter.h"
 #include "isel/select/exchange.h"
 #include "penguin/nest/errors.h"
+#include "support/cost.h"
 
 static IsaOperand whole_tensor(Context *context, const Tensor *tensor, DType dtype) {
   AccessPattern pattern = {tensor->id, dtype == DTYPE_BOOL ? DTYPE_U8 : dtype,
@@ -59,9 +60,8 @@ Usage select_nest(Context *context, Function *function, Stmt *stmt, const Compil
   usage.spills = e.spills;
   usage.witnesses = e.witnesses;
   if (nest_copied_tensor(nest))
-    usage.busy_ns[ENGINE_DMA] = (double)tensor_bytes(nest_copied_tensor(nest)) /
-                                (double)options->target->dma_engines /
-                                options->target->dma_engine_bytes_per_ns;
+    usage.busy_ns[ENGINE_DMA] =
+        dma_stream_ns(options->target, (double)tensor_bytes(nest_copied_tensor(nest)));
   return usage;
 }
 

@@ -59,10 +59,9 @@ void time_exchange(Simulator *sim, Stream *stream, Flight *flight) {
   Core *core = stream->core;
   Moment start = stream->time;
   Traffic traffic = traffic_of(target, core, isa);
-  double engine_ns = traffic.moved / (double)target->dma_engines / target->dma_engine_bytes_per_ns;
-  double hbm_bytes = (double)(flight->cost.hbm_read_bytes + flight->cost.hbm_write_bytes);
+  double engine_ns = dma_stream_ns(target, traffic.moved);
   double end_ns =
-      fmax(occupy(core->hbm_free_ns, start.ns, hbm_bytes / target->hbm_stack_bytes_per_ns),
+      fmax(occupy(core->hbm_free_ns, start.ns, hbm_stack_ns(target, &flight->cost)),
            occupy(core->link_free_ns, start.ns, traffic.link / target->link_bytes_per_ns));
   for (int engine = 0; engine < target->dma_engines; engine++)
     end_ns = fmax(end_ns, occupy(&core->dma_engine_free_ns[engine], start.ns, engine_ns));

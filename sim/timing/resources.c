@@ -7,7 +7,7 @@ static double later(double a, double b) { return a > b ? a : b; }
 void report_slice(Simulator *sim, Stream *stream, Flight *flight, Moment start, double end_ns,
                   double done_ns, double table_load_ns) {
   SimReport *report = &sim->report;
-  const Cost *cost = &flight->cost;
+  const IsaCost *cost = &flight->cost;
   flight->slice = report->instructions++;
   report->time_ns = later(report->time_ns, done_ns);
   report->hbm_read_bytes += cost->hbm_read_bytes;
@@ -155,45 +155,41 @@ void time_transfer_issue(Simulator *sim, Stream *stream, Flight *flight) {
   flight->ready.ns += sim->target->dma_latency_ns;
   // The next transfer's blocker is this one, which has no slice until it starts.
   stream->time = (Moment){stream->time.ns, -1, CAUSE_DMA_ISSUE};
-  if (flight->step->dma_tile)
-    flight->first_partition =
-        (int)evaluate(flight->step->dma_tile->partition, &stream->walker.values);
+  if (flight->cost.tile)
+    flight->first_partition = (int)evaluate(flight->cost.tile->partition, &stream->walker.values);
 }
 
-static double share_of_engine(const Simulator *sim, const Flight *flight, int engine) {
-  const Cost *cost = &flight->cost;
-  if (!cost->partitions)
-    return engine < cost->dma_engines;
+static int64_t shares_of_engine(const Simulator *sim, const Flight *flight, int engine) {
+  const IsaCost *cost = &flight->cost;
+  if (!cost->tile)
+    return engine < cost->shares;
   const int *bounds = &sim->dma_engine_partitions[engine];
-  return (double)(min64(bounds[1], flight->first_partition + cost->partitions) -
-                  max64(bounds[0], flight->first_partition));
+  return min64(bounds[1], flight->first_partition + cost->shares) -
+         max64(bounds[0], flight->first_partition);
 }
 
 void time_transfer(Simulator *sim, Stream *stream, Flight *flight) {
   const Target *target = sim->target;
-  const Cost *cost = &flight->cost;
+  const IsaCost *cost = &flight->cost;
   Core *core = stream->core;
   Moment start = flight->ready;
   if (start.cause == CAUSE_DMA_ISSUE)
     start.slice = core->last_transfer;
   delay_until(&start, stream->free, CAUSE_ENGINE);
-  double unit_ns = cost->busy_ns / (cost->partitions ? cost->partitions : cost->dma_engines);
   double first_ns = -1, end_ns = start.ns, total_ns = 0;
   for (int engine = 0; engine < target->dma_engines; engine++) {
-    double share = share_of_engine(sim, flight, engine);
-    if (share <= 0)
+    int64_t shares = shares_of_engine(sim, flight, engine);
+    if (shares <= 0)
       continue;
     double begin_ns = later(start.ns, core->dma_engine_free_ns[engine]);
     first_ns = first_ns < 0 || begin_ns < first_ns ? begin_ns : first_ns;
-    double busy_ns = later(share * unit_ns, cost->channel_ns);
+    double busy_ns = transfer_engine_ns(cost, shares);
     core->dma_engine_free_ns[engine] = begin_ns + busy_ns;
     total_ns += busy_ns;
     end_ns = later(end_ns, core->dma_engine_free_ns[engine]);
   }
-  int64_t hbm_bytes = cost->hbm_read_bytes + cost->hbm_write_bytes;
-  if (hbm_bytes) {
-    *core->hbm_free_ns =
-        later(*core->hbm_free_ns, start.ns) + (double)hbm_bytes / target->hbm_stack_bytes_per_ns;
+  if (cost->hbm_read_bytes || cost->hbm_write_bytes) {
+    *core->hbm_free_ns = later(*core->hbm_free_ns, start.ns) + hbm_stack_ns(target, cost);
     end_ns = later(end_ns, *core->hbm_free_ns);
   }
   delay_until(&start, (Moment){first_ns, core->last_transfer}, CAUSE_PORT);

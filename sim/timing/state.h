@@ -26,7 +26,7 @@ static inline void delay_until(Moment *moment, Moment other, SimCause cause) {
 
 typedef struct Flight {
   const Step *step;
-  Cost cost;
+  IsaCost cost;
   Moment ready; // for a DMA, when its first byte can move
   double issue_ns, complete_ns;
   int64_t slice;

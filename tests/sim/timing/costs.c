@@ -1,5 +1,5 @@
 // Each instruction against its published formula.
-#include "support/isa_table.h"
+#include "support/cost.h"
 #include "tests/sim/timing/script.h"
 
 #define S MEMORY_SBUF

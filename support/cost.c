@@ -1,25 +1,54 @@
-// Issue intervals, from AWS's published formulas unless a comment says that one is assumed.
+// The engines' formulas are AWS's published ones, unless a comment says that one is assumed.
+#include "support/cost.h"
+
 #include <math.h>
 
-#include "support/isa_table.h"
 #include "support/numeric.h"
 
 enum { GPSIMD_PROCESSORS = 8, SLOW_STRIDE_BYTES = 16 };
 
-static double count_of(const CostQuery *query, const PatternDim *dim) {
-  return (double)(query->values ? affine_evaluate(dim->count, query->values)
-                                : dim->count->range.high);
+// A longer run is cut into descriptors that different engines can take.
+enum { MAX_DESCRIPTOR_BYTES = 1 << 16 };
+
+static bool is_in(const CostQuery *query, const AccessPattern *access, MemorySpace space) {
+  return access && query->space_of(query->program, access) == space;
+}
+
+static int64_t count_of(const CostQuery *query, const PatternDim *dim) {
+  return query->values ? affine_evaluate(dim->count, query->values)
+                       : max64(1, dim->count->range.high);
+}
+
+static int64_t elements_from(const CostQuery *query, const AccessPattern *access, int first_dim) {
+  int64_t elements = 1;
+  for (int d = first_dim; d < access->rank; d++)
+    elements *= count_of(query, &access->dims[d]);
+  return elements;
 }
 
 static double partitions_of(const CostQuery *query, const AccessPattern *access) {
-  return access->rank ? count_of(query, &access->dims[0]) : 1;
+  return access->rank ? (double)count_of(query, &access->dims[0]) : 1;
 }
 
 static double elements_of(const CostQuery *query, const AccessPattern *access) {
-  double elements = 1;
-  for (int d = 1; d < access->rank; d++)
-    elements *= count_of(query, &access->dims[d]);
-  return elements;
+  return (double)elements_from(query, access, 1);
+}
+
+double engine_ghz(const Target *target, Engine engine) {
+  switch (engine) {
+  case ENGINE_TENSOR: return target->tensor_ghz;
+  case ENGINE_VECTOR: return target->vector_ghz;
+  case ENGINE_SCALAR: return target->scalar_ghz;
+  default: return target->gpsimd_ghz;
+  }
+}
+
+double engine_pipeline_ns(const Target *target, Engine engine) {
+  double cycles = engine == ENGINE_TENSOR   ? target->tensor_pipeline_cycles
+                  : engine == ENGINE_VECTOR ? target->vector_pipeline_cycles
+                  : engine == ENGINE_SCALAR ? target->scalar_pipeline_cycles
+                                            : 0;
+  return cycles / engine_ghz(target, engine);
 }
 
 static int64_t inner_step(const AccessPattern *access) {
@@ -55,9 +84,9 @@ static Tiles tiles_of(const CostQuery *query) {
     if (!isa_input(isa, i) || opcode_info(isa->opcode)->ins[i].shape == SHAPE_COLUMN)
       continue;
     add_tile(query, &tiles, isa_input(isa, i));
-    tiles.psum_ins += (int)(query->psum_ins >> i & 1);
+    tiles.psum_ins += is_in(query, isa_input(isa, i), MEMORY_PSUM);
   }
-  tiles.in_psum = tiles.psum_ins + query->psum_out;
+  tiles.in_psum = tiles.psum_ins + is_in(query, isa_output(isa, 0), MEMORY_PSUM);
   return tiles;
 }
 
@@ -261,7 +290,8 @@ static const struct {
 #include "support/isa.def"
 };
 
-double isa_stationary_cycles(const CostQuery *query) {
+// To load a matmul's stationary tile, which overlaps the previous matmul.
+static double stationary_cycles(const CostQuery *query) {
   const Target *target = query->target;
   return target->access_cycles +
          stationary_columns(query) * precision_factor(query) / target->stationary_columns_per_cycle;
@@ -281,16 +311,105 @@ bool isa_uses_shared_bus(const CostQuery *query) {
   return copy_speedup(query, &tiles) > 1;
 }
 
-double isa_cycles(const CostQuery *query) {
-  Opcode opcode = query->isa->opcode;
-  return FORMULAS[opcode].cycles ? FORMULAS[opcode].cycles(query) : 0;
+static IsaCost engine_cost(const CostQuery *query) {
+  const IsaInstruction *isa = query->isa;
+  double ghz = engine_ghz(query->target, isa->engine);
+  IsaCost cost = {FORMULAS[isa->opcode].cycles ? FORMULAS[isa->opcode].cycles(query) / ghz : 0};
+  for (int i = 0; i < isa->in_count + isa->out_count; i++) {
+    const AccessPattern *access = isa_operand(isa, i);
+    if (is_in(query, access, MEMORY_HBM))
+      *(i < isa->in_count ? &cost.hbm_read_bytes : &cost.hbm_write_bytes) +=
+          elements_from(query, access, 0) * dtype_bytes(access->dtype);
+  }
+  if (!opcode_is_matmul(isa->opcode))
+    return cost;
+  cost.lead_ns = stationary_cycles(query) / ghz;
+  if (isa_input(isa, 1))
+    cost.flops = 2 * elements_from(query, isa_input(isa, 0), 0) *
+                 count_of(query, isa_output(isa, 0)->dims) *
+                 (isa->opcode == OPCODE_MATMUL_MX ? 4 : 1);
+  return cost;
 }
 
-double engine_ghz(const Target *target, Engine engine) {
-  switch (engine) {
-  case ENGINE_TENSOR: return target->tensor_ghz;
-  case ENGINE_VECTOR: return target->vector_ghz;
-  case ENGINE_SCALAR: return target->scalar_ghz;
-  default: return target->gpsimd_ghz;
+// The elements in each contiguous run, which in SBUF stays within a partition.
+static int64_t run_elements(const CostQuery *query, const AccessPattern *access) {
+  int64_t run = 1;
+  for (int d = access->rank - 1, first = !is_in(query, access, MEMORY_HBM); d >= first; d--) {
+    int64_t count = count_of(query, &access->dims[d]);
+    if (count > 1 && access->dims[d].step != run)
+      break;
+    run *= count;
   }
+  return run;
+}
+
+// How much longer than a copy a transfer takes. v2's transpose has no published figure: it is
+// assumed to run at an eighth of the rate.
+static double transfer_slowdown(const CostQuery *query) {
+  const IsaInstruction *isa = query->isa;
+  if (isa->opcode == OPCODE_DMA_COMPUTE)
+    return 1 + (isa->in_count - 1) * (query->target->has_fast_dma_sum ? 1 : 2);
+  if (isa->opcode != OPCODE_DMA_TRANSPOSE)
+    return 1;
+  if (!query->target->has_fast_dma_transpose)
+    return 8;
+  return is_in(query, isa_input(isa, 0), MEMORY_HBM) ? 1 / 0.9 : 2;
+}
+
+// Short runs with a large power of two in their stride crowd into a few channels.
+static double channel_ns(const CostQuery *query, const AccessPattern *access) {
+  const Target *target = query->target;
+  if (!target->hbm_channels || !is_in(query, access, MEMORY_HBM))
+    return 0;
+  int64_t run = run_elements(query, access), stride = 0, bytes = dtype_bytes(access->dtype);
+  for (const PatternDim *dim = access->dims; dim < access->dims + access->rank; dim++)
+    if (abs64(dim->step) >= run && count_of(query, dim) > 1)
+      stride = gcd64(stride, abs64(dim->step));
+  if (stride == 0) // one run, however often it is repeated
+    return 0;
+  int64_t runs = elements_from(query, access, 0) / run, span = target->hbm_channel_span_bytes;
+  int64_t period = target->hbm_channels * span;
+  int64_t places = min64(runs, period / gcd64(period, stride * bytes));
+  int64_t channels = min64(target->hbm_channels, places * ceil_div(run * bytes, span));
+  return (double)(runs * run * bytes) / ((double)channels * target->hbm_channel_bytes_per_ns);
+}
+
+// How long one DMA engine is busy with one contiguous run.
+static double descriptor_ns(const Target *target, int64_t bytes) {
+  return fmax(target->dma_descriptor_ns,
+              target->dma_descriptor_setup_ns + (double)bytes / target->dma_engine_bytes_per_ns);
+}
+
+static IsaCost transfer_cost(const CostQuery *query) {
+  const Target *target = query->target;
+  const IsaInstruction *isa = query->isa;
+  const AccessPattern *src = isa_input(isa, 0), *dst = isa_output(isa, 0);
+  IsaCost cost = {.channel_ns = fmax(channel_ns(query, src), channel_ns(query, dst))};
+  for (int i = 0; i < isa->in_count + isa->out_count; i++) // a second input may hold indices
+    if (is_in(query, isa_operand(isa, i), MEMORY_SBUF) && isa_operand(isa, i) != isa_input(isa, 1))
+      cost.tile = isa_operand(isa, i);
+  int64_t elements = elements_from(query, cost.tile ? cost.tile : dst, 0);
+  for (int i = 0; i < isa->in_count + isa->out_count; i++)
+    if (is_in(query, isa_operand(isa, i), MEMORY_HBM))
+      *(i < isa->in_count ? &cost.hbm_read_bytes : &cost.hbm_write_bytes) +=
+          elements * dtype_bytes(isa_operand(isa, i)->dtype);
+
+  int64_t run = run_elements(query, dst);
+  if (isa->opcode != OPCODE_DMA_TRANSPOSE) // whose crossbar gathers whole rows of dst
+    run = min64(run, run_elements(query, src));
+  int64_t element_bytes = max64(dtype_bytes(src->dtype), dtype_bytes(dst->dtype));
+  if (is_in(query, src, MEMORY_HBM) != is_in(query, dst, MEMORY_HBM))
+    element_bytes = dtype_bytes((is_in(query, src, MEMORY_HBM) ? src : dst)->dtype);
+  int64_t pieces = ceil_div(run * element_bytes, MAX_DESCRIPTOR_BYTES);
+  int64_t descriptors = ceil_div(elements, run) * pieces;
+  cost.shares =
+      (int)(cost.tile ? count_of(query, cost.tile->dims) : min64(descriptors, target->dma_engines));
+  cost.busy_ns = (double)descriptors * descriptor_ns(target, run * element_bytes / pieces) *
+                 transfer_slowdown(query) / cost.shares;
+  cost.lead_ns = target->dma_issue_ns + (double)descriptors * target->dma_issue_descriptor_ns;
+  return cost;
+}
+
+IsaCost isa_cost(const CostQuery *query) {
+  return opcode_is_transfer(query->isa->opcode) ? transfer_cost(query) : engine_cost(query);
 }
