@@ -286,14 +286,8 @@ static void number_statements(BirModule *module, const BirBlock *block, int scop
     BirStmt *stmt = *item;
     stmt->scope = stmt->scope ? stmt->scope : scope;
     stmt->id = module->stmt_count++;
-    if (stmt->kind == BIR_LOOP) {
-      number_statements(module, &stmt->loop.body, stmt->scope);
-    } else if (stmt->kind != BIR_INSTRUCTION) {
-      bool is_while = stmt->kind == BIR_WHILE;
-      number_statements(module, is_while ? &stmt->repeat.test : &stmt->branch.on_true, stmt->scope);
-      number_statements(module, is_while ? &stmt->repeat.body : &stmt->branch.on_false,
-                        stmt->scope);
-    }
+    for (int i = 0; bir_block(stmt, i); i++)
+      number_statements(module, bir_block(stmt, i), stmt->scope);
   }
 }
 

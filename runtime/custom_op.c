@@ -53,27 +53,6 @@ static void *find_function(Context *context, const CustomOps *ops, const BirStmt
        ops->paths->count ? "no given library exports it as a function" : "no library is given");
 }
 
-static void check_bound(Context *context, const CustomOps *ops, const BirBlock *block) {
-  FOR_EACH (item, *block) {
-    const BirStmt *stmt = *item;
-    switch (stmt->kind) {
-    case BIR_INSTRUCTION:
-      if (stmt->instruction.isa.opcode == OPCODE_CUSTOM_OP)
-        find_function(context, ops, stmt);
-      break;
-    case BIR_LOOP: check_bound(context, ops, &stmt->loop.body); break;
-    case BIR_WHILE:
-      check_bound(context, ops, &stmt->repeat.test);
-      check_bound(context, ops, &stmt->repeat.body);
-      break;
-    case BIR_BRANCH:
-      check_bound(context, ops, &stmt->branch.on_true);
-      check_bound(context, ops, &stmt->branch.on_false);
-      break;
-    }
-  }
-}
-
 static void close_library(void *library) { dlclose(library); }
 
 CustomOps custom_ops_load(Context *context, const Strings *paths, const BirModule *module) {
@@ -88,7 +67,10 @@ CustomOps custom_ops_load(Context *context, const Strings *paths, const BirModul
            dlerror());
     context_defer(context, close_library, ops.libraries[i]);
   }
-  check_bound(context, &ops, &module->body);
+  BirBlock all = bir_statements(context, &module->body);
+  FOR_EACH (stmt, all)
+    if ((*stmt)->kind == BIR_INSTRUCTION && (*stmt)->instruction.isa.opcode == OPCODE_CUSTOM_OP)
+      find_function(context, &ops, *stmt);
   return ops;
 }
 

@@ -75,13 +75,8 @@ static void walk_block(Walk *walk, const Region *parent, const BirBlock *block) 
     }
     Region *region = NEW(walk->context, Region);
     *region = (Region){stmt, parent, parent->depth + 1, walk->position};
-    if (stmt->kind == BIR_LOOP) {
-      walk_block(walk, region, &stmt->loop.body);
-    } else {
-      bool is_while = stmt->kind == BIR_WHILE;
-      walk_block(walk, region, is_while ? &stmt->repeat.test : &stmt->branch.on_true);
-      walk_block(walk, region, is_while ? &stmt->repeat.body : &stmt->branch.on_false);
-    }
+    for (int i = 0; bir_block(stmt, i); i++)
+      walk_block(walk, region, bir_block(stmt, i));
     region->last = walk->position - 1;
   }
 }

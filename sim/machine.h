@@ -2,29 +2,8 @@
 // owns the memories, gives it its effect.
 #pragma once
 
+#include "sim/operand.h"
 #include "sim/sim.h"
-
-// An operand with its expressions evaluated and its bounds checked. Counts are positive.
-typedef struct BoundOperand {
-  OperandKind kind;
-  DType dtype;
-  uint64_t immediate;
-  int allocation;
-  MemorySpace space;
-  int partition;
-  int64_t address; // bytes to the first element: in HBM, or within each partition
-  int rank;
-  int64_t steps[ISA_MAX_DIMS], counts[ISA_MAX_DIMS];
-} BoundOperand;
-
-// One execution of an instruction. One with an empty operand only waits and signals, and is
-// never bound.
-typedef struct BoundInstruction {
-  const BirStmt *stmt;
-  const BoundOperand *ins, *outs; // as many as the instruction has
-  int64_t parameter; // its expression attribute: a matmul's accumulate or an index pattern's base
-  int core;
-} BoundInstruction;
 
 // The memories and accumulators of one core.
 typedef struct Machine Machine;

@@ -3,31 +3,26 @@
 #include <stdlib.h>
 
 #include "support/isa_table.h"
-
-static void mark_written(const BirBlock *block, bool *is_written) {
-  FOR_EACH (item, *block) {
-    const BirStmt *stmt = *item;
-    if (stmt->kind == BIR_LOOP) {
-      mark_written(&stmt->loop.body, is_written);
-    } else if (stmt->kind == BIR_WHILE) {
-      mark_written(&stmt->repeat.test, is_written);
-      mark_written(&stmt->repeat.body, is_written);
-    } else if (stmt->kind == BIR_BRANCH) {
-      mark_written(&stmt->branch.on_true, is_written);
-      mark_written(&stmt->branch.on_false, is_written);
-    } else {
-      const IsaInstruction *isa = &stmt->instruction.isa;
-      for (int i = 0; i < isa->out_count; i++)
-        if (isa_output(isa, i))
-          is_written[isa_output(isa, i)->tensor] = true;
-    }
-  }
-}
+#include "support/numeric.h"
 
 bool *find_written(Context *context, const BirModule *module) {
   bool *is_written = NEW_ARRAY(context, bool, module->allocations.count);
-  mark_written(&module->body, is_written);
+  BirBlock all = bir_statements(context, &module->body);
+  FOR_EACH (stmt, all) {
+    const IsaInstruction *isa = &(*stmt)->instruction.isa;
+    for (int i = 0; (*stmt)->kind == BIR_INSTRUCTION && i < isa->out_count; i++)
+      if (isa_output(isa, i))
+        is_written[isa_output(isa, i)->tensor] = true;
+  }
   return is_written;
+}
+
+int64_t end_of_allocations(const BirModule *module, MemorySpace space) {
+  int64_t end = 0;
+  FOR_EACH (allocation, module->allocations)
+    if (allocation->space == space)
+      end = max64(end, allocation->address + allocation->bytes);
+  return end;
 }
 
 typedef struct Extent {

@@ -32,10 +32,12 @@ double engine_ghz(const Target *target, Engine engine);
 // From the moment when an engine is free again until its results are complete.
 double engine_pipeline_ns(const Target *target, Engine engine);
 
+// As fmax, which is a call.
+static inline double later(double a, double b) { return a > b ? a : b; }
+
 // How long a DMA engine is busy with some of a transfer's shares.
 static inline double transfer_engine_ns(const IsaCost *cost, int64_t shares) {
-  double ns = (double)shares * cost->busy_ns;
-  return ns > cost->channel_ns ? ns : cost->channel_ns;
+  return later((double)shares * cost->busy_ns, cost->channel_ns);
 }
 
 static inline double hbm_stack_ns(const Target *target, const IsaCost *cost) {

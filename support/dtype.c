@@ -1,5 +1,4 @@
 #include "support/dtype.h"
-#include "support/float_format.h"
 
 #include <math.h>
 #include <string.h>

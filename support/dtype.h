@@ -78,6 +78,15 @@ static inline bool dtype_is_integer(DType t) {
 // The unsigned integer type of the same width.
 DType dtype_unsigned(DType dtype);
 
+// How a signed float narrower than float32 lays out its codes.
+typedef struct FloatFormat {
+  int mantissa_bits, bias;
+  uint64_t sign, largest, overflow, nan; // the last three without the sign
+  bool unsigned_zero;                    // the code of -0 is the one NaN
+} FloatFormat;
+
+FloatFormat float_format(DType dtype);
+
 // One element as its stored bits, zero-extended. A DTYPE_C64 has its real part in the low half.
 typedef struct Scalar {
   DType dtype;

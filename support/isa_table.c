@@ -252,6 +252,16 @@ static const AffineExpr **parameter_place(const IsaInstruction *isa) {
   return NULL;
 }
 
+static void note_registers(const AffineExpr **expr, void *registers) {
+  *(uint64_t *)registers |= affine_registers(*expr);
+}
+
+uint64_t isa_registers(const IsaInstruction *isa) {
+  uint64_t registers = 0;
+  isa_visit_expressions((IsaInstruction *)isa, note_registers, &registers);
+  return registers;
+}
+
 bool isa_is_mx_scale(const IsaInstruction *isa, const AccessPattern *access) {
   if (isa->opcode == OPCODE_QUANTIZE_MX)
     return access == isa_output(isa, 1);

@@ -195,6 +195,13 @@ static inline bool isa_has_pairs(const IsaInstruction *isa) {
                                           : isa->opcode != OPCODE_CORE_BARRIER;
 }
 
+// In bytes: of a whole HBM stack, or of each partition.
+static inline int64_t target_capacity(const Target *target, MemorySpace space) {
+  if (space == MEMORY_PSUM)
+    return target->psum_banks * target->psum_bank_bytes;
+  return space == MEMORY_HBM ? target->hbm_bytes : target->sbuf_partition_bytes;
+}
+
 // Whether the Vector and Scalar engines and DMA convert to and from this type.
 bool target_has_type(const Target *target, DType dtype);
 
@@ -214,6 +221,8 @@ bool patterns_walk_alike(const AccessPattern *a, const AccessPattern *b);
 // Visits the place of each expression in the operands and attributes that is not NULL.
 void isa_visit_expressions(IsaInstruction *isa, void (*visit)(const AffineExpr **, void *),
                            void *data);
+// A bit for each register that those expressions read.
+uint64_t isa_registers(const IsaInstruction *isa);
 // Such an operand may lie anywhere in its quadrants, beside the scales of other tiles.
 bool isa_is_mx_scale(const IsaInstruction *isa, const AccessPattern *access);
 // ACCUMULATOR_IDLE if the opcode has no such attribute.

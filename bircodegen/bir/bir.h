@@ -109,6 +109,13 @@ struct BirStmt {
   };
 };
 
+// A control statement's blocks in order, and then NULL.
+BirBlock *bir_block(const BirStmt *stmt, int index);
+// Every statement in a block, at any depth, each before those inside it.
+BirBlock bir_statements(Context *context, const BirBlock *block);
+// A bit for each register that decides a control statement's path.
+uint64_t bir_deciding_registers(const BirStmt *stmt);
+
 typedef struct BirModule {
   const char *name;
   const char *target_spec; // as Target.spec

@@ -189,8 +189,7 @@ static json_t *predicate_json(const BirAffinePredicate *predicate) {
 }
 
 static json_t *with_control(json_t *json, const BirStmt *stmt) {
-  bool is_dynamic = stmt->kind == BIR_LOOP && (affine_uses_registers(stmt->loop.axis->lb) ||
-                                               affine_uses_registers(stmt->loop.axis->ub));
+  bool is_dynamic = stmt->kind == BIR_LOOP && bir_deciding_registers(stmt);
   json = with(json, "opcode",
               json_string(is_dynamic ? DYNAMIC_LOOP : enum_name(&CONTROL_NAMES, stmt->kind)));
   if (stmt->kind == BIR_BRANCH && stmt->branch.is_rare)
@@ -234,12 +233,8 @@ static void print_stmt(Writer *writer, const BirStmt *stmt, int depth) {
   if (stmt->location)
     json = with(json, "debug", location_json(writer->context, stmt->location));
   print_record(writer, json, is_control);
-  if (stmt->kind == BIR_LOOP)
-    print_blocks(writer, &stmt->loop.body, NULL, depth + 1);
-  else if (stmt->kind == BIR_WHILE)
-    print_blocks(writer, &stmt->repeat.test, &stmt->repeat.body, depth + 1);
-  else if (stmt->kind == BIR_BRANCH)
-    print_blocks(writer, &stmt->branch.on_true, &stmt->branch.on_false, depth + 1);
+  if (is_control)
+    print_blocks(writer, bir_block(stmt, 0), bir_block(stmt, 1), depth + 1);
 }
 
 static void print_block(Writer *writer, const BirBlock *block, int depth) {

@@ -145,7 +145,7 @@ static void check_operand_size(Limits *limits, const AccessPattern *access, Slot
     at_most(limits, access, "elements in one dimension", count_of(limits, access, d), MAX_COUNT);
   if (space == MEMORY_PSUM && limits->isa->engine != ENGINE_TENSOR)
     at_most(limits, access, "elements per partition in PSUM", elements,
-            (double)(target->psum_banks * target->psum_bank_bytes) / sizeof(float));
+            (double)target_capacity(target, MEMORY_PSUM) / sizeof(float));
   at_most(limits, access, "elements per partition", elements, MAX_TILE_ELEMENTS);
   const AccessPattern *dst = isa_output(limits->isa, 0);
   if (shape == SHAPE_TILE && access != dst)

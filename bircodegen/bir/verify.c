@@ -15,12 +15,6 @@ typedef struct Verifier {
   int depth;
 } Verifier;
 
-static int64_t capacity_of(const Target *target, MemorySpace space) {
-  if (space == MEMORY_PSUM)
-    return target->psum_banks * target->psum_bank_bytes;
-  return space == MEMORY_HBM ? target->hbm_bytes : target->sbuf_partition_bytes;
-}
-
 // Whether the allocation is large enough for the array that the host copies in or out.
 static bool holds_its_shape(const BirAllocation *allocation) {
   if (allocation->dtype <= DTYPE_NONE || allocation->dtype >= DTYPE_COUNT ||
@@ -40,7 +34,7 @@ static void verify_allocation(const BirCheck *check, const BirAllocation *alloca
   const char *memory = enum_name(&MEMORY_TITLES, (int)allocation->space);
   if (!allocation->name || !memory)
     fail(context, NULL, NCC_BIR_MODULE, "an allocation has no name or no memory");
-  int64_t capacity = capacity_of(check->target, allocation->space);
+  int64_t capacity = target_capacity(check->target, allocation->space);
   if (allocation->address < 0 || allocation->bytes < 0 || allocation->bytes > capacity ||
       allocation->address > capacity - allocation->bytes)
     fail(context, NULL, NCC_BIR_CAPACITY,

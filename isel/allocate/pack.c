@@ -140,11 +140,6 @@ bool changes_hands(const TensorUses *uses) {
   return engines & (engines - 1) || engines == 1U << ENGINE_DMA;
 }
 
-int64_t tile_capacity(MemorySpace space, const Target *target) {
-  return space == MEMORY_PSUM ? target->psum_banks * target->psum_bank_bytes
-                              : target->sbuf_partition_bytes;
-}
-
 int64_t total_bytes(const Slots *slots) {
   int64_t total = 0;
   FOR_EACH (slot, *slots)

@@ -37,7 +37,6 @@ SlotGroups split_into_groups(Context *context, const Sites *sites, const Slots *
 // The same for the tiles of one memory that have no address yet.
 SlotGroups group_tiles(Context *context, const Function *function, const Sites *sites,
                        MemorySpace space, const Target *target);
-int64_t tile_capacity(MemorySpace space, const Target *target);
 
 // By instruction position: the end of the tiles that have addresses already and are live in its
 // nest.

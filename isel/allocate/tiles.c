@@ -180,7 +180,7 @@ static bool place_in_layers(TileMemory *memory, const Slots *group) {
 void allocate_tiles(Context *context, Function *function, const Sites *sites, MemorySpace space,
                     const CompileOptions *options) {
   const Target *target = options->target;
-  TileMemory memory = {context, sites, tile_capacity(space, target)};
+  TileMemory memory = {context, sites, target_capacity(target, space)};
   memory.page_bytes = round_up(ceil_div(memory.capacity, PAGES),
                                space == MEMORY_PSUM ? target->psum_bank_bytes : SBUF_ALIGNMENT);
   SlotGroups groups = group_tiles(context, function, sites, space, target);

@@ -7,6 +7,7 @@
 
 #include "isel/pipeline/planner.h"
 #include "support/cost.h"
+#include "support/isa_table.h"
 #include "support/numeric.h"
 
 enum {
@@ -202,7 +203,7 @@ static void relieve_blindly(const Planner *planner, const Root *root, MemorySpac
 }
 
 static void relieve(const Planner *planner, const Root *root, MemorySpace space, const Goal *goal) {
-  int64_t capacity = tile_capacity(space, planner->pipeliner->target);
+  int64_t capacity = target_capacity(planner->pipeliner->target, space);
   int64_t budget = (int64_t)(goal->share * (double)capacity);
   if (root->tiles.count > MOST_FORECAST_TILES ||
       root->loop->end - root->loop->first > MOST_FORECAST_INSTRUCTIONS) {
@@ -240,7 +241,7 @@ static void use_free_room(const Planner *planner, const Root *root) {
                       buffer_bytes(tile, pipeliner->target);
       if (space == MEMORY_SBUF && pipeliner->spares[tile->id] == spares &&
           spares < most_useful_spares(pipeliner, tile) &&
-          (double)bytes <= (1 - PREFETCH_SHARE) * (double)tile_capacity(space, pipeliner->target))
+          (double)bytes <= (1 - PREFETCH_SHARE) * (double)target_capacity(pipeliner->target, space))
         plan_change(planner, root, (Sacrifice){*slot}, 1);
     }
   }
@@ -248,7 +249,7 @@ static void use_free_room(const Planner *planner, const Root *root) {
 
 static bool group_fits(const Planner *planner, const Slots *group, MemorySpace space) {
   Context *context = planner->pipeliner->context;
-  int64_t capacity = tile_capacity(space, planner->pipeliner->target) -
+  int64_t capacity = target_capacity(planner->pipeliner->target, space) -
                      floor_under(planner->sites, planner->floors[space], group);
   if (total_bytes(group) <= capacity)
     return true;

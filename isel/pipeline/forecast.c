@@ -3,7 +3,6 @@
 #include <math.h>
 
 #include "isel/cost.h"
-#include "isel/pipeline/pipeline.h"
 #include "support/isa_table.h"
 #include "support/numeric.h"
 
@@ -161,8 +160,6 @@ static void reset_tiles(const Forecaster *self, const Site *site) {
     }
   }
 }
-
-static double later(double a, double b) { return a > b ? a : b; }
 
 // How many trips of a loop pass before a tile's buffer is filled again. One that rotates in an
 // inner loop holds up the outer one only if it has no second buffer.

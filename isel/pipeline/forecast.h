@@ -8,6 +8,19 @@
 
 enum { LAST_STAGE = 4 };
 
+static inline int last_stage(const Loop *loop) {
+  return loop->body.count ? loop->body.items[loop->body.count - 1]->stage : 0;
+}
+// The stage of the statement, directly in `loop`, that holds `site`.
+static inline int stage_in(const Site *loop, const Site *site) {
+  return site_within(site, loop)->stmt->stage;
+}
+// The buffers that a rotating tile needs.
+static inline int stages_spanned(const TensorUses *tile) {
+  return 1 + stage_in(tile->loop, tile->uses.items[tile->uses.count - 1].site) -
+         stage_in(tile->loop, tile->uses.items[0].site);
+}
+
 typedef struct Forecaster Forecaster;
 
 // `spares` is read at each forecast. It has, by Tensor.id, the buffers of a tile beyond those that

@@ -25,19 +25,6 @@ static inline bool can_rotate(const Tensor *tensor, const TensorUses *uses) {
 // A long unrolled body has enough to overlap within one trip, where tiles take addresses in turn.
 static inline bool is_long(const Site *loop) { return loop->end - loop->first > 4096; }
 
-static inline int last_stage(const Loop *loop) {
-  return loop->body.count ? loop->body.items[loop->body.count - 1]->stage : 0;
-}
-// The stage of the statement, directly in `loop`, that holds `site`.
-static inline int stage_in(const Site *loop, const Site *site) {
-  return site_within(site, loop)->stmt->stage;
-}
-// The buffers that a rotating tile needs.
-static inline int stages_spanned(const TensorUses *tile) {
-  return 1 + stage_in(tile->loop, tile->uses.items[tile->uses.count - 1].site) -
-         stage_in(tile->loop, tile->uses.items[0].site);
-}
-
 void narrow_register_loads(const Function *function);
 // Gives each tile the spare buffers that it would have in a memory without limit.
 void wish_for_buffers(const Pipeliner *pipeliner);

@@ -6,6 +6,7 @@
 
 #include "isel/allocate/allocate.h"
 #include "isel/pipeline/planner.h"
+#include "support/isa_table.h"
 #include "support/numeric.h"
 
 // With more tiles than this, as in unrolled code, a search would take too long.
@@ -35,7 +36,7 @@ static double time_as_packed(const Banker *banker) {
   }
   sort_slots(&slots);
   if (!pack_with_sharing(pipeliner->context, pipeliner->sites, &slots,
-                         tile_capacity(MEMORY_PSUM, target)))
+                         target_capacity(target, MEMORY_PSUM)))
     return INFINITY;
   FOR_EACH (slot, slots)
     forecast_banks(pipeliner->forecaster, slot->tensor, slot->address / target->psum_bank_bytes,
@@ -97,7 +98,7 @@ static void share_out_banks(const Banker *banker) {
     const Site *loop = sites->tensors[tile->id].loop;
     if (!loop || pipeliner->spares[tile->id] < 0)
       continue;
-    int64_t room = tile_capacity(MEMORY_PSUM, pipeliner->target), inner = 0;
+    int64_t room = target_capacity(pipeliner->target, MEMORY_PSUM), inner = 0;
     FOR_EACH (other, banker->root->psum) {
       const Tensor *rival = (*other)->tensor;
       const TensorUses *uses = &sites->tensors[rival->id];

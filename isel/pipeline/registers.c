@@ -5,14 +5,9 @@
 
 typedef uint64_t RegisterSet;
 
-static void add_registers(const AffineExpr **expr, void *set) {
-  *(RegisterSet *)set |= affine_registers(*expr);
-}
-
 static RegisterSet read_by(Stmt *stmt) {
-  RegisterSet set = 0;
   switch (stmt->kind) {
-  case STMT_INSTRUCTION: isa_visit_expressions(&stmt->instruction, add_registers, &set); return set;
+  case STMT_INSTRUCTION: return isa_registers(&stmt->instruction);
   case STMT_LOOP:
     return affine_registers(stmt->loop.axis->lb) | affine_registers(stmt->loop.axis->ub);
   case STMT_WHILE: return affine_registers(stmt->repeat.condition.predicate.expr);

@@ -163,11 +163,10 @@ double price_nest(Context *context, const LoopNest *nest, const CompileOptions *
   int64_t psum = peak_bytes(context, &lives, MEMORY_PSUM, target->psum_bank_bytes);
   int64_t spare = (int64_t)(USABLE_SBUF_SHARE * (double)target->sbuf_partition_bytes) -
                   peak_bytes(context, &lives, MEMORY_SBUF, 64);
-  if (spare < 0 || psum > target->psum_banks * target->psum_bank_bytes)
+  if (spare < 0 || psum > target_capacity(target, MEMORY_PSUM))
     return INFINITY;
   double ns = unbuffered_ns(&lives, target, spare) + usage.spills * 2 * dma_delay_ns(target);
-  if (psum_wanted(&lives, target, psum, usage.row_trips > 0) >
-      target->psum_banks * target->psum_bank_bytes)
+  if (psum_wanted(&lives, target, psum, usage.row_trips > 0) > target_capacity(target, MEMORY_PSUM))
     ns += PSUM_EXPOSURE * fmin(usage.busy_ns[ENGINE_TENSOR],
                                usage.busy_ns[ENGINE_VECTOR] + usage.busy_ns[ENGINE_SCALAR]);
   return ns + overlapped_ns(&usage, target);

@@ -2,7 +2,7 @@
 // f(x) < f(y), or a lexicographic chain of such tests.
 #include "penguin/decompose/elementwise/formula.h"
 #include "penguin/decompose/sort.h"
-#include "support/float_format.h"
+#include "support/dtype.h"
 
 enum { MOST_KEYS = 16, MOST_MATCH_STEPS = 2000 };
 

@@ -30,13 +30,6 @@ typedef struct Access {
   bool accumulates;
 } Access;
 
-// Bytes as runs, repeated along dimensions with positive steps.
-typedef struct Footprint {
-  int64_t address, run_bytes;
-  int rank;
-  int64_t steps[ISA_MAX_DIMS], counts[ISA_MAX_DIMS];
-} Footprint;
-
 static const BirAllocation *allocation_at(const Checker *checker, int index) {
   return &checker->module->allocations.items[index];
 }
@@ -138,49 +131,13 @@ static void apply_access(void *data, History *history, int64_t address) {
   PUSH(checker->context, *history, *own);
 }
 
-// Sorts the dimensions by step and merges into the run those that leave no gap.
-static Footprint footprint_of(const BoundOperand *operand) {
-  int64_t bytes = dtype_bytes(operand->dtype);
-  Footprint sorted = {operand->address};
-  for (int d = operand->space != MEMORY_HBM; d < operand->rank; d++) {
-    int64_t step = operand->steps[d] * bytes, count = operand->counts[d];
-    if (step == 0 || count == 1)
-      continue;
-    sorted.address += min64(step, 0) * (count - 1);
-    int at = sorted.rank++;
-    for (; at > 0 && sorted.steps[at - 1] > abs64(step); at--) {
-      sorted.steps[at] = sorted.steps[at - 1];
-      sorted.counts[at] = sorted.counts[at - 1];
-    }
-    sorted.steps[at] = abs64(step);
-    sorted.counts[at] = count;
-  }
-  Footprint merged = {sorted.address, bytes};
-  for (int d = 0; d < sorted.rank; d++) {
-    if (sorted.steps[d] <= merged.run_bytes) {
-      merged.run_bytes += sorted.steps[d] * (sorted.counts[d] - 1);
-    } else {
-      merged.steps[merged.rank] = sorted.steps[d];
-      merged.counts[merged.rank++] = sorted.counts[d];
-    }
-  }
-  return merged;
-}
-
-static void visit_runs(Shadow *shadow, const Footprint *footprint, int rank, int64_t address) {
+static void visit_runs(Shadow *shadow, const Runs *runs, int rank, int64_t address) {
   if (rank == 0) {
-    shadow_visit(shadow, address, footprint->run_bytes);
+    shadow_visit(shadow, address, runs->run_bytes);
     return;
   }
-  for (int64_t i = 0; i < footprint->counts[rank - 1]; i++)
-    visit_runs(shadow, footprint, rank - 1, address + i * footprint->steps[rank - 1]);
-}
-
-static PartitionSet partitions_of(const BoundOperand *operand) {
-  if (operand->space == MEMORY_HBM)
-    return 1;
-  int64_t count = operand->steps[0] ? operand->counts[0] : 1;
-  return ~(PartitionSet)0 >> (PARTITIONS - count) << operand->partition;
+  for (int64_t i = 0; i < runs->counts[rank - 1]; i++)
+    visit_runs(shadow, runs, rank - 1, address + i * runs->steps[rank - 1]);
 }
 
 typedef struct Execution {
@@ -191,15 +148,13 @@ typedef struct Execution {
 } Execution;
 
 // Negative if the row is skipped.
-static int64_t address_of_row(const Access *access, const BoundOperand *operand,
-                              const Footprint *row, int64_t index) {
+static int64_t address_of_row(const Access *access, const BoundOperand *operand, const Runs *row,
+                              int64_t index) {
   const BirStmt *stmt = access->record.stmt;
   const BirAllocation *allocation = allocation_at(access->checker, operand->allocation);
   __int128 first = row->address + (__int128)index * stmt->instruction.isa.attributes.index_stride *
                                       dtype_bytes(operand->dtype);
-  __int128 end = first + row->run_bytes;
-  for (int d = 0; d < row->rank; d++)
-    end += (__int128)row->steps[d] * (row->counts[d] - 1);
+  __int128 end = first + runs_span(row, row->rank, 0).end;
   if (first >= allocation->address && end <= allocation->address + allocation->bytes)
     return (int64_t)first;
   if (!stmt->instruction.isa.attributes.skips_out_of_range)
@@ -222,22 +177,21 @@ static void check_operand(const Execution *execution, const BoundOperand *operan
   Access access = {
       checker,
       stamp,
-      {partitions_of(operand), stmt, stamp->epoch, stamp->lane, operand->allocation, is_write},
+      {operand_partitions(operand), stmt, stamp->epoch, stamp->lane, operand->allocation, is_write},
       opcode_is_matmul(isa->opcode) && operand->space == MEMORY_PSUM};
   Shadow *shadow = shadow_of(checker, operand->allocation);
-  Footprint footprint = footprint_of(operand);
+  Runs runs = operand_runs(operand);
   shadow_begin(shadow, apply_access, &access);
-  if (operand->space != MEMORY_HBM ||
-      (isa->opcode != OPCODE_INDIRECT_LOAD && isa->opcode != OPCODE_INDIRECT_SAVE)) {
-    visit_runs(shadow, &footprint, footprint.rank, footprint.address);
+  if (operand != indexed_operand(execution->instruction)) {
+    visit_runs(shadow, &runs, runs.rank, runs.address);
     return;
   }
   for (int p = 0; execution->indices && p < execution->instruction->ins[1].counts[0]; p++) {
     int64_t index = execution->indices[p];
     bool is_skipped = index < 0 && (is_write || isa->attributes.skips_out_of_range);
-    int64_t address = is_skipped ? -1 : address_of_row(&access, operand, &footprint, index);
+    int64_t address = is_skipped ? -1 : address_of_row(&access, operand, &runs, index);
     if (address >= 0)
-      visit_runs(shadow, &footprint, footprint.rank, address);
+      visit_runs(shadow, &runs, runs.rank, address);
   }
 }
 
@@ -262,8 +216,7 @@ void checker_access(Checker *checker, const Stamp *stamp, const BoundInstruction
   Execution execution = {checker, stamp, instruction, indices};
   for (int i = 0; i < isa->in_count; i++)
     check_slot(&execution, i, &instruction->ins[i]);
-  if (isa->opcode == OPCODE_COPY_PREDICATED ||
-      (opcode_is_matmul(isa->opcode) && instruction->parameter))
+  if (reads_its_output(instruction))
     check_operand(&execution, instruction->outs, false);
   for (int i = 0; i < isa->out_count; i++)
     check_slot(&execution, isa->in_count + i, &instruction->outs[i]);
@@ -298,13 +251,8 @@ Checker *checker_create(Context *context, const BirModule *module, const Target 
   Checker *checker = NEW(context, Checker);
   *checker = (Checker){context, module, target, has_values};
   checker->is_read_only = NEW_ARRAY(context, bool, module->allocations.count);
-  int64_t sizes[MEMORY_COUNT] = {0};
-  FOR_EACH (allocation, module->allocations) {
-    sizes[allocation->space] =
-        max64(sizes[allocation->space], allocation->address + allocation->bytes);
-  }
   for (int space = 0; space < MEMORY_COUNT; space++)
-    checker->shadows[space] = shadow_create(context, sizes[space]);
+    checker->shadows[space] = shadow_create(context, end_of_allocations(module, space));
   place_host_data(checker);
   return checker;
 }

@@ -5,8 +5,7 @@
 #pragma once
 
 #include "sim/checker/order.h"
-
-typedef unsigned __int128 PartitionSet;
+#include "sim/operand.h"
 
 typedef struct Record {
   PartitionSet partitions;

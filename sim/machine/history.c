@@ -1,5 +1,6 @@
 #include "sim/machine/history.h"
 
+#include "sim/usage.h"
 #include "support/numeric.h"
 
 // Each memory is tracked in at most this many equal granules.
@@ -15,7 +16,8 @@ History *history_create(Context *context, const Memory *memory) {
   History *history = map_zeroed(context, sizeof(History));
   for (MemorySpace space = MEMORY_HBM; space < MEMORY_COUNT; space++) {
     history->shifts[space] = LEAST_GRANULE_SHIFT;
-    while (memory->bytes[space] >> history->shifts[space] >= GRANULES)
+    int64_t end = end_of_allocations(memory->module, space);
+    while (end >> history->shifts[space] >= GRANULES)
       history->shifts[space]++;
   }
   return history;
@@ -25,7 +27,7 @@ static int64_t latest(const History *history, Footprint access, bool writes) {
   const int64_t *last = history->last[access.space][writes][!access.is_shared];
   int shift = history->shifts[access.space];
   int64_t number = 0;
-  for (int64_t i = access.start >> shift; i <= (access.end - 1) >> shift; i++)
+  for (int64_t i = access.span.start >> shift; i <= (access.span.end - 1) >> shift; i++)
     number = max64(number, last[i]);
   return number;
 }
@@ -38,7 +40,7 @@ void history_record(History *history, Footprint access, int64_t number) {
   int shift = history->shifts[access.space];
   for (int only_shared = 0; only_shared <= access.is_shared; only_shared++) {
     int64_t *last = history->last[access.space][access.is_write][only_shared];
-    for (int64_t i = access.start >> shift; i <= (access.end - 1) >> shift; i++)
+    for (int64_t i = access.span.start >> shift; i <= (access.span.end - 1) >> shift; i++)
       last[i] = number;
   }
 }

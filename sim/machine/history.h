@@ -5,10 +5,11 @@
 #pragma once
 
 #include "sim/machine/memory.h"
+#include "sim/ranges.h"
 
 typedef struct Footprint {
   MemorySpace space;
-  int64_t start, end; // bytes: in HBM, or within each partition
+  Range span;
   bool is_write, is_shared;
 } Footprint;
 

@@ -85,10 +85,9 @@ static Use use_of(const BoundInstruction *instruction, int slot) {
   const IsaInstruction *isa = isa_of(instruction);
   if (isa_is_mx_scale(isa, isa_operand(isa, slot))) // most of its partitions are never read
     return USE_WRITE;
-  if (slot < isa->in_count || isa->opcode == OPCODE_COPY_PREDICATED ||
+  if (slot < isa->in_count || reads_its_output(instruction) ||
       isa->opcode == OPCODE_STREAM_SHUFFLE ||
-      (isa->opcode == OPCODE_INDIRECT_LOAD && isa->attributes.skips_out_of_range) ||
-      (opcode_is_matmul(isa->opcode) && instruction->parameter))
+      (isa->opcode == OPCODE_INDIRECT_LOAD && isa->attributes.skips_out_of_range))
     return USE_READ;
   return isa->opcode == OPCODE_DMA_COPY ? USE_OVERWRITE : USE_WRITE;
 }
@@ -96,8 +95,7 @@ static Use use_of(const BoundInstruction *instruction, int slot) {
 static void touch_operands(Machine *machine, const BoundInstruction *instruction, const Job *job) {
   const IsaInstruction *isa = isa_of(instruction);
   for (int slot = 0; slot < isa->in_count + isa->out_count; slot++) {
-    const BoundOperand *operand =
-        slot < isa->in_count ? &instruction->ins[slot] : &instruction->outs[slot - isa->in_count];
+    const BoundOperand *operand = &instruction->ins[slot];
     if (operand == indexed_operand(instruction))
       touch_indexed_rows(machine, instruction, job, use_of(instruction, slot));
     else if (operand->kind == OPERAND_ACCESS)
@@ -203,8 +201,7 @@ void machine_execute(Machine *machine, const BoundInstruction *instruction) {
 
 int64_t machine_read_integer(Machine *machine, const BoundOperand *operand, int row) {
   touch(machine, operand, USE_READ);
-  Footprint access = operand_footprint(operand);
-  access.is_shared = true;
+  Footprint access = {operand->space, operand_span(operand), .is_shared = true};
   crew_complete(machine->crew, history_conflict(machine->history, access));
   const char *element =
       first_element(&machine->memory, operand) + row * machine->memory.pitches[operand->space];
@@ -235,22 +232,18 @@ void machine_receive(Machine *machine, const BoundInstruction *instruction,
 }
 
 // A program that watches its transposes redoes the spoilt work under a rare branch.
-static bool has_slow_path(const BirBlock *block) {
-  FOR_EACH (item, *block) {
-    const BirStmt *stmt = *item;
-    if (stmt->kind == BIR_BRANCH ? stmt->branch.is_rare || has_slow_path(&stmt->branch.on_true) ||
-                                       has_slow_path(&stmt->branch.on_false)
-                                 : stmt->kind == BIR_WHILE && (has_slow_path(&stmt->repeat.test) ||
-                                                               has_slow_path(&stmt->repeat.body)))
+static bool has_slow_path(const Machine *machine) {
+  BirBlock all = bir_statements(machine->context, &machine->memory.module->body);
+  FOR_EACH (stmt, all)
+    if ((*stmt)->kind == BIR_BRANCH && (*stmt)->branch.is_rare)
       return true;
-  }
   return false;
 }
 
 void machine_finish(Machine *machine) {
   settle(machine);
   Incident spread = crew_incident(machine->crew, INCIDENT_SPREAD_NAN);
-  if (spread.stmt && !has_slow_path(&machine->memory.module->body))
+  if (spread.stmt && !has_slow_path(machine))
     warn(machine->context, spread.stmt->location, NCC_TRANSPOSE_SPREAD_NAN,
          "I-%d transposed a NaN or an infinity on the Tensor engine, which on NeuronCore-v2 turns "
          "other elements into NaN, on the chip too",

@@ -7,8 +7,8 @@
 #include <sys/mman.h>
 
 #include "sim/machine/errors.h"
-#include "sim/machine/ranges.h"
 #include "sim/machine/tile.h"
+#include "sim/ranges.h"
 #include "sim/usage.h"
 #include "support/numeric.h"
 #include "support/pages.h"
@@ -115,7 +115,7 @@ static void map_space(Context *context, Memory *memory, MemorySpace space, const
   }
   char *base = map_zeroed(context, bytes);
   // A tile touches a page for each row. A small program would spend more on clearing huge ones.
-  if (memory->bytes[MEMORY_HBM] >= (int64_t)2 * HUGE_PAGE)
+  if (end_of_allocations(memory->module, MEMORY_HBM) >= (int64_t)2 * HUGE_PAGE)
     prefer_huge_pages(base, bytes);
   for (int i = 0; i < memory->module->allocations.count; i++) {
     const BirAllocation *allocation = &memory->module->allocations.items[i];
@@ -133,9 +133,6 @@ Memory memory_create(Context *context, const BirModule *module, const SimOptions
                    .is_written = find_written(context, module)};
   const void **contents = initial_contents(context, module, options);
   borrow_host_arrays(context, &memory, options, contents);
-  FOR_EACH (allocation, module->allocations)
-    memory.bytes[allocation->space] =
-        max64(memory.bytes[allocation->space], allocation->address + allocation->bytes);
   for (MemorySpace space = MEMORY_HBM; space < MEMORY_COUNT; space++)
     map_space(context, &memory, space, contents);
   return memory;

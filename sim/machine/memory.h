@@ -5,7 +5,6 @@
 
 typedef struct Memory {
   const BirModule *module;
-  int64_t bytes[MEMORY_COUNT];   // up to the highest address: of HBM, or of each partition
   int64_t pitches[MEMORY_COUNT]; // between partitions
   char **starts;                 // of each allocation, in its partition 0
   bool *is_written;              // whether any instruction can change each allocation

@@ -18,13 +18,6 @@ static bool is_on_chip(const BoundOperand *operand) {
   return operand->kind == OPERAND_ACCESS && operand->space != MEMORY_HBM;
 }
 
-int64_t element_count(const BoundOperand *operand) {
-  int64_t count = 1;
-  for (int d = 0; d < operand->rank; d++)
-    count *= operand->counts[d];
-  return count;
-}
-
 const BirAllocation *allocation_of(const Memory *memory, const BoundOperand *operand) {
   return &memory->module->allocations.items[operand->allocation];
 }
@@ -86,24 +79,6 @@ static void exchange_dimensions(const Memory *memory, const BoundOperand *operan
   tile_split(tile, rows);
 }
 
-Footprint operand_footprint(const BoundOperand *operand) {
-  int64_t bytes = dtype_bytes(operand->dtype);
-  Footprint access = {operand->space, operand->address, operand->address + bytes};
-  for (int d = is_on_chip(operand); d < operand->rank; d++) {
-    int64_t reach = (operand->counts[d] - 1) * operand->steps[d] * bytes;
-    access.start += min64(reach, 0);
-    access.end += max64(reach, 0);
-  }
-  return access;
-}
-
-const BoundOperand *indexed_operand(const BoundInstruction *instruction) {
-  Opcode opcode = isa_of(instruction)->opcode;
-  if (opcode == OPCODE_INDIRECT_LOAD)
-    return &instruction->ins[0];
-  return opcode == OPCODE_INDIRECT_SAVE ? &instruction->outs[0] : NULL;
-}
-
 // A job has the rows of its output, or of its source if it has no output on the chip.
 static void choose_rows(Job *job, const BoundInstruction *instruction) {
   const BoundOperand *leader =
@@ -135,7 +110,7 @@ static void resolve_operands(const Memory *memory, Job *job, const BoundInstruct
   if (!indexed)
     return;
   const BirAllocation *allocation = allocation_of(memory, indexed);
-  Footprint reach = operand_footprint(indexed);
+  Range reach = operand_span(indexed);
   job->least_move = allocation->address - reach.start;
   job->most_move = allocation->address + allocation->bytes - reach.end;
 }
@@ -171,17 +146,15 @@ void job_order(const Memory *memory, History *history, Job *job,
   int count = 0;
   for (int i = 0; i < isa->in_count + isa->out_count; i++) {
     bool is_write = i >= isa->in_count;
-    const BoundOperand *operand =
-        is_write ? &instruction->outs[i - isa->in_count] : &instruction->ins[i];
+    const BoundOperand *operand = &instruction->ins[i];
     if (operand->kind != OPERAND_ACCESS || !memory->is_written[operand->allocation])
       continue;
-    Footprint access = operand_footprint(operand);
+    Footprint access = {operand->space, operand_span(operand), is_write,
+                        !is_private(job, operand, is_write)};
     if (operand == indexed_operand(instruction)) {
-      access.start += job->least_move;
-      access.end += job->most_move;
+      access.span.start += job->least_move;
+      access.span.end += job->most_move;
     }
-    access.is_write = is_write;
-    access.is_shared = !is_private(job, operand, is_write);
     job->after = max64(job->after, history_conflict(history, access));
     accesses[count++] = access;
   }
@@ -195,7 +168,7 @@ static bool may_overlap(const BoundOperand *a, const BoundOperand *b) {
   if (is_on_chip(a) &&
       (a->partition >= b->partition + b->counts[0] || b->partition >= a->partition + a->counts[0]))
     return false;
-  Footprint first = operand_footprint(a), second = operand_footprint(b);
+  Range first = operand_span(a), second = operand_span(b);
   return first.start < second.end && second.start < first.end;
 }
 

@@ -5,17 +5,8 @@
 #include "sim/machine/history.h"
 #include "sim/machine/job.h"
 
-static inline const IsaInstruction *isa_of(const BoundInstruction *instruction) {
-  return &instruction->stmt->instruction.isa;
-}
-
 const BirAllocation *allocation_of(const Memory *memory, const BoundOperand *operand);
-int64_t element_count(const BoundOperand *operand);
 char *first_element(const Memory *memory, const BoundOperand *operand);
-// The HBM operand that indices move, or NULL.
-const BoundOperand *indexed_operand(const BoundInstruction *instruction);
-// As a private read.
-Footprint operand_footprint(const BoundOperand *operand);
 
 // Whether lanes give the opcode its effect. The others have none, or run on the calling thread.
 bool opcode_is_job(Opcode opcode);

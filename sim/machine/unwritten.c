@@ -10,17 +10,13 @@
 
 #include <string.h>
 
-#include "sim/machine/prepare.h"
-#include "sim/machine/ranges.h"
-#include "support/numeric.h"
+#include "sim/ranges.h"
 #include "support/pages.h"
-
-typedef unsigned __int128 Rows; // a bit for each partition; HBM has one
 
 // A superset of what has been touched as one allocation.
 typedef struct Spanned {
   RangeSet addresses;
-  Rows rows;
+  PartitionSet rows;
 } Spanned;
 
 struct Unwritten {
@@ -61,7 +57,7 @@ static int nan_byte(DType dtype) {
   return is_fnuz ? 0x80 : 0xFF;
 }
 
-static void fill(const Unwritten *self, int index, Range range, Rows rows) {
+static void fill(const Unwritten *self, int index, Range range, PartitionSet rows) {
   const BirAllocation *allocation = allocation_at(self, index);
   char *start = self->memory->starts[index] + (range.start - allocation->address);
   for (int64_t row = 0; rows; row++, rows >>= 1)
@@ -70,117 +66,73 @@ static void fill(const Unwritten *self, int index, Range range, Rows rows) {
              range.end - range.start);
 }
 
-static Rows rows_of(const BoundOperand *operand) {
-  if (operand->space == MEMORY_HBM)
-    return 1;
-  int64_t count = operand->steps[0] ? operand->counts[0] : 1;
-  return ~(Rows)0 >> (PARTITIONS - count) << operand->partition;
-}
-
-static Range span_of(const BoundOperand *operand) {
-  Footprint footprint = operand_footprint(operand);
-  return (Range){footprint.start, footprint.end};
-}
-
-// The outermost dimension that leaves gaps, or -1 if the elements are one run in each row.
-static int gapped_dimension(const BoundOperand *operand) {
-  int first = operand->space != MEMORY_HBM;
-  int64_t run = 1;
-  for (int d = operand->rank - 1; d >= first; d--) {
-    if (operand->counts[d] > 1 && abs64(operand->steps[d]) > run) {
-      while (operand->counts[first] == 1 || !operand->steps[first])
-        first++;
-      return first;
-    }
-    run += abs64(operand->steps[d]) * (operand->counts[d] - 1);
-  }
-  return -1;
-}
-
-static BoundOperand slice_of(const BoundOperand *operand, int dimension, int64_t index) {
-  BoundOperand slice = *operand;
-  slice.address += index * operand->steps[dimension] * dtype_bytes(operand->dtype);
-  slice.counts[dimension] = 1;
-  return slice;
-}
-
-static bool has_spanned(const Spanned *spanned, Range span, Rows rows) {
+static bool has_spanned(const Spanned *spanned, Range span, PartitionSet rows) {
   return !(rows & ~spanned->rows) && range_is_empty(ranges_first_gap(&spanned->addresses, span));
 }
 
-// Rule 1. No pending job touches these addresses.
-static void fill_new_addresses(Unwritten *self, const BoundOperand *operand, Range span, Use use) {
-  RangeSet *used = &self->used[operand->space];
-  bool is_hbm = operand->space == MEMORY_HBM;
-  if (!is_hbm || use != USE_OVERWRITE || gapped_dimension(operand) >= 0)
-    FOR_EACH_GAP (gap, used, span)
-      fill(self, operand->allocation, gap, is_hbm ? 1 : ~(Rows)0);
-  ranges_add(self->context, used, span);
-}
+typedef struct FirstTouch {
+  Unwritten *self;
+  int allocation;
+  PartitionSet rows;
+  Use use;
+  Runs runs;
+} FirstTouch;
 
 // Rule 2.
-static void fill_stale_elements(const Unwritten *self, const BoundOperand *operand) {
-  const Spanned *spanned = &self->spanned[operand->allocation];
-  Range span = span_of(operand);
-  Rows rows = rows_of(operand);
-  if (has_spanned(spanned, span, rows))
+static void fill_stale_elements(const FirstTouch *touch, int rank, int64_t address) {
+  const Unwritten *self = touch->self;
+  const Spanned *spanned = &self->spanned[touch->allocation];
+  Range span = runs_span(&touch->runs, rank, address);
+  if (has_spanned(spanned, span, touch->rows))
     return;
-  int dimension = gapped_dimension(operand);
-  if (dimension >= 0) {
-    for (int64_t i = 0; i < operand->counts[dimension]; i++) {
-      BoundOperand slice = slice_of(operand, dimension, i);
-      fill_stale_elements(self, &slice);
-    }
+  if (rank) {
+    for (int64_t i = 0; i < touch->runs.counts[rank - 1]; i++)
+      fill_stale_elements(touch, rank - 1, address + i * touch->runs.steps[rank - 1]);
     return;
   }
   crew_complete_all(self->crew);
-  fill(self, operand->allocation, span, rows & ~spanned->rows);
+  fill(self, touch->allocation, span, touch->rows & ~spanned->rows);
   FOR_EACH_GAP (gap, &spanned->addresses, span)
-    fill(self, operand->allocation, gap, rows & spanned->rows);
+    fill(self, touch->allocation, gap, touch->rows & spanned->rows);
 }
 
-// A dimension whose steps pass whole pages of the host, which must stay untouched; or -1.
-static int sparse_dimension(const BoundOperand *operand) {
-  for (int d = 0; d < operand->rank && operand->space == MEMORY_HBM; d++)
-    if (operand->counts[d] > 1 &&
-        abs64(operand->steps[d]) * dtype_bytes(operand->dtype) > HUGE_PAGE)
-      return d;
-  return -1;
+static void touch_runs(const FirstTouch *touch, int rank, int64_t address) {
+  Unwritten *self = touch->self;
+  const BirAllocation *allocation = allocation_at(self, touch->allocation);
+  bool is_hbm = allocation->space == MEMORY_HBM;
+  // Whole pages of the host that the steps pass over must stay untouched.
+  if (is_hbm && rank && touch->runs.steps[rank - 1] > HUGE_PAGE) {
+    for (int64_t i = 0; i < touch->runs.counts[rank - 1]; i++)
+      touch_runs(touch, rank - 1, address + i * touch->runs.steps[rank - 1]);
+    return;
+  }
+  Range span = runs_span(&touch->runs, rank, address);
+  RangeSet *used = &self->used[allocation->space];
+  // Rule 1. No pending job touches these addresses.
+  if (!is_hbm || touch->use != USE_OVERWRITE || rank)
+    FOR_EACH_GAP (gap, used, span)
+      fill(self, touch->allocation, gap, is_hbm ? 1 : ~(PartitionSet)0);
+  ranges_add(self->context, used, span);
+  // An output may start with the values of the input whose place it takes.
+  if (touch->use == USE_READ && allocation->kind == BIR_INTERNAL)
+    fill_stale_elements(touch, rank, address);
+  ranges_add(self->context, &self->spanned[touch->allocation].addresses, span);
+  self->spanned[touch->allocation].rows |= touch->rows;
 }
 
 void unwritten_touch(Unwritten *self, const BoundOperand *operand, Use use) {
-  Spanned *spanned = &self->spanned[operand->allocation];
-  Range span = span_of(operand);
-  if (has_spanned(spanned, span, rows_of(operand)))
+  PartitionSet rows = operand_partitions(operand);
+  if (has_spanned(&self->spanned[operand->allocation], operand_span(operand), rows))
     return;
-  int dimension = sparse_dimension(operand);
-  if (dimension >= 0) {
-    for (int64_t i = 0; i < operand->counts[dimension]; i++) {
-      BoundOperand slice = slice_of(operand, dimension, i);
-      unwritten_touch(self, &slice, use);
-    }
-    return;
-  }
-  fill_new_addresses(self, operand, span, use);
-  // An output may start with the values of the input whose place it takes.
-  if (use == USE_READ && allocation_at(self, operand->allocation)->kind == BIR_INTERNAL)
-    fill_stale_elements(self, operand);
-  ranges_add(self->context, &spanned->addresses, span);
-  spanned->rows |= rows_of(operand);
+  FirstTouch touch = {self, operand->allocation, rows, use, operand_runs(operand)};
+  touch_runs(&touch, touch.runs.rank, touch.runs.address);
 }
 
 void unwritten_touch_whole(Unwritten *self, int allocation) {
   const BirAllocation *whole = allocation_at(self, allocation);
-  BoundOperand bytes = {OPERAND_ACCESS,
-                        DTYPE_U8,
-                        .allocation = allocation,
-                        .space = MEMORY_HBM,
-                        .address = whole->address,
-                        .rank = 1,
-                        .steps = {1},
-                        .counts = {whole->bytes}};
+  FirstTouch touch = {self, allocation, 1, USE_READ, {whole->address, whole->bytes}};
   if (whole->bytes)
-    unwritten_touch(self, &bytes, USE_READ);
+    touch_runs(&touch, 0, whole->address);
 }
 
 bool unwritten_is_settled(const Unwritten *self, int allocation) {

@@ -34,10 +34,6 @@ static void read_registers(Tracer *tracer, const BirStmt *stmt, uint64_t registe
     depend(tracer->flow, stmt->id, tracer->registers.of[__builtin_ctzll(registers)]);
 }
 
-static void note_registers(const AffineExpr **expr, void *registers) {
-  *(uint64_t *)registers |= affine_registers(*expr);
-}
-
 static bool sets_register(const IsaInstruction *isa) {
   return isa->opcode == OPCODE_REGISTER_LOAD || isa->opcode == OPCODE_REGISTER_ALU ||
          isa->opcode == OPCODE_CORE_ID;
@@ -70,9 +66,7 @@ static void trace_hidden_state(Tracer *tracer, const BirStmt *stmt) {
 static void trace_instruction(Tracer *tracer, const BirStmt *stmt) {
   const IsaInstruction *isa = &stmt->instruction.isa;
   Dataflow *flow = tracer->flow;
-  uint64_t registers = 0;
-  isa_visit_expressions((IsaInstruction *)isa, note_registers, &registers);
-  read_registers(tracer, stmt, registers);
+  read_registers(tracer, stmt, isa_registers(isa));
   for (int i = 0; i < isa->in_count; i++)
     if (isa_input(isa, i))
       depend(flow, stmt->id, allocation_node(flow->module, isa_input(isa, i)->tensor));
@@ -85,20 +79,15 @@ static void trace_instruction(Tracer *tracer, const BirStmt *stmt) {
     tracer->registers.of[isa->attributes.reg.reg] = stmt->id;
 }
 
-static uint64_t registers_set_in(const BirBlock *block) {
-  uint64_t registers = 0;
-  FOR_EACH (place, *block) {
-    const BirStmt *stmt = *place;
-    if (stmt->kind == BIR_LOOP)
-      registers |= registers_set_in(&stmt->loop.body);
-    else if (stmt->kind == BIR_WHILE)
-      registers |= registers_set_in(&stmt->repeat.test) | registers_set_in(&stmt->repeat.body);
-    else if (stmt->kind == BIR_BRANCH)
-      registers |=
-          registers_set_in(&stmt->branch.on_true) | registers_set_in(&stmt->branch.on_false);
-    else if (sets_register(&stmt->instruction.isa))
-      registers |= UINT64_C(1) << stmt->instruction.isa.attributes.reg.reg;
+static uint64_t registers_set_in(const BirStmt *stmt) {
+  if (stmt->kind == BIR_INSTRUCTION) {
+    const IsaInstruction *isa = &stmt->instruction.isa;
+    return sets_register(isa) ? UINT64_C(1) << isa->attributes.reg.reg : 0;
   }
+  uint64_t registers = 0;
+  for (int i = 0; bir_block(stmt, i); i++)
+    FOR_EACH (inner, *bir_block(stmt, i))
+      registers |= registers_set_in(*inner);
   return registers;
 }
 
@@ -121,7 +110,8 @@ static void join(Tracer *tracer, const Definitions *at, uint64_t registers) {
   tracer->registers = *at;
 }
 
-static void decide(Tracer *tracer, const BirStmt *stmt, uint64_t registers) {
+static void decide(Tracer *tracer, const BirStmt *stmt) {
+  uint64_t registers = bir_deciding_registers(stmt);
   read_registers(tracer, stmt, registers);
   if (registers)
     PUSH(tracer->flow->context, tracer->flow->decisions, stmt);
@@ -130,9 +120,8 @@ static void decide(Tracer *tracer, const BirStmt *stmt, uint64_t registers) {
 static void trace_block(Tracer *tracer, const BirBlock *block);
 
 static void trace_loop(Tracer *tracer, const BirStmt *stmt) {
-  const BirAxis *axis = stmt->loop.axis;
-  decide(tracer, stmt, affine_registers(axis->lb) | affine_registers(axis->ub));
-  uint64_t changed = registers_set_in(&stmt->loop.body);
+  decide(tracer, stmt);
+  uint64_t changed = registers_set_in(stmt);
   Definitions top = open_join(tracer, changed);
   trace_block(tracer, &stmt->loop.body);
   join(tracer, &top, changed);
@@ -140,10 +129,10 @@ static void trace_loop(Tracer *tracer, const BirStmt *stmt) {
 
 static void trace_while(Tracer *tracer, const BirStmt *stmt) {
   const BirWhile *repeat = &stmt->repeat;
-  uint64_t changed = registers_set_in(&repeat->test) | registers_set_in(&repeat->body);
+  uint64_t changed = registers_set_in(stmt);
   Definitions top = open_join(tracer, changed);
   trace_block(tracer, &repeat->test);
-  decide(tracer, stmt, affine_registers(repeat->condition.expr));
+  decide(tracer, stmt);
   Definitions at_exit = tracer->registers;
   trace_block(tracer, &repeat->body);
   join(tracer, &top, changed);
@@ -157,8 +146,8 @@ static void trace_branch(Tracer *tracer, const BirStmt *stmt) {
     return;
   }
   uint64_t tested = affine_registers(branch->condition.expr);
-  decide(tracer, stmt, tested);
-  uint64_t changed = registers_set_in(&branch->on_true) | registers_set_in(&branch->on_false);
+  decide(tracer, stmt);
+  uint64_t changed = registers_set_in(stmt);
   Definitions before = tracer->registers;
   tracer->branch_depth += tested != 0;
   trace_block(tracer, &branch->on_true);

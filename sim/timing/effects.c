@@ -40,10 +40,8 @@ void bind_flight(const Simulator *sim, const Stream *stream, Flight *flight) {
 
 void apply_flight(const Core *core, const Flight *flight) {
   const BoundInstruction *bound = &flight->bound;
-  Opcode opcode = bound->stmt->instruction.isa.opcode;
   int64_t indices[PARTITIONS];
-  bool has_indices = flight->machine && core->checker &&
-                     (opcode == OPCODE_INDIRECT_LOAD || opcode == OPCODE_INDIRECT_SAVE);
+  bool has_indices = flight->machine && core->checker && indexed_operand(bound);
   for (int p = 0; has_indices && p < bound->ins[1].counts[0]; p++)
     indices[p] = machine_read_integer(flight->machine, &bound->ins[1], p);
   if (core->checker)

@@ -6,7 +6,7 @@
 #include "bircodegen/bir/errors.h"
 #include "sim/errors.h"
 
-static const IsaInstruction *isa_of(const BirStmt *stmt) { return &stmt->instruction.isa; }
+static const IsaInstruction *isa_in(const BirStmt *stmt) { return &stmt->instruction.isa; }
 
 static void route_pairs(Context *context, Mailbox *box, const IsaInstruction *isa, int core) {
   const CoreGroups *pairs = &isa->attributes.collective.groups;
@@ -19,7 +19,7 @@ static void route_pairs(Context *context, Mailbox *box, const IsaInstruction *is
 }
 
 static void route_group(const BirCheck *check, Mailbox *box, int core) {
-  const IsaInstruction *isa = isa_of(check->stmt);
+  const IsaInstruction *isa = isa_in(check->stmt);
   const CoreGroups *groups = &isa->attributes.collective.groups;
   bool broadcasts =
       isa->opcode == OPCODE_COLLECTIVE && isa->attributes.collective.kind == COLLECTIVE_BROADCAST;
@@ -80,7 +80,7 @@ static Message *create_message(Simulator *sim, Stream *stream, const Step *step)
 }
 
 static void post(Simulator *sim, Stream *stream, const Step *step) {
-  const IsaInstruction *isa = isa_of(step->stmt);
+  const IsaInstruction *isa = isa_in(step->stmt);
   int id = stream->core->id;
   Mailbox *box = stream->core->mailbox;
   box->has_posted = true;
@@ -133,7 +133,7 @@ static bool are_alike(const IsaInstruction *sent, const IsaInstruction *own) {
 
 // Such as "I-7 (AllReduce of 512 bytes of float32, model.mlir:12)".
 static const char *describe(Context *context, const BirStmt *stmt) {
-  const IsaInstruction *isa = isa_of(stmt);
+  const IsaInstruction *isa = isa_in(stmt);
   Text text = text_create(context);
   text_printf(&text, "I-%d (%s", stmt->id, isa_title(isa));
   if (payload_of(isa))
@@ -148,7 +148,7 @@ static const char *describe(Context *context, const BirStmt *stmt) {
 static Message *take(Messages *unread, const IsaInstruction *own) {
   for (int i = 0; i < unread->count; i++) {
     Message *message = unread->items[i];
-    if (!is_addressed_to(isa_of(message->stmt), own))
+    if (!is_addressed_to(isa_in(message->stmt), own))
       continue;
     memmove((void *)&unread->items[i], (void *)&unread->items[i + 1],
             (--unread->count - i) * sizeof(Message *));
@@ -164,12 +164,12 @@ bool exchange_meet(Simulator *sim, Stream *stream, const Step *step) {
     post(sim, stream, step);
   while (box->received.count < box->sources.count) {
     int source = box->sources.items[box->received.count];
-    Message *message = take(&box->unread[source], isa_of(step->stmt));
+    Message *message = take(&box->unread[source], isa_in(step->stmt));
     if (!message) {
       stream->state = STREAM_MEETING;
       return false;
     }
-    if (!are_alike(isa_of(message->stmt), isa_of(step->stmt)))
+    if (!are_alike(isa_in(message->stmt), isa_in(step->stmt)))
       fail(sim->context, step->stmt->location, NCC_MISMATCHED_COLLECTIVE,
            "core %d is at %s, but core %d is at %s; the cores of a group must run the same "
            "collectives, over the same groups, in the same order",
@@ -186,7 +186,7 @@ bool exchange_meet(Simulator *sim, Stream *stream, const Step *step) {
 
 void exchange_complete(Core *core, const Flight *flight) {
   Mailbox *box = core->mailbox;
-  const IsaInstruction *isa = isa_of(flight->step->stmt);
+  const IsaInstruction *isa = isa_in(flight->step->stmt);
   if (flight->has_effect && payload_of(isa) && core->checker)
     checker_access(core->checker, &flight->stamp, &flight->bound, NULL);
   if (flight->has_effect && payload_of(isa) && flight->machine && isa->out_count) {

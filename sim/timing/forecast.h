@@ -24,5 +24,6 @@ typedef struct Forecast {
 SimReport simulate_forecast(Context *context, const BirModule *module, const Target *target,
                             const SimOptions *options, Forecast *forecast);
 
-// A loop's or a branch's name and place, such as "while.3 (model.mlir:12)".
+// A loop's or a branch's name, and that with its place, such as "while.3 (model.mlir:12)".
+const char *decision_name(Context *context, const BirStmt *stmt);
 const char *decision_title(Context *context, const BirStmt *stmt);

@@ -51,11 +51,9 @@ static bool flatten_instruction(Flattener *flattener, const BirStmt *stmt) {
 static bool flatten_block(Flattener *flattener, const BirBlock *block);
 
 static bool flatten_loop(Flattener *flattener, const BirStmt *stmt) {
-  const BirAxis *axis = stmt->loop.axis;
   int counter = flattener->stream->counter_count++;
-  int enter =
-      emit(flattener, (Code){CODE_LOOP_ENTER, .counter = counter, .stmt = stmt,
-                             .registers = affine_registers(axis->lb) | affine_registers(axis->ub)});
+  int enter = emit(flattener, (Code){CODE_LOOP_ENTER, .counter = counter, .stmt = stmt,
+                                     .registers = bir_deciding_registers(stmt)});
   bool has_work = flatten_block(flattener, &stmt->loop.body);
   emit(flattener, (Code){CODE_LOOP_NEXT, .target = enter + 1, .counter = counter, .stmt = stmt});
   jump_here(flattener, enter);
@@ -68,7 +66,7 @@ static bool flatten_while(Flattener *flattener, const BirStmt *stmt) {
   int enter = emit(flattener, (Code){CODE_WHILE_ENTER, .counter = counter, .stmt = stmt});
   bool has_work = flatten_block(flattener, &stmt->repeat.test);
   int test = emit(flattener, (Code){CODE_WHILE_TEST, .counter = counter, .stmt = stmt,
-                                    .registers = affine_registers(stmt->repeat.condition.expr)});
+                                    .registers = bir_deciding_registers(stmt)});
   has_work |= flatten_block(flattener, &stmt->repeat.body);
   emit(flattener, (Code){CODE_JUMP, .target = enter + 1, .stmt = stmt});
   jump_here(flattener, test);
@@ -76,8 +74,8 @@ static bool flatten_while(Flattener *flattener, const BirStmt *stmt) {
 }
 
 static bool flatten_branch(Flattener *flattener, const BirStmt *stmt) {
-  int test = emit(flattener, (Code){CODE_BRANCH, .stmt = stmt,
-                                    .registers = affine_registers(stmt->branch.condition.expr)});
+  int test =
+      emit(flattener, (Code){CODE_BRANCH, .stmt = stmt, .registers = bir_deciding_registers(stmt)});
   bool has_work = flatten_block(flattener, &stmt->branch.on_true);
   int skip = emit(flattener, (Code){CODE_JUMP, .stmt = stmt});
   jump_here(flattener, test);

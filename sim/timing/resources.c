@@ -2,8 +2,6 @@
 #include "sim/timing/state.h"
 #include "support/numeric.h"
 
-static double later(double a, double b) { return a > b ? a : b; }
-
 void report_slice(Simulator *sim, Stream *stream, Flight *flight, Moment start, double end_ns,
                   double done_ns, double table_load_ns) {
   SimReport *report = &sim->report;

@@ -6,10 +6,6 @@
 
 enum { MAX_COUNTS = 64 };
 
-static void note_registers(const AffineExpr **expr, void *step) {
-  ((Step *)step)->registers |= affine_registers(*expr);
-}
-
 static void note_count(Context *context, Step *step, const AffineExpr *count) {
   if (affine_is_constant(count))
     return;
@@ -54,7 +50,7 @@ Step *step_create(const BirCheck *check) {
   step->is_sequencer_only =
       !step->is_transfer && !step->is_exchange && !opcode_info(isa->opcode)->cycles;
   step->pipeline_ns = engine_pipeline_ns(check->target, isa->engine);
-  isa_visit_expressions((IsaInstruction *)isa, note_registers, step);
+  step->registers = isa_registers(isa);
   bool can_run = !bir_is_empty(check);
   step->has_proved_sizes = can_run && bir_check_sizes(check);
   for (int i = 0; i < isa->in_count + isa->out_count; i++)

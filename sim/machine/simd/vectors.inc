@@ -1,6 +1,6 @@
 // Vector types of LANES elements, and what can be said of them without intrinsics.
 #include "sim/machine/kernels.h"
-#include "support/float_format.h"
+#include "support/dtype.h"
 
 #include <math.h>
 #include <string.h>

@@ -1,4 +1,4 @@
-#include "sim/machine/ranges.h"
+#include "sim/ranges.h"
 
 #include <string.h>
 
