@@ -173,8 +173,8 @@ static void codegen_body(BirCodeGenLoop *self, BirBlock *out, const Block *block
 // Makes up the signals of one side of a branch, at its place among those of the other.
 static void skip_side(BirCodeGenLoop *self, BirBlock *out, const Site *site, int side) {
   const Semaphores *semaphores = &self->semaphores;
-  const Tally *before = semaphores->before[site->stmt->id];
-  const Tally *sides = semaphores->blocks[site->stmt->id];
+  const SignalTally *before = semaphores->before[site->stmt->id];
+  const SignalTally *sides = semaphores->blocks[site->stmt->id];
   for (int stream = 0; stream < STREAM_COUNT && !site->has_barrier; stream++) {
     int64_t rank = before->signals[stream] + side * sides[0].signals[stream];
     if (sides[side].signals[stream])

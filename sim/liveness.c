@@ -6,36 +6,36 @@
 #include "support/numeric.h"
 
 // A loop or branch, or the whole program, with the positions of its first and last instructions.
-typedef struct Region {
+typedef struct BirRegion {
   const BirStmt *stmt;
-  const struct Region *parent;
+  const struct BirRegion *parent;
   int depth, first, last;
-} Region;
+} BirRegion;
 
-typedef struct Life {
+typedef struct TileLife {
   int first, last;
-  const Region *first_region, *last_region; // NULL if it is never used
-  const Region *carrier;                    // the outermost loop known to carry its values, or NULL
-} Life;
+  const BirRegion *first_region, *last_region; // NULL if it is never used
+  const BirRegion *carrier; // the outermost loop known to carry its values, or NULL
+} TileLife;
 
-typedef struct Walk {
+typedef struct LifeWalk {
   Context *context;
   const BirModule *module;
-  Life *lives; // by allocation
+  TileLife *lives; // by allocation
   int position;
-} Walk;
+} LifeWalk;
 
-static bool is_loop(const Region *region) {
+static bool is_loop(const BirRegion *region) {
   return region->stmt && region->stmt->kind != BIR_BRANCH;
 }
 
-static void carry_through(Life *life, const Region *loop) {
+static void carry_through(TileLife *life, const BirRegion *loop) {
   if (!life->carrier || loop->depth < life->carrier->depth)
     life->carrier = loop;
 }
 
 // Trips that differ in which part of a tile they use, or in whether they write it, share its life.
-static void carry_where_varying(Life *life, const Region *region, const AffineExpr *expr) {
+static void carry_where_varying(TileLife *life, const BirRegion *region, const AffineExpr *expr) {
   for (; expr && !affine_is_constant(expr) && region; region = region->parent)
     if (is_loop(region) &&
         (affine_uses_registers(expr) ||
@@ -43,11 +43,12 @@ static void carry_where_varying(Life *life, const Region *region, const AffineEx
       carry_through(life, region);
 }
 
-static void note_use(Walk *walk, const Region *region, const AccessPattern *access, bool is_read) {
-  Life *life = &walk->lives[access->tensor];
+static void note_use(LifeWalk *walk, const BirRegion *region, const AccessPattern *access,
+                     bool is_read) {
+  TileLife *life = &walk->lives[access->tensor];
   if (!life->first_region) {
-    *life = (Life){walk->position, .first_region = region};
-    for (const Region *outer = region; is_read && outer; outer = outer->parent)
+    *life = (TileLife){walk->position, .first_region = region};
+    for (const BirRegion *outer = region; is_read && outer; outer = outer->parent)
       if (is_loop(outer))
         carry_through(life, outer);
   }
@@ -57,7 +58,7 @@ static void note_use(Walk *walk, const Region *region, const AccessPattern *acce
   carry_where_varying(life, region, access->partition);
 }
 
-static void walk_instruction(Walk *walk, const Region *region, const IsaInstruction *isa) {
+static void walk_instruction(LifeWalk *walk, const BirRegion *region, const IsaInstruction *isa) {
   for (int i = 0; i < isa->in_count + isa->out_count; i++) {
     const AccessPattern *access = isa_operand(isa, i);
     if (access && walk->module->allocations.items[access->tensor].space == MEMORY_SBUF)
@@ -66,32 +67,32 @@ static void walk_instruction(Walk *walk, const Region *region, const IsaInstruct
   walk->position++;
 }
 
-static void walk_block(Walk *walk, const Region *parent, const BirBlock *block) {
+static void walk_block(LifeWalk *walk, const BirRegion *parent, const BirBlock *block) {
   FOR_EACH (item, *block) {
     const BirStmt *stmt = *item;
     if (stmt->kind == BIR_INSTRUCTION) {
       walk_instruction(walk, parent, &stmt->instruction.isa);
       continue;
     }
-    Region *region = NEW(walk->context, Region);
-    *region = (Region){stmt, parent, parent->depth + 1, walk->position};
+    BirRegion *region = NEW(walk->context, BirRegion);
+    *region = (BirRegion){stmt, parent, parent->depth + 1, walk->position};
     for (int i = 0; bir_block(stmt, i); i++)
       walk_block(walk, region, bir_block(stmt, i));
     region->last = walk->position - 1;
   }
 }
 
-static void cover(Life *life, const Region *region) {
+static void cover(TileLife *life, const BirRegion *region) {
   life->first = (int)min64(life->first, region->first);
   life->last = (int)max64(life->last, region->last);
 }
 
 // Climbs from the first and last uses to the region that holds both.
-static void widen(Life *life) {
-  const Region *first = life->first_region, *last = life->last_region;
+static void widen(TileLife *life) {
+  const BirRegion *first = life->first_region, *last = life->last_region;
   while (first != last) {
     bool is_first = first->depth >= last->depth;
-    const Region **inner = is_first ? &first : &last;
+    const BirRegion **inner = is_first ? &first : &last;
     if (is_loop(*inner))
       cover(life, *inner);
     else if (is_first)
@@ -103,13 +104,13 @@ static void widen(Life *life) {
 }
 
 int64_t sbuf_peak_bytes(Context *context, const BirModule *module) {
-  Walk walk = {context, module, NEW_ARRAY(context, Life, module->allocations.count)};
-  Region program = {0};
+  LifeWalk walk = {context, module, NEW_ARRAY(context, TileLife, module->allocations.count)};
+  BirRegion program = {0};
   walk_block(&walk, &program, &module->body);
   int64_t *changes = NEW_ARRAY(context, int64_t, walk.position + 1), end = 0;
   for (int i = 0; i < module->allocations.count; i++) {
     const BirAllocation *tile = &module->allocations.items[i];
-    Life *life = &walk.lives[i];
+    TileLife *life = &walk.lives[i];
     if (!life->first_region)
       continue;
     widen(life);

@@ -22,9 +22,9 @@ int64_t element_count(const BoundOperand *operand) {
   return count;
 }
 
-Range operand_span(const BoundOperand *operand) {
+ByteRange operand_span(const BoundOperand *operand) {
   int64_t bytes = dtype_bytes(operand->dtype);
-  Range span = {operand->address, operand->address + bytes};
+  ByteRange span = {operand->address, operand->address + bytes};
   for (int d = operand->space != MEMORY_HBM; d < operand->rank; d++) {
     int64_t reach = (operand->counts[d] - 1) * operand->steps[d] * bytes;
     *(reach < 0 ? &span.start : &span.end) += reach;
@@ -68,8 +68,8 @@ Runs operand_runs(const BoundOperand *operand) {
   return merged;
 }
 
-Range runs_span(const Runs *runs, int rank, int64_t address) {
-  Range span = {address, address + runs->run_bytes};
+ByteRange runs_span(const Runs *runs, int rank, int64_t address) {
+  ByteRange span = {address, address + runs->run_bytes};
   for (int d = 0; d < rank; d++)
     span.end += runs->steps[d] * (runs->counts[d] - 1);
   return span;

@@ -37,7 +37,7 @@ bool reads_its_output(const BoundInstruction *instruction);
 
 int64_t element_count(const BoundOperand *operand);
 // From its lowest byte to its highest: in HBM, or within each partition.
-Range operand_span(const BoundOperand *operand);
+ByteRange operand_span(const BoundOperand *operand);
 
 typedef unsigned __int128 PartitionSet; // a bit for each; HBM has one
 PartitionSet operand_partitions(const BoundOperand *operand);
@@ -51,4 +51,4 @@ typedef struct Runs {
 
 Runs operand_runs(const BoundOperand *operand);
 // What the `rank` innermost dimensions span, if they start at `address`.
-Range runs_span(const Runs *runs, int rank, int64_t address);
+ByteRange runs_span(const Runs *runs, int rank, int64_t address);

@@ -17,13 +17,13 @@ static int first_reaching(const RangeSet *set, int64_t address) {
   return low;
 }
 
-void ranges_add(Context *context, RangeSet *set, Range range) {
+void ranges_add(Context *context, RangeSet *set, ByteRange range) {
   if (range_is_empty(range))
     return;
   int first = first_reaching(set, range.start), end = first, count = set->count;
   for (; end < count && set->items[end].start <= range.end; end++)
-    range =
-        (Range){min64(range.start, set->items[end].start), max64(range.end, set->items[end].end)};
+    range = (ByteRange){min64(range.start, set->items[end].start),
+                        max64(range.end, set->items[end].end)};
   if (end == first)
     PUSH(context, *set, range);
   if (end != first + 1)
@@ -32,7 +32,7 @@ void ranges_add(Context *context, RangeSet *set, Range range) {
   set->count = count + 1 - (end - first);
 }
 
-Range ranges_first_gap(const RangeSet *set, Range range) {
+ByteRange ranges_first_gap(const RangeSet *set, ByteRange range) {
   int next = first_reaching(set, range.start);
   if (next < set->count && set->items[next].start <= range.start)
     range.start = set->items[next++].end;

@@ -3,18 +3,18 @@
 
 #include "support/context.h"
 
-typedef struct Range {
+typedef struct ByteRange {
   int64_t start, end;
-} Range;
+} ByteRange;
 
-typedef VECTOR(Range) RangeSet;
+typedef VECTOR(ByteRange) RangeSet;
 
-void ranges_add(Context *context, RangeSet *set, Range range);
+void ranges_add(Context *context, RangeSet *set, ByteRange range);
 // The first part of `range` that the set lacks; an empty range if there is none.
-Range ranges_first_gap(const RangeSet *set, Range range);
+ByteRange ranges_first_gap(const RangeSet *set, ByteRange range);
 
-static inline bool range_is_empty(Range range) { return range.start >= range.end; }
+static inline bool range_is_empty(ByteRange range) { return range.start >= range.end; }
 
 #define FOR_EACH_GAP(gap, set, range)                                                              \
-  for (Range gap = ranges_first_gap(set, range); !range_is_empty(gap);                             \
-       (gap) = ranges_first_gap(set, (Range){(gap).end, (range).end}))
+  for (ByteRange gap = ranges_first_gap(set, range); !range_is_empty(gap);                         \
+       (gap) = ranges_first_gap(set, (ByteRange){(gap).end, (range).end}))

@@ -8,7 +8,7 @@
 #include <string.h>
 
 // Jansson keeps no positions, so the record is found again by its name.
-static Location locate_record(const Reader *reader) {
+static Location locate_record(const JsonReader *reader) {
   Location where = {reader->path};
   const char *quoted = context_format(reader->context, "\"%s\"", reader->record);
   const char *end = reader->text + reader->length, *line = reader->text, *at = reader->text;
@@ -29,7 +29,7 @@ static Location locate_record(const Reader *reader) {
   return where;
 }
 
-_Noreturn void refuse_record(const Reader *reader, const char *format, ...) {
+_Noreturn void refuse_record(const JsonReader *reader, const char *format, ...) {
   va_list arguments;
   va_start(arguments, format);
   const char *problem = context_vformat(reader->context, format, arguments);
@@ -44,7 +44,7 @@ const json_t *get_member(const json_t *object, const char *key) {
   return json_is_null(value) ? NULL : value;
 }
 
-int64_t as_integer(const Reader *reader, const json_t *value, const char *what, int64_t low,
+int64_t as_integer(const JsonReader *reader, const json_t *value, const char *what, int64_t low,
                    int64_t high) {
   if (!json_is_integer(value) || json_integer_value(value) < low ||
       json_integer_value(value) > high)
@@ -53,38 +53,38 @@ int64_t as_integer(const Reader *reader, const json_t *value, const char *what, 
   return json_integer_value(value);
 }
 
-int64_t as_number(const Reader *reader, const json_t *value, const char *what) {
+int64_t as_number(const JsonReader *reader, const json_t *value, const char *what) {
   return as_integer(reader, value, what, -MAX_NUMBER, MAX_NUMBER);
 }
 
-int get_int_or(const Reader *reader, const json_t *object, const char *key, int fallback) {
+int get_int_or(const JsonReader *reader, const json_t *object, const char *key, int fallback) {
   const json_t *value = get_member(object, key);
   return value ? (int)as_integer(reader, value, key, INT_MIN, INT_MAX) : fallback;
 }
 
-bool get_flag(const Reader *reader, const json_t *object, const char *key) {
+bool get_flag(const JsonReader *reader, const json_t *object, const char *key) {
   const json_t *value = get_member(object, key);
   if (value && !json_is_boolean(value))
     refuse_record(reader, "\"%s\" must be true or false", key);
   return json_is_true(value);
 }
 
-const char *as_string(const Reader *reader, const json_t *value, const char *what) {
+const char *as_string(const JsonReader *reader, const json_t *value, const char *what) {
   if (!json_is_string(value))
     refuse_record(reader, "\"%s\" must be a string", what);
   return json_string_value(value);
 }
 
-const char *get_string(const Reader *reader, const json_t *object, const char *key) {
+const char *get_string(const JsonReader *reader, const json_t *object, const char *key) {
   return as_string(reader, get_member(object, key), key);
 }
 
-const char *get_string_copy(const Reader *reader, const json_t *object, const char *key) {
+const char *get_string_copy(const JsonReader *reader, const json_t *object, const char *key) {
   return get_member(object, key) ? context_strdup(reader->context, get_string(reader, object, key))
                                  : NULL;
 }
 
-const json_t *get_list(const Reader *reader, const json_t *object, const char *key, int least,
+const json_t *get_list(const JsonReader *reader, const json_t *object, const char *key, int least,
                        int most) {
   const json_t *list = get_member(object, key);
   if (list && !json_is_array(list))
@@ -96,7 +96,8 @@ const json_t *get_list(const Reader *reader, const json_t *object, const char *k
   return list;
 }
 
-int as_enum(const Reader *reader, const json_t *value, const char *what, const EnumNames *names) {
+int as_enum(const JsonReader *reader, const json_t *value, const char *what,
+            const EnumNames *names) {
   const char *name = as_string(reader, value, what);
   int found = enum_find(names, name);
   if (found < 0)
@@ -104,11 +105,12 @@ int as_enum(const Reader *reader, const json_t *value, const char *what, const E
   return found;
 }
 
-int get_enum(const Reader *reader, const json_t *object, const char *key, const EnumNames *names) {
+int get_enum(const JsonReader *reader, const json_t *object, const char *key,
+             const EnumNames *names) {
   return as_enum(reader, get_member(object, key), key, names);
 }
 
-DType get_type(const Reader *reader, const json_t *object) {
+DType get_type(const JsonReader *reader, const json_t *object) {
   const char *name = get_string(reader, object, "dtype");
   DType dtype = dtype_find(SPELLING_BIR, name);
   if (!dtype)
@@ -116,7 +118,7 @@ DType get_type(const Reader *reader, const json_t *object) {
   return dtype;
 }
 
-int number_in_name(const Reader *reader, const char *name, const char *prefix, int limit) {
+int number_in_name(const JsonReader *reader, const char *name, const char *prefix, int limit) {
   size_t skipped = strlen(prefix);
   char *end = NULL;
   bool is_numbered = !strncmp(name, prefix, skipped) && isdigit((unsigned char)name[skipped]);

@@ -15,7 +15,7 @@ typedef struct ReadStmt {
   const json_t *json;
 } ReadStmt;
 
-typedef struct Reader {
+typedef struct JsonReader {
   Context *context;
   const char *path, *text;
   size_t length;
@@ -24,25 +24,27 @@ typedef struct Reader {
   json_t *allocation_indices, *stmt_indices; // by name
   VECTOR(ReadStmt) stmts;
   const NamedAxis *axes;
-} Reader;
+} JsonReader;
 
-_Noreturn void refuse_record(const Reader *reader, const char *format, ...) PRINTF_LIKE(2);
+_Noreturn void refuse_record(const JsonReader *reader, const char *format, ...) PRINTF_LIKE(2);
 // NULL if it is absent or null.
 const json_t *get_member(const json_t *object, const char *key);
-int64_t as_integer(const Reader *reader, const json_t *value, const char *what, int64_t low,
+int64_t as_integer(const JsonReader *reader, const json_t *value, const char *what, int64_t low,
                    int64_t high);
-int64_t as_number(const Reader *reader, const json_t *value, const char *what);
-int get_int_or(const Reader *reader, const json_t *object, const char *key, int fallback);
-bool get_flag(const Reader *reader, const json_t *object, const char *key);
+int64_t as_number(const JsonReader *reader, const json_t *value, const char *what);
+int get_int_or(const JsonReader *reader, const json_t *object, const char *key, int fallback);
+bool get_flag(const JsonReader *reader, const json_t *object, const char *key);
 // The text belongs to the document.
-const char *as_string(const Reader *reader, const json_t *value, const char *what);
-const char *get_string(const Reader *reader, const json_t *object, const char *key);
-const char *get_string_copy(const Reader *reader, const json_t *object, const char *key);
+const char *as_string(const JsonReader *reader, const json_t *value, const char *what);
+const char *get_string(const JsonReader *reader, const json_t *object, const char *key);
+const char *get_string_copy(const JsonReader *reader, const json_t *object, const char *key);
 // An absent list is empty.
-const json_t *get_list(const Reader *reader, const json_t *object, const char *key, int least,
+const json_t *get_list(const JsonReader *reader, const json_t *object, const char *key, int least,
                        int most);
-int as_enum(const Reader *reader, const json_t *value, const char *what, const EnumNames *names);
-int get_enum(const Reader *reader, const json_t *object, const char *key, const EnumNames *names);
-DType get_type(const Reader *reader, const json_t *object);
+int as_enum(const JsonReader *reader, const json_t *value, const char *what,
+            const EnumNames *names);
+int get_enum(const JsonReader *reader, const json_t *object, const char *key,
+             const EnumNames *names);
+DType get_type(const JsonReader *reader, const json_t *object);
 // The number in a name such as "r3" or "I-17".
-int number_in_name(const Reader *reader, const char *name, const char *prefix, int limit);
+int number_in_name(const JsonReader *reader, const char *name, const char *prefix, int limit);

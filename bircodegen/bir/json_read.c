@@ -8,17 +8,17 @@
 
 enum { MAX_EXPRESSION_DEPTH = 64, MAX_TERMS = 1024, MAX_STATEMENT_ID = 1 << 24 };
 
-static const AffineExpr *read_expr(const Reader *reader, const json_t *json, const char *what,
+static const AffineExpr *read_expr(const JsonReader *reader, const json_t *json, const char *what,
                                    int depth);
 
-static const AffineExpr *read_axis_use(const Reader *reader, const char *name) {
+static const AffineExpr *read_axis_use(const JsonReader *reader, const char *name) {
   for (const NamedAxis *named = reader->axes; named; named = named->outer)
     if (!strcmp(named->axis->name, name))
       return affine_axis(reader->context, named->axis);
   refuse_record(reader, "it uses the axis \"%s\" outside its loop", name);
 }
 
-static const AffineExpr *read_term(const Reader *reader, const json_t *json, int depth) {
+static const AffineExpr *read_term(const JsonReader *reader, const json_t *json, int depth) {
   Context *context = reader->context;
   AffineTermKind kind = get_enum(reader, json, "kind", &TERM_KIND_NAMES);
   if (kind == TERM_AXIS)
@@ -35,7 +35,7 @@ static const AffineExpr *read_term(const Reader *reader, const json_t *json, int
       context, left, read_expr(reader, get_member(json, "rhs"), "rhs", depth));
 }
 
-static const AffineExpr *read_expr(const Reader *reader, const json_t *json, const char *what,
+static const AffineExpr *read_expr(const JsonReader *reader, const json_t *json, const char *what,
                                    int depth) {
   if (!json_is_object(json))
     return affine_constant(reader->context, as_number(reader, json, what));
@@ -55,11 +55,11 @@ static const AffineExpr *read_expr(const Reader *reader, const json_t *json, con
   return sum;
 }
 
-static const AffineExpr *get_expr(const Reader *reader, const json_t *object, const char *key) {
+static const AffineExpr *get_expr(const JsonReader *reader, const json_t *object, const char *key) {
   return read_expr(reader, get_member(object, key), key, 0);
 }
 
-static Scalar read_scalar(const Reader *reader, const json_t *json) {
+static Scalar read_scalar(const JsonReader *reader, const json_t *json) {
   DType dtype = get_type(reader, json);
   const json_t *value = get_member(json, "value");
   if (json_is_real(value))
@@ -74,14 +74,14 @@ static Scalar read_scalar(const Reader *reader, const json_t *json) {
   return (Scalar){dtype, bits};
 }
 
-static int find_allocation(const Reader *reader, const json_t *name, const char *what) {
+static int find_allocation(const JsonReader *reader, const json_t *name, const char *what) {
   const json_t *index = get_member(reader->allocation_indices, as_string(reader, name, what));
   if (!index)
     refuse_record(reader, "there is no allocation \"%s\"", json_string_value(name));
   return (int)json_integer_value(index);
 }
 
-static AccessPattern read_access(const Reader *reader, const json_t *json) {
+static AccessPattern read_access(const JsonReader *reader, const json_t *json) {
   const json_t *pairs = get_list(reader, json, "ap", 0, ISA_MAX_DIMS);
   AccessPattern access = {
       .tensor = find_allocation(reader, get_member(json, "memsetref"), "memsetref"),
@@ -99,7 +99,7 @@ static AccessPattern read_access(const Reader *reader, const json_t *json) {
   return access;
 }
 
-static IsaOperand *read_operands(const Reader *reader, const json_t *json, const char *key,
+static IsaOperand *read_operands(const JsonReader *reader, const json_t *json, const char *key,
                                  int *count) {
   const json_t *list = get_list(reader, json, key, 0, INT16_MAX);
   *count = (int)json_array_size(list);
@@ -119,7 +119,7 @@ static IsaOperand *read_operands(const Reader *reader, const json_t *json, const
   return operands;
 }
 
-static int read_numbers(const Reader *reader, const json_t *json, const char *key, int most,
+static int read_numbers(const JsonReader *reader, const json_t *json, const char *key, int most,
                         int64_t low, int64_t *numbers) {
   const json_t *list = get_list(reader, json, key, 0, most);
   for (size_t i = 0; i < json_array_size(list); i++)
@@ -127,7 +127,7 @@ static int read_numbers(const Reader *reader, const json_t *json, const char *ke
   return (int)json_array_size(list);
 }
 
-static void read_arguments(const Reader *reader, const json_t *list, CallAttributes *call) {
+static void read_arguments(const JsonReader *reader, const json_t *list, CallAttributes *call) {
   call->argument_count = (int)json_array_size(list);
   Scalar *arguments = NEW_ARRAY(reader->context, Scalar, call->argument_count);
   for (int i = 0; i < call->argument_count; i++)
@@ -135,7 +135,7 @@ static void read_arguments(const Reader *reader, const json_t *list, CallAttribu
   call->arguments = arguments;
 }
 
-static CoreGroups read_groups(const Reader *reader, const json_t *json, const char *key) {
+static CoreGroups read_groups(const JsonReader *reader, const json_t *json, const char *key) {
   const json_t *rows = get_list(reader, json, key, 0, MAX_CORES);
   CoreGroups groups = {(int)json_array_size(rows), (int)json_array_size(json_array_get(rows, 0))};
   int *cores = NEW_ARRAY(reader->context, int, (size_t)groups.count *groups.size);
@@ -150,7 +150,7 @@ static CoreGroups read_groups(const Reader *reader, const json_t *json, const ch
   return groups;
 }
 
-static void read_attribute(const Reader *reader, const json_t *json, const AttributeInfo *info,
+static void read_attribute(const JsonReader *reader, const json_t *json, const AttributeInfo *info,
                            void *field) {
   const char *key = info->key;
   switch (info->kind) {
@@ -172,7 +172,7 @@ static void read_attribute(const Reader *reader, const json_t *json, const Attri
   }
 }
 
-static void read_sync(const Reader *reader, const json_t *json, BirInstruction *instruction) {
+static void read_sync(const JsonReader *reader, const json_t *json, BirInstruction *instruction) {
   const json_t *waits = get_list(reader, json, "on_wait", 0, INT16_MAX);
   for (size_t i = 0; i < json_array_size(waits); i++) {
     const json_t *wait = json_array_get(waits, i);
@@ -185,7 +185,7 @@ static void read_sync(const Reader *reader, const json_t *json, BirInstruction *
         (BirUpdate){get_expr(reader, update, "id"), get_expr(reader, update, "update_value")};
 }
 
-static void read_instruction(const Reader *reader, const json_t *json,
+static void read_instruction(const JsonReader *reader, const json_t *json,
                              BirInstruction *instruction) {
   IsaInstruction *isa = &instruction->isa;
   isa->opcode = get_enum(reader, json, "opcode", &OPCODE_NAMES);
@@ -202,7 +202,7 @@ static void read_instruction(const Reader *reader, const json_t *json,
   read_sync(reader, sync, instruction);
 }
 
-static const Location *read_location(const Reader *reader, const json_t *json) {
+static const Location *read_location(const JsonReader *reader, const json_t *json) {
   if (!json)
     return NULL;
   Location *location = NEW(reader->context, Location);
@@ -216,19 +216,19 @@ static const Location *read_location(const Reader *reader, const json_t *json) {
   return location;
 }
 
-static void read_blocks(Reader *reader, const json_t *json, BirBlock *first, BirBlock *second);
+static void read_blocks(JsonReader *reader, const json_t *json, BirBlock *first, BirBlock *second);
 
-static BirAffinePredicate read_condition(const Reader *reader, const json_t *json) {
+static BirAffinePredicate read_condition(const JsonReader *reader, const json_t *json) {
   const json_t *condition = get_member(json, "cond");
   return (BirAffinePredicate){get_expr(reader, condition, "expr"),
                               get_flag(reader, condition, "is_equality")};
 }
 
-static bool is_dynamic_loop(const Reader *reader, const json_t *json) {
+static bool is_dynamic_loop(const JsonReader *reader, const json_t *json) {
   return !strcmp(get_string(reader, json, "opcode"), DYNAMIC_LOOP);
 }
 
-static void read_loop(Reader *reader, const json_t *json, BirLoop *loop) {
+static void read_loop(JsonReader *reader, const json_t *json, BirLoop *loop) {
   const json_t *header =
       get_member(json, is_dynamic_loop(reader, json) ? DYNAMIC_LOOP_AXIS : "LoopAxis");
   BirAxis *axis = NEW(reader->context, BirAxis);
@@ -244,7 +244,7 @@ static void read_loop(Reader *reader, const json_t *json, BirLoop *loop) {
 }
 
 // Gives the record the next index of its kind.
-static void enter_record(Reader *reader, const json_t *json, json_t *indices) {
+static void enter_record(JsonReader *reader, const json_t *json, json_t *indices) {
   reader->record = get_string(reader, json, "name");
   if (get_member(indices, reader->record))
     refuse_record(reader, "this name is used twice");
@@ -252,7 +252,7 @@ static void enter_record(Reader *reader, const json_t *json, json_t *indices) {
            json_integer((json_int_t)json_object_size(indices)));
 }
 
-static BirStmt *read_stmt(Reader *reader, const json_t *json) {
+static BirStmt *read_stmt(JsonReader *reader, const json_t *json) {
   enter_record(reader, json, reader->stmt_indices);
   BirStmt *stmt = NEW(reader->context, BirStmt);
   PUSH(reader->context, reader->stmts, (ReadStmt){stmt, json});
@@ -284,7 +284,7 @@ static BirStmt *read_stmt(Reader *reader, const json_t *json) {
 }
 
 // Jansson's own limit on nesting bounds this recursion.
-static void read_blocks(Reader *reader, const json_t *json, BirBlock *first, BirBlock *second) {
+static void read_blocks(JsonReader *reader, const json_t *json, BirBlock *first, BirBlock *second) {
   int count = second ? 2 : 1;
   const json_t *blocks = get_list(reader, json, "blocks", count, count);
   for (int b = 0; b < count; b++) {
@@ -298,7 +298,7 @@ static void read_blocks(Reader *reader, const json_t *json, BirBlock *first, Bir
 }
 
 // A producer may come later in a loop. One that an edit has removed is passed over.
-static void read_dependencies(Reader *reader, const ReadStmt *read) {
+static void read_dependencies(JsonReader *reader, const ReadStmt *read) {
   reader->record = get_string(reader, read->json, "name");
   const json_t *list = get_list(reader, read->json, "dependencies", 0, INT_MAX);
   for (size_t i = 0; i < json_array_size(list); i++) {
@@ -314,7 +314,7 @@ static void read_dependencies(Reader *reader, const ReadStmt *read) {
 
 static int hex_digit(char digit) { return digit <= '9' ? digit - '0' : (digit | ' ') - 'a' + 10; }
 
-static const void *read_constant(const Reader *reader, const char *hex,
+static const void *read_constant(const JsonReader *reader, const char *hex,
                                  const BirAllocation *allocation) {
   double wanted = dtype_bytes(allocation->dtype);
   for (int d = 0; d < allocation->shape.rank; d++)
@@ -328,7 +328,7 @@ static const void *read_constant(const Reader *reader, const char *hex,
   return data;
 }
 
-static BirSharding read_sharding(const Reader *reader, const json_t *json) {
+static BirSharding read_sharding(const JsonReader *reader, const json_t *json) {
   BirSharding sharding = {0};
   sharding.shape.rank =
       read_numbers(reader, json, "global_shape", MAX_RANK, 0, sharding.shape.dims);
@@ -339,7 +339,7 @@ static BirSharding read_sharding(const Reader *reader, const json_t *json) {
   return sharding;
 }
 
-static BirAllocation read_allocation(Reader *reader, const json_t *json) {
+static BirAllocation read_allocation(JsonReader *reader, const json_t *json) {
   enter_record(reader, json, reader->allocation_indices);
   const json_t *place = json_array_get(get_list(reader, json, "memorylocations", 1, 1), 0);
   const json_t *dims = get_list(reader, place, "dims", 2, 2);
@@ -362,7 +362,7 @@ static BirAllocation read_allocation(Reader *reader, const json_t *json) {
   return allocation;
 }
 
-static void read_function(Reader *reader, const json_t *json) {
+static void read_function(JsonReader *reader, const json_t *json) {
   Context *context = reader->context;
   BirModule *module = reader->module;
   module->name = get_string_copy(reader, json, "name");
@@ -382,7 +382,7 @@ static void read_function(Reader *reader, const json_t *json) {
       read_dependencies(reader, read);
 }
 
-static void check_version(const Reader *reader, const json_t *root) {
+static void check_version(const JsonReader *reader, const json_t *root) {
   const json_t *version = get_member(root, "tonga_version");
   if (!version)
     fail(reader->context, &(Location){reader->path}, NCC_BIR_JSON,
@@ -392,7 +392,7 @@ static void check_version(const Reader *reader, const json_t *root) {
     refuse_record(reader, "this release reads only \"tonga_version\": %d", BIR_TONGA_VERSION);
 }
 
-static const char *read_target(Reader *reader, json_t *root) {
+static const char *read_target(JsonReader *reader, json_t *root) {
   const json_t *target = json_object_get(root, "target");
   if (!json_is_object(target))
     return context_strdup(reader->context, get_string(reader, root, "target"));
@@ -402,7 +402,7 @@ static const char *read_target(Reader *reader, json_t *root) {
 }
 
 static void read_document(Context *context, void *data) {
-  Reader *reader = data;
+  JsonReader *reader = data;
   json_error_t error;
   json_t *root = json_loadb(reader->text, reader->length, JSON_REJECT_DUPLICATES, &error);
   if (!root)
@@ -419,7 +419,7 @@ static void read_document(Context *context, void *data) {
 }
 
 BirModule *bir_read_json(Context *context, const char *path, const char *json, size_t length) {
-  Reader reader = {context, path, json, length, .module = NEW(context, BirModule)};
+  JsonReader reader = {context, path, json, length, .module = NEW(context, BirModule)};
   if (!context_protect(context, read_document, &reader))
     fail_again(context);
   return reader.module;

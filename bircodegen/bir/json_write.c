@@ -15,12 +15,12 @@ const EnumNames CONTROL_NAMES = ENUM_NAMES([BIR_INSTRUCTION] = "", [BIR_LOOP] = 
                                            [BIR_WHILE] = "While", [BIR_BRANCH] = "Branch");
 
 // Values are built by json_pack, which passes a lack of memory up as NULL.
-typedef struct Writer {
+typedef struct JsonWriter {
   Context *context;
   Text *text;
   json_t *pending; // the record being printed
   bool is_open;    // whether more members follow it
-} Writer;
+} JsonWriter;
 
 // Appends to an array, or gives NULL if either is.
 static json_t *append(json_t *array, json_t *item) {
@@ -207,23 +207,24 @@ static json_t *with_control(json_t *json, const BirStmt *stmt) {
 }
 
 static void print_pending(Context *context, void *data) {
-  const Writer *writer = data;
+  const JsonWriter *writer = data;
   text_puts(writer->text, "{");
   json_print(writer->text, json_hold(context, writer->pending), JSON_COMPACT | JSON_EMBED);
   text_puts(writer->text, writer->is_open ? "," : "}");
 }
 
 // Each record is freed once printed, so the whole document is never a tree in memory.
-static void print_record(Writer *writer, json_t *record, bool is_open) {
+static void print_record(JsonWriter *writer, json_t *record, bool is_open) {
   writer->pending = record;
   writer->is_open = is_open;
   if (!context_protect(writer->context, print_pending, writer))
     fail_again(writer->context);
 }
 
-static void print_blocks(Writer *writer, const BirBlock *first, const BirBlock *second, int depth);
+static void print_blocks(JsonWriter *writer, const BirBlock *first, const BirBlock *second,
+                         int depth);
 
-static void print_stmt(Writer *writer, const BirStmt *stmt, int depth) {
+static void print_stmt(JsonWriter *writer, const BirStmt *stmt, int depth) {
   bool is_control = stmt->kind != BIR_INSTRUCTION;
   json_t *json = json_pack("{s:o}", "name", stmt_name(stmt));
   json = is_control ? with_control(json, stmt)
@@ -237,7 +238,7 @@ static void print_stmt(Writer *writer, const BirStmt *stmt, int depth) {
     print_blocks(writer, bir_block(stmt, 0), bir_block(stmt, 1), depth + 1);
 }
 
-static void print_block(Writer *writer, const BirBlock *block, int depth) {
+static void print_block(JsonWriter *writer, const BirBlock *block, int depth) {
   text_puts(writer->text, "{\"instructions\":[");
   for (int i = 0; i < block->count; i++) {
     text_printf(writer->text, "%s\n%*s", i ? "," : "", depth, "");
@@ -247,7 +248,8 @@ static void print_block(Writer *writer, const BirBlock *block, int depth) {
 }
 
 // Ends an open record with its one or two blocks.
-static void print_blocks(Writer *writer, const BirBlock *first, const BirBlock *second, int depth) {
+static void print_blocks(JsonWriter *writer, const BirBlock *first, const BirBlock *second,
+                         int depth) {
   text_puts(writer->text, "\"blocks\":[");
   print_block(writer, first, depth);
   if (second) {
@@ -303,7 +305,7 @@ static json_t *names_json(const int *indices, int count) {
 
 void bir_write_json(Text *text, const BirModule *module) {
   Context *context = text->context;
-  Writer writer = {context, text};
+  JsonWriter writer = {context, text};
   const char *spec = module->target_spec;
   json_t *target = spec && *spec == '{' ? json_loads(spec, 0, NULL) : json_text(context, spec);
   print_record(&writer,

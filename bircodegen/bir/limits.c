@@ -7,9 +7,9 @@
 enum { QUADRANT = 32, MAX_COUNT = UINT16_MAX, MAX_TILE_ELEMENTS = 1 << 16 };
 
 // Doubles cannot overflow, and are exact for every size that passes.
-typedef struct Span {
+typedef struct Extremes {
   double low, high;
-} Span;
+} Extremes;
 
 typedef struct Limits {
   const BirCheck *check;
@@ -48,14 +48,14 @@ void bir_fail(const BirCheck *check, const char *code, const char *format, ...) 
        bir_describe(check->context, check->stmt), message);
 }
 
-static Span exactly(double value) { return (Span){value, value}; }
+static Extremes exactly(double value) { return (Extremes){value, value}; }
 
-static Span span_of(const Limits *limits, const AffineExpr *expr) {
+static Extremes span_of(const Limits *limits, const AffineExpr *expr) {
   if (!expr)
     return exactly(0);
   if (limits->check->values && !affine_is_constant(expr))
     return exactly((double)affine_evaluate(expr, limits->check->values));
-  return (Span){(double)expr->range.low, (double)expr->range.high};
+  return (Extremes){(double)expr->range.low, (double)expr->range.high};
 }
 
 bool bir_is_empty(const BirCheck *check) {
@@ -71,29 +71,29 @@ bool bir_is_empty(const BirCheck *check) {
 }
 
 // An instruction with an empty operand does nothing, so only positive counts matter.
-static Span count_of(const Limits *limits, const AccessPattern *access, int dim) {
-  Span count = span_of(limits, access->dims[dim].count);
-  return (Span){count.low < 1 ? 1 : count.low, count.high < 1 ? 1 : count.high};
+static Extremes count_of(const Limits *limits, const AccessPattern *access, int dim) {
+  Extremes count = span_of(limits, access->dims[dim].count);
+  return (Extremes){count.low < 1 ? 1 : count.low, count.high < 1 ? 1 : count.high};
 }
 
-static Span product_of(const Limits *limits, const AccessPattern *access, int first, int end) {
-  Span product = exactly(1);
+static Extremes product_of(const Limits *limits, const AccessPattern *access, int first, int end) {
+  Extremes product = exactly(1);
   for (int d = first; d < end; d++) {
-    Span count = count_of(limits, access, d);
-    product = (Span){product.low * count.low, product.high * count.high};
+    Extremes count = count_of(limits, access, d);
+    product = (Extremes){product.low * count.low, product.high * count.high};
   }
   return product;
 }
 
-static Span partitions_of(const Limits *limits, const AccessPattern *access) {
+static Extremes partitions_of(const Limits *limits, const AccessPattern *access) {
   return count_of(limits, access, 0);
 }
 
-static Span elements_of(const Limits *limits, const AccessPattern *access) {
+static Extremes elements_of(const Limits *limits, const AccessPattern *access) {
   return product_of(limits, access, 1, access->rank);
 }
 
-static Span total_of(const Limits *limits, const AccessPattern *access) {
+static Extremes total_of(const Limits *limits, const AccessPattern *access) {
   return product_of(limits, access, 0, access->rank);
 }
 
@@ -101,20 +101,20 @@ static const BirAllocation *allocation_of(const Limits *limits, const AccessPatt
   return &limits->check->module->allocations.items[access->tensor];
 }
 
-static bool exceeds(Limits *limits, Span value, double most) {
+static bool exceeds(Limits *limits, Extremes value, double most) {
   limits->is_proved &= value.high <= most;
   return value.low > most;
 }
 
-static void at_most(Limits *limits, const AccessPattern *access, const char *what, Span value,
+static void at_most(Limits *limits, const AccessPattern *access, const char *what, Extremes value,
                     double most) {
   if (exceeds(limits, value, most))
     bir_fail(limits->check, NCC_BIR_LIMIT, "%s has %.0f %s, and the limit is %.0f; split the tile",
              bir_operand_name(limits->isa, access), value.low, what, most);
 }
 
-static void same(Limits *limits, const AccessPattern *access, const char *what, Span value,
-                 const char *other, Span expected) {
+static void same(Limits *limits, const AccessPattern *access, const char *what, Extremes value,
+                 const char *other, Extremes expected) {
   limits->is_proved &= value.low == value.high && expected.low == expected.high;
   if (value.low > expected.high || value.high < expected.low)
     bir_fail(limits->check, NCC_BIR_SHAPE, "%s has %.0f %s, but must have %.0f%s%s",
@@ -122,8 +122,8 @@ static void same(Limits *limits, const AccessPattern *access, const char *what, 
              other ? " to match " : "", other ? other : "");
 }
 
-static void has_shape(Limits *limits, const AccessPattern *access, Span partitions, Span elements,
-                      const char *other) {
+static void has_shape(Limits *limits, const AccessPattern *access, Extremes partitions,
+                      Extremes elements, const char *other) {
   same(limits, access, "partitions", partitions_of(limits, access), other, partitions);
   same(limits, access, "elements per partition", elements_of(limits, access), other, elements);
 }
@@ -135,7 +135,7 @@ static void check_operand_size(Limits *limits, const AccessPattern *access, Slot
     at_most(limits, access, "elements", total_of(limits, access), (double)target->hbm_bytes);
     return;
   }
-  Span elements = elements_of(limits, access);
+  Extremes elements = elements_of(limits, access);
   at_most(limits, access, "partitions", partitions_of(limits, access), PARTITIONS);
   if (limits->isa->engine == ENGINE_DMA) {
     at_most(limits, access, "elements per partition", elements, (double)target->hbm_bytes);
@@ -158,21 +158,21 @@ static double matmul_psum_bytes(const Target *target) {
   return (double)(target->matmul_psum_banks * target->psum_bank_bytes);
 }
 
-static Span scaled(Span span, double factor) {
-  return (Span){span.low * factor, span.high * factor};
+static Extremes scaled(Extremes span, double factor) {
+  return (Extremes){span.low * factor, span.high * factor};
 }
 
-static void multiple_of(Limits *limits, const AccessPattern *access, const char *what, Span value,
-                        int unit) {
+static void multiple_of(Limits *limits, const AccessPattern *access, const char *what,
+                        Extremes value, int unit) {
   limits->is_proved &= value.low == value.high || unit == 1;
   if (value.low == value.high && fmod(value.low, unit) != 0)
     bir_fail(limits->check, NCC_BIR_LIMIT, "%s has %.0f %s, but must have a multiple of %d",
              bir_operand_name(limits->isa, access), value.low, what, unit);
 }
 
-static void at_least(Limits *limits, const AccessPattern *access, const char *what, Span value,
-                     Span least) {
-  if (exceeds(limits, (Span){least.low - value.high, least.high - value.low}, 0))
+static void at_least(Limits *limits, const AccessPattern *access, const char *what, Extremes value,
+                     Extremes least) {
+  if (exceeds(limits, (Extremes){least.low - value.high, least.high - value.low}, 0))
     bir_fail(limits->check, NCC_BIR_SHAPE, "%s has %.0f %s, but needs at least %.0f",
              bir_operand_name(limits->isa, access), value.high, what, ceil(least.low));
 }
@@ -186,7 +186,7 @@ static const AccessPattern *measured(const IsaInstruction *isa, const Quantity *
 }
 
 // False if it measures an absent operand.
-static bool measure(const Limits *limits, const Quantity *quantity, Span *span) {
+static bool measure(const Limits *limits, const Quantity *quantity, Extremes *span) {
   const IsaInstruction *isa = limits->isa;
   const AccessPattern *access = measured(isa, quantity);
   if (quantity->measure == MEASURE_ONE)
@@ -200,12 +200,12 @@ static bool measure(const Limits *limits, const Quantity *quantity, Span *span) 
   else
     return false;
   *span = scaled(*span, quantity->times ? quantity->times : 1);
-  *span = (Span){span->low + quantity->plus, span->high + quantity->plus};
+  *span = (Extremes){span->low + quantity->plus, span->high + quantity->plus};
   return true;
 }
 
 static void check_size_rule(Limits *limits, const SizeRule *rule) {
-  Span size, bound;
+  Extremes size, bound;
   if (!measure(limits, &rule->size, &size) || !measure(limits, &rule->bound, &bound))
     return;
   const AccessPattern *access = measured(limits->isa, &rule->size);
@@ -258,7 +258,7 @@ static void check_reduction(Limits *limits, const AccessPattern *data, const Acc
 
 // Either one block of any size, or whole blocks.
 static void check_blocks(Limits *limits, const AccessPattern *data, const AccessPattern *dst) {
-  Span rows = partitions_of(limits, data), columns = elements_of(limits, data);
+  Extremes rows = partitions_of(limits, data), columns = elements_of(limits, data);
   if (rows.low != rows.high || columns.low != columns.high) {
     limits->is_proved = false;
   } else if (rows.low <= QUADRANT && columns.low <= QUADRANT) {
@@ -287,7 +287,7 @@ static void check_routine_tiles(Limits *limits, const AccessPattern *first,
 
 // Each partition that dst takes must be one of src's.
 static void check_shuffle(Limits *limits, const AccessPattern *src, const AccessPattern *dst) {
-  Span rows = partitions_of(limits, dst), needed = exactly(1);
+  Extremes rows = partitions_of(limits, dst), needed = exactly(1);
   for (int row = 0; row < rows.high && row < PARTITIONS; row++) {
     int64_t source = scalar_to_int(limits->isa->attributes.call.arguments[row % QUADRANT]);
     if (source < QUADRANT)
@@ -336,10 +336,10 @@ bool bir_check_sizes(const BirCheck *check) {
   return limits.is_proved;
 }
 
-static void check_first_partition(Limits *limits, const AccessPattern *access, Span first) {
+static void check_first_partition(Limits *limits, const AccessPattern *access, Extremes first) {
   if (first.high == 0)
     return;
-  Span count = partitions_of(limits, access);
+  Extremes count = partitions_of(limits, access);
   limits->is_proved &= first.low == first.high && count.low == count.high;
   int alignment = count.low > 2 * QUADRANT ? PARTITIONS
                   : count.low > QUADRANT   ? 2 * QUADRANT
@@ -353,10 +353,10 @@ static void check_first_partition(Limits *limits, const AccessPattern *access, S
 
 static void check_partitions(Limits *limits, const AccessPattern *access) {
   const BirAllocation *allocation = allocation_of(limits, access);
-  Span first = span_of(limits, access->partition);
-  Span count = access->dims[0].step ? partitions_of(limits, access) : exactly(1);
-  Span end = {first.low + count.low, first.high + count.high};
-  if (exceeds(limits, (Span){-first.high, -first.low}, 0) ||
+  Extremes first = span_of(limits, access->partition);
+  Extremes count = access->dims[0].step ? partitions_of(limits, access) : exactly(1);
+  Extremes end = {first.low + count.low, first.high + count.high};
+  if (exceeds(limits, (Extremes){-first.high, -first.low}, 0) ||
       exceeds(limits, end, allocation->partitions))
     bir_fail(limits->check, NCC_BIR_OUT_OF_RANGE,
              "%s covers partitions %.0f to %.0f, but %s has partitions 0 to %d",
@@ -379,7 +379,7 @@ static double bank_travel(const Limits *limits, const AccessPattern *access) {
   return (double)(offset->range.high - offset->range.low) * dtype_bytes(access->dtype);
 }
 
-static void check_banks(Limits *limits, const AccessPattern *access, Span first, Span end) {
+static void check_banks(Limits *limits, const AccessPattern *access, Extremes first, Extremes end) {
   const Target *target = limits->check->target;
   const BirAllocation *allocation = allocation_of(limits, access);
   first.high -= bank_travel(limits, access);
@@ -405,19 +405,19 @@ bool bir_check_placement(const BirCheck *check, const AccessPattern *access) {
   double slack = is_indirect ? 0x1p44 : 0;
   if (!is_hbm)
     check_partitions(&limits, access);
-  Span first = span_of(&limits, access->offset), last = first;
+  Extremes first = span_of(&limits, access->offset), last = first;
   for (int d = !is_hbm; d < access->rank; d++) {
-    Span count = count_of(&limits, access, d);
+    Extremes count = count_of(&limits, access, d);
     double step = (double)access->dims[d].step;
     if (step < 0)
-      first = (Span){first.low + step * (count.high - 1), first.high + step * (count.low - 1)};
+      first = (Extremes){first.low + step * (count.high - 1), first.high + step * (count.low - 1)};
     else
-      last = (Span){last.low + step * (count.low - 1), last.high + step * (count.high - 1)};
+      last = (Extremes){last.low + step * (count.low - 1), last.high + step * (count.high - 1)};
   }
   double bytes = dtype_bytes(access->dtype);
-  Span end = {(last.low + 1) * bytes, (last.high + 1) * bytes};
-  first = (Span){first.low * bytes, first.high * bytes};
-  if (exceeds(&limits, (Span){-first.high, -first.low}, slack) ||
+  Extremes end = {(last.low + 1) * bytes, (last.high + 1) * bytes};
+  first = (Extremes){first.low * bytes, first.high * bytes};
+  if (exceeds(&limits, (Extremes){-first.high, -first.low}, slack) ||
       exceeds(&limits, end, (double)allocation->bytes + slack))
     bir_fail(check, NCC_BIR_OUT_OF_RANGE, "%s covers bytes %.0f to %.0f of %s, which has %.0f%s",
              bir_operand_name(limits.isa, access), first.high, end.low - 1, allocation->name,

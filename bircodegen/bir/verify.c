@@ -8,12 +8,12 @@
 
 enum { MAX_NESTING = 256 };
 
-typedef struct Verifier {
+typedef struct BirVerifier {
   BirCheck check;
   const BirAxis **open_axes; // by id
   bool *seen_stmts;
   int depth;
-} Verifier;
+} BirVerifier;
 
 // Whether the allocation is large enough for the array that the host copies in or out.
 static bool holds_its_shape(const BirAllocation *allocation) {
@@ -73,7 +73,7 @@ static void verify_interface(const BirCheck *check) {
   }
 }
 
-static void verify_expression(const Verifier *verifier, const AffineExpr *expr) {
+static void verify_expression(const BirVerifier *verifier, const AffineExpr *expr) {
   const BirCheck *check = &verifier->check;
   if (!expr)
     bir_fail(check, NCC_BIR_FORM, "an expression is missing");
@@ -98,7 +98,7 @@ static void visit_expression(const AffineExpr **expr, void *verifier) {
   verify_expression(verifier, *expr);
 }
 
-static void verify_signal(const Verifier *verifier, const AffineExpr *semaphore,
+static void verify_signal(const BirVerifier *verifier, const AffineExpr *semaphore,
                           const AffineExpr *value) {
   verify_expression(verifier, semaphore);
   verify_expression(verifier, value);
@@ -107,7 +107,7 @@ static void verify_signal(const Verifier *verifier, const AffineExpr *semaphore,
              semaphore->range.low, SEMAPHORE_COUNT);
 }
 
-static void verify_instruction(Verifier *verifier, const BirInstruction *instruction) {
+static void verify_instruction(BirVerifier *verifier, const BirInstruction *instruction) {
   const BirCheck *check = &verifier->check;
   const IsaInstruction *isa = &instruction->isa;
   bir_check_form(check);
@@ -132,9 +132,9 @@ static void verify_instruction(Verifier *verifier, const BirInstruction *instruc
   }
 }
 
-static void verify_block(Verifier *verifier, const BirBlock *block);
+static void verify_block(BirVerifier *verifier, const BirBlock *block);
 
-static void verify_loop(Verifier *verifier, const BirLoop *loop) {
+static void verify_loop(BirVerifier *verifier, const BirLoop *loop) {
   const BirAxis *axis = loop->axis;
   if (!axis || axis->id < 0 || axis->id >= verifier->check.module->axis_count ||
       verifier->open_axes[axis->id] || axis->stride <= 0 || axis->stride > INT64_MAX / 4)
@@ -147,7 +147,7 @@ static void verify_loop(Verifier *verifier, const BirLoop *loop) {
   verifier->open_axes[axis->id] = NULL;
 }
 
-static void verify_stmt(Verifier *verifier, const BirStmt *stmt) {
+static void verify_stmt(BirVerifier *verifier, const BirStmt *stmt) {
   BirCheck *check = &verifier->check;
   check->stmt = stmt;
   if (stmt->id < 0 || stmt->id >= check->module->stmt_count || verifier->seen_stmts[stmt->id])
@@ -171,7 +171,7 @@ static void verify_stmt(Verifier *verifier, const BirStmt *stmt) {
   }
 }
 
-static void verify_block(Verifier *verifier, const BirBlock *block) {
+static void verify_block(BirVerifier *verifier, const BirBlock *block) {
   verifier->depth++;
   FOR_EACH (stmt, *block)
     verify_stmt(verifier, *stmt);
@@ -184,9 +184,9 @@ void bir_verify(Context *context, const BirModule *module, const Target *target)
          module->cores, MAX_CORES);
   if (strcmp(module->target_spec, target->spec) != 0)
     check_retargeting(context, SAVED_SEMAPHORES, target_load(context, module->target_spec), target);
-  Verifier verifier = {.check = {context, module, target},
-                       .open_axes = NEW_ARRAY(context, const BirAxis *, module->axis_count),
-                       .seen_stmts = NEW_ARRAY(context, bool, module->stmt_count)};
+  BirVerifier verifier = {.check = {context, module, target},
+                          .open_axes = NEW_ARRAY(context, const BirAxis *, module->axis_count),
+                          .seen_stmts = NEW_ARRAY(context, bool, module->stmt_count)};
   FOR_EACH (allocation, module->allocations)
     verify_allocation(&verifier.check, allocation);
   bir_check_sharing(&verifier.check);

@@ -8,20 +8,20 @@
 
 #define IMMEDIATE "tonga_nki.immediate"
 
-typedef struct Call {
+typedef struct NkiCall {
   Text *text;
   const Function *function;
   const IsaInstruction *isa;
   const OpcodeInfo *info;
-} Call;
+} NkiCall;
 
 // One way to spell an opcode with nki.isa.
 typedef struct Spelling {
   const char *function;
   // Each is "key" or "keyword=key", where a key is the instruction table's, or `engine`.
   const char *keywords;
-  bool (*fits)(const Call *);     // NULL always does
-  void (*add_more)(const Call *); // prints further keywords
+  bool (*fits)(const NkiCall *);     // NULL always does
+  void (*add_more)(const NkiCall *); // prints further keywords
 } Spelling;
 
 void print_nki_dtype(Text *text, DType dtype) {
@@ -40,7 +40,7 @@ static void print_pair(Text *text, bool is_first, int64_t step, const AffineExpr
 }
 
 // `ap` counts offsets through all the partitions, so an offset must be known to stay within one.
-static void print_view(const Call *call, const AccessPattern *access) {
+static void print_view(const NkiCall *call, const AccessPattern *access) {
   Text *text = call->text;
   const Tensor *tensor = call->function->tensors.items[access->tensor];
   bool is_tile = tensor->placement.space != MEMORY_HBM;
@@ -69,14 +69,14 @@ static void print_view(const Call *call, const AccessPattern *access) {
 }
 
 // The type that nki.isa gives a bare number.
-static DType implied_type(const Call *call) {
+static DType implied_type(const NkiCall *call) {
   const IsaInstruction *isa = call->isa;
   bool is_bitwise =
       isa->opcode == OPCODE_TENSOR_SCALAR && alu_info(isa->attributes.alu.op0)->kind == ALU_BITWISE;
   return is_bitwise || call->info->has_typed_immediates ? isa_output(isa, 0)->dtype : DTYPE_F32;
 }
 
-static void print_operand(const Call *call, const IsaOperand *operand) {
+static void print_operand(const NkiCall *call, const IsaOperand *operand) {
   if (operand->kind == OPERAND_ACCESS)
     print_view(call, &operand->access);
   else if (operand->immediate.dtype != implied_type(call) ||
@@ -84,7 +84,7 @@ static void print_operand(const Call *call, const IsaOperand *operand) {
     print_python_immediate(call->text, IMMEDIATE, operand->immediate);
 }
 
-static void start_keyword(const Call *call, const char *name) {
+static void start_keyword(const NkiCall *call, const char *name) {
   Text *text = call->text;
   text_printf(text, "%s%s=", text->data[text->length - 1] == '(' ? "" : ", ", name);
 }
@@ -109,7 +109,7 @@ static void print_choice(Text *text, const EnumNames *names, int value) {
                 enum_name(names == &ALU_NAMES ? &NKI_ALU_NAMES : &NKI_ACTIVATION_NAMES, value));
 }
 
-static void print_attribute(const Call *call, const char *keyword, const AttributeInfo *info) {
+static void print_attribute(const NkiCall *call, const char *keyword, const AttributeInfo *info) {
   const void *place = isa_attribute(&call->isa->attributes, info);
   bool is_expr = info->kind == ISA_ATTRIBUTE_EXPR;
   if ((info->kind == ISA_ATTRIBUTE_BOOL && !*(const bool *)place) ||
@@ -124,7 +124,7 @@ static void print_attribute(const Call *call, const char *keyword, const Attribu
     text_puts(call->text, "True");
 }
 
-static void print_keyword(const Call *call, const char *keyword, const char *key) {
+static void print_keyword(const NkiCall *call, const char *keyword, const char *key) {
   static const char *const engines[ENGINE_COUNT] = {"tensor", "vector", "scalar", "gpsimd"};
   const IsaInstruction *isa = call->isa;
   const IsaOperand *operand = operand_among(call->info->outs, isa->outs, isa->out_count, key);
@@ -139,15 +139,15 @@ static void print_keyword(const Call *call, const char *keyword, const char *key
       print_attribute(call, keyword, info);
 }
 
-static bool is_transpose(const Call *call) { return call->isa->attributes.matmul.is_transpose; }
+static bool is_transpose(const NkiCall *call) { return call->isa->attributes.matmul.is_transpose; }
 
-static bool replaces(const Call *call) {
+static bool replaces(const NkiCall *call) {
   return is_transpose(call) && affine_is_number(call->isa->attributes.matmul.accumulate, 0);
 }
 
-static bool multiplies(const Call *call) { return !is_transpose(call); }
+static bool multiplies(const NkiCall *call) { return !is_transpose(call); }
 
-static void add_accumulation(const Call *call) {
+static void add_accumulation(const NkiCall *call) {
   const MatmulAttributes *matmul = &call->isa->attributes.matmul;
   if (!matmul->accumulate || affine_is_constant(matmul->accumulate)) {
     text_printf(call->text, ", accumulate=%s",
@@ -160,7 +160,7 @@ static void add_accumulation(const Call *call) {
     text_puts(call->text, ", perf_mode=nisa.matmul_perf_mode.double_row");
 }
 
-static void add_sum(const Call *call) {
+static void add_sum(const NkiCall *call) {
   const ActivationAttributes *activation = &call->isa->attributes.activation;
   if (activation->accumulator == ACCUMULATOR_IDLE)
     return;
@@ -168,28 +168,28 @@ static void add_sum(const Call *call) {
   print_keyword(call, "reduce_cmd", "acc");
 }
 
-static bool has_second_stage(const Call *call) {
+static bool has_second_stage(const NkiCall *call) {
   return call->isa->in_count > 2 && call->isa->ins[2].kind != OPERAND_NONE;
 }
 
-static bool is_unreduced(const Call *call) {
+static bool is_unreduced(const NkiCall *call) {
   return call->isa->attributes.alu.accumulator == ACCUMULATOR_IDLE && !isa_output(call->isa, 1);
 }
 
-static bool is_one_reduced_stage(const Call *call) {
+static bool is_one_reduced_stage(const NkiCall *call) {
   return !has_second_stage(call) && isa_output(call->isa, 1) && call->isa->engine == ENGINE_VECTOR;
 }
 
-static void add_second_stage(const Call *call) {
+static void add_second_stage(const NkiCall *call) {
   static const char *const keys[] = {"op1", "operand1", "reverse1"};
   for (int i = 0; has_second_stage(call) && i < COUNT_OF(keys); i++)
     print_keyword(call, keys[i], keys[i]);
 }
 
-static bool reduces_some(const Call *call) { return call->isa->attributes.reduce.dims > 0; }
-static bool is_not_negated(const Call *call) { return !call->isa->attributes.reduce.negate; }
+static bool reduces_some(const NkiCall *call) { return call->isa->attributes.reduce.dims > 0; }
+static bool is_not_negated(const NkiCall *call) { return !call->isa->attributes.reduce.negate; }
 
-static void add_axes(const Call *call) {
+static void add_axes(const NkiCall *call) {
   int64_t axes[ISA_MAX_DIMS];
   int count = call->isa->attributes.reduce.dims;
   for (int i = 0; i < count; i++)
@@ -198,9 +198,9 @@ static void add_axes(const Call *call) {
   print_python_tuple(call->text, axes, count);
 }
 
-static bool has_free_dims(const Call *call) { return isa_output(call->isa, 0)->rank > 1; }
+static bool has_free_dims(const NkiCall *call) { return isa_output(call->isa, 0)->rank > 1; }
 
-static void add_index_pattern(const Call *call) {
+static void add_index_pattern(const NkiCall *call) {
   const AccessPattern *dst = isa_output(call->isa, 0);
   const int64_t *steps = call->isa->attributes.index.steps;
   text_puts(call->text, ", pattern=[");
@@ -209,7 +209,7 @@ static void add_index_pattern(const Call *call) {
   text_printf(call->text, "], channel_multiplier=%" PRId64, steps[0]);
 }
 
-static bool is_one_block(const Call *call) {
+static bool is_one_block(const NkiCall *call) {
   enum { BLOCK = 32 };
   const AccessPattern *data = isa_input(call->isa, 0);
   bool fits = data->rank == 2;
@@ -218,7 +218,7 @@ static bool is_one_block(const Call *call) {
   return fits;
 }
 
-static bool transposes_whole_view(const Call *call) {
+static bool transposes_whole_view(const NkiCall *call) {
   const AccessPattern *src = isa_input(call->isa, 0);
   return src->rank >= 2 && src->rank <= 4;
 }
@@ -228,7 +228,7 @@ static const AccessPattern *indexed_side(const IsaInstruction *isa) {
 }
 
 // NKI takes an index's stride from the tensor's shape.
-static bool indexes_rows(const Call *call) {
+static bool indexes_rows(const NkiCall *call) {
   const AccessPattern *row = indexed_side(call->isa);
   const Tensor *tensor = call->function->tensors.items[row->tensor];
   int64_t stride = call->isa->attributes.index_stride;
@@ -237,7 +237,7 @@ static bool indexes_rows(const Call *call) {
 }
 
 // The instructions always skip a negative index, which in NKI only that mode does.
-static void add_indexed_side(const Call *call) {
+static void add_indexed_side(const NkiCall *call) {
   const AccessPattern *row = indexed_side(call->isa), *indices = isa_input(call->isa, 1);
   bool is_load = call->isa->opcode == OPCODE_INDIRECT_LOAD;
   int64_t stride = call->isa->attributes.index_stride;
@@ -253,7 +253,7 @@ static void add_indexed_side(const Call *call) {
   text_puts(call->text, skips ? "), oob_mode=nisa.oob_mode.skip" : ")");
 }
 
-static bool is_plain_activation(const Call *call) {
+static bool is_plain_activation(const NkiCall *call) {
   const ActivationAttributes *attributes = &call->isa->attributes.activation;
   return attributes->func != ACTIVATION_PRELU && attributes->reduce_op == ALU_BYPASS;
 }
@@ -265,7 +265,7 @@ static const Spelling SPELLINGS[OPCODE_COUNT][MAX_SPELLINGS + 1] = {
 #include "support/isa.def"
 };
 
-static void print_spelled(const Call *call, const Spelling *spelling) {
+static void print_spelled(const NkiCall *call, const Spelling *spelling) {
   text_printf(call->text, "nisa.%s(", spelling->function);
   char *rest = NULL, *words = context_strdup(call->text->context, spelling->keywords);
   for (char *word = strtok_r(words, " ", &rest); word; word = strtok_r(NULL, " ", &rest)) {
@@ -282,7 +282,7 @@ static void print_spelled(const Call *call, const Spelling *spelling) {
 static void print_any_view(void *call, const AccessPattern *access) { print_view(call, access); }
 
 void print_nki_call(Text *text, const Function *function, const IsaInstruction *isa) {
-  Call call = {text, function, isa, opcode_info(isa->opcode)};
+  NkiCall call = {text, function, isa, opcode_info(isa->opcode)};
   for (const Spelling *s = SPELLINGS[isa->opcode]; s->function; s++) {
     if (!s->fits || s->fits(&call)) {
       print_spelled(&call, s);

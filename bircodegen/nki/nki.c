@@ -17,7 +17,7 @@ typedef struct Place {
   bool is_finished;
 } Place;
 
-typedef struct Emitter {
+typedef struct NkiWriter {
   Context *context;
   const Function *function;
   Text text;
@@ -27,12 +27,12 @@ typedef struct Emitter {
   int indent, blocks;
   const char *stem;
   WrittenPython written;
-} Emitter;
+} NkiWriter;
 
-static void emit_block(Emitter *emitter, const Block *block);
+static void emit_block(NkiWriter *emitter, const Block *block);
 
 // A scratch tile is declared in the innermost block around all its uses, and the rest outside all.
-static void note_use(Emitter *emitter, const AccessPattern *access, Place *place) {
+static void note_use(NkiWriter *emitter, const AccessPattern *access, Place *place) {
   if (!access)
     return;
   const Tensor *tensor = emitter->function->tensors.items[access->tensor];
@@ -44,7 +44,7 @@ static void note_use(Emitter *emitter, const AccessPattern *access, Place *place
     *anchor = (*anchor)->parent;
 }
 
-static void note_uses(Emitter *emitter, const Block *block, Place *parent) {
+static void note_uses(NkiWriter *emitter, const Block *block, Place *parent) {
   FOR_EACH (stmt, *block) {
     Place *place = NEW(emitter->context, Place);
     *place = (Place){*stmt, parent};
@@ -61,7 +61,7 @@ static void note_uses(Emitter *emitter, const Block *block, Place *parent) {
   }
 }
 
-static Text *new_line(Emitter *emitter) {
+static Text *new_line(NkiWriter *emitter) {
   text_printf(&emitter->text, "\n%*s", 4 * emitter->indent, "");
   return &emitter->text;
 }
@@ -72,7 +72,7 @@ static void print_type(Text *text, const Tensor *tensor) {
   print_nki_dtype(text, tensor->dtype);
 }
 
-static void declare(Emitter *emitter, const Tensor *tensor) {
+static void declare(NkiWriter *emitter, const Tensor *tensor) {
   static const char *const buffers[MEMORY_COUNT] = {"private_hbm", "sbuf", "psum"};
   const Placement *placement = &tensor->placement;
   bool is_constant = tensor->kind == TENSOR_CONSTANT || tensor->kind == TENSOR_SPLAT;
@@ -100,7 +100,7 @@ static void declare(Emitter *emitter, const Tensor *tensor) {
   print_python_comment(text, tensor->name);
 }
 
-static void emit_indented(Emitter *emitter, const Block *block) {
+static void emit_indented(NkiWriter *emitter, const Block *block) {
   emitter->indent++;
   size_t before = emitter->text.length;
   emit_block(emitter, block);
@@ -109,7 +109,7 @@ static void emit_indented(Emitter *emitter, const Block *block) {
   emitter->indent--;
 }
 
-static void emit_loop(Emitter *emitter, const Loop *loop) {
+static void emit_loop(NkiWriter *emitter, const Loop *loop) {
   const AffineAxis *axis = loop->axis;
   bool is_static = affine_is_constant(axis->lb) && affine_is_constant(axis->ub);
   Text *text = new_line(emitter);
@@ -121,7 +121,7 @@ static void emit_loop(Emitter *emitter, const Loop *loop) {
   emit_indented(emitter, &loop->body);
 }
 
-static void emit_test(Emitter *emitter, const char *before, const Condition *condition,
+static void emit_test(NkiWriter *emitter, const char *before, const Condition *condition,
                       const char *after) {
   Text *text = new_line(emitter);
   text_puts(text, before);
@@ -129,7 +129,7 @@ static void emit_test(Emitter *emitter, const char *before, const Condition *con
   text_printf(text, "%s%s", condition->predicate.is_equality ? ", is_equality=True" : "", after);
 }
 
-static void emit_branch(Emitter *emitter, const Branch *branch) {
+static void emit_branch(NkiWriter *emitter, const Branch *branch) {
   emit_test(emitter, "with tonga_nki.when(", &branch->condition,
             branch->is_rare ? ", is_rare=True):" : "):");
   emit_indented(emitter, &branch->on_true);
@@ -139,7 +139,7 @@ static void emit_branch(Emitter *emitter, const Branch *branch) {
   emit_indented(emitter, &branch->on_false);
 }
 
-static void emit_while(Emitter *emitter, const While *repeat) {
+static void emit_while(NkiWriter *emitter, const While *repeat) {
   text_printf(new_line(emitter),
               "with tonga_nki.repeat(expected_trips=%" PRId64 "):", repeat->expected_trips);
   emitter->indent++;
@@ -149,7 +149,7 @@ static void emit_while(Emitter *emitter, const While *repeat) {
   emitter->indent--;
 }
 
-static void emit_compound(Emitter *emitter, const Stmt *stmt) {
+static void emit_compound(NkiWriter *emitter, const Stmt *stmt) {
   bool needs_function = ++emitter->blocks % BLOCKS_PER_FUNCTION == 0;
   if (needs_function)
     text_printf(new_line(emitter), "def inner%d():", emitter->blocks);
@@ -166,7 +166,7 @@ static void emit_compound(Emitter *emitter, const Stmt *stmt) {
   emitter->blocks--;
 }
 
-static void emit_block(Emitter *emitter, const Block *block) {
+static void emit_block(NkiWriter *emitter, const Block *block) {
   FOR_EACH (item, *block) {
     const Stmt *stmt = *item;
     if (stmt->kind == STMT_SCOPE && stmt->scope.count && stmt->location &&
@@ -190,7 +190,7 @@ static void print_variables(Text *text, const Tensors *tensors) {
     text_printf(text, "%st%d", tensor == tensors->items ? "" : ", ", (*tensor)->id);
 }
 
-static void emit_kernel(Emitter *emitter) {
+static void emit_kernel(NkiWriter *emitter) {
   const Function *function = emitter->function;
   Text *text = &emitter->text;
   text_puts(text, "@nki.jit\ndef kernel(");
@@ -248,7 +248,7 @@ static void print_signature(Text *text, const Function *function, const Text *ke
 }
 
 WrittenPython write_nki(Context *context, const Function *function, const char *stem) {
-  Emitter emitter = {context, function, text_create(context), .stem = stem};
+  NkiWriter emitter = {context, function, text_create(context), .stem = stem};
   emitter.anchors = NEW_ARRAY(context, Place *, function->tensors.count);
   emitter.declarations = NEW_ARRAY(context, Tensors, function->stmt_count);
   note_uses(&emitter, &function->body, NULL);

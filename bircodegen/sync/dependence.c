@@ -25,22 +25,22 @@ typedef struct Entry {
 } Entry;
 
 // The reads or the writes of one stream in one memory, in program order.
-typedef VECTOR(Entry) History;
+typedef VECTOR(Entry) AccessLog;
 
-typedef struct Access {
+typedef struct TensorAccess {
   Footprint *footprint;
   EdgeKind kind; // its dependence on an earlier write: FLOW, OUTPUT, or ORDERED for a TensorOrder
-} Access;
+} TensorAccess;
 
-typedef VECTOR(Access) Accesses;
+typedef VECTOR(TensorAccess) TensorAccesses;
 
 typedef struct Analysis {
   Context *context;
   Function *function;
   const Sites *sites;
   const Target *target;
-  History histories[MEMORY_COUNT][STREAM_COUNT][2]; // reads, then writes
-  Accesses *accesses;                               // these three by instruction position
+  AccessLog histories[MEMORY_COUNT][STREAM_COUNT][2]; // reads, then writes
+  TensorAccesses *accesses;                           // these three by instruction position
   Dependences *dependences;
   Clock *clocks;
   int barrier; // the position of the latest one
@@ -58,7 +58,7 @@ static const Footprint *add_access(Analysis *analysis, const Footprint *frame, c
   if (!footprint_describe(analysis->context, footprint, tensor, pattern,
                           analysis->sites->tensors[tensor->id].loop, analysis->target))
     return NULL;
-  PUSH(analysis->context, analysis->accesses[frame->site->first], (Access){footprint, kind});
+  PUSH(analysis->context, analysis->accesses[frame->site->first], (TensorAccess){footprint, kind});
   return footprint;
 }
 
@@ -117,18 +117,18 @@ static void record_order(Analysis *analysis, const TensorOrder *order) {
 }
 
 // One access's search through one history.
-typedef struct Search {
+typedef struct ConflictSearch {
   Analysis *analysis;
   const Footprint *access;
-  const History *history;
+  const AccessLog *history;
   EdgeKind kind;
   bool overwrites; // only then do the other tensors that use its addresses matter
   int finished;    // nothing up to this position needs a wait
   int partial_waits;
-} Search;
+} ConflictSearch;
 
 // The number of entries before a position.
-static int entries_before(const History *history, int position) {
+static int entries_before(const AccessLog *history, int position) {
   int low = 0, high = history->count;
   while (low < high) {
     int middle = (low + high) / 2;
@@ -140,7 +140,7 @@ static int entries_before(const History *history, int position) {
   return low;
 }
 
-static bool is_nearby(const Search *search, const Entry *entry) {
+static bool is_nearby(const ConflictSearch *search, const Entry *entry) {
   const Footprint *access = search->access;
   return entry->extent.low <= access->extent.high && access->extent.low <= entry->extent.high &&
          (search->overwrites || entry->footprint->tensor == access->tensor);
@@ -150,7 +150,7 @@ static bool rotate_together(const Footprint *a, const Footprint *b) {
   return a->tensor == b->tensor && a->rotation && b->rotation;
 }
 
-static void add_dependence(Search *search, Dependence dependence) {
+static void add_dependence(ConflictSearch *search, Dependence dependence) {
   Analysis *analysis = search->analysis;
   const Site *waiter = search->access->site;
   PUSH(analysis->context, analysis->dependences[waiter->first], dependence);
@@ -160,7 +160,7 @@ static void add_dependence(Search *search, Dependence dependence) {
 
 // Waits for no later trips of the producer's own loops than can matter. Returns the position before
 // which the wait covers the whole stream.
-static int depend_on(Search *search, const Footprint *earlier, Relation relation,
+static int depend_on(ConflictSearch *search, const Footprint *earlier, Relation relation,
                      Dependence dependence) {
   Context *context = search->analysis->context;
   int covered = earlier->site->end;
@@ -181,7 +181,7 @@ static int depend_on(Search *search, const Footprint *earlier, Relation relation
 }
 
 // Searches what precedes position `end` in the current trip of the `depth` outer loops.
-static void search_this_trip(Search *search, int depth, int first, int end) {
+static void search_this_trip(ConflictSearch *search, int depth, int first, int end) {
   const Footprint *access = search->access;
   int from = entries_before(search->history, end) - 1;
   for (int i = from; i >= 0; i--) {
@@ -234,7 +234,7 @@ static Dependence carried_dependence(const Footprint *earlier, const Footprint *
   return dependence;
 }
 
-static void search_earlier_trips(Search *search, const Site *loop) {
+static void search_earlier_trips(ConflictSearch *search, const Site *loop) {
   int shared = loop->depth + 1, from = entries_before(search->history, loop->end) - 1;
   int64_t iterations = loop_iterations(loop);
   // The least distance waited for so far, through all the shared loops and in this one alone.
@@ -259,7 +259,7 @@ static void search_earlier_trips(Search *search, const Site *loop) {
   }
 }
 
-static void search_history(Search *search) {
+static void search_history(ConflictSearch *search) {
   const Site *inner = search->access->site;
   for (; inner->loop; inner = inner->loop) {
     search_this_trip(search, inner->depth, inner->loop->first, inner->first);
@@ -280,7 +280,7 @@ static int start_of_uses(const TensorUses *tensor) {
 }
 
 // Readers come first, since waiting for one implies most of what was written before.
-static void analyse_access(Analysis *analysis, const Access *access, Clock clock) {
+static void analyse_access(Analysis *analysis, const TensorAccess *access, Clock clock) {
   const Footprint *footprint = access->footprint;
   const Site *site = footprint->site;
   const Dependences *found = &analysis->dependences[site->first];
@@ -290,13 +290,14 @@ static void analyse_access(Analysis *analysis, const Access *access, Clock clock
     floor = max64(floor, start_of_uses(&analysis->sites->tensors[footprint->tensor->id]) - 1);
   for (int of_writes = !overwrites; of_writes < 2; of_writes++) {
     for (int stream = 0; stream < STREAM_COUNT; stream++) {
-      const History *history =
+      const AccessLog *history =
           &analysis->histories[footprint->tensor->placement.space][stream][of_writes];
       // An engine orders its own instructions. A queue's transfers overlap.
       if (!history->count || (stream == stream_of(site) && stream < FIRST_QUEUE_STREAM))
         continue;
-      search_history(&(Search){analysis, footprint, history, of_writes ? access->kind : EDGE_ANTI,
-                               overwrites, max64(clock.finished[stream], floor)});
+      search_history(&(ConflictSearch){analysis, footprint, history,
+                                       of_writes ? access->kind : EDGE_ANTI, overwrites,
+                                       max64(clock.finished[stream], floor)});
       for (; learnt < found->count; learnt++)
         if (!found->items[learnt].distance)
           learn(&clock, &found->items[learnt], site, analysis->clocks);
@@ -371,7 +372,7 @@ Dependences *find_dependences(Context *context, Function *function, const Sites 
                        function,
                        sites,
                        target,
-                       .accesses = NEW_ARRAY(context, Accesses, count),
+                       .accesses = NEW_ARRAY(context, TensorAccesses, count),
                        .dependences = NEW_ARRAY(context, Dependences, count),
                        .clocks = NEW_ARRAY(context, Clock, count),
                        .barrier = -1};

@@ -12,17 +12,18 @@ _Static_assert(FIRST_QUEUE_STREAM + DMA_QUEUE_COUNT * RING <= SEMAPHORE_COUNT,
                "too few semaphores");
 
 static void count_block(Semaphores *semaphores, const Sites *sites, const Block *block,
-                        Tally *tally);
+                        SignalTally *tally);
 
 static void count_control_flow(Semaphores *semaphores, const Sites *sites, const Site *site,
-                               Tally *tally) {
+                               SignalTally *tally) {
   Stmt *stmt = site->stmt;
   semaphores->before[stmt->id] = context_copy(semaphores->context, tally, 1, sizeof *tally);
-  Tally *blocks = semaphores->blocks[stmt->id] = NEW_ARRAY(semaphores->context, Tally, 2);
+  SignalTally *blocks = semaphores->blocks[stmt->id] =
+      NEW_ARRAY(semaphores->context, SignalTally, 2);
   // A barrier follows a dynamic loop, so its total is never needed.
   int64_t trips = stmt->kind == STMT_LOOP && !site->is_dynamic ? site->trips : 1;
   for (int i = 0; stmt_block(stmt, i); i++) {
-    Tally after = *tally;
+    SignalTally after = *tally;
     count_block(semaphores, sites, stmt_block(stmt, i), &after);
     for (int stream = 0; stream < STREAM_COUNT; stream++) {
       blocks[i].signals[stream] = after.signals[stream] - tally->signals[stream];
@@ -32,7 +33,7 @@ static void count_control_flow(Semaphores *semaphores, const Sites *sites, const
 }
 
 static void count_block(Semaphores *semaphores, const Sites *sites, const Block *block,
-                        Tally *tally) {
+                        SignalTally *tally) {
   FOR_EACH (item, *block) {
     Stmt *stmt = *item;
     const Site *site = site_of(sites, stmt);
@@ -41,7 +42,7 @@ static void count_block(Semaphores *semaphores, const Sites *sites, const Block 
     } else if (stmt->kind != STMT_INSTRUCTION) {
       count_control_flow(semaphores, sites, site, tally);
     } else if (stmt->instruction.opcode == OPCODE_ALL_ENGINE_BARRIER) {
-      *tally = (Tally){0};
+      *tally = (SignalTally){0};
     } else if (semaphores->signals[site->first]) {
       semaphores->ranks[site->first] = tally->signals[stream_of(site)]++;
     }
@@ -54,8 +55,8 @@ Semaphores count_signals(Context *context, const Function *function, const Sites
                            target,
                            NEW_ARRAY(context, bool, sites->instructions.count),
                            NEW_ARRAY(context, int64_t, sites->instructions.count),
-                           NEW_ARRAY(context, Tally *, function->stmt_count),
-                           NEW_ARRAY(context, Tally *, function->stmt_count)};
+                           NEW_ARRAY(context, SignalTally *, function->stmt_count),
+                           NEW_ARRAY(context, SignalTally *, function->stmt_count)};
   for (int at = 0; at < sites->instructions.count; at++) {
     // Every transfer signals, since a made-up signal can vouch only for those that do.
     const IsaInstruction *isa = &sites->instructions.items[at]->stmt->instruction;
@@ -63,7 +64,7 @@ Semaphores count_signals(Context *context, const Function *function, const Sites
     FOR_EACH (dependence, dependences[at])
       semaphores.signals[dependence->producer->first] = true;
   }
-  count_block(&semaphores, sites, &function->body, &(Tally){0});
+  count_block(&semaphores, sites, &function->body, &(SignalTally){0});
   return semaphores;
 }
 

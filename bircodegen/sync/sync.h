@@ -54,17 +54,17 @@ void drop_implied(Dependences *dependences, const Site *waiter, const Clock *clo
 
 // How many signals each stream has given when the statements reach some point. Skipped statements
 // count too, since their signals are made up.
-typedef struct Tally {
+typedef struct SignalTally {
   int64_t signals[STREAM_COUNT];
-} Tally;
+} SignalTally;
 
 typedef struct Semaphores {
   Context *context;
   const Target *target;
-  bool *signals;  // by instruction position: whether it gives a signal
-  int64_t *ranks; // likewise: its stream's signals before it, on the first trip of each loop
-  Tally **before; // by Stmt.id of a loop or branch: likewise for all streams
-  Tally **blocks; // likewise: the signals of one trip, or of each side
+  bool *signals;        // by instruction position: whether it gives a signal
+  int64_t *ranks;       // likewise: its stream's signals before it, on the first trip of each loop
+  SignalTally **before; // by Stmt.id of a loop or branch: likewise for all streams
+  SignalTally **blocks; // likewise: the signals of one trip, or of each side
 } Semaphores;
 
 Semaphores count_signals(Context *context, const Function *function, const Sites *sites,

@@ -16,20 +16,20 @@ enum { LANE_STORES = ENGINE_COUNT, LANE_COUNT };
 // What can be saturated: the engines, DMA as a whole, and the ports that engines share on v2.
 enum { PORT_SBUF = ENGINE_COUNT, PORT_PSUM, RESOURCE_COUNT };
 
-typedef struct Tile {
+typedef struct TileState {
   const Site *loop; // where it rotates
   int buffers;
   double written[MOST_TRIPS], released[MOST_TRIPS]; // by trip
   unsigned banks;                                   // those of PSUM that it takes, if known
-} Tile;
+} TileState;
 
 typedef struct Touch {
-  Tile *tile;
+  TileState *tile;
   int tensor;
   bool is_write;
 } Touch;
 
-typedef struct Work {
+typedef struct TimedWork {
   InstructionCost cost;
   int lane;
   unsigned resources; // a bit for each
@@ -37,14 +37,14 @@ typedef struct Work {
   Touch touches[ISA_MAX_INS + ISA_MAX_OUTS];
   // Over all its executions in the statement last played, from that statement's start.
   double first_start, last_end, busy_ns;
-} Work;
+} TimedWork;
 
 // The state of the engines and of PSUM, while a body is played.
-typedef struct Machine {
+typedef struct PlayState {
   double lanes[LANE_COUNT];
   double bank_released[MOST_BANKS];
-  const Tile *bank_user[MOST_BANKS];
-} Machine;
+  const TileState *bank_user[MOST_BANKS];
+} PlayState;
 
 // A statement's start within its parent.
 typedef struct Starts {
@@ -55,9 +55,9 @@ struct Forecaster {
   const Function *function;
   const Sites *sites;
   const int *spares;
-  Tile *tiles;    // by Tensor.id
-  Work *work;     // by instruction position
-  Starts *starts; // by Stmt.id
+  TileState *tiles; // by Tensor.id
+  TimedWork *work;  // by instruction position
+  Starts *starts;   // by Stmt.id
 };
 
 // The statement directly in `site` that holds an instruction; NULL past its end.
@@ -65,9 +65,9 @@ static const Site *inner_at(const Forecaster *self, const Site *site, int positi
   return position < site->end ? site_within(self->sites->instructions.items[position], site) : NULL;
 }
 
-static Work describe(const Function *function, const IsaInstruction *isa, Tile *tiles,
-                     const Target *target) {
-  Work work = {instruction_cost(function, isa, target), isa->engine, 1U << isa->engine};
+static TimedWork describe(const Function *function, const IsaInstruction *isa, TileState *tiles,
+                          const Target *target) {
+  TimedWork work = {instruction_cost(function, isa, target), isa->engine, 1U << isa->engine};
   for (int i = 0; i < isa->in_count + isa->out_count; i++) {
     const AccessPattern *pattern = operand_access(isa, i);
     if (pattern && pattern_space(function, pattern) != MEMORY_HBM)
@@ -125,10 +125,10 @@ Forecaster *forecaster_create(Context *context, const Function *function, const 
   *self = (Forecaster){function,
                        sites,
                        spares,
-                       NEW_ARRAY(context, Tile, function->tensors.count),
-                       NEW_ARRAY(context, Work, sites->instructions.count),
+                       NEW_ARRAY(context, TileState, function->tensors.count),
+                       NEW_ARRAY(context, TimedWork, sites->instructions.count),
                        NEW_ARRAY(context, Starts, function->stmt_count)};
-  Tile *tiles = self->tiles;
+  TileState *tiles = self->tiles;
   for (int i = 0; i < function->tensors.count; i++)
     tiles[i].loop = sites->tensors[i].loop;
   AffineValues values = {NEW_ARRAY(context, int64_t, function->axis_count),
@@ -136,7 +136,7 @@ Forecaster *forecaster_create(Context *context, const Function *function, const 
   FOR_EACH (site, sites->instructions) {
     if (!(*site)->loop)
       continue;
-    Work *work = &self->work[(*site)->first];
+    TimedWork *work = &self->work[(*site)->first];
     *work = describe(function, &(*site)->stmt->instruction, tiles, target);
     double share = share_of_trips(*site, &values);
     work->cost.busy_ns *= share;
@@ -146,9 +146,9 @@ Forecaster *forecaster_create(Context *context, const Function *function, const 
 }
 
 static void reset_tiles(const Forecaster *self, const Site *site) {
-  for (const Work *work = self->work + site->first; work < self->work + site->end; work++) {
+  for (const TimedWork *work = self->work + site->first; work < self->work + site->end; work++) {
     for (const Touch *touch = work->touches; touch < work->touches + work->touch_count; touch++) {
-      Tile *tile = touch->tile;
+      TileState *tile = touch->tile;
       for (int trip = 0; trip < MOST_TRIPS; trip++)
         tile->written[trip] = tile->released[trip] = -INFINITY;
       if (tile->loop != site || !touch->is_write)
@@ -163,7 +163,7 @@ static void reset_tiles(const Forecaster *self, const Site *site) {
 
 // How many trips of a loop pass before a tile's buffer is filled again. One that rotates in an
 // inner loop holds up the outer one only if it has no second buffer.
-static int trips_apart(const Tile *tile, const Site *loop) {
+static int trips_apart(const TileState *tile, const Site *loop) {
   if (tile->loop == loop)
     return tile->buffers;
   return tile->loop && tile->buffers == 1 && tile->loop->depth > loop->depth ? 1 : MOST_TRIPS;
@@ -171,12 +171,12 @@ static int trips_apart(const Tile *tile, const Site *loop) {
 
 // The earliest start of one trip of a statement in `parent`.
 static double earliest_start(const Forecaster *self, const Site *site, const Site *parent, int trip,
-                             const Machine *machine) {
+                             const PlayState *machine) {
   double for_lanes = -INFINITY, for_data = -INFINITY, for_room = -INFINITY;
-  for (const Work *work = self->work + site->first; work < self->work + site->end; work++) {
+  for (const TimedWork *work = self->work + site->first; work < self->work + site->end; work++) {
     for_lanes = later(for_lanes, machine->lanes[work->lane] - work->first_start);
     for (const Touch *touch = work->touches; touch < work->touches + work->touch_count; touch++) {
-      const Tile *tile = touch->tile;
+      const TileState *tile = touch->tile;
       if (!touch->is_write)
         for_data = later(for_data, tile->written[trip] - work->first_start);
       else if (trip >= trips_apart(tile, parent))
@@ -196,17 +196,17 @@ static double earliest_start(const Forecaster *self, const Site *site, const Sit
 
 // Returns when the statement ends.
 static double play_trip(Forecaster *self, const Site *site, const Site *parent, int trip,
-                        Machine *machine) {
+                        PlayState *machine) {
   double start = earliest_start(self, site, parent, trip, machine), end = 0;
   Starts *starts = &self->starts[site->stmt->id];
   starts->first = trip ? starts->first : start;
   starts->last = start;
-  for (const Work *work = self->work + site->first; work < self->work + site->end; work++) {
+  for (const TimedWork *work = self->work + site->first; work < self->work + site->end; work++) {
     double own_end = start + work->last_end, done = own_end + work->cost.delay_ns;
     machine->lanes[work->lane] = later(machine->lanes[work->lane], own_end);
     end = later(end, own_end);
     for (const Touch *touch = work->touches; touch < work->touches + work->touch_count; touch++) {
-      Tile *tile = touch->tile;
+      TileState *tile = touch->tile;
       if (touch->is_write)
         tile->written[trip] = later(tile->written[trip], done);
       tile->released[trip] = later(tile->released[trip], done);
@@ -223,7 +223,7 @@ static double play_trip(Forecaster *self, const Site *site, const Site *parent, 
 // The time per trip that the busiest engine or port needs.
 static double busiest(const Forecaster *self, const Site *site) {
   double busy[RESOURCE_COUNT] = {0}, most = 0;
-  for (const Work *work = self->work + site->first; work < self->work + site->end; work++)
+  for (const TimedWork *work = self->work + site->first; work < self->work + site->end; work++)
     for (unsigned bits = work->resources; bits; bits &= bits - 1)
       most = later(most, busy[__builtin_ctz(bits)] += work->busy_ns);
   return most;
@@ -231,7 +231,7 @@ static double busiest(const Forecaster *self, const Site *site) {
 
 // Returns the time per trip once the pipeline is full.
 static double play_trips(Forecaster *self, const Site *site, int trips, int stages) {
-  Machine state = {0}, *machine = &state;
+  PlayState state = {0}, *machine = &state;
   double ends[MOST_TRIPS + LAST_STAGE] = {0};
   reset_tiles(self, site);
   for (int step = 0; step < trips + stages; step++) {
@@ -261,7 +261,7 @@ static void play_body(Forecaster *self, const Site *site) {
   for (const Site *inner = inner_at(self, site, site->first); inner;
        inner = inner_at(self, site, inner->end)) {
     const Starts *starts = &self->starts[inner->stmt->id];
-    for (Work *work = self->work + inner->first; work < self->work + inner->end; work++) {
+    for (TimedWork *work = self->work + inner->first; work < self->work + inner->end; work++) {
       work->first_start += starts->first;
       work->last_end += starts->last + extra;
       work->busy_ns *= trips;
@@ -271,7 +271,7 @@ static void play_body(Forecaster *self, const Site *site) {
 
 static void play(Forecaster *self, const Site *site) {
   if (site->stmt->kind == STMT_INSTRUCTION) {
-    Work *work = &self->work[site->first];
+    TimedWork *work = &self->work[site->first];
     work->first_start = 0;
     work->last_end = work->busy_ns = work->cost.busy_ns;
   } else {
@@ -282,7 +282,7 @@ static void play(Forecaster *self, const Site *site) {
 double forecast(Forecaster *self, const Site *loop) {
   double end = 0;
   play(self, loop);
-  for (const Work *work = self->work + loop->first; work < self->work + loop->end; work++)
+  for (const TimedWork *work = self->work + loop->first; work < self->work + loop->end; work++)
     end = later(end, work->last_end);
   return later(1, end);
 }

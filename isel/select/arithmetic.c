@@ -97,11 +97,11 @@ void emit_binary(Emitter *e, ScalarOp op, DType dtype, const Layout *layout, con
 }
 
 // x op scalar, or if reversed scalar op x.
-typedef struct Step {
+typedef struct AluStep {
   AluOp op;
   const Node *node, *x, *scalar;
   bool is_reversed;
-} Step;
+} AluStep;
 
 static bool is_small_integer(const Emitter *e, const Node *node) {
   Interval range = {(int32_t)node->bits, (int32_t)node->bits};
@@ -128,12 +128,12 @@ static bool serves_as_scalar(const Emitter *e, const Node *node, const Node *arg
   return arg->kind == NODE_CONSTANT || served >= own * (own == 1 ? 2 : LEAST_SCALAR_REUSE);
 }
 
-static bool match_step(const Emitter *e, const Node *node, const Layout *layout, Step *step) {
+static bool match_step(const Emitter *e, const Node *node, const Layout *layout, AluStep *step) {
   AluOp op = float_alu(e, node);
   for (int side = 1; op != ALU_COUNT && side >= 0; side--) {
     const Node *scalar = arg_of(e, node, side), *x = arg_of(e, node, 1 - side);
     if (x->kind != NODE_CONSTANT && serves_as_scalar(e, node, scalar, layout)) {
-      *step = (Step){op, node, x, scalar, side == 0};
+      *step = (AluStep){op, node, x, scalar, side == 0};
       return true;
     }
   }
@@ -143,7 +143,7 @@ static bool match_step(const Emitter *e, const Node *node, const Layout *layout,
 // A step that `user` may take over. It then skips that step's rounding, which a comparison of
 // narrow floats would notice.
 static bool match_inner_step(const Emitter *e, const Node *user, const Node *node,
-                             const Layout *layout, Step *step) {
+                             const Layout *layout, AluStep *step) {
   return can_absorb(e, user, node, layout) &&
          (!scalar_op_compares(user->op) || node->dtype == DTYPE_F32) &&
          match_step(e, node, layout, step);
@@ -179,7 +179,7 @@ typedef struct Affine {
 static Affine match_affine(const Emitter *e, const Node *user, const Node *node,
                            const Layout *layout, bool takes_bias) {
   Affine affine = {node};
-  Step step;
+  AluStep step;
   bool found = match_inner_step(e, user, node, layout, &step);
   if (found && takes_bias &&
       (step.op == ALU_ADD || (step.op == ALU_SUBTRACT && !step.is_reversed))) {
@@ -220,10 +220,10 @@ static Work activation(Emitter *e, ActivationFunction function, const Affine *af
   return work;
 }
 
-static Work tensor_scalar(Emitter *e, const Node *node, const Step *last, const Layout *layout,
+static Work tensor_scalar(Emitter *e, const Node *node, const AluStep *last, const Layout *layout,
                           bool takes_two) {
   Work work = {OPCODE_TENSOR_SCALAR, ENGINE_VECTOR, .layout = layout};
-  Step first = *last;
+  AluStep first = *last;
   if (takes_two && match_inner_step(e, node, last->x, layout, &first)) {
     work.attributes.alu.op1 = last->op;
     work.attributes.alu.reverse1 = last->is_reversed;
@@ -242,12 +242,12 @@ static Work tensor_scalar(Emitter *e, const Node *node, const Step *last, const 
   return work;
 }
 
-static bool is_relu(const Step *step) {
+static bool is_relu(const AluStep *step) {
   return step->op == ALU_MAX && step->scalar->kind == NODE_CONSTANT && !step->scalar->bits;
 }
 
 // Only the Scalar engine takes a scale, a bias and a relu at once.
-static Work step_work(Emitter *e, const Node *node, const Step *step, const Layout *layout) {
+static Work step_work(Emitter *e, const Node *node, const AluStep *step, const Layout *layout) {
   Affine affine = match_affine(e, node, step->x, layout, true);
   if (is_relu(step) && affine.scale && affine.bias)
     return activation(e, ACTIVATION_RELU, &affine, layout);
@@ -274,10 +274,10 @@ static const Tile *second_input(Emitter *e, const Node *user, const Node *node,
 
 // The operand whose step a two-tensor op should take over, or -1. The later a step's scalar is
 // known, the more it is worth not having to wait for another instruction after it.
-static int side_to_absorb(const Emitter *e, const Node *node, const Layout *layout, Step *step) {
+static int side_to_absorb(const Emitter *e, const Node *node, const Layout *layout, AluStep *step) {
   int best = -1;
   for (int side = 0; side < 2 && !scalar_op_compares(node->op); side++) {
-    Step found;
+    AluStep found;
     if (arg_of(e, node, 1 - side)->kind != NODE_CONSTANT &&
         match_inner_step(e, node, arg_of(e, node, side), layout, &found) &&
         (best < 0 || found.scalar > step->scalar)) {
@@ -290,7 +290,7 @@ static int side_to_absorb(const Emitter *e, const Node *node, const Layout *layo
 
 static Work two_tensor_work(Emitter *e, const Node *node, const Layout *layout) {
   AluOp op = float_alu(e, node);
-  Step step;
+  AluStep step;
   int side = side_to_absorb(e, node, layout, &step);
   if (side < 0) {
     const Tile *a = input_tile(e, node, arg_of(e, node, 0), layout);
@@ -365,7 +365,7 @@ static const Tile *produce_exact(Emitter *e, const Node *node, const Layout *lay
 static Work arithmetic_work(Emitter *e, const Node *node, const Layout *layout) {
   // A few elements are not worth a trip to the Scalar engine and back.
   bool is_small = free_volume(e, layout, node->axes) < LEAST_SCALAR_REUSE;
-  Step step;
+  AluStep step;
   if (is_small && node->op == SCALAR_FLOAT_ABS)
     return tensor_tensor(e, ALU_ABS, layout, data_tile(e, node, arg_of(e, node, 0), layout),
                          tile_constant(e, (Scalar){DTYPE_F32}));
@@ -386,7 +386,7 @@ const Tile *produce_arithmetic(Emitter *e, const Node *node, const Layout *layou
 }
 
 bool can_fold_as_produced(const Emitter *e, const Node *node, const Layout *layout, ScalarOp op) {
-  Step step;
+  AluStep step;
   if (is_activation(node))
     return op == SCALAR_ADD;
   return node->dtype == DTYPE_F32 && match_step(e, node, layout, &step);
@@ -394,7 +394,7 @@ bool can_fold_as_produced(const Emitter *e, const Node *node, const Layout *layo
 
 void produce_and_fold(Emitter *e, const Node *node, const Layout *layout, const Tile *out,
                       const Fold *fold) {
-  Step step;
+  AluStep step;
   Work work;
   if (is_activation(node) || !match_step(e, node, layout, &step)) {
     work = activation_work(e, node, layout);

@@ -50,14 +50,14 @@ bool find_dma_layout(const Emitter *e, const Node *node, const Layout *layout, L
 
 // Axes that overlap or nearly touch in HBM, loaded as one contiguous span. So the windows of a
 // convolution are loaded once, and a strided or reversed row in one run.
-typedef struct Span {
+typedef struct DmaSpan {
   int carrier; // the axis that stands for the span in the DMA
   AxisSet axes;
   int64_t unit;
   const AffineExpr *first, *count;
-} Span;
+} DmaSpan;
 
-static void extend_span(const Emitter *e, Span *span, const Access *access, int axis) {
+static void extend_span(const Emitter *e, DmaSpan *span, const Access *access, int axis) {
   int64_t ratio = access->strides[axis] / span->unit;
   const Range *range = range_of(e, axis);
   const AffineExpr *last = affine_offset(e->context, range->count, -1);
@@ -67,18 +67,18 @@ static void extend_span(const Emitter *e, Span *span, const Access *access, int 
   span->count = affine_add_scaled(e->context, span->count, last, abs64(ratio));
 }
 
-static int find_spans(const Emitter *e, const Access *access, AxisSet axes, Span *spans) {
+static int find_spans(const Emitter *e, const Access *access, AxisSet axes, DmaSpan *spans) {
   int sorted[NEST_MAX_AXES], count = 0;
   for (int i = sort_axes_by(axes, access->strides, sorted) - 1; i >= 0; i--) {
     int axis = sorted[i];
     int64_t stride = abs64(access->strides[axis]);
-    Span *span = count ? &spans[count - 1] : NULL;
+    DmaSpan *span = count ? &spans[count - 1] : NULL;
 
     int64_t slack = span && span->unit == 1 ? LARGEST_GAP : 0;
     if (!span || stride % span->unit || stride / span->unit > span->count->range.low + slack) {
       span = &spans[count++];
-      *span = (Span){axis, 0, count == 1 && stride <= LARGEST_GAP ? 1 : stride,
-                     affine_constant(e->context, 0), affine_constant(e->context, 1)};
+      *span = (DmaSpan){axis, 0, count == 1 && stride <= LARGEST_GAP ? 1 : stride,
+                        affine_constant(e->context, 0), affine_constant(e->context, 1)};
     }
     extend_span(e, span, access, axis);
   }
@@ -86,7 +86,7 @@ static int find_spans(const Emitter *e, const Access *access, AxisSet axes, Span
 }
 
 // Makes the loaded spans look like the axes that they stand for.
-static void unfold_span(const Emitter *e, const Span *span, const Access *access, Tile *tile) {
+static void unfold_span(const Emitter *e, const DmaSpan *span, const Access *access, Tile *tile) {
   int64_t step = tile->strides[span->carrier];
   tile->offset = affine_add_scaled(e->context, tile->offset, span->first, -step);
   FOR_EACH_AXIS (axis, span->axes) {
@@ -100,10 +100,10 @@ static void unfold_span(const Emitter *e, const Span *span, const Access *access
 
 static const Tile *load_directly(Emitter *e, const Node *node, const Layout *layout) {
   const Frame *outer = e->frame;
-  Span spans[NEST_MAX_AXES];
+  DmaSpan spans[NEST_MAX_AXES];
   int count = find_spans(e, node->access, live_axes(e, node->axes & ~layout_axes(layout)), spans);
   Tile *source = tile_of_access(e, node->access, node->dtype);
-  for (const Span *span = spans; span < spans + count; span++) {
+  for (const DmaSpan *span = spans; span < spans + count; span++) {
     set_range(e, span->carrier, span->first, span->count);
     source->axes = (source->axes & ~span->axes) | axis_bit(span->carrier);
     source->strides[span->carrier] = span->unit;

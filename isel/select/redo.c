@@ -43,10 +43,10 @@ typedef struct Member {
   bool needs_plan;  // its schedule does not suit the second copy
 } Member;
 
-typedef struct Run {
+typedef struct NestRun {
   VECTOR(Member) members;
   double ns, saved_ns;
-} Run;
+} NestRun;
 
 Redo *redo_create(Context *context, Function *function, const CompileOptions *options) {
   Redo redo = {context, function, options, *options,
@@ -89,7 +89,7 @@ static bool can_repeat(const Redo *redo, const LoopNest *nest) {
          (store->arg_count == 1 || !is_doubtful(redo, nest, store->args[1], true));
 }
 
-static void add_member(Redo *redo, Run *run, Stmt *stmt) {
+static void add_member(Redo *redo, NestRun *run, Stmt *stmt) {
   const LoopNest *nest = stmt->nest;
   Member member = {stmt, nest};
   if (nest_count(nest, NODE_CONTRACT)) {
@@ -110,8 +110,8 @@ static void add_member(Redo *redo, Run *run, Stmt *stmt) {
   PUSH(redo->context, run->members, member);
 }
 
-static Run find_run(Redo *redo, Stmt *const *stmts, int count) {
-  Run run = {0};
+static NestRun find_run(Redo *redo, Stmt *const *stmts, int count) {
+  NestRun run = {0};
   redo->run++;
   if (!can_repeat(redo, stmts[0]->nest)) {
     add_member(redo, &run, stmts[0]);
@@ -126,7 +126,7 @@ static Run find_run(Redo *redo, Stmt *const *stmts, int count) {
   return run;
 }
 
-static bool are_in_run(const Redo *redo, const Run *run, const Sites *sites) {
+static bool are_in_run(const Redo *redo, const NestRun *run, const Sites *sites) {
   FOR_EACH (site, *sites) {
     int member = (*site)->position - redo->position;
     if (member < 0 || member >= run->members.count)
@@ -135,14 +135,14 @@ static bool are_in_run(const Redo *redo, const Run *run, const Sites *sites) {
   return true;
 }
 
-static bool is_local(const Redo *redo, const Run *run, const Tensor *tensor) {
+static bool is_local(const Redo *redo, const NestRun *run, const Tensor *tensor) {
   const TensorUses *uses = uses_of(&redo->uses, tensor);
   return tensor->kind == TENSOR_INTERNAL && !uses->is_pinned &&
          are_in_run(redo, run, &uses->writers) && are_in_run(redo, run, &uses->readers);
 }
 
 // The second copy computes the run's intermediates again too, or they would have to be kept for it.
-static void give_twins(Redo *redo, Run *run) {
+static void give_twins(Redo *redo, NestRun *run) {
   for (int i = run->members.count - 1; i >= 0; i--) {
     Member *member = &run->members.items[i];
     member->is_repeated |= marks_of(redo, nest_store(member->nest))->twin != NULL;
@@ -178,7 +178,7 @@ static Stmt *select_carefully(const Redo *redo, const Member *member) {
   return stmt;
 }
 
-static void select_twice(Redo *redo, Run *run, Block *selected) {
+static void select_twice(Redo *redo, NestRun *run, Block *selected) {
   Verdict verdict = {redo->context, redo->function};
   FOR_EACH (member, run->members) {
     const CompileOptions *options = member->is_hasty ? redo->options : &redo->careful;
@@ -204,7 +204,7 @@ int select_run(Redo *redo, Stmt *const *stmts, int count, Block *selected) {
     return 1;
   }
   const Target *target = redo->options->target;
-  Run run = find_run(redo, stmts, count);
+  NestRun run = find_run(redo, stmts, count);
   if (run.saved_ns > BRANCH_LATENCIES * (target->dma_latency_ns + target->dma_signal_ns)) {
     select_twice(redo, &run, selected);
   } else {

@@ -23,12 +23,12 @@ struct Checker {
 };
 
 // One operand of one instruction.
-typedef struct Access {
+typedef struct CheckedAccess {
   const Checker *checker;
   const Stamp *stamp;
   Record record;
   bool accumulates;
-} Access;
+} CheckedAccess;
 
 static const BirAllocation *allocation_at(const Checker *checker, int index) {
   return &checker->module->allocations.items[index];
@@ -46,7 +46,8 @@ static int first_partition(PartitionSet set) {
 }
 
 // Such as "reads byte 512 of tile.3 (SBUF partition 0)".
-static const char *describe_access(const Access *access, int64_t address, PartitionSet partitions) {
+static const char *describe_access(const CheckedAccess *access, int64_t address,
+                                   PartitionSet partitions) {
   const BirAllocation *allocation = allocation_at(access->checker, access->record.allocation);
   Text text = text_create(access->checker->context);
   text_printf(&text, "%s byte %" PRId64 " of %s (%s", access->record.is_write ? "writes" : "reads",
@@ -68,8 +69,8 @@ static const char *describe_record(const Checker *checker, const Record *record)
              : name;
 }
 
-static _Noreturn void fail_on_pair(const Access *access, const Record *other, int64_t address,
-                                   const char *code, const char *complaint) {
+static _Noreturn void fail_on_pair(const CheckedAccess *access, const Record *other,
+                                   int64_t address, const char *code, const char *complaint) {
   const Checker *checker = access->checker;
   bir_fail(&(BirCheck){checker->context, .stmt = access->record.stmt}, code,
            "it %s, which %s %s as %s; %s",
@@ -85,7 +86,7 @@ static bool inherits(const Checker *checker, int reader, int writer) {
                               checker->module->inputs.items[allocation->alias] == writer);
 }
 
-static void check_pair(const Access *access, const Record *other, int64_t address) {
+static void check_pair(const CheckedAccess *access, const Record *other, int64_t address) {
   const Record *own = &access->record;
   bool is_same_instruction = other->lane == own->lane && other->epoch == own->epoch;
   if (!is_same_instruction && !stamp_follows(access->stamp, other->lane, other->epoch))
@@ -106,7 +107,7 @@ static void check_pair(const Access *access, const Record *other, int64_t addres
 
 // A write replaces all that came before it, and a read replaces its own lane's earlier reads.
 static void apply_access(void *data, History *history, int64_t address) {
-  const Access *access = data;
+  const CheckedAccess *access = data;
   const Checker *checker = access->checker;
   const Record *own = &access->record;
   PartitionSet unwritten = own->is_write ? 0 : own->partitions;
@@ -148,8 +149,8 @@ typedef struct Execution {
 } Execution;
 
 // Negative if the row is skipped.
-static int64_t address_of_row(const Access *access, const BoundOperand *operand, const Runs *row,
-                              int64_t index) {
+static int64_t address_of_row(const CheckedAccess *access, const BoundOperand *operand,
+                              const Runs *row, int64_t index) {
   const BirStmt *stmt = access->record.stmt;
   const BirAllocation *allocation = allocation_at(access->checker, operand->allocation);
   __int128 first = row->address + (__int128)index * stmt->instruction.isa.attributes.index_stride *
@@ -174,7 +175,7 @@ static void check_operand(const Execution *execution, const BoundOperand *operan
     stamp = &checker->mirrored;
   }
   const IsaInstruction *isa = &stmt->instruction.isa;
-  Access access = {
+  CheckedAccess access = {
       checker,
       stamp,
       {operand_partitions(operand), stmt, stamp->epoch, stamp->lane, operand->allocation, is_write},
@@ -223,7 +224,7 @@ void checker_access(Checker *checker, const Stamp *stamp, const BoundInstruction
 }
 
 static void write_from_host(void *data, History *history, int64_t address) {
-  const Access *access = data;
+  const CheckedAccess *access = data;
   (void)address;
   history->count = 0;
   PUSH(access->checker->context, *history, access->record);
@@ -240,7 +241,8 @@ static void place_host_data(Checker *checker) {
     checker->is_read_only[i] = !is_written[i] && !overlaps[i];
     if (checker->is_read_only[i])
       continue;
-    Access access = {checker, .record = {.partitions = 1, .allocation = i, .is_write = true}};
+    CheckedAccess access = {checker,
+                            .record = {.partitions = 1, .allocation = i, .is_write = true}};
     shadow_begin(checker->shadows[MEMORY_HBM], write_from_host, &access);
     shadow_visit(checker->shadows[MEMORY_HBM], allocation->address, allocation->bytes);
   }
@@ -264,7 +266,7 @@ void checker_share(Checker *checker, const Checker *first, const Order *order) {
 }
 
 static void read_from_host(void *data, History *history, int64_t address) {
-  const Access *access = data;
+  const CheckedAccess *access = data;
   FOR_EACH (record, *history) {
     if (record->is_write &&
         inherits(access->checker, access->record.allocation, record->allocation))
@@ -281,7 +283,7 @@ void checker_finish(Checker *checker) {
     return;
   FOR_EACH (index, checker->module->outputs) {
     const BirAllocation *output = allocation_at(checker, *index);
-    Access access = {checker, .record = {.allocation = *index}};
+    CheckedAccess access = {checker, .record = {.allocation = *index}};
     shadow_begin(shadow_of(checker, *index), read_from_host, &access);
     shadow_visit(shadow_of(checker, *index), output->address, bir_tensor_bytes(output));
   }

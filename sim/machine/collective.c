@@ -6,13 +6,13 @@
 #include "support/numeric.h"
 
 // The elements that lie together in memory from one of an operand's on.
-typedef struct Run {
+typedef struct ElementRun {
   char *data;
   int64_t length;
-} Run;
+} ElementRun;
 
-static Run run_at(const Memory *memory, const BoundOperand *operand, int64_t position) {
-  Run run = {first_element(memory, operand), 1};
+static ElementRun run_at(const Memory *memory, const BoundOperand *operand, int64_t position) {
+  ElementRun run = {first_element(memory, operand), 1};
   for (int d = operand->rank - 1; d >= 0; d--) {
     bool is_partition = d == 0 && operand->space != MEMORY_HBM;
     int64_t index = position % operand->counts[d];
@@ -28,7 +28,7 @@ static Run run_at(const Memory *memory, const BoundOperand *operand, int64_t pos
 void collective_pack(const Memory *memory, const BoundOperand *operand, char *list) {
   int64_t bytes = dtype_bytes(operand->dtype);
   for (int64_t at = 0, count = element_count(operand); at < count;) {
-    Run run = run_at(memory, operand, at);
+    ElementRun run = run_at(memory, operand, at);
     memcpy(list + at * bytes, run.data, run.length * bytes);
     at += run.length;
   }
@@ -52,7 +52,7 @@ static void widen(float *values, DType dtype, const char *elements, int64_t coun
 
 // Member by member, since a large group's lists do not fit the cache together.
 static void fold(AluOp op, DType dtype, const char *const *lists, int count, int64_t position,
-                 Run to) {
+                 ElementRun to) {
   enum { BLOCK = 1024 };
   int64_t bytes = dtype_bytes(dtype);
   float totals[BLOCK], values[BLOCK];
@@ -81,7 +81,7 @@ void collective_unpack(const Memory *memory, const BoundInstruction *instruction
   int64_t row = attributes->per_partition ? total / dst->counts[0] : total;
   int64_t part = joins ? row / count : row;
   for (int64_t at = 0; at < total;) {
-    Run run = run_at(memory, dst, at);
+    ElementRun run = run_at(memory, dst, at);
     run.length = min64(run.length, part - at % part);
     int64_t position = (splits ? at / row * count + rank : at / row) * part + at % part;
     if (!count)

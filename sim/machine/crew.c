@@ -116,7 +116,7 @@ static int processor_count(void) {
   return sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : MOST_THREADS;
 }
 
-Crew *crew_create(Context *context, Core *core, int threads) {
+Crew *crew_create(Context *context, EngineState *core, int threads) {
   Crew *crew = map_zeroed(context, sizeof(Crew));
   crew->threads = (int)min64(threads > 0 ? threads : processor_count(), MOST_THREADS);
   crew->lane_count = crew->started = 1;

@@ -7,13 +7,13 @@
 enum { GRANULES = 2048, LEAST_GRANULE_SHIFT = 6 };
 
 // The last job to touch each granule, by [space][is_write][only shared accesses].
-struct History {
+struct JobHistory {
   int shifts[MEMORY_COUNT];
   int64_t last[MEMORY_COUNT][2][2][GRANULES];
 };
 
-History *history_create(Context *context, const Memory *memory) {
-  History *history = map_zeroed(context, sizeof(History));
+JobHistory *history_create(Context *context, const Memory *memory) {
+  JobHistory *history = map_zeroed(context, sizeof(JobHistory));
   for (MemorySpace space = MEMORY_HBM; space < MEMORY_COUNT; space++) {
     history->shifts[space] = LEAST_GRANULE_SHIFT;
     int64_t end = end_of_allocations(memory->module, space);
@@ -23,7 +23,7 @@ History *history_create(Context *context, const Memory *memory) {
   return history;
 }
 
-static int64_t latest(const History *history, Footprint access, bool writes) {
+static int64_t latest(const JobHistory *history, JobAccess access, bool writes) {
   const int64_t *last = history->last[access.space][writes][!access.is_shared];
   int shift = history->shifts[access.space];
   int64_t number = 0;
@@ -32,11 +32,11 @@ static int64_t latest(const History *history, Footprint access, bool writes) {
   return number;
 }
 
-int64_t history_conflict(const History *history, Footprint access) {
+int64_t history_conflict(const JobHistory *history, JobAccess access) {
   return max64(latest(history, access, true), access.is_write ? latest(history, access, false) : 0);
 }
 
-void history_record(History *history, Footprint access, int64_t number) {
+void history_record(JobHistory *history, JobAccess access, int64_t number) {
   int shift = history->shifts[access.space];
   for (int only_shared = 0; only_shared <= access.is_shared; only_shared++) {
     int64_t *last = history->last[access.space][access.is_write][only_shared];

@@ -7,15 +7,15 @@
 #include "sim/machine/memory.h"
 #include "sim/ranges.h"
 
-typedef struct Footprint {
+typedef struct JobAccess {
   MemorySpace space;
-  Range span;
+  ByteRange span;
   bool is_write, is_shared;
-} Footprint;
+} JobAccess;
 
-typedef struct History History;
+typedef struct JobHistory JobHistory;
 
-History *history_create(Context *context, const Memory *memory);
+JobHistory *history_create(Context *context, const Memory *memory);
 // The number of the last job that conflicts with this access, or 0.
-int64_t history_conflict(const History *history, Footprint access);
-void history_record(History *history, Footprint access, int64_t number);
+int64_t history_conflict(const JobHistory *history, JobAccess access);
+void history_record(JobHistory *history, JobAccess access, int64_t number);

@@ -75,7 +75,7 @@ Span span_of_rows(const Span *span, int row, int rows) {
 
 Domain alu_domain(AluOp op) { return alu_info(op)->kind == ALU_BITWISE ? AS_BITS : AS_FLOATS; }
 
-static Encoding encoding_of(const Tile *tile, Domain domain) {
+static Encoding encoding_of(const HostTile *tile, Domain domain) {
   static const Encoding by_size[17] = {[1] = ENCODING_RAW8, ENCODING_RAW16, [4] = ENCODING_RAW32};
   static const Encoding by_type[DTYPE_COUNT] = {
       [DTYPE_BOOL] = ENCODING_U8,       [DTYPE_U8] = ENCODING_U8,
@@ -90,7 +90,7 @@ static Encoding encoding_of(const Tile *tile, Domain domain) {
   return domain == AS_BITS ? by_size[tile->bytes] : by_type[tile->dtype];
 }
 
-static void fetch_slowly(const Span *span, const Tile *tile, Domain domain, float *block) {
+static void fetch_slowly(const Span *span, const HostTile *tile, Domain domain, float *block) {
   for (int64_t row = 0; row < span->shape.rows; row++)
     for (int i = 0; i < span->shape.count; i++) {
       Scalar element = tile_get(tile, span->row + (int)row, span->first + i);
@@ -100,7 +100,7 @@ static void fetch_slowly(const Span *span, const Tile *tile, Domain domain, floa
     }
 }
 
-static void put_slowly(const Span *span, const Tile *tile, Domain domain, const float *block) {
+static void put_slowly(const Span *span, const HostTile *tile, Domain domain, const float *block) {
   for (int64_t row = 0; row < span->shape.rows; row++)
     for (int i = 0; i < span->shape.count; i++) {
       Scalar word = scalar_load(DTYPE_F32, block + row * span->shape.pitch + i);
@@ -114,28 +114,28 @@ static bool is_contiguous(const Cursor *cursor, int count) {
          (tile_step(cursor->tile) == cursor->tile->bytes && count <= cursor_run(cursor));
 }
 
-static Tile staging_tile(const Span *span, const Tile *tile) {
+static HostTile staging_tile(const Span *span, const HostTile *tile) {
   return tile_dense(span->lane->staging, tile->dtype, span->shape.rows, span->shape.count);
 }
 
-float *fetch(const Span *span, const Tile *tile, Domain domain, float *block) {
+float *fetch(const Span *span, const HostTile *tile, Domain domain, float *block) {
   Encoding encoding = encoding_of(tile, domain);
   if (encoding == ENCODING_OTHER) {
     fetch_slowly(span, tile, domain, block);
     return block;
   }
   Cursor cursor = cursor_at(tile, span->row, span->first);
-  Grid grid = {tile->data + cursor.offset, tile->pitch, tile->dtype};
+  HostRows grid = {tile->data + cursor.offset, tile->pitch, tile->dtype};
   if (!tile->is_padded || !is_contiguous(&cursor, span->shape.count)) {
-    Tile staged = staging_tile(span, tile);
+    HostTile staged = staging_tile(span, tile);
     tile_copy((Cursor){&staged}, cursor, span->shape.rows, span->shape.count);
-    grid = (Grid){staged.data, staged.pitch, staged.dtype};
+    grid = (HostRows){staged.data, staged.pitch, staged.dtype};
   }
   span->kernels->load[encoding](block, span->shape, grid);
   return block;
 }
 
-void put(const Span *span, const Tile *tile, Domain domain, float *block) {
+void put(const Span *span, const HostTile *tile, Domain domain, float *block) {
   Encoding encoding = encoding_of(tile, domain);
   if (encoding == ENCODING_OTHER) {
     put_slowly(span, tile, domain, block);
@@ -144,15 +144,15 @@ void put(const Span *span, const Tile *tile, Domain domain, float *block) {
   Transfer *store = span->kernels->store[encoding];
   Cursor cursor = cursor_at(tile, span->row, span->first);
   if (is_contiguous(&cursor, span->shape.count)) {
-    store(block, span->shape, (Grid){tile->data + cursor.offset, tile->pitch, tile->dtype});
+    store(block, span->shape, (HostRows){tile->data + cursor.offset, tile->pitch, tile->dtype});
     return;
   }
-  Tile staged = staging_tile(span, tile);
-  store(block, span->shape, (Grid){staged.data, staged.pitch, staged.dtype});
+  HostTile staged = staging_tile(span, tile);
+  store(block, span->shape, (HostRows){staged.data, staged.pitch, staged.dtype});
   tile_copy(cursor, (Cursor){&staged}, span->shape.rows, span->shape.count);
 }
 
-float *fetch_column(const Span *rows, const Tile *tile, Domain domain, int slot) {
+float *fetch_column(const Span *rows, const HostTile *tile, Domain domain, int slot) {
   if (!tile->data)
     return NULL;
   float *column = rows->lane->columns[slot];
@@ -180,7 +180,7 @@ void apply_words(const Span *span, AluOp op, float *out, const float *a, const f
   span->kernels->alu[op](out, a, b, (BlockShape){1, count, count}, FORM_BLOCKS);
 }
 
-static void copy_together(const Span *rows, const Tile *to, const Tile *from) {
+static void copy_together(const Span *rows, const HostTile *to, const HostTile *from) {
   if (to->dtype == from->dtype) {
     tile_copy(cursor_at(to, rows->row, 0), cursor_at(from, rows->row, 0), rows->shape.rows,
               to->length);
@@ -190,7 +190,7 @@ static void copy_together(const Span *rows, const Tile *to, const Tile *from) {
     put(&block, to, AS_FLOATS, fetch(&block, from, AS_FLOATS, rows->lane->blocks[0]));
 }
 
-void copy_rows(const Span *rows, const Tile *to, const Tile *from) {
+void copy_rows(const Span *rows, const HostTile *to, const HostTile *from) {
   if (!to->row_advance && !from->row_advance) {
     copy_together(rows, to, from);
     return;

@@ -35,7 +35,7 @@ typedef struct Job {
   int64_t least_move, most_move; // bytes by which an index may move the HBM operand
   int rank;
   int64_t counts[ISA_MAX_DIMS]; // of the first output, as the instruction has them
-  Tile outs[ISA_MAX_OUTS], ins[ISA_MAX_INS];
+  HostTile outs[ISA_MAX_OUTS], ins[ISA_MAX_INS];
 } Job;
 
 // The bytes by which an index moves the HBM operand; false if that would leave its tensor.
@@ -62,18 +62,18 @@ typedef struct Incident {
 } Incident;
 
 // Marsaglia's XORWOW.
-typedef struct Generator {
+typedef struct Xorwow {
   uint32_t words[5], counter;
   uint32_t idle[18]; // Vector's state has three more, which are kept but never drawn from
-} Generator;
+} Xorwow;
 
 // The state of the engines, apart from their memories.
-typedef struct Core {
+typedef struct EngineState {
   const Kernels *kernels;
   const Target *target;
   float accumulators[ENGINE_SCALAR + 1][PARTITIONS];
-  Generator generators[ENGINE_GPSIMD + 1][PARTITIONS];
-} Core;
+  Xorwow generators[ENGINE_GPSIMD + 1][PARTITIONS];
+} EngineState;
 
 enum {
   BLOCK_WORDS = 2048,
@@ -92,7 +92,7 @@ typedef struct Lane {
   float staging[STRIP_WORDS + SLACK];
   uint64_t integers[3][BLOCK_WORDS];
   float planes[2][5][STRIP_WORDS + SLACK]; // of matmul operands with several values to a cell
-  Core *core;
+  EngineState *core;
   int index, count; // it owns every count-th stripe of partitions
   Incident incidents[INCIDENT_COUNT];
 } Lane;
@@ -135,17 +135,17 @@ typedef enum Domain { AS_FLOATS, AS_BITS } Domain;
 Domain alu_domain(AluOp op);
 
 // Returns `block`.
-float *fetch(const Span *span, const Tile *tile, Domain domain, float *block);
-void put(const Span *span, const Tile *tile, Domain domain, float *block);
+float *fetch(const Span *span, const HostTile *tile, Domain domain, float *block);
+void put(const Span *span, const HostTile *tile, Domain domain, float *block);
 // Returns a scalar operand's values by row, or NULL if it is absent.
-float *fetch_column(const Span *rows, const Tile *tile, Domain domain, int slot);
+float *fetch_column(const Span *rows, const HostTile *tile, Domain domain, int slot);
 extern const float ZERO_COLUMN[PARTITIONS];
 // values = values op column[row], or the reverse.
 void apply_column(const Span *span, AluOp op, bool reverse, float *values, const float *column);
 // out = a op b over `count` words.
 void apply_words(const Span *span, AluOp op, float *out, const float *a, const float *b, int count);
 // Converts through float32, unless the types match.
-void copy_rows(const Span *rows, const Tile *to, const Tile *from);
+void copy_rows(const Span *rows, const HostTile *to, const HostTile *from);
 
 // The engine's accumulator, around an instruction's blocks. The last output reads it out.
 typedef struct Accumulation {

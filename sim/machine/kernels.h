@@ -39,11 +39,11 @@ typedef enum Encoding {
 } Encoding;
 
 // Rows of consecutive elements in memory.
-typedef struct Grid {
+typedef struct HostRows {
   char *data;
   int64_t pitch; // bytes
   DType dtype;
-} Grid;
+} HostRows;
 
 typedef enum AluForm {
   FORM_BLOCKS,         // a op b
@@ -72,7 +72,7 @@ typedef struct Cell {
   const float *moving_scales; // NULL for none
 } Cell;
 
-typedef void Transfer(float *block, BlockShape shape, Grid grid);
+typedef void Transfer(float *block, BlockShape shape, HostRows grid);
 typedef void AluKernel(float *out, const float *a, const float *b, BlockShape shape, AluForm form);
 // Folds element i into partials[i % FOLD_WAYS].
 typedef void FoldKernel(float *partials, const float *values, int count);

@@ -20,9 +20,9 @@ struct Machine {
   Context *context;
   const SimOptions *options;
   Memory memory;
-  Core core;
+  EngineState core;
   Crew *crew;
-  History *history;
+  JobHistory *history;
   Unwritten *unwritten, *shared_unwritten; // the latter is the first core's, in a pair
   int64_t work;
   char *snapshots[ISA_MAX_INS];
@@ -60,14 +60,14 @@ static Unwritten *unwritten_of(const Machine *machine, int allocation) {
                                                                          : machine->unwritten;
 }
 
-static void touch(const Machine *machine, const BoundOperand *operand, Use use) {
+static void touch(const Machine *machine, const BoundOperand *operand, UseKind use) {
   if (operand->kind == OPERAND_ACCESS)
     unwritten_touch(unwritten_of(machine, operand->allocation), operand, use);
 }
 
 // Reading the indices holds up the queue, so that is done only while part of the tensor is new.
 static void touch_indexed_rows(Machine *machine, const BoundInstruction *instruction,
-                               const Job *job, Use use) {
+                               const Job *job, UseKind use) {
   const BoundOperand *rows = indexed_operand(instruction), *indices = &instruction->ins[1];
   if (unwritten_is_settled(unwritten_of(machine, rows->allocation), rows->allocation))
     return;
@@ -81,7 +81,7 @@ static void touch_indexed_rows(Machine *machine, const BoundInstruction *instruc
   }
 }
 
-static Use use_of(const BoundInstruction *instruction, int slot) {
+static UseKind use_of(const BoundInstruction *instruction, int slot) {
   const IsaInstruction *isa = isa_of(instruction);
   if (isa_is_mx_scale(isa, isa_operand(isa, slot))) // most of its partitions are never read
     return USE_WRITE;
@@ -105,13 +105,13 @@ static void touch_operands(Machine *machine, const BoundInstruction *instruction
 
 // Points an input at a copy of itself, so that it is all read before any output is written.
 static void take_snapshot(Machine *machine, Job *job, int input) {
-  Tile *tile = &job->ins[input];
+  HostTile *tile = &job->ins[input];
   crew_complete_all(machine->crew);
   free(machine->snapshots[input]);
   machine->snapshots[input] = calloc(tile->rows * tile->length + MAX_LANES, tile->bytes);
   if (!machine->snapshots[input])
     fail(machine->context, job->stmt->location, NCC_OUT_OF_HOST_MEMORY, "out of host memory");
-  Tile copy = tile_dense(machine->snapshots[input], tile->dtype, tile->rows, tile->length);
+  HostTile copy = tile_dense(machine->snapshots[input], tile->dtype, tile->rows, tile->length);
   for (int row = 0; row < tile->rows; row++)
     tile_copy(cursor_at(&copy, row, 0), cursor_at(tile, row, 0), 1, tile->length);
   *tile = copy;
@@ -201,7 +201,7 @@ void machine_execute(Machine *machine, const BoundInstruction *instruction) {
 
 int64_t machine_read_integer(Machine *machine, const BoundOperand *operand, int row) {
   touch(machine, operand, USE_READ);
-  Footprint access = {operand->space, operand_span(operand), .is_shared = true};
+  JobAccess access = {operand->space, operand_span(operand), .is_shared = true};
   crew_complete(machine->crew, history_conflict(machine->history, access));
   const char *element =
       first_element(&machine->memory, operand) + row * machine->memory.pitches[operand->space];

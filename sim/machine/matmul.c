@@ -19,7 +19,7 @@ typedef struct Panels {
 
 // Panels of nearly equal heights, because a short one cannot keep the FMA units busy.
 static Panels unpack_stationary(const Span *rows) {
-  const Tile *stationary = &rows->job->ins[1];
+  const HostTile *stationary = &rows->job->ins[1];
   Panels panels = {0};
   Span range = *rows, source = span_of_rows(rows, 0, stationary->rows);
   source.shape.pitch = PANEL_ROWS;
@@ -61,7 +61,7 @@ static void repair_overflow(const Span *tile, const TileProduct *product) {
 }
 
 void write_products(const Span *span, float *sums) {
-  const Tile *out = &span->job->outs[0];
+  const HostTile *out = &span->job->outs[0];
   if (span->job->parameter)
     apply_words(span, ALU_ADD, sums, sums, fetch(span, out, AS_FLOATS, span->lane->blocks[1]),
                 block_words(span));
@@ -71,7 +71,7 @@ void write_products(const Span *span, float *sums) {
 // Multiplies one panel by the strip. `strip` has the panel's rows.
 static void multiply_panel(const Span *strip, const float *panel) {
   const Job *job = strip->job;
-  const Tile *out = &job->outs[0];
+  const HostTile *out = &job->outs[0];
   int width = 2 * strip->kernels->lanes;
   TileProduct product = {panel,
                          .depth = job->ins[0].rows,
@@ -101,14 +101,14 @@ typedef struct Lookahead {
   const char *first, *last;
 } Lookahead;
 
-static Lookahead look_ahead(const Tile *moving, int64_t first) {
+static Lookahead look_ahead(const HostTile *moving, int64_t first) {
   int64_t last = min64(first + STRIP_COLUMNS, moving->length) - 1;
   return (Lookahead){moving->data + cursor_at(moving, 0, min64(first, last)).offset,
                      moving->data + cursor_at(moving, 0, last).offset};
 }
 
 void run_matmul(const Span *rows) {
-  const Tile *moving = &rows->job->ins[0];
+  const HostTile *moving = &rows->job->ins[0];
   Panels panels = unpack_stationary(rows);
   Span strip = span_of_rows(rows, 0, moving->rows);
   strip.shape.pitch = STRIP_COLUMNS;

@@ -20,7 +20,7 @@ static DType unpacked_type(DType dtype) {
   return dtype == DTYPE_F8E5M2_X4 ? DTYPE_F8E5M2 : DTYPE_F8E4M3FN;
 }
 
-static void unpack_fp4(const Span *source, const Tile *tile, int part, float *plane) {
+static void unpack_fp4(const Span *source, const HostTile *tile, int part, float *plane) {
   static const float magnitudes[] = {0, 0.5F, 1, 1.5F, 2, 3, 4, 6};
   fetch(source, tile, AS_BITS, plane);
   for (int i = 0; i < block_words(source); i++) {
@@ -33,9 +33,9 @@ static void unpack_fp4(const Span *source, const Tile *tile, int part, float *pl
 
 // The first of an x4 element's values is in its lowest bits.
 static void unpack_mx(const Span *source, int operand) {
-  const Tile *data = &source->job->ins[operand];
+  const HostTile *data = &source->job->ins[operand];
   float(*planes)[STRIP_WORDS + SLACK] = source->lane->planes[operand];
-  Tile bytes = *data, scales = source->job->ins[2 + operand];
+  HostTile bytes = *data, scales = source->job->ins[2 + operand];
   bytes.dtype = unpacked_type(data->dtype);
   bytes.bytes = 1;
   for (int part = 0; part < PACKING; part++, bytes.data++) {
@@ -52,14 +52,15 @@ static void unpack_mx(const Span *source, int operand) {
 }
 
 // Fetches the same columns from each of the equal parts of a tile's rows.
-static void fetch_parts(Span source, const Tile *tile, int parts, int operand, int first_plane) {
+static void fetch_parts(Span source, const HostTile *tile, int parts, int operand,
+                        int first_plane) {
   for (int part = 0; part < parts; part++, source.first += tile->length / parts)
     fetch(&source, tile, AS_FLOATS, source.lane->planes[operand][first_plane + part]);
 }
 
 // Unpacks up to STRIP_COLUMNS columns of an operand into the lane's planes.
 static void unpack(const Span *rows, int operand, int64_t first, int64_t end) {
-  const Tile *ins = rows->job->ins;
+  const HostTile *ins = rows->job->ins;
   Span source = *rows;
   source.row = 0;
   source.first = first;
@@ -162,7 +163,7 @@ static int scale_block(float *values, int64_t pitch, DType element) {
 void run_quantize_mx(const Span *rows) {
   enum { COUNT = BLOCK_WORDS / 8 };
   const Job *job = rows->job;
-  Tile bytes = job->outs[0];
+  HostTile bytes = job->outs[0];
   bytes.dtype = unpacked_type(bytes.dtype);
   bytes.bytes = 1;
   if (bytes.length == 1)

@@ -91,8 +91,8 @@ static RangeSet homeless_addresses(Context *context, const Memory *memory, Memor
     const BirAllocation *allocation = &memory->module->allocations.items[i];
     if (allocation->space == space && !memory->starts[i])
       ranges_add(context, &set,
-                 (Range){allocation->address / CACHE_LINE * CACHE_LINE,
-                         round_up(allocation->address + allocation->bytes, CACHE_LINE)});
+                 (ByteRange){allocation->address / CACHE_LINE * CACHE_LINE,
+                             round_up(allocation->address + allocation->bytes, CACHE_LINE)});
   }
   return set;
 }

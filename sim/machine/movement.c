@@ -7,7 +7,7 @@
 void run_copy(const Span *rows) { copy_rows(rows, &rows->job->outs[0], &rows->job->ins[0]); }
 
 // Moves `tile` by a row's index; false if that row is to be skipped.
-static bool move_by_index(const Span *row, Tile *tile) {
+static bool move_by_index(const Span *row, HostTile *tile) {
   const Job *job = row->job;
   int64_t index = scalar_to_int(tile_get(&job->ins[1], row->row, 0)), distance = 0;
   if (index < 0 && job->stmt->instruction.isa.opcode == OPCODE_INDIRECT_SAVE)
@@ -23,7 +23,7 @@ static bool move_by_index(const Span *row, Tile *tile) {
 
 static void copy_indexed(const Span *rows, bool is_load) {
   FOR_EACH_ROW (row, rows) {
-    Tile to = rows->job->outs[0], from = rows->job->ins[0];
+    HostTile to = rows->job->outs[0], from = rows->job->ins[0];
     if (move_by_index(&row, is_load ? &from : &to))
       copy_rows(&row, &to, &from);
   }
@@ -55,7 +55,7 @@ void run_dma_compute(const Span *rows) {
 
 // Copies `count` elements of a row from wherever `index` points in the first input.
 static void gather_run(const Span *row, int64_t position, int64_t index, int count) {
-  const Tile *data = &row->job->ins[0];
+  const HostTile *data = &row->job->ins[0];
   if (index < 0 || (index + 1) * count > data->length)
     report(row, INCIDENT_BAD_INDEX, row->row, index);
   else

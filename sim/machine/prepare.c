@@ -29,21 +29,21 @@ char *first_element(const Memory *memory, const BoundOperand *operand) {
 }
 
 // With `rows` of 0, a tile has its partitions as rows. Otherwise its elements are dealt into rows.
-static void resolve(const Memory *memory, const BoundOperand *operand, int rows, Tile *tile) {
+static void resolve(const Memory *memory, const BoundOperand *operand, int rows, HostTile *tile) {
   if (operand->kind == OPERAND_NONE) {
     tile->data = NULL;
     tile->is_immediate = false;
     return;
   }
   DType dtype = operand->dtype;
-  *tile = (Tile){(char *)&tile->immediate,
-                 dtype,
-                 dtype_bytes(dtype),
-                 .rows = 1,
-                 .length = 1,
-                 .is_padded = is_on_chip(operand),
-                 .is_immediate = operand->kind == OPERAND_IMMEDIATE,
-                 .immediate = operand->immediate};
+  *tile = (HostTile){(char *)&tile->immediate,
+                     dtype,
+                     dtype_bytes(dtype),
+                     .rows = 1,
+                     .length = 1,
+                     .is_padded = is_on_chip(operand),
+                     .is_immediate = operand->kind == OPERAND_IMMEDIATE,
+                     .immediate = operand->immediate};
   if (operand->kind == OPERAND_ACCESS) {
     tile->data = first_element(memory, operand);
     if (is_on_chip(operand)) {
@@ -66,8 +66,8 @@ static void resolve(const Memory *memory, const BoundOperand *operand, int rows,
 
 // Gives a resolved tile its operand's pattern with the first and last dimensions exchanged.
 static void exchange_dimensions(const Memory *memory, const BoundOperand *operand, int rows,
-                                Tile *tile) {
-  *tile = (Tile){tile->data, tile->dtype, tile->bytes, .rows = 1, .length = 1};
+                                HostTile *tile) {
+  *tile = (HostTile){tile->data, tile->dtype, tile->bytes, .rows = 1, .length = 1};
   for (int d = 0, last = operand->rank - 1; d <= last; d++) {
     int from = d == 0 || d == last ? last - d : d;
     bool is_partition = from == 0 && is_on_chip(operand);
@@ -110,7 +110,7 @@ static void resolve_operands(const Memory *memory, Job *job, const BoundInstruct
   if (!indexed)
     return;
   const BirAllocation *allocation = allocation_of(memory, indexed);
-  Range reach = operand_span(indexed);
+  ByteRange reach = operand_span(indexed);
   job->least_move = allocation->address - reach.start;
   job->most_move = allocation->address + allocation->bytes - reach.end;
 }
@@ -139,17 +139,17 @@ static bool is_private(const Job *job, const BoundOperand *operand, bool is_writ
          operand->steps[0] == 1;
 }
 
-void job_order(const Memory *memory, History *history, Job *job,
+void job_order(const Memory *memory, JobHistory *history, Job *job,
                const BoundInstruction *instruction) {
   const IsaInstruction *isa = isa_of(instruction);
-  Footprint accesses[ISA_MAX_INS + ISA_MAX_OUTS];
+  JobAccess accesses[ISA_MAX_INS + ISA_MAX_OUTS];
   int count = 0;
   for (int i = 0; i < isa->in_count + isa->out_count; i++) {
     bool is_write = i >= isa->in_count;
     const BoundOperand *operand = &instruction->ins[i];
     if (operand->kind != OPERAND_ACCESS || !memory->is_written[operand->allocation])
       continue;
-    Footprint access = {operand->space, operand_span(operand), is_write,
+    JobAccess access = {operand->space, operand_span(operand), is_write,
                         !is_private(job, operand, is_write)};
     if (operand == indexed_operand(instruction)) {
       access.span.start += job->least_move;
@@ -168,11 +168,11 @@ static bool may_overlap(const BoundOperand *a, const BoundOperand *b) {
   if (is_on_chip(a) &&
       (a->partition >= b->partition + b->counts[0] || b->partition >= a->partition + a->counts[0]))
     return false;
-  Range first = operand_span(a), second = operand_span(b);
+  ByteRange first = operand_span(a), second = operand_span(b);
   return first.start < second.end && second.start < first.end;
 }
 
-static bool same_elements(const Tile *a, const Tile *b) {
+static bool same_elements(const HostTile *a, const HostTile *b) {
   return a->data == b->data && a->bytes == b->bytes && a->pitch == b->pitch && a->rank == b->rank &&
          memcmp(a->steps, b->steps, a->rank * sizeof(int64_t)) == 0 &&
          memcmp(a->counts, b->counts, a->rank * sizeof(int64_t)) == 0;

@@ -14,5 +14,5 @@ void job_prepare(const Memory *memory, Job *job, const BoundInstruction *instruc
 // Whether an output could change the input before all of it is read.
 bool job_overwrites_input(const Job *job, const BoundInstruction *instruction, int input);
 // Sets job->after, and enters the job in the history.
-void job_order(const Memory *memory, History *history, Job *job,
+void job_order(const Memory *memory, JobHistory *history, Job *job,
                const BoundInstruction *instruction);

@@ -5,10 +5,10 @@
 #include "sim/machine/semantics.h"
 
 // SplitMix64 spreads the seed over the states.
-void seed_generators(Generator *generators, uint32_t seed) {
+void seed_generators(Xorwow *generators, uint32_t seed) {
   uint64_t state = seed;
-  for (Generator *generator = generators; generator < generators + PARTITIONS; generator++) {
-    *generator = (Generator){0};
+  for (Xorwow *generator = generators; generator < generators + PARTITIONS; generator++) {
+    *generator = (Xorwow){0};
     for (int i = 0; i < COUNT_OF(generator->words); i++) {
       uint64_t mixed = state += 0x9E3779B97F4A7C15;
       mixed = (mixed ^ mixed >> 30) * 0xBF58476D1CE4E5B9;
@@ -18,7 +18,7 @@ void seed_generators(Generator *generators, uint32_t seed) {
   }
 }
 
-static uint32_t next_word(Generator *generator) {
+static uint32_t next_word(Xorwow *generator) {
   uint32_t *words = generator->words, mixed = words[0] ^ words[0] >> 2;
   for (int i = 0; i < 4; i++)
     words[i] = words[i + 1];
@@ -27,13 +27,13 @@ static uint32_t next_word(Generator *generator) {
   return generator->counter + words[4];
 }
 
-static Generator *generator_of(const Span *span, int row) {
+static Xorwow *generator_of(const Span *span, int row) {
   const Job *job = span->job;
   return &span->lane->core->generators[job->stmt->instruction.isa.engine][job->partition + row];
 }
 
 void run_set_random_state(const Span *rows) {
-  const Tile *state = &rows->job->ins[0];
+  const HostTile *state = &rows->job->ins[0];
   FOR_EACH_ROW (one, rows)
     for (int64_t i = 0; i < state->length; i++)
       scalar_store(tile_get(state, one.row, i),
@@ -41,7 +41,7 @@ void run_set_random_state(const Span *rows) {
 }
 
 void run_get_random_state(const Span *rows) {
-  const Tile *state = &rows->job->outs[0];
+  const HostTile *state = &rows->job->outs[0];
   FOR_EACH_ROW (one, rows)
     for (int64_t i = 0; i < state->length; i++)
       tile_set(state, one.row, i,

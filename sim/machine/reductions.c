@@ -105,7 +105,7 @@ static void negate_if_asked(const Span *span, float *values, int count) {
 }
 
 static float *fold_in_order(const Span *rows, AluOp op, int64_t first, int64_t end) {
-  const Tile *data = &rows->job->ins[0];
+  const HostTile *data = &rows->job->ins[0];
   Span column = column_span(rows, first);
   float *values = fetch(&column, data, alu_domain(op), rows->lane->columns[0]);
   seed(rows, op, values, rows->shape.rows);

@@ -82,7 +82,7 @@ static IntegerRoutine *const INTEGER_ROUTINE_TABLE[ROUTINE_COUNT] = {
 static int span_elements(const Span *span) { return span->shape.rows * span->shape.count; }
 
 // The elements' bits, densely. An immediate is first converted to `dtype`.
-static uint64_t *fetch_bits(const Span *span, const Tile *tile, DType dtype, int slot) {
+static uint64_t *fetch_bits(const Span *span, const HostTile *tile, DType dtype, int slot) {
   uint64_t *bits = span->lane->integers[slot];
   int count = span_elements(span);
   uint64_t fill = 0;
@@ -92,7 +92,7 @@ static uint64_t *fetch_bits(const Span *span, const Tile *tile, DType dtype, int
     bits[i] = fill;
   if (tile->is_immediate || !tile->data)
     return bits;
-  Tile wide = tile_dense(bits, DTYPE_U64, span->shape.rows, span->shape.count);
+  HostTile wide = tile_dense(bits, DTYPE_U64, span->shape.rows, span->shape.count);
   wide.bytes = tile->bytes;
   tile_copy((Cursor){&wide}, cursor_at(tile, span->row, span->first), span->shape.rows,
             span->shape.count);
@@ -103,8 +103,8 @@ static uint64_t *fetch_bits(const Span *span, const Tile *tile, DType dtype, int
 }
 
 static void put_bits(const Span *span, uint64_t *bits) {
-  const Tile *out = &span->job->outs[0];
-  Tile wide = tile_dense(bits, DTYPE_U64, span->shape.rows, span->shape.count);
+  const HostTile *out = &span->job->outs[0];
+  HostTile wide = tile_dense(bits, DTYPE_U64, span->shape.rows, span->shape.count);
   tile_copy(cursor_at(out, span->row, span->first), (Cursor){&wide}, span->shape.rows,
             span->shape.count);
 }
@@ -138,7 +138,7 @@ static void run_elementwise(const Span *rows, Routine routine) {
 }
 
 static void run_convert(const Span *rows) {
-  const Tile *in = &rows->job->ins[0], *out = &rows->job->outs[0];
+  const HostTile *in = &rows->job->ins[0], *out = &rows->job->outs[0];
   FOR_EACH_BLOCK (block, rows, 0, out->length) {
     uint64_t *bits = fetch_bits(&block, in, in->dtype, 0);
     for (int i = 0; i < span_elements(&block); i++)
@@ -148,7 +148,7 @@ static void run_convert(const Span *rows) {
 }
 
 static void run_select(const Span *rows) {
-  const Tile *ins = rows->job->ins, *out = &rows->job->outs[0];
+  const HostTile *ins = rows->job->ins, *out = &rows->job->outs[0];
   FOR_EACH_BLOCK (block, rows, 0, out->length) {
     uint64_t *bits = fetch_bits(&block, &ins[0], ins[0].dtype, 0);
     const uint64_t *on_true = fetch_bits(&block, &ins[1], out->dtype, 1);
@@ -161,7 +161,7 @@ static void run_select(const Span *rows) {
 
 // Each output folds the next group of inputs, left to right.
 static void run_reduce(const Span *rows) {
-  const Tile *in = &rows->job->ins[0], *out = &rows->job->outs[0];
+  const HostTile *in = &rows->job->ins[0], *out = &rows->job->outs[0];
   IntegerRoutine *combine = INTEGER_ROUTINE_TABLE[rows->job->attributes->routine.combiner];
   int64_t group = in->length / out->length;
   for (Span to = column_span(rows, 0); to.first < out->length; to.first++) {
@@ -187,7 +187,7 @@ static int compare_entries(const void *left, const void *right) {
 }
 
 static void run_argsort(const Span *rows) {
-  const Tile *keys = &rows->job->ins[0];
+  const HostTile *keys = &rows->job->ins[0];
   uint64_t sign = integer_type(keys->dtype).sign;
   SortEntry *entries = malloc(keys->length * sizeof *entries);
   if (!entries) {

@@ -5,7 +5,7 @@
 #include "support/numeric.h"
 
 // An immediate in another type: exact between integers, and otherwise as the engines convert.
-static uint64_t immediate_bits(const Tile *immediate, DType dtype) {
+static uint64_t immediate_bits(const HostTile *immediate, DType dtype) {
   Scalar value = {immediate->dtype, immediate->immediate};
   if (dtype_is_float(value.dtype) && dtype_is_integer(dtype))
     return scalar_from_double(dtype, rint(scalar_to_double(value))).bits;
@@ -13,7 +13,7 @@ static uint64_t immediate_bits(const Tile *immediate, DType dtype) {
 }
 
 // The operand itself, or an immediate converted into `storage`.
-static const Tile *in_output_type(const Job *job, const Tile *operand, Tile *storage) {
+static const HostTile *in_output_type(const Job *job, const HostTile *operand, HostTile *storage) {
   if (!operand->is_immediate)
     return operand;
   *storage = tile_dense(&storage->immediate, job->outs[0].dtype, 1, 1);
@@ -24,14 +24,14 @@ static const Tile *in_output_type(const Job *job, const Tile *operand, Tile *sto
 }
 
 void run_memset(const Span *rows) {
-  Tile value;
+  HostTile value;
   copy_rows(rows, &rows->job->outs[0], in_output_type(rows->job, &rows->job->ins[0], &value));
 }
 
 // The index pattern as a tile of no memory, whose "addresses" are its values.
-static Tile index_tile(const Job *job) {
+static HostTile index_tile(const Job *job) {
   const int64_t *steps = job->attributes->index.steps;
-  Tile pattern = {.pitch = (int32_t)steps[0], .length = 1};
+  HostTile pattern = {.pitch = (int32_t)steps[0], .length = 1};
   for (int d = 1; d < job->rank; d++)
     tile_append(&pattern, job->counts[d], (int32_t)steps[d]);
   tile_seal(&pattern);
@@ -39,7 +39,7 @@ static Tile index_tile(const Job *job) {
 }
 
 // Writes the pattern's int32 values, and returns them as a tile whose row 0 is the block's first.
-static Tile generate_indices(const Span *block, const Tile *pattern, float *words) {
+static HostTile generate_indices(const Span *block, const HostTile *pattern, float *words) {
   for (int64_t row = 0; row < block->shape.rows; row++) {
     Cursor cursor = cursor_at(pattern, block->row + (int)row, block->first);
     for (int done = 0, run; done < block->shape.count; done += run) {
@@ -53,16 +53,16 @@ static Tile generate_indices(const Span *block, const Tile *pattern, float *word
   return tile_dense(words, DTYPE_I32, block->shape.rows, block->shape.pitch);
 }
 
-static float *indices_as_floats(const Span *block, const Tile *pattern, float *words) {
-  Tile indices = generate_indices(block, pattern, words);
-  block->kernels->load[ENCODING_I32](words, block->shape, (Grid){indices.data, indices.pitch});
+static float *indices_as_floats(const Span *block, const HostTile *pattern, float *words) {
+  HostTile indices = generate_indices(block, pattern, words);
+  block->kernels->load[ENCODING_I32](words, block->shape, (HostRows){indices.data, indices.pitch});
   return words;
 }
 
 // Exact into 32-bit integers; any other type is reached through float32.
 void run_iota(const Span *rows) {
-  const Tile *out = &rows->job->outs[0];
-  Tile pattern = index_tile(rows->job);
+  const HostTile *out = &rows->job->outs[0];
+  HostTile pattern = index_tile(rows->job);
   float *words = rows->lane->blocks[0];
   FOR_EACH_BLOCK (block, rows, 0, out->length) {
     if (out->dtype == DTYPE_I32 || out->dtype == DTYPE_U32) {
@@ -77,9 +77,9 @@ void run_iota(const Span *rows) {
 // out = (index compare 0) ? data : fill. Rounding an index to float32 keeps its sign.
 void run_affine_select(const Span *rows) {
   const Job *job = rows->job;
-  Tile pattern = index_tile(job), storage;
+  HostTile pattern = index_tile(job), storage;
   Domain domain = job->ins[0].dtype == job->outs[0].dtype ? AS_BITS : AS_FLOATS;
-  const Tile *fill = in_output_type(job, &job->ins[1], &storage);
+  const HostTile *fill = in_output_type(job, &job->ins[1], &storage);
   FOR_EACH_BLOCK (block, rows, 0, job->outs[0].length) {
     float *mask = indices_as_floats(&block, &pattern, rows->lane->blocks[0]);
     float *values = fetch(&block, &job->ins[0], domain, rows->lane->blocks[1]);
@@ -93,8 +93,8 @@ void run_affine_select(const Span *rows) {
 // Where the predicate holds, out = source, bit for bit.
 void run_copy_predicated(const Span *rows) {
   const Job *job = rows->job;
-  Tile storage;
-  const Tile *source = in_output_type(job, &job->ins[0], &storage), *out = &job->outs[0];
+  HostTile storage;
+  const HostTile *source = in_output_type(job, &job->ins[0], &storage), *out = &job->outs[0];
   bool reverse = job->attributes->reverse_predicate;
   FOR_EACH_BLOCK (block, rows, 0, out->length) {
     float *mask = fetch(&block, &job->ins[1], AS_FLOATS, rows->lane->blocks[0]);
@@ -115,7 +115,7 @@ static float *predicate_mask(const Span *block, const float *const *bounds) {
 
 static float *range_mask(const Span *block, const float *const *bounds) {
   const AluAttributes *alu = &block->job->attributes->alu;
-  Tile positions = {.rank = 1, .counts = {INT64_MAX}, .steps = {1}};
+  HostTile positions = {.rank = 1, .counts = {INT64_MAX}, .steps = {1}};
   float *first = indices_as_floats(block, &positions, block->lane->blocks[0]);
   float *second = indices_as_floats(block, &positions, block->lane->blocks[1]);
   apply_column(block, alu->op0, false, first, bounds[0]);
@@ -125,7 +125,8 @@ static float *range_mask(const Span *block, const float *const *bounds) {
 }
 
 // out = mask ? data : otherwise, with the maximum into the accumulator.
-static void select_and_reduce(const Span *rows, const Tile *otherwise, const float *const *bounds,
+static void select_and_reduce(const Span *rows, const HostTile *otherwise,
+                              const float *const *bounds,
                               float *(*mask_of)(const Span *, const float *const *)) {
   const Job *job = rows->job;
   Accumulation maximum = {ALU_MAX, job->attributes->alu.accumulator};

@@ -12,4 +12,4 @@ void run_matmul_transpose(const Span *rows);
 bool run_integer_tensor_tensor(const Span *rows);
 // Writes or adds a block of sums to PSUM, rounding once.
 void write_products(const Span *span, float *sums);
-void seed_generators(Generator *generators, uint32_t seed);
+void seed_generators(Xorwow *generators, uint32_t seed);

@@ -5,16 +5,16 @@
 #include "sim/machine/semantics.h"
 
 // Reads a row in order, a block at a time.
-typedef struct Reader {
+typedef struct RowReader {
   Span block;
-  const Tile *tile;
-} Reader;
+  const HostTile *tile;
+} RowReader;
 
-static Reader reader_of(const Span *row, int input) {
-  return (Reader){*row, &row->job->ins[input]};
+static RowReader reader_of(const Span *row, int input) {
+  return (RowReader){*row, &row->job->ins[input]};
 }
 
-static float read_at(Reader *reader, int64_t index) {
+static float read_at(RowReader *reader, int64_t index) {
   Span *block = &reader->block;
   float *values = block->lane->blocks[reader->tile - block->job->ins];
   if (index >= block->first + block->shape.count) {
@@ -46,7 +46,7 @@ static void merge_moments(Moments *total, Moments part) {
 
 void run_bn_stats(const Span *rows) {
   FOR_EACH_ROW (row, rows) {
-    Reader data = reader_of(&row, 0);
+    RowReader data = reader_of(&row, 0);
     Moments halves[2] = {0};
     for (int64_t i = 0; i < data.tile->length; i++)
       merge_moments(&halves[i % 2], (Moments){1, read_at(&data, i), 0});
@@ -58,7 +58,7 @@ void run_bn_stats(const Span *rows) {
 
 void run_bn_aggregate(const Span *rows) {
   FOR_EACH_ROW (row, rows) {
-    Reader data = reader_of(&row, 0);
+    RowReader data = reader_of(&row, 0);
     Moments total = {0};
     for (int64_t i = 0; i < data.tile->length; i += 3) {
       double count = read_at(&data, i), mean = read_at(&data, i + 1);
@@ -73,7 +73,7 @@ enum { SLOTS = 8, NOT_FOUND = -1 };
 // A NaN is never among the largest.
 void run_max8(const Span *rows) {
   FOR_EACH_ROW (row, rows) {
-    Reader data = reader_of(&row, 0);
+    RowReader data = reader_of(&row, 0);
     float largest[MAX_LANES] = {0};
     for (int slot = 0; slot < SLOTS; slot++)
       largest[slot] = -INFINITY;
@@ -90,7 +90,7 @@ void run_max8(const Span *rows) {
 
 // Each element goes to the first slot, or the last, that wants its value and is still open.
 static void find_matches(const Span *row, bool last_first, int64_t *positions) {
-  Reader data = reader_of(row, 0), wanted = reader_of(row, 1);
+  RowReader data = reader_of(row, 0), wanted = reader_of(row, 1);
   for (int slot = 0; slot < SLOTS; slot++)
     positions[slot] = NOT_FOUND;
   float values[SLOTS];
@@ -108,7 +108,7 @@ static void find_matches(const Span *row, bool last_first, int64_t *positions) {
   }
 }
 
-static void write_positions(const Span *row, const Tile *out, const int64_t *positions) {
+static void write_positions(const Span *row, const HostTile *out, const int64_t *positions) {
   for (int slot = 0; slot < SLOTS && out->data; slot++)
     tile_set(out, row->row, slot, positions[slot]);
 }
@@ -139,7 +139,7 @@ void run_match_replace8(const Span *rows) {
 }
 
 static void write_integer(const Span *row, int64_t position, int64_t value) {
-  const Tile *out = &row->job->outs[0];
+  const HostTile *out = &row->job->outs[0];
   tile_set(out, row->row, position, scalar_from_int(out->dtype, value).bits);
 }
 

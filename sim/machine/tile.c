@@ -4,7 +4,7 @@
 
 #include "support/numeric.h"
 
-void tile_append(Tile *tile, int64_t count, int64_t step) {
+void tile_append(HostTile *tile, int64_t count, int64_t step) {
   if (count == 1)
     return;
   tile->length *= count;
@@ -14,7 +14,7 @@ void tile_append(Tile *tile, int64_t count, int64_t step) {
   tile->steps[tile->rank++] = step;
 }
 
-void tile_seal(Tile *tile) {
+void tile_seal(HostTile *tile) {
   if (tile->rank)
     return;
   tile->counts[0] = INT64_MAX;
@@ -22,7 +22,7 @@ void tile_seal(Tile *tile) {
   tile->rank = 1;
 }
 
-void tile_split(Tile *tile, int rows) {
+void tile_split(HostTile *tile, int rows) {
   if (rows == 1)
     return;
   tile->rows = rows;
@@ -42,16 +42,17 @@ void tile_split(Tile *tile, int rows) {
   tile_seal(tile);
 }
 
-Tile tile_dense(void *data, DType dtype, int rows, int64_t length) {
+HostTile tile_dense(void *data, DType dtype, int rows, int64_t length) {
   int bytes = dtype_bytes(dtype);
-  Tile tile = {data, dtype, bytes, rows, .pitch = length * bytes, .length = 1, .is_padded = true};
+  HostTile tile = {
+      data, dtype, bytes, rows, .pitch = length * bytes, .length = 1, .is_padded = true};
   tile_append(&tile, length, bytes);
   tile_seal(&tile);
   return tile;
 }
 
 // True if each step clears the extent of all the dimensions with no larger a step.
-bool tile_is_injective(const Tile *tile) {
+bool tile_is_injective(const HostTile *tile) {
   int64_t steps[ISA_MAX_DIMS + 1] = {abs64(tile->pitch)}, counts[ISA_MAX_DIMS + 1] = {tile->rows};
   int first = tile->row_advance ? 1 : 0, end = 1;
   for (int d = 0; d < tile->rank && tile->counts[d] != INT64_MAX; d++) {
@@ -69,14 +70,14 @@ bool tile_is_injective(const Tile *tile) {
   return true;
 }
 
-Cursor cursor_at(const Tile *tile, int row, int64_t element) {
+Cursor cursor_at(const HostTile *tile, int row, int64_t element) {
   Cursor cursor = {tile, row * tile->pitch};
   cursor_advance(&cursor, element + row * tile->row_advance);
   return cursor;
 }
 
 void cursor_advance(Cursor *cursor, int64_t count) {
-  const Tile *tile = cursor->tile;
+  const HostTile *tile = cursor->tile;
   for (int d = tile->rank - 1; d >= 0 && count; d--) {
     int64_t index = cursor->index[d] + count, size = tile->counts[d];
     count = d == 0 || index < size ? 0 : index == size ? 1 : index / size;
@@ -86,11 +87,11 @@ void cursor_advance(Cursor *cursor, int64_t count) {
   }
 }
 
-Scalar tile_get(const Tile *tile, int row, int64_t element) {
+Scalar tile_get(const HostTile *tile, int row, int64_t element) {
   return scalar_load(tile->dtype, tile->data + cursor_at(tile, row, element).offset);
 }
 
-void tile_set(const Tile *tile, int row, int64_t element, uint64_t bits) {
+void tile_set(const HostTile *tile, int row, int64_t element, uint64_t bits) {
   scalar_store((Scalar){tile->dtype, bits}, tile->data + cursor_at(tile, row, element).offset);
 }
 
@@ -179,7 +180,7 @@ static Plane plane_at(const Cursor *cursor) {
 
 // How many runs of this length follow one another at one distance, which becomes the pitch.
 static int64_t repeats_of(const Cursor *cursor, int64_t run, Plane *plane) {
-  const Tile *tile = cursor->tile;
+  const HostTile *tile = cursor->tile;
   int outer = tile->rank - 2;
   if (outer >= 0 && run == tile->counts[outer + 1]) {
     plane->pitch = tile->steps[outer];
@@ -205,7 +206,7 @@ static int64_t copy_repeats(const Cursor *to, const Cursor *from, int rows, int6
 }
 
 // A transposing copy goes in slabs, so that the rows share the cache lines that it brings in.
-static bool is_transposing(const Tile *tile, int rows) {
+static bool is_transposing(const HostTile *tile, int rows) {
   return rows > 1 && abs64(tile->pitch) < CACHE_LINE && abs64(tile_step(tile)) >= CACHE_LINE;
 }
 

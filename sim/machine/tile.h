@@ -5,7 +5,7 @@
 
 enum { CACHE_LINE = 64 };
 
-typedef struct Tile {
+typedef struct HostTile {
   char *data; // NULL if the operand is absent
   DType dtype;
   int bytes, rows, rank;
@@ -16,35 +16,35 @@ typedef struct Tile {
   bool is_padded; // vector loads may run past its rows
   bool is_immediate;
   uint64_t immediate;
-} Tile;
+} HostTile;
 
 // Adds an innermost dimension to a tile whose length starts at 1.
-void tile_append(Tile *tile, int64_t count, int64_t step);
+void tile_append(HostTile *tile, int64_t count, int64_t step);
 // Completes the pattern. A single element serves for a row of any length.
-void tile_seal(Tile *tile);
+void tile_seal(HostTile *tile);
 // Cuts a tile of one row into `rows` equal ones.
-void tile_split(Tile *tile, int rows);
-Tile tile_dense(void *data, DType dtype, int rows, int64_t length);
+void tile_split(HostTile *tile, int rows);
+HostTile tile_dense(void *data, DType dtype, int rows, int64_t length);
 // Whether no two of its elements share an address. May say no in doubt.
-bool tile_is_injective(const Tile *tile);
+bool tile_is_injective(const HostTile *tile);
 
 // A place in a tile's row.
 typedef struct Cursor {
-  const Tile *tile;
+  const HostTile *tile;
   int64_t offset; // bytes from the tile's data
   int64_t index[ISA_MAX_DIMS];
 } Cursor;
 
-Cursor cursor_at(const Tile *tile, int row, int64_t element);
+Cursor cursor_at(const HostTile *tile, int row, int64_t element);
 void cursor_advance(Cursor *cursor, int64_t count);
 
 // The elements left in the innermost dimension, and the step between them.
 static inline int64_t cursor_run(const Cursor *cursor) {
   return cursor->tile->counts[cursor->tile->rank - 1] - cursor->index[cursor->tile->rank - 1];
 }
-static inline int64_t tile_step(const Tile *tile) { return tile->steps[tile->rank - 1]; }
+static inline int64_t tile_step(const HostTile *tile) { return tile->steps[tile->rank - 1]; }
 
-Scalar tile_get(const Tile *tile, int row, int64_t element);
-void tile_set(const Tile *tile, int row, int64_t element, uint64_t bits);
+Scalar tile_get(const HostTile *tile, int row, int64_t element);
+void tile_set(const HostTile *tile, int row, int64_t element, uint64_t bits);
 // Copies `count` elements of each of `rows` rows between tiles of one element size.
 void tile_copy(Cursor to, Cursor from, int rows, int64_t count);

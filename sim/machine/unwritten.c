@@ -31,8 +31,8 @@ static const BirAllocation *allocation_at(const Unwritten *self, int index) {
   return &self->memory->module->allocations.items[index];
 }
 
-static Range extent_of(const BirAllocation *allocation) {
-  return (Range){allocation->address, allocation->address + allocation->bytes};
+static ByteRange extent_of(const BirAllocation *allocation) {
+  return (ByteRange){allocation->address, allocation->address + allocation->bytes};
 }
 
 Unwritten *unwritten_create(Context *context, const Memory *memory, Crew *crew) {
@@ -57,7 +57,7 @@ static int nan_byte(DType dtype) {
   return is_fnuz ? 0x80 : 0xFF;
 }
 
-static void fill(const Unwritten *self, int index, Range range, PartitionSet rows) {
+static void fill(const Unwritten *self, int index, ByteRange range, PartitionSet rows) {
   const BirAllocation *allocation = allocation_at(self, index);
   char *start = self->memory->starts[index] + (range.start - allocation->address);
   for (int64_t row = 0; rows; row++, rows >>= 1)
@@ -66,7 +66,7 @@ static void fill(const Unwritten *self, int index, Range range, PartitionSet row
              range.end - range.start);
 }
 
-static bool has_spanned(const Spanned *spanned, Range span, PartitionSet rows) {
+static bool has_spanned(const Spanned *spanned, ByteRange span, PartitionSet rows) {
   return !(rows & ~spanned->rows) && range_is_empty(ranges_first_gap(&spanned->addresses, span));
 }
 
@@ -74,7 +74,7 @@ typedef struct FirstTouch {
   Unwritten *self;
   int allocation;
   PartitionSet rows;
-  Use use;
+  UseKind use;
   Runs runs;
 } FirstTouch;
 
@@ -82,7 +82,7 @@ typedef struct FirstTouch {
 static void fill_stale_elements(const FirstTouch *touch, int rank, int64_t address) {
   const Unwritten *self = touch->self;
   const Spanned *spanned = &self->spanned[touch->allocation];
-  Range span = runs_span(&touch->runs, rank, address);
+  ByteRange span = runs_span(&touch->runs, rank, address);
   if (has_spanned(spanned, span, touch->rows))
     return;
   if (rank) {
@@ -106,7 +106,7 @@ static void touch_runs(const FirstTouch *touch, int rank, int64_t address) {
       touch_runs(touch, rank - 1, address + i * touch->runs.steps[rank - 1]);
     return;
   }
-  Range span = runs_span(&touch->runs, rank, address);
+  ByteRange span = runs_span(&touch->runs, rank, address);
   RangeSet *used = &self->used[allocation->space];
   // Rule 1. No pending job touches these addresses.
   if (!is_hbm || touch->use != USE_OVERWRITE || rank)
@@ -120,7 +120,7 @@ static void touch_runs(const FirstTouch *touch, int rank, int64_t address) {
   self->spanned[touch->allocation].rows |= touch->rows;
 }
 
-void unwritten_touch(Unwritten *self, const BoundOperand *operand, Use use) {
+void unwritten_touch(Unwritten *self, const BoundOperand *operand, UseKind use) {
   PartitionSet rows = operand_partitions(operand);
   if (has_spanned(&self->spanned[operand->allocation], operand_span(operand), rows))
     return;

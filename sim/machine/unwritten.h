@@ -7,15 +7,15 @@
 
 typedef struct Unwritten Unwritten;
 
-typedef enum Use {
+typedef enum UseKind {
   USE_READ,      // or a write that may leave some elements as they were
   USE_WRITE,     // whose earlier values are not seen
   USE_OVERWRITE, // likewise, and it is certain to write every element
-} Use;
+} UseKind;
 
 Unwritten *unwritten_create(Context *context, const Memory *memory, Crew *crew);
 // Call one of these before each access.
-void unwritten_touch(Unwritten *unwritten, const BoundOperand *operand, Use use);
+void unwritten_touch(Unwritten *unwritten, const BoundOperand *operand, UseKind use);
 void unwritten_touch_whole(Unwritten *unwritten, int allocation);
 // Whether no access to an allocation in HBM needs those calls any more.
 bool unwritten_is_settled(const Unwritten *unwritten, int allocation);

@@ -18,7 +18,7 @@ typedef struct Tracer {
 } Tracer;
 
 static int add_node(Dataflow *flow) {
-  PUSH(flow->context, flow->nodes, (Dependence){0});
+  PUSH(flow->context, flow->nodes, (FlowNode){0});
   return flow->nodes.count - 1;
 }
 
@@ -196,7 +196,7 @@ static const bool *spread(const Dataflow *flow, Nodes pending, const bool *barri
     if (is_marked[node] || (barrier && barrier[node]))
       continue;
     is_marked[node] = true;
-    const Dependence *edges = &flow->nodes.items[node];
+    const FlowNode *edges = &flow->nodes.items[node];
     const Nodes *neighbours = barrier ? &edges->sources : &edges->users;
     FOR_EACH (neighbour, *neighbours)
       PUSH(flow->context, pending, *neighbour);

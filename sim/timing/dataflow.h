@@ -8,14 +8,14 @@
 
 typedef VECTOR(int) Nodes;
 
-typedef struct Dependence {
+typedef struct FlowNode {
   Nodes sources, users;
-} Dependence;
+} FlowNode;
 
 typedef struct Dataflow {
   Context *context;
   const BirModule *module;
-  VECTOR(Dependence) nodes;
+  VECTOR(FlowNode) nodes;
   VECTOR(const BirStmt *) decisions; // the loops and branches that read registers
   VECTOR(const BirStmt *) instructions;
 } Dataflow;

@@ -152,9 +152,9 @@ static double expected_steps(StepCount *count, const BirBlock *block) {
 
 double block_steps(const BirBlock *block) { return expected_steps(&(StepCount){0}, block); }
 
-Program program_create(Context *context, const BirModule *module, const Target *target) {
-  Program program = {.expected_steps =
-                         expected_steps(&(StepCount){context, module}, &module->body)};
+FlatProgram program_create(Context *context, const BirModule *module, const Target *target) {
+  FlatProgram program = {.expected_steps =
+                             expected_steps(&(StepCount){context, module}, &module->body)};
   Flattener flattener = {.check = {context, module, target},
                          .steps = NEW_ARRAY(context, Step *, module->stmt_count)};
   for (int i = 0; i < MAX_STREAMS; i++) {
@@ -169,7 +169,7 @@ Program program_create(Context *context, const BirModule *module, const Target *
   return program;
 }
 
-WalkRules walk_rules_create(Context *context, const BirModule *module, const Program *program,
+WalkRules walk_rules_create(Context *context, const BirModule *module, const FlatProgram *program,
                             const SimOptions *options, Forecast *forecast, SimReport *report) {
   double limit =
       (double)(options->instruction_limit ? options->instruction_limit : DEFAULT_INSTRUCTION_LIMIT);

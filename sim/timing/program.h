@@ -33,14 +33,14 @@ typedef struct StreamProgram {
   int counter_count, most_operands;
 } StreamProgram;
 
-typedef struct Program {
+typedef struct FlatProgram {
   VECTOR(StreamProgram) streams; // those with work of their own, and always Sync
   double expected_steps;         // on one core, roughly
-} Program;
+} FlatProgram;
 
 // Roughly how many instructions a block runs.
 double block_steps(const BirBlock *block);
-Program program_create(Context *context, const BirModule *module, const Target *target);
+FlatProgram program_create(Context *context, const BirModule *module, const Target *target);
 
 // What all walkers of one simulation share.
 typedef struct WalkRules {
@@ -52,7 +52,7 @@ typedef struct WalkRules {
 } WalkRules;
 
 // Refuses a program that is sure to pass the instruction limit.
-WalkRules walk_rules_create(Context *context, const BirModule *module, const Program *program,
+WalkRules walk_rules_create(Context *context, const BirModule *module, const FlatProgram *program,
                             const SimOptions *options, Forecast *forecast, SimReport *report);
 
 typedef struct Walker {

@@ -111,7 +111,7 @@ typedef struct Simulator {
   const BirModule *memories; // the module as the machines hold it; NULL if there are none
   const Target *target;
   const SimOptions *options;
-  Program program;
+  FlatProgram program;
   WalkRules rules;
   Core *cores;
   Stream *streams;

@@ -118,7 +118,7 @@ INLINE FloatFormat format_of(Encoding encoding, DType dtype) {
   return is_narrow ? float_format(dtype) : (FloatFormat){0};
 }
 
-INLINE void load_vectors(float *block, BlockShape shape, Grid grid, FloatFormat format,
+INLINE void load_vectors(float *block, BlockShape shape, HostRows grid, FloatFormat format,
                          int64_t bytes, Decoder *decode, int count) {
   for (int row = 0; row < shape.rows; row++, block += shape.pitch, grid.data += grid.pitch) {
 #pragma GCC unroll 4
@@ -128,7 +128,7 @@ INLINE void load_vectors(float *block, BlockShape shape, Grid grid, FloatFormat 
 }
 
 // A matmul's rows are so short that looping over them would cost more than converting them.
-INLINE void load_rows(float *block, BlockShape shape, Grid grid, FloatFormat format, int64_t bytes,
+INLINE void load_rows(float *block, BlockShape shape, HostRows grid, FloatFormat format, int64_t bytes,
                       Decoder *decode) {
   if (shape.count <= LANES)
     load_vectors(block, shape, grid, format, bytes, decode, LANES);
@@ -140,7 +140,7 @@ INLINE void load_rows(float *block, BlockShape shape, Grid grid, FloatFormat for
     load_vectors(block, shape, grid, format, bytes, decode, shape.count);
 }
 
-INLINE void store_rows(const float *block, BlockShape shape, Grid grid, FloatFormat format,
+INLINE void store_rows(const float *block, BlockShape shape, HostRows grid, FloatFormat format,
                        int64_t bytes, Encoder *encode) {
   int whole = shape.count & -LANES;
   for (int row = 0; row < shape.rows; row++, block += shape.pitch, grid.data += grid.pitch) {
@@ -160,10 +160,10 @@ INLINE void store_rows(const float *block, BlockShape shape, Grid grid, FloatFor
 #define DEFINE_TRANSFERS(name, bytes, decoded, encoded)                                            \
   INLINE Floats decode_##name(Words bits, FloatFormat format) { return (void)format, decoded; }    \
   INLINE Words encode_##name(Floats x, FloatFormat format) { return (void)format, encoded; }       \
-  static void load_##name(float *block, BlockShape shape, Grid grid) {                             \
+  static void load_##name(float *block, BlockShape shape, HostRows grid) {                             \
     load_rows(block, shape, grid, format_of(ENCODING_##name, grid.dtype), bytes, decode_##name);   \
   }                                                                                                \
-  static void store_##name(float *block, BlockShape shape, Grid grid) {                            \
+  static void store_##name(float *block, BlockShape shape, HostRows grid) {                            \
     store_rows(block, shape, grid, format_of(ENCODING_##name, grid.dtype), bytes, encode_##name);  \
   }
 ENCODINGS(DEFINE_TRANSFERS)
