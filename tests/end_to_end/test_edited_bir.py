@@ -21,7 +21,8 @@ MODEL = module(
 
 @pytest.fixture(scope="module")
 def compiled():
-    return emit(MODEL, "bir")
+    # The waits of a slow path that never runs could all be removed unnoticed.
+    return emit(MODEL, "bir", "--no-exact-transposes")
 
 
 def records(node):
