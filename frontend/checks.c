@@ -71,14 +71,6 @@ const char *type_text(const Op *op, TensorType type) {
   return text.data;
 }
 
-int type_set_of(DType dtype) {
-  if (dtype == DTYPE_BOOL)
-    return ON_BOOL;
-  if (dtype == DTYPE_C64)
-    return ON_COMPLEX;
-  return dtype_is_float(dtype) ? ON_FLOAT : ON_INTEGER;
-}
-
 void require_operands(const Op *op, int count, int accepts) {
   REQUIRE(op, op->operands.count == count, "it takes %d operand%s, not %d", count,
           count == 1 ? "" : "s", op->operands.count);

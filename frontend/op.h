@@ -61,7 +61,6 @@ TensorTypes types_of(const Op *op, HloValues values);
 // The type of the op's only result.
 const TensorType *declared_type(const Op *op);
 const char *type_text(const Op *op, TensorType type);
-int type_set_of(DType dtype);
 // Fails unless the first operand has a type of the set, and there are `count` operands.
 void require_operands(const Op *op, int count, int accepts);
 // `what` names the thing checked, such as "the padding value".

@@ -2,20 +2,9 @@
 #pragma once
 
 #include "support/context.h"
+#include "support/scalar_op.h"
 
 typedef struct Op Op;
-
-// Sets of element types.
-enum {
-  ON_BOOL = 1,
-  ON_INTEGER = 2,
-  ON_FLOAT = 4,
-  ON_COMPLEX = 8,
-  ON_BITS = ON_BOOL | ON_INTEGER,
-  ON_INEXACT = ON_FLOAT | ON_COMPLEX,
-  ON_NUMBER = ON_INTEGER | ON_INEXACT,
-  ON_ANY = ON_BOOL | ON_NUMBER
-};
 
 enum {
   VARIADIC = -1,  // any number of tensors
@@ -27,9 +16,8 @@ typedef struct SourceOp {
   const char *format;  // NULL if the op has only the generic form
   void (*print)(Op *); // NULL if it is not an op of a function's body
   int operands;
-  int accepts; // the first operand's element types; 0 for any
-  const char *callable, *on_bool, *on_integer;
-  bool is_associative; // and commutative, so that it can stand for a reduction's body
+  int accepts;       // the first operand's element types; 0 for any
+  ScalarOp function; // for a printer that applies one
 } SourceOp;
 
 // NULL if there is no such op.

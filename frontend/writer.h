@@ -54,7 +54,7 @@ void writer_declare(ScriptWriter *writer, HloValue *value);
 // `[v1, v2]`, declaring the values first.
 const char *writer_values(ScriptWriter *writer, HloValues values);
 const char *writer_dtype(ScriptWriter *writer, DType dtype);
-// The spelling of a callable of frontend/source_ops.def.
+// The spelling of a callable of support/scalar_ops.def.
 const char *writer_callable(ScriptWriter *writer, const char *callable);
 // `after` starts once `before` is written.
 void writer_order(ScriptWriter *writer, const HloValue *before, const HloValue *after);

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "penguin/graph.h"
+#include "support/dims.h"
 
 typedef struct Builder {
   Context *context;
@@ -16,6 +17,9 @@ typedef struct Builder {
 #define DIMS(...)                                                                                  \
   ((Shape){(int)(sizeof((int64_t[]){__VA_ARGS__}) / sizeof(int64_t)), {__VA_ARGS__}})
 #define NO_DIMS ((Shape){0})
+// These fail at the builder's op if the list would outgrow MAX_RANK.
+void dims_push(Builder *b, Shape *list, int64_t value);
+Shape dims_join(Builder *b, Shape first, Shape second);
 
 // Lists for build_op, which copies them.
 #define LIST_OF(List, Item, ...)                                                                   \

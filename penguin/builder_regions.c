@@ -1,6 +1,5 @@
 // The builder's loops, and the inlining of regions.
 #include "penguin/builder.h"
-#include "penguin/dims.h"
 
 Tensor *build_parameter(Builder *b, Region *region, DType dtype, Shape shape) {
   Tensor *parameter = tensor_create(b->context, b->function, NULL, dtype, &shape);

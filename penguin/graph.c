@@ -2,46 +2,25 @@
 
 #include "penguin/errors.h"
 
-#include <math.h>
 #include <string.h>
-
-const ScalarOpInfo *scalar_op_info(ScalarOp op) {
-  static const ScalarOpInfo table[] = {
-#define SCALAR_OP(name, callable, operands) {callable, operands},
-#include "penguin/scalar_ops.def"
-#undef SCALAR_OP
-  };
-  return &table[op];
-}
 
 const OpInfo *op_info(OpKind kind) {
   static const OpInfo table[] = {
-#define TENSOR_OP(name, xla_op, keywords) {xla_op, keywords},
+#define TENSOR_OP(name, xla_op, sources, results, rule, decomposer, keywords) {xla_op, keywords},
 #include "penguin/ops.def"
 #undef TENSOR_OP
   };
   return &table[kind];
 }
 
-DType scalar_op_result(ScalarOp op, DType operand) {
-  if (scalar_op_compares(op) || (op >= SCALAR_IS_FINITE && op <= SCALAR_IS_NEG_INF))
-    return DTYPE_BOOL;
-  if (op == SCALAR_REAL || op == SCALAR_IMAG || op == SCALAR_ABS)
-    return operand == DTYPE_C64 ? DTYPE_F32 : operand;
-  return op == SCALAR_COMPLEX ? DTYPE_C64 : operand;
-}
-
-bool scalar_op_folds(ScalarOp op) {
-  return op == SCALAR_ADD || op == SCALAR_MULTIPLY || op == SCALAR_MAXIMUM ||
-         op == SCALAR_MINIMUM || op == SCALAR_AND || op == SCALAR_OR || op == SCALAR_XOR;
-}
-
-Scalar fold_identity(ScalarOp op, DType dtype) {
-  if (op != SCALAR_MAXIMUM && op != SCALAR_MINIMUM)
-    return scalar_from_int(dtype, op == SCALAR_AND ? -1 : op == SCALAR_MULTIPLY);
-  if (dtype == DTYPE_BOOL)
-    return (Scalar){dtype, op == SCALAR_MINIMUM};
-  return scalar_from_double(dtype, op == SCALAR_MAXIMUM ? -INFINITY : INFINITY); // saturates
+const IndexKeywords *index_keywords(OpKind kind) {
+  static const IndexKeywords GATHER = {"offset_dims", "collapsed_slice_dims",
+                                       "operand_batching_dims", "start_indices_batching_dims",
+                                       "start_index_map"};
+  static const IndexKeywords SCATTER = {"update_window_dims", "inserted_window_dims",
+                                        "input_batching_dims", "scatter_indices_batching_dims",
+                                        "scatter_dims_to_operand_dims"};
+  return kind == OP_GATHER ? &GATHER : &SCATTER;
 }
 
 Function *function_create(Context *context, const char *name) {

@@ -1,18 +1,11 @@
 // The Penguin graph. One Function goes from tensor ops through loop nests to instructions.
 #pragma once
 
-#include "support/isa.h"
+#include "support/scalar_op.h"
 #include "support/shape.h"
 
-typedef enum ScalarOp {
-#define SCALAR_OP(name, callable, operands) SCALAR_##name,
-#include "penguin/scalar_ops.def"
-#undef SCALAR_OP
-  SCALAR_OP_COUNT
-} ScalarOp;
-
 typedef enum OpKind {
-#define TENSOR_OP(name, xla_op, keywords) OP_##name,
+#define TENSOR_OP(name, ...) OP_##name,
 #include "penguin/ops.def"
 #undef TENSOR_OP
   OP_KIND_COUNT
@@ -20,26 +13,18 @@ typedef enum OpKind {
 
 enum { ARGSORT_LIMIT = 4096 };
 
-typedef struct ScalarOpInfo {
-  const char *callable;
-  int operands;
-} ScalarOpInfo;
-
 typedef struct OpInfo {
   const char *xla_op, *keywords;
 } OpInfo;
 
-const ScalarOpInfo *scalar_op_info(ScalarOp op);
 const OpInfo *op_info(OpKind kind);
 
-static inline bool scalar_op_compares(ScalarOp op) {
-  return op >= SCALAR_EQUAL && op <= SCALAR_LESS_EQUAL;
-}
-// The result's type, for any op but the two casts.
-DType scalar_op_result(ScalarOp op, DType operand);
-// Whether OP_FOLD takes it; and then, the real value that changes no other.
-bool scalar_op_folds(ScalarOp op);
-Scalar fold_identity(ScalarOp op, DType dtype);
+// The keywords under which a gather or a scatter lists its axes.
+typedef struct IndexKeywords {
+  const char *window, *dropped, *operand_batch, *index_batch, *index_map;
+} IndexKeywords;
+
+const IndexKeywords *index_keywords(OpKind kind);
 
 // A Python keyword's value. Booleans are integers; tuples are lists.
 typedef enum AttributeKind {

@@ -143,15 +143,15 @@ void print_recv(Op *op) {
 }
 
 // One of the two digits of the core's number. `count` is how many values it takes.
-static void print_id(Op *op, int count, const char *source_op) {
+static void print_id(Op *op, int count, ScalarOp function) {
   HloValue *id = count == 1 ? constant_zero(op, DTYPE_U32) : emit_core_id(op);
   if (count > 1 && count < op->printer->cores) {
     HloValue *base =
         constant_splat(op, scalar_from_int(DTYPE_U32, op->printer->partitions), &(Shape){0});
-    id = emit_named(op, source_op, VALUES(id, base));
+    id = emit_elementwise(op, function, VALUES(id, base));
   }
   yield_value(op, id);
 }
 
-void print_replica_id(Op *op) { print_id(op, op->printer->replicas, "divide"); }
-void print_partition_id(Op *op) { print_id(op, op->printer->partitions, "remainder"); }
+void print_replica_id(Op *op) { print_id(op, op->printer->replicas, SCALAR_DIVIDE); }
+void print_partition_id(Op *op) { print_id(op, op->printer->partitions, SCALAR_REMAINDER); }

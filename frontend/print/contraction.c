@@ -102,19 +102,18 @@ static HloValue *split_into_groups(Op *op, const DotDims *dims, int ragged) {
   dims_append(op, &places, 0);
   sizes = emit_convert(op, sizes, DTYPE_I32);
   HloValue *ends = emit_running_sum(op, sizes);
-  HloValue *starts = emit_elementwise(op, "np.subtract", VALUES(ends, sizes), DTYPE_I32);
+  HloValue *starts = emit_elementwise(op, SCALAR_SUBTRACT, VALUES(ends, sizes));
   HloValue *index =
       emit_tensor(op, "mhlo.iota", (HloValues){0}, DTYPE_I32, &shape, "iota_dim=%d", ragged + 1);
   starts = emit_broadcast(op, starts, &shape, &places);
   ends = emit_broadcast(op, ends, &shape, &places);
-  HloValue *started = emit_elementwise(op, "np.greater_equal", VALUES(index, starts), DTYPE_BOOL);
-  HloValue *unfinished = emit_elementwise(op, "np.less", VALUES(index, ends), DTYPE_BOOL);
-  HloValue *inside =
-      emit_elementwise(op, "np.bitwise_and", VALUES(started, unfinished), DTYPE_BOOL);
+  HloValue *started = emit_elementwise(op, SCALAR_GREATER_EQUAL, VALUES(index, starts));
+  HloValue *unfinished = emit_elementwise(op, SCALAR_LESS, VALUES(index, ends));
+  HloValue *inside = emit_elementwise(op, SCALAR_AND, VALUES(started, unfinished));
   Shape own = dims_range(1, lhs->shape.rank);
   HloValue *copies = emit_broadcast(op, lhs, &shape, &own);
   HloValue *zeros = constant_splat(op, (Scalar){lhs->dtype}, &shape);
-  return emit_elementwise(op, "np.select", VALUES(inside, copies, zeros), lhs->dtype);
+  return emit_elementwise(op, SCALAR_SELECT, VALUES(inside, copies, zeros));
 }
 
 // Shapes are static, so every group takes a whole product.

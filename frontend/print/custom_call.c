@@ -45,12 +45,12 @@ static void print_allocation(Op *op) {
 
 // A name is a shell pattern, and the first that matches wins.
 static const SourceOp targets[] = {
-    {"AwsNeuronErf", NULL, print_activation, 1, ON_FLOAT, "scipy.special.erf"},
-    {"AwsNeuronGelu", NULL, print_activation, 1, ON_FLOAT, "penguin.gelu"},
-    {"AwsNeuronGeluApprxTanh", NULL, print_activation, 1, ON_FLOAT, "penguin.gelu_apprx_tanh"},
-    {"AwsNeuronGeluBackward", NULL, print_activation, 1, ON_FLOAT, "penguin.gelu_dx"},
-    {"AwsNeuronSilu", NULL, print_activation, 1, ON_FLOAT, "penguin.silu"},
-    {"AwsNeuronSiluBackward", NULL, print_activation, 1, ON_FLOAT, "penguin.silu_dx"},
+    {"AwsNeuronErf", NULL, print_activation, 1, ON_FLOAT, SCALAR_ERF},
+    {"AwsNeuronGelu", NULL, print_activation, 1, ON_FLOAT, SCALAR_GELU},
+    {"AwsNeuronGeluApprxTanh", NULL, print_activation, 1, ON_FLOAT, SCALAR_GELU_TANH},
+    {"AwsNeuronGeluBackward", NULL, print_activation, 1, ON_FLOAT, SCALAR_GELU_DX},
+    {"AwsNeuronSilu", NULL, print_activation, 1, ON_FLOAT, SCALAR_SILU},
+    {"AwsNeuronSiluBackward", NULL, print_activation, 1, ON_FLOAT, SCALAR_SILU_DX},
     {"AwsNeuronSoftmax", NULL, print_softmax, 1, ON_FLOAT},
     {"AwsNeuronSoftmaxBackward", NULL, print_softmax_backward, 2, ON_FLOAT},
     {"AwsNeuronRmsNorm", NULL, print_rms_norm, 3, ON_FLOAT},

@@ -4,24 +4,20 @@
 #include <inttypes.h>
 #include <string.h>
 
-const char *callable_for(const SourceOp *kind, DType dtype) {
-  if (dtype == DTYPE_BOOL && kind->on_bool)
-    return kind->on_bool;
-  return dtype_is_integer(dtype) && kind->on_integer ? kind->on_integer : kind->callable;
-}
-
-static HloValue *emit_callable(Op *op, const char *callable, HloValues sources, DType dtype,
+static HloValue *emit_callable(Op *op, ScalarOp function, HloValues sources,
                                const char *more_keywords) {
   static const char *const classes[] = {NULL, "mhlo.unary", "mhlo.binary", "mhlo.ternary"};
   const Shape *shape = &sources.items[0]->shape;
   FOR_EACH (source, sources)
     shape = shape->rank ? shape : &(*source)->shape;
-  return emit_tensor(op, classes[sources.count], sources, dtype, shape, "op=%s%s",
-                     writer_callable(&op->printer->writer, callable), more_keywords);
+  DType dtype = sources.items[sources.count - 1]->dtype;
+  const char *callable = scalar_op_info(scalar_op_for(function, dtype))->callable;
+  return emit_tensor(op, classes[sources.count], sources, scalar_op_result(function, dtype), shape,
+                     "op=%s%s", writer_callable(&op->printer->writer, callable), more_keywords);
 }
 
-HloValue *emit_elementwise(Op *op, const char *callable, HloValues sources, DType dtype) {
-  return emit_callable(op, callable, sources, dtype, "");
+HloValue *emit_elementwise(Op *op, ScalarOp function, HloValues sources) {
+  return emit_callable(op, function, sources, "");
 }
 
 static void require_alike(const Op *op) {
@@ -30,30 +26,23 @@ static void require_alike(const Op *op) {
     require_type(op, "the second operand", operand(op, 1), first->dtype, &first->shape);
 }
 
-static void print_giving(Op *op, DType dtype) {
+void print_elementwise(Op *op) {
   require_alike(op);
-  const char *callable = callable_for(op->kind, operand(op, 0)->dtype);
-  yield_value(op, emit_elementwise(op, callable, op->operands, dtype));
-}
-
-void print_elementwise(Op *op) { print_giving(op, operand(op, 0)->dtype); }
-void print_predicate(Op *op) { print_giving(op, DTYPE_BOOL); }
-
-void print_real_valued(Op *op) {
-  DType dtype = operand(op, 0)->dtype;
-  print_giving(op, dtype == DTYPE_C64 ? DTYPE_F32 : dtype);
+  yield_value(op, emit_elementwise(op, op->kind->function, op->operands));
 }
 
 void print_complex(Op *op) {
   REQUIRE(op, operand(op, 0)->dtype == DTYPE_F32, "the parts must be f32");
-  print_giving(op, DTYPE_C64);
+  print_elementwise(op);
 }
 
 static const struct Direction {
-  const char *name, *short_name, *callable;
+  const char *name, *short_name;
+  ScalarOp function;
 } directions[] = {
-    {"EQ", "eq", "np.equal"},   {"NE", "ne", "np.not_equal"},  {"GE", "ge", "np.greater_equal"},
-    {"GT", "gt", "np.greater"}, {"LE", "le", "np.less_equal"}, {"LT", "lt", "np.less"},
+    {"EQ", "eq", SCALAR_EQUAL},         {"NE", "ne", SCALAR_NOT_EQUAL},
+    {"GE", "ge", SCALAR_GREATER_EQUAL}, {"GT", "gt", SCALAR_GREATER},
+    {"LE", "le", SCALAR_LESS_EQUAL},    {"LT", "lt", SCALAR_LESS},
 };
 
 static const struct Direction *read_direction(const Op *op) {
@@ -81,7 +70,7 @@ static bool is_total_order(const Op *op, DType dtype) {
 void print_compare(Op *op) {
   require_alike(op);
   bool is_total = is_total_order(op, operand(op, 0)->dtype);
-  yield_value(op, emit_callable(op, read_direction(op)->callable, op->operands, DTYPE_BOOL,
+  yield_value(op, emit_callable(op, read_direction(op)->function, op->operands,
                                 is_total ? ", compare_type='TOTALORDER'" : ""));
 }
 
@@ -103,26 +92,21 @@ void print_select(Op *op) {
   const HloValue *on_true = operand(op, 1);
   require_scalar_or_like(op, "the predicate", operand(op, 0), DTYPE_BOOL, on_true);
   require_type(op, "the third operand", operand(op, 2), on_true->dtype, &on_true->shape);
-  yield_value(op, emit_elementwise(op, "np.select", op->operands, on_true->dtype));
+  yield_value(op, emit_elementwise(op, SCALAR_SELECT, op->operands));
 }
 
-HloValue *emit_named(Op *op, const char *name, HloValues sources) {
-  DType dtype = sources.items[0]->dtype;
-  return emit_elementwise(op, callable_for(source_op_find(name), dtype), sources, dtype);
-}
-
-static HloValue *emit_binary(Op *op, const char *name, HloValue *a, HloValue *b) {
-  return emit_named(op, name, VALUES(a, b));
+static HloValue *emit_binary(Op *op, ScalarOp function, HloValue *a, HloValue *b) {
+  return emit_elementwise(op, function, VALUES(a, b));
 }
 
 static HloValue *emit_upper_half(Op *op, HloValue *value, HloValue *half_width) {
   bool is_signed = dtype_is_signed(value->dtype);
-  return emit_binary(op, is_signed ? "shift_right_arithmetic" : "shift_right_logical", value,
-                     half_width);
+  return emit_binary(op, is_signed ? SCALAR_SHIFT_RIGHT_ARITHMETIC : SCALAR_SHIFT_RIGHT_LOGICAL,
+                     value, half_width);
 }
 
 static HloValue *emit_multiply_add(Op *op, HloValue *a, HloValue *b, HloValue *addend) {
-  return emit_binary(op, "add", emit_binary(op, "multiply", a, b), addend);
+  return emit_binary(op, SCALAR_ADD, emit_binary(op, SCALAR_MULTIPLY, a, b), addend);
 }
 
 // Long multiplication of half-words, so that 64-bit operands need no wider type.
@@ -135,15 +119,16 @@ void print_multiply_high(Op *op) {
       constant_splat(op, scalar_from_int(dtype, (INT64_C(1) << bits) - 1), &(Shape){0});
   HloValue *low[2], *high[2];
   for (int i = 0; i < 2; i++) {
-    low[i] = emit_binary(op, "and", operand(op, i), mask);
+    low[i] = emit_binary(op, SCALAR_AND, operand(op, i), mask);
     high[i] = emit_upper_half(op, operand(op, i), half);
   }
-  HloValue *carry =
-      emit_binary(op, "shift_right_logical", emit_binary(op, "multiply", low[0], low[1]), half);
+  HloValue *carry = emit_binary(op, SCALAR_SHIFT_RIGHT_LOGICAL,
+                                emit_binary(op, SCALAR_MULTIPLY, low[0], low[1]), half);
   HloValue *first = emit_multiply_add(op, high[0], low[1], carry);
-  HloValue *second = emit_multiply_add(op, low[0], high[1], emit_binary(op, "and", first, mask));
+  HloValue *second =
+      emit_multiply_add(op, low[0], high[1], emit_binary(op, SCALAR_AND, first, mask));
   HloValue *top = emit_multiply_add(op, high[0], high[1], emit_upper_half(op, first, half));
-  yield_value(op, emit_binary(op, "add", top, emit_upper_half(op, second, half)));
+  yield_value(op, emit_binary(op, SCALAR_ADD, top, emit_upper_half(op, second, half)));
 }
 
 // The minimum comes last, so that the upper bound wins when the bounds cross, as StableHLO says.
@@ -151,7 +136,8 @@ void print_clamp(Op *op) {
   HloValue *low = operand(op, 0), *source = operand(op, 1), *high = operand(op, 2);
   require_scalar_or_like(op, "the lower bound", low, source->dtype, source);
   require_scalar_or_like(op, "the upper bound", high, source->dtype, source);
-  yield_value(op, emit_binary(op, "minimum", emit_binary(op, "maximum", source, low), high));
+  yield_value(op,
+              emit_binary(op, SCALAR_MINIMUM, emit_binary(op, SCALAR_MAXIMUM, source, low), high));
 }
 
 HloValue *emit_convert(Op *op, HloValue *source, DType dtype) {

@@ -29,8 +29,7 @@ static void yield_as_declared(Op *op, HloValue *value) {
 }
 
 void print_activation(Op *op) {
-  yield_as_declared(op,
-                    emit_elementwise(op, op->kind->callable, op->operands, operand(op, 0)->dtype));
+  yield_as_declared(op, emit_elementwise(op, op->kind->function, op->operands));
 }
 
 void print_neuron_top_k(Op *op) {
@@ -46,10 +45,10 @@ void print_neuron_top_k(Op *op) {
 static HloValue *with_plain_zeros_and_nans(Op *op, HloValue *x) {
   HloValue *zero = constant_splat(op, scalar_from_double(x->dtype, 0), &x->shape);
   HloValue *nan = constant_splat(op, scalar_from_double(x->dtype, NAN), &x->shape);
-  HloValue *is_zero = emit_elementwise(op, "np.equal", VALUES(x, zero), DTYPE_BOOL);
-  HloValue *is_nan = emit_elementwise(op, "np.not_equal", VALUES(x, x), DTYPE_BOOL);
-  x = emit_elementwise(op, "np.select", VALUES(is_zero, zero, x), x->dtype);
-  return emit_elementwise(op, "np.select", VALUES(is_nan, nan, x), x->dtype);
+  HloValue *is_zero = emit_elementwise(op, SCALAR_EQUAL, VALUES(x, zero));
+  HloValue *is_nan = emit_elementwise(op, SCALAR_NOT_EQUAL, VALUES(x, x));
+  x = emit_elementwise(op, SCALAR_SELECT, VALUES(is_zero, zero, x));
+  return emit_elementwise(op, SCALAR_SELECT, VALUES(is_nan, nan, x));
 }
 
 void print_arg_extreme(Op *op) {

@@ -24,14 +24,10 @@ HloValue *emit_slice(Op *op, HloValue *source, const Shape *starts, const Shape 
 Integers attribute_or_operand(const Op *op, const char *name, int index);
 
 // elementwise.c
-OpPrinter print_elementwise, print_real_valued, print_predicate, print_complex, print_compare,
-    print_multiply_high, print_select, print_clamp, print_convert, print_reduce_precision,
-    print_map, print_broadcasting;
-const char *callable_for(const SourceOp *kind, DType dtype);
+OpPrinter print_elementwise, print_complex, print_compare, print_multiply_high, print_select,
+    print_clamp, print_convert, print_reduce_precision, print_map, print_broadcasting;
 // The result has the shape of the first source that is not a scalar.
-HloValue *emit_elementwise(Op *op, const char *callable, HloValues sources, DType dtype);
-// An elementwise op of source_ops.def whose result has its first source's type.
-HloValue *emit_named(Op *op, const char *name, HloValues sources);
+HloValue *emit_elementwise(Op *op, ScalarOp function, HloValues sources);
 HloValue *emit_convert(Op *op, HloValue *source, DType dtype);
 // "lt", "le", "gt", "ge", "eq" or "ne", if the block only compares its first two arguments so.
 const char *comparator_direction(const Op *op, const IrRegion *block);

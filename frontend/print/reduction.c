@@ -57,10 +57,12 @@ const char *combiner_keyword(Op *op, const IrRegion *body, HloValues sources, co
   const IrOp *only = sole_binary_op(body, true);
   const SourceOp *kind = only ? source_op_find(only->name) : NULL;
   DType dtype = sources.items[0]->dtype;
-  if (sources.count > 1 || !kind || !kind->is_associative || !(kind->accepts & type_set_of(dtype)))
+  if (sources.count > 1 || !kind || kind->print != print_elementwise ||
+      !scalar_op_folds(kind->function) || !(kind->accepts & type_set_of(dtype)))
     return context_format(op->context, "regions=[v%d]", printer_nest(op, body, arguments, results));
   check_summarised(op, body, arguments, results);
-  return context_format(op->context, "%s=%s", name, callable_for(kind, dtype));
+  return context_format(op->context, "%s=%s", name,
+                        scalar_op_info(scalar_op_for(kind->function, dtype))->callable);
 }
 
 HloValues reduction_inputs(Op *op, const IrRegion *body) {
@@ -135,7 +137,8 @@ HloValues emit_top_k(Op *op, HloValue *source, int64_t k, int axis) {
 
 // Negating a float or inverting an integer's bits reverses its order exactly.
 HloValue *emit_reversed_order(Op *op, HloValue *value) {
-  return emit_named(op, dtype_is_float(value->dtype) ? "negate" : "not", VALUES(value));
+  return emit_elementwise(op, dtype_is_float(value->dtype) ? SCALAR_NEGATE : SCALAR_NOT,
+                          VALUES(value));
 }
 
 void print_top_k(Op *op) {

@@ -18,7 +18,7 @@ const SourceOp *source_op_find(const char *name) {
   for (int i = 0; i < COUNT_OF(shared_dialects); i++)
     if (span_starts_with(span_of(name), shared_dialects[i]))
       key = name + strlen(shared_dialects[i]);
-  for (int i = 0; i < COUNT_OF(source_ops); i++)
+  for (int i = 0; *key && i < COUNT_OF(source_ops); i++)
     if (*source_ops[i].name == *key && strcmp(source_ops[i].name, key) == 0)
       return &source_ops[i];
   return NULL;

@@ -5,58 +5,12 @@
 // A per-partition operand pays for the loops it may force only if it serves this many elements.
 enum { LEAST_SCALAR_REUSE = 64, LONG_ROW = 1024, FLOAT32_EXACT_LIMIT = 1 << 24 };
 
-// Zero is ALU_BYPASS and ACTIVATION_IDENTITY, which no op maps to.
-static const struct {
-  AluOp alu;
-  Routine routine;
-  ActivationFunction activation;
-} FORMS[SCALAR_OP_COUNT] = {
-    [SCALAR_ADD] = {ALU_ADD, ROUTINE_ADD},
-    [SCALAR_SUBTRACT] = {ALU_SUBTRACT, ROUTINE_SUBTRACT},
-    [SCALAR_MULTIPLY] = {ALU_MULTIPLY, ROUTINE_MULTIPLY},
-    [SCALAR_MAXIMUM] = {ALU_MAX, ROUTINE_MAX},
-    [SCALAR_MINIMUM] = {ALU_MIN, ROUTINE_MIN},
-    [SCALAR_INT_DIVIDE] = {.routine = ROUTINE_DIVIDE},
-    [SCALAR_REMAINDER] = {.routine = ROUTINE_REMAINDER},
-    [SCALAR_EQUAL] = {ALU_EQUAL, ROUTINE_EQUAL},
-    [SCALAR_NOT_EQUAL] = {ALU_NOT_EQUAL, ROUTINE_NOT_EQUAL},
-    [SCALAR_GREATER] = {ALU_GREATER, ROUTINE_GREATER},
-    [SCALAR_GREATER_EQUAL] = {ALU_GREATER_EQUAL, ROUTINE_GREATER_EQUAL},
-    [SCALAR_LESS] = {ALU_LESS, ROUTINE_LESS},
-    [SCALAR_LESS_EQUAL] = {ALU_LESS_EQUAL, ROUTINE_LESS_EQUAL},
-    [SCALAR_AND] = {ALU_BITWISE_AND, ROUTINE_AND},
-    [SCALAR_OR] = {ALU_BITWISE_OR, ROUTINE_OR},
-    [SCALAR_XOR] = {ALU_BITWISE_XOR, ROUTINE_XOR},
-    [SCALAR_SHIFT_LEFT] = {.routine = ROUTINE_SHIFT_LEFT},
-    [SCALAR_SHIFT_RIGHT_LOGICAL] = {.routine = ROUTINE_SHIFT_RIGHT_LOGICAL},
-    [SCALAR_SHIFT_RIGHT_ARITHMETIC] = {.routine = ROUTINE_SHIFT_RIGHT_ARITHMETIC},
-    [SCALAR_POPCOUNT] = {.routine = ROUTINE_POPCOUNT},
-    [SCALAR_COUNT_LEADING_ZEROS] = {.routine = ROUTINE_COUNT_LEADING_ZEROS},
-    [SCALAR_FLOAT_ABS] = {.activation = ACTIVATION_ABS},
-    [SCALAR_EXP] = {.activation = ACTIVATION_EXP},
-    [SCALAR_TANH] = {.activation = ACTIVATION_TANH},
-    [SCALAR_SIGMOID] = {.activation = ACTIVATION_SIGMOID},
-    [SCALAR_ERF] = {.activation = ACTIVATION_ERF},
-    [SCALAR_SOFTPLUS] = {.activation = ACTIVATION_SOFTPLUS},
-    [SCALAR_SILU] = {.activation = ACTIVATION_SILU},
-    [SCALAR_GELU] = {.activation = ACTIVATION_GELU},
-    [SCALAR_GELU_TANH] = {.activation = ACTIVATION_GELU_TANH},
-    [SCALAR_SILU_DX] = {.activation = ACTIVATION_SILU_DX},
-    [SCALAR_GELU_DX] = {.activation = ACTIVATION_GELU_DX},
-    [SCALAR_RANGED_LOG] = {.activation = ACTIVATION_LOG},
-    [SCALAR_RANGED_SQRT] = {.activation = ACTIVATION_SQRT},
-    [SCALAR_RANGED_RSQRT] = {.activation = ACTIVATION_RSQRT},
-    [SCALAR_RANGED_RECIPROCAL] = {.activation = ACTIVATION_RECIPROCAL},
-    [SCALAR_RANGED_SIN] = {.activation = ACTIVATION_SIN},
-    [SCALAR_RANGED_ATAN] = {.activation = ACTIVATION_ARCTAN},
-};
-
 static bool is_bitwise(AluOp op) { return op >= ALU_BITWISE_AND && op <= ALU_SHIFT_RIGHT_LOGICAL; }
 
-Routine routine_for(ScalarOp op) { return FORMS[op].routine; }
+Routine routine_for(ScalarOp op) { return scalar_op_info(op)->routine; }
 
 AluOp alu_for(ScalarOp op, DType dtype) {
-  AluOp alu = FORMS[op].alu;
+  AluOp alu = scalar_op_info(op)->alu;
   bool can_wrap = op == SCALAR_ADD || op == SCALAR_SUBTRACT || op == SCALAR_MULTIPLY;
   bool is_exact = is_bitwise(alu) ? dtype_bytes(dtype) <= 4
                   : can_wrap      ? is_engine_float(dtype)
@@ -313,11 +267,12 @@ static bool is_square(const Node *node) {
 }
 
 static bool is_activation(const Node *node) {
-  return node->kind == NODE_MAP && (FORMS[node->op].activation || is_square(node));
+  return node->kind == NODE_MAP && (scalar_op_info(node->op)->activation || is_square(node));
 }
 
 static Work activation_work(Emitter *e, const Node *node, const Layout *layout) {
-  ActivationFunction function = is_square(node) ? ACTIVATION_SQUARE : FORMS[node->op].activation;
+  ActivationFunction function =
+      is_square(node) ? ACTIVATION_SQUARE : scalar_op_info(node->op)->activation;
   Affine affine =
       match_affine(e, node, arg_of(e, node, 0), layout, function != ACTIVATION_RECIPROCAL);
   return activation(e, function, &affine, layout);
@@ -401,7 +356,7 @@ void produce_and_fold(Emitter *e, const Node *node, const Layout *layout, const 
     work.attributes.activation.accumulator = ACCUMULATOR_ZERO_ACCUMULATE;
   } else {
     work = tensor_scalar(e, node, &step, layout, false);
-    work.attributes.alu.reduce_op = FORMS[fold->node->op].alu;
+    work.attributes.alu.reduce_op = scalar_op_info(fold->node->op)->alu;
     work.attributes.alu.accumulator = ACCUMULATOR_ZERO_ACCUMULATE;
   }
   work.along = fold->along;

@@ -126,7 +126,7 @@ static NestRun find_run(Redo *redo, Stmt *const *stmts, int count) {
   return run;
 }
 
-static bool are_in_run(const Redo *redo, const NestRun *run, const Sites *sites) {
+static bool are_in_run(const Redo *redo, const NestRun *run, const NestSites *sites) {
   FOR_EACH (site, *sites) {
     int member = (*site)->position - redo->position;
     if (member < 0 || member >= run->members.count)
@@ -136,7 +136,7 @@ static bool are_in_run(const Redo *redo, const NestRun *run, const Sites *sites)
 }
 
 static bool is_local(const Redo *redo, const NestRun *run, const Tensor *tensor) {
-  const TensorUses *uses = uses_of(&redo->uses, tensor);
+  const NestUses *uses = uses_of(&redo->uses, tensor);
   return tensor->kind == TENSOR_INTERNAL && !uses->is_pinned &&
          are_in_run(redo, run, &uses->writers) && are_in_run(redo, run, &uses->readers);
 }

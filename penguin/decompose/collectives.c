@@ -68,51 +68,31 @@ static Tensor *build_reduction(Builder *b, const Stmt *stmt, CollectiveKind kind
   return build_reshape(b, fold_rows(b, &combiner, rows), shape);
 }
 
-typedef Tensor *Lowering(Builder *b, const Stmt *stmt, Tensor *x, Shape shape);
+static Tensor *build_collective(Builder *b, const Stmt *stmt, Tensor *x, Shape shape) {
+  int members = members_of(b, stmt);
+  switch (stmt->op.kind) {
+  case OP_ALL_REDUCE: return build_reduction(b, stmt, COLLECTIVE_ALL_REDUCE, x, shape);
+  case OP_ALL_GATHER:
+    x = build_exchange(b, stmt, COLLECTIVE_ALL_GATHER, x, shape);
+    return join_parts(b, x, shape, op_axis(b, stmt, "all_gather_dim"), members);
+  case OP_REDUCE_SCATTER:
+    x = split_into_parts(b, x, op_axis(b, stmt, "scatter_dimension"), members);
+    return build_reduction(b, stmt, COLLECTIVE_REDUCE_SCATTER, x, shape);
+  default:
+    x = split_into_parts(b, x, op_axis(b, stmt, "split_dimension"), members);
+    x = build_exchange(b, stmt, COLLECTIVE_ALL_TO_ALL, x, shape);
+    return join_parts(b, x, shape, op_axis(b, stmt, "concat_dimension"), members);
+  }
+}
 
-static bool lower_each(Builder *b, const Stmt *stmt, Tensor **results, Lowering *lower) {
+bool decompose_collective(Builder *b, const Stmt *stmt, Tensor **results) {
   for (int i = 0; i < stmt->op.srcs.count; i++) {
     Tensor *x = src_of(stmt, i);
     if (tensor_elements(x))
-      results[i] = members_of(b, stmt) == 1 ? x : lower(b, stmt, x, dst_of(stmt, i)->shape);
+      results[i] =
+          members_of(b, stmt) == 1 ? x : build_collective(b, stmt, x, dst_of(stmt, i)->shape);
   }
   return true;
-}
-
-static Tensor *all_reduce(Builder *b, const Stmt *stmt, Tensor *x, Shape shape) {
-  return build_reduction(b, stmt, COLLECTIVE_ALL_REDUCE, x, shape);
-}
-
-static Tensor *all_gather(Builder *b, const Stmt *stmt, Tensor *x, Shape shape) {
-  return join_parts(b, build_exchange(b, stmt, COLLECTIVE_ALL_GATHER, x, shape), shape,
-                    op_axis(b, stmt, "all_gather_dim"), members_of(b, stmt));
-}
-
-static Tensor *reduce_scatter(Builder *b, const Stmt *stmt, Tensor *x, Shape shape) {
-  x = split_into_parts(b, x, op_axis(b, stmt, "scatter_dimension"), members_of(b, stmt));
-  return build_reduction(b, stmt, COLLECTIVE_REDUCE_SCATTER, x, shape);
-}
-
-static Tensor *all_to_all(Builder *b, const Stmt *stmt, Tensor *x, Shape shape) {
-  x = split_into_parts(b, x, op_axis(b, stmt, "split_dimension"), members_of(b, stmt));
-  return join_parts(b, build_exchange(b, stmt, COLLECTIVE_ALL_TO_ALL, x, shape), shape,
-                    op_axis(b, stmt, "concat_dimension"), members_of(b, stmt));
-}
-
-bool decompose_all_reduce(Builder *b, const Stmt *stmt, Tensor **results) {
-  return lower_each(b, stmt, results, all_reduce);
-}
-
-bool decompose_all_gather(Builder *b, const Stmt *stmt, Tensor **results) {
-  return lower_each(b, stmt, results, all_gather);
-}
-
-bool decompose_reduce_scatter(Builder *b, const Stmt *stmt, Tensor **results) {
-  return lower_each(b, stmt, results, reduce_scatter);
-}
-
-bool decompose_all_to_all(Builder *b, const Stmt *stmt, Tensor **results) {
-  return lower_each(b, stmt, results, all_to_all);
 }
 
 // A permute, a broadcast, a send or a receive.

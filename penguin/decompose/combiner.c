@@ -2,13 +2,9 @@
 
 #include <math.h>
 
+// The vendor's Penguin folds bools with numpy's logical functions.
 static ScalarOp bitwise_spelling(ScalarOp op) {
-  switch (op) {
-  case SCALAR_LOGICAL_AND: return SCALAR_AND;
-  case SCALAR_LOGICAL_OR: return SCALAR_OR;
-  case SCALAR_LOGICAL_XOR: return SCALAR_XOR;
-  default: return op;
-  }
+  return scalar_op_folds(op) ? op : scalar_op_for(op, DTYPE_BOOL);
 }
 
 bool combiner_folds(const Combiner *combiner) {

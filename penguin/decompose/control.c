@@ -91,7 +91,7 @@ static int64_t bound_trips(const TensorOp *loop, const Tensor *holds, bool is_ne
   enum { DEEPEST = 8, LARGEST_BOUND = 1000000 };
   const TensorOp *writer = region_writer(loop->regions.items[0], holds);
   ScalarOp op = is_negated ? opposite_of(callable_of(writer)) : callable_of(writer);
-  if (op >= SCALAR_NOT_EQUAL && op <= SCALAR_LESS_EQUAL)
+  if (scalar_op_compares(op) && op != SCALAR_EQUAL)
     return max64(count_trips(loop, writer, op, 0), count_trips(loop, writer, op, 1));
   if (depth == DEEPEST)
     return -1;

@@ -13,11 +13,4 @@
 // its tensors is complex, to decompose_complex. The regions of an op that stays are decomposed.
 typedef bool Decomposer(Builder *b, const Stmt *stmt, Tensor **results);
 
-Decomposer decompose_empty;
-Decomposer decompose_complex;
-
-Decomposer decompose_elementwise;
-Decomposer decompose_reduce_precision;
-
-Decomposer decompose_all_reduce, decompose_all_gather, decompose_reduce_scatter,
-    decompose_all_to_all, decompose_transfer;
+Decomposer decompose_empty, decompose_complex, decompose_elementwise, decompose_reduce_precision;

@@ -1,50 +1,9 @@
 // Offers each op to the decomposers until only core ops are left.
 #include "penguin/decompose/structural.h"
 
-static Decomposer *const DECOMPOSERS[OP_KIND_COUNT] = {
-    [OP_ELEMENTWISE] = decompose_elementwise,
-    [OP_FOLD] = decompose_fold,
-    [OP_DOT] = decompose_dot,
-    [OP_IF] = decompose_if,
-    [OP_FUSION] = decompose_fusion,
-    [OP_REDUCE] = decompose_reduce,
-    [OP_REDUCE_WINDOW] = decompose_reduce_window,
-    [OP_CONVOLUTION] = decompose_convolution,
-    [OP_QUANTIZE_MX] = decompose_quantize_mx,
-    [OP_SCALED_DOT] = decompose_scaled_dot,
-    [OP_SPARSE_DOT] = decompose_sparse_dot,
-    [OP_DYNAMIC_SLICE] = decompose_dynamic_slice,
-    [OP_DYNAMIC_UPDATE_SLICE] = decompose_dynamic_update_slice,
-    [OP_GATHER] = decompose_gather,
-    [OP_MAP] = decompose_map,
-    [OP_REDUCE_PRECISION] = decompose_reduce_precision,
-    [OP_SELECT_AND_SCATTER] = decompose_select_and_scatter,
-    [OP_SCATTER] = decompose_scatter,
-    [OP_SORT] = decompose_sort,
-    [OP_TOP_K] = decompose_top_k,
-    [OP_RNG] = decompose_rng,
-    [OP_RNG_BIT_GENERATOR] = decompose_rng_bit_generator,
-    [OP_FFT] = decompose_fft,
-    [OP_CHOLESKY] = decompose_cholesky,
-    [OP_TRIANGULAR_SOLVE] = decompose_triangular_solve,
-    [OP_BATCH_NORM_INFERENCE] = decompose_batch_norm_inference,
-    [OP_BATCH_NORM_TRAINING] = decompose_batch_norm_training,
-    [OP_BATCH_NORM_GRAD] = decompose_batch_norm_grad,
-    [OP_RMS_NORM] = decompose_rms_norm,
-    [OP_RMS_NORM_BACKWARD] = decompose_rms_norm_backward,
-    [OP_SOFTMAX] = decompose_softmax,
-    [OP_SOFTMAX_BACKWARD] = decompose_softmax_backward,
-    [OP_DROPOUT] = decompose_dropout,
-    [OP_RESIZE_NEAREST] = decompose_resize,
-    [OP_RESIZE_BILINEAR] = decompose_resize,
-    [OP_ALL_REDUCE] = decompose_all_reduce,
-    [OP_ALL_GATHER] = decompose_all_gather,
-    [OP_REDUCE_SCATTER] = decompose_reduce_scatter,
-    [OP_ALL_TO_ALL] = decompose_all_to_all,
-    [OP_COLLECTIVE_BROADCAST] = decompose_transfer,
-    [OP_COLLECTIVE_PERMUTE] = decompose_transfer,
-    [OP_SEND] = decompose_transfer,
-    [OP_RECV] = decompose_transfer,
+static Decomposer *const DECOMPOSERS[] = {
+#define TENSOR_OP(name, xla_op, sources, results, rule, decomposer, keywords) decomposer,
+#include "penguin/ops.def"
 };
 
 static bool any_complex(Tensors tensors) {

@@ -86,8 +86,8 @@ Tensor *build_windows_fit(Builder *b, const Windows *windows) {
   return fits;
 }
 
-Shape read_windows(Builder *b, const Stmt *stmt, const IndexKeywords *keywords, Tensor *indices,
-                   Windows *windows) {
+Shape read_windows(Builder *b, const Stmt *stmt, Tensor *indices, Windows *windows) {
+  const IndexKeywords *keywords = index_keywords(stmt->op.kind);
   Shape operand = src_of(stmt, 0)->shape, strides = dims_strides(operand);
   int vector_axis = op_axis(b, stmt, "index_vector_dim");
   if (vector_axis == indices->shape.rank)
@@ -98,8 +98,8 @@ Shape read_windows(Builder *b, const Stmt *stmt, const IndexKeywords *keywords, 
     windows->starts[map.dims[i]] =
         build_reshape(b, build_slice(b, indices, vector_axis, i, 1, 1), windows->batch);
 
-  Shape batching = op_axes(b, stmt, keywords->operand_batching);
-  Shape paired = op_axes(b, stmt, keywords->indices_batching);
+  Shape batching = op_axes(b, stmt, keywords->operand_batch);
+  Shape paired = op_axes(b, stmt, keywords->index_batch);
   Shape batch_strides = dims_repeat(0, indices->shape.rank);
   for (int i = 0; i < batching.rank; i++)
     batch_strides.dims[paired.dims[i]] = strides.dims[batching.dims[i]];
@@ -178,11 +178,9 @@ static Tensor *make_windows_contiguous(Builder *b, Tensor *x, Windows *windows) 
 }
 
 bool decompose_gather(Builder *b, const Stmt *stmt, Tensor **results) {
-  static const IndexKeywords NAMES = {"start_index_map", "operand_batching_dims",
-                                      "start_indices_batching_dims"};
   Tensor *x = src_of(stmt, 0);
   Windows windows;
-  Shape batching = read_windows(b, stmt, &NAMES, src_of(stmt, 1), &windows);
+  Shape batching = read_windows(b, stmt, src_of(stmt, 1), &windows);
   windows.extents = op_ints(b->context, stmt, "slice_sizes");
   if (!tensor_elements(x))
     return set_results(b, stmt, results, TENSORS(build_int(b, x->dtype, 0)));

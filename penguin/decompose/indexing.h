@@ -25,14 +25,8 @@ typedef struct Windows {
   Shape batch_strides; // how far each axis of the batch moves the window, in elements
 } Windows;
 
-// The keywords under which an op lists its axes.
-typedef struct IndexKeywords {
-  const char *index_map, *operand_batching, *indices_batching;
-} IndexKeywords;
-
 // Sets all but the extents. Returns the operand's batching axes.
-Shape read_windows(Builder *b, const Stmt *stmt, const IndexKeywords *keywords, Tensor *indices,
-                   Windows *windows);
+Shape read_windows(Builder *b, const Stmt *stmt, Tensor *indices, Windows *windows);
 // Clamps each start so that the window fits. Its index is a splat if no window can move.
 Addressing address_windows(Builder *b, const Windows *windows);
 // Whether each window fits without clamping.

@@ -110,9 +110,7 @@ bool decompose_fold(Builder *b, const Stmt *stmt, Tensor **results) {
     folded = fold_complex(b, op, x, axes);
   else if (dtype_is_fp8(x->dtype))
     folded = build_fold(b, op, build_widen(b, x), axes);
-  else if (x->dtype == DTYPE_BOOL && (op == SCALAR_ADD || op == SCALAR_MAXIMUM))
-    folded = build_fold(b, SCALAR_OR, x, axes);
-  else if (x->dtype == DTYPE_BOOL && (op == SCALAR_MULTIPLY || op == SCALAR_MINIMUM))
-    folded = build_fold(b, SCALAR_AND, x, axes);
+  else if (scalar_op_for(op, x->dtype) != op)
+    folded = build_fold(b, scalar_op_for(op, x->dtype), x, axes);
   return folded && set_results(b, stmt, results, TENSORS(folded));
 }

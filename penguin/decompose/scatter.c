@@ -147,11 +147,9 @@ static Tensors scatter_with_repeats(Builder *b, Scatter *scatter) {
 
 // Returns the order of the updates' axes that puts the batch first.
 static Shape read_scatter_windows(Builder *b, const Stmt *stmt, Windows *windows) {
-  static const IndexKeywords NAMES = {"scatter_dims_to_operand_dims", "input_batching_dims",
-                                      "scatter_indices_batching_dims"};
   int count = stmt->op.dsts.count, rank = src_of(stmt, 0)->shape.rank;
   Shape updates = src_of(stmt, count + 1)->shape;
-  Shape batching = read_windows(b, stmt, &NAMES, src_of(stmt, count), windows);
+  Shape batching = read_windows(b, stmt, src_of(stmt, count), windows);
   Shape inside = op_axes(b, stmt, "update_window_dims");
   Shape spanned =
       dims_others(rank, dims_join(b, batching, op_axes(b, stmt, "inserted_window_dims")));

@@ -21,13 +21,13 @@ static Region *selection_region(Builder *b, const Combiner *select, DType value,
 }
 
 // The operand, with its low padding and enough after it to be whole cells of one stride each.
-typedef struct Grid {
+typedef struct WindowGrid {
   Shape shape, cells, strides;
   Shape crop_low, crop_high; // the padding that turns it back into the operand
-} Grid;
+} WindowGrid;
 
-static Grid grid_of(const Window *window, Shape operand, Shape positions) {
-  Grid grid = {operand, operand, window->strides, operand, operand};
+static WindowGrid grid_of(const Window *window, Shape operand, Shape positions) {
+  WindowGrid grid = {operand, operand, window->strides, operand, operand};
   for (int i = 0; i < operand.rank; i++) {
     int64_t length = max64(window->low.dims[i] + operand.dims[i], 1);
     if (positions.dims[i] == 1)
@@ -40,13 +40,13 @@ static Grid grid_of(const Window *window, Shape operand, Shape positions) {
   return grid;
 }
 
-static Tensor *crop(Builder *b, const Grid *grid, Tensor *x, Tensor *filler) {
+static Tensor *crop(Builder *b, const WindowGrid *grid, Tensor *x, Tensor *filler) {
   return build_pad(b, x, filler, grid->crop_low, grid->crop_high, dims_repeat(0, x->shape.rank));
 }
 
 // Views x, which has an element for each window, by the places of the grid and then by the few
 // windows that may cover each. `inside` receives the latter axes.
-static Tensor *covering_windows(Builder *b, const Grid *grid, const Window *window, Tensor *x,
+static Tensor *covering_windows(Builder *b, const WindowGrid *grid, const Window *window, Tensor *x,
                                 Tensor *filler, Shape *inside) {
   int rank = x->shape.rank;
   Shape before = {rank}, after = {rank};
@@ -71,7 +71,7 @@ static Tensor *covering_windows(Builder *b, const Grid *grid, const Window *wind
 }
 
 // Each place folds the sources of the windows that chose it, so nothing is scattered.
-static Tensor *collect_chosen(Builder *b, const Grid *grid, const Window *window, ScalarOp op,
+static Tensor *collect_chosen(Builder *b, const WindowGrid *grid, const Window *window, ScalarOp op,
                               Tensor *chosen, Tensor *source) {
   Shape inside;
   Tensor *identity = build_identity(b, op, source->dtype);
@@ -84,7 +84,7 @@ static Tensor *collect_chosen(Builder *b, const Grid *grid, const Window *window
   return crop(b, grid, build_reshape(b, folded, grid->shape), identity);
 }
 
-static Tensor *scatter_chosen(Builder *b, const Grid *grid, const Combiner *combiner,
+static Tensor *scatter_chosen(Builder *b, const WindowGrid *grid, const Combiner *combiner,
                               Tensor *chosen, Tensor *source, Tensor *initial) {
   Shape list = DIMS(tensor_elements(source));
   Tensor *blank = build_fill(b, initial, DIMS(dims_product(grid->shape)));
@@ -112,7 +112,7 @@ bool decompose_select_and_scatter(Builder *b, const Stmt *stmt, Tensor **results
   if (!tensor_elements(source))
     return set_results(b, stmt, results, TENSORS(initial));
 
-  Grid grid = grid_of(&window, x->shape, source->shape);
+  WindowGrid grid = grid_of(&window, x->shape, source->shape);
   DType place = counting_type(b, dims_product(grid.shape));
   Tensor *nowhere = build_int(b, place, -1);
   Reduction selection = {{selection_region(b, &select, x->dtype, place)},

@@ -2,8 +2,6 @@
 #pragma once
 
 #include "penguin/decompose/decompose.h"
-#include "penguin/decompose/errors.h"
-#include "penguin/dims.h"
 #include "penguin/errors.h"
 #include "support/numeric.h"
 
@@ -17,7 +15,7 @@ Decomposer decompose_fft, decompose_cholesky, decompose_triangular_solve;
 Decomposer decompose_batch_norm_inference, decompose_batch_norm_training, decompose_batch_norm_grad;
 Decomposer decompose_rms_norm, decompose_rms_norm_backward;
 Decomposer decompose_softmax, decompose_softmax_backward;
-Decomposer decompose_resize;
+Decomposer decompose_resize, decompose_collective, decompose_transfer;
 Decomposer decompose_quantize_mx, decompose_scaled_dot, decompose_sparse_dot;
 
 // Gives a WHILE that counts to a constant its `expected_trips`, which is an upper bound if another

@@ -2,7 +2,7 @@
 #include "penguin/nest/uses.h"
 #include "penguin/passes.h"
 
-static bool any_between(const Sites *sites, int first, int last) {
+static bool any_between(const NestSites *sites, int first, int last) {
   FOR_EACH (site, *sites) {
     if (!(*site)->is_removed && (*site)->position >= first && (*site)->position <= last)
       return true;
@@ -10,8 +10,8 @@ static bool any_between(const Sites *sites, int first, int last) {
   return false;
 }
 
-static const Site *earliest(const Sites *sites) {
-  const Site *first = NULL;
+static const NestSite *earliest(const NestSites *sites) {
+  const NestSite *first = NULL;
   FOR_EACH (site, *sites) {
     if (!(*site)->is_removed && (!first || (*site)->position < first->position))
       first = *site;
@@ -21,9 +21,10 @@ static const Site *earliest(const Sites *sites) {
 
 // The source must be born in the copy's block and die at the copy, and the destination must be
 // idle in between, except that the source may itself begin as a copy of the destination.
-static bool can_share(const Uses *uses, const Site *copy, const Tensor *from, const Tensor *to) {
-  const TensorUses *source = uses_of(uses, from), *destination = uses_of(uses, to);
-  const Site *birth = earliest(&source->writers);
+static bool can_share(const Uses *uses, const NestSite *copy, const Tensor *from,
+                      const Tensor *to) {
+  const NestUses *source = uses_of(uses, from), *destination = uses_of(uses, to);
+  const NestSite *birth = earliest(&source->writers);
   if (from->kind != TENSOR_INTERNAL || source->is_pinned || destination->is_pinned || !birth ||
       birth->block != copy->block || any_between(&source->readers, copy->position + 1, INT32_MAX) ||
       any_between(&source->writers, copy->position + 1, INT32_MAX))
@@ -33,8 +34,8 @@ static bool can_share(const Uses *uses, const Site *copy, const Tensor *from, co
          !any_between(&destination->writers, first, copy->position - 1);
 }
 
-static void redirect(Context *context, const Sites *sites, Sites *adopted, const Tensor *from,
-                     Tensor *to) {
+static void redirect(Context *context, const NestSites *sites, NestSites *adopted,
+                     const Tensor *from, Tensor *to) {
   FOR_EACH (site, *sites) {
     FOR_EACH (node, (*site)->stmt->nest->nodes) {
       if (node_has_access(node) && node->access->tensor == from)
@@ -48,7 +49,7 @@ void elide_copies(Context *context, Function *function, const CompileOptions *op
   (void)options;
   Uses uses = uses_find(context, function);
   for (int i = uses.sites.count - 1; i >= 0; i--) {
-    Site *site = uses.sites.items[i];
+    NestSite *site = uses.sites.items[i];
     Tensor *from = nest_copied_tensor(site->stmt->nest);
     Tensor *to = nest_store(site->stmt->nest)->access->tensor;
     if (!from || (from != to && !can_share(&uses, site, from, to)))

@@ -1,6 +1,6 @@
 #include "penguin/nest/from_ops.h"
+#include "penguin/errors.h"
 
-#include "penguin/decompose/errors.h"
 #include "penguin/nest/edit.h"
 #include "penguin/nest/errors.h"
 #include "support/dims.h"

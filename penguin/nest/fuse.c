@@ -20,7 +20,9 @@ typedef struct Fusion {
   Uses uses;
 } Fusion;
 
-static Tensor *written(const Site *site) { return nest_store(site->stmt->nest)->access->tensor; }
+static Tensor *written(const NestSite *site) {
+  return nest_store(site->stmt->nest)->access->tensor;
+}
 
 // The next load of the tensor from node `start` on, or -1.
 static int find_load(const LoopNest *nest, const Tensor *tensor, int start) {
@@ -30,17 +32,18 @@ static int find_load(const LoopNest *nest, const Tensor *tensor, int start) {
   return -1;
 }
 
-static bool reads(const Site *site, const Tensor *tensor) {
+static bool reads(const NestSite *site, const Tensor *tensor) {
   return !site->is_removed && find_load(site->stmt->nest, tensor, 0) >= 0;
 }
 
-static bool is_only_definition(const Fusion *fusion, const Site *site) {
-  const TensorUses *uses = uses_of(&fusion->uses, written(site));
+static bool is_only_definition(const Fusion *fusion, const NestSite *site) {
+  const NestUses *uses = uses_of(&fusion->uses, written(site));
   return uses->writers.count == 1 && !uses->is_pinned && nest_defines_tensor(site->stmt->nest);
 }
 
 // Whether what the producer reads is still the same by the end of the consumer.
-static bool inputs_survive(const Fusion *fusion, const Site *producer, const Site *consumer) {
+static bool inputs_survive(const Fusion *fusion, const NestSite *producer,
+                           const NestSite *consumer) {
   FOR_EACH (node, producer->stmt->nest->nodes) {
     if (node->kind != NODE_LOAD)
       continue;
@@ -64,14 +67,15 @@ static bool is_cheap(const LoopNest *nest) {
   FOR_EACH (node, nest->nodes) {
     if (node->along || (node->kind == NODE_LOAD && node->arg_count))
       return false;
-    if (node->kind == NODE_MAP && node->op >= SCALAR_RECIPROCAL)
+    if (node->kind == NODE_MAP &&
+        (node->op == SCALAR_RECIPROCAL || scalar_op_info(node->op)->activation))
       return false;
     maps += node->kind == NODE_MAP && !is_free(nest, node);
   }
   return maps <= (nest_count(nest, NODE_LOAD) ? 0 : MOST_REPEATED_MAPS);
 }
 
-static void adopt(Fusion *fusion, Site *consumer, const Site *producer, LoopNest *fused) {
+static void adopt(Fusion *fusion, NestSite *consumer, const NestSite *producer, LoopNest *fused) {
   const LoopNest *nest = producer->stmt->nest, *before = consumer->stmt->nest;
   // A nest is named after its heaviest op.
   if (nest_count(nest, NODE_CONTRACT) > nest_count(before, NODE_CONTRACT) ||
@@ -82,7 +86,7 @@ static void adopt(Fusion *fusion, Site *consumer, const Site *producer, LoopNest
   uses_add_reads(fusion->context, &fusion->uses, consumer, nest);
 }
 
-static void inline_every_load(Fusion *fusion, const Site *producer, Site *consumer) {
+static void inline_every_load(Fusion *fusion, const NestSite *producer, NestSite *consumer) {
   int load = -1;
   while ((load = find_load(consumer->stmt->nest, written(producer), load + 1)) >= 0) {
     const LoopNest *nest = consumer->stmt->nest;
@@ -98,7 +102,7 @@ static void inline_every_load(Fusion *fusion, const Site *producer, Site *consum
 
 static void inline_cheap_nests(Fusion *fusion) {
   FOR_EACH (entry, fusion->uses.sites) {
-    const Site *producer = *entry;
+    const NestSite *producer = *entry;
     if (!is_only_definition(fusion, producer) || !is_cheap(producer->stmt->nest))
       continue;
     FOR_EACH (reader, uses_of(&fusion->uses, written(producer))->readers) {
@@ -181,8 +185,8 @@ static bool is_profitable(const Fusion *fusion, const LoopNest *fused, const Loo
 }
 
 // The one live nest that reads the tensor, or NULL; `count` says how many do, up to two.
-static Site *sole_reader(const Fusion *fusion, const Tensor *tensor, int *count) {
-  Site *found = NULL;
+static NestSite *sole_reader(const Fusion *fusion, const Tensor *tensor, int *count) {
+  NestSite *found = NULL;
   *count = 0;
   FOR_EACH (reader, uses_of(&fusion->uses, tensor)->readers) {
     if (reads(*reader, tensor)) {
@@ -195,8 +199,8 @@ static Site *sole_reader(const Fusion *fusion, const Tensor *tensor, int *count)
 }
 
 // In a composite, a matmul that can run during a collective stays apart from what waits for that.
-static bool would_lose_overlap(const Fusion *fusion, const Site *producer, const Site *consumer,
-                               int load) {
+static bool would_lose_overlap(const Fusion *fusion, const NestSite *producer,
+                               const NestSite *consumer, int load) {
   const LoopNest *nest = producer->stmt->nest;
   return nest_count(nest, NODE_CONTRACT) &&
          share_composite(&consumer->stmt->nest->nodes.items[load], nest_store(nest)) &&
@@ -204,7 +208,7 @@ static bool would_lose_overlap(const Fusion *fusion, const Site *producer, const
              uses_of(&fusion->uses, written(producer))->awaited;
 }
 
-static bool try_fusing(Fusion *fusion, const Site *producer, Site *consumer) {
+static bool try_fusing(Fusion *fusion, const NestSite *producer, NestSite *consumer) {
   const LoopNest *nest = consumer->stmt->nest;
   int load = find_load(nest, written(producer), 0);
   if (consumer->block != producer->block || nest->nodes.items[load].arg_count ||
@@ -225,12 +229,12 @@ static bool try_fusing(Fusion *fusion, const Site *producer, Site *consumer) {
 // that many ops use still fuses if they end up together.
 static void fuse_into_users(Fusion *fusion) {
   for (int i = fusion->uses.sites.count - 1; i >= 0; i--) {
-    Site *site = fusion->uses.sites.items[i];
+    NestSite *site = fusion->uses.sites.items[i];
     const Tensor *tensor = written(site);
     if (tensor->kind != TENSOR_INTERNAL || uses_of(&fusion->uses, tensor)->is_pinned)
       continue;
     int readers = 0;
-    Site *reader = sole_reader(fusion, tensor, &readers);
+    NestSite *reader = sole_reader(fusion, tensor, &readers);
     site->is_removed =
         !readers || (reader && fusion->options->level > 0 && is_only_definition(fusion, site) &&
                      try_fusing(fusion, site, reader));

@@ -19,7 +19,7 @@ typedef struct Turning {
   int order[NEST_MAX_AXES]; // the grid's dimensions as they would lie, outermost first
   Tensors members;
   bool *is_member;
-  Sites sites;
+  NestSites sites;
 } Turning;
 
 static bool can_turn(const Turning *turning, const Tensor *tensor) {
@@ -80,10 +80,10 @@ static void grow_class(Turning *turning, Tensor *seed) {
   add_member(turning, seed);
   for (int i = 0; i < turning->members.count; i++) {
     const Tensor *tensor = turning->members.items[i];
-    const TensorUses *uses = uses_of(&turning->uses, tensor);
+    const NestUses *uses = uses_of(&turning->uses, tensor);
     for (int j = 0; j < uses->readers.count + uses->writers.count; j++) {
-      Site *site = j < uses->readers.count ? uses->readers.items[j]
-                                           : uses->writers.items[j - uses->readers.count];
+      NestSite *site = j < uses->readers.count ? uses->readers.items[j]
+                                               : uses->writers.items[j - uses->readers.count];
       sites_add(turning->context, &turning->sites, site);
       if (turning->grid.rank == 2)
         add_companions(turning, site->stmt->nest, tensor);
@@ -117,7 +117,7 @@ static double try_class(Turning *turning, Tensor *seed, LoopNest ***nests) {
   if (!can_turn(turning, seed))
     return 0;
   grow_class(turning, seed);
-  const Sites *sites = &turning->sites;
+  const NestSites *sites = &turning->sites;
   LoopNest **turned = *nests = NEW_ARRAY(turning->context, LoopNest *, sites->count);
   for (int i = 0; i < sites->count; i++)
     if (!(turned[i] = turn_nest(turning, sites->items[i]->stmt->nest)))

@@ -1,6 +1,6 @@
 #include "penguin/nest/uses.h"
 
-void sites_add(Context *context, Sites *sites, Site *site) {
+void sites_add(Context *context, NestSites *sites, NestSite *site) {
   for (int i = sites->count - 1; i >= 0; i--)
     if (sites->items[i] == site)
       return;
@@ -8,7 +8,7 @@ void sites_add(Context *context, Sites *sites, Site *site) {
 }
 
 // Searches the site's few tensors, since a tensor may have any number of readers.
-static void add_read(Context *context, const Uses *uses, Site *site, Tensor *tensor) {
+static void add_read(Context *context, const Uses *uses, NestSite *site, Tensor *tensor) {
   FOR_EACH (known, site->read)
     if (*known == tensor)
       return;
@@ -16,7 +16,7 @@ static void add_read(Context *context, const Uses *uses, Site *site, Tensor *ten
   PUSH(context, uses_of(uses, tensor)->readers, site);
 }
 
-void uses_add_reads(Context *context, const Uses *uses, Site *site, const LoopNest *nest) {
+void uses_add_reads(Context *context, const Uses *uses, NestSite *site, const LoopNest *nest) {
   FOR_EACH (node, nest->nodes) {
     if (node->kind == NODE_LOAD)
       add_read(context, uses, site, node->access->tensor);
@@ -46,15 +46,15 @@ static void add_op(Uses *uses, const Stmt *stmt) {
 }
 
 static void add_nest(Context *context, Uses *uses, Stmt *stmt, const Block *block) {
-  Site *site = NEW(context, Site);
-  *site = (Site){stmt, block, uses->sites.count};
+  NestSite *site = NEW(context, NestSite);
+  *site = (NestSite){stmt, block, uses->sites.count};
   PUSH(context, uses->sites, site);
   uses_add_reads(context, uses, site, stmt->nest);
   FOR_EACH (node, stmt->nest->nodes) {
     for (int i = 0; node_is_packed(node) && i < node->arg_count; i++)
       uses_of(uses, nest_arg(stmt->nest, node, i)->access->tensor)->is_pinned = true;
   }
-  TensorUses *result = uses_of(uses, nest_store(stmt->nest)->access->tensor);
+  NestUses *result = uses_of(uses, nest_store(stmt->nest)->access->tensor);
   PUSH(context, result->writers, site);
   result->awaited = last_awaited(uses, &site->read);
 }
@@ -77,7 +77,7 @@ static void add_block(Context *context, Uses *uses, const Block *block) {
 }
 
 Uses uses_find(Context *context, Function *function) {
-  Uses uses = {.tensors = NEW_ARRAY(context, TensorUses, function->tensors.count)};
+  Uses uses = {.tensors = NEW_ARRAY(context, NestUses, function->tensors.count)};
   add_block(context, &uses, &function->body);
   FOR_EACH (order, function->orders)
     uses_of(&uses, order->before)->is_pinned = uses_of(&uses, order->after)->is_pinned = true;

@@ -75,7 +75,7 @@ static const char *node_fault(const LoopNest *nest, const Node *node) {
       (node->kind == NODE_ARGSORT && (node->along & (node->along - 1))))
     return "works along the wrong axes";
   if (node->kind == NODE_MAP &&
-      (node->op >= SCALAR_DIVIDE || node->arg_count != scalar_op_info(node->op)->operands))
+      (!scalar_op_info(node->op)->is_core || node->arg_count != scalar_op_info(node->op)->operands))
     return "is not a core elementwise op with its operands";
   if (node_is_packed(node) && !has_packed_form(nest, node))
     return "does not have the loads and axes of an MX or sparse contraction";

@@ -84,7 +84,8 @@ static void describe_opcodes(const Run *run, PyObject *opcodes) {
 static void describe_tables(const Run *run, PyObject *request) {
   PyObject *table = put_new(run, request, "callables", PyDict_New());
   for (ScalarOp op = 0; op < SCALAR_OP_COUNT; op++)
-    put(run, table, scalar_op_info(op)->callable, PyLong_FromLong(op));
+    put(run, table, scalar_op_info(op)->callable,
+        Py_BuildValue("ii", op, scalar_op_info(op)->gives == GIVES_BOOL));
   table = put_new(run, request, "xla_ops", PyDict_New());
   for (OpKind kind = 0; kind < OP_KIND_COUNT; kind++)
     put(run, table, op_info(kind)->xla_op, PyLong_FromLong(kind));

@@ -12,10 +12,10 @@ typedef struct Bounds {
 
 static const Bounds UNKNOWN = {NAN, NAN};
 
-typedef struct Search {
+typedef struct BoundsSearch {
   const Rewriter *r;
   int steps_left;
-} Search;
+} BoundsSearch;
 
 // NaN for an op that is not monotonic in each operand over those bounds.
 static double evaluate(ScalarOp op, double x, double y, Bounds left, Bounds right) {
@@ -46,9 +46,9 @@ static double error_of(ScalarOp op, double value) {
   return is_inexact ? fabs(value) * 0x1p-21 + 0x1p-148 : 0;
 }
 
-static Bounds bounds_of(Search *search, const Tensor *tensor);
+static Bounds bounds_of(BoundsSearch *search, const Tensor *tensor);
 
-static Bounds elementwise_bounds(Search *search, const Stmt *stmt) {
+static Bounds elementwise_bounds(BoundsSearch *search, const Stmt *stmt) {
   const Tensors *srcs = &stmt->op.srcs;
   DType dtype = stmt->op.dsts.items[0]->dtype;
   ScalarOp op = scalar_op_of(stmt);
@@ -68,7 +68,7 @@ static Bounds elementwise_bounds(Search *search, const Stmt *stmt) {
   return result;
 }
 
-static Bounds bounds_of(Search *search, const Tensor *tensor) {
+static Bounds bounds_of(BoundsSearch *search, const Tensor *tensor) {
   if (search->steps_left-- <= 0 || tensor->dtype == DTYPE_C64 || tensor->dtype == DTYPE_BOOL)
     return UNKNOWN;
   if (tensor->kind == TENSOR_SPLAT) {
@@ -92,7 +92,7 @@ static Bounds bounds_of(Search *search, const Tensor *tensor) {
 
 Tensor *match_moderate_angle(Rewriter *r, const Stmt *stmt) {
   Value x = {r->b, stmt->op.srcs.items[0]};
-  Bounds bounds = bounds_of(&(Search){r, SEARCH_STEPS}, x.tensor);
+  Bounds bounds = bounds_of(&(BoundsSearch){r, SEARCH_STEPS}, x.tensor);
   if (!(bounds.low >= -MODERATE_ANGLE && bounds.high <= MODERATE_ANGLE))
     return NULL;
   double phase = scalar_op_of(stmt) == SCALAR_COS ? 0.5 : 0;

@@ -2,7 +2,6 @@
 #pragma once
 
 #include "penguin/builder.h"
-#include "penguin/dims.h"
 #include "penguin/passes.h"
 
 typedef struct Rewriter Rewriter;

@@ -19,18 +19,12 @@ static DType elementwise_result(ScalarOp op, DType operand, DType given) {
   return scalar_op_result(op, operand);
 }
 
-static bool is_between(ScalarOp op, ScalarOp first, ScalarOp last) {
-  return op >= first && op <= last;
-}
-
+// Unlike StableHLO, Penguin lets bools pass for integers.
 static void check_operand_type(const OpCheck *check, ScalarOp op, DType dtype) {
-  bool is_inexact = dtype_is_float(dtype) || dtype == DTYPE_C64;
+  bool is_inexact = type_set_of(dtype) & ON_INEXACT;
   require_that(check, dtype_info(dtype)->kind != KIND_PACKED, "a type that is not packed");
-  if (is_between(op, SCALAR_AND, SCALAR_COUNT_LEADING_ZEROS) || op == SCALAR_NOT)
-    require_that(check, !is_inexact, "integer or bool operands");
-  if (is_between(op, SCALAR_RECIPROCAL, SCALAR_RANGED_ATAN) ||
-      is_between(op, SCALAR_FLOOR, SCALAR_COMPLEX))
-    require_that(check, is_inexact, "float operands");
+  require_that(check, scalar_op_info(op)->types & (is_inexact ? ON_INEXACT : ON_BITS),
+               is_inexact ? "integer or bool operands" : "float operands");
 }
 
 static void check_elementwise(const OpCheck *check) {
@@ -320,82 +314,23 @@ static void check_resize(const OpCheck *check) {
                "a result of its rank");
 }
 
-// A negative count means at least that many. An op without a row takes any operands.
-enum { NONE = -100, ANY = 0 };
+// A negative count has a lower bound only.
+#define FROM(least) (~(least))
+#define ANY FROM(0)
 
 static const struct {
   int srcs, dsts;
   OpRule *rule;
-} RULES[OP_KIND_COUNT] = {
-    [OP_ELEMENTWISE] = {-1, 1, check_elementwise},
-    [OP_COPY] = {1, 1, check_copy},
-    [OP_TRANSPOSE] = {1, 1, check_transpose},
-    [OP_BROADCAST] = {1, 1, check_broadcast},
-    [OP_SLICE] = {1, 1, check_slice},
-    [OP_REVERSE] = {1, 1, check_reverse},
-    [OP_STRIDED_VIEW] = {1, 1, check_strided_view},
-    [OP_PAD] = {2, 1, check_pad},
-    [OP_CONCATENATE] = {-1, 1, check_concatenate},
-    [OP_IOTA] = {NONE, 1, check_iota},
-    [OP_FOLD] = {1, 1, check_reduce},
-    [OP_DOT] = {2, 1, check_dot},
-    [OP_MATMUL_MX] = {4, 1, check_matmul_mx},
-    [OP_QUANTIZE_COLUMNS] = {1, 2, check_quantize_columns},
-    [OP_MATMUL_SPARSE] = {3, 1, check_matmul_sparse},
-    [OP_QUANTIZE_MX] = {1, 2, check_quantize_mx},
-    [OP_SCALED_DOT] = {4, 1, check_scaled_dot},
-    [OP_SPARSE_DOT] = {3, 1, check_sparse_dot},
-    [OP_INDIRECT_LOAD] = {2, 1, check_indirect_load},
-    [OP_INDIRECT_STORE] = {3, 1, check_indirect_store},
-    [OP_ARGSORT] = {1, 1, check_argsort},
-    [OP_WHILE] = {ANY, ANY, check_while},
-    [OP_CASE] = {1, ANY, check_branches},
-    [OP_IF] = {1, ANY, check_branches},
-    [OP_REDUCE] = {-1, -1, check_reduce},
-    [OP_REDUCE_WINDOW] = {-1, -1, check_reduce_window},
-    [OP_SELECT_AND_SCATTER] = {3, 1, check_select_and_scatter},
-    [OP_CONVOLUTION] = {2, 1, check_convolution},
-    [OP_DYNAMIC_SLICE] = {-1, 1, check_dynamic_slice},
-    [OP_DYNAMIC_UPDATE_SLICE] = {-2, 1, check_dynamic_update},
-    [OP_GATHER] = {2, 1, check_gather},
-    [OP_SCATTER] = {-3, -1, check_scatter},
-    [OP_SORT] = {-1, -1, check_sort},
-    [OP_TOP_K] = {1, 2, check_top_k},
-    [OP_MAP] = {-1, 1, check_map},
-    [OP_REDUCE_PRECISION] = {1, 1, check_reduce_precision},
-    [OP_RNG] = {-2, 1},
-    [OP_RNG_BIT_GENERATOR] = {1, 2, check_like_source},
-    [OP_FFT] = {1, 1, check_fft},
-    [OP_CHOLESKY] = {1, 1, check_solver},
-    [OP_TRIANGULAR_SOLVE] = {2, 1, check_solver},
-    [OP_BATCH_NORM_INFERENCE] = {5, 1, check_batch_norm},
-    [OP_BATCH_NORM_TRAINING] = {3, 3, check_batch_norm},
-    [OP_BATCH_NORM_GRAD] = {5, 3, check_batch_norm},
-    [OP_RMS_NORM] = {-1, -1, check_normalization},
-    [OP_RMS_NORM_BACKWARD] = {-2, -1, check_normalization},
-    [OP_SOFTMAX] = {1, 1, check_normalization},
-    [OP_SOFTMAX_BACKWARD] = {2, 1, check_normalization},
-    [OP_DROPOUT] = {-2, -1, check_like_source},
-    [OP_RESIZE_NEAREST] = {-1, 1, check_resize},
-    [OP_RESIZE_BILINEAR] = {-1, 1, check_resize},
-    [OP_CORE_ID] = {NONE, 1, check_core_id},
-    [OP_EXCHANGE] = {ANY, ANY, check_exchange},
-    [OP_ALL_REDUCE] = {-1, -1, check_collective},
-    [OP_ALL_GATHER] = {-1, -1, check_collective},
-    [OP_REDUCE_SCATTER] = {-1, -1, check_collective},
-    [OP_ALL_TO_ALL] = {-1, -1, check_collective},
-    [OP_COLLECTIVE_BROADCAST] = {-1, -1, check_collective},
-    [OP_COLLECTIVE_PERMUTE] = {-1, -1, check_collective},
-    [OP_SEND] = {-1, NONE, check_groups},
-    [OP_RECV] = {NONE, -1, check_groups},
+} RULES[] = {
+#define TENSOR_OP(name, xla_op, sources, results, rule, ...) {sources, results, rule},
+#include "penguin/ops.def"
 };
 
-static void check_count(const OpCheck *check, int count, int expected, const char *what) {
-  int needed = expected == NONE ? 0 : expected;
-  if (expected != ANY && (needed < 0 ? count < -needed : count != needed))
+static void check_count(const OpCheck *check, int count, int needed, const char *what) {
+  if (needed < 0 ? count < ~needed : count != needed)
     require_that(check, false,
                  context_format(check->context, "%s%d %s", needed < 0 ? "at least " : "",
-                                needed < 0 ? -needed : needed, what));
+                                needed < 0 ? ~needed : needed, what));
 }
 
 static void check_keywords_present(const OpCheck *check) {

@@ -171,14 +171,10 @@ void check_convolution(const OpCheck *check) {
   require_tensor(check, check->dsts[0], check->dsts[0]->dtype, &result, "a result");
 }
 
-typedef struct IndexKeywords {
-  const char *window, *dropped, *operand_batch, *index_batch, *index_map;
-} IndexKeywords;
-
 // Checks what gather and scatter share. `spread` is the result or the updates. Returns the size
 // of the window along each axis of the operand, with -1 where `spread` has no such axis.
-static Shape check_indexing(const OpCheck *check, const IndexKeywords *names, const Tensor *indices,
-                            const Shape *spread) {
+static Shape check_indexing(const OpCheck *check, const Tensor *indices, const Shape *spread) {
+  const IndexKeywords *names = index_keywords(check->stmt->op.kind);
   const Shape *operand = &check->srcs[0]->shape, *index = &indices->shape;
   require_that(check, dtype_is_integer(indices->dtype), "integer indices");
   int vector = keyword_axis(check, "index_vector_dim", index->rank + 1);
@@ -206,10 +202,7 @@ static Shape check_indexing(const OpCheck *check, const IndexKeywords *names, co
 }
 
 void check_gather(const OpCheck *check) {
-  static const IndexKeywords names = {"offset_dims", "collapsed_slice_dims",
-                                      "operand_batching_dims", "start_indices_batching_dims",
-                                      "start_index_map"};
-  Shape window = check_indexing(check, &names, check->srcs[1], &check->dsts[0]->shape);
+  Shape window = check_indexing(check, check->srcs[1], &check->dsts[0]->shape);
   Shape sizes = keyword_sizes(check, "slice_sizes", window.rank, 0);
   for (int i = 0; i < window.rank; i++)
     require_that(check, window.dims[i] < 0 ? sizes.dims[i] <= 1 : sizes.dims[i] == window.dims[i],
@@ -217,13 +210,10 @@ void check_gather(const OpCheck *check) {
 }
 
 void check_scatter(const OpCheck *check) {
-  static const IndexKeywords names = {"update_window_dims", "inserted_window_dims",
-                                      "input_batching_dims", "scatter_indices_batching_dims",
-                                      "scatter_dims_to_operand_dims"};
   int count = check->dst_count;
   require_that(check, check->src_count == 2 * count + 1, "operands, indices, then as many updates");
   const Shape *updates = &check->srcs[count + 1]->shape, *operand = &check->srcs[0]->shape;
-  check_indexing(check, &names, check->srcs[count], updates);
+  check_indexing(check, check->srcs[count], updates);
   for (int i = 0; i < count; i++) {
     require_tensor(check, check->srcs[i], check->srcs[i]->dtype, operand, "operands");
     require_tensor(check, check->srcs[count + 1 + i], check->srcs[i]->dtype, updates, "updates");

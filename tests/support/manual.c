@@ -1,5 +1,5 @@
-// The manual's tables of instructions and of targets, printed from the tables that the code reads.
-// With TONGA_REFRESH_MANUAL set, these tests rewrite the pages instead of comparing them.
+// The manual's tables of ops, instructions and targets, printed from the tables that the code
+// reads. With TONGA_REFRESH_MANUAL set, these tests rewrite the pages instead of comparing them.
 #include <criterion/criterion.h>
 #include <inttypes.h>
 #include <math.h>
@@ -8,6 +8,7 @@
 #include <string.h>
 
 #include "support/isa_table.h"
+#include "support/scalar_op.h"
 #include "support/text.h"
 
 #define INSTRUCTIONS_PAGE "docs/internals/instructions.md"
@@ -169,6 +170,29 @@ static void expect_table(const char *path, const char *name, const Text *table) 
   }
   cr_expect(strcmp(context_strndup(context, start, end - start), table->data) == 0,
             "%s is out of date: TONGA_REFRESH_MANUAL=1 build/tests/test_support", path);
+}
+
+static void print_elementwise_ops(Text *text) {
+  const EnumNames kinds = ENUM_NAMES("bool", "integers", "floats", "complex");
+  text_puts(text, "| Operands | Ops |\n|---|---|\n");
+  for (int types = ON_ANY; types > 0; types--) {
+    Text names = text_create(text->context);
+    for (ScalarOp op = 0; op < SCALAR_OP_COUNT; op++)
+      if (scalar_op_info(op)->types == types && *scalar_op_info(op)->source)
+        text_printf(&names, "%s`%s`", names.length ? ", " : "", scalar_op_info(op)->source);
+    if (!names.length)
+      continue;
+    text_puts(text, "| ");
+    print_set(text, types, &kinds);
+    text_printf(text, " | %s |\n", names.data);
+  }
+}
+
+Test(manual, lists_every_elementwise_op) {
+  Text table = text_create(context_create());
+  print_elementwise_ops(&table);
+  expect_table("docs/ops.md", "elementwise ops", &table);
+  context_destroy(table.context);
 }
 
 Test(manual, lists_every_instruction) {

@@ -1,7 +1,18 @@
-// Division, rounding, roots and logarithms of float32.
+// Signs, division, rounding, roots and logarithms of floats.
 #include <float.h>
 
 #include "penguin/decompose/elementwise/formula.h"
+
+Value real_negate(Value x) { return flip_sign(x, number_like(x, -1)); }
+Value real_abs(Value x) { return magnitude(x); }
+Value real_square(Value x) { return square(x); }
+Value real_is_finite(Value x) { return is_finite(x); }
+Value real_is_inf(Value x) { return is_infinite(x); }
+Value real_is_pos_inf(Value x) { return equal(x, INFINITY); }
+Value real_is_neg_inf(Value x) { return equal(x, -INFINITY); }
+Value real_part(Value x) { return x; }
+Value imaginary_part(Value x) { return number_like(x, 0); }
+Value real_conj(Value x) { return x; }
 
 static bool is_constant(Value x, double number) {
   return x.tensor->kind == TENSOR_SPLAT && scalar_to_double(x.tensor->value) == number;
@@ -50,7 +61,20 @@ static Value any_quotient(Value x, Value y) {
   return mul(add(sub(1, is_tiny), 0x1p-48), boosted);
 }
 
-Value quotient_for(DType dtype, Value x, Value y) {
+// A constant stays one, for the special cases.
+static Value widen(Value x) {
+  if (x.tensor->kind != TENSOR_SPLAT)
+    return convert(x, DTYPE_F32);
+  Scalar wide = scalar_convert(x.tensor->value, DTYPE_F32);
+  return (Value){x.builder, build_splat(x.builder, wide, x.tensor->shape)};
+}
+
+// As cheaply as the rounding to the operands' type allows.
+Value real_divide(Value x, Value y) {
+  DType dtype = type_of(x);
+  if (dtype == DTYPE_BOOL)
+    return (Value){0};
+  y = widen(y), x = widen(x);
   if (is_constant(x, 1))
     return reciprocal(y);
   if (has_exact_reciprocal(y))

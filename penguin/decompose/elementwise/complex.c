@@ -32,7 +32,7 @@ static Tensor *join(Builder *b, Tensor *re, Tensor *im, Shape shape) {
 
 // An elementwise op whose result is real; no tensor if there is none such.
 static Value real_function(ScalarOp op, Complex z, Complex w, DType dtype) {
-  if (op >= SCALAR_EQUAL && op <= SCALAR_LESS_EQUAL)
+  if (scalar_op_compares(op))
     return complex_compare(op, z, w);
   switch (op) {
   case SCALAR_REAL: return z.re;
@@ -57,9 +57,7 @@ static Tensor *split_elementwise(Builder *b, const Stmt *stmt) {
     result.re = real_function(op, z, w, dst->dtype);
   else if (op == SCALAR_SELECT)
     result = complex_where((Value){b, srcs->items[0]}, z, w);
-  else if (op == SCALAR_COMPLEX)
-    result.im = w.re;
-  else if (op != SCALAR_CONVERT)
+  else
     result = complex_function(op, z, w);
   if (!result.re.tensor)
     fail(b->context, stmt->location, NCC_BAD_OPERANDS,

@@ -302,50 +302,20 @@ static Complex complex_atan2(Complex y, Complex x) {
   return over_i(complex_log(complex_divide(complex_add(x, times_i(y)), radius)));
 }
 
-typedef struct ComplexFormula {
-  Complex (*of_one)(Complex z);
-  Complex (*of_two)(Complex z, Complex w);
-} ComplexFormula;
+static Complex complex_itself(Complex z) { return z; }
+static Complex complex_of_parts(Complex re, Complex im) { return (Complex){re.re, im.re}; }
 
-static const ComplexFormula COMPLEX_FORMULAS[SCALAR_OP_COUNT] = {
-    [SCALAR_NEGATE] = {complex_negate},
-    [SCALAR_CONJ] = {complex_conj},
-    [SCALAR_SQUARE] = {complex_square},
-    [SCALAR_RECIPROCAL] = {complex_reciprocal},
-    [SCALAR_SIGN] = {complex_sign},
-    [SCALAR_SQRT] = {complex_sqrt},
-    [SCALAR_RSQRT] = {complex_rsqrt},
-    [SCALAR_CBRT] = {complex_cbrt},
-    [SCALAR_EXP] = {complex_exp},
-    [SCALAR_EXPM1] = {complex_expm1},
-    [SCALAR_LOG] = {complex_log},
-    [SCALAR_LOG1P] = {complex_log1p},
-    [SCALAR_SIGMOID] = {complex_sigmoid},
-    [SCALAR_SIN] = {complex_sin},
-    [SCALAR_COS] = {complex_cos},
-    [SCALAR_TAN] = {complex_tan},
-    [SCALAR_SINH] = {complex_sinh},
-    [SCALAR_COSH] = {complex_cosh},
-    [SCALAR_TANH] = {complex_tanh},
-    [SCALAR_ASIN] = {complex_asin},
-    [SCALAR_ACOS] = {complex_acos},
-    [SCALAR_ATAN] = {complex_atan},
-    [SCALAR_ASINH] = {complex_asinh},
-    [SCALAR_ACOSH] = {complex_acosh},
-    [SCALAR_ATANH] = {complex_atanh},
-    [SCALAR_ADD] = {.of_two = complex_add},
-    [SCALAR_SUBTRACT] = {.of_two = complex_subtract},
-    [SCALAR_MULTIPLY] = {.of_two = complex_multiply},
-    [SCALAR_DIVIDE] = {.of_two = complex_divide},
-    [SCALAR_MAXIMUM] = {.of_two = complex_maximum},
-    [SCALAR_MINIMUM] = {.of_two = complex_minimum},
-    [SCALAR_POWER] = {.of_two = complex_power},
-    [SCALAR_ATAN2] = {.of_two = complex_atan2},
+static const struct {
+  Complex (*of_1)(Complex z), (*of_2)(Complex z, Complex w), (*of_3)(void);
+} FORMULAS[] = {
+#define CORE_OP(name, source, callable, operands, types, complex, ...) {.of_##operands = (complex)},
+#define FORMULA_OP(name, source, callable, operands, types, real, complex, ...)                    \
+  {.of_##operands = (complex)},
+#include "support/scalar_ops.def"
 };
 
 Complex complex_function(ScalarOp op, Complex z, Complex w) {
-  const ComplexFormula *formula = &COMPLEX_FORMULAS[op];
-  if (formula->of_one)
-    return formula->of_one(z);
-  return formula->of_two ? formula->of_two(z, w) : (Complex){0};
+  if (FORMULAS[op].of_1)
+    return FORMULAS[op].of_1(z);
+  return FORMULAS[op].of_2 ? FORMULAS[op].of_2(z, w) : (Complex){0};
 }

@@ -3,103 +3,40 @@
 #include "penguin/decompose/elementwise/formula.h"
 #include "penguin/errors.h"
 
-static Value flip_sign_bit(Value x) { return flip_sign(x, number_like(x, -1)); }
-static Value is_positive_infinity(Value x) { return equal(x, INFINITY); }
-static Value is_negative_infinity(Value x) { return equal(x, -INFINITY); }
-
-typedef struct FloatFormula {
-  UnaryFormula *of_one;
-  BinaryFormula *of_two;
-  bool keeps_16_bits; // it rounds at most once, so it need not widen
-} FloatFormula;
-
-static const FloatFormula FLOAT_FORMULAS[SCALAR_OP_COUNT] = {
-    [SCALAR_NEGATE] = {flip_sign_bit, .keeps_16_bits = true},
-    [SCALAR_ABS] = {magnitude, .keeps_16_bits = true},
-    [SCALAR_SQUARE] = {square, .keeps_16_bits = true},
-    [SCALAR_SIGN] = {real_sign, .keeps_16_bits = true},
-    [SCALAR_IS_FINITE] = {is_finite, .keeps_16_bits = true},
-    [SCALAR_IS_INF] = {is_infinite, .keeps_16_bits = true},
-    [SCALAR_IS_POS_INF] = {is_positive_infinity, .keeps_16_bits = true},
-    [SCALAR_IS_NEG_INF] = {is_negative_infinity, .keeps_16_bits = true},
-    [SCALAR_FLOOR] = {real_floor},
-    [SCALAR_CEIL] = {real_ceil},
-    [SCALAR_ROUND_EVEN] = {real_round_even},
-    [SCALAR_ROUND_AWAY] = {real_round_away},
-    [SCALAR_LOG] = {real_log},
-    [SCALAR_LOG1P] = {real_log1p},
-    [SCALAR_EXPM1] = {real_expm1},
-    [SCALAR_SQRT] = {real_sqrt},
-    [SCALAR_RSQRT] = {real_rsqrt},
-    [SCALAR_CBRT] = {real_cbrt},
-    [SCALAR_SIN] = {real_sin},
-    [SCALAR_COS] = {real_cos},
-    [SCALAR_TAN] = {real_tan},
-    [SCALAR_ASIN] = {real_asin},
-    [SCALAR_ACOS] = {real_acos},
-    [SCALAR_ATAN] = {real_atan},
-    [SCALAR_SINH] = {real_sinh},
-    [SCALAR_COSH] = {real_cosh},
-    [SCALAR_ASINH] = {real_asinh},
-    [SCALAR_ACOSH] = {real_acosh},
-    [SCALAR_ATANH] = {real_atanh},
-    [SCALAR_ERFC] = {real_erfc},
-    [SCALAR_ERF_INV] = {real_erf_inv},
-    [SCALAR_LGAMMA] = {real_lgamma},
-    [SCALAR_DIGAMMA] = {real_digamma},
-    [SCALAR_BESSEL_I1E] = {real_bessel_i1e},
-    [SCALAR_POWER] = {.of_two = real_power},
-    [SCALAR_ATAN2] = {.of_two = real_atan2},
-    [SCALAR_ZETA] = {.of_two = real_zeta},
-    [SCALAR_POLYGAMMA] = {.of_two = real_polygamma},
+static const struct {
+  Formula1 *of_1;
+  Formula2 *of_2;
+} FORMULAS[SCALAR_OP_COUNT] = {
+#define CORE_OP(...)
+#define FORMULA_OP(name, source, callable, operands, types, real, ...)                             \
+  [SCALAR_##name] = {.of_##operands = (real)},
+#include "support/scalar_ops.def"
 };
 
-static bool is_core(ScalarOp op) { return op < SCALAR_DIVIDE; }
-
-// A constant stays one, for the formulas that have special cases.
-static Value widen(Value x) {
-  if (x.tensor->kind != TENSOR_SPLAT)
-    return convert(x, DTYPE_F32);
-  Scalar wide = scalar_convert(x.tensor->value, DTYPE_F32);
-  return (Value){x.builder, build_splat(x.builder, wide, x.tensor->shape)};
+static Value apply(ScalarOp op, Value x, Value y) {
+  if (scalar_op_info(op)->operands == 1)
+    return FORMULAS[op].of_1 ? FORMULAS[op].of_1(x) : unary(op, x);
+  return FORMULAS[op].of_2 ? FORMULAS[op].of_2(x, y) : binary(op, x, y);
 }
 
 // The result may be wider than the operands.
 static Value decompose_float_op(ScalarOp op, Value x, Value y) {
-  if (op == SCALAR_NEXT_AFTER)
-    return next_after(x, y);
-  if (op == SCALAR_DIVIDE)
-    return quotient_for(type_of(x), widen(x), widen(y));
-  FloatFormula formula = FLOAT_FORMULAS[op];
-  if (!formula.of_one && !formula.of_two && !(is_core(op) && dtype_is_fp8(type_of(x))))
+  const ScalarOpInfo *info = scalar_op_info(op);
+  bool is_fp8 = dtype_is_fp8(type_of(x));
+  if (info->is_core && !is_fp8)
     return (Value){0};
-  if (!formula.keeps_16_bits || dtype_is_fp8(type_of(x)))
-    x = convert(x, DTYPE_F32);
-  if (scalar_op_info(op)->operands == 1)
-    return formula.of_one ? formula.of_one(x) : unary(op, x);
-  y = convert(y, DTYPE_F32);
-  return formula.of_two ? formula.of_two(x, y) : binary(op, x, y);
-}
-
-// Numpy's logic, on numbers.
-static Value decompose_logic(ScalarOp op, Value x, Value y) {
-  return decompose_bool_op(op, convert(x, DTYPE_BOOL), convert(y, DTYPE_BOOL));
+  if (info->reads != READS_FLOAT32 && !is_fp8)
+    return apply(op, x, y);
+  x = convert(x, DTYPE_F32);
+  return apply(op, x, info->operands == 1 ? x : convert(y, DTYPE_F32));
 }
 
 static Value decompose_real_op(ScalarOp op, Value x, Value y) {
-  switch (op) {
-  case SCALAR_SELECT:
-  case SCALAR_CONVERT:
-  case SCALAR_BITCAST: return (Value){0};
-  case SCALAR_REAL:
-  case SCALAR_CONJ: return x;
-  case SCALAR_IMAG: return number_like(x, 0);
-  case SCALAR_LOGICAL_NOT: return logical_not(convert(x, DTYPE_BOOL));
-  case SCALAR_LOGICAL_AND:
-  case SCALAR_LOGICAL_OR:
-  case SCALAR_LOGICAL_XOR: return decompose_logic(op, x, y);
-  default: break;
-  }
+  if (op == SCALAR_SELECT || op == SCALAR_CONVERT || op == SCALAR_BITCAST)
+    return (Value){0};
+  ScalarOp own = scalar_op_for(op, type_of(x));
+  if (own != op || scalar_op_info(op)->reads == READS_ANY_TYPE)
+    return apply(own, x, y);
   if (dtype_is_float(type_of(x)))
     return decompose_float_op(op, x, y);
   return type_of(x) == DTYPE_BOOL ? decompose_bool_op(op, x, y) : decompose_integer_op(op, x, y);
@@ -121,7 +58,7 @@ bool decompose_elementwise(Builder *b, const Stmt *stmt, Tensor **results) {
 
   if (result.tensor)
     results[0] = convert(result, dtype).tensor;
-  else if (!is_core(op))
+  else if (!scalar_op_info(op)->is_core)
     fail(b->context, stmt->location, NCC_BAD_OPERANDS,
          "%s is not defined for %s; convert its operands to a type that it takes",
          scalar_op_info(op)->callable, dtype_name(type_of(x)));

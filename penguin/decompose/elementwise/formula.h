@@ -73,31 +73,22 @@ Value leading_half(Value x);
 Value horner(Value x, const double *coefficients, int count);
 #define polynomial(x, coefficients) horner(x, coefficients, COUNT_OF(coefficients))
 
-// Functions of float32 values, right over the whole range.
-typedef Value UnaryFormula(Value x);
-typedef Value BinaryFormula(Value x, Value y);
+// The formulas of scalar_ops.def, by their number of operands. They are right over the whole range.
+typedef Value Formula1(Value x);
+typedef Value Formula2(Value x, Value y);
+#define CORE_OP(...)
+#define FORMULA_OP(name, source, callable, operands, types, real, ...) Formula##operands real;
+#include "support/scalar_ops.def"
 
 // Within 2 ulp. For bfloat16 operands, it rounds to bfloat16 as the true quotient does.
-BinaryFormula rough_quotient;
-// x / y for values of `dtype`, as cheaply as its rounding to that type allows.
-Value quotient_for(DType dtype, Value x, Value y);
-BinaryFormula real_power;
-UnaryFormula real_sign, real_floor, real_ceil, real_round_even, real_round_away;
-UnaryFormula real_sqrt, real_rsqrt, real_cbrt, real_log, real_log1p, real_expm1;
-UnaryFormula real_sin, real_cos, real_tan, real_asin, real_acos, real_atan;
-BinaryFormula real_atan2;
-UnaryFormula real_sinh, real_cosh, real_asinh, real_acosh, real_atanh;
-UnaryFormula real_erfc, real_erf_inv, real_lgamma, real_digamma, real_bessel_i1e;
-BinaryFormula real_zeta, real_polygamma;
+Value rough_quotient(Value x, Value y);
 
 enum { MODERATE_ANGLE = 1 << 18 };
 // sin(x + phase pi), for a phase of 0 or 1/2 and |x| <= bound <= MODERATE_ANGLE.
 Value moderate_sine(Value x, double phase, double bound);
 
-// Functions of the bits of floats of any type.
-BinaryFormula next_after;
-// A signed integer that compares as IEEE 754's totalOrder does.
-UnaryFormula total_order_key;
+// For a float of any type, a signed integer that compares as IEEE 754's totalOrder does.
+Value total_order_key(Value x);
 
 // These return a Value without a tensor for an op that is core. Unary ops ignore y.
 Value decompose_bool_op(ScalarOp op, Value x, Value y);

@@ -1,25 +1,26 @@
 // Elementwise ops on booleans and integers.
 #include "penguin/decompose/elementwise/formula.h"
 
-// Booleans add as `or` and multiply as `and`, and false is less than true.
+static Value truth_of(Value x) { return convert(x, DTYPE_BOOL); }
+
+// Numpy's logic, on any numbers.
+Value is_false(Value x) { return logical_not(truth_of(x)); }
+Value both_are_true(Value x, Value y) { return bit_and(truth_of(x), truth_of(y)); }
+Value either_is_true(Value x, Value y) { return bit_or(truth_of(x), truth_of(y)); }
+Value one_is_true(Value x, Value y) { return bit_xor(truth_of(x), truth_of(y)); }
+
+Value invert_bits(Value x) { return bit_xor(x, bits_like(x, UINT64_MAX >> (64 - width_of(x)))); }
+
+// False is less than true.
 Value decompose_bool_op(ScalarOp op, Value x, Value y) {
   switch (op) {
-  case SCALAR_ADD:
-  case SCALAR_MAXIMUM:
-  case SCALAR_LOGICAL_OR: return bit_or(x, y);
-  case SCALAR_MULTIPLY:
-  case SCALAR_MINIMUM:
-  case SCALAR_LOGICAL_AND: return bit_and(x, y);
   case SCALAR_SUBTRACT:
-  case SCALAR_NOT_EQUAL:
-  case SCALAR_LOGICAL_XOR: return bit_xor(x, y);
+  case SCALAR_NOT_EQUAL: return bit_xor(x, y);
   case SCALAR_EQUAL: return logical_not(bit_xor(x, y));
   case SCALAR_GREATER: return bit_and(x, logical_not(y));
   case SCALAR_GREATER_EQUAL: return bit_or(x, logical_not(y));
   case SCALAR_LESS: return bit_and(logical_not(x), y);
   case SCALAR_LESS_EQUAL: return bit_or(logical_not(x), y);
-  case SCALAR_NOT:
-  case SCALAR_LOGICAL_NOT: return logical_not(x);
   case SCALAR_ABS:
   case SCALAR_SIGN:
   case SCALAR_SQUARE:
@@ -48,17 +49,11 @@ static Value integer_power(Value base, Value exponent) {
 Value decompose_integer_op(ScalarOp op, Value x, Value y) {
   bool is_signed = dtype_is_signed(type_of(x));
   switch (op) {
-  case SCALAR_DIVIDE: return binary(SCALAR_INT_DIVIDE, x, y);
   case SCALAR_POWER: return integer_power(x, y);
   case SCALAR_NEGATE: return sub(0, x);
   case SCALAR_ABS: return is_signed ? maximum(x, sub(0, x)) : x;
   case SCALAR_SIGN: return minimum(is_signed ? maximum(x, -1) : x, 1);
   case SCALAR_SQUARE: return square(x);
-  case SCALAR_NOT: return bit_xor(x, bits_like(x, UINT64_MAX >> (64 - width_of(x))));
-  case SCALAR_FLOOR:
-  case SCALAR_CEIL:
-  case SCALAR_ROUND_EVEN:
-  case SCALAR_ROUND_AWAY: return x;
   default: return (Value){0};
   }
 }

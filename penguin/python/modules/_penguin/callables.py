@@ -26,10 +26,11 @@ SYNONYMS = {
 
 
 class Callable:
-    def __init__(self, library: str, name: str, index: int) -> None:
+    def __init__(self, library: str, name: str, index: int, is_test: int) -> None:
         self.library = library
         self.__name__ = name
         self.index = index
+        self.is_test = is_test
 
     def __repr__(self) -> str:
         return self.__name__
@@ -45,11 +46,11 @@ class Callable:
 
 def make_markers() -> dict[str, Callable]:
     markers = {}
-    for spelling, index in host.callables.items():
+    for spelling, entry in host.callables.items():
         prefix, _, name = spelling.rpartition(".")
-        markers[name] = Callable(LIBRARIES.get(prefix, "numpy"), name, index)
+        markers[name] = Callable(LIBRARIES.get(prefix, "numpy"), name, *entry)
     for other, name in SYNONYMS.items():
-        markers[other] = Callable("numpy", other, markers[name].index)
+        markers[other] = Callable("numpy", other, markers[name].index, markers[name].is_test)
     return markers
 
 

@@ -8,7 +8,7 @@ text: bytes
 is_generated: bool
 owns_interpreter: bool
 constants: dict[str, int]  # the index of each array that is already in memory
-callables: dict[str, int]  # scalar_ops.def, by spelling
+callables: dict[str, tuple[int, int]]  # scalar_ops.def by spelling: its index, if it gives bools
 xla_ops: dict[str, int]  # ops.def, by tag
 dtypes: dict[str, int]  # the bytes of each type
 opcodes: dict[str, list[str]]  # the keywords of each instruction

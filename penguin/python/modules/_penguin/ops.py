@@ -33,7 +33,6 @@ KEYWORD_SYNONYMS = {
     "mhlo.reduce_window": {"reduce_function": "op", **WINDOW_SYNONYMS},
     "mhlo.select_and_scatter": {"init_val": "scatter_ident", **WINDOW_SYNONYMS},
 }
-TESTS = {"equal", "not_equal", "greater", "greater_equal", "less", "less_equal", "is_finite"}
 
 
 def as_callable(op: Any) -> Callable:
@@ -179,7 +178,7 @@ def infer_shape(keywords: Keywords) -> Any:
 
 def infer_result(keywords: Keywords, parent: Any) -> Tensor:
     shape = tuple(infer_shape(keywords))
-    if keywords["xla_op"] == ELEMENTWISE and keywords["op"].__name__ in TESTS:
+    if keywords["xla_op"] == ELEMENTWISE and keywords["op"].is_test:
         return Tensor(shape=shape, dtype="bool", parent=parent)
     if "dtype" not in keywords and not keywords["srcs"]:
         raise RefusalError(BAD_KEYWORD, f"{keywords['xla_op']} needs the keyword dtype")
