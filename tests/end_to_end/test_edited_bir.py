@@ -22,7 +22,7 @@ MODEL = module(
 @pytest.fixture(scope="module")
 def compiled():
     # The waits of a slow path that never runs could all be removed unnoticed.
-    return emit(MODEL, "bir", "--no-exact-transposes")
+    return emit(MODEL, "bir", ["--no-exact-transposes"])
 
 
 def records(node):
