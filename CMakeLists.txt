@@ -46,7 +46,7 @@ file(GLOB_RECURSE SOURCES CONFIGURE_DEPENDS
   support/*.c frontend/*.c penguin/*.c isel/*.c bircodegen/*.c sim/*.c runtime/*.c)
 file(GLOB CLI_SOURCES CONFIGURE_DEPENDS runtime/cli/*.c)
 list(REMOVE_ITEM SOURCES ${CLI_SOURCES})
-set_property(SOURCE runtime/tonga.c PROPERTY COMPILE_DEFINITIONS TONGA_VERSION="${PROJECT_VERSION}")
+set_property(SOURCE runtime/api.c PROPERTY COMPILE_DEFINITIONS TONGA_VERSION="${PROJECT_VERSION}")
 add_library(tonga_core STATIC ${SOURCES})
 include(penguin/python/python.cmake)
 include(runtime/report/page/page.cmake)

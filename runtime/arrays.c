@@ -102,7 +102,7 @@ HostArray array_convert(Context *context, const HostArray *array, DType dtype) {
 }
 
 void array_normalize_bools(Context *context, HostArray *array) {
-  int64_t count = array->dtype == DTYPE_BOOL ? shape_elements(&array->shape) : 0;
+  int64_t count = array->dtype == DTYPE_BOOL && array->data ? shape_elements(&array->shape) : 0;
   const uint8_t *bytes = array->data;
   uint8_t seen = 0;
   for (int64_t i = 0; i < count; i++)

@@ -41,47 +41,46 @@ static const char *target_of(const BirStmt *stmt) {
 static void *find_function(Context *context, const CustomOps *ops, const BirStmt *stmt) {
   char name[MAX_NAME_BYTES]; // not from the pool, since a loop may make any number of calls
   snprintf(name, sizeof name, "%.*s", (int)strcspn(target_of(stmt), " "), target_of(stmt));
-  for (int i = 0; i < ops->paths->count; i++) {
-    void *function = own_function(ops->libraries[i], name);
+  FOR_EACH (library, *ops) {
+    void *function = own_function(*library, name);
     if (function)
       return function;
   }
   fail(context, stmt->location, NCC_CUSTOM_UNBOUND,
        "custom_call '%s' is not built in, and %s; define a C function of that name and pass its "
        "library with --custom-op LIB.so",
-       name,
-       ops->paths->count ? "no given library exports it as a function" : "no library is given");
+       name, ops->count ? "no given library exports it as a function" : "no library is given");
 }
 
 static void close_library(void *library) { dlclose(library); }
 
-CustomOps custom_ops_load(Context *context, const Strings *paths, const BirModule *module) {
-  CustomOps ops = {paths, NEW_ARRAY(context, void *, paths->count)};
-  for (int i = 0; i < paths->count; i++) {
-    const char *path = paths->items[i];
+const CustomOps *custom_ops_load(Context *context, const Strings *paths, const BirModule *module) {
+  CustomOps *ops = NEW(context, CustomOps);
+  FOR_EACH (path, *paths) {
     // Without a slash, dlopen would search the system's folders instead.
-    ops.libraries[i] = dlopen(strchr(path, '/') ? path : context_format(context, "./%s", path),
-                              RTLD_NOW | RTLD_LOCAL);
-    if (!ops.libraries[i])
-      fail(context, &(Location){path}, NCC_CUSTOM_LIBRARY, "cannot load this library: %s",
+    void *library = dlopen(strchr(*path, '/') ? *path : context_format(context, "./%s", *path),
+                           RTLD_NOW | RTLD_LOCAL);
+    if (!library)
+      fail(context, &(Location){*path}, NCC_CUSTOM_LIBRARY, "cannot load this library: %s",
            dlerror());
-    context_defer(context, close_library, ops.libraries[i]);
+    context_own(context, close_library, library);
+    PUSH(context, *ops, library);
   }
   BirBlock all = bir_statements(context, &module->body);
   FOR_EACH (stmt, all)
     if ((*stmt)->kind == BIR_INSTRUCTION && (*stmt)->instruction.isa.opcode == OPCODE_CUSTOM_OP)
-      find_function(context, &ops, *stmt);
+      find_function(context, ops, *stmt);
   return ops;
 }
 
-typedef struct Call {
+typedef struct ForeignCall {
   ffi_type *types[MAX_ARGUMENTS];
   uint64_t values[MAX_ARGUMENTS];
   void *places[MAX_ARGUMENTS];
   int count;
-} Call;
+} ForeignCall;
 
-static void pass(Call *call, ffi_type *type, uint64_t bits) {
+static void pass(ForeignCall *call, ffi_type *type, uint64_t bits) {
   call->types[call->count] = type;
   call->values[call->count] = bits;
   call->places[call->count] = &call->values[call->count];
@@ -89,8 +88,8 @@ static void pass(Call *call, ffi_type *type, uint64_t bits) {
 }
 
 // An aliased result starts as a copy of its operand, and the function gets one pointer for both.
-static void apply_aliases(Context *context, const BirStmt *stmt, Call *call, const HostArray *ins,
-                          const HostArray *outs) {
+static void apply_aliases(Context *context, const BirStmt *stmt, ForeignCall *call,
+                          const HostArray *ins, const HostArray *outs) {
   const IsaInstruction *isa = &stmt->instruction.isa;
   for (char *at = strchr(target_of(stmt), ' '); at; at = strchr(at, ' ')) {
     long to = strtol(at + 1, &at, 10), from = *at == '=' ? strtol(at + 1, &at, 10) : -1;
@@ -121,7 +120,7 @@ void custom_op_call(Context *context, const CustomOps *ops, const BirStmt *stmt,
     fail(context, stmt->location, NCC_CUSTOM_UNBOUND,
          "custom_call '%s' has more than %d operands, results and attributes; pack some together",
          attributes->name, MAX_ARGUMENTS);
-  Call call = {0};
+  ForeignCall call = {0};
   for (int i = 0; i < isa->in_count; i++)
     pass(&call, &ffi_type_pointer, (uintptr_t)ins[i].data);
   for (int i = 0; i < isa->out_count; i++)

@@ -4,13 +4,10 @@
 #include "bircodegen/bir/bir.h"
 #include "runtime/options.h"
 
-typedef struct CustomOps {
-  const Strings *paths;
-  void **libraries;
-} CustomOps;
+typedef VECTOR(void *) CustomOps; // the libraries
 
-// The libraries stay loaded until the enclosing context_protect ends. Fails if the module calls a
+// The libraries stay loaded as long as the context. Fails if the module calls a
 // function that none of them defines.
-CustomOps custom_ops_load(Context *context, const Strings *paths, const BirModule *module);
+const CustomOps *custom_ops_load(Context *context, const Strings *paths, const BirModule *module);
 void custom_op_call(Context *context, const CustomOps *ops, const BirStmt *stmt,
                     const HostArray *ins, const HostArray *outs);

@@ -1,3 +1,4 @@
+#include "runtime/errors.h"
 #include "runtime/model.h"
 #include "support/json.h"
 
@@ -109,4 +110,31 @@ void send_warnings(Context *context, const Options *options, const Model *model)
   const Diagnostic *warnings = context_warnings(context, &count);
   for (int i = 0; i < count; i++)
     send_message(options, "warning", diagnostic_text(context, &warnings[i], "warning", model));
+}
+
+Diagnostic diagnostic_copy(Context *context, const Diagnostic *diagnostic) {
+  Diagnostic copy = *diagnostic;
+  Location *at = &copy.location;
+  const char **texts[] = {&copy.code, &copy.message, &at->file, &at->op_name, &at->source_file};
+  for (int i = 0; i < COUNT_OF(texts); i++)
+    *texts[i] = *texts[i] ? context_strdup(context, *texts[i]) : NULL;
+  at->parent = NULL;
+  return copy;
+}
+
+void fail_like(Context *context, const Context *failed) {
+  Diagnostic error = diagnostic_copy(context, context_error(failed));
+  fail(context, &error.location, error.code, "%s", error.message);
+}
+
+static void destroy_context(void *context) { context_destroy(context); }
+
+Context *run_in_new_context(Context *context, void (*body)(Context *, void *), void *data) {
+  Context *own = context_create();
+  if (!own)
+    fail(context, NULL, NCC_OUT_OF_HOST_MEMORY, OUT_OF_MEMORY_MESSAGE);
+  if (context_protect(own, body, data))
+    return own;
+  context_defer(context, destroy_context, own);
+  fail_like(context, own);
 }

@@ -276,7 +276,8 @@ static void run_flow(Compilation *job, GraphLevel goal) {
   }
 }
 
-static BirModule *build_module(Compilation *job, const StoredArrays *arguments, GraphEdit edit) {
+static BirModule *build_module(Compilation *job, const StoredArrays *arguments,
+                               const GraphEdit *edit) {
   Context *context = job->context;
   const Model *model = job->model;
   BirModule *module = NULL;
@@ -287,8 +288,8 @@ static BirModule *build_module(Compilation *job, const StoredArrays *arguments, 
     end_step(job, "bir_read_json");
   } else {
     load_graph(job, arguments);
-    if (edit.apply)
-      edit.apply(context, job->function, edit.data);
+    if (edit)
+      edit->apply(context, job->function, edit->data);
     run_flow(job, LEVEL_ALLOCATED);
     module = codegen_function(context, job->function, &job->passes);
     end_step(job, "codegen_function");
@@ -325,31 +326,22 @@ static void describe_outputs(Context *context, Program *program) {
   program->outputs.count = returned;
 }
 
-HostArray *program_all_outputs(Context *context, const Program *program, const HostArray *outputs) {
-  const BirModule *module = program->module;
-  HostArray *all = NEW_ARRAY(context, HostArray, module->outputs.count);
-  for (int i = 0; i < module->outputs.count; i++) {
-    all[i] = i < program->outputs.count ? outputs[i] : describe(module, module->outputs.items[i]);
-    if (i >= program->outputs.count)
-      all[i].data = context_alloc(context, host_array_bytes(&all[i]), 1);
-  }
-  return all;
-}
-
-Program compile_model(Context *context, const Model *model, const Options *options,
-                      const StoredArrays *arguments) {
-  return compile_edited_model(context, model, options, arguments, (GraphEdit){0});
-}
-
-Program compile_edited_model(Context *context, const Model *model, const Options *options,
-                             const StoredArrays *arguments, GraphEdit edit) {
-  double started = seconds_now();
-  Compilation job = begin(context, model, options);
-  const BirModule *module = build_module(&job, arguments, edit);
-  Program program = {model, job.passes.target, module, .demotes_f64 = job.options.demote_f64};
+Program describe_program(Context *context, const Model *model, const Target *target,
+                         const BirModule *module) {
+  Program program = {model, target, module, cores_are_paired(module) ? LOGICAL_CORE_SIZE : 1};
   FOR_EACH (index, module->inputs)
     PUSH(context, program.inputs, describe(module, *index));
   describe_outputs(context, &program);
+  return program;
+}
+
+Program compile_model(Context *context, const Model *model, const Options *options,
+                      const StoredArrays *arguments, const GraphEdit *edit) {
+  double started = seconds_now();
+  Compilation job = begin(context, model, options);
+  const BirModule *module = build_module(&job, arguments, edit);
+  Program program = describe_program(context, model, job.passes.target, module);
+  program.demotes_f64 = job.options.demote_f64;
   program.compile_s = seconds_now() - started;
   return program;
 }
@@ -392,7 +384,7 @@ Emission emit_model(Context *context, const Model *model, const Options *options
   Compilation job = begin(context, model, options);
   if (stage == STAGE_BIR) {
     Text json = text_create(context);
-    bir_write_json(&json, build_module(&job, NULL, (GraphEdit){0}));
+    bir_write_json(&json, build_module(&job, NULL, NULL));
     return (Emission){{json.data, json.length}, ""};
   }
   if (stage != STAGE_PENGUIN || model->kind != MODEL_MLIR)

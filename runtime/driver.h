@@ -17,18 +17,21 @@ typedef struct Program {
   const Model *model;
   const Target *target;
   const BirModule *module;
+  int device_cores;            // how many of its cores make one device
   HostArrays inputs, outputs;  // without data
   VECTOR(InputUpdate) updates; // the module may have more outputs than the program, for these
   bool demotes_f64;
   double compile_s;
 } Program;
 
-// `arguments`, which may be NULL, give an NKI kernel its shapes if the options do not.
-Program compile_model(Context *context, const Model *model, const Options *options,
-                      const StoredArrays *arguments);
+// The module's inputs and outputs, as the host sees them.
+Program describe_program(Context *context, const Model *model, const Target *target,
+                         const BirModule *module);
 
-// The program's outputs, then new arrays for the module's others.
-HostArray *program_all_outputs(Context *context, const Program *program, const HostArray *outputs);
+// One core's part of an input or output.
+static inline HostArray block_array(const BirAllocation *allocation, void *data) {
+  return (HostArray){allocation->name, allocation->dtype, allocation->shape, data};
+}
 
 // A change to the graph as it was loaded, before any pass.
 struct Function;
@@ -37,8 +40,9 @@ typedef struct GraphEdit {
   void *data;
 } GraphEdit;
 
-Program compile_edited_model(Context *context, const Model *model, const Options *options,
-                             const StoredArrays *arguments, GraphEdit edit);
+// `arguments` give an NKI kernel its shapes if the options do not. They and `edit` may be NULL.
+Program compile_model(Context *context, const Model *model, const Options *options,
+                      const StoredArrays *arguments, const GraphEdit *edit);
 
 typedef struct Emission {
   Bytes text;

@@ -8,6 +8,8 @@
 #define NCC_ARRAY_COUNT "NCC_EINP001"     // an array is missing, left over or given twice
 #define NCC_ARRAY_SHAPE "NCC_EINP002"     // an array has the wrong shape
 #define NCC_ARRAY_TYPE "NCC_EINP003"      // an array has the wrong element type
+#define NCC_BAD_BUFFER "NCC_EINP004"      // a buffer is deleted, has no values or is elsewhere
+#define NCC_DEVICE_FULL "NCC_EOOM002"     // a device's HBM has no room left
 #define NCC_WRONG_LEVEL "NCC_EDRV001"     // the model is already past the stage to emit
 #define NCC_CANCELLED "NCC_EDRV002"       // Ctrl-C, or the progress callback said to stop
 #define NCC_NOT_A_MODEL "NCC_EDRV003"     // an empty or tensor file stands where the model should
@@ -15,3 +17,5 @@
 #define NCC_CUSTOM_LIBRARY "NCC_ECOP001"  // a custom operator library does not load
 #define NCC_CUSTOM_UNBOUND "NCC_ECOP002"  // no library defines a custom operator
 #define NCC_TRACE_SUMMED "NCC_WTRC001"    // a trace has too many instructions to show each
+
+#define OUT_OF_MEMORY_MESSAGE "this computer is out of memory"

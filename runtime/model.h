@@ -28,5 +28,11 @@ const char *diagnostic_text(Context *context, const Diagnostic *diagnostic, cons
 void print_source_line(Text *out, const Location *at, const Model *model);
 // Passes the context's warnings to the message callback.
 void send_warnings(Context *context, const Options *options, const Model *model);
+// Without the enclosing composites.
+Diagnostic diagnostic_copy(Context *context, const Diagnostic *diagnostic);
+// Fails with the error of another context.
+_Noreturn void fail_like(Context *context, const Context *failed);
+// Runs `body` in a context of its own, and passes on its error. The caller destroys the context.
+Context *run_in_new_context(Context *context, void (*body)(Context *, void *), void *data);
 // Replaces control characters, which a terminal might obey, and bytes that are not UTF-8.
 const char *printable(Context *context, const char *text);

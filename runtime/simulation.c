@@ -1,6 +1,5 @@
 #include "runtime/simulation.h"
 
-#include "runtime/custom_op.h"
 #include "runtime/errors.h"
 #include "runtime/report/page.h"
 #include "runtime/report/trace.h"
@@ -11,12 +10,12 @@ enum { MAX_THREADS = 1024 };
 
 typedef struct Simulation {
   Context *context;
-  const Options *options;
+  const ProgramRun *run;
   Profile profile;
   CriticalPath *path;
   Timeline *trace;
   Page *page;
-  CustomOps custom_ops;
+  const CustomOps *custom_ops;
 } Simulation;
 
 static void on_slice(void *data, const SimSlice *slice) {
@@ -39,12 +38,17 @@ static void on_path(void *data, const BirStmt *stmt, Activity activity, double f
 
 static void on_progress(void *data, double fraction) {
   const Simulation *simulation = data;
-  send_progress(simulation->context, simulation->options, "simulating", fraction);
+  send_progress(simulation->context, simulation->run->options, "simulating", fraction);
 }
 
 static void on_print(void *data, int core, const char *prefix, const HostArray *arrays, int count) {
-  (void)core;
   const Simulation *simulation = data;
+  const ProgramRun *run = simulation->run;
+  if (run->take_print) {
+    if (count)
+      run->take_print(run->print_data, core, prefix, arrays);
+    return;
+  }
   Text text = text_create(simulation->context);
   text_puts(&text, prefix ? prefix : "");
   for (int i = 0; i < count; i++) {
@@ -52,12 +56,12 @@ static void on_print(void *data, int core, const char *prefix, const HostArray *
       text_puts(&text, arrays[i].shape.rank > 1 ? "\n" : " ");
     array_print(&text, &arrays[i]);
   }
-  send_message(simulation->options, "print", printable(simulation->context, text.data));
+  send_message(run->options, "print", printable(simulation->context, text.data));
 }
 
 static void call_custom_op(void *data, const BirStmt *stmt, const HostArray *ins, HostArray *outs) {
   const Simulation *simulation = data;
-  custom_op_call(simulation->context, &simulation->custom_ops, stmt, ins, outs);
+  custom_op_call(simulation->context, simulation->custom_ops, stmt, ins, outs);
 }
 
 static TripCount parse_trips(Context *context, const char *text) {
@@ -69,80 +73,46 @@ static TripCount parse_trips(Context *context, const char *text) {
   return count;
 }
 
-static SimOptions prepare(Simulation *simulation, const BirModule *module, const HostArray *inputs,
-                          HostArray *outputs) {
-  const Options *options = simulation->options;
-  bool calls_out = outputs || (inputs && options->custom_ops.count);
-  if (calls_out)
-    simulation->custom_ops = custom_ops_load(simulation->context, &options->custom_ops, module);
-  SimOptions sim = {.compute_values = outputs != NULL,
-                    .inputs = inputs,
-                    .outputs = outputs,
+static SimReport run_simulator(Simulation *simulation) {
+  Context *context = simulation->context;
+  const ProgramRun *run = simulation->run;
+  const Options *options = run->options;
+  const BirModule *module = run->program->module;
+  simulation->custom_ops = run->custom_ops;
+  if (!run->custom_ops && (run->outputs || (run->inputs && options->custom_ops.count)))
+    simulation->custom_ops = custom_ops_load(context, &options->custom_ops, module);
+  SimOptions sim = {.compute_values = run->outputs,
+                    .inputs = run->inputs,
+                    .outputs = run->outputs,
                     .check_hazards = options->check_hazards,
                     .threads = options->threads < MAX_THREADS ? (int)options->threads : MAX_THREADS,
                     .trip_limit = options->trip_limit,
                     .instruction_limit = options->instruction_limit,
-                    .hooks = {.data = simulation,
-                              .on_progress = on_progress,
-                              .on_print = on_print,
-                              .call_custom_op = calls_out ? call_custom_op : NULL}};
+                    .hooks = {simulation, run->batch ? on_slice : NULL, on_progress, on_print,
+                              simulation->custom_ops ? call_custom_op : NULL}};
   FOR_EACH (text, options->trips)
-    PUSH(simulation->context, sim.trips, parse_trips(simulation->context, *text));
+    PUSH(context, sim.trips, parse_trips(context, *text));
   on_progress(simulation, 0);
-  return sim;
+  return (run->outputs ? simulate : simulate_estimate)(context, module, run->program->target, &sim);
 }
 
-typedef struct ValueRun {
-  Simulation simulation; // first, since the hooks share one pointer
-  const Program *program;
-  const HostArray *inputs;
-  HostArray *outputs;
-  PrintSink prints;
-  double time_ns;
-} ValueRun;
-
-static void divert_print(void *data, int core, const char *prefix, const HostArray *arrays,
-                         int count) {
-  const ValueRun *run = data;
-  if (run->prints.take && count)
-    run->prints.take(run->prints.data, core, prefix, arrays);
-}
-
-static void run_for_values(Context *context, void *data) {
-  ValueRun *run = data;
+Report simulate_run(Context *context, const ProgramRun *run) {
   const Program *program = run->program;
-  SimOptions sim = prepare(&run->simulation, program->module, run->inputs,
-                           program_all_outputs(context, program, run->outputs));
-  sim.hooks.on_print = divert_print;
-  run->time_ns = simulate(context, program->module, program->target, &sim).time_ns;
-}
-
-double simulate_values(Context *context, const Program *program, const Options *options,
-                       const HostArray *inputs, HostArray *outputs, PrintSink prints) {
-  ValueRun run = {{context, options}, program, inputs, outputs, prints};
-  if (!context_protect(context, run_for_values, &run))
-    fail_again(context);
-  return run.time_ns;
-}
-
-Report simulate_program(OutputBatch *batch, const Program *program, const Options *options,
-                        const HostArray *inputs, HostArray *outputs) {
-  Context *context = batch->context;
+  const Options *options = run->options;
   const BirModule *module = program->module;
-  Simulation simulation = {context, options, profile_create(context, module),
+  if (!run->batch)
+    return (Report){program, run_simulator(&(Simulation){context, run})};
+  Simulation simulation = {context, run, profile_create(context, module),
                            path_create(context, module, program->target, on_path, &simulation)};
   if (options->trace)
     simulation.trace =
         timeline_create(context, options->trace_window, module->cores, options->trace_limit);
   if (options->report)
     simulation.page = page_create(context, module, options->trace_window);
-  OutputFile *trace_file = output_open_if_named(batch, options->trace);
-  OutputFile *page_file = output_open_if_named(batch, options->report);
-  SimOptions sim = prepare(&simulation, module, inputs, outputs);
-  sim.hooks.on_slice = on_slice;
+  OutputFile *trace_file = output_open_if_named(run->batch, options->trace);
+  OutputFile *page_file = output_open_if_named(run->batch, options->report);
   double started = seconds_now();
-  Report report = {
-      program, (outputs ? simulate : simulate_estimate)(context, module, program->target, &sim)};
+  Report report = {program, run_simulator(&simulation)};
   report.simulate_s = seconds_now() - started;
   path_finish(simulation.path);
   profile_finish(context, &simulation.profile, &report.sim);

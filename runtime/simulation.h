@@ -1,19 +1,21 @@
-// Runs a compiled program on the simulator, with the profile, trace, prints and custom operators.
+// Runs a compiled program on the simulator. Every run and estimate, from any front door, passes
+// here.
 #pragma once
 
+#include "runtime/custom_op.h"
 #include "runtime/report/report.h"
 
-// Takes the device's prints in place of the message callback. Without `take` they are dropped.
-typedef struct PrintSink {
-  void (*take)(void *data, int core, const char *prefix, const HostArray *arrays);
-  void *data;
-} PrintSink;
+typedef struct ProgramRun {
+  const Program *program;
+  const Options *options;
+  const HostArray *inputs;     // in an estimate, this or the data of any may be NULL
+  HostArray *outputs;          // NULL for an estimate
+  OutputBatch *batch;          // for the trace and the page; without one, the report has no profile
+  const CustomOps *custom_ops; // NULL to load those that the options name
+  // If this is set, it gets the device's prints, which the user then does not.
+  void (*take_print)(void *data, int core, const char *prefix, const HostArray *arrays);
+  void *print_data;
+} ProgramRun;
 
-// A run with no profile, which frees the chip's memories at once. Returns its time in ns.
-double simulate_values(Context *context, const Program *program, const Options *options,
-                       const HostArray *inputs, HostArray *outputs, PrintSink prints);
-
-// `inputs` and `outputs` match the module's. Without outputs it is an estimate, for which `inputs`
-// or the data of any may be NULL. A trace and an HTML report join the batch.
-Report simulate_program(OutputBatch *batch, const Program *program, const Options *options,
-                        const HostArray *inputs, HostArray *outputs);
+// The arrays are the module's, for each core in turn.
+Report simulate_run(Context *context, const ProgramRun *run);

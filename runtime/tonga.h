@@ -21,6 +21,9 @@ typedef struct TongaError TongaError;
 typedef struct TongaOptions TongaOptions;
 typedef struct TongaProgram TongaProgram;
 typedef struct TongaReport TongaReport;
+typedef struct TongaInstance TongaInstance;
+typedef struct TongaBuffer TongaBuffer;
+typedef struct TongaExecutable TongaExecutable;
 
 // A dense, row-major array in the caller's memory, aligned for its elements.
 typedef struct TongaArray {
@@ -77,12 +80,19 @@ TONGA_API const TongaArray *tonga_program_inputs(const TongaProgram *program, in
 TONGA_API const TongaArray *tonga_program_outputs(const TongaProgram *program, int *count);
 // Whether the program is a kernel that stores into that input.
 TONGA_API bool tonga_program_updates_input(const TongaProgram *program, int input);
+TONGA_API int tonga_program_device_count(const TongaProgram *program);
+// These two give the program's BIR without compiling again. tonga_compile reads it back as a model.
+// The callback is called once, and its bytes last until it returns.
+typedef void TongaBytesCallback(void *data, const void *bytes, size_t length);
+TONGA_API TongaError *tonga_program_save(const TongaProgram *program, const char *path);
+TONGA_API TongaError *tonga_program_serialize(const TongaProgram *program,
+                                              TongaBytesCallback *receive, void *data);
 TONGA_API void tonga_program_destroy(TongaProgram *program);
 
-// Simulating
+// Simulating, on whole arrays of the host and with the chip to itself
 
 // Reads the inputs and fills the outputs where they lie. The two must not overlap. An input that
-// the program updates is overwritten when the run has succeeded.
+// the program updates is overwritten at the end. `report` may be NULL, which is quicker.
 TONGA_API TongaError *tonga_run(const TongaProgram *program, const TongaOptions *options,
                                 const TongaArray *inputs, int input_count,
                                 const TongaArray *outputs, int output_count, TongaReport **report);
@@ -109,6 +119,67 @@ TONGA_API const char *tonga_report_json(const TongaReport *report);
 // The summary that the command line prints.
 TONGA_API const char *tonga_report_text(const TongaReport *report);
 TONGA_API void tonga_report_destroy(TongaReport *report);
+
+// Devices. A device is a logical core, and they are numbered from 0. Buffers and executables keep
+// alive what they need, so handles may be destroyed in any order.
+
+// Of the options' "target", with "lnc" cores in each device.
+TONGA_API TongaError *tonga_instance_create(const TongaOptions *options, int device_count,
+                                            TongaInstance **instance);
+TONGA_API int tonga_instance_device_count(const TongaInstance *instance);
+TONGA_API const char *tonga_instance_target(const TongaInstance *instance);
+TONGA_API void tonga_instance_destroy(TongaInstance *instance);
+
+typedef enum TongaDeviceStat {
+  TONGA_BYTES_IN_USE, // by its buffers, its programs' constants and a running program's scratch
+  TONGA_PEAK_BYTES_IN_USE,
+  TONGA_BYTES_FREE,  // in its HBM stack, which another device may share
+  TONGA_BYTES_LIMIT, // that stack's size
+  TONGA_BUFFERS,
+  TONGA_RUNS,
+  TONGA_TIME_NS // the simulated time of all those runs
+} TongaDeviceStat;
+// NaN if there is no such device or figure.
+TONGA_API double tonga_device_stat(TongaInstance *instance, int device, TongaDeviceStat stat);
+
+// Copies an array to a device, or fails with NCC_EOOM002. If its data is NULL, the buffer has no
+// values: it takes room on the device but none on the host, and serves for TONGA_TIME_ONLY.
+TONGA_API TongaError *tonga_buffer_create(TongaInstance *instance, int device,
+                                          const TongaArray *array, TongaBuffer **buffer);
+// Its type, shape and values, which are not to be changed. The data is NULL if it has none.
+TONGA_API const TongaArray *tonga_buffer_array(const TongaBuffer *buffer);
+TONGA_API int tonga_buffer_device(const TongaBuffer *buffer);
+// Copies the values out, or says why there are none.
+TONGA_API TongaError *tonga_buffer_read(const TongaBuffer *buffer, void *destination);
+// Frees the memory, but not the handle.
+TONGA_API void tonga_buffer_delete(TongaBuffer *buffer);
+TONGA_API bool tonga_buffer_is_deleted(const TongaBuffer *buffer);
+TONGA_API void tonga_buffer_destroy(TongaBuffer *buffer);
+
+// Puts a program's constants on tonga_program_device_count devices, which are the first ones if
+// `devices` is NULL, and loads the libraries of the option "custom-op".
+TONGA_API TongaError *tonga_load(const TongaProgram *program, const TongaOptions *options,
+                                 TongaInstance *instance, const int *devices,
+                                 TongaExecutable **executable);
+// As the program's, but each is the block that one device holds.
+TONGA_API const TongaArray *tonga_executable_inputs(const TongaExecutable *executable, int *count);
+TONGA_API const TongaArray *tonga_executable_outputs(const TongaExecutable *executable, int *count);
+// The input whose place in HBM that output takes when it is donated, or -1.
+TONGA_API int tonga_executable_donor(const TongaExecutable *executable, int output);
+TONGA_API void tonga_executable_destroy(TongaExecutable *executable);
+
+typedef enum TongaExecuteMode {
+  TONGA_VALUES,
+  TONGA_TIME_ONLY // an estimate, which follows the inputs that have values; the outputs have none
+} TongaExecuteMode;
+// `inputs`, `donated` and `outputs` list the first device's, then the second's, and so on. The
+// outputs are new buffers. Donated inputs are deleted, even if the simulation fails, and outputs
+// take their places where the program allows. An input that the program updates changes in place.
+// `donated` may be NULL, and so may `report`, which is quicker.
+TONGA_API TongaError *tonga_execute(const TongaExecutable *executable, const TongaOptions *options,
+                                    TongaExecuteMode mode, TongaBuffer *const *inputs,
+                                    const bool *donated, TongaBuffer **outputs,
+                                    TongaReport **report);
 
 // Checks an array as --expect does. If it differs, the error has the code NCC_EDRV004 and describes
 // it by the name of `got`. A negative tolerance means the default for the type of `got`.

@@ -127,9 +127,10 @@ static void shrink_memories(Estimate *estimate, const bool *is_used) {
     pack_space(module, MEMORY_SBUF);
   }
   module->outputs.count = 0;
-  HostArray *inputs = NEW_ARRAY(context, HostArray, module->inputs.count);
-  for (int i = 0; i < module->inputs.count && estimate->options.inputs; i++)
-    if (is_used[module->inputs.items[i]])
+  int count = module->cores * module->inputs.count;
+  HostArray *inputs = NEW_ARRAY(context, HostArray, count);
+  for (int i = 0; i < count && estimate->options.inputs; i++)
+    if (is_used[module->inputs.items[i % module->inputs.count]])
       inputs[i] = estimate->options.inputs[i];
   estimate->options.inputs = inputs;
   estimate->forecast.memories = module;

@@ -47,7 +47,7 @@ typedef struct TripCount {
 } TripCount;
 
 typedef struct SimOptions {
-  // One array for each input and output of the module, of its type and shape. The caller owns
+  // For each core in turn, its block of each input and output of the module. The caller owns
   // their data. Without `compute_values` no tensor memory is needed, and there need be no arrays.
   bool compute_values;
   const HostArray *inputs;
@@ -77,6 +77,9 @@ typedef struct SimReport {
   int64_t exchanges, link_bytes;
   SimCoreReport *cores;
 } SimReport;
+
+// Whether cores 2k and 2k + 1 share memory, and so are one logical core.
+bool cores_are_paired(const BirModule *module);
 
 // Without `compute_values` this is quick and rough, for comparing schedules: a register loaded from
 // memory reads 0, and a loop on one makes the trips that the compiler counted, or else one.

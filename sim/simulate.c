@@ -4,7 +4,6 @@
 
 #include "sim/errors.h"
 #include "sim/liveness.h"
-#include "sim/shards.h"
 #include "sim/timing/exchange.h"
 
 enum { EVENTS_PER_STREAM = 3 };
@@ -31,15 +30,31 @@ static void create_stream(Simulator *sim, Core *core, int index) {
   schedule_event(sim, EVENT_RUN, stream, stream->time.ns);
 }
 
+bool cores_are_paired(const BirModule *module) {
+  FOR_EACH (allocation, module->allocations)
+    if (allocation->is_shared)
+      return true;
+  return false;
+}
+
+static const SimOptions *options_of_core(const Simulator *sim, int core) {
+  SimOptions *own = context_copy(sim->context, sim->options, 1, sizeof *own);
+  if (own->inputs)
+    own->inputs += (size_t)core * sim->memories->inputs.count;
+  if (own->outputs)
+    own->outputs += (size_t)core * sim->memories->outputs.count;
+  if (sim->module->cores > 1) // a crew for each core would crowd the host
+    own->threads = 1;
+  return own;
+}
+
 static void create_memories(Simulator *sim, Core *core) {
   Context *context = sim->context;
-  bool has_values = sim->options->compute_values, is_paired = false;
-  FOR_EACH (allocation, sim->module->allocations)
-    is_paired |= allocation->is_shared;
+  bool has_values = sim->options->compute_values, is_paired = cores_are_paired(sim->module);
   const Core *first = is_paired && core->id % LOGICAL_CORE_SIZE ? core - 1 : NULL;
   if (sim->memories) {
-    core->options = shards_place(context, sim->memories, sim->options, core->id);
-    core->machine = machine_create(context, sim->memories, sim->target, core->options);
+    core->machine =
+        machine_create(context, sim->memories, sim->target, options_of_core(sim, core->id));
     if (first)
       machine_share(core->machine, first->machine);
   }
@@ -106,7 +121,6 @@ static void check_for_deadlock(const Simulator *sim, const Core *core) {
   bir_fail(&first->walker.check, NCC_DEADLOCK, "deadlock on core %d: it %s", core->id, text.data);
 }
 
-// Backwards, so that core 0 gives the outputs that all cores hold.
 static void finish_cores(const Simulator *sim) {
   int cores = sim->module->cores;
   exchange_check_stalled(sim);
@@ -115,14 +129,12 @@ static void finish_cores(const Simulator *sim) {
   exchange_check_unread(sim);
   for (int id = 0; id < cores && sim->cores[id].machine; id++)
     machine_send(sim->cores[id].machine, NULL, NULL);
-  for (int id = cores - 1; id >= 0; id--) {
+  for (int id = 0; id < cores; id++) {
     const Core *core = &sim->cores[id];
     if (core->checker)
       checker_finish(core->checker);
-    if (core->machine) {
+    if (core->machine)
       machine_finish(core->machine);
-      shards_collect(sim->memories, sim->options, core->options, id);
-    }
   }
 }
 

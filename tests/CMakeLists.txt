@@ -10,6 +10,9 @@ foreach(stage support frontend penguin isel bircodegen sim runtime)
   endif()
 endforeach()
 
+add_executable(bench_calls bench/calls.c)
+target_link_libraries(bench_calls tonga_core Python3::Python)
+
 # With TONGA_FUZZ these are fuzzers. Either way, they replay the inputs that are kept.
 add_library(fuzz_mutator OBJECT fuzz/mutate.c)
 target_link_libraries(fuzz_mutator PRIVATE tonga_core)

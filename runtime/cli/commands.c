@@ -1,29 +1,12 @@
 #include "runtime/binding.h"
 #include "runtime/cli/cli.h"
+#include "runtime/device/host.h"
 #include "runtime/diff/diff.h"
 #include "runtime/errors.h"
-#include "runtime/simulation.h"
 
 #include <string.h>
 
 typedef VECTOR(Comparison) Comparisons;
-
-static HostArray *random_inputs(Context *context, const Program *program, int64_t seed) {
-  HostArray *inputs = arrays_allocate(context, &program->inputs);
-  for (int i = 0; i < program->inputs.count; i++)
-    array_randomize(&inputs[i], seed, i);
-  return inputs;
-}
-
-static HostArray *bind_inputs(Context *context, const Program *program, const StoredArrays *given) {
-  const HostArrays *wanted = &program->inputs;
-  const StoredArray *stored = match_arrays(context, wanted, "input", given);
-  HostArray *inputs = NEW_ARRAY(context, HostArray, wanted->count);
-  for (int i = 0; i < wanted->count; i++)
-    inputs[i] = coerce_array(context, &stored[i], &wanted->items[i],
-                             array_label(context, wanted, "input", i), program->demotes_f64);
-  return inputs;
-}
 
 static StoredArrays read_inputs(Context *context, const Invocation *invocation) {
   StoredArrays given = {0};
@@ -34,8 +17,19 @@ static StoredArrays read_inputs(Context *context, const Invocation *invocation) 
 
 static const HostArray *choose_inputs(Context *context, const Invocation *invocation,
                                       const Program *program, const StoredArrays *given) {
-  return invocation->seed >= 0 ? random_inputs(context, program, invocation->seed)
-                               : bind_inputs(context, program, given);
+  const HostArrays *wanted = &program->inputs;
+  if (invocation->seed >= 0) {
+    HostArray *inputs = arrays_allocate(context, wanted);
+    for (int i = 0; i < wanted->count; i++)
+      array_randomize(&inputs[i], invocation->seed, i);
+    return inputs;
+  }
+  const StoredArray *stored = match_arrays(context, wanted, "input", given);
+  HostArray *inputs = NEW_ARRAY(context, HostArray, wanted->count);
+  for (int i = 0; i < wanted->count; i++)
+    inputs[i] = coerce_array(context, &stored[i], &wanted->items[i],
+                             array_label(context, wanted, "input", i), program->demotes_f64);
+  return inputs;
 }
 
 // A reference may be of any type, since it is often computed more precisely.
@@ -90,22 +84,26 @@ static void finish(OutputBatch *batch, const Invocation *invocation, OutputFile 
   conclude(batch, invocation, summary.data);
 }
 
-static int run(OutputBatch *batch, const Invocation *invocation) {
+// Runs or estimates.
+static int simulate_model(OutputBatch *batch, const Invocation *invocation) {
   Context *context = batch->context;
   StoredArrays given = read_inputs(context, invocation);
-  Program program = compile_model(context, &invocation->model, &invocation->options, &given);
-  const HostArray *inputs = choose_inputs(context, invocation, &program, &given);
+  Program program = compile_model(context, &invocation->model, &invocation->options, &given, NULL);
+  ProgramRun run = {&program, &invocation->options, .batch = batch};
+  bool has_outputs = invocation->command->mask == FOR_RUN;
+  if (has_outputs || invocation->inputs.count || invocation->seed >= 0)
+    run.inputs = choose_inputs(context, invocation, &program, &given);
   const HostArray *expected =
       invocation->expect ? read_expected(context, invocation->expect, &program.outputs) : NULL;
-  HostArray *outputs =
-      program_all_outputs(context, &program, arrays_allocate(context, &program.outputs));
+  HostArray *outputs = run.outputs =
+      has_outputs ? arrays_allocate(context, &program.outputs) : NULL;
   terminal_defer_interrupts(batch);
   OutputFile *file = output_open_if_named(batch, invocation->output);
   OutputFile *json_file = output_open_if_named(batch, invocation->json);
-  Report report = simulate_program(batch, &program, &invocation->options, inputs, outputs);
+  Report report = run_on_host_arrays(context, run, NULL);
   Comparisons comparisons = {0};
   int status = 0;
-  for (int i = 0; i < program.outputs.count; i++) {
+  for (int i = 0; has_outputs && i < program.outputs.count; i++) {
     outputs[i].name = context_format(context, "output%d", i);
     if (!expected)
       continue;
@@ -117,19 +115,6 @@ static int run(OutputBatch *batch, const Invocation *invocation) {
     tensor_file_write(context, file, outputs, program.outputs.count);
   finish(batch, invocation, json_file, &report, &comparisons);
   return status;
-}
-
-static int estimate(OutputBatch *batch, const Invocation *invocation) {
-  Context *context = batch->context;
-  StoredArrays given = read_inputs(context, invocation);
-  Program program = compile_model(context, &invocation->model, &invocation->options, &given);
-  bool has_data = invocation->inputs.count || invocation->seed >= 0;
-  const HostArray *inputs = has_data ? choose_inputs(context, invocation, &program, &given) : NULL;
-  terminal_defer_interrupts(batch);
-  OutputFile *json_file = output_open_if_named(batch, invocation->json);
-  Report report = simulate_program(batch, &program, &invocation->options, inputs, NULL);
-  finish(batch, invocation, json_file, &report, &(Comparisons){0});
-  return 0;
 }
 
 static int compile(OutputBatch *batch, const Invocation *invocation) {
@@ -157,9 +142,10 @@ static int compare(OutputBatch *batch, const Invocation *invocation) {
 }
 
 const CommandInfo COMMANDS[] = {
-    {"run", FOR_RUN, run, "MODEL [--inputs FILE... | --random SEED] [-o OUT.npz] [--expect FILE]",
+    {"run", FOR_RUN, simulate_model,
+     "MODEL [--inputs FILE... | --random SEED] [-o OUT.npz] [--expect FILE]",
      "compute the outputs and the time"},
-    {"estimate", FOR_ESTIMATE, estimate,
+    {"estimate", FOR_ESTIMATE, simulate_model,
      "MODEL [--inputs FILE... | --random SEED] [--trips NAME=N]",
      "compute the time alone, which needs data only for loops and branches that depend on it"},
     {"compile", FOR_COMPILE, compile, "MODEL [--emit " STAGE_NAMES "] -o FILE",

@@ -62,7 +62,7 @@ int tonga_main(int count, char **words) {
   terminal_resume_interrupt();
   terminal_clear();
   if (!context || !context_protect(context, print_diagnostics, &process)) {
-    fputs("tonga: error " NCC_OUT_OF_HOST_MEMORY ": this computer is out of memory\n", stderr);
+    fputs("tonga: error " NCC_OUT_OF_HOST_MEMORY ": " OUT_OF_MEMORY_MESSAGE "\n", stderr);
     process.status = EXIT_REFUSED;
   }
   context_destroy(context);

@@ -2,7 +2,6 @@
 
 #include "runtime/diff/lockstep.h"
 #include "runtime/errors.h"
-#include "runtime/simulation.h"
 
 enum { JUMP_FACTOR = 4 };
 
@@ -17,8 +16,8 @@ static void apply_probing(Context *context, Function *function, void *data) {
 }
 
 static Program compile_side(Context *context, const Diff *diff, int side, Probing *probing) {
-  return compile_edited_model(context, diff->model, diff->options[side], diff->arguments,
-                              (GraphEdit){apply_probing, probing});
+  return compile_model(context, diff->model, diff->options[side], diff->arguments,
+                       &(GraphEdit){apply_probing, probing});
 }
 
 static bool same_type(const HostArray *a, const HostArray *b) {
@@ -48,7 +47,7 @@ Diff *diff_create(Context *context, const Model *model, const Options *first, co
 }
 
 // A run of both configurations with some of the probes.
-typedef struct Trial {
+typedef struct ProbedPair {
   const Diff *diff;
   int selection;
   Findings findings;
@@ -57,9 +56,9 @@ typedef struct Trial {
   NonFinite *census[2];
   Sighting latest;
   bool has_forked;
-} Trial;
+} ProbedPair;
 
-static bool inherits(const Trial *trial, const NonFinite *census, const Probe *probe,
+static bool inherits(const ProbedPair *trial, const NonFinite *census, const Probe *probe,
                      NonFiniteKind kind) {
   bool found = probe->is_relayed || (kind == NON_FINITE_INFINITY && probe->reads_written_infinity);
   FOR_EACH (operand, probe->operands)
@@ -69,7 +68,7 @@ static bool inherits(const Trial *trial, const NonFinite *census, const Probe *p
   return found;
 }
 
-static Sighting watch(Trial *trial, int side, Reading reading) {
+static Sighting watch(ProbedPair *trial, int side, Reading reading) {
   size_t first = (size_t)reading.core * trial->diff->probes.count;
   Sighting at = {&trial->diff->probes.items[reading.probe],
                  ++trial->executions[side][first + reading.probe], reading.core};
@@ -100,7 +99,7 @@ static void note_difference(Findings *findings, Difference difference) {
 }
 
 static void visit_readings(void *data, const Reading readings[2]) {
-  Trial *trial = data;
+  ProbedPair *trial = data;
   Sighting at = {0};
   for (int side = 0; side < 2; side++)
     if (readings[side].array)
@@ -121,42 +120,30 @@ static void visit_readings(void *data, const Reading readings[2]) {
 }
 
 static void run_trial(Context *context, void *data) {
-  Trial *trial = data;
+  ProbedPair *trial = data;
   const Diff *diff = trial->diff;
   Program programs[2];
-  Runner runners[2];
+  ProgramRun runs[2];
   for (int side = 0; side < diff->count; side++) {
     programs[side] = compile_side(context, diff, side, &(Probing){trial->selection});
-    runners[side] = (Runner){&programs[side], diff->options[side], diff->inputs,
-                             arrays_allocate(context, &programs[side].outputs)};
+    runs[side] = (ProgramRun){&programs[side], diff->options[side], diff->inputs,
+                              arrays_allocate(context, &programs[side].outputs)};
     size_t count = (size_t)programs[side].module->cores * diff->probes.count;
     trial->executions[side] = NEW_ARRAY(context, int64_t, count);
     trial->census[side] = NEW_ARRAY(context, NonFinite, count);
   }
-  run_in_lockstep(context, runners, diff->count, visit_readings, trial);
+  run_in_lockstep(context, runs, diff->count, visit_readings, trial);
   for (int side = 0; side < diff->count; side++)
     for (int i = 0; i < programs[side].outputs.count; i++)
       trial->findings.changed_outputs[side] |=
-          compare_arrays("", &runners[side].outputs[i], &diff->outputs[side][i], (Tolerance){0})
+          compare_arrays("", &runs[side].outputs[i], &diff->outputs[side][i], (Tolerance){0})
               .worst >= 0;
 }
 
-static void destroy_context(void *context) { context_destroy(context); }
-
 // Each trial has a pool of its own, since a bisection compiles many times.
-static void run_trial_apart(Context *context, void *trial) {
-  Context *own = context_create();
-  if (!own)
-    fail(context, NULL, NCC_OUT_OF_HOST_MEMORY, "this computer is out of memory");
-  context_defer(context, destroy_context, own);
-  if (!context_protect(own, run_trial, trial))
-    fail_like(context, own);
-}
-
 static Findings try_probes(Context *context, const Diff *diff, int selection) {
-  Trial trial = {diff, selection};
-  if (!context_protect(context, run_trial_apart, &trial))
-    fail_again(context);
+  ProbedPair trial = {diff, selection};
+  context_destroy(run_in_new_context(context, run_trial, &trial));
   return trial.findings;
 }
 
@@ -176,6 +163,10 @@ static void bisect(Context *context, Diff *diff) {
   }
 }
 
+static void ignore_print(void *data, int core, const char *prefix, const HostArray *arrays) {
+  (void)data, (void)core, (void)prefix, (void)arrays;
+}
+
 void diff_run(Context *context, Diff *diff, const HostArray *inputs, Tolerance tolerance) {
   const Program *first = &diff->programs[0];
   diff->inputs = inputs;
@@ -185,8 +176,9 @@ void diff_run(Context *context, Diff *diff, const HostArray *inputs, Tolerance t
     diff->input_census[i] = find_non_finite(&inputs[i]);
   for (int side = 0; side < diff->count; side++) {
     diff->outputs[side] = arrays_allocate(context, &first->outputs);
-    diff->time_ns[side] = simulate_values(context, &diff->programs[side], diff->options[side],
-                                          inputs, diff->outputs[side], (PrintSink){0});
+    ProgramRun run = {&diff->programs[side], diff->options[side], inputs, diff->outputs[side],
+                      .take_print = ignore_print};
+    diff->time_ns[side] = run_on_host_arrays(context, run, NULL).sim.time_ns;
   }
   diff->comparisons = NEW_ARRAY(context, Comparison, first->outputs.count);
   for (int i = 0; i < first->outputs.count && diff->count == 2; i++) {

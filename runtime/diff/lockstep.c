@@ -4,14 +4,13 @@
 
 #include "runtime/diff/probes.h"
 #include "runtime/errors.h"
-#include "runtime/simulation.h"
 
 #include <pthread.h>
 #include <semaphore.h>
 
 typedef struct Lockstep {
   Context *context, *follower_context;
-  const Runner *leader, *follower;
+  const ProgramRun *leader, *follower;
   ReadingVisitor *visit;
   void *data;
   pthread_t thread;
@@ -20,16 +19,6 @@ typedef struct Lockstep {
   double fraction;
   bool has_ended, has_failed, is_abandoned;
 } Lockstep;
-
-void fail_like(Context *context, const Context *failed) {
-  const Diagnostic *error = context_error(failed);
-  Location at = error->location;
-  const char **texts[] = {&at.file, &at.op_name, &at.source_file};
-  for (int i = 0; i < COUNT_OF(texts); i++)
-    *texts[i] = *texts[i] ? context_strdup(context, *texts[i]) : NULL;
-  at.parent = NULL;
-  fail(context, &at, context_strdup(context, error->code), "%s", error->message);
-}
 
 static void await(sem_t *turn) {
   while (sem_wait(turn)) {
@@ -57,12 +46,13 @@ static bool yield_progress(void *data, const char *stage, double fraction) {
 }
 
 static void run_follower(Context *context, void *data) {
-  const Runner *runner = ((Lockstep *)data)->follower;
-  Options options = *runner->options;
+  ProgramRun run = *((Lockstep *)data)->follower;
+  Options options = *run.options;
   options.on_progress = yield_progress;
-  options.progress_data = data;
-  simulate_values(context, runner->program, &options, runner->inputs, runner->outputs,
-                  (PrintSink){yield_reading, data});
+  options.progress_data = run.print_data = data;
+  run.options = &options;
+  run.take_print = yield_reading;
+  run_on_host_arrays(context, run, NULL);
 }
 
 static void *follow(void *data) {
@@ -121,19 +111,20 @@ static void start_follower(Lockstep *self) {
 
 static void lead(Context *context, void *data) {
   Lockstep *self = data;
-  const Runner *runner = self->leader;
+  ProgramRun run = *self->leader;
+  run.take_print = meet;
+  run.print_data = self;
   if (!self->has_ended)
     start_follower(self);
-  simulate_values(context, runner->program, runner->options, runner->inputs, runner->outputs,
-                  (PrintSink){meet, self});
+  run_on_host_arrays(context, run, NULL);
   for (Reading reading; (reading = next_reading(self)).array;)
     self->visit(self->data, (Reading[]){{-1}, reading});
 }
 
-void run_in_lockstep(Context *context, const Runner *runners, int count, ReadingVisitor *visit,
+void run_in_lockstep(Context *context, const ProgramRun *runs, int count, ReadingVisitor *visit,
                      void *data) {
-  Lockstep self = {context,        .leader = runners, .follower = runners + 1,
-                   .visit = visit, .data = data,      .has_ended = count < 2};
+  Lockstep self = {context,        .leader = runs, .follower = runs + 1,
+                   .visit = visit, .data = data,   .has_ended = count < 2};
   if (!context_protect(context, lead, &self))
     fail_again(context);
 }

@@ -1,7 +1,7 @@
 // Runs two probed programs in step, so that their values meet and none has to be kept.
 #pragma once
 
-#include "runtime/driver.h"
+#include "runtime/device/host.h"
 
 // A probe's value in the simulated HBM, valid during the call that it is passed to.
 typedef struct Reading {
@@ -10,19 +10,10 @@ typedef struct Reading {
   int core;
 } Reading;
 
-typedef struct Runner {
-  const Program *program;
-  const Options *options;
-  const HostArray *inputs;
-  HostArray *outputs;
-} Runner;
-
 // Receives the next reading of each program's first core. Cores interleave as their timing has it,
 // so the others' readings come singly, as if the other program had ended. It must not fail.
 typedef void ReadingVisitor(void *data, const Reading readings[2]);
 
 // `count` is 1 or 2. Every callback runs on the calling thread.
-void run_in_lockstep(Context *context, const Runner *runners, int count, ReadingVisitor *visit,
+void run_in_lockstep(Context *context, const ProgramRun *runs, int count, ReadingVisitor *visit,
                      void *data);
-// Fails with the error of another context.
-_Noreturn void fail_like(Context *context, const Context *failed);

@@ -23,11 +23,11 @@ static _Noreturn void fail_to_read(Context *context, const char *path) {
   fail(context, &(Location){path}, NCC_CANNOT_READ, "cannot read this file: %s", strerror(errno));
 }
 
-typedef struct Reading {
+typedef struct FileLoad {
   const char *path;
   bool may_map;
   Bytes bytes;
-} Reading;
+} FileLoad;
 
 static Bytes read_stream(Context *context, const char *path, FILE *stream) {
   Text text = text_create(context);
@@ -56,29 +56,29 @@ static Bytes map_stream(Context *context, const char *path, FILE *stream, size_t
 }
 
 static void load_while_open(Context *context, void *data) {
-  Reading *reading = data;
-  FILE *stream = fopen(reading->path, "rbe");
+  FileLoad *file = data;
+  FILE *stream = fopen(file->path, "rbe");
   if (!stream)
-    fail_to_read(context, reading->path);
+    fail_to_read(context, file->path);
   context_defer(context, close_stream, stream);
   struct stat status;
   if (fstat(fileno(stream), &status) || !S_ISREG(status.st_mode) || !status.st_size) {
-    reading->bytes = read_stream(context, reading->path, stream);
-  } else if (reading->may_map) {
-    reading->bytes = map_stream(context, reading->path, stream, status.st_size);
+    file->bytes = read_stream(context, file->path, stream);
+  } else if (file->may_map) {
+    file->bytes = map_stream(context, file->path, stream, status.st_size);
   } else {
     char *copy = NEW_ARRAY(context, char, status.st_size + 1);
-    reading->bytes = (Bytes){copy, fread(copy, 1, status.st_size, stream)};
+    file->bytes = (Bytes){copy, fread(copy, 1, status.st_size, stream)};
   }
   if (ferror(stream))
-    fail_to_read(context, reading->path);
+    fail_to_read(context, file->path);
 }
 
 static Bytes load(Context *context, const char *path, bool may_map) {
-  Reading reading = {path, may_map};
-  if (!context_protect(context, load_while_open, &reading))
+  FileLoad file = {path, may_map};
+  if (!context_protect(context, load_while_open, &file))
     fail_again(context);
-  return reading.bytes;
+  return file.bytes;
 }
 
 Bytes file_read(Context *context, const char *path) { return load(context, path, false); }

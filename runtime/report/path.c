@@ -6,8 +6,9 @@
 #include "support/isa_table.h"
 
 #include <math.h>
+#include <string.h>
 
-enum { SLICES_PER_CORE = 1 << 14 };
+enum { SLICES_PER_CORE = 1 << 14, FIRST_CAPACITY = 256 };
 
 typedef struct Link {
   const BirStmt *stmt;
@@ -18,11 +19,12 @@ typedef struct Link {
 } Link;
 
 struct CriticalPath {
+  Context *context;
   PathVisitor *visit;
   void *data;
   Link *links; // a ring of the slices from `oldest` on
   const Link **chain;
-  int64_t capacity, oldest;
+  int64_t capacity, most_capacity, oldest;
   int64_t latest; // the slice that is done last
   double latest_ns;
   double visited_ns;
@@ -45,17 +47,10 @@ const ActivityInfo *activity_info(Activity activity) {
 
 CriticalPath *path_create(Context *context, const BirModule *module, const Target *target,
                           PathVisitor *visit, void *data) {
-  int64_t capacity = SLICES_PER_CORE;
-  while (capacity < (int64_t)SLICES_PER_CORE * module->cores)
-    capacity *= 2;
   CriticalPath *path = NEW(context, CriticalPath);
-  *path = (CriticalPath){visit,
-                         data,
-                         NEW_ARRAY(context, Link, capacity),
-                         NEW_ARRAY(context, const Link *, capacity),
-                         capacity,
-                         .latest = -1,
-                         .visited_ns = target->launch_ns};
+  *path = (CriticalPath){context,      visit,
+                         data,         .most_capacity = (int64_t)SLICES_PER_CORE * module->cores,
+                         .latest = -1, .visited_ns = target->launch_ns};
   return path;
 }
 
@@ -117,7 +112,20 @@ static void settle(CriticalPath *path, int64_t limit) {
   path->oldest = limit;
 }
 
+// The ring does not wrap until it has its full size.
+static void grow(CriticalPath *path) {
+  int64_t capacity = path->capacity ? 2 * path->capacity : FIRST_CAPACITY;
+  Link *links = NEW_ARRAY(path->context, Link, capacity);
+  if (path->capacity)
+    memcpy(links, path->links, path->capacity * sizeof *links);
+  path->links = links;
+  path->chain = NEW_ARRAY(path->context, const Link *, capacity);
+  path->capacity = capacity;
+}
+
 void path_add(CriticalPath *path, const SimSlice *slice) {
+  if (slice->index == path->capacity && path->capacity < path->most_capacity)
+    grow(path);
   if (slice->index - path->oldest == path->capacity)
     settle(path, path->oldest + path->capacity / 2);
   *link_at(path, slice->index) =

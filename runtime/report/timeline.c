@@ -37,7 +37,7 @@ Timeline *timeline_create(Context *context, const char *window, int cores, int64
 
 // Adds `next` to `span` if both lie within the grain. The statement is chosen by Boyer and Moore's
 // majority vote, weighted by time.
-static bool absorb(Span *span, const Span *next, double grain_ns) {
+static bool absorb(TrackSpan *span, const TrackSpan *next, double grain_ns) {
   if (next->end_ns - span->start_ns >= grain_ns)
     return false;
   span->margin_ns += span->stmt == next->stmt ? next->margin_ns : -next->margin_ns;
@@ -71,14 +71,14 @@ void timeline_add(Timeline *timeline, const SimSlice *slice) {
       slice->start_ns > timeline->to_ns)
     return;
   double busy_ns = slice->end_ns - slice->start_ns;
-  Span span = {slice->stmt,
-               slice->start_ns,
-               slice->end_ns,
-               busy_ns,
-               .lead_ns = (float)(slice->start_ns - slice->issue_ns),
-               .drain_ns = (float)(slice->done_ns - slice->end_ns),
-               .margin_ns = (float)busy_ns,
-               .instructions = 1};
+  TrackSpan span = {slice->stmt,
+                    slice->start_ns,
+                    slice->end_ns,
+                    busy_ns,
+                    .lead_ns = (float)(slice->start_ns - slice->issue_ns),
+                    .drain_ns = (float)(slice->done_ns - slice->end_ns),
+                    .margin_ns = (float)busy_ns,
+                    .instructions = 1};
   Track *track = &timeline->tracks[index];
   if (track->count && absorb(&track->items[track->count - 1], &span, timeline->grain_ns))
     return;

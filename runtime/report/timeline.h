@@ -6,15 +6,15 @@
 enum { TRACKS_PER_CORE = ENGINE_COUNT + DMA_QUEUE_COUNT };
 
 // One instruction, or several in a row that are summed.
-typedef struct Span {
+typedef struct TrackSpan {
   const BirStmt *stmt; // of several, the one that prevails
   double start_ns, end_ns, busy_ns;
   float lead_ns, drain_ns; // from issue to start, and from the end to the results
   float margin_ns;         // by which `stmt` outweighs the others
   int64_t instructions;
-} Span;
+} TrackSpan;
 
-typedef VECTOR(Span) Track;
+typedef VECTOR(TrackSpan) Track;
 
 typedef struct Timeline {
   Context *context;

@@ -26,7 +26,8 @@ static const char *describe(Context *context, const BirStmt *stmt) {
 }
 
 // Perfetto keeps whole nanoseconds, and drops a slice that rounding makes overlap another.
-static void write_span(FILE *stream, const char *place, const Span *span, const char *description) {
+static void write_span(FILE *stream, const char *place, const TrackSpan *span,
+                       const char *description) {
   long long start = llround(span->start_ns), length = llround(span->end_ns) - start;
   fprintf(stream, ",\n{\"ph\":\"X\",%s,\"ts\":%lld.%03lld,\"dur\":%lld.%03lld,%s", place,
           start / NS_PER_US, start % NS_PER_US, length / NS_PER_US, length % NS_PER_US,

@@ -3,6 +3,7 @@
 #include <pthread.h>
 #include <sched.h>
 #include <stdatomic.h>
+#include <string.h>
 #include <time.h>
 
 #include "sim/machine/memory.h"
@@ -118,20 +119,28 @@ static int processor_count(void) {
 
 Crew *crew_create(Context *context, EngineState *core, int threads) {
   Crew *crew = map_zeroed(context, sizeof(Crew));
-  crew->threads = (int)min64(threads > 0 ? threads : processor_count(), MOST_THREADS);
+  crew->threads = threads;
   crew->lane_count = crew->started = 1;
-  bool is_alone = crew->threads == 1;
-  crew->lanes = map_zeroed(context, (is_alone ? 1 : MOST_THREADS) * (int64_t)sizeof(Lane));
-  crew->jobs = map_zeroed(context, (is_alone ? 1 : QUEUE_JOBS) * (int64_t)sizeof(Job));
+  crew->lanes = allocate_scratch(context, sizeof(Lane));
+  crew->jobs = map_zeroed(context, sizeof(Job));
+  memset(crew->lanes[0].incidents, 0, sizeof crew->lanes[0].incidents);
+  crew->lanes[0].index = 0;
   crew->lanes[0].core = core;
   crew->lanes[0].count = 1;
   crew->workers[0].crew = crew;
-  context_defer(context, dismiss, crew);
   return crew;
 }
 
 // A thread that cannot be started is not missed: the others take over its lane.
-void crew_hire(Crew *crew) {
+void crew_hire(Context *context, Crew *crew) {
+  crew->threads = (int)min64(crew->threads > 0 ? crew->threads : processor_count(), MOST_THREADS);
+  if (crew->threads == 1)
+    return;
+  Lane *lanes = map_zeroed(context, MOST_THREADS * (int64_t)sizeof(Lane));
+  lanes[0] = crew->lanes[0];
+  crew->lanes = lanes;
+  crew->jobs = map_zeroed(context, QUEUE_JOBS * (int64_t)sizeof(Job));
+  context_defer(context, dismiss, crew);
   while (crew->lane_count < crew->threads)
     crew->lane_count *= 2;
   for (int i = 0; i < crew->lane_count; i++) {

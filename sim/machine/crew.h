@@ -9,7 +9,7 @@ typedef struct Crew Crew;
 // The caller is the first of `threads`, and the others start only with crew_hire. They stop when
 // the enclosing context_protect ends.
 Crew *crew_create(Context *context, EngineState *core, int threads);
-void crew_hire(Crew *crew);
+void crew_hire(Context *context, Crew *crew);
 bool crew_is_hired(const Crew *crew);
 
 // The place for the next job, with its number set. The caller fills it in, then submits it.

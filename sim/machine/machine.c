@@ -22,7 +22,7 @@ struct Machine {
   Memory memory;
   EngineState core;
   Crew *crew;
-  JobHistory *history;
+  JobHistory *history;                     // NULL until there are threads
   Unwritten *unwritten, *shared_unwritten; // the latter is the first core's, in a pair
   int64_t work;
   char *snapshots[ISA_MAX_INS];
@@ -48,7 +48,6 @@ Machine *machine_create(Context *context, const BirModule *module, const Target 
   fesetenv(FE_DFL_ENV);
   seed_generators(machine->core.generators[ENGINE_VECTOR], 0);
   seed_generators(machine->core.generators[ENGINE_GPSIMD], 1);
-  machine->history = history_create(context, &machine->memory);
   machine->crew = crew_create(context, &machine->core, options->threads);
   machine->unwritten = unwritten_create(context, &machine->memory, machine->crew);
   machine->shared_unwritten = machine->unwritten;
@@ -132,8 +131,11 @@ static void submit(Machine *machine, const BoundInstruction *instruction) {
   if (machine->work >= WORK_FOR_THREADS)
     return;
   machine->work += isa->engine == ENGINE_TENSOR ? work * MATMUL_WORK_PER_ELEMENT : work;
-  if (machine->work >= WORK_FOR_THREADS)
-    crew_hire(machine->crew);
+  if (machine->work < WORK_FOR_THREADS)
+    return;
+  crew_hire(machine->context, machine->crew);
+  if (crew_is_hired(machine->crew))
+    machine->history = history_create(machine->context, &machine->memory);
 }
 
 // Completes all work, and fails if any of it did.
@@ -202,7 +204,8 @@ void machine_execute(Machine *machine, const BoundInstruction *instruction) {
 int64_t machine_read_integer(Machine *machine, const BoundOperand *operand, int row) {
   touch(machine, operand, USE_READ);
   JobAccess access = {operand->space, operand_span(operand), .is_shared = true};
-  crew_complete(machine->crew, history_conflict(machine->history, access));
+  if (machine->history)
+    crew_complete(machine->crew, history_conflict(machine->history, access));
   const char *element =
       first_element(&machine->memory, operand) + row * machine->memory.pitches[operand->space];
   return scalar_to_int(scalar_load(operand->dtype, element));

@@ -3,6 +3,7 @@
 // overlapped do overlap. It leaves out the addresses that none of them has, so that many cores fit.
 #include "sim/machine/memory.h"
 
+#include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 
@@ -27,7 +28,19 @@ static void unmap(void *resource) {
     munmap(mapping->start, mapping->bytes);
 }
 
+void *allocate_scratch(Context *context, int64_t bytes) {
+  enum { ALIGNMENT = 2 * CACHE_LINE };
+  char *start = malloc(bytes + (int64_t)2 * ALIGNMENT); // a vector load may run over the end
+  if (!start)
+    fail(context, NULL, NCC_OUT_OF_HOST_MEMORY, "this computer is out of memory");
+  context_defer(context, free, start);
+  return start + -(uintptr_t)start % ALIGNMENT;
+}
+
 void *map_zeroed(Context *context, int64_t bytes) {
+  enum { WORTH_MAPPING = 1 << 18 }; // a small program would spend most of its run in page faults
+  if (bytes < WORTH_MAPPING)
+    return memset(allocate_scratch(context, bytes), 0, bytes);
   Mapping *mapping = NEW(context, Mapping);
   mapping->context = context;
   context_defer(context, unmap, mapping);
@@ -81,6 +94,15 @@ static void borrow_host_arrays(Context *context, Memory *memory, const SimOption
     } else if (memory->starts[i]) {
       prefer_huge_pages(memory->starts[i], allocation->bytes);
     }
+  }
+  // A caller that donates an input gives its array as the output too.
+  for (int i = 0; i < module->outputs.count; i++) {
+    const BirAllocation *output = &module->allocations.items[module->outputs.items[i]];
+    if (output->alias < 0 || options->outputs[i].data != options->inputs[output->alias].data)
+      continue;
+    int donor = module->inputs.items[output->alias];
+    if (max64(output->bytes, module->allocations.items[donor].bytes) == bir_tensor_bytes(output))
+      memory->starts[module->outputs.items[i]] = memory->starts[donor] = options->outputs[i].data;
   }
 }
 

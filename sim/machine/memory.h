@@ -13,6 +13,8 @@ typedef struct Memory {
 // Zeroed, and backed by the host only once touched, but refused unless the host could back it all.
 // It lasts until the enclosing context_protect ends.
 void *map_zeroed(Context *context, int64_t bytes);
+// The same, for a little memory whose contents may be anything.
+void *allocate_scratch(Context *context, int64_t bytes);
 
 // Places the inputs and constants.
 Memory memory_create(Context *context, const BirModule *module, const SimOptions *options);

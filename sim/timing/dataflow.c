@@ -207,9 +207,10 @@ static const bool *spread(const Dataflow *flow, Nodes pending, const bool *barri
 const bool *dataflow_unknown(const Dataflow *flow, const SimOptions *options) {
   const BirModule *module = flow->module;
   Nodes unknown = {0};
-  for (int i = 0; i < module->inputs.count; i++)
+  for (int i = 0; i < (options->inputs ? module->cores : 1) * module->inputs.count; i++)
     if (!options->inputs || !options->inputs[i].data)
-      PUSH(flow->context, unknown, allocation_node(module, module->inputs.items[i]));
+      PUSH(flow->context, unknown,
+           allocation_node(module, module->inputs.items[i % module->inputs.count]));
   for (int i = 0; i < module->allocations.count; i++)
     if (module->allocations.items[i].kind == BIR_CONST && !module->allocations.items[i].data)
       PUSH(flow->context, unknown, allocation_node(module, i));

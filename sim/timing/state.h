@@ -88,12 +88,11 @@ struct Core {
   Moment sbuf_port, psum_ports[MAX_PSUM_BANKS];
   double dma_issue_free_ns, dma_engine_free_ns[PARTITIONS];
   int64_t last_transfer;
-  double *hbm_free_ns;       // shared by the cores of a stack
-  double *link_free_ns;      // and by those of a device
-  Mailbox *mailbox;          // NULL if the program has no exchange
-  const SimOptions *options; // with its own blocks of the arrays
-  Machine *machine;          // NULL if no values are computed
-  Checker *checker;          // NULL unless asked for, like `order`
+  double *hbm_free_ns;  // shared by the cores of a stack
+  double *link_free_ns; // and by those of a device
+  Mailbox *mailbox;     // NULL if the program has no exchange
+  Machine *machine;     // NULL if no values are computed
+  Checker *checker;     // NULL unless asked for, like `order`
   Order *order;
 };
 

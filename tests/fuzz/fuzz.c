@@ -33,9 +33,13 @@ static bool is_small(const BirModule *module) {
   return true;
 }
 
-static HostArray *random_arrays(Context *context, const HostArrays *types) {
-  HostArray *arrays = arrays_allocate(context, types);
-  for (int i = 0; i < types->count; i++)
+static HostArray *random_blocks(Context *context, const BirModule *module, const int *indices,
+                                int count) {
+  HostArrays types = {0};
+  for (int i = 0; i < module->cores * count; i++)
+    PUSH(context, types, block_array(&module->allocations.items[indices[i % count]], NULL));
+  HostArray *arrays = arrays_allocate(context, &types);
+  for (int i = 0; i < types.count; i++)
     array_randomize(&arrays[i], 0, i);
   return arrays;
 }
@@ -47,7 +51,7 @@ typedef struct Attempt {
 
 static void compile_and_simulate(Context *context, void *data) {
   const Attempt *attempt = data;
-  Program program = compile_model(context, &attempt->model, &attempt->options, NULL);
+  Program program = compile_model(context, &attempt->model, &attempt->options, NULL, NULL);
   if (program.module->cores > MOST_CORES)
     return;
   SimOptions options = {.threads = 1,
@@ -57,8 +61,9 @@ static void compile_and_simulate(Context *context, void *data) {
     options.compute_values = true;
     // Hand-written BIR runs on past its hazards, to reach the machine with more of it.
     options.check_hazards = attempt->model.kind != MODEL_BIR || attempt->model.text.length % 2;
-    options.inputs = random_arrays(context, &program.inputs);
-    options.outputs = random_arrays(context, &program.outputs);
+    const BirModule *module = program.module;
+    options.inputs = random_blocks(context, module, module->inputs.items, module->inputs.count);
+    options.outputs = random_blocks(context, module, module->outputs.items, module->outputs.count);
   }
   simulate(context, program.module, program.target, &options);
 }

@@ -6,6 +6,7 @@ import re
 import signal
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -40,14 +41,16 @@ def python(*arguments, **options):
     [
         f"tonga.compile({PRINTING_LOOP!r}).run(1.0, trip_limit=10**15, trace='trace.json', trace_window=(0, 1))",
         f"tonga.compile({ENDLESS_KERNEL!r})",
+        f"p = tonga.compile({ENDLESS!r}, trip_limit=10**15); [p(-1.0) for _ in range(9)]; print('started'); p(1.0)",
     ],
-    ids=["simulating", "tracing"],
+    ids=["simulating", "tracing", "after quick calls"],
 )
 def test_ctrl_c_stops_the_work_and_leaves_the_package_usable(work, tmp_path):
     command = [sys.executable, "-u", "-c", INTERRUPTED.replace("WORK", work)]
     with subprocess.Popen(command, env=ENVIRONMENT, cwd=tmp_path, stdout=subprocess.PIPE) as child:
         try:
             assert child.stdout.readline().startswith(b"started")
+            time.sleep(0.1)  # for the work to be under way
             child.send_signal(signal.SIGINT)
             assert child.communicate(timeout=60)[0] == b"4.0\n"
         finally:

@@ -1,5 +1,5 @@
 // Whatever goes wrong in the whole pipeline ends in a coded error.
-#include "runtime/simulation.h"
+#include "runtime/device/host.h"
 #include "tests/runtime/model.h"
 
 #include <criterion/criterion.h>
@@ -18,10 +18,10 @@ static void compile_and_run(Context *context, void *data) {
   options.threads = 1;
   Model *model = NEW(context, Model);
   model_load(context, model, "model", (Bytes){attempt->text, strlen(attempt->text)}, &options);
-  Program program = compile_model(context, model, &options, NULL);
-  Report report = simulate_program(&(OutputBatch){context}, &program, &options,
-                                   arrays_allocate(context, &program.inputs),
-                                   arrays_allocate(context, &program.outputs));
+  Program program = compile_model(context, model, &options, NULL, NULL);
+  ProgramRun run = {&program, &options, arrays_allocate(context, &program.inputs),
+                    arrays_allocate(context, &program.outputs), &(OutputBatch){context}};
+  Report report = run_on_host_arrays(context, run, NULL);
   report_json_text(context, report_json(context, &report));
   Text bir = text_create(context);
   bir_write_json(&bir, program.module);

@@ -1,6 +1,7 @@
 """Tonga compiles a model for the AWS NeuronCore and runs it on a simulator."""
 
 from . import testing
+from ._device import Buffer, Device, Executable, Instance
 from ._errors import (
     CapacityError,
     CompileError,
@@ -15,20 +16,24 @@ from ._errors import (
 from ._jit import Function, jit
 from ._library import TensorSpec, version
 from ._options import Options, SimulationOptions
-from ._program import Program, Result, compile
-from ._report import Diff, Engine, Op, Report
+from ._program import Program, compile
+from ._report import Diff, Engine, Op, Report, Result
 from ._sweep import Table, sweep
 
 __version__ = version()
 __all__ = [
+    "Buffer",
     "CapacityError",
     "CompileError",
+    "Device",
     "Diff",
     "Engine",
     "Error",
+    "Executable",
     "FileError",
     "Function",
     "InputError",
+    "Instance",
     "Op",
     "Options",
     "Program",

@@ -29,6 +29,10 @@ def torch_type_name(dtype: Any) -> str:
     return str(dtype).removeprefix("torch.")
 
 
+def type_name_of(dtype: Any) -> str:
+    return torch_type_name(dtype) if is_instance(dtype, "torch", "dtype") else np.dtype(dtype).name
+
+
 def _from_torch(tensor: Any) -> NDArray[Any]:
     """Goes by way of bytes, since PyTorch does not know ml_dtypes' types."""
     if tensor.is_meta:
@@ -52,6 +56,8 @@ def as_array(value: Any) -> NDArray[Any]:
 
 def as_input(value: Any, spec: TensorSpec, demotes_f64: bool) -> NDArray[Any]:
     """Makes the conversions that are implied. The library refuses what still differs."""
+    if type(value) is np.ndarray and value.dtype == spec.dtype and value.flags.carray:
+        return value
     if spec.dtype.kind in _KINDS_OF_NUMBER.get(type(value), ""):
         try:
             return np.asarray(value, spec.dtype)
@@ -90,6 +96,4 @@ def type_text(value: Any) -> str:
         return value
     if not hasattr(value, "shape"):
         raise refusal(ARRAY_TYPE, f"{value!r} is not an array; give a kernel's numbers in args=")
-    is_torch = is_instance(value.dtype, "torch", "dtype")
-    name = torch_type_name(value.dtype) if is_torch else np.dtype(value.dtype).name
-    return f"{name}[{','.join(map(str, value.shape))}]"
+    return f"{type_name_of(value.dtype)}[{','.join(map(str, value.shape))}]"

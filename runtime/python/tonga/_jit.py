@@ -10,8 +10,8 @@ from typing import Any, Unpack, overload
 from ._load import load
 from ._model import Call
 from ._options import Options, check_names
-from ._program import Program, Result
-from ._report import Report
+from ._program import Program
+from ._report import Report, Result
 
 Positions = int | Iterable[int] | None
 Names = str | Iterable[str] | None
@@ -64,7 +64,8 @@ class Function:
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         """The function's result, with numpy arrays as its leaves."""
-        return self.run(*args, **kwargs).outputs
+        dynamic = self._dynamic(args, kwargs)
+        return self.compile(*args, **kwargs)(*dynamic.args, **dynamic.kwargs)
 
     def run(self, /, *args: Any, **kwargs: Any) -> Result:
         """The result and the report."""

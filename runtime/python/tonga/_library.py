@@ -1,20 +1,19 @@
 """tonga.h, through ctypes, which releases the interpreter lock during each call."""
 
 import ctypes
+import functools
 import importlib.resources
 import os
-import sys
-import threading
 import weakref
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from ctypes import POINTER, byref, c_char_p, c_double, c_int, c_int64, c_size_t, c_void_p
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ._errors import USAGE, Error, error_class, refusal, warn
+from ._errors import USAGE, Error, error_class, refusal
 
 
 class Array(ctypes.Structure):
@@ -27,7 +26,8 @@ class Array(ctypes.Structure):
     )
 
 
-_MessageCallback = ctypes.CFUNCTYPE(None, c_void_p, c_char_p, c_char_p)
+MessageCallback = ctypes.CFUNCTYPE(None, c_void_p, c_char_p, c_char_p)
+BytesCallback = ctypes.CFUNCTYPE(None, c_void_p, POINTER(ctypes.c_char), c_size_t)
 _Arrays, _Out = POINTER(Array), POINTER(c_void_p)
 _MODEL = (c_char_p, c_char_p, c_size_t)
 # Each function's result, then its parameters.
@@ -40,7 +40,8 @@ _PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "error_destroy": (None, c_void_p),
     "options_create": (c_void_p, _Out),
     "options_set": (c_void_p, c_void_p, c_char_p, c_char_p),
-    "options_on_message": (None, c_void_p, _MessageCallback, c_void_p),
+    "options_on_message": (None, c_void_p, MessageCallback, c_void_p),
+    "options_on_progress": (None, c_void_p, c_void_p, c_void_p),
     "options_cancel": (None, c_void_p),
     "options_destroy": (None, c_void_p),
     "compile": (c_void_p, *_MODEL, c_void_p, _Out),
@@ -48,6 +49,9 @@ _PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "program_inputs": (_Arrays, c_void_p, POINTER(c_int)),
     "program_outputs": (_Arrays, c_void_p, POINTER(c_int)),
     "program_updates_input": (ctypes.c_bool, c_void_p, c_int),
+    "program_device_count": (c_int, c_void_p),
+    "program_save": (c_void_p, c_void_p, c_char_p),
+    "program_serialize": (c_void_p, c_void_p, BytesCallback, c_void_p),
     "program_destroy": (None, c_void_p),
     "run": (c_void_p, c_void_p, c_void_p, _Arrays, c_int, _Arrays, c_int, _Out),
     "estimate_with_inputs": (c_void_p, c_void_p, c_void_p, _Arrays, c_int, _Out),
@@ -55,11 +59,24 @@ _PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "report_json": (c_char_p, c_void_p),
     "report_text": (c_char_p, c_void_p),
     "report_destroy": (None, c_void_p),
+    "instance_create": (c_void_p, c_void_p, c_int, _Out),
+    "instance_target": (c_char_p, c_void_p),
+    "instance_destroy": (None, c_void_p),
+    "device_stat": (c_double, c_void_p, c_int, c_int),
+    "buffer_create": (c_void_p, c_void_p, c_int, _Arrays, _Out),
+    "buffer_array": (_Arrays, c_void_p),
+    "buffer_read": (c_void_p, c_void_p, c_void_p),
+    "buffer_delete": (None, c_void_p),
+    "buffer_is_deleted": (ctypes.c_bool, c_void_p),
+    "buffer_destroy": (None, c_void_p),
+    "load": (c_void_p, c_void_p, c_void_p, c_void_p, POINTER(c_int), _Out),
+    "executable_inputs": (_Arrays, c_void_p, POINTER(c_int)),
+    "executable_outputs": (_Arrays, c_void_p, POINTER(c_int)),
+    "executable_destroy": (None, c_void_p),
+    "execute": (c_void_p, c_void_p, c_void_p, c_int, _Out, c_void_p, _Out, _Out),
     "compare": (c_void_p, _Arrays, _Arrays, c_double, c_double),
     "main": (c_int, c_int, POINTER(c_char_p)),
 }
-_POLL_SECONDS = 0.1
-_CANCEL_SECONDS = 1.0
 
 
 def _load() -> ctypes.CDLL:
@@ -121,71 +138,7 @@ class Handle:
         return byref(self._as_parameter_)
 
 
-def _interruptibly(work: Callable[[], None], cancel: Callable[[], None]) -> None:
-    """Python handles signals only on the main thread, and not while it is in C, so that waits."""
-    if threading.current_thread() is not threading.main_thread():
-        return work()
-    raised: list[BaseException] = []
-    finished = threading.Event()
-
-    def guarded() -> None:
-        try:
-            work()
-        except BaseException as error:
-            raised.append(error)
-        finished.set()
-
-    worker = threading.Thread(target=guarded, name="tonga", daemon=True)
-    try:
-        worker.start()
-        while not finished.wait(_POLL_SECONDS):  # a signal to another thread does not wake this one
-            pass
-    except BaseException:
-        cancel()
-        if not finished.wait(_CANCEL_SECONDS):  # a kernel's own Python never looks at the flag
-            ctypes.pythonapi.PyThreadState_SetAsyncExc(
-                ctypes.c_ulong(worker.ident or 0), ctypes.py_object(SystemExit)
-            )
-        raise
-    if raised:
-        raise raised.pop()
-
-
-def create_options(settings: Iterable[tuple[str, str]]) -> Handle:
-    options = Handle(c.tonga_options_destroy)
-    check(c.tonga_options_create(options.out))
-    for name, value in settings:
-        check(c.tonga_options_set(options, encode(name), encode(value)))
-    return options
-
-
-def call(
-    function: Callable[[Handle], int | None],
-    settings: Iterable[tuple[str, str]],
-    default: type[Error],
-) -> None:
-    """Gives `function` its TongaOptions, and passes on its messages and its error."""
-    options = create_options(settings)
-    warnings: list[str] = []
-
-    def on_message(_: object, kind: bytes, text: bytes) -> None:
-        if kind == b"warning":
-            warnings.append(decode(text))
-        elif kind in (b"print", b"debug"):
-            print(decode(text), file=sys.stdout if kind == b"print" else sys.stderr)
-
-    def work() -> None:
-        callback = _MessageCallback(on_message)  # lives as long as the call, even if interrupted
-        c.tonga_options_on_message(options, callback, None)
-        check(function(options), default)
-
-    try:
-        _interruptibly(work, lambda: c.tonga_options_cancel(options))
-    finally:
-        for text in warnings:
-            warn(text)
-
-
+@functools.cache
 def numpy_dtype(name: str) -> np.dtype[Any]:
     if name.endswith("_x4"):  # four packed floats, which numpy can only hold as bits
         return np.dtype("V2" if name.startswith("float4") else "V4")
@@ -206,30 +159,32 @@ class TensorSpec:
     def dtype(self) -> np.dtype[Any]:
         return numpy_dtype(self.type_name)
 
+    @classmethod
+    def read(cls, array: Array) -> Self:
+        return cls(decode(array.name or b""), tuple(array.shape[: array.rank]), decode(array.dtype))
 
-def read_specs(function: Callable[..., Any], program: Handle) -> tuple[TensorSpec, ...]:
+    def describe(self, array: NDArray[Any] | None) -> Array:
+        """Types that numpy lacks take the program's name for them."""
+        if array is None:
+            return Array()
+        return describe(array, type_name=self.type_name if array.dtype == self.dtype else "")
+
+
+def read_specs(function: Callable[..., Any], owner: Handle) -> tuple[TensorSpec, ...]:
     count = c_int()
-    arrays = function(program, byref(count))
-    return tuple(
-        TensorSpec(decode(array.name or b""), tuple(array.shape[: array.rank]), decode(array.dtype))
-        for array in arrays[: count.value]
-    )
+    arrays = function(owner, byref(count))
+    return tuple(map(TensorSpec.read, arrays[: count.value]))
 
 
 def describe(array: NDArray[Any], name: str = "", type_name: str = "") -> Array:
-    """Points at the array's own memory, so the array must outlive the result."""
+    """Points at the array's own memory, and keeps it alive."""
     shape = (c_int64 * array.ndim)(*array.shape)
     dtype = type_name or array.dtype.name
-    return Array(name.encode(), dtype.encode(), array.ndim, shape, array.ctypes.data)
+    described = Array(name.encode(), dtype.encode(), array.ndim, shape, array.ctypes.data)
+    described.owner = array
+    return described
 
 
 def describe_all(arrays: Sequence[NDArray[Any] | None], specs: Sequence[TensorSpec]) -> Any:
-    """Types that numpy lacks take the program's name for them."""
-    return (Array * len(arrays))(
-        *(
-            Array()
-            if array is None
-            else describe(array, type_name=spec.type_name if array.dtype == spec.dtype else "")
-            for array, spec in zip(arrays, specs, strict=True)
-        )
-    )
+    """The arrays must outlive the result."""
+    return (Array * len(arrays))(*map(TensorSpec.describe, specs, arrays))

@@ -2,50 +2,37 @@
 
 import sys
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal, NamedTuple, Unpack
+from typing import Any, Literal, Unpack
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ._arrays import as_input, has_values, store_into
+from ._calls import Session, Simulations
+from ._device import Device, Executable, Instance
 from ._errors import CompileError, SimulationError
-from ._library import (
-    Handle,
-    TensorSpec,
-    c,
-    call,
-    create_options,
-    decode,
-    describe_all,
-    encode,
-    read_specs,
-)
+from ._library import BytesCallback, Handle, c, check, describe_all, encode, read_specs
 from ._load import load
-from ._model import Call, Model
-from ._options import Options, SimulationOptions, StrPath, check_names, settings, tolerances
-from ._report import Diff, Report
-
-
-class Result(NamedTuple):
-    outputs: Any
-    report: Report
+from ._model import Call, Model, Source
+from ._options import Options, SimulationOptions, StrPath, check_names, tolerances
+from ._report import Diff, Report, Result
 
 
 class Program:
     """A compiled model, which `tonga.compile` makes. Several threads may run it at once."""
 
-    def __init__(self, model: Model, options: Mapping[str, Any]) -> None:
+    def __init__(self, model: Model, options: Mapping[str, Any], bir: bytes | None = None) -> None:
         check_names(options, Options)
         self._model = model
         self._options = {"jax_python": sys.executable, **model.source.options, **options}
         self._handle = Handle(c.tonga_program_destroy)
-        call(
-            lambda given: c.tonga_compile(*model.source.arguments(), given, self._handle.out),
-            settings(self._options),
+        source = Source(f"{model.source.path}.json", bir) if bir else model.source
+        Session({} if bir else self._options).call(
+            lambda given: c.tonga_compile(*source.arguments(), given, self._handle.out),
             CompileError,
         )
         self.inputs = read_specs(c.tonga_program_inputs, self._handle)
         self.outputs = read_specs(c.tonga_program_outputs, self._handle)
+        self._simulations = Simulations(self._options)
         self._updated = [
             i for i in range(len(self.inputs)) if c.tonga_program_updates_input(self._handle, i)
         ]
@@ -55,12 +42,15 @@ class Program:
         return f"<tonga.Program of {self._model.source.path}: {counts}>"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """A copy, in this process or another, compiles again."""
-        return Program, (self._model, self._options)
+        """A copy, in this process or another, does not compile again."""
+        parts: list[bytes] = []
+        receive = BytesCallback(lambda _, start, length: parts.append(start[:length]))
+        check(c.tonga_program_serialize(self._handle, receive, None))
+        return Program, (self._model, self._options, parts[0])
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         """The outputs alone."""
-        return self.run(*args, kwargs=kwargs).outputs
+        return self._run(Call(args, kwargs), None, {})
 
     def run(
         self,
@@ -69,21 +59,8 @@ class Program:
         **options: Unpack[SimulationOptions],
     ) -> Result:
         """Computes the outputs and the time. `kwargs` are the model's own keyword arguments."""
-        given = Call(args, kwargs or {})
-        values = self._model.convention.flatten(given, self.inputs)
-        inputs = [self._as_input(*pair) for pair in zip(values, self.inputs, strict=True)]
-        for i in self._updated:
-            inputs[i] = inputs[i].copy()
-        outputs = [np.zeros(spec.shape, spec.dtype) for spec in self.outputs]
-
-        def simulate(program: Handle, handle: Handle, report: Any) -> Any:
-            ins, outs = describe_all(inputs, self.inputs), describe_all(outputs, self.outputs)
-            return c.tonga_run(program, handle, ins, len(ins), outs, len(outs), report)
-
-        report = Report.parse(*self._simulate(simulate, options))
-        for i in self._updated:
-            store_into(values[i], inputs[i])
-        return Result(self._model.convention.unflatten(given, outputs), report)
+        report = Handle(c.tonga_report_destroy)
+        return Result(self._run(Call(args, kwargs or {}), report.out, options), Report.read(report))
 
     def estimate(
         self,
@@ -95,16 +72,21 @@ class Program:
         values: Sequence[Any] = [None] * len(self.inputs)
         if args or kwargs:
             values = self._model.convention.flatten(Call(args, kwargs or {}), self.inputs)
-        inputs = [
-            self._as_input(value, spec) if has_values(value) else None
-            for value, spec in zip(values, self.inputs, strict=True)
-        ]
+        inputs, report = self._convert(values, may_lack=True), Handle(c.tonga_report_destroy)
 
-        def simulate(program: Handle, handle: Handle, report: Any) -> Any:
+        def estimate(given: Handle) -> Any:
             ins = describe_all(inputs, self.inputs)
-            return c.tonga_estimate_with_inputs(program, handle, ins, len(ins), report)
+            return c.tonga_estimate_with_inputs(self._handle, given, ins, len(ins), report.out)
 
-        return Report.parse(*self._simulate(simulate, options))
+        self._simulations.call(estimate, options)
+        return Report.read(report)
+
+    def load(self, devices: Instance | Device | Sequence[Device]) -> Executable:
+        """Puts the program on these devices, or on as many of an instance's as it needs."""
+        if isinstance(devices, Instance):
+            devices = devices.devices[: c.tonga_program_device_count(self._handle)]
+        listed = [devices] if isinstance(devices, Device) else devices
+        return Executable(self._handle, self._options, listed)
 
     def diff(
         self,
@@ -116,43 +98,51 @@ class Program:
     ) -> Diff:
         """Finds the first op where `changes` to the options alter the values, and the first NaN."""
         check_names(changes, Options)
-        inputs, limits = self._bind(Call(arguments, kwargs or {})), tolerances(rtol, atol)
-        second = create_options(settings({**self._options, **changes})) if changes else None
+        values = self._model.convention.flatten(Call(arguments, kwargs or {}), self.inputs)
+        inputs, limits = self._convert(values), tolerances(rtol, atol)
+        second, report = Session({**self._options, **changes}), Handle(c.tonga_report_destroy)
 
-        def compare(_: Handle, first: Handle, report: Any) -> Any:
+        def compare(first: Handle) -> Any:
             model, ins = self._model.source.arguments(), describe_all(inputs, self.inputs)
-            return c.tonga_diff(*model, first, second, ins, len(ins), *limits, report)
+            versus = second.handle if changes else None
+            return c.tonga_diff(*model, first, versus, ins, len(ins), *limits, report.out)
 
-        return Diff.parse(*self._simulate(compare, {}))
+        Session(self._options).call(compare, SimulationError)
+        return Diff.read(report)
 
     def save(
         self, path: StrPath, stage: Literal["penguin", "graph", "isa", "bir", "nki"] = "bir"
     ) -> None:
-        """Compiles again as far as `stage`, and writes a file that is itself a model."""
+        """Writes a file that is itself a model. An earlier stage than BIR is compiled again."""
+        if stage == "bir":
+            return check(c.tonga_program_save(self._handle, encode(path)))
         arguments = self._model.source.arguments()
-        call(
-            lambda given: c.tonga_emit(*arguments, given, encode(stage), encode(path)),
-            settings(self._options),
-            CompileError,
+        Session(self._options).call(
+            lambda given: c.tonga_emit(*arguments, given, encode(stage), encode(path)), CompileError
         )
 
-    def _bind(self, given: Call) -> list[NDArray[Any]]:
-        values = self._model.convention.flatten(given, self.inputs)
-        return [self._as_input(*pair) for pair in zip(values, self.inputs, strict=True)]
+    def _convert(self, values: Sequence[Any], may_lack: bool = False) -> list[Any]:
+        demotes_f64 = bool(self._options.get("demote_f64"))
+        return [
+            None if may_lack and not has_values(value) else as_input(value, spec, demotes_f64)
+            for value, spec in zip(values, self.inputs, strict=True)
+        ]
 
-    def _as_input(self, value: Any, spec: TensorSpec) -> NDArray[Any]:
-        return as_input(value, spec, bool(self._options.get("demote_f64")))
+    def _run(self, call: Call, report: Any, options: Mapping[str, Any]) -> Any:
+        values = self._model.convention.flatten(call, self.inputs)
+        inputs = self._convert(values)
+        for i in self._updated:
+            inputs[i] = inputs[i].copy()
+        outputs = [np.zeros(spec.shape, spec.dtype) for spec in self.outputs]
 
-    def _simulate(self, function: Any, options: Mapping[str, Any]) -> tuple[str, str]:
-        """The report's JSON and text."""
-        check_names(options, SimulationOptions)
-        report = Handle(c.tonga_report_destroy)
-        call(
-            lambda given: function(self._handle, given, report.out),
-            settings({**self._options, **options}),
-            SimulationError,
-        )
-        return decode(c.tonga_report_json(report)), decode(c.tonga_report_text(report))
+        def run(given: Handle) -> Any:
+            ins, outs = describe_all(inputs, self.inputs), describe_all(outputs, self.outputs)
+            return c.tonga_run(self._handle, given, ins, len(ins), outs, len(outs), report)
+
+        self._simulations.call(run, options)
+        for i in self._updated:
+            store_into(values[i], inputs[i])
+        return self._model.convention.unflatten(call, outputs)
 
 
 def compile(

@@ -3,7 +3,9 @@
 import dataclasses
 import json
 from dataclasses import dataclass
-from typing import Any, Self, TypeVar
+from typing import Any, NamedTuple, Self, TypeVar
+
+from ._library import Handle, c, decode
 
 _Record = TypeVar("_Record")
 
@@ -53,18 +55,23 @@ class Report:
     summary: str = dataclasses.field(repr=False)
 
     @classmethod
-    def parse(cls, json_text: str, summary: str) -> Self:
-        figures = json.loads(json_text)
+    def read(cls, handle: Handle) -> Self:
+        figures = json.loads(c.tonga_report_json(handle))
         parts = {
             "engines": {name: _record(Engine, row) for name, row in figures["engines"].items()},
             "ops": [_record(Op, row) for row in figures["ops"]],
             "json": figures,
-            "summary": summary,
+            "summary": decode(c.tonga_report_text(handle)),
         }
         return _record(cls, figures | parts)
 
     def __str__(self) -> str:
         return self.summary.rstrip()
+
+
+class Result(NamedTuple):
+    outputs: Any
+    report: Report
 
 
 @dataclass(frozen=True)
@@ -75,8 +82,8 @@ class Diff:
     summary: str = dataclasses.field(repr=False)
 
     @classmethod
-    def parse(cls, json_text: str, summary: str) -> Self:
-        return cls(json.loads(json_text), summary)
+    def read(cls, handle: Handle) -> Self:
+        return cls(json.loads(c.tonga_report_json(handle)), decode(c.tonga_report_text(handle)))
 
     def __str__(self) -> str:
         return self.summary.rstrip()

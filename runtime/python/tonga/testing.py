@@ -8,7 +8,7 @@ from ._arrays import as_array
 from ._errors import MISMATCH, Error
 from ._library import c, check, describe
 from ._options import tolerances
-from ._program import Result
+from ._report import Result
 
 __all__ = ["assert_matches"]
 

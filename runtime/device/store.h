@@ -1,0 +1,9 @@
+// Compiled programs that are kept: in memory, as bytes, or in a file.
+#pragma once
+
+#include "runtime/handles.h"
+
+// A copy with a pool of its own, which holds nothing of what compiling needed.
+TongaProgram *program_keep(Context *context, const Program *program);
+// Each holder calls tonga_program_destroy.
+TongaProgram *program_hold(const TongaProgram *program);
