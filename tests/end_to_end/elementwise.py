@@ -147,6 +147,7 @@ UNARY = {
     "cbrt": Function(np.cbrt, 1.5),
     "exponential": Function(np.exp, 1),
     "exponential_minus_one": Function(np.expm1, 2.5),
+    "exp2": Function(np.exp2, 1.5),
     "log": Function(np.log, 1.5),
     "log_plus_one": Function(np.log1p, 2),
     "logistic": Function(special.expit, 3),

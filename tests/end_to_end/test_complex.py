@@ -79,6 +79,11 @@ def test_arithmetic():
     assert_close(evaluate(["power"], z, w)["power"], exactly(np.power, z, w), z, w, tolerance=1e-5)
 
 
+def test_exp2():
+    z = samples(0)[100:500]
+    assert_close(evaluate(["exp2"], z)["exp2"], exactly(np.exp2, z), z)
+
+
 def test_limits():
     inf = np.inf
     z = from_parts([-inf, 1, 0, 1], [1, inf, 0, 1])

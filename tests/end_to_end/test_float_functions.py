@@ -75,6 +75,11 @@ def test_constant_operands():
         )
 
 
+def test_whole_powers_of_two_are_exact():
+    n = np.arange(-149, 128, dtype=np.float32)
+    assert_same(evaluate(["exp2"], n)["exp2"], 2.0 ** n.astype(float))
+
+
 def test_tiny_quotients():
     random = np.random.default_rng(0)
     quotient = np.ldexp(

@@ -145,6 +145,21 @@ Value real_cbrt(Value x) {
   return where(is_zero_or_infinity(size), x, flip_sign(newton, x));
 }
 
+// x 2^n for a whole n of at most 190 in size, by two factors that are both in range. Beside 2^23,
+// the first one's exponent field lies in the low bits.
+static Value times_power_of_two(Value x, Value n) {
+  Value is_down = less(n, 0);
+  Value field = bits_of(add(n, where(is_down, 0x1p23 + 127 + 64, 0x1p23 + 127 - 64)));
+  return mul(mul(x, bitcast(shift_left(field, 23), DTYPE_F32)), where(is_down, 0x1p-64, 0x1p64));
+}
+
+// Exact for whole numbers.
+Value real_exp2(Value x) {
+  x = maximum(minimum(x, 129), -151);
+  Value whole = real_round_even(x);
+  return times_power_of_two(exponential(mul(sub(x, whole), M_LN2)), whole);
+}
+
 Value real_log(Value x) {
   Value is_small = less(x, 0x1p-63), is_large = greater(x, 0x1p63);
   Value scale = where(is_small, 0x1p88, where(is_large, 0x1p-88, 1));

@@ -302,6 +302,7 @@ static Complex complex_atan2(Complex y, Complex x) {
   return over_i(complex_log(complex_divide(complex_add(x, times_i(y)), radius)));
 }
 
+static Complex complex_exp2(Complex z) { return complex_power(constant_like(z, 2, 0), z); }
 static Complex complex_itself(Complex z) { return z; }
 static Complex complex_of_parts(Complex re, Complex im) { return (Complex){re.re, im.re}; }
 
