@@ -149,6 +149,7 @@ UNARY = {
     "exponential_minus_one": Function(np.expm1, 2.5),
     "exp2": Function(np.exp2, 1.5),
     "log": Function(np.log, 1.5),
+    "log2": Function(np.log2, 2),
     "log_plus_one": Function(np.log1p, 2),
     "logistic": Function(special.expit, 3),
     "sine": Function(np.sin, 3),

@@ -21,6 +21,7 @@ UNARY = {
     "exponential": np.exp,
     "exponential_minus_one": np.expm1,
     "log": np.log,
+    "log2": np.log2,
     "log_plus_one": lambda z: np.where(abs(z) < 1e-8, z, np.log1p(z)),
     "logistic": lambda z: 1 / (1 + np.exp(-z)),
     "sine": np.sin,

@@ -78,6 +78,7 @@ def test_constant_operands():
 def test_whole_powers_of_two_are_exact():
     n = np.arange(-149, 128, dtype=np.float32)
     assert_same(evaluate(["exp2"], n)["exp2"], 2.0 ** n.astype(float))
+    assert_same(evaluate(["log2"], np.float32(2.0 ** n.astype(float)))["log2"], n)
 
 
 def test_tiny_quotients():

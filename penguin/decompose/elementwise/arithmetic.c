@@ -168,6 +168,13 @@ Value real_log(Value x) {
   return where(is_zero_or_infinity(x), where(is_large, INFINITY, -INFINITY), logarithm);
 }
 
+// Exact for powers of two.
+Value real_log2(Value x) {
+  Value whole = real_round_even(mul(real_log(x), M_LOG2E));
+  Value rest = unary(SCALAR_RANGED_LOG, times_power_of_two(x, negate(whole)));
+  return where(is_finite(whole), add(mul(rest, M_LOG2E), whole), whole);
+}
+
 // log(1 + x), less the first-order effect of rounding the sum.
 Value real_log1p(Value x) {
   Value sum = add(x, 1);

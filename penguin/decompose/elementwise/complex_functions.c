@@ -303,6 +303,7 @@ static Complex complex_atan2(Complex y, Complex x) {
 }
 
 static Complex complex_exp2(Complex z) { return complex_power(constant_like(z, 2, 0), z); }
+static Complex complex_log2(Complex z) { return scale(complex_log(z), number_like(z.re, M_LOG2E)); }
 static Complex complex_itself(Complex z) { return z; }
 static Complex complex_of_parts(Complex re, Complex im) { return (Complex){re.re, im.re}; }
 
