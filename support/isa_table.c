@@ -91,6 +91,7 @@ enum { IN0, IN1, IN2, IN3, OUT0 = ISA_MAX_INS, OUT1 };
 #define KEEPS_TYPE .type_rule = TYPE_RULE_KEEPS
 #define CONVERTS .type_rule = TYPE_RULE_CONVERTS
 #define HAS_STATE .has_state = true
+#define USES_GENERATOR HAS_STATE, .uses_generator = true
 #define TYPED_IMMEDIATES .has_typed_immediates = true
 #define NEEDS(capability) .needs = CAPABILITY_OF(capability)
 #define NEEDS_ON(engine, capability) .needs_on[ENGINE_##engine] = CAPABILITY_OF(capability)

@@ -163,6 +163,7 @@ typedef struct OpcodeInfo {
   TypeRule type_rule;
   bool is_variadic; // the first slot of each list describes any number of operands
   bool has_state;   // its place among the engine's instructions matters, whatever its operands
+  bool uses_generator; // that state is its engine's random numbers
   bool has_typed_immediates; // in NKI a bare number has dst's type, not float32
   Capability needs, needs_on[ENGINE_COUNT];
 } OpcodeInfo;

@@ -52,7 +52,7 @@ static void trace_hidden_state(Tracer *tracer, const BirStmt *stmt) {
       (command == ACCUMULATOR_IDLE && (is_cumulative || reads_out)))
     depend(flow, stmt->id, tracer->accumulators[isa->engine]);
 
-  bool draws = opcode == OPCODE_RANDOM || opcode == OPCODE_DROPOUT || opcode == OPCODE_RANDOM_SEED;
+  bool draws = opcode_info(opcode)->uses_generator;
   // Under a branch, a collective may meet another statement on another core.
   bool meets_another = opcode == OPCODE_SEND || opcode == OPCODE_RECEIVE ||
                        (opcode == OPCODE_COLLECTIVE && tracer->branch_depth);

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from harness import emit, refusal, run
+from harness import emit, estimate, refusal, run, run_with_report
 from nki_kernels import kernel
 from numpy.testing import assert_array_equal
 
@@ -69,3 +69,19 @@ def test_a_saved_state_resumes_the_numbers(target, engine, words, stage):
 def test_a_state_that_the_engine_lacks_is_refused(target, engine, words, cause):
     body = f"nisa.rand_set_state(x := nl.load(x), engine=nisa.{engine}_engine); return stored(x)"
     assert cause in refusal(kernel("x", body), random_state(words), flags=["--target", target])
+
+
+def test_an_estimate_follows_a_loaded_state_to_a_loop(tmp_path):
+    body = """
+        nisa.rand_set_state(nl.load(state), engine=nisa.gpsimd_engine)
+        nisa.rng(bits := new(1, nl.uint32), engine=nisa.gpsimd_engine)
+        nisa.register_load(trips := nisa.register_alloc(), nl.bitwise_and(bits, 63)[0, 0])
+        for _ in nl.dynamic_range(trips):
+            nisa.memset(bits, 0)
+        return stored(bits)
+    """
+    model, state = kernel("state", body), random_state(6)
+    np.save(tmp_path / "state.npy", state)
+    report = estimate(model, ["--target", "trn2", "--inputs", tmp_path / "state.npy"])
+    ran = run_with_report(model, state, flags=["--target", "trn2"]).report
+    assert report["instructions"] == ran["instructions"]
