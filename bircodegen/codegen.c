@@ -143,9 +143,8 @@ static void codegen_instruction(BirCodeGenLoop *self, BirInstruction *instructio
   *isa = site->stmt->instruction;
   isa->ins = context_copy(self->context, isa->ins, isa->in_count, sizeof(IsaOperand));
   isa->outs = context_copy(self->context, isa->outs, isa->out_count, sizeof(IsaOperand));
-  for (int i = 0; i < isa->in_count + isa->out_count; i++)
-    if (operand_access(isa, i))
-      add_access_pattern(self, operand_access(isa, i));
+  FOR_EACH_ACCESS (access, i, isa)
+    add_access_pattern(self, access);
   FOR_EACH (dependence, self->dependences[site->first])
     add_wait(self, instruction, site, dependence);
   int stream = stream_of(site);

@@ -1,7 +1,6 @@
 // Local rewrites of instructions, which keep every bit of the results.
 #include "isel/allocate/allocate.h"
 #include "isel/isel.h"
-#include "support/isa_table.h"
 
 // A hoisted tile lives through its loop. Together they stay within the margin that tiling leaves.
 enum { HOISTED_SHARE = 64 };

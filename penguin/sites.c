@@ -1,7 +1,6 @@
 #include "penguin/sites.h"
 
 #include "penguin/errors.h"
-#include "support/isa_table.h"
 #include "support/numeric.h"
 
 // Whether it has every sequencer read memory, so that nothing may go on until all of them have.
@@ -54,10 +53,8 @@ static bool needs_barrier(const Site *site) {
 static void add_instruction(Context *context, Sites *sites, const Site *site) {
   const IsaInstruction *isa = &site->stmt->instruction;
   PUSH(context, sites->instructions, site);
-  for (int i = 0; i < isa->in_count + isa->out_count; i++) {
-    Use use = {site, operand_access(isa, i), i >= isa->in_count};
-    if (!use.pattern)
-      continue;
+  FOR_EACH_ACCESS (pattern, i, isa) {
+    Use use = {site, pattern, i >= isa->in_count};
     TensorUses *tensor = &sites->tensors[use.pattern->tensor];
     PUSH(context, tensor->uses, use);
     tensor->is_written |= use.is_write;

@@ -4,6 +4,7 @@
 #pragma once
 
 #include "penguin/graph.h"
+#include "support/isa_table.h"
 
 typedef struct Site Site;
 
@@ -56,12 +57,6 @@ static inline bool site_contains(const Site *outer, const Site *inner) {
 // The statement directly inside `outer` (or the function, if NULL) that holds `site`.
 const Site *site_within(const Site *site, const Site *outer);
 
-// Inputs, then outputs. NULL for an operand that is no access.
-static inline AccessPattern *operand_access(const IsaInstruction *isa, int index) {
-  IsaOperand *operand =
-      index < isa->in_count ? &isa->ins[index] : &isa->outs[index - isa->in_count];
-  return operand->kind == OPERAND_ACCESS ? &operand->access : NULL;
-}
 // Whether it passes values to other instructions through a register, accumulator or generator.
 bool has_hidden_state(const IsaInstruction *isa);
 

@@ -59,11 +59,9 @@ static void note_use(LifeWalk *walk, const BirRegion *region, const AccessPatter
 }
 
 static void walk_instruction(LifeWalk *walk, const BirRegion *region, const IsaInstruction *isa) {
-  for (int i = 0; i < isa->in_count + isa->out_count; i++) {
-    const AccessPattern *access = isa_operand(isa, i);
-    if (access && walk->module->allocations.items[access->tensor].space == MEMORY_SBUF)
+  FOR_EACH_ACCESS (access, i, isa)
+    if (walk->module->allocations.items[access->tensor].space == MEMORY_SBUF)
       note_use(walk, region, access, i < isa->in_count);
-  }
   walk->position++;
 }
 

@@ -252,11 +252,8 @@ static double routine_cycles(const CostQuery *query) {
 static double custom_op_cycles(const CostQuery *query) {
   const IsaInstruction *isa = query->isa;
   double elements = 0;
-  for (int i = 0; i < isa->in_count + isa->out_count; i++) {
-    const AccessPattern *access = isa_operand(isa, i);
-    if (access)
-      elements += partitions_of(query, access) * elements_of(query, access);
-  }
+  FOR_EACH_ACCESS (access, i, isa)
+    elements += partitions_of(query, access) * elements_of(query, access);
   return query->target->gpsimd_start_cycles + elements * query->target->custom_op_cycles;
 }
 
@@ -315,12 +312,10 @@ static IsaCost engine_cost(const CostQuery *query) {
   const IsaInstruction *isa = query->isa;
   double ghz = engine_ghz(query->target, isa->engine);
   IsaCost cost = {FORMULAS[isa->opcode].cycles ? FORMULAS[isa->opcode].cycles(query) / ghz : 0};
-  for (int i = 0; i < isa->in_count + isa->out_count; i++) {
-    const AccessPattern *access = isa_operand(isa, i);
+  FOR_EACH_ACCESS (access, i, isa)
     if (is_in(query, access, MEMORY_HBM))
       *(i < isa->in_count ? &cost.hbm_read_bytes : &cost.hbm_write_bytes) +=
           elements_from(query, access, 0) * dtype_bytes(access->dtype);
-  }
   if (!opcode_is_matmul(isa->opcode))
     return cost;
   cost.lead_ns = stationary_cycles(query) / ghz;
@@ -385,14 +380,14 @@ static IsaCost transfer_cost(const CostQuery *query) {
   const IsaInstruction *isa = query->isa;
   const AccessPattern *src = isa_input(isa, 0), *dst = isa_output(isa, 0);
   IsaCost cost = {.channel_ns = fmax(channel_ns(query, src), channel_ns(query, dst))};
-  for (int i = 0; i < isa->in_count + isa->out_count; i++) // a second input may hold indices
-    if (is_in(query, isa_operand(isa, i), MEMORY_SBUF) && isa_operand(isa, i) != isa_input(isa, 1))
-      cost.tile = isa_operand(isa, i);
+  FOR_EACH_ACCESS (access, i, isa) // a second input may hold indices
+    if (is_in(query, access, MEMORY_SBUF) && access != isa_input(isa, 1))
+      cost.tile = access;
   int64_t elements = elements_from(query, cost.tile ? cost.tile : dst, 0);
-  for (int i = 0; i < isa->in_count + isa->out_count; i++)
-    if (is_in(query, isa_operand(isa, i), MEMORY_HBM))
+  FOR_EACH_ACCESS (access, i, isa)
+    if (is_in(query, access, MEMORY_HBM))
       *(i < isa->in_count ? &cost.hbm_read_bytes : &cost.hbm_write_bytes) +=
-          elements * dtype_bytes(isa_operand(isa, i)->dtype);
+          elements * dtype_bytes(access->dtype);
 
   int64_t run = run_elements(query, dst);
   if (isa->opcode != OPCODE_DMA_TRANSPOSE) // whose crossbar gathers whole rows of dst

@@ -290,15 +290,12 @@ static void visit_place(const AffineExpr **place, void (*visit)(const AffineExpr
 
 void isa_visit_expressions(IsaInstruction *isa, void (*visit)(const AffineExpr **, void *),
                            void *data) {
-  for (int i = 0; i < isa->in_count + isa->out_count; i++) {
-    IsaOperand *operand = i < isa->in_count ? &isa->ins[i] : &isa->outs[i - isa->in_count];
-    if (operand->kind != OPERAND_ACCESS)
-      continue;
-    visit_place(&operand->access.partition, visit, data);
-    visit_place(&operand->access.offset, visit, data);
-    visit_place(&operand->access.buffer, visit, data);
-    for (int d = 0; d < operand->access.rank; d++)
-      visit_place(&operand->access.dims[d].count, visit, data);
+  FOR_EACH_ACCESS (access, i, isa) {
+    visit_place(&access->partition, visit, data);
+    visit_place(&access->offset, visit, data);
+    visit_place(&access->buffer, visit, data);
+    for (int d = 0; d < access->rank; d++)
+      visit_place(&access->dims[d].count, visit, data);
   }
   visit_place(parameter_place(isa), visit, data);
 }

@@ -161,8 +161,8 @@ typedef struct OpcodeInfo {
   AttributeInfo attributes[ISA_MAX_ATTRIBUTES + 1];
   SizeRule sizes[ISA_MAX_SIZE_RULES + 1];
   TypeRule type_rule;
-  bool is_variadic; // the first slot of each list describes any number of operands
-  bool has_state;   // its place among the engine's instructions matters, whatever its operands
+  bool is_variadic;    // the first slot of each list describes any number of operands
+  bool has_state;      // its place among the engine's instructions matters, whatever its operands
   bool uses_generator; // that state is its engine's random numbers
   bool has_typed_immediates; // in NKI a bare number has dst's type, not float32
   Capability needs, needs_on[ENGINE_COUNT];
@@ -209,10 +209,16 @@ bool target_has_type(const Target *target, DType dtype);
 // NULL if the operand is absent or an immediate.
 const AccessPattern *isa_input(const IsaInstruction *isa, int index);
 const AccessPattern *isa_output(const IsaInstruction *isa, int index);
-// The same, numbering the inputs and then the outputs.
-static inline const AccessPattern *isa_operand(const IsaInstruction *isa, int index) {
-  return index < isa->in_count ? isa_input(isa, index) : isa_output(isa, index - isa->in_count);
+// The same, numbering the inputs and then the outputs. It is for passes to edit too.
+static inline AccessPattern *isa_operand(const IsaInstruction *isa, int index) {
+  return (AccessPattern *)(index < isa->in_count ? isa_input(isa, index)
+                                                 : isa_output(isa, index - isa->in_count));
 }
+
+// Over the operands that are accesses, with their numbers. `break` does not leave it.
+#define FOR_EACH_ACCESS(access, index, isa)                                                        \
+  for (int index = 0; (index) < (isa)->in_count + (isa)->out_count; (index)++)                     \
+    for (AccessPattern * (access) = isa_operand(isa, index); access; (access) = NULL)
 
 // The most elements that it ever has in one partition.
 int64_t largest_row(const AccessPattern *pattern);

@@ -61,12 +61,10 @@ static Extremes span_of(const Limits *limits, const AffineExpr *expr) {
 bool bir_is_empty(const BirCheck *check) {
   const IsaInstruction *isa = &check->stmt->instruction.isa;
   Limits limits = {check, isa};
-  for (int i = 0; i < isa->in_count + isa->out_count; i++) {
-    const AccessPattern *access = isa_operand(isa, i);
-    for (int d = 0; access && d < access->rank; d++)
+  FOR_EACH_ACCESS (access, i, isa)
+    for (int d = 0; d < access->rank; d++)
       if (span_of(&limits, access->dims[d].count).high <= 0)
         return true;
-  }
   return false;
 }
 

@@ -121,10 +121,7 @@ static void verify_instruction(BirVerifier *verifier, const BirInstruction *inst
   if (bir_is_empty(check))
     return;
   bir_check_sizes(check);
-  for (int i = 0; i < isa->in_count + isa->out_count; i++) {
-    const AccessPattern *access = isa_operand(isa, i);
-    if (!access)
-      continue;
+  FOR_EACH_ACCESS (access, i, isa) {
     bir_check_placement(check, access);
     const BirAllocation *allocation = &check->module->allocations.items[access->tensor];
     if (i >= isa->in_count && allocation->kind == BIR_CONST)

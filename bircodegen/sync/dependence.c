@@ -72,10 +72,9 @@ static void record_accesses(Analysis *analysis, const Site *site, const IsaInstr
                             const bool *may_change) {
   Footprint frame = footprint_frame(analysis->context, site);
   int stream = is_load_on_queue(site) ? -1 : stream_of(site);
-  for (int i = 0; i < isa->in_count + isa->out_count; i++) {
-    const AccessPattern *pattern = operand_access(isa, i);
-    const Tensor *tensor = pattern ? analysis->function->tensors.items[pattern->tensor] : NULL;
-    if (!tensor || !may_change[tensor->id])
+  FOR_EACH_ACCESS (pattern, i, isa) {
+    const Tensor *tensor = analysis->function->tensors.items[pattern->tensor];
+    if (!may_change[tensor->id])
       continue;
     bool is_write = i >= isa->in_count;
     const Footprint *footprint =

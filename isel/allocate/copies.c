@@ -5,7 +5,6 @@
 #include "isel/allocate/allocate.h"
 #include "isel/isel.h"
 #include "support/dims.h"
-#include "support/isa_table.h"
 
 static bool is_whole(const AccessPattern *pattern, const Tensor *tensor) {
   if (tensor->placement.space != MEMORY_HBM ||

@@ -2,7 +2,6 @@
 // that wait for different things go to different queues. One queue for each kind is best: with
 // more, the prefetches of later scopes overtake the loads that are needed now.
 #include "isel/allocate/allocate.h"
-#include "support/isa_table.h"
 
 typedef enum Queue {
   QUEUE_PREFETCHES, // loads of what nothing writes, which wait only for room

@@ -6,7 +6,6 @@
 
 #include "isel/allocate/allocate.h"
 #include "isel/errors.h"
-#include "support/isa_table.h"
 #include "support/numeric.h"
 
 enum { PAGES = 256 };

@@ -7,7 +7,6 @@
 
 #include "isel/pipeline/planner.h"
 #include "support/cost.h"
-#include "support/isa_table.h"
 #include "support/numeric.h"
 
 enum {

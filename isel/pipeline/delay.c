@@ -1,7 +1,6 @@
 // Applies the stages: a statement of stage s runs s trips late, in a loop that is longer by the
 // last.
 #include "isel/pipeline/pipeline.h"
-#include "support/isa_table.h"
 #include "support/numeric.h"
 
 typedef struct Delayer {

@@ -3,7 +3,6 @@
 #include <math.h>
 
 #include "isel/cost.h"
-#include "support/isa_table.h"
 #include "support/numeric.h"
 
 // The trips that are played, beyond those that fill the pipeline.
@@ -68,12 +67,11 @@ static const Site *inner_at(const Forecaster *self, const Site *site, int positi
 static TimedWork describe(const Function *function, const IsaInstruction *isa, TileState *tiles,
                           const Target *target) {
   TimedWork work = {instruction_cost(function, isa, target), isa->engine, 1U << isa->engine};
-  for (int i = 0; i < isa->in_count + isa->out_count; i++) {
-    const AccessPattern *pattern = operand_access(isa, i);
-    if (pattern && pattern_space(function, pattern) != MEMORY_HBM)
+  FOR_EACH_ACCESS (pattern, i, isa) {
+    if (pattern_space(function, pattern) != MEMORY_HBM)
       work.touches[work.touch_count++] =
           (Touch){&tiles[pattern->tensor], pattern->tensor, i >= isa->in_count};
-    else if (pattern && i >= isa->in_count && isa->engine == ENGINE_DMA)
+    else if (i >= isa->in_count && isa->engine == ENGINE_DMA)
       work.lane = LANE_STORES;
   }
   bool is_vector = isa->engine == ENGINE_VECTOR;

@@ -6,7 +6,6 @@
 
 #include "isel/allocate/allocate.h"
 #include "isel/pipeline/planner.h"
-#include "support/isa_table.h"
 #include "support/numeric.h"
 
 // With more tiles than this, as in unrolled code, a search would take too long.

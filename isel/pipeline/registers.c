@@ -1,7 +1,6 @@
 // A register load on every sequencer needs a barrier, which stops all overlap. One whose value only
 // the next instruction uses runs on that instruction's engine or queue alone.
 #include "isel/pipeline/pipeline.h"
-#include "support/isa_table.h"
 
 typedef uint64_t RegisterSet;
 

@@ -2,7 +2,6 @@
 // piece then starts early, and the next load's first piece replaces it as soon as that work is
 // done.
 #include "isel/pipeline/pipeline.h"
-#include "support/isa_table.h"
 #include "support/numeric.h"
 
 // A piece takes several times the pause that its queue makes after it.

@@ -7,7 +7,6 @@
 
 #include "isel/cost.h"
 #include "isel/pipeline/pipeline.h"
-#include "support/isa_table.h"
 #include "support/numeric.h"
 
 // A stage must save this share of its loop's time, and is tried at this many of the longest stalls.
@@ -62,9 +61,8 @@ static bool find_bonds(Stager *stager, const Site *loop) {
     if (has_hidden_state(isa))
       return false;
     stager->bonds[at] = at > loop->first ? stager->bonds[at - 1] : 0;
-    for (int i = 0; i < isa->in_count + isa->out_count; i++)
-      if (operand_access(isa, i))
-        bind_uses(stager, loop, operand_access(isa, i)->tensor);
+    FOR_EACH_ACCESS (access, i, isa)
+      bind_uses(stager, loop, access->tensor);
   }
   return true;
 }

@@ -1,7 +1,6 @@
 // A tile that only carries data to or from a resident tensor, in the same layout, becomes a part of
 // that tensor.
 #include "isel/resident/resident.h"
-#include "support/isa_table.h"
 #include "support/numeric.h"
 
 // Drops the free dimensions of one element, and joins those that continue each other.

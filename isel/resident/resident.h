@@ -21,7 +21,7 @@ bool fold_pattern(Context *context, AccessPattern *pattern, Folding folding);
 
 // The other operand of a transfer.
 static inline AccessPattern *far_side(const Use *use) {
-  return operand_access(&use->site->stmt->instruction, !use->is_write);
+  return isa_operand(&use->site->stmt->instruction, !use->is_write);
 }
 
 // Makes the instructions that use a transfer's tile use the folded tensor itself, if they can.

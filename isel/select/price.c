@@ -32,8 +32,6 @@ typedef struct Lives {
 
 static void touch(Lives *lives, const AccessPattern *pattern, const IsaInstruction *isa,
                   int depth) {
-  if (!pattern)
-    return;
   Life *life = &lives->of[pattern->tensor];
   if (!life->first) {
     const Tensor *tensor = lives->function->tensors.items[pattern->tensor];
@@ -74,11 +72,9 @@ static void trace_block(Lives *lives, const Block *block, int depth) {
       continue;
     }
     const IsaInstruction *isa = &stmt->instruction;
-    for (int i = 0; i < isa->in_count + isa->out_count; i++) {
-      const AccessPattern *pattern =
-          i < isa->in_count ? isa_input(isa, i) : isa_output(isa, i - isa->in_count);
+    FOR_EACH_ACCESS (pattern, i, isa) {
       touch(lives, pattern, isa, depth);
-      if (pattern && lives->of[pattern->tensor].loop_start)
+      if (lives->of[pattern->tensor].loop_start)
         lives->of[pattern->tensor].fills =
             fmin(lives->of[pattern->tensor].fills, lives->trips[depth]);
     }

@@ -3,7 +3,6 @@
 
 #include "sim/machine/semantics.h"
 
-// out = func(data * scale + bias), or NaN outside the function's valid range.
 static void scale_negatives(const Span *block, float *values, const float *slopes) {
   for (int row = block->row; row < rows_end(block); row++, values += block->shape.pitch)
     for (int i = 0; i < block->shape.count; i++)
@@ -11,6 +10,7 @@ static void scale_negatives(const Span *block, float *values, const float *slope
         values[i] *= slopes ? slopes[row] : 0;
 }
 
+// out = func(data * scale + bias), or NaN outside the function's valid range.
 void run_activation(const Span *rows) {
   const Job *job = rows->job;
   ActivationFunction function = job->attributes->activation.func;

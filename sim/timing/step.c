@@ -53,9 +53,8 @@ Step *step_create(const BirCheck *check) {
   step->registers = isa_registers(isa);
   bool can_run = !bir_is_empty(check);
   step->has_proved_sizes = can_run && bir_check_sizes(check);
-  for (int i = 0; i < isa->in_count + isa->out_count; i++)
-    if (isa_operand(isa, i))
-      note_operand(check, step, isa_operand(isa, i), can_run);
+  FOR_EACH_ACCESS (access, i, isa)
+    note_operand(check, step, access, can_run);
   CostQuery query = cost_query(check);
   step->uses_shared_bus = step->uses_sbuf && !step->is_sequencer_only && !step->is_exchange &&
                           isa_uses_shared_bus(&query);
