@@ -36,7 +36,7 @@ static void carry_through(TileLife *life, const BirRegion *loop) {
 
 // Trips that differ in which part of a tile they use, or in whether they write it, share its life.
 static void carry_where_varying(TileLife *life, const BirRegion *region, const AffineExpr *expr) {
-  for (; expr && !affine_is_constant(expr) && region; region = region->parent)
+  for (; expr && !affine_is_constant(expr) && region->stmt; region = region->parent)
     if (is_loop(region) &&
         (affine_uses_registers(expr) ||
          (region->stmt->kind == BIR_LOOP && affine_uses_axis(expr, region->stmt->loop.axis))))

@@ -15,7 +15,7 @@ typedef enum UseKind {
 
 Unwritten *unwritten_create(Context *context, const Memory *memory, Crew *crew);
 // Call one of these before each access.
-void unwritten_touch(Unwritten *unwritten, const BoundOperand *operand, UseKind use);
-void unwritten_touch_whole(Unwritten *unwritten, int allocation);
+void unwritten_touch(Unwritten *self, const BoundOperand *operand, UseKind use);
+void unwritten_touch_whole(Unwritten *self, int allocation);
 // Whether no access to an allocation in HBM needs those calls any more.
-bool unwritten_is_settled(const Unwritten *unwritten, int allocation);
+bool unwritten_is_settled(const Unwritten *self, int allocation);
