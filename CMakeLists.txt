@@ -45,10 +45,11 @@ endforeach()
 file(GLOB_RECURSE SOURCES CONFIGURE_DEPENDS
   support/*.c frontend/*.c penguin/*.c isel/*.c bircodegen/*.c sim/*.c runtime/*.c)
 file(GLOB CLI_SOURCES CONFIGURE_DEPENDS runtime/cli/*.c)
-list(REMOVE_ITEM SOURCES ${CLI_SOURCES})
+list(REMOVE_ITEM SOURCES ${CLI_SOURCES} ${PROJECT_SOURCE_DIR}/runtime/python/tables.c)
 set_property(SOURCE runtime/api.c PROPERTY COMPILE_DEFINITIONS TONGA_VERSION="${PROJECT_VERSION}")
 add_library(tonga_core STATIC ${SOURCES})
 include(penguin/python/python.cmake)
+embed_package(tonga_core NKI_MODULES ${PROJECT_SOURCE_DIR} nki)
 include(runtime/report/page/page.cmake)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   # The simulator chooses among these at run time.

@@ -9,3 +9,10 @@ function(embed_files target name folder)
     COMMAND ${Python3_EXECUTABLE} -I ${script} ${output} ${name} ${folder} ${ARGN})
   target_sources(${target} PRIVATE ${output})
 endfunction()
+
+# The same for the Python package <folder>/<package>, as source and as bytecode.
+function(embed_package target name folder package)
+  file(GLOB_RECURSE modules CONFIGURE_DEPENDS RELATIVE ${folder} ${folder}/${package}/*.py)
+  list(TRANSFORM modules APPEND c OUTPUT_VARIABLE bytecode)
+  embed_files(${target} ${name} ${folder} ${modules} ${bytecode})
+endfunction()

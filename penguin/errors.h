@@ -13,12 +13,6 @@
 #define NCC_BAD_GRAPH "NCC_EPYT005"
 // The file is in a later format than this version reads.
 #define NCC_NEWER_FORMAT "NCC_EPYT006"
-// An NKI kernel misuses the API or breaks an instruction's limit.
-#define NCC_BAD_KERNEL "NCC_ENKI001"
-// The kernel's name or arguments are missing or do not fit it.
-#define NCC_BAD_KERNEL_CALL "NCC_ENKI002"
-// The kernel uses a part of NKI that Tonga does not simulate.
-#define NCC_UNSUPPORTED_NKI "NCC_ENKI003"
 // A file that weight_load names cannot be read.
 #define NCC_UNREADABLE_CONSTANT "NCC_PYP003"
 // Nested loops make more iterations than a semaphore can count.

@@ -10,6 +10,7 @@
 #include "penguin/python/python.h"
 #include "runtime/binding.h"
 #include "runtime/errors.h"
+#include "runtime/kernel.h"
 #include "sim/errors.h"
 #include "sim/sim.h"
 #include "support/isa_table.h"
@@ -210,7 +211,7 @@ static PenguinSource print_penguin(Compilation *job, const char *constant_prefix
   return source;
 }
 
-static KernelCall kernel_call(const Compilation *job, const StoredArrays *arguments) {
+static HostArrays kernel_tensors(const Compilation *job, const StoredArrays *arguments) {
   Context *context = job->context;
   const Options *options = &job->options;
   HostArrays tensors = {0};
@@ -221,16 +222,7 @@ static KernelCall kernel_call(const Compilation *job, const StoredArrays *argume
            *text);
     PUSH(context, tensors, array);
   }
-  if (!tensors.count && arguments)
-    tensors = kernel_signature(context, arguments);
-  return (KernelCall){.name = options->kernel,
-                      .arguments = tensors.items,
-                      .argument_count = tensors.count,
-                      .options = options->kernel_arguments.items,
-                      .lnc = options->lnc,
-                      .ranks = options->ranks,
-                      .option_count = options->kernel_arguments.count,
-                      .target = job->passes.target};
+  return !tensors.count && arguments ? kernel_signature(context, arguments) : tensors;
 }
 
 static void check_recorded_target(const Compilation *job, SavedForm form) {
@@ -253,8 +245,8 @@ static void load_graph(Compilation *job, const StoredArrays *arguments) {
   }
   if (model->kind == MODEL_NKI) {
     check_recorded_target(job, SAVED_INSTRUCTIONS);
-    KernelCall call = kernel_call(job, arguments);
-    job->function = python_trace_kernel(job->context, &script, &call);
+    job->function = kernel_trace(job->context, &script, &job->options, job->passes.target,
+                                 kernel_tensors(job, arguments));
   } else {
     job->function = python_load_penguin(job->context, &script);
     GraphLevel level = job->function->level;

@@ -1,6 +1,11 @@
 // The codes of the errors that the driver, the files and the command line raise.
 #pragma once
 
+// nki/ raises these three.
+#define NCC_BAD_KERNEL "NCC_ENKI001" // a kernel misuses the API or breaks an instruction's limit
+#define NCC_BAD_KERNEL_CALL "NCC_ENKI002" // its name or arguments are missing or do not fit it
+#define NCC_UNSUPPORTED_NKI "NCC_ENKI003" // it uses a part of NKI that Tonga does not simulate
+
 #define NCC_USAGE "NCC_EARG001"           // an unknown option, or a bad value for one
 #define NCC_CANNOT_READ "NCC_EFIO001"     // a file is missing or unreadable
 #define NCC_CANNOT_WRITE "NCC_EFIO002"    // a file cannot be created, or the disk is full

@@ -1,8 +1,8 @@
 #include "runtime/model.h"
 
 #include "frontend/import.h"
-#include "penguin/python/python.h"
 #include "runtime/errors.h"
+#include "runtime/kernel.h"
 #include "support/saved_text.h"
 
 #include <string.h>
@@ -32,7 +32,7 @@ static ModelKind detect_kind(const Model *model) {
                    (!strchr(path_basename(model->path), '.') && has_python_import(first));
   if (!is_python)
     return MODEL_MLIR;
-  return python_is_nki(model->text.data, model->text.length) ? MODEL_NKI : MODEL_PENGUIN;
+  return kernel_detect(model->text.data, model->text.length) ? MODEL_NKI : MODEL_PENGUIN;
 }
 
 // Has no data for a folder.

@@ -1,7 +1,4 @@
-# The Python modules that executed code imports, as source and as bytecode.
-set(folder ${CMAKE_CURRENT_LIST_DIR}/modules)
-file(GLOB_RECURSE modules CONFIGURE_DEPENDS RELATIVE ${folder} ${folder}/*.py)
-list(TRANSFORM modules APPEND c OUTPUT_VARIABLE bytecode)
-embed_files(tonga_core PYTHON_MODULES ${folder} ${modules} ${bytecode})
+# The Python modules that executed code imports.
+embed_package(tonga_core PYTHON_MODULES ${CMAKE_CURRENT_LIST_DIR}/modules tonga_penguin)
 set_source_files_properties(${CMAKE_CURRENT_LIST_DIR}/interpreter.c PROPERTIES
   COMPILE_DEFINITIONS TONGA_PYTHON_EXECUTABLE="${Python3_EXECUTABLE}")

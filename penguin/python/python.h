@@ -1,10 +1,11 @@
-// Penguin Python and NKI text to the graph, through the embedded interpreter, and back.
+// Python text to the graph, through the embedded interpreter, and back.
 //
 // These may be called from any thread, with or without the interpreter lock. The interpreter starts
 // on first use unless the process already runs one. The executed text is trusted.
 #pragma once
 
 #include "penguin/graph.h"
+#include "support/embedded.h"
 
 typedef struct PythonScript {
   const char *path; // for diagnostics; files that the text loads are found beside it
@@ -18,25 +19,18 @@ typedef struct PythonScript {
   bool is_generated;
 } PythonScript;
 
-typedef struct KernelCall {
-  const char *name; // may be NULL if the file has one kernel
-  // The kernel's tensor parameters, in order. One with a parameter's name goes to that parameter.
-  // Only names, types and shapes are read. With none, the shapes that the file records are used.
-  const HostArray *arguments;
-  int argument_count;
-  // Its other parameters, each as "name=<Python literal>".
-  const char *const *options;
-  int option_count;
-  int64_t lnc, ranks; // 0 if not given
-  const Target *target;
-} KernelCall;
+// A language whose own modules build a Function from Penguin's Python classes.
+typedef struct PythonLanguage {
+  const EmbeddedFile *modules;
+  const char *entry; // the module whose load(importer, argument) runs the script
+  const char *argument;
+} PythonLanguage;
 
-// Whether the text is an NKI kernel rather than Penguin Python, judged by its imports.
-bool python_is_nki(const char *text, size_t length);
 // The function that the text binds to `ir`, at any level. The caller runs verify_graph.
 Function *python_load_penguin(Context *context, const PythonScript *script);
-// Traces a kernel into a function at LEVEL_ISA, whose inputs have its parameters' names.
-Function *python_trace_kernel(Context *context, const PythonScript *script, const KernelCall *call);
+Function *python_load(Context *context, const PythonScript *script, const PythonLanguage *language);
+// Puts the tables of modules/tonga_penguin/host.py into a dict.
+void python_fill_tables(Context *context, void *dict);
 
 typedef struct WrittenPython {
   const char *text;

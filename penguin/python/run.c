@@ -2,19 +2,17 @@
 #include "penguin/python/reader.h"
 
 #include "penguin/errors.h"
-#include "support/embedded.h"
 
-#include <ctype.h>
 #include <string.h>
 
 extern const EmbeddedFile PYTHON_MODULES[];
 
-#define IMPORTER "_penguin/importer.py"
+#define IMPORTER "tonga_penguin/importer.py"
 
 typedef struct Run {
   Context *context;
   const PythonScript *script;
-  const KernelCall *call; // NULL for Penguin Python
+  const PythonLanguage *language;
   Function *function;
 } Run;
 
@@ -44,41 +42,43 @@ static void put(const Run *run, PyObject *dict, const char *key, PyObject *value
     fail_interpreter(run);
 }
 
-static void append(const Run *run, PyObject *list, PyObject *value) {
-  if (PyList_Append(list, keep(run, value)) < 0)
-    fail_interpreter(run);
-}
-
 static PyObject *put_new(const Run *run, PyObject *dict, const char *key, PyObject *container) {
   put(run, dict, key, container);
   return container;
 }
 
 // Bytecode is for the interpreter that Tonga was built against; any other compiles the sources.
-static PyObject *describe_files(const Run *run, PyObject *request) {
+static void add_files(const Run *run, PyObject *files, const EmbeddedFile *file) {
   enum { MAGIC_BYTES = 4 };
-  PyObject *files = put_new(run, request, "files", PyDict_New());
   uint32_t magic = (uint32_t)PyImport_GetMagicNumber();
-  for (const EmbeddedFile *file = PYTHON_MODULES; file->path; file++) {
+  for (; file && file->path; file++) {
     size_t skip = file->path[strlen(file->path) - 1] == 'c' ? MAGIC_BYTES : 0;
     if (memcmp(file->data, &magic, skip) == 0)
       put(run, files, file->path,
           PyMemoryView_FromMemory((char *)file->data + skip, file->size - skip, PyBUF_READ));
   }
-  return files;
 }
 
 static void describe_opcodes(const Run *run, PyObject *opcodes) {
   for (Opcode opcode = 0; opcode < OPCODE_COUNT; opcode++) {
     const OpcodeInfo *info = opcode_info(opcode);
-    PyObject *keywords = put_new(run, opcodes, info->class_name, PyList_New(0));
+    const char *number = info->has_typed_immediates ? "like dst" : "float32";
+    PyObject *keywords = put_new(run, opcodes, info->class_name, PyDict_New());
     for (const OperandSlot *slot = info->outs; slot->name; slot++)
-      append(run, keywords, PyUnicode_FromString(slot->name));
+      put(run, keywords, slot->name, PyUnicode_FromString("tile"));
     for (const OperandSlot *slot = info->ins; slot->name; slot++)
-      append(run, keywords, PyUnicode_FromString(slot->name));
+      put(run, keywords, slot->name,
+          PyUnicode_FromString(slot->places & AS_IMMEDIATE ? number : "tile"));
     for (const AttributeInfo *attribute = info->attributes; attribute->key; attribute++)
-      append(run, keywords, PyUnicode_FromString(attribute->key));
+      put(run, keywords, attribute->key, PyUnicode_FromString(""));
   }
+}
+
+static void describe_synonyms(const Run *run, PyObject *dict, const EnumNames *from,
+                              const EnumNames *to) {
+  for (int value = 0; value < from->count; value++)
+    if (enum_name(from, value))
+      put(run, dict, enum_name(from, value), PyUnicode_FromString(enum_name(to, value)));
 }
 
 static void describe_tables(const Run *run, PyObject *request) {
@@ -93,7 +93,16 @@ static void describe_tables(const Run *run, PyObject *request) {
   for (DType dtype = DTYPE_NONE + 1; dtype < DTYPE_COUNT; dtype++)
     put(run, table, dtype_name(dtype), PyLong_FromLong(dtype_bytes(dtype)));
   describe_opcodes(run, put_new(run, request, "opcodes", PyDict_New()));
+  describe_synonyms(run, put_new(run, request, "alu_ops", PyDict_New()), &NKI_ALU_NAMES,
+                    &ALU_NAMES);
+  describe_synonyms(run, put_new(run, request, "activations", PyDict_New()), &NKI_ACTIVATION_NAMES,
+                    &ACTIVATION_NAMES);
   put(run, request, "format_version", PyLong_FromLong(PENGUIN_FORMAT_VERSION));
+}
+
+void python_fill_tables(Context *context, void *dict) {
+  python_enter(context);
+  describe_tables(&(Run){context, &(PythonScript){0}}, dict);
 }
 
 static void describe_script(const Run *run, PyObject *request) {
@@ -106,57 +115,6 @@ static void describe_script(const Run *run, PyObject *request) {
     put(run, constants, script->constants[i].name, PyLong_FromLong(i));
 }
 
-static PyObject *optional_string(const char *text) {
-  return text ? PyUnicode_DecodeFSDefault(text) : Py_NewRef(Py_None);
-}
-
-static void describe_synonyms(const Run *run, PyObject *dict, const EnumNames *from,
-                              const EnumNames *to) {
-  for (int value = 0; value < from->count; value++)
-    if (enum_name(from, value))
-      put(run, dict, enum_name(from, value), PyUnicode_FromString(enum_name(to, value)));
-}
-
-static void describe_target(const Run *run, PyObject *request, const Target *target) {
-  PyObject *fields = put_new(run, request, "target", PyDict_New());
-  PyObject *sources = put_new(run, request, "capability_sources", PyDict_New());
-  put(run, fields, "generation", PyLong_FromLong(target->generation));
-  for (const TargetField *field = TARGET_FIELDS; field->key; field++) {
-    if (field->kind == TARGET_INTEGER)
-      put(run, fields, field->key,
-          PyLong_FromLongLong(*(const int64_t *)((const char *)target + field->offset)));
-    if (field->kind != TARGET_CAPABILITY)
-      continue;
-    put(run, fields, field->key, PyBool_FromLong(target_has(target, field->offset)));
-    put(run, sources, field->key,
-        PyUnicode_FromString(capability_sources(run->context, field->offset)));
-  }
-}
-
-static void describe_call(const Run *run, PyObject *request) {
-  const KernelCall *call = run->call;
-  put(run, request, "kernel_name", optional_string(call->name));
-  PyObject *arguments = put_new(run, request, "arguments", PyList_New(0));
-  for (int i = 0; i < call->argument_count; i++) {
-    const HostArray *array = &call->arguments[i];
-    PyObject *shape = keep(run, PyList_New(0));
-    for (int d = 0; d < array->shape.rank; d++)
-      append(run, shape, PyLong_FromLongLong(array->shape.dims[d]));
-    append(run, arguments,
-           Py_BuildValue("NOs", optional_string(array->name), shape, dtype_name(array->dtype)));
-  }
-  PyObject *options = put_new(run, request, "options", PyList_New(0));
-  for (int i = 0; i < call->option_count; i++)
-    append(run, options, optional_string(call->options[i]));
-  describe_synonyms(run, put_new(run, request, "alu_ops", PyDict_New()), &NKI_ALU_NAMES,
-                    &ALU_NAMES);
-  describe_synonyms(run, put_new(run, request, "activations", PyDict_New()), &NKI_ACTIVATION_NAMES,
-                    &ACTIVATION_NAMES);
-  put(run, request, "lnc", PyLong_FromLongLong(call->lnc));
-  put(run, request, "ranks", PyLong_FromLongLong(call->ranks));
-  describe_target(run, request, call->target);
-}
-
 // The `main` of importer.py.
 static PyObject *load_importer(const Run *run, PyObject *files) {
   PyObject *bytecode = PyDict_GetItemString(files, IMPORTER "c"), *code = NULL;
@@ -167,7 +125,7 @@ static PyObject *load_importer(const Run *run, PyObject *files) {
     code = Py_CompileString(PyBytes_AsString(source), "<tonga>/" IMPORTER, Py_file_input);
   }
   keep(run, code);
-  PyObject *scope = keep(run, Py_BuildValue("{sssN}", "__name__", "_penguin.importer",
+  PyObject *scope = keep(run, Py_BuildValue("{sssN}", "__name__", "tonga_penguin.importer",
                                             "__builtins__", PyImport_ImportModule("builtins")));
   keep(run, PyEval_EvalCode(code, scope, scope));
   return PyDict_GetItemString(scope, "main");
@@ -190,53 +148,27 @@ static void run_locked(Context *context, void *data) {
   bool owns_interpreter = python_enter(context);
   PyObject *request = keep(run, PyDict_New());
   put(run, request, "owns_interpreter", PyBool_FromLong(owns_interpreter));
-  PyObject *start = load_importer(run, describe_files(run, request));
+  PyObject *files = put_new(run, request, "files", PyDict_New());
+  add_files(run, files, PYTHON_MODULES);
+  add_files(run, files, run->language->modules);
   describe_tables(run, request);
   describe_script(run, request);
-  if (run->call)
-    describe_call(run, request);
-  const char *entry = run->call ? "nki._entry" : "_penguin.ir";
-  PyObject *result = keep(run, PyObject_CallFunction(start, "sO", entry, request));
+  PyObject *result =
+      keep(run, PyObject_CallFunction(load_importer(run, files), "sOz", run->language->entry,
+                                      request, run->language->argument));
   if (PyTuple_Check(result))
     fail_as_described(run, result);
   run->function = read_function(context, run->script, result);
 }
 
-Function *python_trace_kernel(Context *context, const PythonScript *script,
-                              const KernelCall *call) {
-  Run run = {context, script, call};
+Function *python_load(Context *context, const PythonScript *script,
+                      const PythonLanguage *language) {
+  Run run = {context, script, language};
   if (!context_protect(context, run_locked, &run))
     fail_again(context);
   return run.function;
 }
 
 Function *python_load_penguin(Context *context, const PythonScript *script) {
-  return python_trace_kernel(context, script, NULL);
-}
-
-static bool has_word(const char *line, const char *end, const char *word) {
-  size_t length = strlen(word);
-  for (const char *at = line; (at = memmem(at, end - at, word, length)); at += length) {
-    bool starts = at == line || !(isalnum((unsigned char)at[-1]) || at[-1] == '_');
-    const char *after = at + length;
-    if (starts && (after == end || !(isalnum((unsigned char)*after) || *after == '_')))
-      return true;
-  }
-  return false;
-}
-
-bool python_is_nki(const char *text, size_t length) {
-  const char *end = text + length;
-  for (const char *line = text, *next = NULL; line < end; line = next) {
-    next = memchr(line, '\n', end - line);
-    next = next ? next + 1 : end;
-    const char *comment = memchr(line, '#', next - line), *last = comment ? comment : next;
-    if (!has_word(line, last, "import"))
-      continue;
-    if (has_word(line, last, "penguin"))
-      return false;
-    if (has_word(line, last, "nki"))
-      return true;
-  }
-  return false;
+  return python_load(context, script, &(PythonLanguage){.entry = "tonga_penguin.ir"});
 }

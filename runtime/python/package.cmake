@@ -2,7 +2,8 @@
 set(package ${PROJECT_BINARY_DIR}/python/tonga)
 set(command_sources ${CLI_SOURCES})
 list(FILTER command_sources EXCLUDE REGEX "/entry[.]c$")
-add_library(tonga_python MODULE $<TARGET_OBJECTS:tonga_core> ${command_sources})
+add_library(tonga_python MODULE $<TARGET_OBJECTS:tonga_core> ${command_sources}
+  ${CMAKE_CURRENT_LIST_DIR}/tables.c)
 target_link_libraries(tonga_python PRIVATE tonga_core)
 target_link_options(tonga_python PRIVATE LINKER:--exclude-libs,ALL)
 set_target_properties(tonga_python PROPERTIES OUTPUT_NAME tonga LIBRARY_OUTPUT_DIRECTORY ${package}
@@ -18,4 +19,7 @@ else()
     cmake_path(GET module FILENAME name)
     file(CREATE_LINK ${module} ${package}/${name} SYMBOLIC)
   endforeach()
+  file(CREATE_LINK ${PROJECT_SOURCE_DIR}/nki ${package}/nki SYMBOLIC)
+  file(CREATE_LINK ${PROJECT_SOURCE_DIR}/penguin/python/modules/tonga_penguin ${package}_penguin
+    SYMBOLIC)
 endif()

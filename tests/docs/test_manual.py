@@ -4,7 +4,9 @@ import pytest
 from pages import BLOCK, PAGES, ROOT, refreshed
 
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
-FOLDERS = "support|frontend|penguin|isel|bircodegen|sim|runtime|tests|examples|scripts|docs|cmake"
+FOLDERS = (
+    "support|frontend|penguin|isel|bircodegen|sim|nki|runtime|tests|examples|scripts|docs|cmake"
+)
 
 
 def prose(page):

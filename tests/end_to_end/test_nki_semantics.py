@@ -172,3 +172,15 @@ def test_a_written_kernel_may_be_edited_to_count_in_python(tmp_path):
     return ["""
     written.write_text(written.read_text().replace("\n    return [", edit))
     assert run(written, X)[0].item() == 5
+
+
+def test_an_estimate_leaves_out_a_rare_branch():
+    def bytes_read(is_rare):
+        body = f"""
+            import tonga_nki
+            flag = nisa.register_alloc(nl.load(x[:1, :1]))
+            with tonga_nki.when(flag.register_value - 1, is_rare={is_rare}):
+                nl.store(x, nl.load(x))"""
+        return estimate(kernel("x", body), ["--shapes", "i32[32,24]"])["hbm_read_bytes"]
+
+    assert bytes_read(False) - bytes_read(True) == 32 * 24 * 4

@@ -177,11 +177,3 @@ Test(python, running_out_of_memory_anywhere_is_an_error_that_frees_the_lock) {
     context_destroy(context);
   }
 }
-
-static bool is_nki(const char *text) { return python_is_nki(text, strlen(text)); }
-
-Test(python, imports_tell_a_kernel_from_a_graph) {
-  cr_assert(is_nki("import numpy\nfrom nki import isa"));
-  cr_assert(is_nki("import math, nki"));
-  cr_assert_not(is_nki("# import nki\nimport monkit\n" IMPORTS "name = 'import nki'"));
-}

@@ -3,7 +3,7 @@ from collections import Counter
 
 from harness import ROOT
 
-STAGES = ("support", "frontend", "penguin", "isel", "bircodegen", "sim", "runtime")
+STAGES = ("support", "frontend", "penguin", "isel", "bircodegen", "sim", "nki", "runtime")
 CODE = r"NCC_(?!XXXX)[A-Z]{3,4}\d{3}"
 
 

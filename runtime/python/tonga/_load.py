@@ -5,6 +5,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+from . import _kernel
 from ._arrays import is_instance, type_text
 from ._errors import USAGE, refusal
 from ._model import Call, Model, Source
@@ -25,6 +26,8 @@ def load(model: Any, example: Call) -> Model:
     """The frameworks are imported only for a model that needs them."""
     if isinstance(model, str | bytes | bytearray | os.PathLike):
         return _from_file_or_text(model, example)
+    if is_instance(model, f"{__package__}.nki", "Kernel"):
+        return _kernel.load(model, example)
     if is_instance(model, "torch.nn", "Module") or is_instance(
         model, "torch.export", "ExportedProgram"
     ):

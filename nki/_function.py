@@ -1,0 +1,236 @@
+"""Gives a kernel its arguments, traces it once, and finishes the function."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from tonga_penguin import affine
+from tonga_penguin.graph import Function, Statement, Tensor, start_afresh
+from tonga_penguin.lowered import Access, Instruction, Loop, ScopeRegion
+
+from . import _cores, _trace, language
+from ._pinned import pin_tiles
+from ._psum import Placed, axes_in, decide_accumulation, replace_zeros, widen_transposes
+from ._tensor import MemoryRegion, NkiTensor, allocate
+from ._trace import BAD_CALL, Trace, refuse, request
+from .isa import dma_copy
+
+Signature = dict[str, Any]  # what `--emit nki` records of a kernel's tensors
+BLOCKS = ("test", "body", "on_true", "on_false")
+OUTPUT_SLOTS = ("dst", "result")  # those that may be in HBM
+PSUM_OUTPUT_SLOTS = ("dst", "dst_idx", "reduce_res")
+
+
+def read_options(scope: dict[str, Any]) -> dict[str, Any]:
+    """A value is Python, in the kernel's own scope."""
+    options = {}
+    for option in request().options:
+        name, _, text = option.partition("=")
+        try:
+            options[name] = eval(text, {"nl": language, **scope})
+        except Exception as error:
+            refuse(f"--arg takes name=<Python value>, and {option} gives {error!r}", BAD_CALL)
+    return options
+
+
+def declare_input(name: str, shape: Any, dtype: str) -> NkiTensor:
+    view = allocate(_cores.shape_in_rank(name, shape), dtype, MemoryRegion.private_hbm, name)
+    if _trace.current().lnc > 1:
+        view.storage.attrs["shared"] = 1
+    _trace.current().function.markInput(view.storage)
+    return view
+
+
+def bind_arguments(kernel: Any, options: dict[str, Any]) -> dict[str, Any]:
+    """Tensors go to the parameters of their names, and the rest to the first that are free."""
+    while hasattr(kernel, "__wrapped__"):
+        kernel = kernel.__wrapped__
+    code, given = kernel.__code__, request().tensors
+    parameters = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+    described = f"{kernel.__name__}({', '.join(parameters)})"
+    for name in options.keys() - parameters:
+        refuse(f"{described} has no parameter {name}", BAD_CALL)
+    types = {name: rest for name, *rest in given if name in parameters}
+    unnamed = [rest for name, *rest in given if name not in parameters]
+    free = [name for name in parameters if name not in options and name not in types]
+    if len(unnamed) > len(free):
+        refuse(f"{described} has no room for {len(given)} tensors", BAD_CALL)
+    types.update(zip(free, unnamed, strict=False))
+    required = parameters[: code.co_argcount - len(kernel.__defaults__ or ())]
+    missing = [name for name in required if name not in types and name not in options]
+    if missing:
+        refuse(
+            f"{described} lacks {', '.join(missing)}; give tensors with --inputs or --shapes, "
+            "and other values with --arg name=value",
+            BAD_CALL,
+        )
+    tensors: dict[str, Any] = {name: types[name] for name in parameters if name in types}
+    return {**{name: declare_input(name, *rest) for name, rest in tensors.items()}, **options}
+
+
+def statements(block: list[Statement], loops: tuple[int, ...] = ()) -> Iterator[Placed]:
+    for statement in block:
+        yield statement, loops
+        inner = (*loops, statement.axis) if "axis" in vars(statement) else loops
+        for name in () if isinstance(statement, Instruction) else BLOCKS:
+            yield from statements(vars(statement).get(name, ()), inner)
+
+
+def accesses(statement: Statement, slots: Any = None) -> Iterator[Access]:
+    for name, value in vars(statement).items():
+        if isinstance(statement, Instruction) and (slots is None or name in slots):
+            items = value if type(value) is list else [value]
+            yield from (item for item in items if type(item) is Access)
+
+
+def check_scope(statement: Statement, loops: tuple[int, ...]) -> None:
+    """A loop's variable outlives it in Python, with the last value, which only unrolling gives."""
+    values = [value for value in vars(statement).values() if type(value) is affine.AffineExpr]
+    if isinstance(statement, Loop):
+        values += affine.axes[statement.axis].lb, affine.axes[statement.axis].ub
+    for access in accesses(statement):
+        values += access.offset, access.partition, *(count for _, count in access.ap)
+    symbolic = [value for value in values if type(value) is affine.AffineExpr]
+    for index in axes_in(*symbolic).difference(loops):
+        raise affine.NeedsValueError(affine.from_atom(affine.AXIS, index).form, may_peel=True)
+
+
+def shared_prefix(first: tuple[int, ...], second: tuple[int, ...]) -> tuple[int, ...]:
+    while second[: len(first)] != first:
+        first = first[:-1]
+    return first
+
+
+def settle_tiles(function: Function, placed: list[Placed]) -> None:
+    """A tile keeps its values across the loops inside its declaration. Unused tensors go."""
+    uses: dict[Tensor, list[Access]] = {}
+    enclosing: dict[Tensor, tuple[int, ...]] = {}
+    matmuls: dict[Tensor, list[Placed]] = {}
+    other_writes: dict[Tensor, int] = {}
+    for statement, loops in placed:
+        check_scope(statement, loops)
+        for access in accesses(statement):
+            uses.setdefault(access.tensor, []).append(access)
+            enclosing[access.tensor] = shared_prefix(enclosing.get(access.tensor, loops), loops)
+        if isinstance(statement, Instruction) and statement.opcode.startswith("MatMul"):
+            matmuls.setdefault(statement.dst.tensor, []).append((statement, loops))
+        else:
+            for access in accesses(statement, PSUM_OUTPUT_SLOTS):
+                other_writes[access.tensor] = other_writes.get(access.tensor, 0) + 1
+    for tensor, loops in enclosing.items():
+        outer = shared_prefix(tensor.declared_in, loops)
+        if tensor.memory != "HBM" and "is_carried" not in vars(tensor):
+            tensor.is_carried = len(loops) > len(outer)
+        if tensor in matmuls:
+            if vars(tensor).get("starts_as_zeros") and other_writes[tensor] == 1:
+                replace_zeros(matmuls[tensor])
+            decide_accumulation(matmuls[tensor], outer)
+            widen_transposes(tensor, matmuls[tensor], uses[tensor])
+    pin_tiles(function, uses)
+    function.tensors = [t for t in function.tensors if t in uses or t.kind in ("input", "output")]
+    for index, tensor in enumerate(function.tensors):
+        tensor.index = index
+
+
+def flatten_results(result: Any) -> list[NkiTensor]:
+    if isinstance(result, NkiTensor):
+        if result.on_chip:
+            refuse(f"the kernel returns {result}; copy it to nl.shared_hbm and return that")
+        return [result]
+    if isinstance(result, dict | tuple | list):
+        items = result.values() if isinstance(result, dict) else result
+        return [view for item in items for view in flatten_results(item)]
+    if result is not None:
+        refuse(f"a kernel returns tensors in HBM, and this one returns a {type(result).__name__}")
+    return []
+
+
+def new_scope(trace: Trace, at: int) -> Any:
+    trace.function.body.insert(at, scope := ScopeRegion(body=[]))
+    return _trace.inside(scope.body)
+
+
+def copy_result(trace: Trace, dst: NkiTensor, src: NkiTensor) -> None:
+    """The first core of a pair does it for both."""
+    if trace.lnc == 1:
+        return dma_copy(dst, src)
+    if src.storage.kind != "input":
+        _cores.barrier(src)
+    _cores.barrier(dst)
+    with _trace.inside(_cores.split_by_core().on_false):
+        dma_copy(dst, src)
+    _cores.barrier(dst)
+
+
+def separate_written_inputs(trace: Trace) -> list[tuple[NkiTensor, int]]:
+    """The kernel works on a copy of each input that it writes. Aliasing makes the copy free."""
+    function = trace.function
+    written = {a.tensor for s, _ in statements(function.body) for a in accesses(s, OUTPUT_SLOTS)}
+    pairs = []
+    for position, storage in enumerate(function.inputs):
+        if storage in written:
+            given = allocate(storage.shape, storage.dtype, MemoryRegion.shared_hbm, storage.name)
+            given.storage.kind, storage.kind = "input", "internal"
+            function.inputs[position] = given.storage
+            copy = NkiTensor(storage, MemoryRegion.shared_hbm)
+            with new_scope(trace, 0):
+                if copy.size:
+                    dma_copy(copy.reshape(-1), given.reshape(-1))
+            pairs.append((copy, position))
+    return pairs
+
+
+def is_whole(view: NkiTensor) -> bool:
+    whole = NkiTensor(view.storage, view.buffer)
+    same_bytes = view.size * view.itemsize == whole.size * whole.itemsize
+    return same_bytes and view.is_contiguous() and not view.is_indirect()
+
+
+def mark_outputs(trace: Trace, result: Any, signature: Signature) -> None:
+    function = trace.function
+    updated = separate_written_inputs(trace)
+    views = flatten_results(result) or [copy for copy, _ in updated]
+    for position, view in enumerate(views):
+        if view.storage.kind != "internal" or not is_whole(view):
+            source, view = view, allocate(view.shape, view.dtype, MemoryRegion.shared_hbm)
+            with new_scope(trace, len(function.body)):
+                if source.size:
+                    copy_result(trace, view, source)
+        name = signature["outputs"][position] if signature else f"output{position}"
+        vars(view.storage).update(kind="output", name=name, shape=view.shape, dtype=view.dtype)
+        function.outputs.append(view.storage)
+    for copy, position in updated:  # the runtime reads these names
+        storage = copy.storage
+        if storage.kind != "output":
+            vars(storage).update(kind="output", name="")
+            function.outputs.append(storage)
+        storage.name += f".updates_input{position}"
+        function.aliases.append((storage, function.inputs[position]))
+    for output, given in signature.get("aliases", ()):
+        function.aliases.append((function.outputs[output], function.inputs[given]))
+
+
+def trace_kernel(kernel: Any, values: dict[str, Any], signature: Signature) -> Function:
+    """For the open request, which has the tensors. `values` are any other arguments, by name.
+
+    Penguin numbers its axes in one list, so only one thread at a time may be in here.
+    """
+    start_afresh()
+    affine.raised.clear()
+    trace = request().trace = _cores.start_trace(kernel.__name__)
+    if signature:
+        inputs = [declare_input(*described) for described in signature["inputs"]]
+        result = _cores.trace_programs(trace, lambda: kernel(*inputs))
+    else:
+        arguments = bind_arguments(kernel, values)
+        result = _cores.trace_programs(trace, lambda: kernel(**arguments))
+    if affine.raised:
+        raise affine.raised[0]
+    if trace.abandoned:
+        refuse("a loop whose bounds are in registers cannot be left with break or return")
+    for loop, _ in trace.open_whiles:
+        _trace.refuse_at(loop, "a `while` on a register cannot be left with break or return")
+    mark_outputs(trace, result, signature)
+    _cores.place_ranks(trace)
+    settle_tiles(trace.function, list(statements(trace.function.body)))
+    trace.function.axes = list(affine.axes)
+    return trace.function

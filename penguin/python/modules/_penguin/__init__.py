@@ -1,1 +1,0 @@
-"""The classes that Penguin Python calls. They record their arguments, and C reads the records."""

@@ -1,0 +1,11 @@
+// What the Python package needs beyond tonga.h.
+#include "penguin/python/python.h"
+#include "runtime/tonga.h"
+
+// Fills the globals of tonga_penguin.host. False if memory is short.
+TONGA_API bool tonga_fill_tables(void *dict) {
+  Context *context = context_create();
+  bool succeeded = context && context_protect(context, python_fill_tables, dict);
+  context_destroy(context);
+  return succeeded;
+}
