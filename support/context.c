@@ -36,7 +36,7 @@ typedef struct Cleanup {
 struct Context {
   Chunk *chunks;
   char *free_space;
-  size_t free_bytes;
+  size_t free_bytes, chunk_bytes; // chunks double up to their full size, since many pools are tiny
   int64_t allocations_left, bytes_left;
   bool has_asked_host;
   jmp_buf *exit;
@@ -183,8 +183,10 @@ void *context_alloc(Context *context, size_t count, size_t size) {
     return add_chunk(context, bytes);
   bytes = (bytes + alignof(max_align_t) - 1) & ~(alignof(max_align_t) - 1);
   if (bytes >= context->free_bytes) {
-    context->free_space = add_chunk(context, CHUNK_BYTES);
-    context->free_bytes = CHUNK_BYTES;
+    if (context->chunk_bytes < CHUNK_BYTES)
+      context->chunk_bytes = context->chunk_bytes ? 2 * context->chunk_bytes : CHUNK_BYTES / 8;
+    context->free_space = add_chunk(context, context->chunk_bytes);
+    context->free_bytes = context->chunk_bytes;
   }
   void *memory = context->free_space;
   context->free_space += bytes;

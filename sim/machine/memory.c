@@ -3,6 +3,7 @@
 // overlapped do overlap. It leaves out the addresses that none of them has, so that many cores fit.
 #include "sim/machine/memory.h"
 
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -28,17 +29,38 @@ static void unmap(void *resource) {
     munmap(mapping->start, mapping->bytes);
 }
 
+// Freed blocks wait here for the next run, by the logarithm of their size. The C library would give
+// them back to the kernel, and a small program would spend most of its time in page faults.
+enum { SCRATCH_CLASSES = 20, SPARES = 3, SCRATCH_MARGIN = 2 * CACHE_LINE };
+enum { WORTH_MAPPING = (1 << (SCRATCH_CLASSES - 1)) - 3 * SCRATCH_MARGIN };
+static void *_Atomic spare_blocks[SCRATCH_CLASSES][SPARES];
+
+// A block starts with its class.
+static void release_scratch(void *block) {
+  int size_class = *(const int *)block;
+  for (int i = 0; i < SPARES && block; i++)
+    block = atomic_exchange(&spare_blocks[size_class][i], block);
+  free(block);
+}
+
 void *allocate_scratch(Context *context, int64_t bytes) {
-  enum { ALIGNMENT = 2 * CACHE_LINE };
-  char *start = malloc(bytes + (int64_t)2 * ALIGNMENT); // a vector load may run over the end
-  if (!start)
+  // The margins are for the class, for alignment, and for a vector load that runs over the end.
+  int size_class = 64 - __builtin_clzll(bytes + (int64_t)3 * SCRATCH_MARGIN);
+  if (size_class >= SCRATCH_CLASSES)
+    return map_zeroed(context, bytes);
+  int *block = NULL;
+  for (int i = 0; i < SPARES && !block; i++)
+    block = atomic_exchange(&spare_blocks[size_class][i], NULL);
+  block = block ? block : malloc((size_t)1 << size_class);
+  if (!block)
     fail(context, NULL, NCC_OUT_OF_HOST_MEMORY, "this computer is out of memory");
-  context_defer(context, free, start);
-  return start + -(uintptr_t)start % ALIGNMENT;
+  *block = size_class;
+  context_defer(context, release_scratch, block);
+  char *start = (char *)(block + 1);
+  return start + -(uintptr_t)start % SCRATCH_MARGIN;
 }
 
 void *map_zeroed(Context *context, int64_t bytes) {
-  enum { WORTH_MAPPING = 1 << 18 }; // a small program would spend most of its run in page faults
   if (bytes < WORTH_MAPPING)
     return memset(allocate_scratch(context, bytes), 0, bytes);
   Mapping *mapping = NEW(context, Mapping);
