@@ -44,9 +44,7 @@ static void emit(Context *context, void *data) {
   option_store(context, &(OptionInfo){"emit", STAGE_NAMES, OPTION_CHOICE}, &stage, self->stage);
   OutputBatch *batch = model_output_batch(context, self->path, self->call.options);
   output_claim(batch, self->output_path, NULL);
-  Emission emission =
-      emit_model(context, load(context, self), self->call.options, stage, self->output_path);
-  emission_write(batch, &emission, self->output_path);
+  emit_model(batch, load(context, self), self->call.options, stage, self->output_path, NULL);
   output_commit(batch);
 }
 

@@ -56,6 +56,10 @@ bool array_same_shape(const HostArray *a, const HostArray *b) {
   return dims_equal(a->shape, b->shape);
 }
 
+bool array_same_type(const HostArray *a, const HostArray *b) {
+  return a->dtype == b->dtype && array_same_shape(a, b);
+}
+
 bool is_saved_widened(DType dtype) {
   return dtype == DTYPE_BF16 || dtype == DTYPE_TF32 || dtype_is_fp8(dtype);
 }
@@ -101,17 +105,22 @@ HostArray array_convert(Context *context, const HostArray *array, DType dtype) {
   return result;
 }
 
+static int64_t count_bools(const HostArray *array) {
+  return array->dtype == DTYPE_BOOL && array->data ? shape_elements(&array->shape) : 0;
+}
+
+void *array_copy_bools(const HostArray *array, void *to) {
+  for (int64_t i = 0, count = count_bools(array); i < count; i++)
+    ((uint8_t *)to)[i] = ((const uint8_t *)array->data)[i] != 0;
+  return to;
+}
+
 void array_normalize_bools(Context *context, HostArray *array) {
-  int64_t count = array->dtype == DTYPE_BOOL && array->data ? shape_elements(&array->shape) : 0;
-  const uint8_t *bytes = array->data;
   uint8_t seen = 0;
-  for (int64_t i = 0; i < count; i++)
-    seen |= bytes[i];
-  if (seen <= 1)
-    return;
-  uint8_t *bools = array->data = context_alloc(context, count, 1);
-  for (int64_t i = 0; i < count; i++)
-    bools[i] = bytes[i] != 0;
+  for (int64_t i = 0, count = count_bools(array); i < count; i++)
+    seen |= ((const uint8_t *)array->data)[i];
+  if (seen > 1)
+    array->data = array_copy_bools(array, context_alloc(context, count_bools(array), 1));
 }
 
 const char *array_index_text(Context *context, const Shape *shape, int64_t index) {

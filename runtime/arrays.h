@@ -16,6 +16,7 @@ bool array_type_parse(Context *context, const char *text, HostArray *array);
 // Negative if a size is, or if the product is beyond any memory.
 int64_t array_checked_bytes(const HostArray *array);
 bool array_same_shape(const HostArray *a, const HostArray *b);
+bool array_same_type(const HostArray *a, const HostArray *b); // and shape
 
 // Whether numpy lacks the float type, so that its files hold float32 instead.
 bool is_saved_widened(DType dtype);
@@ -24,6 +25,8 @@ HostArray array_convert(Context *context, const HostArray *array, DType dtype);
 // Between real types.
 void array_convert_part(const HostArray *array, int64_t first, int64_t count, DType dtype,
                         void *to);
+// C counts any byte but 0 as true, and the engines only 1. Does nothing for another type.
+void *array_copy_bools(const HostArray *array, void *to);
 // Makes every true byte 1, in a copy if one is not. Any other type stays as it is.
 void array_normalize_bools(Context *context, HostArray *array);
 // A complex array as a real one with a last dimension twice as long; any other as it is.

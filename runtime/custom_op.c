@@ -1,5 +1,6 @@
 #include "runtime/custom_op.h"
 
+#include "runtime/arrays.h"
 #include "runtime/errors.h"
 
 #include <dlfcn.h>
@@ -104,14 +105,6 @@ static void apply_aliases(Context *context, const BirStmt *stmt, ForeignCall *ca
   }
 }
 
-// C counts any byte but 0 as true, and the engines only 1.
-static void normalize_bools(const HostArray *array) {
-  uint8_t *bytes = array->data;
-  for (int64_t i = 0, count = array->dtype == DTYPE_BOOL ? host_array_bytes(array) : 0; i < count;
-       i++)
-    bytes[i] = bytes[i] != 0;
-}
-
 void custom_op_call(Context *context, const CustomOps *ops, const BirStmt *stmt,
                     const HostArray *ins, const HostArray *outs) {
   const IsaInstruction *isa = &stmt->instruction.isa;
@@ -138,5 +131,5 @@ void custom_op_call(Context *context, const CustomOps *ops, const BirStmt *stmt,
   apply_aliases(context, stmt, &call, ins, outs);
   ffi_call(&interface, FFI_FN(find_function(context, ops, stmt)), NULL, call.places);
   for (int i = 0; i < isa->out_count; i++)
-    normalize_bools(&outs[i]);
+    array_copy_bools(&outs[i], outs[i].data);
 }

@@ -77,13 +77,11 @@ double seconds_now(void) {
   return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
 }
 
-static const char *record_options(const Compilation *job) {
-  Text text = text_create(job->context);
-  text_printf(&text, "%s target=%s", RECORD_PREFIX, job->passes.target->spec);
+static void record_options(const Compilation *job, Text *text) {
+  text_printf(text, "%s target=%s", RECORD_PREFIX, job->passes.target->spec);
   for (int i = 0; i < COUNT_OF(RECORDED_CHOICES); i++)
-    text_printf(&text, " %s", options_setting(job->context, &job->options, RECORDED_CHOICES[i]));
-  text_puts(&text, "\n");
-  return text.data;
+    text_printf(text, " %s", options_setting(job->context, &job->options, RECORDED_CHOICES[i]));
+  text_puts(text, "\n");
 }
 
 static void recall_each(Context *context, void *data) {
@@ -343,64 +341,48 @@ static const char *file_stem(Context *context, const char *path) {
   return dot && dot != name ? context_strndup(context, name, dot - name) : name;
 }
 
-static _Noreturn void fail_past_stage(const Compilation *job) {
-  fail(job->context, NULL, NCC_WRONG_LEVEL,
-       "this model is already past the stage that --emit names; start from its StableHLO");
-}
-
-static Emission emit_graph(Compilation *job, GraphLevel level, const char *path) {
-  if (job->model->kind == MODEL_BIR)
-    fail_past_stage(job);
-  load_graph(job, NULL);
-  if (job->function->level > level)
-    fail_past_stage(job);
-  if (level == LEVEL_ISA && job->function->cores > 1)
-    fail(job->context, NULL, NCC_WRONG_LEVEL,
-         "--emit nki writes a kernel for one core, and this model has %d; use --emit isa",
-         job->function->cores);
-  run_flow(job, level);
-  WrittenPython python = (level == LEVEL_ISA ? write_nki : write_penguin)(
-      job->context, job->function, file_stem(job->context, path));
-  return (Emission){{python.text, python.length},
-                    record_options(job),
-                    python.constants.items,
-                    python.constants.count};
-}
-
-Emission emit_model(Context *context, const Model *model, const Options *options, Stage stage,
-                    const char *path) {
+static WrittenPython write_graph(Compilation *job, Stage stage, const char *stem) {
   static const GraphLevel levels[] = {[STAGE_PENGUIN] = LEVEL_TENSOR,
                                       [STAGE_GRAPH] = LEVEL_NEST,
                                       [STAGE_ISA] = LEVEL_ALLOCATED,
                                       [STAGE_NKI] = LEVEL_ISA};
-  Compilation job = begin(context, model, options);
-  if (stage == STAGE_BIR) {
-    Text json = text_create(context);
-    bir_write_json(&json, build_module(&job, NULL, NULL));
-    return (Emission){{json.data, json.length}, ""};
+  if (stage == STAGE_PENGUIN && job->model->kind == MODEL_MLIR) {
+    PenguinSource source = print_penguin(job, context_format(job->context, "%s.", stem));
+    return (WrittenPython){
+        source.text, source.length, {source.constants.items, source.constants.count}};
   }
-  if (stage != STAGE_PENGUIN || model->kind != MODEL_MLIR)
-    return emit_graph(&job, levels[stage], path);
-  // The stem keeps apart the constants of two models in one folder.
-  PenguinSource source =
-      print_penguin(&job, context_format(context, "%s.", file_stem(context, path)));
-  return (Emission){{source.text, source.length},
-                    record_options(&job),
-                    source.constants.items,
-                    source.constants.count};
+  if (job->model->kind != MODEL_BIR)
+    load_graph(job, NULL);
+  if (!job->function || job->function->level > levels[stage])
+    fail(job->context, NULL, NCC_WRONG_LEVEL,
+         "this model is already past the stage that --emit names; start from its StableHLO");
+  if (stage == STAGE_NKI && job->function->cores > 1)
+    fail(job->context, NULL, NCC_WRONG_LEVEL,
+         "--emit nki writes a kernel for one core, and this model has %d; use --emit isa",
+         job->function->cores);
+  run_flow(job, levels[stage]);
+  return (stage == STAGE_NKI ? write_nki : write_penguin)(job->context, job->function, stem);
 }
 
-void emission_write(OutputBatch *batch, const Emission *emission, const char *path) {
+void emit_model(OutputBatch *batch, const Model *model, const Options *options, Stage stage,
+                const char *path, void (*on_compiled)(const OutputBatch *)) {
   Context *context = batch->context;
+  Compilation job = begin(context, model, options);
+  WrittenPython python = {0};
+  Text rest = text_create(context);
+  if (stage == STAGE_BIR) {
+    bir_write_json(&rest, build_module(&job, NULL, NULL));
+  } else { // the stem keeps apart the constants of two models in one folder
+    python = write_graph(&job, stage, file_stem(context, path));
+    record_options(&job, &rest);
+  }
+  if (on_compiled)
+    on_compiled(batch);
   OutputFile *file = output_open(batch, path);
-  output_write(context, file, emission->text.data, emission->text.length);
-  output_write(context, file, emission->trailer, strlen(emission->trailer));
-  if (!file->destination) // a pipe has no folder
-    return;
-  for (int i = 0; i < emission->constant_count; i++) {
-    const HostArray *constant = &emission->constants[i];
-    if (constant->data)
+  output_write(context, file, python.text, python.length);
+  output_write(context, file, rest.data, rest.length);
+  FOR_EACH (constant, python.constants)
+    if (constant->data && file->destination) // a pipe has no folder
       npy_write(context, output_open(batch, path_beside(context, path, constant->name)), constant,
                 false);
-  }
 }

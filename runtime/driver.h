@@ -44,17 +44,9 @@ typedef struct GraphEdit {
 Program compile_model(Context *context, const Model *model, const Options *options,
                       const StoredArrays *arguments, const GraphEdit *edit);
 
-typedef struct Emission {
-  Bytes text;
-  const char *trailer;
-  const HostArray *constants; // each named as its .npy file
-  int constant_count;
-} Emission;
-
-// `path`, where the text will go, gives the constants their names.
-Emission emit_model(Context *context, const Model *model, const Options *options, Stage stage,
-                    const char *path);
-// Writes the text to `path`, and the constants beside it.
-void emission_write(OutputBatch *batch, const Emission *emission, const char *path);
+// Adds the model at that stage to the batch as `path`, with its constants beside it. `on_compiled`
+// is called before any file is opened, unless it is NULL.
+void emit_model(OutputBatch *batch, const Model *model, const Options *options, Stage stage,
+                const char *path, void (*on_compiled)(const OutputBatch *));
 
 double seconds_now(void);

@@ -109,8 +109,8 @@ Report simulate_run(Context *context, const ProgramRun *run) {
         timeline_create(context, options->trace_window, module->cores, options->trace_limit);
   if (options->report)
     simulation.page = page_create(context, module, options->trace_window);
-  OutputFile *trace_file = output_open_if_named(run->batch, options->trace);
-  OutputFile *page_file = output_open_if_named(run->batch, options->report);
+  OutputFile *trace_file = output_open(run->batch, options->trace);
+  OutputFile *page_file = output_open(run->batch, options->report);
   double started = seconds_now();
   Report report = {program, run_simulator(&simulation)};
   report.simulate_s = seconds_now() - started;

@@ -24,11 +24,15 @@ static const OptionInfo COMMAND_OPTIONS[] = {
     {0},
 };
 
-static void print_options(const OptionInfo *table, int commands) {
+// The heading is printed before the first, and then emptied.
+static void print_options(const OptionInfo *table, int commands, Text *heading) {
   enum { HELP_COLUMN = 26 };
   for (const OptionInfo *option = table; option->name; option++) {
     if (option->commands != commands)
       continue;
+    if (heading->length)
+      printf("%s:\n", heading->data);
+    heading->length = 0;
     int width = printf("  -%s%s %s", option->name[1] ? "-" : "", option->name,
                        option->placeholder ? option->placeholder : "");
     if (width >= HELP_COLUMN)
@@ -37,13 +41,7 @@ static void print_options(const OptionInfo *table, int commands) {
   }
 }
 
-static bool takes_exactly(const OptionInfo *table, int commands) {
-  while (table->name && table->commands != commands)
-    table++;
-  return table->name;
-}
-
-static void print_help(void) {
+static void print_help(Context *context) {
   puts("Tonga compiles a model for the AWS NeuronCore and simulates it.\n\nUsage:");
   for (const CommandInfo *command = COMMANDS; command->name; command++)
     printf("  tonga %-8s %s\n      %s\n", command->name, command->usage, command->help);
@@ -51,18 +49,12 @@ static void print_help(void) {
        "MODEL is StableHLO, Penguin Python, an NKI kernel or BIR JSON.\n"
        "--no- turns a flag off, as in --no-exact-transposes.");
   for (int commands = 1; commands <= FOR_ALL; commands++) {
-    if (!takes_exactly(COMMAND_OPTIONS, commands) && !takes_exactly(OPTIONS, commands))
-      continue;
-    const char *separator = "\nOptions of ";
-    for (const CommandInfo *command = COMMANDS; command->name; command++) {
-      if (commands & command->mask) {
-        printf("%s%s", separator, command->name);
-        separator = ", ";
-      }
-    }
-    puts(":");
-    print_options(COMMAND_OPTIONS, commands);
-    print_options(OPTIONS, commands);
+    Text heading = text_create(context);
+    for (const CommandInfo *command = COMMANDS; command->name; command++)
+      if (commands & command->mask)
+        text_printf(&heading, "%s %s", heading.length ? "," : "\nOptions of", command->name);
+    print_options(COMMAND_OPTIONS, commands, &heading);
+    print_options(OPTIONS, commands, &heading);
   }
   puts("\nExit status: 0; 1 for a refused model or input; 2 for bad usage; 3 if outputs differ.");
 }
@@ -142,7 +134,7 @@ static bool answer_query(const Parser *parser) {
     }
     if (!strcmp(*word, "--help") || !strcmp(*word, "-h") ||
         (word == parser->next && !strcmp(*word, "help"))) {
-      print_help();
+      print_help(parser->context);
       return true;
     }
   }

@@ -98,8 +98,8 @@ static int simulate_model(OutputBatch *batch, const Invocation *invocation) {
   HostArray *outputs = run.outputs =
       has_outputs ? arrays_allocate(context, &program.outputs) : NULL;
   terminal_defer_interrupts(batch);
-  OutputFile *file = output_open_if_named(batch, invocation->output);
-  OutputFile *json_file = output_open_if_named(batch, invocation->json);
+  OutputFile *file = output_open(batch, invocation->output);
+  OutputFile *json_file = output_open(batch, invocation->json);
   Report report = run_on_host_arrays(context, run, NULL);
   Comparisons comparisons = {0};
   int status = 0;
@@ -118,10 +118,8 @@ static int simulate_model(OutputBatch *batch, const Invocation *invocation) {
 }
 
 static int compile(OutputBatch *batch, const Invocation *invocation) {
-  Emission emission = emit_model(batch->context, &invocation->model, &invocation->options,
-                                 invocation->stage, invocation->output);
-  terminal_defer_interrupts(batch);
-  emission_write(batch, &emission, invocation->output);
+  emit_model(batch, &invocation->model, &invocation->options, invocation->stage, invocation->output,
+             terminal_defer_interrupts);
   commit(batch, invocation);
   return 0;
 }
@@ -133,7 +131,7 @@ static int compare(OutputBatch *batch, const Invocation *invocation) {
       diff_create(context, &invocation->model, &invocation->options, invocation->versus, &given);
   const HostArray *inputs = choose_inputs(context, invocation, &diff->programs[0], &given);
   terminal_defer_interrupts(batch);
-  OutputFile *json_file = output_open_if_named(batch, invocation->json);
+  OutputFile *json_file = output_open(batch, invocation->json);
   diff_run(context, diff, inputs, invocation->tolerance);
   if (json_file)
     write_json(context, json_file, diff_json(context, diff));

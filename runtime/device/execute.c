@@ -65,8 +65,7 @@ static void check_inputs(Context *context, const BufferRun *self) {
     const HostArray *wanted = &executable->inputs.items[i % count];
     if (!buffer || buffer->room.instance != executable->instance ||
         buffer->device != executable->constants[i / count].device ||
-        (self->has_values && !buffer->array.data) || buffer->array.dtype != wanted->dtype ||
-        !array_same_shape(&buffer->array, wanted) ||
+        (self->has_values && !buffer->array.data) || !array_same_type(&buffer->array, wanted) ||
         (is_donated(self, i) && is_passed_twice(self, i)))
       refuse_input(context, self, i);
   }

@@ -72,7 +72,7 @@ typedef struct Saving {
 static void save(Context *context, void *data) {
   const Saving *self = data;
   OutputBatch *batch = model_output_batch(context, self->program->model->path, self->call.options);
-  OutputFile *file = output_open_if_named(batch, self->path);
+  OutputFile *file = output_open(batch, self->path);
   Text bir = text_create(context);
   bir_write_json(&bir, self->program->module);
   if (file)

@@ -20,14 +20,10 @@ static Program compile_side(Context *context, const Diff *diff, int side, Probin
                        &(GraphEdit){apply_probing, probing});
 }
 
-static bool same_type(const HostArray *a, const HostArray *b) {
-  return a->dtype == b->dtype && array_same_shape(a, b);
-}
-
 static bool same_types(const HostArrays *a, const HostArrays *b) {
   bool are_same = a->count == b->count;
   for (int i = 0; i < a->count && are_same; i++)
-    are_same = same_type(&a->items[i], &b->items[i]);
+    are_same = array_same_type(&a->items[i], &b->items[i]);
   return are_same;
 }
 
@@ -107,7 +103,7 @@ static void visit_readings(void *data, const Reading readings[2]) {
   if (trial->diff->count < 2 || trial->has_forked || at.core)
     return;
   if (!readings[0].array || !readings[1].array || readings[0].probe != readings[1].probe ||
-      !same_type(readings[0].array, readings[1].array)) {
+      !array_same_type(readings[0].array, readings[1].array)) {
     trial->has_forked = true;
     trial->findings.fork = trial->latest;
     return;

@@ -17,17 +17,16 @@ enum { COPY_BYTES = 1 << 16 };
 // A device such as /dev/zero never ends.
 static const size_t STREAM_LIMIT = (size_t)1 << 31;
 
-static void close_stream(void *stream) { fclose(stream); }
+static void close_stream(void *place) {
+  FILE **stream = place;
+  if (*stream)
+    fclose(*stream);
+  *stream = NULL;
+}
 
 static _Noreturn void fail_to_read(Context *context, const char *path) {
   fail(context, &(Location){path}, NCC_CANNOT_READ, "cannot read this file: %s", strerror(errno));
 }
-
-typedef struct FileLoad {
-  const char *path;
-  bool may_map;
-  Bytes bytes;
-} FileLoad;
 
 static Bytes read_stream(Context *context, const char *path, FILE *stream) {
   Text text = text_create(context);
@@ -46,39 +45,31 @@ static void unmap(void *resource) {
   munmap((void *)bytes->data, bytes->length);
 }
 
-static Bytes map_stream(Context *context, const char *path, FILE *stream, size_t length) {
-  Bytes *bytes = NEW(context, Bytes);
-  *bytes = (Bytes){mmap(NULL, length, PROT_READ, MAP_PRIVATE, fileno(stream), 0), length};
-  if (bytes->data == MAP_FAILED)
-    fail_to_read(context, path);
-  context_own(context, unmap, bytes);
-  return *bytes;
-}
-
-static void load_while_open(Context *context, void *data) {
-  FileLoad *file = data;
-  FILE *stream = fopen(file->path, "rbe");
+// A failure leaves the stream to the enclosing context_protect.
+static Bytes load(Context *context, const char *path, bool may_map) {
+  FILE **open = NEW(context, FILE *);
+  context_defer(context, close_stream, open);
+  FILE *stream = *open = fopen(path, "rbe");
   if (!stream)
-    fail_to_read(context, file->path);
-  context_defer(context, close_stream, stream);
+    fail_to_read(context, path);
   struct stat status;
+  Bytes *bytes = NEW(context, Bytes);
   if (fstat(fileno(stream), &status) || !S_ISREG(status.st_mode) || !status.st_size) {
-    file->bytes = read_stream(context, file->path, stream);
-  } else if (file->may_map) {
-    file->bytes = map_stream(context, file->path, stream, status.st_size);
+    *bytes = read_stream(context, path, stream);
+  } else if (may_map) {
+    *bytes = (Bytes){mmap(NULL, status.st_size, PROT_READ, MAP_PRIVATE, fileno(stream), 0),
+                     status.st_size};
+    if (bytes->data == MAP_FAILED)
+      fail_to_read(context, path);
+    context_own(context, unmap, bytes);
   } else {
     char *copy = NEW_ARRAY(context, char, status.st_size + 1);
-    file->bytes = (Bytes){copy, fread(copy, 1, status.st_size, stream)};
+    *bytes = (Bytes){copy, fread(copy, 1, status.st_size, stream)};
   }
   if (ferror(stream))
-    fail_to_read(context, file->path);
-}
-
-static Bytes load(Context *context, const char *path, bool may_map) {
-  FileLoad file = {path, may_map};
-  if (!context_protect(context, load_while_open, &file))
-    fail_again(context);
-  return file.bytes;
+    fail_to_read(context, path);
+  close_stream(open);
+  return *bytes;
 }
 
 Bytes file_read(Context *context, const char *path) { return load(context, path, false); }
@@ -110,8 +101,7 @@ void output_fail(Context *context, const OutputFile *file, const char *cause) {
 
 static void discard(void *resource) {
   OutputFile *file = resource;
-  if (file->stream)
-    fclose(file->stream);
+  close_stream(&file->stream);
   if (file->scratch)
     unlink(file->scratch);
 }
@@ -178,6 +168,8 @@ void output_claim(OutputBatch *batch, const char *path, const char *role) {
 }
 
 OutputFile *output_open(OutputBatch *batch, const char *path) {
+  if (!path)
+    return NULL;
   Context *context = batch->context;
   output_claim(batch, path, NULL);
   OutputFile *file = NEW(context, OutputFile);

@@ -48,12 +48,9 @@ typedef struct OutputBatch {
 // Names a file that is read, as `role`, or that will be written, if that is NULL. Fails if that
 // would overwrite one named before, whatever links lead to them. The path may be NULL.
 void output_claim(OutputBatch *batch, const char *path, const char *role);
-// Claims the path, unless that very string has been.
+// Claims the path, unless that very string has been. NULL gives NULL. Files are opened before a
+// simulation, so that a bad path does not waste a long one.
 OutputFile *output_open(OutputBatch *batch, const char *path);
-// Files are opened before a simulation, so that a bad path does not waste a long one.
-static inline OutputFile *output_open_if_named(OutputBatch *batch, const char *path) {
-  return path ? output_open(batch, path) : NULL;
-}
 void output_write(Context *context, OutputFile *file, const void *data, size_t length);
 // Frees the stream early. The file still waits for the commit.
 void output_close(Context *context, OutputFile *file);

@@ -11,11 +11,12 @@ set_target_properties(tonga_python PROPERTIES OUTPUT_NAME tonga LIBRARY_OUTPUT_D
 
 if(SKBUILD)
   install(TARGETS tonga_python DESTINATION tonga)
+  install(FILES runtime/tonga.h DESTINATION tonga)
 else()
   # With links to the sources beside the library, PYTHONPATH=build/python imports the package.
   file(MAKE_DIRECTORY ${package})
   file(GLOB modules CONFIGURE_DEPENDS ${CMAKE_CURRENT_LIST_DIR}/tonga/*.py)
-  foreach(module ${modules})
+  foreach(module ${modules} ${PROJECT_SOURCE_DIR}/runtime/tonga.h)
     cmake_path(GET module FILENAME name)
     file(CREATE_LINK ${module} ${package}/${name} SYMBOLIC)
   endforeach()

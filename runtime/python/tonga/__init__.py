@@ -14,13 +14,13 @@ from ._errors import (
     UsageError,
 )
 from ._jit import Function, jit
-from ._library import TensorSpec, version
+from ._library import TensorSpec, c
 from ._options import Options, SimulationOptions
 from ._program import Program, compile
 from ._report import Diff, Engine, Op, Report, Result
 from ._sweep import Table, sweep
 
-__version__ = version()
+__version__ = c.tonga_version().decode()
 __all__ = [
     "Buffer",
     "CapacityError",

@@ -17,6 +17,12 @@ Positions = int | Iterable[int] | None
 Names = str | Iterable[str] | None
 
 
+class JitOptions(Options, total=False):
+    static_argnums: Positions
+    static_argnames: Names
+    donate_argnums: Positions
+
+
 def _static_parameters(
     function: Callable[..., Any], positions: Positions, names: Names
 ) -> tuple[set[int], set[str]]:
@@ -38,10 +44,10 @@ class Function:
     def __init__(
         self,
         function: Callable[..., Any],
-        static_argnums: Positions,
-        static_argnames: Names,
-        donate_argnums: Positions,
-        options: Mapping[str, Any],
+        static_argnums: Positions = None,
+        static_argnames: Names = None,
+        donate_argnums: Positions = None,
+        **options: Any,
     ) -> None:
         import jax
 
@@ -98,37 +104,10 @@ class Function:
 
 
 @overload
-def jit(
-    function: Callable[..., Any],
-    *,
-    static_argnums: Positions = None,
-    static_argnames: Names = None,
-    donate_argnums: Positions = None,
-    **options: Unpack[Options],
-) -> Function: ...
-
-
+def jit(function: Callable[..., Any], **options: Unpack[JitOptions]) -> Function: ...
 @overload
-def jit(
-    *,
-    static_argnums: Positions = None,
-    static_argnames: Names = None,
-    donate_argnums: Positions = None,
-    **options: Unpack[Options],
-) -> Callable[[Callable[..., Any]], Function]: ...
-
-
-def jit(
-    function: Callable[..., Any] | None = None,
-    *,
-    static_argnums: Positions = None,
-    static_argnames: Names = None,
-    donate_argnums: Positions = None,
-    **options: Unpack[Options],
-) -> Any:
+def jit(**options: Unpack[JitOptions]) -> Callable[[Callable[..., Any]], Function]: ...
+def jit(function: Callable[..., Any] | None = None, **options: Unpack[JitOptions]) -> Any:
     """Like `jax.jit`, for the simulator. Without a function, it gives a decorator."""
-
-    def wrap(function: Callable[..., Any]) -> Function:
-        return Function(function, static_argnums, static_argnames, donate_argnums, options)
-
+    wrap = functools.partial(Function, **options)
     return wrap if function is None else wrap(function)

@@ -4,9 +4,10 @@ import ctypes
 import functools
 import importlib.resources
 import os
+import re
 import weakref
 from collections.abc import Callable, Sequence
-from ctypes import POINTER, byref, c_char_p, c_double, c_int, c_int64, c_size_t, c_void_p
+from ctypes import POINTER, byref, c_char_p, c_int, c_int64, c_size_t, c_void_p
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -28,68 +29,31 @@ class Array(ctypes.Structure):
 
 MessageCallback = ctypes.CFUNCTYPE(None, c_void_p, c_char_p, c_char_p)
 BytesCallback = ctypes.CFUNCTYPE(None, c_void_p, POINTER(ctypes.c_char), c_size_t)
-_Arrays, _Out = POINTER(Array), POINTER(c_void_p)
-_MODEL = (c_char_p, c_char_p, c_size_t)
-# Each function's result, then its parameters.
-_PROTOTYPES: dict[str, tuple[Any, ...]] = {
-    "version": (c_char_p,),
-    "error_code": (c_char_p, c_void_p),
-    "error_message": (c_char_p, c_void_p),
-    "error_text": (c_char_p, c_void_p),
-    "error_location": (c_char_p, c_void_p, POINTER(c_int), POINTER(c_int)),
-    "error_destroy": (None, c_void_p),
-    "options_create": (c_void_p, _Out),
-    "options_set": (c_void_p, c_void_p, c_char_p, c_char_p),
-    "options_on_message": (None, c_void_p, MessageCallback, c_void_p),
-    "options_on_progress": (None, c_void_p, c_void_p, c_void_p),
-    "options_cancel": (None, c_void_p),
-    "options_destroy": (None, c_void_p),
-    "compile": (c_void_p, *_MODEL, c_void_p, _Out),
-    "emit": (c_void_p, *_MODEL, c_void_p, c_char_p, c_char_p),
-    "program_inputs": (_Arrays, c_void_p, POINTER(c_int)),
-    "program_outputs": (_Arrays, c_void_p, POINTER(c_int)),
-    "program_updates_input": (ctypes.c_bool, c_void_p, c_int),
-    "program_device_count": (c_int, c_void_p),
-    "program_save": (c_void_p, c_void_p, c_char_p),
-    "program_serialize": (c_void_p, c_void_p, BytesCallback, c_void_p),
-    "program_destroy": (None, c_void_p),
-    "run": (c_void_p, c_void_p, c_void_p, _Arrays, c_int, _Arrays, c_int, _Out),
-    "estimate_with_inputs": (c_void_p, c_void_p, c_void_p, _Arrays, c_int, _Out),
-    "diff": (c_void_p, *_MODEL, c_void_p, c_void_p, _Arrays, c_int, c_double, c_double, _Out),
-    "report_json": (c_char_p, c_void_p),
-    "report_text": (c_char_p, c_void_p),
-    "report_destroy": (None, c_void_p),
-    "instance_create": (c_void_p, c_void_p, c_int, _Out),
-    "instance_target": (c_char_p, c_void_p),
-    "instance_destroy": (None, c_void_p),
-    "device_stat": (c_double, c_void_p, c_int, c_int),
-    "buffer_create": (c_void_p, c_void_p, c_int, _Arrays, _Out),
-    "buffer_array": (_Arrays, c_void_p),
-    "buffer_read": (c_void_p, c_void_p, c_void_p),
-    "buffer_delete": (None, c_void_p),
-    "buffer_is_deleted": (ctypes.c_bool, c_void_p),
-    "buffer_destroy": (None, c_void_p),
-    "load": (c_void_p, c_void_p, c_void_p, c_void_p, POINTER(c_int), _Out),
-    "executable_inputs": (_Arrays, c_void_p, POINTER(c_int)),
-    "executable_outputs": (_Arrays, c_void_p, POINTER(c_int)),
-    "executable_destroy": (None, c_void_p),
-    "execute": (c_void_p, c_void_p, c_void_p, c_int, _Out, c_void_p, _Out, _Out),
-    "compare": (c_void_p, _Arrays, _Arrays, c_double, c_double),
-    "main": (c_int, c_int, POINTER(c_char_p)),
-}
+_TYPES = {"void": None, "bool": ctypes.c_bool, "double": ctypes.c_double, "size_t": c_size_t}
+_POINTERS = {"char": c_char_p, "TongaArray": POINTER(Array)}
+
+
+def _type(declaration: str) -> Any:
+    """Any other value is an int or an enum, and any other pointer is opaque."""
+    name = declaration.replace("const ", "").split()[0]
+    return _POINTERS.get(name, c_void_p) if "*" in declaration else _TYPES.get(name, c_int)
 
 
 def _load() -> ctypes.CDLL:
+    """Each function takes its prototype from the header."""
+    folder = importlib.resources.files(__package__)
     try:
-        library = ctypes.CDLL(str(importlib.resources.files(__package__) / "libtonga.so"))
+        library = ctypes.CDLL(str(folder / "libtonga.so"))
     except OSError as error:
         raise ImportError(
             f"cannot load Tonga's library: {error}; run scripts/install-dependencies from Tonga's "
             "source, then install the package with pip"
         ) from None
-    for name, (result, *parameters) in _PROTOTYPES.items():
-        function = getattr(library, f"tonga_{name}")
-        function.restype, function.argtypes = result, parameters
+    header = (folder / "tonga.h").read_text()
+    for result, name, parameters in re.findall(r"\nTONGA_API (.*?)(\w+)\(([^)]*)\);", header):
+        function = getattr(library, name)
+        function.restype = _type(result)
+        function.argtypes = [_type(each) for each in parameters.split(",") if each != "void"]
     return library
 
 
@@ -105,10 +69,6 @@ def encode(text: str | os.PathLike[str]) -> bytes:
     if b"\0" in encoded:
         raise refusal(USAGE, f"{text!r} holds a null character")
     return encoded
-
-
-def version() -> str:
-    return decode(c.tonga_version())
 
 
 def check(error: int | None, default: type[Error] = Error) -> None:
