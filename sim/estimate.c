@@ -224,8 +224,8 @@ static double trip_ns(const Estimate *estimate, const NamedLoops *loops, const c
 static _Noreturn void refuse_unbounded(Estimate *estimate) {
   enum { MOST_PRICED = 4 };
   Context *context = estimate->flow.context;
-  SimHooks *hooks = &estimate->options.hooks;
-  hooks->on_slice = NULL;
+  Location first = context_error(context)->location;
+  estimate->options.hooks.on_slice = NULL;
   estimate->options.check_hazards = false;
   estimate->forecast.is_pricing = true;
   context_protect(context, run_estimate, estimate); // finds the loops after the first
@@ -244,7 +244,7 @@ static _Noreturn void refuse_unbounded(Estimate *estimate) {
       text_printf(&costs, " (%.2f us a trip)", ns / 1e3);
     text_printf(&flags, " --trips %s=N", loop->name);
   }
-  fail(context, loops.items->stmt->location, NCC_UNKNOWN_TRIPS,
+  fail(context, &first, NCC_UNKNOWN_TRIPS,
        "data decides the trips of%s, and no bound is known; give --inputs, or%s", costs.data,
        flags.data);
 }

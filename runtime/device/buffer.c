@@ -73,9 +73,11 @@ static void put(Context *context, void *data) {
   int64_t bytes = host_array_bytes(&array);
   self->buffer = buffer_create(context, self->instance, self->device, &array);
   buffer_allocate(context, self->buffer, array.data || !bytes, "a buffer");
-  array_normalize_bools(context, &array);
-  if (array.data && bytes)
-    memcpy(self->buffer->array.data, array.data, bytes);
+  void *copy = self->buffer->array.data;
+  if (copy && array.data) {
+    memcpy(copy, array.data, bytes);
+    array_copy_bools(&array, copy);
+  }
 }
 
 TongaError *tonga_buffer_create(TongaInstance *instance, int device, const TongaArray *array,

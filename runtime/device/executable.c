@@ -51,10 +51,11 @@ static void describe_blocks(Context *context, TongaExecutable *self) {
   const BirModule *module = program->module;
   FOR_EACH (index, module->inputs)
     PUSH(context, self->inputs, block_array(&module->allocations.items[*index], NULL));
-  FOR_EACH (index, module->outputs)
-    PUSH(context, self->outputs, block_array(&module->allocations.items[*index], NULL));
-  for (int i = 0; i < program->outputs.count; i++)
-    self->outputs.items[i].name = program->outputs.items[i].name;
+  for (int i = 0; i < module->outputs.count; i++) {
+    HostArray block = block_array(&module->allocations.items[module->outputs.items[i]], NULL);
+    block.name = i < program->outputs.count ? program->outputs.items[i].name : NULL;
+    PUSH(context, self->outputs, block);
+  }
   self->exported_inputs = export_arrays(context, &self->inputs);
   self->exported_outputs = export_arrays(context, &self->outputs);
 }
