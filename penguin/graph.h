@@ -190,6 +190,8 @@ typedef struct Function {
   VECTOR(TensorOrder) orders;
   VECTOR(TensorAlias) aliases;
   int stmt_count, axis_count; // the next unused ids
+  // What runs once, before any call, or NULL. It has this one's first inputs, and gives the rest.
+  struct Function *load;
 } Function;
 
 static inline MemorySpace pattern_space(const Function *function, const AccessPattern *pattern) {
@@ -226,6 +228,9 @@ bool is_total_order(const TensorOp *compare);
 // so it keeps its place throughout.
 static inline bool tensor_is_shared(const Tensor *tensor) {
   return attribute_find(&tensor->attributes, "shared");
+}
+static inline bool function_is_load_part(const Function *function) {
+  return attribute_find(&function->attributes, "load_part");
 }
 // An op's keywords. These fail at the op if one is absent or of another kind.
 int64_t op_int(Context *context, const Stmt *stmt, const char *name);

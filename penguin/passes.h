@@ -33,6 +33,7 @@ struct CompileOptions {
   NestCost *price_nest;
   FunctionTime *simulate;
   PlanCache *plans; // lets nests of one form share a search
+  bool has_weights; // the inputs that are parameters stay the same between calls
 };
 
 PlanCache *plan_cache_create(Context *context);
@@ -53,6 +54,8 @@ Pass lower_to_nests;
 Pass fuse_nests;
 // Writes a copy's source straight into its destination, where their lives allow.
 Pass elide_copies;
+// Moves the work that depends only on weights and constants into the function's load part.
+Pass hoist_weights;
 // Puts work that does not need a collective's result ahead of the work that does.
 Pass overlap_collectives;
 // Chooses the order of the axes of intermediate tensors.

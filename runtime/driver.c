@@ -11,6 +11,7 @@
 #include "runtime/binding.h"
 #include "runtime/errors.h"
 #include "runtime/kernel.h"
+#include "runtime/load_part.h"
 #include "sim/errors.h"
 #include "sim/sim.h"
 #include "support/isa_table.h"
@@ -40,6 +41,7 @@ static const FlowStep FLOW[] = {
     STEP(lower_to_nests, LEVEL_TENSOR),
     STEP(fuse_nests, LEVEL_TENSOR),
     STEP(elide_copies, LEVEL_TENSOR),
+    STEP(hoist_weights, LEVEL_TENSOR),
     STEP(overlap_collectives, LEVEL_TENSOR),
     STEP(assign_layouts, LEVEL_TENSOR),
     STEP(tile_nests, LEVEL_TENSOR),
@@ -81,6 +83,8 @@ static void record_options(const Compilation *job, Text *text) {
   text_printf(text, "%s target=%s", RECORD_PREFIX, job->passes.target->spec);
   for (int i = 0; i < COUNT_OF(RECORDED_CHOICES); i++)
     text_printf(text, " %s", options_setting(job->context, &job->options, RECORDED_CHOICES[i]));
+  if (job->options.weights)
+    text_printf(text, " weights=%s", job->options.weights);
   text_puts(text, "\n");
 }
 
@@ -165,6 +169,8 @@ static Compilation begin(Context *context, const Model *model, const Options *op
          "and cores are fixed");
   if (model->kind == MODEL_PENGUIN || model->kind == MODEL_NKI)
     recall_options(&job);
+  if (job.options.weights)
+    check_weight_ranges(context, job.options.weights);
   job.passes = (CompileOptions){.target = target_load(context, job.options.target),
                                 .level = job.options.level,
                                 .auto_cast = job.options.auto_cast,
@@ -173,7 +179,8 @@ static Compilation begin(Context *context, const Model *model, const Options *op
                                                                            : TRANSPOSES_UNWATCHED,
                                 .price_nest = price_nest,
                                 .simulate = simulate_function,
-                                .plans = plan_cache_create(context)};
+                                .plans = plan_cache_create(context),
+                                .has_weights = job.options.weights};
   return job;
 }
 
@@ -190,11 +197,12 @@ static void end_graph_step(Compilation *job, const char *name, bool verifies) {
   end_step(job, name);
   FOR_EACH (word, job->options.dump_after)
     if (names_step(*word, name))
-      send_message(&job->options, "debug",
-                   context_format(context, "# After %s\n%s", name,
-                                  write_penguin(context, job->function, "constant").text));
-  if (verifies)
-    verify_graph(context, job->function, &job->passes);
+      send_message(
+          &job->options, "debug",
+          context_format(context, "# After %s\n%s", name,
+                         write_both_parts(context, write_penguin, job->function, "constant").text));
+  for (Function *part = job->function; verifies && part; part = part->load)
+    verify_graph(context, part, &job->passes);
   job->step_started = seconds_now();
 }
 
@@ -229,9 +237,31 @@ static void check_recorded_target(const Compilation *job, SavedForm form) {
                       job->passes.target);
 }
 
+static Function *run_script(Compilation *job, const PythonScript *script,
+                            const StoredArrays *arguments) {
+  if (job->model->kind == MODEL_NKI) {
+    check_recorded_target(job, SAVED_INSTRUCTIONS);
+    return kernel_trace(job->context, script, &job->options, job->passes.target,
+                        kernel_tensors(job, arguments));
+  }
+  Function *function = python_load_penguin(job->context, script);
+  if (function->level >= LEVEL_ISA)
+    check_recorded_target(job, function->level == LEVEL_ISA ? SAVED_INSTRUCTIONS : SAVED_ADDRESSES);
+  return function;
+}
+
+static void attach_load_part(Compilation *job, const PythonScript *script) {
+  Function *call = job->function, *load = call->load = run_script(job, script, NULL);
+  if (load->level != call->level || load->level == LEVEL_TENSOR || load->cores != call->cores)
+    fail(job->context, &(Location){script->path}, NCC_BAD_GRAPH,
+         "a load part and its call part must have the same cores, and one level past tensor ops");
+  if (!function_is_load_part(load))
+    PUSH(job->context, load->attributes, (Attribute){"load_part", ATTRIBUTE_INT, .integer = 1});
+}
+
 static void load_graph(Compilation *job, const StoredArrays *arguments) {
   const Model *model = job->model;
-  PythonScript script = {model->path, model->text.data, model->text.length};
+  PythonScript script = {model->path, model->text.data, model->text.length}, load = {0};
   if (model->kind == MODEL_MLIR) {
     PenguinSource source = print_penguin(job, NULL);
     script = (PythonScript){model->path,
@@ -240,17 +270,14 @@ static void load_graph(Compilation *job, const StoredArrays *arguments) {
                             source.constants.items,
                             source.constants.count,
                             .is_generated = true};
-  }
-  if (model->kind == MODEL_NKI) {
-    check_recorded_target(job, SAVED_INSTRUCTIONS);
-    job->function = kernel_trace(job->context, &script, &job->options, job->passes.target,
-                                 kernel_tensors(job, arguments));
   } else {
-    job->function = python_load_penguin(job->context, &script);
-    GraphLevel level = job->function->level;
-    if (level >= LEVEL_ISA)
-      check_recorded_target(job, level == LEVEL_ISA ? SAVED_INSTRUCTIONS : SAVED_ADDRESSES);
+    load = take_load_script(job->context, &script);
   }
+  job->function = run_script(job, &script, arguments);
+  if (load.text)
+    attach_load_part(job, &load);
+  if (job->options.weights && job->function->level == LEVEL_TENSOR)
+    mark_weights(job->context, job->function, job->options.weights);
   end_graph_step(job, "load", true);
 }
 
@@ -261,6 +288,8 @@ static void run_flow(Compilation *job, GraphLevel goal) {
     if (FLOW[i].level < start || FLOW[i].level >= goal)
       continue;
     send_progress(job->context, &job->options, "compiling", (double)i / COUNT_OF(FLOW));
+    if (job->function->load)
+      FLOW[i].run(job->context, job->function->load, &job->passes);
     FLOW[i].run(job->context, job->function, &job->passes);
     end_graph_step(job, FLOW[i].name, job->options.verify_each);
   }
@@ -282,6 +311,8 @@ static BirModule *build_module(Compilation *job, const StoredArrays *arguments,
       edit->apply(context, job->function, edit->data);
     run_flow(job, LEVEL_ALLOCATED);
     module = codegen_function(context, job->function, &job->passes);
+    if (job->function->load)
+      module->load = codegen_function(context, job->function->load, &job->passes);
     end_step(job, "codegen_function");
   }
   bir_verify(context, module, job->passes.target);
@@ -316,11 +347,27 @@ static void describe_outputs(Context *context, Program *program) {
   program->outputs.count = returned;
 }
 
+static const bool *find_read_inputs(Context *context, const BirModule *module) {
+  bool *is_used = NEW_ARRAY(context, bool, module->allocations.count);
+  BirBlock stmts = bir_statements(context, &module->body);
+  FOR_EACH (stmt, stmts) {
+    const IsaInstruction *isa = &(*stmt)->instruction.isa;
+    for (int i = 0; (*stmt)->kind == BIR_INSTRUCTION && i < isa->in_count; i++)
+      if (isa_input(isa, i))
+        is_used[isa_input(isa, i)->tensor] = true;
+  }
+  bool *is_read = NEW_ARRAY(context, bool, module->inputs.count);
+  for (int i = 0; i < module->inputs.count; i++)
+    is_read[i] = is_used[module->inputs.items[i]];
+  return is_read;
+}
+
 Program describe_program(Context *context, const Model *model, const Target *target,
                          const BirModule *module) {
   Program program = {model, target, module, cores_are_paired(module) ? LOGICAL_CORE_SIZE : 1};
-  FOR_EACH (index, module->inputs)
-    PUSH(context, program.inputs, describe(module, *index));
+  for (int i = 0; i < bir_given_inputs(module); i++)
+    PUSH(context, program.inputs, describe(module, module->inputs.items[i]));
+  program.is_weight = module->load ? find_read_inputs(context, module->load) : NULL;
   describe_outputs(context, &program);
   return program;
 }
@@ -361,7 +408,8 @@ static WrittenPython write_graph(Compilation *job, Stage stage, const char *stem
          "--emit nki writes a kernel for one core, and this model has %d; use --emit isa",
          job->function->cores);
   run_flow(job, levels[stage]);
-  return (stage == STAGE_NKI ? write_nki : write_penguin)(job->context, job->function, stem);
+  return write_both_parts(job->context, stage == STAGE_NKI ? write_nki : write_penguin,
+                          job->function, stem);
 }
 
 void emit_model(OutputBatch *batch, const Model *model, const Options *options, Stage stage,

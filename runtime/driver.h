@@ -20,6 +20,7 @@ typedef struct Program {
   int device_cores;            // how many of its cores make one device
   HostArrays inputs, outputs;  // without data
   VECTOR(InputUpdate) updates; // the module may have more outputs than the program, for these
+  const bool *is_weight;       // by input: whether the load part reads it
   bool demotes_f64;
   double compile_s;
 } Program;

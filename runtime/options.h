@@ -48,7 +48,7 @@ typedef struct Options {
   const char *target;
   int level, auto_cast, auto_cast_type;
   bool demote_f64, exact_transposes;
-  const char *jax_python;
+  const char *weights, *jax_python;
   const char *kernel;
   Strings shapes, kernel_arguments;
   int64_t lnc, ranks;

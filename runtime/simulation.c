@@ -73,7 +73,97 @@ static TripCount parse_trips(Context *context, const char *text) {
   return count;
 }
 
-static SimReport run_simulator(Simulation *simulation) {
+static SimOptions sim_options(Simulation *simulation, const HostArray *inputs, HostArray *outputs) {
+  const Options *options = simulation->run->options;
+  return (SimOptions){.compute_values = outputs,
+                      .inputs = inputs,
+                      .outputs = outputs,
+                      .check_hazards = options->check_hazards,
+                      .threads =
+                          options->threads < MAX_THREADS ? (int)options->threads : MAX_THREADS,
+                      .trip_limit = options->trip_limit,
+                      .instruction_limit = options->instruction_limit,
+                      .hooks = {simulation, NULL, on_progress, on_print}};
+}
+
+static bool decides_on_data(const BirBlock *block) {
+  FOR_EACH (stmt, *block) {
+    if ((*stmt)->kind == BIR_INSTRUCTION ||
+        ((*stmt)->kind == BIR_BRANCH && (*stmt)->branch.is_rare))
+      continue;
+    if (bir_deciding_registers(*stmt))
+      return true;
+    for (int i = 0; bir_block(*stmt, i); i++)
+      if (decides_on_data(bir_block(*stmt, i)))
+        return true;
+  }
+  return false;
+}
+
+// An estimate needs them if it has the weights, and they may decide a loop or a branch.
+bool load_needs_values(const ProgramRun *run) {
+  const Program *program = run->program;
+  if (run->outputs || !run->inputs)
+    return run->outputs;
+  for (int i = 0; i < program->module->cores * program->inputs.count; i++)
+    if (program->is_weight[i % program->inputs.count] && !run->inputs[i].data)
+      return false;
+  FOR_EACH (allocation, program->module->load->allocations)
+    if (allocation->kind == BIR_CONST && !allocation->data)
+      return false;
+  return decides_on_data(&program->module->body);
+}
+
+typedef struct Loading {
+  const ProgramRun *run;
+  Prepared prepared;
+} Loading;
+
+static void run_load_part(Context *context, void *data) {
+  Loading *self = data;
+  const Program *program = self->run->program;
+  Prepared *prepared = &self->prepared;
+  Simulation simulation = {context, self->run};
+  SimOptions sim =
+      sim_options(&simulation, self->run->inputs, prepared->has_values ? prepared->arrays : NULL);
+  prepared->time_ns = (prepared->has_values ? simulate : simulate_estimate)(
+                          context, program->module->load, program->target, &sim)
+                          .time_ns;
+}
+
+Prepared simulate_load(Context *context, const ProgramRun *run) {
+  const BirModule *load = run->program->module->load;
+  int count = load->outputs.count;
+  Loading self = {
+      run, {NEW_ARRAY(context, HostArray, (size_t)load->cores * count), load_needs_values(run)}};
+  for (int i = 0; i < load->cores * count; i++) {
+    const BirAllocation *output = &load->allocations.items[load->outputs.items[i % count]];
+    self.prepared.arrays[i] = block_array(
+        output,
+        self.prepared.has_values ? context_alloc(context, bir_tensor_bytes(output), 1) : NULL);
+  }
+  if (!context_protect(context, run_load_part, &self)) // which frees the chip's memories
+    fail_again(context);
+  return self.prepared;
+}
+
+// For each core: the caller's inputs, and then the load part's outputs.
+static const HostArray *call_inputs(Context *context, const ProgramRun *run,
+                                    const Prepared *prepared) {
+  const BirModule *module = run->program->module;
+  int count = module->inputs.count, given = bir_given_inputs(module);
+  if (!run->inputs || count == given)
+    return run->inputs;
+  HostArray *arrays = NEW_ARRAY(context, HostArray, (size_t)module->cores * count);
+  for (int i = 0; i < module->cores * count; i++) {
+    int core = i / count, input = i % count;
+    arrays[i] = input < given ? run->inputs[core * given + input]
+                              : prepared->arrays[core * (count - given) + input - given];
+  }
+  return arrays;
+}
+
+static Report run_simulator(Simulation *simulation) {
   Context *context = simulation->context;
   const ProgramRun *run = simulation->run;
   const Options *options = run->options;
@@ -81,19 +171,19 @@ static SimReport run_simulator(Simulation *simulation) {
   simulation->custom_ops = run->custom_ops;
   if (!run->custom_ops && (run->outputs || (run->inputs && options->custom_ops.count)))
     simulation->custom_ops = custom_ops_load(context, &options->custom_ops, module);
-  SimOptions sim = {.compute_values = run->outputs,
-                    .inputs = run->inputs,
-                    .outputs = run->outputs,
-                    .check_hazards = options->check_hazards,
-                    .threads = options->threads < MAX_THREADS ? (int)options->threads : MAX_THREADS,
-                    .trip_limit = options->trip_limit,
-                    .instruction_limit = options->instruction_limit,
-                    .hooks = {simulation, run->batch ? on_slice : NULL, on_progress, on_print,
-                              simulation->custom_ops ? call_custom_op : NULL}};
+  on_progress(simulation, 0);
+  Prepared prepared = run->prepared  ? *run->prepared
+                      : module->load ? simulate_load(context, run)
+                                     : (Prepared){0};
+  SimOptions sim = sim_options(simulation, call_inputs(context, run, &prepared), run->outputs);
+  sim.hooks.on_slice = run->batch ? on_slice : NULL;
+  sim.hooks.call_custom_op = simulation->custom_ops ? call_custom_op : NULL;
   FOR_EACH (text, options->trips)
     PUSH(context, sim.trips, parse_trips(context, *text));
-  on_progress(simulation, 0);
-  return (run->outputs ? simulate : simulate_estimate)(context, module, run->program->target, &sim);
+  return (Report){
+      run->program,
+      (run->outputs ? simulate : simulate_estimate)(context, module, run->program->target, &sim),
+      .load_time_ns = prepared.time_ns};
 }
 
 Report simulate_run(Context *context, const ProgramRun *run) {
@@ -101,7 +191,7 @@ Report simulate_run(Context *context, const ProgramRun *run) {
   const Options *options = run->options;
   const BirModule *module = program->module;
   if (!run->batch)
-    return (Report){program, run_simulator(&(Simulation){context, run})};
+    return run_simulator(&(Simulation){context, run});
   Simulation simulation = {context, run, profile_create(context, module),
                            path_create(context, module, program->target, on_path, &simulation)};
   if (options->trace)
@@ -112,7 +202,7 @@ Report simulate_run(Context *context, const ProgramRun *run) {
   OutputFile *trace_file = output_open(run->batch, options->trace);
   OutputFile *page_file = output_open(run->batch, options->report);
   double started = seconds_now();
-  Report report = {program, run_simulator(&simulation)};
+  Report report = run_simulator(&simulation);
   report.simulate_s = seconds_now() - started;
   path_finish(simulation.path);
   profile_finish(context, &simulation.profile, &report.sim);

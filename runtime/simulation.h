@@ -5,6 +5,13 @@
 #include "runtime/custom_op.h"
 #include "runtime/report/report.h"
 
+// What a load part gives.
+typedef struct Prepared {
+  HostArray *arrays; // its outputs, for each core in turn
+  bool has_values;
+  double time_ns;
+} Prepared;
+
 typedef struct ProgramRun {
   const Program *program;
   const Options *options;
@@ -15,7 +22,12 @@ typedef struct ProgramRun {
   // If this is set, it gets the device's prints, which the user then does not.
   void (*take_print)(void *data, int core, const char *prefix, const HostArray *arrays);
   void *print_data;
+  const Prepared *prepared; // NULL to run the load part first, if there is one
 } ProgramRun;
 
-// The arrays are the module's, for each core in turn.
+// Whether the run needs its load part's values, and not only its time.
+bool load_needs_values(const ProgramRun *run);
+// Runs only the load part. The arrays are the context's.
+Prepared simulate_load(Context *context, const ProgramRun *run);
+// The arrays are the program's inputs and the module's outputs, for each core in turn.
 Report simulate_run(Context *context, const ProgramRun *run);

@@ -126,7 +126,14 @@ typedef struct BirModule {
   VECTOR(int) outputs;
   BirBlock body;
   int axis_count, stmt_count;
+  // What runs once, before any call, or NULL. It has this one's first inputs, and gives the rest.
+  const struct BirModule *load;
 } BirModule;
+
+// How many of its inputs the caller gives.
+static inline int bir_given_inputs(const BirModule *module) {
+  return module->load ? module->load->inputs.count : module->inputs.count;
+}
 
 // Fails, naming the instruction, if the module breaks a rule of the instruction table or target.
 void bir_verify(Context *context, const BirModule *module, const Target *target);

@@ -365,6 +365,8 @@ static BirAllocation read_allocation(JsonReader *reader, const json_t *json) {
 static void read_function(JsonReader *reader, const json_t *json) {
   Context *context = reader->context;
   BirModule *module = reader->module;
+  reader->allocation_indices = json_hold(context, json_object());
+  reader->stmt_indices = json_hold(context, json_object());
   module->name = get_string_copy(reader, json, "name");
   const json_t *list = get_list(reader, json, "allocations", 0, INT_MAX);
   for (size_t i = 0; i < json_array_size(list); i++)
@@ -409,13 +411,17 @@ static void read_document(Context *context, void *data) {
     fail(context, &(Location){reader->path, error.line, error.column}, NCC_BIR_JSON,
          "this BIR is not valid JSON: %s", error.text);
   check_version(reader, json_hold(context, root));
-  reader->allocation_indices = json_hold(context, json_object());
-  reader->stmt_indices = json_hold(context, json_object());
   BirModule *module = reader->module;
   module->generation = FIRST_GENERATION + get_enum(reader, root, "arch", &ARCH_NAMES);
   module->target_spec = read_target(reader, root);
   module->cores = get_int_or(reader, root, "cores", 1);
-  read_function(reader, json_array_get(get_list(reader, root, "functions", 1, 1), 0));
+  const json_t *functions = get_list(reader, root, "functions", 1, 2);
+  if (json_array_size(functions) > 1) {
+    JsonReader load = *reader;
+    module->load = load.module = context_copy(context, module, 1, sizeof *module);
+    read_function(&load, json_array_get(functions, 1));
+  }
+  read_function(reader, json_array_get(functions, 0));
 }
 
 BirModule *bir_read_json(Context *context, const char *path, const char *json, size_t length) {

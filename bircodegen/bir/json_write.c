@@ -303,6 +303,22 @@ static json_t *names_json(const int *indices, int count) {
   return list;
 }
 
+static void print_function(JsonWriter *writer, const BirModule *module) {
+  Context *context = writer->context;
+  print_record(writer,
+               json_pack("{s:o, s:o, s:o}", "name", json_text(context, module->name), "inputs",
+                         names_json(module->inputs.items, module->inputs.count), "outputs",
+                         names_json(module->outputs.items, module->outputs.count)),
+               true);
+  text_puts(writer->text, "\"allocations\":[");
+  for (int i = 0; i < module->allocations.count; i++) {
+    text_puts(writer->text, i ? ",\n " : "\n ");
+    print_record(writer, allocation_json(context, &module->allocations.items[i], i), false);
+  }
+  text_puts(writer->text, "\n],");
+  print_blocks(writer, &module->body, NULL, 1);
+}
+
 void bir_write_json(Text *text, const BirModule *module) {
   Context *context = text->context;
   JsonWriter writer = {context, text};
@@ -315,17 +331,10 @@ void bir_write_json(Text *text, const BirModule *module) {
                          target, "cores", module->cores),
                true);
   text_puts(text, "\"functions\":[\n");
-  print_record(&writer,
-               json_pack("{s:o, s:o, s:o}", "name", json_text(context, module->name), "inputs",
-                         names_json(module->inputs.items, module->inputs.count), "outputs",
-                         names_json(module->outputs.items, module->outputs.count)),
-               true);
-  text_puts(text, "\"allocations\":[");
-  for (int i = 0; i < module->allocations.count; i++) {
-    text_puts(text, i ? ",\n " : "\n ");
-    print_record(&writer, allocation_json(context, &module->allocations.items[i], i), false);
+  print_function(&writer, module);
+  if (module->load) {
+    text_puts(text, ",\n");
+    print_function(&writer, module->load);
   }
-  text_puts(text, "\n],");
-  print_blocks(&writer, &module->body, NULL, 1);
   text_puts(text, "]}\n");
 }

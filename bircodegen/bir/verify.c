@@ -73,6 +73,27 @@ static void verify_interface(const BirCheck *check) {
   }
 }
 
+// The call takes the load part's inputs, and then its outputs.
+static void verify_load_part(const BirCheck *check) {
+  const BirModule *call = check->module, *load = call->load;
+  bir_verify(check->context, load, check->target);
+  int given = load->inputs.count;
+  bool fits = call->inputs.count == given + load->outputs.count;
+  for (int i = 0; fits && i < call->inputs.count; i++) {
+    int index = i < given ? load->inputs.items[i] : load->outputs.items[i - given];
+    const BirAllocation *from = &load->allocations.items[index];
+    const BirAllocation *to = &call->allocations.items[call->inputs.items[i]];
+    fits = from->dtype == to->dtype && bir_tensor_bytes(from) == bir_tensor_bytes(to) &&
+           (i < given || from->alias < 0);
+  }
+  FOR_EACH (index, call->outputs)
+    fits = fits && call->allocations.items[*index].alias < given;
+  if (!fits)
+    fail(check->context, NULL, NCC_BIR_MODULE,
+         "the call's inputs must be the load part's inputs, and then its outputs, which are not "
+         "donated");
+}
+
 static void verify_expression(const BirVerifier *verifier, const AffineExpr *expr) {
   const BirCheck *check = &verifier->check;
   if (!expr)
@@ -188,5 +209,7 @@ void bir_verify(Context *context, const BirModule *module, const Target *target)
     verify_allocation(&verifier.check, allocation);
   bir_check_sharing(&verifier.check);
   verify_interface(&verifier.check);
+  if (module->load)
+    verify_load_part(&verifier.check);
   verify_block(&verifier, &module->body);
 }

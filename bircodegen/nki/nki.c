@@ -193,7 +193,7 @@ static void print_variables(Text *text, const Tensors *tensors) {
 static void emit_kernel(NkiWriter *emitter) {
   const Function *function = emitter->function;
   Text *text = &emitter->text;
-  text_puts(text, "@nki.jit\ndef kernel(");
+  text_printf(text, "@nki.jit\ndef %s(", function_is_load_part(function) ? "load" : "kernel");
   print_variables(text, &function->inputs);
   text_puts(text, "):");
   emitter->indent = 1;

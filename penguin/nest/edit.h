@@ -9,6 +9,9 @@ enum { NEST_MAX_NODES = 512 };
 int nest_push(Context *context, LoopNest *nest, Node node);
 Access *access_create(Context *context, Tensor *tensor, int64_t offset);
 
+// Their operands are compared by index.
+bool nodes_equal(const Node *a, const Node *b);
+
 // Makes `axis` the outer part, and returns a new axis of extent `inner`, which must divide it.
 // Returns -1 if the axis cannot be split.
 int nest_split_axis(LoopNest *nest, int axis, int64_t inner);

@@ -16,7 +16,7 @@ typedef struct Sorter {
   short table[TABLE_SIZE]; // open addressing over `kept`
 } Sorter;
 
-static bool nodes_equal(const Node *a, const Node *b) {
+bool nodes_equal(const Node *a, const Node *b) {
   if (a->kind != b->kind || a->dtype != b->dtype || a->op != b->op || a->along != b->along ||
       a->arg_count != b->arg_count || memcmp(a->args, b->args, a->arg_count * sizeof(int)) != 0)
     return false;

@@ -161,5 +161,6 @@ BirModule *bir_copy(Context *context, const BirModule *module) {
       allocation->data = context_copy(context, allocation->data, bir_tensor_bytes(allocation), 1);
   }
   own_block(self, &copy->body);
+  copy->load = module->load ? bir_copy(context, module->load) : NULL;
   return copy;
 }

@@ -14,7 +14,10 @@ static void *allocate(Context *context, int64_t bytes) {
   return memory;
 }
 
+void buffer_note_change(TongaBuffer *buffer) { buffer->version = ++buffer->instance->versions; }
+
 static void set_data(TongaBuffer *buffer, void *data) {
+  buffer_note_change(buffer);
   buffer->array.data = data;
   buffer->exported = export_array(&buffer->array);
 }

@@ -9,6 +9,7 @@ struct TongaBuffer {
   Reservation room; // empty once it is deleted
   HostArray array;  // owns its data, which is NULL if it has no values
   TongaArray exported;
+  int64_t version; // changes with its values, and is no other buffer's
 };
 
 // With neither room nor values yet. The caller destroys it.
@@ -18,6 +19,8 @@ TongaBuffer *buffer_create(Context *context, TongaInstance *instance, int device
 void buffer_allocate(Context *context, TongaBuffer *buffer, bool has_values, const char *purpose);
 // Takes the room and the memory of another of its size, which is then deleted.
 void buffer_take_over(TongaBuffer *buffer, TongaBuffer *donor);
+// To be called when its values have been written over.
+void buffer_note_change(TongaBuffer *buffer);
 void buffer_forget_values(TongaBuffer *buffer);
 // Fails if it is deleted, or lacks values that are needed.
 void buffer_check(Context *context, const TongaBuffer *buffer, bool needs_values,

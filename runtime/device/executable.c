@@ -29,8 +29,8 @@ static void check_fit(Context *context, const TongaExecutable *self) {
 }
 
 // The bytes of one device's constants, and of its scratch: whatever is not a constant or a buffer.
-static int64_t measure_hbm(TongaExecutable *self) {
-  const BirModule *module = self->program->module;
+// What the load part prepares stays like a constant.
+static int64_t measure_hbm(TongaExecutable *self, const BirModule *module) {
   int64_t end = 0, placed = 0, constants = 0, shared = 0;
   FOR_EACH (allocation, module->allocations) {
     if (allocation->space != MEMORY_HBM)
@@ -41,16 +41,20 @@ static int64_t measure_hbm(TongaExecutable *self) {
     constants += allocation->kind == BIR_CONST ? allocation->bytes : 0;
     shared += allocation->kind == BIR_INTERNAL && allocation->is_shared ? allocation->bytes : 0;
   }
+  for (int i = bir_given_inputs(module); i < module->inputs.count; i++)
+    constants += module->allocations.items[module->inputs.items[i]].bytes;
   int cores = self->program->device_cores;
-  self->scratch_bytes = shared + cores * max64(end - placed - shared, 0);
-  return cores * constants;
+  self->scratch_bytes =
+      max64(self->scratch_bytes, shared + cores * max64(end - placed - shared, 0));
+  return cores * constants + (module->load ? measure_hbm(self, module->load) : 0);
 }
 
 static void describe_blocks(Context *context, TongaExecutable *self) {
   const Program *program = self->program;
   const BirModule *module = program->module;
-  FOR_EACH (index, module->inputs)
-    PUSH(context, self->inputs, block_array(&module->allocations.items[*index], NULL));
+  for (int i = 0; i < program->inputs.count; i++)
+    PUSH(context, self->inputs,
+         block_array(&module->allocations.items[module->inputs.items[i]], NULL));
   for (int i = 0; i < module->outputs.count; i++) {
     HostArray block = block_array(&module->allocations.items[module->outputs.items[i]], NULL);
     block.name = i < program->outputs.count ? program->outputs.items[i].name : NULL;
@@ -89,7 +93,7 @@ typedef struct LoadCall {
 
 static void place_constants(Context *context, TongaExecutable *self, const int *devices) {
   bool *is_taken = NEW_ARRAY(context, bool, self->instance->device_count);
-  int64_t bytes = measure_hbm(self);
+  int64_t bytes = measure_hbm(self, self->program->module);
   self->constants = NEW_ARRAY(context, Reservation, self->device_count);
   for (int i = 0; i < self->device_count; i++) {
     int device = devices ? devices[i] : i;
@@ -117,6 +121,8 @@ static void load(Context *context, void *data) {
   if (libraries->count)
     self->custom_ops = custom_ops_load(context, libraries, self->program->module);
   place_constants(context, self, call->devices);
+  if (self->program->module->load)
+    self->prepared = prepared_cache_create(context);
   *call->executable = self;
 }
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "runtime/custom_op.h"
-#include "runtime/device/instance.h"
+#include "runtime/device/prepared.h"
 
 struct TongaExecutable {
   Context *context;
@@ -16,4 +16,5 @@ struct TongaExecutable {
   int *donors;            // by output: the input whose place in HBM it can take, or -1
   const TongaArray *exported_inputs, *exported_outputs;
   const CustomOps *custom_ops; // NULL if no library was named
+  PreparedCache *prepared;     // NULL if there is no load part
 };

@@ -135,6 +135,7 @@ static void update_inputs(const BufferRun *self, const HostArray *results) {
       int position = device * program->inputs.count + update->input;
       int result = device * program->device_cores * program->module->outputs.count + update->output;
       TongaBuffer *buffer = self->inputs[position];
+      buffer_note_change(buffer);
       if (!results)
         buffer_forget_values(buffer);
       else if (!is_donated(self, position))
@@ -165,6 +166,11 @@ static void execute(Context *context, void *data) {
                     self->has_values ? outputs_by_core(context, self) : NULL,
                     batch,
                     executable->custom_ops};
+  Prepared prepared = {0};
+  if (executable->prepared)
+    prepared =
+        prepared_for(context, executable->prepared, &run, self->inputs, total_inputs(executable));
+  run.prepared = &prepared;
   self->has_started = self->has_values;
   Report report = simulate_run(context, &run);
   api_close_batch(batch, &report, self->report);
@@ -172,7 +178,8 @@ static void execute(Context *context, void *data) {
   update_inputs(self, run.outputs);
   inherit_donated(self);
   for (int i = 0; i < executable->device_count; i++)
-    instance_count_run(executable->instance, executable->constants[i].device, report.sim.time_ns);
+    instance_count_run(executable->instance, executable->constants[i].device,
+                       report.load_time_ns + report.sim.time_ns);
 }
 
 TongaError *tonga_execute(const TongaExecutable *executable, const TongaOptions *options,

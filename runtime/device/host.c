@@ -43,7 +43,7 @@ static void *block_of_input(Context *context, const BirAllocation *input, int co
 
 static HostArray *scatter_inputs(Context *context, const BirModule *module,
                                  const HostArray *inputs) {
-  int count = module->inputs.count;
+  int count = bir_given_inputs(module);
   HostArray *blocks = NEW_ARRAY(context, HostArray, (size_t)module->cores * count);
   for (int i = 0; i < count; i++) {
     const BirAllocation *input = &module->allocations.items[module->inputs.items[i]];

@@ -18,6 +18,7 @@ struct TongaInstance {
   int device_count, device_cores;
   pthread_mutex_t lock; // over the devices' figures
   Device *devices;
+  atomic_llong versions; // how many its buffers have had
 };
 
 // Each holder calls tonga_instance_destroy.

@@ -117,6 +117,9 @@ const char *report_text(Context *context, const Report *report) {
   text_printf(&text, "Simulated time  %s on %s (%lld cycles, %lld instructions)\n",
               time_text(context, sim->time_ns), target->name, (long long)sim->cycles,
               (long long)sim->instructions);
+  if (report->load_time_ns > 0)
+    text_printf(&text, "Load time       %s, once, to prepare the weights\n",
+                time_text(context, report->load_time_ns));
   print_cores(&text, report);
   if (sim->flops)
     text_printf(&text, "Matmul rate     %.3g TFLOP/s\n", share(report, (double)sim->flops) / 1e3);
@@ -162,6 +165,7 @@ json_t *report_json(Context *context, const Report *report) {
   json_add(context, root, "target", json_text(context, report->program->target->name));
   json_add(context, root, "cores", json_integer(report->program->module->cores));
   json_add(context, root, "time_ns", json_real(sim->time_ns));
+  json_add(context, root, "load_time_ns", json_real(report->load_time_ns));
   json_add(context, root, "cycles", json_integer(sim->cycles));
   json_add(context, root, "instructions", json_integer(sim->instructions));
   json_add(context, root, "flops", json_integer(sim->flops));

@@ -10,6 +10,7 @@ typedef struct Report {
   SimReport sim;
   Profile profile;
   double simulate_s;
+  double load_time_ns; // of the load part, if it ran
 } Report;
 
 // A line on what limits the run.

@@ -7,6 +7,7 @@ import types
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Unpack, overload
 
+from ._errors import USAGE, refusal
 from ._load import load
 from ._model import Call
 from ._options import Options, check_names
@@ -21,21 +22,26 @@ class JitOptions(Options, total=False):
     static_argnums: Positions
     static_argnames: Names
     donate_argnums: Positions
+    weight_argnums: Positions
 
 
-def _static_parameters(
+def _parameters(
     function: Callable[..., Any], positions: Positions, names: Names
 ) -> tuple[set[int], set[str]]:
-    """A parameter is static whether it is passed by position or by name."""
+    """A parameter is meant whether it is passed by position or by name."""
     numbers = {positions} if isinstance(positions, int) else set(positions or ())
     words = {names} if isinstance(names, str) else set(names or ())
     if numbers or words:
         for number, parameter in enumerate(inspect.signature(function).parameters.values()):
-            is_static = number in numbers or parameter.name in words
-            if is_static and parameter.kind is parameter.POSITIONAL_OR_KEYWORD:
+            is_meant = number in numbers or parameter.name in words
+            if is_meant and parameter.kind is parameter.POSITIONAL_OR_KEYWORD:
                 numbers.add(number)
                 words.add(parameter.name)
     return numbers, words
+
+
+def _from_start(positions: set[int], args: tuple[Any, ...]) -> set[int]:
+    return {position + len(args) if position < 0 else position for position in positions}
 
 
 class Function:
@@ -47,13 +53,17 @@ class Function:
         static_argnums: Positions = None,
         static_argnames: Names = None,
         donate_argnums: Positions = None,
+        weight_argnums: Positions = None,
         **options: Any,
     ) -> None:
         import jax
 
         check_names(options, Options)
+        if weight_argnums is not None and options.get("weights") is not None:
+            raise refusal(USAGE, "give weight_argnums or weights, not both")
         functools.update_wrapper(self, function, updated=())
-        self._positions, self._names = _static_parameters(function, static_argnums, static_argnames)
+        self._positions, self._names = _parameters(function, static_argnums, static_argnames)
+        self._weights = _parameters(function, weight_argnums, None)
         self._jitted = jax.jit(
             function,
             static_argnums=tuple(self._positions),
@@ -84,13 +94,26 @@ class Function:
         return self.compile(*args, **kwargs).estimate(*dynamic.args, kwargs=dynamic.kwargs)
 
     def _dynamic(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Call:
-        static = {
-            position + len(args) if position < 0 else position for position in self._positions
-        }
+        static = _from_start(self._positions, args)
         return Call(
             tuple(arg for position, arg in enumerate(args) if position not in static),
             {name: arg for name, arg in kwargs.items() if name not in self._names},
         )
+
+    def _weight_ranges(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> list[range]:
+        """Where the weights' leaves lie among the inputs, in JAX's order."""
+        import jax
+
+        static, (numbers, names) = _from_start(self._positions, args), self._weights
+        chosen = _from_start(numbers, args)
+        given = [(i in chosen, arg) for i, arg in enumerate(args) if i not in static]
+        given += [(key in names, kwargs[key]) for key in sorted(kwargs.keys() - self._names)]
+        ranges, first = [], 0
+        for is_weight, arg in given:
+            leaves = range(first, first + len(jax.tree.leaves(arg)))
+            ranges += [leaves] if is_weight else []
+            first = leaves.stop
+        return ranges
 
     def compile(self, /, *args: Any, **kwargs: Any) -> Program:
         """The program for these arguments, which takes those that are not static."""
@@ -99,7 +122,10 @@ class Function:
         key = (traced.jaxpr, traced.in_tree, traced.out_tree)
         with self._lock:
             if key not in self._programs:
-                self._programs[key] = Program(load(traced, Call((), {})), self._options)
+                options = dict(self._options)
+                if any(self._weights):
+                    options["weights"] = self._weight_ranges(args, kwargs)
+                self._programs[key] = Program(load(traced, Call((), {})), options)
             return self._programs[key]
 
 

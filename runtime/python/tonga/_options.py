@@ -9,6 +9,7 @@ from ._errors import USAGE, refusal
 
 StrPath = str | os.PathLike[str]
 Target = StrPath | Mapping[str, Any]
+InputRange = str | range | slice | tuple[int, int]
 
 
 class SimulationOptions(TypedDict, total=False):
@@ -34,6 +35,7 @@ class Options(SimulationOptions, total=False):
     auto_cast_type: Literal["bf16", "fp16", "tf32", "fp8_e4m3"]
     demote_f64: bool
     exact_transposes: bool
+    weights: InputRange | Sequence[InputRange] | None
     custom_op: StrPath | Sequence[StrPath]
     jax_python: StrPath
     kernel: str
@@ -76,6 +78,17 @@ def _word(value: Any) -> str:
     return os.fspath(value) if isinstance(value, os.PathLike) else str(value)
 
 
+def _ranges(value: Any) -> str:
+    """Inputs as FIRST:LAST. What has no such form is left for the library to refuse."""
+    if isinstance(value, range | slice) and value.step in (1, None):
+        return f"{value.start or 0}:{'' if value.stop is None else value.stop}"
+    if not isinstance(value, list | tuple):
+        return str(value)
+    if value and all(isinstance(plain(end), int) for end in value):
+        return ":".join(map(str, value))
+    return ",".join(map(_ranges, value)) or "0:0"
+
+
 def settings(options: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     """The names and values for tonga_options_set."""
     for name, value in options.items():
@@ -87,6 +100,8 @@ def settings(options: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
             yield from (("arg", f"{key}={plain(item)!r}") for key, item in value.items())
         elif name == "trips" and isinstance(value, Mapping):
             yield from ((spelling, f"{loop}={trips}") for loop, trips in value.items())
+        elif name == "weights":
+            yield spelling, _ranges(value)
         elif name == "trace_window" and is_list:
             yield spelling, ":".join("" if end is None else str(end) for end in value)
         elif name in ("custom_op", "shapes", "dump_after") and is_list:
