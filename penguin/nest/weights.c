@@ -31,11 +31,11 @@ typedef struct Hoister {
 } Hoister;
 
 // A nest without some of its values, and the nests that compute those.
-typedef struct Division {
+typedef struct Outlining {
   LoopNest *rest;
   VECTOR(LoopNest *) parts;
   int64_t bytes;
-} Division;
+} Outlining;
 
 static Steadiness worse(Steadiness a, Steadiness b) { return a > b ? a : b; }
 
@@ -234,9 +234,9 @@ static bool would_turn(Context *context, const LoopNest *nest, int index) {
 }
 
 // Takes out the outermost steady values: those that are computed, or else loads to be turned.
-static Division divide(const Hoister *self, const LoopNest *nest, bool turns) {
+static Outlining divide(const Hoister *self, const LoopNest *nest, bool turns) {
   Context *context = self->context;
-  Division division = {nest_clone(context, nest)};
+  Outlining division = {nest_clone(context, nest)};
   Steadiness nodes[NEST_MAX_NODES];
   bool is_needed[NEST_MAX_NODES] = {0};
   judge_nodes(self, nest, nodes);
@@ -291,7 +291,7 @@ static Tensor *adopt_part(Hoister *self, LoopNest *part, const Location *locatio
 
 static void try_dividing(Hoister *self, Stmt *stmt, bool turns) {
   Context *context = self->context;
-  Division division = divide(self, stmt->nest, turns);
+  Outlining division = divide(self, stmt->nest, turns);
   if (!division.parts.count || division.bytes > self->hbm_room)
     return;
   LoopNest *rest = division.rest;
