@@ -1,8 +1,10 @@
 // Loop nests: the one form in which tensor computations are fused, laid out and tiled.
 //
-// A nest is a DAG of values over named axes, ending in one store. A value varies only along the
-// axes that its operands do, so broadcasts cost nothing. A reduction or contraction binds its
+// A nest is a DAG of values over named axes, and stores of some of them. A value varies only along
+// the axes that its operands do, so broadcasts cost nothing. A reduction or contraction binds its
 // `along` axes, which other values may also use: a softmax is one nest of two axes.
+//
+// The last node is the main store, over whose axes the tile loops run.
 #pragma once
 
 #include "penguin/graph.h"
@@ -77,7 +79,7 @@ typedef enum EngineChoice {
 typedef struct Schedule {
   int64_t tiles[NEST_MAX_AXES]; // the step of each axis's loop
   int order[NEST_MAX_AXES];     // every axis, outermost loop first
-  int lead;                     // the stored value's outermost axis across partitions, or -1
+  int lead;                     // the outermost axis across partitions, or -1
   AxisSet packed;               // the axes that lie whole across partitions inside `lead`
   int contraction_axes;         // how many axes a matmul may sum over at once
   int psum_banks;               // for one contraction's results
@@ -90,7 +92,7 @@ typedef struct Schedule {
 struct LoopNest {
   int axis_count;
   int64_t extents[NEST_MAX_AXES]; // each at least 2
-  VECTOR(Node) nodes;             // the store is last
+  VECTOR(Node) nodes;             // the main store is last
   Schedule schedule;
 };
 
@@ -100,14 +102,22 @@ static inline bool node_has_access(const Node *node) {
 static inline bool node_is_packed(const Node *node) {
   return node->kind == NODE_CONTRACT && node->arg_count != CONTRACT_DENSE;
 }
+// Whether its axes may be split, cut and shared freely.
+static inline bool node_is_plain(const Node *node) {
+  return !node->along || node->kind == NODE_REDUCE ||
+         (node->kind == NODE_CONTRACT && !node_is_packed(node));
+}
 static inline Node *nest_store(const LoopNest *nest) {
   return &nest->nodes.items[nest->nodes.count - 1];
 }
+#define FOR_EACH_STORE(store, nest)                                                                \
+  for (Node *store = nest_next_store(nest, NULL); store; store = nest_next_store(nest, store))
 static inline Node *nest_arg(const LoopNest *nest, const Node *node, int index) {
   return &nest->nodes.items[node->args[index]];
 }
 static inline AxisSet nest_axes(const LoopNest *nest) { return axis_bit(nest->axis_count) - 1; }
 
+bool tensors_contain(const Tensors *tensors, const Tensor *tensor);
 // The axes along which an access moves.
 AxisSet access_axes(const Access *access);
 // The least and greatest positions of a direct access.
@@ -119,7 +129,15 @@ int nest_count(const LoopNest *nest, NodeKind kind);
 AxisSet nest_along(const LoopNest *nest, NodeKind kind);
 // The axes that packed contractions sum along.
 AxisSet nest_fixed_axes(const LoopNest *nest);
-// Whether the nest's store writes its whole tensor, in row-major order.
+// The first store after `previous`, or with NULL of all. NULL if there is none.
+Node *nest_next_store(const LoopNest *nest, const Node *previous);
+// The next load of the tensor from node `start` on, or -1.
+int nest_find_load(const LoopNest *nest, const Tensor *tensor, int start);
+// Whether it loads a tensor that it also stores.
+bool nest_overwrites_input(const LoopNest *nest);
+// Also marks each node that needs a marked one.
+void nest_mark_dependents(const LoopNest *nest, bool *is_marked);
+// Whether the main store writes its whole tensor, in row-major order.
 bool nest_defines_tensor(const LoopNest *nest);
 // The tensor that the nest copies whole into another, or NULL.
 Tensor *nest_copied_tensor(const LoopNest *nest);

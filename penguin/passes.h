@@ -60,6 +60,8 @@ Pass hoist_weights;
 Pass overlap_collectives;
 // Chooses the order of the axes of intermediate tensors.
 Pass assign_layouts;
+// Gives a nest the stores of another that walks the same tensor.
+Pass merge_nests;
 // Chooses each nest's tiles and loop order. Leaves LEVEL_NEST.
 Pass tile_nests;
 // At -O3, tries other schedules on the timing simulator.

@@ -44,6 +44,7 @@ static const FlowStep FLOW[] = {
     STEP(hoist_weights, LEVEL_TENSOR),
     STEP(overlap_collectives, LEVEL_TENSOR),
     STEP(assign_layouts, LEVEL_TENSOR),
+    STEP(merge_nests, LEVEL_TENSOR),
     STEP(tile_nests, LEVEL_TENSOR),
     STEP(autotune_nests, LEVEL_TENSOR),
     STEP(select_instructions, LEVEL_NEST),

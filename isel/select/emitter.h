@@ -77,6 +77,7 @@ typedef struct Emitter {
   const LoopNest *nest;
   const Location *location;
   Frame *frame, *root, *tile_frame;
+  bool *is_stored, *is_folding; // by node: stores emitted, and reductions under way
   VECTOR(Charge) charges;
   bool is_illegal; // some instruction breaks a limit
   bool has_invariant_in_psum;
@@ -87,6 +88,13 @@ typedef struct Emitter {
 
 // select.c
 Usage select_nest(Context *context, Function *function, Stmt *stmt, const CompileOptions *options);
+
+// stores.c
+void emit_stores(Emitter *e, const Layout *layout);
+// Within the loops over the pieces of `along`, opened from the frame `sweep`, emits the stores that
+// vary along those axes.
+void host_stores(Emitter *e, const Frame *sweep, AxisSet along, const Layout *layout,
+                 const bool *must_wait);
 
 // redo.c: selects a run of nests, and repeats them if a transpose has spread a NaN.
 typedef struct Redo Redo;
@@ -199,6 +207,10 @@ Frame *home_frame(const Emitter *e, const Node *node);
 void remember(Emitter *e, const Node *node, const Tile *tile);
 static inline const Node *arg_of(const Emitter *e, const Node *node, int index) {
   return nest_arg(e->nest, node, index);
+}
+
+static inline int index_of(const Emitter *e, const Node *node) {
+  return (int)(node - e->nest->nodes.items);
 }
 
 // These may ignore `into`.

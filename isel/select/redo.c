@@ -64,29 +64,26 @@ static Marks *marks_of(const Redo *redo, const Node *node) {
   return &redo->marks[node->access->tensor->id];
 }
 
-// Whether a node's value could be spoilt: that of a load, or with `by_matmuls` of a contraction.
-static bool is_doubtful(const Redo *redo, const LoopNest *nest, int index, bool by_matmuls) {
-  bool doubtful[NEST_MAX_NODES] = {0};
-  for (int i = 0; i <= index; i++) {
-    const Node *node = &nest->nodes.items[i];
+// Marks the nodes that could be spoilt: by an access, or with `by_matmuls` by a contraction too.
+static void mark_doubtful(const Redo *redo, const LoopNest *nest, bool by_matmuls, bool *doubtful) {
+  FOR_EACH (node, nest->nodes) {
     bool is_access = node->kind == NODE_LOAD || node->kind == NODE_STORE;
-    doubtful[i] = is_access ? marks_of(redo, node)->is_doubtful == redo->run
-                            : by_matmuls && node->kind == NODE_CONTRACT;
-    for (int arg = 0; arg < node->arg_count; arg++)
-      doubtful[i] |= doubtful[node->args[arg]];
+    doubtful[node - nest->nodes.items] = is_access ? marks_of(redo, node)->is_doubtful == redo->run
+                                                   : by_matmuls && node->kind == NODE_CONTRACT;
   }
-  return doubtful[index];
+  nest_mark_dependents(nest, doubtful);
 }
 
 // The second copy must find what the first one read, and write all the places that it wrote.
 static bool can_repeat(const Redo *redo, const LoopNest *nest) {
-  const Node *store = nest_store(nest);
-  FOR_EACH (node, nest->nodes) {
-    if (node->kind == NODE_LOAD && node->access->tensor == store->access->tensor)
+  bool doubtful[NEST_MAX_NODES];
+  mark_doubtful(redo, nest, true, doubtful);
+  FOR_EACH_STORE (store, nest) {
+    if (marks_of(redo, store)->is_read == redo->run ||
+        (store->arg_count > 1 && doubtful[store->args[1]]))
       return false;
   }
-  return marks_of(redo, store)->is_read != redo->run &&
-         (store->arg_count == 1 || !is_doubtful(redo, nest, store->args[1], true));
+  return !nest_overwrites_input(nest);
 }
 
 static void add_member(Redo *redo, NestRun *run, Stmt *stmt) {
@@ -100,12 +97,16 @@ static void add_member(Redo *redo, NestRun *run, Stmt *stmt) {
     run->ns += hasty_ns;
     run->saved_ns += member.needs_plan ? INFINITY : fmax(0, careful_ns - hasty_ns);
   }
-  member.is_repeated = member.is_hasty || is_doubtful(redo, nest, nest->nodes.count - 1, false);
-  if (member.is_repeated)
-    marks_of(redo, nest_store(nest))->is_doubtful = redo->run;
+  bool doubtful[NEST_MAX_NODES];
+  mark_doubtful(redo, nest, false, doubtful);
+  member.is_repeated = member.is_hasty;
+  FOR_EACH_STORE (store, nest)
+    member.is_repeated |= doubtful[store - nest->nodes.items];
   FOR_EACH (node, nest->nodes) {
     if (node->kind == NODE_LOAD)
       marks_of(redo, node)->is_read = redo->run;
+    else if (node->kind == NODE_STORE && member.is_repeated)
+      marks_of(redo, node)->is_doubtful = redo->run;
   }
   PUSH(redo->context, run->members, member);
 }
@@ -145,7 +146,8 @@ static bool is_local(const Redo *redo, const NestRun *run, const Tensor *tensor)
 static void give_twins(Redo *redo, NestRun *run) {
   for (int i = run->members.count - 1; i >= 0; i--) {
     Member *member = &run->members.items[i];
-    member->is_repeated |= marks_of(redo, nest_store(member->nest))->twin != NULL;
+    FOR_EACH_STORE (store, member->nest)
+      member->is_repeated |= marks_of(redo, store)->twin != NULL;
     FOR_EACH (node, member->nest->nodes) {
       if (!member->is_repeated || node->kind != NODE_LOAD || marks_of(redo, node)->twin)
         continue;

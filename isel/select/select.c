@@ -44,13 +44,15 @@ static void open_tile_loops(Emitter *e) {
 Usage select_nest(Context *context, Function *function, Stmt *stmt, const CompileOptions *options) {
   const LoopNest *nest = stmt->nest;
   Emitter e = {context, function, options, nest, stmt->location};
+  e.is_stored = NEW_ARRAY(context, bool, nest->nodes.count);
+  e.is_folding = NEW_ARRAY(context, bool, nest->nodes.count);
   open_root(&e);
   if (nest_copied_tensor(nest)) {
     copy_in_hbm(&e, nest_copied_tensor(nest));
   } else {
     open_tile_loops(&e);
     Layout layout = layout_create(&e, nest->schedule.lead, nest->schedule.packed);
-    emit_store(&e, nest_store(nest), &layout);
+    emit_stores(&e, &layout);
     close_frames(&e, e.root);
   }
   stmt->kind = STMT_SCOPE;

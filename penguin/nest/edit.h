@@ -20,10 +20,14 @@ void nest_split_in_order(LoopNest *nest, int axis, int64_t inner);
 // Makes everything that uses `from` use `to`, which has the same extent.
 void nest_rename_axis(LoopNest *nest, int from, int to);
 
-// Brings a nest to its canonical form: only the nodes that `store` needs, in order and none twice;
-// index arithmetic folded; contiguous axes merged; axes ordered as the store walks them. The
-// schedule becomes the plainest one. Before this, a node may use a later one.
+// Brings a nest to its canonical form: only the nodes that its stores need, in order and none
+// twice, with `store` last; index arithmetic folded; contiguous axes merged; axes ordered as that
+// store walks them. The schedule becomes the plainest one. Before this, a node may use a later one.
 void nest_tidy(Context *context, LoopNest *nest, int store);
+// The most nodes that tidying can need, which must not pass NEST_MAX_NODES.
+int nest_tidied_size(const LoopNest *nest);
+// Leaves a node that tidying removes.
+static inline void nest_drop_store(Node *store) { *store = (Node){NODE_CONSTANT, store->dtype}; }
 
 // A row-major view of a tensor, outermost dimension first.
 typedef struct Grid {

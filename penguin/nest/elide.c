@@ -2,14 +2,6 @@
 #include "penguin/nest/uses.h"
 #include "penguin/passes.h"
 
-static bool any_between(const NestSites *sites, int first, int last) {
-  FOR_EACH (site, *sites) {
-    if (!(*site)->is_removed && (*site)->position >= first && (*site)->position <= last)
-      return true;
-  }
-  return false;
-}
-
 static const NestSite *earliest(const NestSites *sites) {
   const NestSite *first = NULL;
   FOR_EACH (site, *sites) {
@@ -26,12 +18,13 @@ static bool can_share(const Uses *uses, const NestSite *copy, const Tensor *from
   const NestUses *source = uses_of(uses, from), *destination = uses_of(uses, to);
   const NestSite *birth = earliest(&source->writers);
   if (from->kind != TENSOR_INTERNAL || source->is_pinned || destination->is_pinned || !birth ||
-      birth->block != copy->block || any_between(&source->readers, copy->position + 1, INT32_MAX) ||
-      any_between(&source->writers, copy->position + 1, INT32_MAX))
+      birth->block != copy->block ||
+      sites_any_between(&source->readers, copy->position + 1, INT32_MAX) ||
+      sites_any_between(&source->writers, copy->position + 1, INT32_MAX))
     return false;
   int first = birth->position + (nest_copied_tensor(birth->stmt->nest) == to);
-  return !any_between(&destination->readers, first, copy->position - 1) &&
-         !any_between(&destination->writers, first, copy->position - 1);
+  return !sites_any_between(&destination->readers, first, copy->position - 1) &&
+         !sites_any_between(&destination->writers, first, copy->position - 1);
 }
 
 static void redirect(Context *context, const NestSites *sites, NestSites *adopted,

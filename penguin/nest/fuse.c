@@ -24,21 +24,14 @@ static Tensor *written(const NestSite *site) {
   return nest_store(site->stmt->nest)->access->tensor;
 }
 
-// The next load of the tensor from node `start` on, or -1.
-static int find_load(const LoopNest *nest, const Tensor *tensor, int start) {
-  for (int i = start; i < nest->nodes.count; i++)
-    if (nest->nodes.items[i].kind == NODE_LOAD && nest->nodes.items[i].access->tensor == tensor)
-      return i;
-  return -1;
-}
-
 static bool reads(const NestSite *site, const Tensor *tensor) {
-  return !site->is_removed && find_load(site->stmt->nest, tensor, 0) >= 0;
+  return !site->is_removed && nest_find_load(site->stmt->nest, tensor, 0) >= 0;
 }
 
 static bool is_only_definition(const Fusion *fusion, const NestSite *site) {
   const NestUses *uses = uses_of(&fusion->uses, written(site));
-  return uses->writers.count == 1 && !uses->is_pinned && nest_defines_tensor(site->stmt->nest);
+  return uses->writers.count == 1 && !uses->is_pinned && nest_defines_tensor(site->stmt->nest) &&
+         nest_count(site->stmt->nest, NODE_STORE) == 1;
 }
 
 // Whether what the producer reads is still the same by the end of the consumer.
@@ -88,7 +81,7 @@ static void adopt(Fusion *fusion, NestSite *consumer, const NestSite *producer, 
 
 static void inline_every_load(Fusion *fusion, const NestSite *producer, NestSite *consumer) {
   int load = -1;
-  while ((load = find_load(consumer->stmt->nest, written(producer), load + 1)) >= 0) {
+  while ((load = nest_find_load(consumer->stmt->nest, written(producer), load + 1)) >= 0) {
     const LoopNest *nest = consumer->stmt->nest;
     LoopNest *fused = nest->nodes.items[load].arg_count
                           ? NULL
@@ -210,9 +203,9 @@ static bool would_lose_overlap(const Fusion *fusion, const NestSite *producer,
 
 static bool try_fusing(Fusion *fusion, const NestSite *producer, NestSite *consumer) {
   const LoopNest *nest = consumer->stmt->nest;
-  int load = find_load(nest, written(producer), 0);
+  int load = nest_find_load(nest, written(producer), 0);
   if (consumer->block != producer->block || nest->nodes.items[load].arg_count ||
-      find_load(nest, written(producer), load + 1) >= 0 ||
+      nest_find_load(nest, written(producer), load + 1) >= 0 ||
       !inputs_survive(fusion, producer, consumer) ||
       would_lose_overlap(fusion, producer, consumer, load))
     return false;
@@ -231,7 +224,8 @@ static void fuse_into_users(Fusion *fusion) {
   for (int i = fusion->uses.sites.count - 1; i >= 0; i--) {
     NestSite *site = fusion->uses.sites.items[i];
     const Tensor *tensor = written(site);
-    if (tensor->kind != TENSOR_INTERNAL || uses_of(&fusion->uses, tensor)->is_pinned)
+    if (tensor->kind != TENSOR_INTERNAL || uses_of(&fusion->uses, tensor)->is_pinned ||
+        nest_count(site->stmt->nest, NODE_STORE) > 1)
       continue;
     int readers = 0;
     NestSite *reader = sole_reader(fusion, tensor, &readers);

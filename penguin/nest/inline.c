@@ -6,18 +6,10 @@
 // Tidying may add two nodes for each comparison, and must stay within NEST_MAX_NODES.
 enum { MOST_FUSED_NODES = NEST_MAX_NODES / 3 };
 
-static void mark_dependents(const LoopNest *nest, int node, bool *depends) {
-  for (int i = 0; i < nest->nodes.count; i++) {
-    const Node *user = &nest->nodes.items[i];
-    depends[i] = i == node;
-    for (int arg = 0; arg < user->arg_count; arg++)
-      depends[i] |= depends[user->args[arg]];
-  }
-}
-
 AxisSet nest_broadcast_axes(const LoopNest *nest, int node) {
-  bool depends[NEST_MAX_NODES];
-  mark_dependents(nest, node, depends);
+  bool depends[NEST_MAX_NODES] = {0};
+  depends[node] = true;
+  nest_mark_dependents(nest, depends);
   for (int i = node + 1; i < nest->nodes.count; i++) {
     AxisSet added = nest->nodes.items[i].axes & ~nest->nodes.items[node].axes;
     if (depends[i] && added)
@@ -27,8 +19,9 @@ AxisSet nest_broadcast_axes(const LoopNest *nest, int node) {
 }
 
 const Node *nest_find_user(const LoopNest *nest, int node, NodeKind kind) {
-  bool depends[NEST_MAX_NODES];
-  mark_dependents(nest, node, depends);
+  bool depends[NEST_MAX_NODES] = {0};
+  depends[node] = true;
+  nest_mark_dependents(nest, depends);
   for (int i = node + 1; i < nest->nodes.count; i++)
     if (depends[i] && nest->nodes.items[i].kind == kind)
       return &nest->nodes.items[i];

@@ -1,5 +1,12 @@
 #include "penguin/nest.h"
 
+bool tensors_contain(const Tensors *tensors, const Tensor *tensor) {
+  FOR_EACH (known, *tensors)
+    if (*known == tensor)
+      return true;
+  return false;
+}
+
 AxisSet access_axes(const Access *access) {
   AxisSet axes = 0;
   for (int axis = 0; axis < NEST_MAX_AXES; axis++)
@@ -44,6 +51,34 @@ AxisSet nest_fixed_axes(const LoopNest *nest) {
   FOR_EACH (node, nest->nodes)
     fixed |= node_is_packed(node) ? node->along : 0;
   return fixed;
+}
+
+Node *nest_next_store(const LoopNest *nest, const Node *previous) {
+  for (int i = previous ? (int)(previous - nest->nodes.items) + 1 : 0; i < nest->nodes.count; i++)
+    if (nest->nodes.items[i].kind == NODE_STORE)
+      return &nest->nodes.items[i];
+  return NULL;
+}
+
+int nest_find_load(const LoopNest *nest, const Tensor *tensor, int start) {
+  for (int i = start; i < nest->nodes.count; i++)
+    if (nest->nodes.items[i].kind == NODE_LOAD && nest->nodes.items[i].access->tensor == tensor)
+      return i;
+  return -1;
+}
+
+bool nest_overwrites_input(const LoopNest *nest) {
+  FOR_EACH_STORE (store, nest) {
+    if (nest_find_load(nest, store->access->tensor, 0) >= 0)
+      return true;
+  }
+  return false;
+}
+
+void nest_mark_dependents(const LoopNest *nest, bool *is_marked) {
+  for (int i = 0; i < nest->nodes.count; i++)
+    for (int arg = 0; arg < nest->nodes.items[i].arg_count; arg++)
+      is_marked[i] |= is_marked[nest->nodes.items[i].args[arg]];
 }
 
 void nest_analyze(LoopNest *nest) {

@@ -26,18 +26,18 @@ static Effects effects_of(Context *context, const Function *function, Stmt *stmt
   FOR_EACH (node, stmt->nest->nodes)
     if (node->kind == NODE_LOAD)
       PUSH(context, effects.reads, node->access->tensor);
-  PUSH(context, effects.writes, nest_store(stmt->nest)->access->tensor);
+  FOR_EACH_STORE (store, stmt->nest)
+    PUSH(context, effects.writes, store->access->tensor);
   FOR_EACH (order, function->orders)
-    if (order->after == effects.writes.items[0])
+    if (tensors_contain(&effects.writes, order->after))
       PUSH(context, effects.reads, order->before);
   return effects;
 }
 
 static bool intersect(const Tensors *some, const Tensors *others) {
   FOR_EACH (one, *some)
-    FOR_EACH (other, *others)
-      if (*one == *other)
-        return true;
+    if (tensors_contain(others, *one))
+      return true;
   return false;
 }
 

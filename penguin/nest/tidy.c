@@ -6,7 +6,7 @@
 
 enum { TABLE_SIZE = 4 * NEST_MAX_NODES, UNVISITED = -1 };
 
-// Copies the nodes that the store needs into `kept`, operands first.
+// Copies the nodes that the stores need into `kept`, operands first.
 typedef struct Sorter {
   Context *context;
   const LoopNest *nest;
@@ -118,6 +118,10 @@ static void sort_nodes(Context *context, LoopNest *nest, int store) {
   sorter.count = 0;
   memset(sorter.new_index, UNVISITED, sizeof sorter.new_index);
   memset(sorter.table, UNVISITED, sizeof sorter.table);
+  FOR_EACH_STORE (other, nest) {
+    if (other != &nest->nodes.items[store])
+      visit(&sorter, (int)(other - nest->nodes.items));
+  }
   visit(&sorter, store);
   nest->nodes.count = 0;
   for (int i = 0; i < sorter.count; i++)
@@ -231,6 +235,13 @@ void nest_split_in_order(LoopNest *nest, int axis, int64_t inner) {
   sort_axes(nest, nest_axes(nest));
   nest_analyze(nest);
   reset_schedule(nest);
+}
+
+int nest_tidied_size(const LoopNest *nest) {
+  int size = nest->nodes.count;
+  FOR_EACH (node, nest->nodes)
+    size += node->kind == NODE_MAP && scalar_op_compares(node->op) ? 2 : 0;
+  return size;
 }
 
 void nest_tidy(Context *context, LoopNest *nest, int store) {

@@ -7,11 +7,18 @@ void sites_add(Context *context, NestSites *sites, NestSite *site) {
   PUSH(context, *sites, site);
 }
 
+bool sites_any_between(const NestSites *sites, int first, int last) {
+  FOR_EACH (site, *sites) {
+    if (!(*site)->is_removed && (*site)->position >= first && (*site)->position <= last)
+      return true;
+  }
+  return false;
+}
+
 // Searches the site's few tensors, since a tensor may have any number of readers.
 static void add_read(Context *context, const Uses *uses, NestSite *site, Tensor *tensor) {
-  FOR_EACH (known, site->read)
-    if (*known == tensor)
-      return;
+  if (tensors_contain(&site->read, tensor))
+    return;
   PUSH(context, site->read, tensor);
   PUSH(context, uses_of(uses, tensor)->readers, site);
 }
@@ -54,9 +61,12 @@ static void add_nest(Context *context, Uses *uses, Stmt *stmt, const Block *bloc
     for (int i = 0; node_is_packed(node) && i < node->arg_count; i++)
       uses_of(uses, nest_arg(stmt->nest, node, i)->access->tensor)->is_pinned = true;
   }
-  NestUses *result = uses_of(uses, nest_store(stmt->nest)->access->tensor);
-  PUSH(context, result->writers, site);
-  result->awaited = last_awaited(uses, &site->read);
+  FOR_EACH_STORE (store, stmt->nest) {
+    NestUses *result = uses_of(uses, store->access->tensor);
+    if (!result->writers.count || result->writers.items[result->writers.count - 1] != site)
+      PUSH(context, result->writers, site);
+    result->awaited = last_awaited(uses, &site->read);
+  }
 }
 
 static void add_block(Context *context, Uses *uses, const Block *block) {

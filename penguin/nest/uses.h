@@ -32,5 +32,7 @@ static inline NestUses *uses_of(const Uses *uses, const Tensor *tensor) {
 // Lists the site with the tensors that a nest accesses: its own, or one that it has absorbed.
 void uses_add_reads(Context *context, const Uses *uses, NestSite *site, const LoopNest *nest);
 void sites_add(Context *context, NestSites *sites, NestSite *site);
+// Whether one that is not removed has a position from `first` to `last`.
+bool sites_any_between(const NestSites *sites, int first, int last);
 // Takes the removed sites out of the function.
 void uses_sweep(const Uses *uses, Function *function);

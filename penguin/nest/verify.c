@@ -17,7 +17,8 @@ static bool arguments_fit(const LoopNest *nest, const Node *node) {
   if (node->arg_count < counts[node->kind].least || node->arg_count > counts[node->kind].most)
     return false;
   for (int i = 0; i < node->arg_count; i++)
-    if (node->args[i] < 0 || node->args[i] >= node - nest->nodes.items)
+    if (node->args[i] < 0 || node->args[i] >= node - nest->nodes.items ||
+        nest_arg(nest, node, i)->kind == NODE_STORE)
       return false;
   return true;
 }
@@ -66,11 +67,11 @@ static bool has_packed_form(const LoopNest *nest, const Node *node) {
 static const char *node_fault(const LoopNest *nest, const Node *node) {
   bool binds = node->kind >= NODE_REDUCE && node->kind <= NODE_ARGSORT;
   if (!arguments_fit(nest, node))
-    return "has the wrong number of operands, or one that is not an earlier node";
+    return "has the wrong number of operands, or one that is not an earlier value";
   if (!dtype_bytes(node->dtype) || dtype_is_complex(node->dtype))
     return "has no real type";
-  if ((node->kind == NODE_STORE) != (node == nest_store(nest)))
-    return "breaks the rule that a nest ends in its one store";
+  if (node == nest_store(nest) && node->kind != NODE_STORE)
+    return "breaks the rule that a nest ends in a store";
   if (binds != (node->along != 0) || (node->along & ~nest_axes(nest)) ||
       (node->kind == NODE_ARGSORT && (node->along & (node->along - 1))))
     return "works along the wrong axes";
@@ -95,8 +96,10 @@ static bool schedule_fits(const LoopNest *nest) {
       return false;
     ordered |= axis_bit(next);
   }
+  AxisSet leads =
+      schedule->packed ? stored & ~schedule->packed : stored | nest_along(nest, NODE_REDUCE);
   if (schedule->lead >= 0 &&
-      (schedule->lead >= nest->axis_count || !has_axis(stored & ~schedule->packed, schedule->lead)))
+      (schedule->lead >= nest->axis_count || !has_axis(leads, schedule->lead)))
     return false;
   return ordered == nest_axes(nest) && !(schedule->packed & ~stored) &&
          (schedule->lead >= 0 || !schedule->packed) &&

@@ -152,7 +152,7 @@ def reschedule(graph, chooser, share=1.0):
         if chooser.random() >= share:
             return nest[0]
         extents = [int(n) for n in re.findall(r"\d+", nest[1])]
-        strides = re.search(r'"store".*strides=\(([-\d, ]*)\)', nest[2])
+        strides = re.search(r'(?s:.*)"store".*strides=\(([-\d, ]*)\)', nest[2])
         steps = re.findall(r"-?\d+", strides[1]) if strides else []
         stored = [axis for axis, step in enumerate(steps) if int(step)]
         return f"LoopNest(extents=({nest[1]}){nest[2]}{random_schedule(chooser, extents, stored)}"

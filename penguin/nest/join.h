@@ -1,0 +1,13 @@
+// Running two nests as one, which keeps the stores of both.
+#pragma once
+
+#include "penguin/nest.h"
+
+// The points of the largest access that the two share, if it is as large as all that they store;
+// otherwise 0, and they cannot be joined.
+int64_t nest_shared_volume(const LoopNest *first, const LoopNest *second);
+
+// Returns a nest that does what `first` and then `second` do, but does not store the `unread`
+// tensors. Returns NULL if the two cannot walk what they share in step.
+LoopNest *nest_join(Context *context, const LoopNest *first, const LoopNest *second,
+                    const Tensors *unread);
