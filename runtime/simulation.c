@@ -1,7 +1,6 @@
 #include "runtime/simulation.h"
 
 #include "runtime/errors.h"
-#include "runtime/report/page.h"
 #include "runtime/report/trace.h"
 
 #include <string.h>
@@ -13,8 +12,7 @@ typedef struct Simulation {
   const ProgramRun *run;
   Profile profile;
   CriticalPath *path;
-  Timeline *trace;
-  Page *page;
+  VECTOR(Recording) recordings;
   const CustomOps *custom_ops;
 } Simulation;
 
@@ -22,18 +20,21 @@ static void on_slice(void *data, const SimSlice *slice) {
   Simulation *simulation = data;
   profile_add(&simulation->profile, slice);
   path_add(simulation->path, slice);
-  if (simulation->trace)
-    timeline_add(simulation->trace, slice);
-  if (simulation->page)
-    page_add(simulation->page, slice);
+  FOR_EACH (recording, simulation->recordings) {
+    if (recording->trace)
+      timeline_add(recording->trace, slice);
+    if (recording->page)
+      page_add(recording->page, slice);
+  }
 }
 
 static void on_path(void *data, const BirStmt *stmt, Activity activity, double from_ns,
                     double to_ns) {
   Simulation *simulation = data;
   profile_add_path(&simulation->profile, stmt, activity, to_ns - from_ns);
-  if (simulation->page)
-    series_add(&simulation->page->path[activity], from_ns, to_ns, 1);
+  FOR_EACH (recording, simulation->recordings)
+    if (recording->page)
+      series_add(&recording->page->path[activity], from_ns, to_ns, 1);
 }
 
 static void on_progress(void *data, double fraction) {
@@ -176,7 +177,7 @@ static Report run_simulator(Simulation *simulation) {
                       : module->load ? simulate_load(context, run)
                                      : (Prepared){0};
   SimOptions sim = sim_options(simulation, call_inputs(context, run, &prepared), run->outputs);
-  sim.hooks.on_slice = run->batch ? on_slice : NULL;
+  sim.hooks.on_slice = simulation->path ? on_slice : NULL;
   sim.hooks.call_custom_op = simulation->custom_ops ? call_custom_op : NULL;
   FOR_EACH (text, options->trips)
     PUSH(context, sim.trips, parse_trips(context, *text));
@@ -190,15 +191,17 @@ Report simulate_run(Context *context, const ProgramRun *run) {
   const Program *program = run->program;
   const Options *options = run->options;
   const BirModule *module = program->module;
-  if (!run->batch)
+  if (!run->batch && !run->recordings.count)
     return run_simulator(&(Simulation){context, run});
   Simulation simulation = {context, run, profile_create(context, module),
                            path_create(context, module, program->target, on_path, &simulation)};
-  if (options->trace)
-    simulation.trace =
-        timeline_create(context, options->trace_window, module->cores, options->trace_limit);
-  if (options->report)
-    simulation.page = page_create(context, module, options->trace_window);
+  Recording own = {options->trace ? timeline_create(context, options->trace_window, module->cores,
+                                                    options->trace_limit)
+                                  : NULL,
+                   options->report ? page_create(context, module, options->trace_window) : NULL};
+  PUSH(context, simulation.recordings, own);
+  FOR_EACH (recording, run->recordings)
+    PUSH(context, simulation.recordings, *recording);
   OutputFile *trace_file = output_open(run->batch, options->trace);
   OutputFile *page_file = output_open(run->batch, options->report);
   double started = seconds_now();
@@ -208,8 +211,8 @@ Report simulate_run(Context *context, const ProgramRun *run) {
   profile_finish(context, &simulation.profile, &report.sim);
   report.profile = simulation.profile;
   if (trace_file)
-    trace_write(context, trace_file, simulation.trace, module);
+    trace_write(context, trace_file, own.trace, module->stmt_count);
   if (page_file)
-    page_write(context, page_file, simulation.page, &report);
+    page_write(context, page_file, own.page, &report);
   return report;
 }

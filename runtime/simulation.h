@@ -3,7 +3,7 @@
 #pragma once
 
 #include "runtime/custom_op.h"
-#include "runtime/report/report.h"
+#include "runtime/report/tally.h"
 
 // What a load part gives.
 typedef struct Prepared {
@@ -17,12 +17,13 @@ typedef struct ProgramRun {
   const Options *options;
   const HostArray *inputs;     // in an estimate, this or the data of any may be NULL
   HostArray *outputs;          // NULL for an estimate
-  OutputBatch *batch;          // for the trace and the page; without one, the report has no profile
+  OutputBatch *batch;          // for the trace and the page that the options name
   const CustomOps *custom_ops; // NULL to load those that the options name
   // If this is set, it gets the device's prints, which the user then does not.
   void (*take_print)(void *data, int core, const char *prefix, const HostArray *arrays);
   void *print_data;
-  const Prepared *prepared; // NULL to run the load part first, if there is one
+  const Prepared *prepared;     // NULL to run the load part first, if there is one
+  VECTOR(Recording) recordings; // to fill. Without these or a batch, the report has no profile.
 } ProgramRun;
 
 // Whether the run needs its load part's values, and not only its time.

@@ -24,6 +24,7 @@ typedef struct TongaReport TongaReport;
 typedef struct TongaInstance TongaInstance;
 typedef struct TongaBuffer TongaBuffer;
 typedef struct TongaExecutable TongaExecutable;
+typedef struct TongaProfile TongaProfile;
 
 // A dense, row-major array in the caller's memory, aligned for its elements.
 typedef struct TongaArray {
@@ -180,6 +181,22 @@ TONGA_API TongaError *tonga_execute(const TongaExecutable *executable, const Ton
                                     TongaExecuteMode mode, TongaBuffer *const *inputs,
                                     const bool *donated, TongaBuffer **outputs,
                                     TongaReport **report);
+
+// Profiles. From its start to its stop, one gathers every run and estimate in the process, and lays
+// them end to end.
+
+// Takes the options "trace-window" and "trace-limit". With TONGA_TIME_ONLY, every tonga_execute in
+// it has that mode, and tonga_run fails.
+TONGA_API TongaError *tonga_profile_start(const TongaOptions *options, TongaExecuteMode mode,
+                                          TongaProfile **profile);
+TONGA_API void tonga_profile_stop(TongaProfile *profile);
+// Whether a profile with TONGA_TIME_ONLY is open.
+TONGA_API bool tonga_profile_skips_values(void);
+// The sum of the runs so far, and the files that the options "trace" and "report" name. If
+// `program` is one of the names under "programs" in the JSON, only its runs, and no files.
+TONGA_API TongaError *tonga_profile_report(TongaProfile *profile, const TongaOptions *options,
+                                           const char *program, TongaReport **report);
+TONGA_API void tonga_profile_destroy(TongaProfile *profile);
 
 // Checks an array as --expect does. If it differs, the error has the code NCC_EDRV004 and describes
 // it by the name of `got`. A negative tolerance means the default for the type of `got`.

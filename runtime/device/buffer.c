@@ -57,7 +57,9 @@ void buffer_check(Context *context, const TongaBuffer *buffer, bool needs_values
     fail(context, NULL, NCC_BAD_BUFFER, "%s has been deleted or donated", label);
   if (needs_values && !buffer->array.data)
     fail(context, NULL, NCC_BAD_BUFFER,
-         "%s has no values, since it was made without data or by an estimate", label);
+         "%s has no values, since it was made without data, by an estimate or in a profile "
+         "without values",
+         label);
 }
 
 typedef struct BufferCall {

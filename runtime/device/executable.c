@@ -111,7 +111,7 @@ static void load(Context *context, void *data) {
   const LoadCall *call = data;
   const Strings *libraries = &call->call.options->custom_ops;
   TongaExecutable *self = NEW(context, TongaExecutable);
-  *self = (TongaExecutable){context, &call->program->program, call->instance,
+  *self = (TongaExecutable){context, call->program, &call->program->program, call->instance,
                             tonga_program_device_count(call->program)};
   context_own(context, release_program, program_hold(call->program));
   context_own(context, release_instance, instance_hold(call->instance));

@@ -6,7 +6,8 @@
 
 struct TongaExecutable {
   Context *context;
-  const Program *program;
+  const TongaProgram *handle;
+  const Program *program; // the handle's
   TongaInstance *instance;
   int device_count;
   Reservation *constants; // on each of its devices, in the program's order

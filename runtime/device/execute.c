@@ -2,8 +2,8 @@
 #include "runtime/binding.h"
 #include "runtime/device/buffer.h"
 #include "runtime/device/executable.h"
+#include "runtime/device/gathering.h"
 #include "runtime/errors.h"
-#include "runtime/simulation.h"
 
 #include <string.h>
 
@@ -171,9 +171,11 @@ static void execute(Context *context, void *data) {
     prepared =
         prepared_for(context, executable->prepared, &run, self->inputs, total_inputs(executable));
   run.prepared = &prepared;
+  Audience audience = audience_gather(context, &run);
   self->has_started = self->has_values;
   Report report = simulate_run(context, &run);
   api_close_batch(batch, &report, self->report);
+  audience_tell(context, &audience, executable->handle, &run, &report);
   self->has_started = true;
   update_inputs(self, run.outputs);
   inherit_donated(self);
@@ -187,7 +189,7 @@ TongaError *tonga_execute(const TongaExecutable *executable, const TongaOptions 
                           TongaBuffer **outputs, TongaReport **report) {
   BufferRun self = {{.model = executable->program->model},
                     executable,
-                    mode != TONGA_TIME_ONLY,
+                    mode != TONGA_TIME_ONLY && !tonga_profile_skips_values(),
                     inputs,
                     donated,
                     outputs,

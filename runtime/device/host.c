@@ -1,6 +1,7 @@
 #include "runtime/device/host.h"
 
-#include "runtime/handles.h"
+#include "runtime/device/gathering.h"
+#include "runtime/errors.h"
 #include "support/numeric.h"
 
 #include <string.h>
@@ -100,7 +101,7 @@ Report run_on_host_arrays(Context *context, ProgramRun run, const HostArray *upd
 
 typedef struct HostCall {
   ApiCall call;
-  const Program *program;
+  const TongaProgram *handle;
   TongaReport **report;
   const TongaArray *inputs;
   int input_count;
@@ -111,7 +112,10 @@ typedef struct HostCall {
 
 static void run_host_call(Context *context, void *data) {
   HostCall *self = data;
-  const Program *program = self->program;
+  const Program *program = &self->handle->program;
+  if (self->has_outputs && tonga_profile_skips_values())
+    fail(context, NULL, NCC_BAD_BUFFER,
+         "there are no values to give the host inside a profile without values; estimate instead");
   ProgramRun run = {program, self->call.options,
                     .batch = api_open_batch(context, &self->call, self->report)};
   if (self->inputs || self->has_outputs)
@@ -120,12 +124,14 @@ static void run_host_call(Context *context, void *data) {
   if (self->has_outputs)
     run.outputs = import_arrays(context, self->outputs, self->output_count, &program->outputs,
                                 "output", true);
+  Audience audience = audience_gather(context, &run);
   Report report = run_on_host_arrays(context, run, run.inputs);
   api_close_batch(run.batch, &report, self->report);
+  audience_tell(context, &audience, self->handle, &run, &report);
 }
 
 static TongaError *invoke_host_call(HostCall self, const TongaOptions *options) {
-  self.call.model = self.program->model;
+  self.call.model = self.handle->program.model;
   if (self.report)
     *self.report = NULL;
   return api_invoke(run_host_call, &self.call, options);
@@ -135,16 +141,14 @@ TongaError *tonga_run(const TongaProgram *program, const TongaOptions *options,
                       const TongaArray *inputs, int input_count, const TongaArray *outputs,
                       int output_count, TongaReport **report) {
   return invoke_host_call(
-      (HostCall){
-          .program = &program->program, report, inputs, input_count, true, outputs, output_count},
+      (HostCall){.handle = program, report, inputs, input_count, true, outputs, output_count},
       options);
 }
 
 TongaError *tonga_estimate_with_inputs(const TongaProgram *program, const TongaOptions *options,
                                        const TongaArray *inputs, int input_count,
                                        TongaReport **report) {
-  return invoke_host_call((HostCall){.program = &program->program, report, inputs, input_count},
-                          options);
+  return invoke_host_call((HostCall){.handle = program, report, inputs, input_count}, options);
 }
 
 TongaError *tonga_estimate(const TongaProgram *program, const TongaOptions *options,

@@ -13,13 +13,22 @@ extern const EmbeddedFile report_page[], report_charts[];
 Page *page_create(Context *context, const BirModule *module, const char *window) {
   Page *page = NEW(context, Page);
   page->timeline = timeline_create(context, window, 1, MOST_SPANS);
-  occupancy_start(&page->sbuf, context, module);
+  if (module)
+    occupancy_start(&page->sbuf, context, module);
   return page;
 }
 
 void page_add(Page *page, const SimSlice *slice) {
   timeline_add(page->timeline, slice);
   occupancy_add(&page->sbuf, slice);
+}
+
+void page_append(Page *page, Page *run, double start_ns, double length_ns, int first_statement) {
+  timeline_append(page->timeline, run->timeline, start_ns, first_statement);
+  occupancy_finish(&run->sbuf);
+  series_append(&page->sbuf.bytes, &run->sbuf.bytes, start_ns, length_ns);
+  for (Activity activity = 0; activity < ACTIVITY_COUNT; activity++)
+    series_append(&page->path[activity], &run->path[activity], start_ns, length_ns);
 }
 
 static json_t *rounded(double value) { return json_integer(llround(value)); }
@@ -40,7 +49,7 @@ static json_t *timeline_json(Context *context, const Timeline *timeline, double 
       json_add(context, spans, NULL,
                json_pack("[o, o, o, I, i]", rounded(span->start_ns),
                          rounded(span->end_ns - span->start_ns), rounded(span->busy_ns),
-                         (json_int_t)span->instructions, span->stmt->id));
+                         (json_int_t)span->instructions, span->number));
   }
   return json_incref(json);
 }
@@ -106,25 +115,31 @@ static void add_statements(Context *context, json_t *root, const Profile *profil
   json_t *rows = json_add(context, root, "statements", json_array());
   json_t *texts = json_add(context, root, "texts", json_object());
   Text operands = text_create(context);
-  for (int id = 0; id < profile->module->stmt_count; id++) {
-    const StatementCost *statement = &profile->statements[id];
+  json_t *firsts = json_add(context, root, "first_statements", json_array());
+  const BirModule *module = NULL;
+  for (int id = 0, first = 0; id < profile->statements.count; id++) {
+    const StatementCost *statement = &profile->statements.items[id];
+    if (statement->module != module)
+      json_add(context, firsts, NULL, json_integer(first = id));
+    module = statement->module;
     if (!statement->stmt)
       continue;
     const IsaInstruction *isa = &statement->stmt->instruction.isa;
     const Cost *cost = &statement->cost;
     Engine engine = isa->engine == ENGINE_ALL ? ENGINE_SYNC : isa->engine;
     operands.data[operands.length = 0] = '\0';
-    double elements = print_operands(&operands, profile->module, isa);
+    double elements = print_operands(&operands, module, isa);
     bool is_elementwise = engine > ENGINE_TENSOR && engine < ENGINE_SYNC;
-    json_t *row = json_add(
-        context, rows, NULL,
-        json_pack("[i, i, i, O, O, O, I, o, I, I, o]", id, statement->op, statement->stmt->scope,
-                  intern(context, texts, enum_name(&OPCODE_NAMES, isa->opcode)),
-                  intern(context, texts, enum_name(&ENGINE_TITLES, engine)),
-                  intern(context, texts, operands.data), (json_int_t)cost->instructions,
-                  rounded(cost->busy_ns[engine]), (json_int_t)cost->hbm_bytes,
-                  (json_int_t)cost->flops,
-                  rounded(is_elementwise ? elements * (double)cost->instructions : 0)));
+    json_t *row =
+        json_add(context, rows, NULL,
+                 json_pack("[i, i, i, O, O, O, I, o, I, I, o]", id, statement->op,
+                           first + statement->stmt->scope,
+                           intern(context, texts, enum_name(&OPCODE_NAMES, isa->opcode)),
+                           intern(context, texts, enum_name(&ENGINE_TITLES, engine)),
+                           intern(context, texts, operands.data), (json_int_t)cost->instructions,
+                           rounded(cost->busy_ns[engine]), (json_int_t)cost->hbm_bytes,
+                           (json_int_t)cost->flops,
+                           rounded(is_elementwise ? elements * (double)cost->instructions : 0)));
     int count = ACTIVITY_COUNT;
     while (count && cost->path_ns[count - 1] <= 0)
       count--;
@@ -148,7 +163,7 @@ static json_t *page_json(Context *context, Page *page, const Report *report) {
   json_object_del(root, "host"); // so that the same run gives the same page
   json_add(context, root, "model", json_text(context, path_basename(program->model->path)));
   json_add(context, root, "verdict", json_text(context, report_verdict(context, report)));
-  json_add(context, root, "launch_ns", json_real(program->target->launch_ns));
+  json_add(context, root, "launch_ns", json_real(report_launch_ns(report)));
   json_add(context, root, "sbuf_bytes",
            json_integer(program->target->sbuf_partition_bytes * PARTITIONS));
   json_add(context, root, "peaks", peaks_json(program->target));

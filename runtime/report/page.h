@@ -12,7 +12,9 @@ typedef struct Page {
   Series path[ACTIVITY_COUNT];
 } Page;
 
-// `window` limits the timeline, as for timeline_create.
+// `window` limits the timeline, as for timeline_create. A page for a sum of runs has no module.
 Page *page_create(Context *context, const BirModule *module, const char *window);
 void page_add(Page *page, const SimSlice *slice);
+// As timeline_append.
+void page_append(Page *page, Page *run, double start_ns, double length_ns, int first_statement);
 void page_write(Context *context, OutputFile *file, Page *page, const Report *report);

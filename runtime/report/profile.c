@@ -6,11 +6,15 @@
 #include <string.h>
 
 Profile profile_create(Context *context, const BirModule *module) {
-  return (Profile){module, NEW_ARRAY(context, StatementCost, module->stmt_count)};
+  int count = module->stmt_count;
+  Profile profile = {{NEW_ARRAY(context, StatementCost, count), count, count}};
+  FOR_EACH (statement, profile.statements)
+    statement->module = module;
+  return profile;
 }
 
 void profile_add(Profile *profile, const SimSlice *slice) {
-  StatementCost *statement = &profile->statements[slice->stmt->id];
+  StatementCost *statement = &profile->statements.items[slice->stmt->id];
   statement->stmt = slice->stmt;
   statement->cost.instructions++;
   statement->cost.busy_ns[slice->engine] += slice->end_ns - slice->start_ns;
@@ -19,7 +23,7 @@ void profile_add(Profile *profile, const SimSlice *slice) {
 }
 
 void profile_add_path(Profile *profile, const BirStmt *stmt, Activity activity, double ns) {
-  Cost *cost = &profile->statements[stmt->id].cost;
+  Cost *cost = &profile->statements.items[stmt->id].cost;
   cost->path_ns[activity] += ns;
   cost->time_ns += ns;
 }
@@ -35,16 +39,26 @@ static void cost_add(Cost *total, const Cost *part) {
   total->flops += part->flops;
 }
 
+void profile_add_run(Profile *sum, const Profile *run) {
+  FOR_EACH (statement, run->statements) {
+    if (!statement->stmt)
+      continue;
+    StatementCost *total = &sum->statements.items[statement->stmt->id];
+    total->stmt = statement->stmt;
+    cost_add(&total->cost, &statement->cost);
+  }
+}
+
 // A transfer holds its queue however few of the DMA engines it uses, so queue time is scaled to
 // theirs.
-static void scale_to_one_core(StatementCost **statements, int count, int cores,
-                              const SimReport *report) {
+static void scale_to_one_core(Profile *profile, const SimReport *report) {
   double queues_ns = 0;
-  for (int i = 0; i < count; i++)
-    queues_ns += statements[i]->cost.busy_ns[ENGINE_DMA];
+  FOR_EACH (statement, profile->statements)
+    queues_ns += statement->cost.busy_ns[ENGINE_DMA];
   double dma_scale = queues_ns > 0 ? report->busy_ns[ENGINE_DMA] / queues_ns : 0;
-  for (int i = 0; i < count; i++) {
-    Cost *cost = &statements[i]->cost;
+  FOR_EACH (statement, profile->statements) {
+    Cost *cost = &statement->cost;
+    int cores = statement->module->cores;
     for (Engine engine = 0; engine < ENGINE_COUNT; engine++)
       cost->busy_ns[engine] *= engine == ENGINE_DMA ? dma_scale : 1.0 / cores;
     cost->instructions = (cost->instructions + cores - 1) / cores;
@@ -65,8 +79,10 @@ static int compare_places(const Location *a, const Location *b) {
 }
 
 static int compare_statements(const void *left, const void *right) {
-  return compare_places(place_of(*(StatementCost *const *)left),
-                        place_of(*(StatementCost *const *)right));
+  const StatementCost *a = *(StatementCost *const *)left, *b = *(StatementCost *const *)right;
+  if (a->module != b->module)
+    return a < b ? -1 : 1;
+  return compare_places(place_of(a), place_of(b));
 }
 
 // An op, with its statements.
@@ -82,14 +98,18 @@ static int compare_groups(const void *left, const void *right) {
 }
 
 void profile_finish(Context *context, Profile *profile, const SimReport *report) {
-  StatementCost **ran = NEW_ARRAY(context, StatementCost *, profile->module->stmt_count);
+  scale_to_one_core(profile, report);
+  profile_find_ops(context, profile);
+}
+
+void profile_find_ops(Context *context, Profile *profile) {
+  StatementCost **ran = NEW_ARRAY(context, StatementCost *, profile->statements.count);
   int count = 0;
-  for (int id = 0; id < profile->module->stmt_count; id++)
-    if (profile->statements[id].stmt)
-      ran[count++] = &profile->statements[id];
+  FOR_EACH (statement, profile->statements)
+    if (statement->stmt)
+      ran[count++] = statement;
   if (!count)
     return;
-  scale_to_one_core(ran, count, profile->module->cores, report);
   qsort(ran, count, sizeof(StatementCost *), compare_statements);
   VECTOR(Group) groups = {0};
   for (int i = 0; i < count; i++) {

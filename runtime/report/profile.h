@@ -12,7 +12,8 @@ typedef struct Cost {
 
 typedef struct StatementCost {
   const BirStmt *stmt; // NULL if it never ran
-  int op;              // an index into Profile.ops
+  const BirModule *module;
+  int op; // an index into Profile.ops
   Cost cost;
 } StatementCost;
 
@@ -22,8 +23,7 @@ typedef struct OpCost {
 } OpCost;
 
 typedef struct Profile {
-  const BirModule *module;
-  StatementCost *statements; // by id
+  VECTOR(StatementCost) statements; // by id; those of several modules, one module after another
   // Once it is finished:
   VECTOR(OpCost) ops; // the costliest first
   Cost total;
@@ -33,6 +33,10 @@ Profile profile_create(Context *context, const BirModule *module);
 void profile_add(Profile *profile, const SimSlice *slice);
 void profile_add_path(Profile *profile, const BirStmt *stmt, Activity activity, double ns);
 void profile_finish(Context *context, Profile *profile, const SimReport *report);
+// Adds the statements' costs in a finished profile of the same module.
+void profile_add_run(Profile *sum, const Profile *run);
+// Finishes a sum.
+void profile_find_ops(Context *context, Profile *profile);
 
 // "compute", "memory", "network" or "waiting": what took most of its time on the critical path.
 const char *cost_bound(const Cost *cost);

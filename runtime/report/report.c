@@ -30,10 +30,21 @@ static double share(const Report *report, double ns) {
   return report->sim.time_ns > 0 ? ns / report->sim.time_ns : 0;
 }
 
+double report_launch_ns(const Report *report) {
+  return (double)report_runs(report) * report->program->target->launch_ns;
+}
+
+const char *program_name(Context *context, const Program *program) {
+  const char *path = program->model->path;
+  const char *name = *path == '<' ? path + 1 : path_basename(path);
+  const char *end = strrchr(name, *path == '<' ? '>' : '.');
+  return printable(context, end && end != name ? context_strndup(context, name, end - name) : name);
+}
+
 // The largest of the launch, the busiest engine's work, and the time in which that engine waits.
 static const char *bottleneck(const Report *report) {
   Engine engine = busiest_engine(report->sim.busy_ns);
-  double busy = report->sim.busy_ns[engine], launch = report->program->target->launch_ns;
+  double busy = report->sim.busy_ns[engine], launch = report_launch_ns(report);
   double waiting = report->sim.time_ns - busy - launch;
   if (launch > busy && launch > waiting)
     return "launch";
@@ -44,9 +55,9 @@ const char *report_verdict(Context *context, const Report *report) {
   Engine engine = busiest_engine(report->sim.busy_ns);
   const char *cause = bottleneck(report), *title = enum_name(&ENGINE_TITLES, engine);
   if (!strcmp(cause, "launch"))
-    return context_format(context,
-                          "launch overhead (%s): the program is too small to keep an engine busy",
-                          time_text(context, report->program->target->launch_ns));
+    return context_format(context, "launch overhead (%s): the %s too small to keep an engine busy",
+                          time_text(context, report_launch_ns(report)),
+                          report->parts.count > 1 ? "programs are" : "program is");
   if (!strcmp(cause, "waiting"))
     return context_format(
         context, "waiting on dependencies: even the busiest engine, %s, is mostly idle", title);
@@ -99,6 +110,17 @@ static void print_ops(Text *text, const Report *report) {
   }
 }
 
+static void print_parts(Text *text, const Report *report) {
+  if (report->parts.count)
+    text_puts(text, "\nCostliest programs\n");
+  for (int i = 0; i < report->parts.count && i < OPS_SHOWN; i++) {
+    const ReportPart *part = &report->parts.items[i];
+    text_printf(text, "  %5.1f%% %10s  %s, %lld run%s\n", 100 * share(report, part->time_ns),
+                time_text(text->context, part->time_ns), part->name, (long long)part->runs,
+                part->runs == 1 ? "" : "s");
+  }
+}
+
 static void print_cores(Text *text, const Report *report) {
   const SimReport *sim = &report->sim;
   int cores = report->program->module->cores;
@@ -120,6 +142,8 @@ const char *report_text(Context *context, const Report *report) {
   if (report->load_time_ns > 0)
     text_printf(&text, "Load time       %s, once, to prepare the weights\n",
                 time_text(context, report->load_time_ns));
+  if (report->is_sum)
+    text_printf(&text, "Runs            %lld, laid end to end\n", (long long)report->runs);
   print_cores(&text, report);
   if (sim->flops)
     text_printf(&text, "Matmul rate     %.3g TFLOP/s\n", share(report, (double)sim->flops) / 1e3);
@@ -133,6 +157,7 @@ const char *report_text(Context *context, const Report *report) {
   FOR_EACH (assumption, sim->assumptions)
     text_printf(&text, "Assumed         %s\n", *assumption);
   print_engines(&text, report);
+  print_parts(&text, report);
   print_ops(&text, report);
   return printable(context, text.data);
 }
@@ -159,6 +184,15 @@ static void add_cores_json(Context *context, json_t *root, const Report *report)
                        (json_int_t)sim->cores[id].hbm_write_bytes));
 }
 
+static void add_parts_json(Context *context, json_t *root, const Report *report) {
+  json_add(context, root, "runs", json_integer(report->runs));
+  json_t *programs = json_add(context, root, "programs", json_array());
+  FOR_EACH (part, report->parts)
+    json_add(context, programs, NULL,
+             json_pack("{s:o, s:I, s:f}", "name", json_text(context, part->name), "runs",
+                       (json_int_t)part->runs, "time_ns", part->time_ns));
+}
+
 json_t *report_json(Context *context, const Report *report) {
   const SimReport *sim = &report->sim;
   json_t *root = json_hold(context, json_object());
@@ -181,6 +215,8 @@ json_t *report_json(Context *context, const Report *report) {
   json_add(context, root, "sbuf_peak_bytes", json_integer(sim->sbuf_peak_bytes));
   if (report->program->module->cores > 1)
     add_cores_json(context, root, report);
+  if (report->is_sum)
+    add_parts_json(context, root, report);
   json_add(context, root, "host",
            json_pack("{s:f, s:f}", "compile_s", report->program->compile_s, "simulate_s",
                      report->simulate_s));

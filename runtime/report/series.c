@@ -18,6 +18,15 @@ void series_add(Series *series, double from_ns, double to_ns, double level) {
     series->sums[bin] += level * (fmin(to_ns, (bin + 1) * width) - fmax(from_ns, bin * width));
 }
 
+void series_append(Series *series, const Series *run, double start_ns, double length_ns) {
+  double width = ldexp(1, run->doublings);
+  for (int bin = 0; bin < SERIES_BINS && bin * width < length_ns; bin++) {
+    double from_ns = bin * width, to_ns = fmin(from_ns + width, length_ns);
+    if (run->sums[bin] > 0)
+      series_add(series, start_ns + from_ns, start_ns + to_ns, run->sums[bin] / (to_ns - from_ns));
+  }
+}
+
 typedef struct Tenancy {
   bool is_tenant;
   double from_ns, to_ns;

@@ -13,6 +13,8 @@ typedef struct Series {
 } Series;
 
 void series_add(Series *series, double from_ns, double to_ns, double level);
+// Adds a run of `length_ns` that began at `start_ns`.
+void series_append(Series *series, const Series *run, double start_ns, double length_ns);
 // Widens the bins until they reach `ns`, and returns their width.
 double series_cover(Series *series, double ns);
 

@@ -6,6 +6,7 @@
 
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
 // Returns where the number ends.
 static const char *parse_bound(const char *text, double *ns) {
@@ -43,6 +44,7 @@ static bool absorb(TrackSpan *span, const TrackSpan *next, double grain_ns) {
   span->margin_ns += span->stmt == next->stmt ? next->margin_ns : -next->margin_ns;
   if (span->margin_ns < 0) {
     span->stmt = next->stmt;
+    span->number = next->number;
     span->margin_ns = -span->margin_ns;
   }
   span->end_ns = fmax(span->end_ns, next->end_ns);
@@ -64,6 +66,14 @@ static void coarsen(Timeline *timeline) {
   }
 }
 
+static void add_span(Timeline *timeline, Track *track, const TrackSpan *span) {
+  if (track->count && absorb(&track->items[track->count - 1], span, timeline->grain_ns))
+    return;
+  PUSH(timeline->context, *track, *span);
+  for (timeline->span_count++; timeline->span_count > timeline->limit;)
+    coarsen(timeline);
+}
+
 void timeline_add(Timeline *timeline, const SimSlice *slice) {
   int index = slice->core * TRACKS_PER_CORE +
               (slice->engine == ENGINE_DMA ? ENGINE_COUNT + slice->queue : (int)slice->engine);
@@ -72,6 +82,7 @@ void timeline_add(Timeline *timeline, const SimSlice *slice) {
     return;
   double busy_ns = slice->end_ns - slice->start_ns;
   TrackSpan span = {slice->stmt,
+                    slice->stmt->id,
                     slice->start_ns,
                     slice->end_ns,
                     busy_ns,
@@ -79,12 +90,32 @@ void timeline_add(Timeline *timeline, const SimSlice *slice) {
                     .drain_ns = (float)(slice->done_ns - slice->end_ns),
                     .margin_ns = (float)busy_ns,
                     .instructions = 1};
-  Track *track = &timeline->tracks[index];
-  if (track->count && absorb(&track->items[track->count - 1], &span, timeline->grain_ns))
-    return;
-  PUSH(timeline->context, *track, span);
-  for (timeline->span_count++; timeline->span_count > timeline->limit;)
+  add_span(timeline, &timeline->tracks[index], &span);
+}
+
+static void widen(Timeline *timeline, int track_count) {
+  Track *tracks = NEW_ARRAY(timeline->context, Track, track_count);
+  memcpy(tracks, timeline->tracks, timeline->track_count * sizeof *tracks);
+  timeline->tracks = tracks;
+  timeline->track_count = track_count;
+  timeline->limit = max64(timeline->limit, 2 * (int64_t)track_count);
+}
+
+void timeline_append(Timeline *timeline, const Timeline *run, double start_ns,
+                     int first_statement) {
+  if (run->track_count > timeline->track_count)
+    widen(timeline, run->track_count);
+  while (timeline->grain_ns < run->grain_ns)
     coarsen(timeline);
+  for (int track = 0; track < run->track_count; track++) {
+    FOR_EACH (span, run->tracks[track]) {
+      TrackSpan later = *span;
+      later.number += first_statement;
+      later.start_ns += start_ns;
+      later.end_ns += start_ns;
+      add_span(timeline, &timeline->tracks[track], &later);
+    }
+  }
 }
 
 const char *track_title(Context *context, int track) {

@@ -8,6 +8,7 @@ enum { TRACKS_PER_CORE = ENGINE_COUNT + DMA_QUEUE_COUNT };
 // One instruction, or several in a row that are summed.
 typedef struct TrackSpan {
   const BirStmt *stmt; // of several, the one that prevails
+  int number;          // its id, which in a sum of runs follows those of earlier programs
   double start_ns, end_ns, busy_ns;
   float lead_ns, drain_ns; // from issue to start, and from the end to the results
   float margin_ns;         // by which `stmt` outweighs the others
@@ -29,5 +30,7 @@ typedef struct Timeline {
 // microseconds, of which either may be left out, or NULL.
 Timeline *timeline_create(Context *context, const char *window, int cores, int64_t limit);
 void timeline_add(Timeline *timeline, const SimSlice *slice);
+// Adds a run that began at `start_ns`, and whose statements are numbered from `first_statement`.
+void timeline_append(Timeline *timeline, const Timeline *run, double start_ns, int first_statement);
 // Such as "Vector" or "DMA queue 3".
 const char *track_title(Context *context, int track);

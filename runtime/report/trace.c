@@ -41,8 +41,8 @@ static void write_span(FILE *stream, const char *place, const TrackSpan *span,
 }
 
 void trace_write(Context *context, OutputFile *file, const Timeline *timeline,
-                 const BirModule *module) {
-  const char **descriptions = NEW_ARRAY(context, const char *, module->stmt_count);
+                 int statement_count) {
+  const char **descriptions = NEW_ARRAY(context, const char *, statement_count);
   const char *separator = "";
   fputs("{\"displayTimeUnit\":\"ns\",\"traceEvents\":[\n", file->stream);
   for (int track = 0; track < timeline->track_count; track++) {
@@ -57,7 +57,7 @@ void trace_write(Context *context, OutputFile *file, const Timeline *timeline,
             separator, core + 1, core, place, track_title(context, track));
     separator = ",\n";
     FOR_EACH (span, timeline->tracks[track]) {
-      const char **description = &descriptions[span->stmt->id];
+      const char **description = &descriptions[span->number];
       if (!*description)
         *description = describe(context, span->stmt);
       write_span(file->stream, place, span, *description);

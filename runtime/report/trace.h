@@ -4,5 +4,4 @@
 #include "runtime/files/file.h"
 #include "runtime/report/timeline.h"
 
-void trace_write(Context *context, OutputFile *file, const Timeline *timeline,
-                 const BirModule *module);
+void trace_write(Context *context, OutputFile *file, const Timeline *timeline, int statement_count);

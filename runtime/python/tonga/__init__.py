@@ -16,6 +16,7 @@ from ._errors import (
 from ._jit import Function, jit
 from ._library import TensorSpec, c
 from ._options import Options, SimulationOptions
+from ._profile import Profile, profile
 from ._program import Program, compile
 from ._report import Diff, Engine, Op, Report, Result
 from ._sweep import Table, sweep
@@ -36,6 +37,7 @@ __all__ = [
     "Instance",
     "Op",
     "Options",
+    "Profile",
     "Program",
     "Report",
     "Result",
@@ -48,6 +50,7 @@ __all__ = [
     "UsageError",
     "compile",
     "jit",
+    "profile",
     "sweep",
     "testing",
 ]

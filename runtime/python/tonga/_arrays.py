@@ -1,17 +1,32 @@
 """The frameworks' arrays as numpy's, sharing their memory wherever the layout allows."""
 
 import sys
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, NoReturn
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ._errors import ARRAY_TYPE, refusal
+from ._errors import ARRAY_TYPE, NO_VALUES, refusal
 from ._library import TensorSpec, numpy_dtype
 
 _DEMOTED = {"float64": "float32", "complex128": "complex64"}
 # The kinds of numpy type that a Python number may become, as under numpy's own promotion.
 _KINDS_OF_NUMBER = {bool: "biufcV", int: "iufcV", float: "fcV", complex: "c"}
+
+
+@dataclass(frozen=True)
+class Placeholder:
+    """An output in a profile without values. It may be the input of another run there."""
+
+    shape: tuple[int, ...]
+    dtype: Any
+    is_meta = True  # as PyTorch says of a tensor without values
+
+    def __array__(self, *_: Any, **__: Any) -> NoReturn:
+        raise refusal(NO_VALUES, "this array has no values, since its profile has values=False")
+
+    __bool__ = __int__ = __float__ = __getitem__ = __array__
 
 
 def is_instance(value: object, module: str, *classes: str) -> bool:

@@ -6,7 +6,7 @@ from typing import Any, Literal, Unpack
 
 import numpy as np
 
-from ._arrays import as_input, has_values, store_into
+from ._arrays import Placeholder, as_input, has_values, store_into
 from ._calls import Session, Simulations
 from ._device import Device, Executable, Instance
 from ._errors import CompileError, SimulationError
@@ -72,13 +72,8 @@ class Program:
         values: Sequence[Any] = [None] * len(self.inputs)
         if args or kwargs:
             values = self._model.convention.flatten(Call(args, kwargs or {}), self.inputs)
-        inputs, report = self._convert(values, may_lack=True), Handle(c.tonga_report_destroy)
-
-        def estimate(given: Handle) -> Any:
-            ins = describe_all(inputs, self.inputs)
-            return c.tonga_estimate_with_inputs(self._handle, given, ins, len(ins), report.out)
-
-        self._simulations.call(estimate, options)
+        report = Handle(c.tonga_report_destroy)
+        self._estimate(values, report.out, options)
         return Report.read(report)
 
     def load(self, devices: Instance | Device | Sequence[Device]) -> Executable:
@@ -128,8 +123,21 @@ class Program:
             for value, spec in zip(values, self.inputs, strict=True)
         ]
 
+    def _estimate(self, values: Sequence[Any], report: Any, options: Mapping[str, Any]) -> None:
+        inputs = self._convert(values, may_lack=True)
+
+        def estimate(given: Handle) -> Any:
+            ins = describe_all(inputs, self.inputs)
+            return c.tonga_estimate_with_inputs(self._handle, given, ins, len(ins), report)
+
+        self._simulations.call(estimate, options)
+
     def _run(self, call: Call, report: Any, options: Mapping[str, Any]) -> Any:
         values = self._model.convention.flatten(call, self.inputs)
+        if c.tonga_profile_skips_values():
+            self._estimate(values, report, options)
+            unknown: list[Any] = [Placeholder(spec.shape, spec.dtype) for spec in self.outputs]
+            return self._model.convention.unflatten(call, unknown)
         inputs = self._convert(values)
         for i in self._updated:
             inputs[i] = inputs[i].copy()

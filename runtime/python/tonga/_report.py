@@ -50,6 +50,7 @@ class Report:
     hbm_write_bytes: int
     sbuf_peak_bytes: int
     assumptions: list[str]
+    runs: int
     engines: dict[str, Engine] = dataclasses.field(repr=False)
     ops: list[Op] = dataclasses.field(repr=False)
     json: dict[str, Any] = dataclasses.field(repr=False, compare=False)
@@ -64,7 +65,7 @@ class Report:
             "json": figures,
             "summary": decode(c.tonga_report_text(handle)),
         }
-        return _record(cls, figures | parts)
+        return _record(cls, {"runs": 1} | figures | parts)
 
     def __str__(self) -> str:
         return self.summary.rstrip()

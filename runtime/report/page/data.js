@@ -23,7 +23,8 @@ const COLLECTIVE = run.activities.findIndex(({ key }) => key === "collective");
 const texts = Object.keys(run.texts);
 const statements = new Map(run.statements.map(
   ([id, op, scope, opcode, engine, operands, count, busy, bytes, flops, elements, ...path]) => [id, {
-    id, op: run.ops[op], scope, count, busy, bytes, flops, elements, path,
+    id, name: `I-${id - run.first_statements.findLast((first) => first <= id)}`,
+    op: run.ops[op], scope, count, busy, bytes, flops, elements, path,
     opcode: texts[opcode], engine: texts[engine], operands: texts[operands],
   }]));
 
@@ -59,7 +60,7 @@ function showHeading() {
   const bytes = run.hbm_read_bytes + run.hbm_write_bytes, ns = run.time_ns || 1;
   const use = (engine) => shareText(run.engines[engine].busy_ns);
   for (const [label, value, note] of [
-    ["Simulated time", timeText(run.time_ns, 4), `${run.instructions.toLocaleString("en")} instructions`],
+    ["Simulated time", timeText(run.time_ns, 4), `${run.instructions.toLocaleString("en")} instructions${run.runs > 1 ? ` in ${run.runs} runs` : ""}`],
     ["Matmul rate", `${countText(run.flops / ns * 1e9)}FLOP/s`, `Tensor engine busy ${use("tensor")}`],
     ["Vector engine busy", use("vector"), `Scalar ${use("scalar")}, GpSimd ${use("gpsimd")}`],
     ["HBM traffic", `${countText(bytes / ns * 1e9)}B/s`, `${bytesText(bytes)}, DMA busy ${use("dma")}`],

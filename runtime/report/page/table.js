@@ -3,7 +3,7 @@ const ROWS_AT_ONCE = 25;
 const LEVELS = [
   { key: (s) => s.op.source, name: (s) => s.op.source ?? "(no source line)" },
   { key: (s) => s.op, name: (s) => s.op.name },
-  { key: (s) => s.id, name: (s) => `I-${s.id} ${s.opcode}` },
+  { key: (s) => s.id, name: (s) => `${s.name} ${s.opcode}` },
 ];
 const blankIfZero = (format) => (value) => (value ? format(value) : "");
 const COLUMNS = [

@@ -101,10 +101,10 @@ function showTip(event, span) {
   const tip = byId("tip");
   tip.hidden = !span;
   if (!span) return;
-  const [start, length, busy, count, id] = span, { op, opcode, operands } = statements.get(id);
+  const [start, length, busy, count, id] = span, { name, op, opcode, operands } = statements.get(id);
   tip.textContent = [
     `${op.name}   ${op.source ?? ""}`,
-    count > 1 ? `${count} instructions, busy ${timeText(busy)}, chiefly ${opcode}` : `I-${id} ${opcode} ${operands}`,
+    count > 1 ? `${count} instructions, busy ${timeText(busy)}, chiefly ${opcode}` : `${name} ${opcode} ${operands}`,
     `${timeText(length)} from ${timeText(start, 7)}`,
   ].join("\n");
   tip.style.left = `${Math.max(0, Math.min(event.clientX + 14, innerWidth - 440))}px`;
