@@ -9,7 +9,7 @@ struct TongaProfile {
   Context *context;
   atomic_int holders;
   bool skips_values;
-  Tally tally;
+  RunTally tally;
   TongaProfile *next_open;
 };
 
@@ -90,7 +90,7 @@ bool tonga_profile_skips_values(void) {
 static void write_report(Context *context, void *data) {
   const ProfileCall *self = data;
   const Options *options = self->call.options;
-  const Tally *tally = &self->profile->tally;
+  const RunTally *tally = &self->profile->tally;
   Report report = tally_report(context, tally, self->name);
   OutputBatch batch = {context};
   OutputFile *trace = output_open(&batch, self->name ? NULL : options->trace);
@@ -146,7 +146,7 @@ static void release_program(void *program) { tonga_program_destroy(program); }
 
 static void add_run(Context *context, void *data) {
   const Telling *self = data;
-  Tally *tally = &self->profile->tally;
+  RunTally *tally = &self->profile->tally;
   if (!tally_find(tally, &self->program->program))
     context_own(context, release_program, program_hold(self->program));
   tally_add(tally, self->report, self->recording);

@@ -5,10 +5,10 @@
 #include <stdlib.h>
 #include <string.h>
 
-Tally tally_create(Context *context, const Options *options) {
+RunTally tally_create(Context *context, const Options *options) {
   Recording recording = {timeline_create(context, options->trace_window, 1, options->trace_limit),
                          page_create(context, NULL, options->trace_window)};
-  return (Tally){context, recording, .target = target_load(context, options->target)};
+  return (RunTally){context, recording, .target = target_load(context, options->target)};
 }
 
 static void shift_window(Timeline *timeline, const Timeline *whole, double start_ns) {
@@ -16,7 +16,7 @@ static void shift_window(Timeline *timeline, const Timeline *whole, double start
   timeline->to_ns = whole->to_ns - start_ns;
 }
 
-Recording tally_recording(Context *context, const Tally *tally, const BirModule *module) {
+Recording tally_recording(Context *context, const RunTally *tally, const BirModule *module) {
   const Timeline *whole = tally->recording.trace;
   Recording recording = {timeline_create(context, NULL, module->cores, whole->limit),
                          page_create(context, module, NULL)};
@@ -65,14 +65,14 @@ static Report empty_sum(Context *context, const Program *program) {
                   .is_sum = true};
 }
 
-TallyPart *tally_find(const Tally *tally, const Program *program) {
+TallyPart *tally_find(const RunTally *tally, const Program *program) {
   FOR_EACH (part, tally->parts)
     if (part->sum.program == program)
       return part;
   return NULL;
 }
 
-static TallyPart *add_part(Tally *tally, const Program *program) {
+static TallyPart *add_part(RunTally *tally, const Program *program) {
   TallyPart part = {empty_sum(tally->context, program), tally->statement_count};
   part.sum.profile = profile_create(tally->context, program->module);
   PUSH(tally->context, tally->parts, part);
@@ -80,7 +80,7 @@ static TallyPart *add_part(Tally *tally, const Program *program) {
   return &tally->parts.items[tally->parts.count - 1];
 }
 
-void tally_add(Tally *tally, const Report *run, const Recording *recording) {
+void tally_add(RunTally *tally, const Report *run, const Recording *recording) {
   TallyPart *part = tally_find(tally, run->program);
   part = part ? part : add_part(tally, run->program);
   double start_ns = tally->time_ns;
@@ -129,7 +129,7 @@ static const Program *joint_program(Context *context, const Reports *sums, const
   return program;
 }
 
-Report tally_report(Context *context, const Tally *tally, const char *name) {
+Report tally_report(Context *context, const RunTally *tally, const char *name) {
   Reports sums = {0};
   FOR_EACH (part, tally->parts)
     if (!name || !strcmp(name, program_name(context, part->sum.program)))
