@@ -56,7 +56,8 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   set_source_files_properties(sim/machine/simd/avx2.c PROPERTIES COMPILE_OPTIONS "-mavx2;-mfma")
   set_source_files_properties(sim/machine/simd/avx512.c PROPERTIES COMPILE_OPTIONS "-mavx512f")
 endif()
-embed_files(tonga_core frontend_scripts ${PROJECT_SOURCE_DIR}/frontend convert_model.py)
+embed_files(tonga_core frontend_scripts ${PROJECT_SOURCE_DIR}/frontend convert_model.py
+  partition.py)
 target_include_directories(tonga_core PUBLIC ${PROJECT_SOURCE_DIR})
 target_include_directories(tonga_core SYSTEM PUBLIC ${MLIR_INCLUDE_DIR} ${Python3_INCLUDE_DIRS})
 target_link_libraries(tonga_core PUBLIC

@@ -11,6 +11,7 @@ sys.path[:] = [entry for entry in sys.path if entry]
 
 import importlib
 import json
+import re
 from pathlib import Path
 from typing import Any
 
@@ -46,7 +47,14 @@ def from_hlo(proto: bytes) -> Any:
 def from_hlo_text(text: str) -> Any:
     if "constant({...})" in text:
         sys.exit("its large constants were left out; save it as a protobuf instead")
-    return from_hlo(native("hlo_module_from_text")(text).as_serialized_hlo_module_proto())
+    module = from_hlo(native("hlo_module_from_text")(text).as_serialized_hlo_module_proto())
+    # After partitioning, the text has each core's shapes but not the outputs' shardings.
+    count = re.search(r"^HloModule .*\bnum_partitions=(\d+)", text, re.MULTILINE)
+    if count and re.search(r"^ENTRY \S+_spmd\b", text, re.MULTILINE):
+        ir = importlib.import_module("jaxlib.mlir.ir")
+        for name, value in (("mhlo.num_partitions", count[1]), ("tonga.by_core", "true")):
+            module.operation.attributes[name] = ir.Attribute.parse(value, module.context)
+    return module
 
 
 def from_binary(data: bytes) -> Any:

@@ -35,8 +35,8 @@
 #define NCC_UNKNOWN_FUSION_KIND "NCC_PYP053"
 // A composite has an unknown CompositeKind.
 #define NCC_UNKNOWN_COMPOSITE_KIND "NCC_ISPP054"
-// Warning: sharding hints were ignored, and the model runs on one core.
-#define NCC_SHARDING_IGNORED "NCC_WSHD001"
+// A model with sharding annotations could not be partitioned through jaxlib.
+#define NCC_NOT_PARTITIONED "NCC_ESHD001"
 
 // QuantizeMX: its backend_config is missing, or is not JSON.
 #define NCC_QUANTIZE_CONFIG "NCC_EVRF036"

@@ -1,5 +1,7 @@
 #include "frontend/frontend.h"
 
+#include "frontend/annotations.h"
+#include "frontend/import.h"
 #include "frontend/penguinize.h"
 
 #include <string.h>
@@ -78,10 +80,25 @@ static int choose_platform(Context *context, const Printer *blank) {
   return best.index >= 0 ? best.index : tpu >= 0 ? tpu : count - 1;
 }
 
+// Messages then give lines of the partitioner's text, so they must not name the user's file alone.
+static void partition_if_annotated(Context *context, PrintJob *job) {
+  Printer *printer = &job->printer;
+  printer->context = context;
+  Op entry = entry_op(printer);
+  int partitions = annotated_partitions(&entry);
+  if (partitions == 1)
+    return;
+  ImportedModel divided = frontend_partition(context, job->path, job->text.start, job->text.length,
+                                             partitions, printer->options->python);
+  printer->module = ir_parse(context, context_format(context, "%s (partitioned)", job->path),
+                             (TextSpan){divided.text, divided.length});
+}
+
 static void print_model(Context *context, void *data) {
   PrintJob *job = data;
   Printer *printer = &job->printer;
   printer->module = ir_parse(context, job->path, job->text);
+  partition_if_annotated(context, job);
   if (takes_platform_index(find_entry(context, &printer->module)))
     printer->platform.index = choose_platform(context, printer);
   print_entry(context, printer);

@@ -12,7 +12,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-extern const EmbeddedFile frontend_scripts[]; // convert_model.py
+extern const EmbeddedFile frontend_scripts[]; // convert_model.py and partition.py
 
 typedef struct Format {
   const char *key; // for the script
@@ -46,8 +46,8 @@ static const Format *detect_format(TextSpan model) {
 typedef struct Conversion {
   Location where;
   TextSpan model;
-  const Format *format;
-  const char *python;
+  const char *const *command; // a Python, and its arguments
+  const char *task, *code;    // for messages: `task` may follow "could not"
   Text result;
 } Conversion;
 
@@ -60,7 +60,7 @@ static FILE *stream_holding(Context *context, const Conversion *conversion, Text
     context_defer(context, close_file, file);
   if (!file || (content.length && fwrite(content.start, content.length, 1, file) != 1) ||
       fseek(file, 0, SEEK_SET) != 0)
-    fail(context, &conversion->where, NCC_IMPORT_FAILED, "cannot write a temporary file: %s",
+    fail(context, &conversion->where, conversion->code, "cannot write a temporary file: %s",
          strerror(errno));
   return file;
 }
@@ -76,9 +76,6 @@ static Text read_stream(Context *context, FILE *file) {
 
 // Gives an errno value, or 0 and the wait status.
 static int run_script(const Conversion *conversion, FILE *const *streams, int *status) {
-  const char *arguments[] = {conversion->python,       "-c",
-                             frontend_scripts[0].data, conversion->format->key,
-                             conversion->where.file,   NULL};
   posix_spawn_file_actions_t actions;
   int error = posix_spawn_file_actions_init(&actions);
   if (error)
@@ -87,8 +84,8 @@ static int run_script(const Conversion *conversion, FILE *const *streams, int *s
     error = posix_spawn_file_actions_adddup2(&actions, fileno(streams[fd]), fd);
   pid_t child = 0;
   if (!error)
-    error =
-        posix_spawnp(&child, conversion->python, &actions, NULL, (char *const *)arguments, environ);
+    error = posix_spawnp(&child, *conversion->command, &actions, NULL,
+                         (char *const *)conversion->command, environ);
   posix_spawn_file_actions_destroy(&actions);
   while (!error && waitpid(child, status, 0) < 0)
     error = errno == EINTR ? 0 : errno;
@@ -109,26 +106,51 @@ static void convert(Context *context, void *data) {
                      stream_holding(context, conversion, (TextSpan){0})};
   int status = 0, error = run_script(conversion, streams, &status);
   if (error)
-    fail(context, &conversion->where, NCC_IMPORT_FAILED,
-         "reading %s needs jaxlib, but %s cannot be run: %s; pass --jax-python with a Python in "
+    fail(context, &conversion->where, conversion->code,
+         "it needs jaxlib to %s, but %s cannot be run: %s; pass --jax-python with a Python in "
          "which you have run `pip install jax flatbuffers`",
-         conversion->format->description, conversion->python, strerror(error));
+         conversion->task, *conversion->command, strerror(error));
   if (status != 0) {
     const char *reason = last_line(read_stream(context, streams[STDERR_FILENO]));
-    fail(context, &conversion->where, NCC_IMPORT_FAILED, "%s could not read this as %s: %.600s",
-         conversion->python, conversion->format->description, *reason ? reason : "it stopped");
+    fail(context, &conversion->where, conversion->code, "%s could not %s: %.600s%s",
+         *conversion->command, conversion->task, *reason ? reason : "it stopped",
+         strstr(reason, "No module named")
+             ? "; run `pip install --upgrade jax` there, or name another Python with --jax-python"
+             : "");
   }
   conversion->result = read_stream(context, streams[STDOUT_FILENO]);
+}
+
+static ImportedModel converted(Context *context, Conversion conversion) {
+  if (!context_protect(context, convert, &conversion))
+    fail_again(context);
+  return (ImportedModel){conversion.result.data, conversion.result.length};
 }
 
 ImportedModel frontend_import(Context *context, const char *path, const char *bytes, size_t length,
                               const char *python) {
   TextSpan model = {bytes, bytes ? length : 0};
-  Conversion conversion = {
-      {path ? path : "<model>"}, model, detect_format(model), python ? python : "python3"};
-  if (!conversion.format)
+  const Format *format = detect_format(model);
+  if (!format)
     return (ImportedModel){bytes, length};
-  if (!context_protect(context, convert, &conversion))
-    fail_again(context);
-  return (ImportedModel){conversion.result.data, conversion.result.length};
+  path = path ? path : "<model>";
+  const char *command[] = {
+      python ? python : "python3", "-c", frontend_scripts[0].data, format->key, path, NULL};
+  const char *task = context_format(context, "read this as %s", format->description);
+  return converted(context, (Conversion){{path}, model, command, task, NCC_IMPORT_FAILED});
+}
+
+// -P keeps the working folder, which may hold anything beside the model, off the module path.
+ImportedModel frontend_partition(Context *context, const char *path, const char *text,
+                                 size_t length, int partitions, const char *python) {
+  const char *command[] = {python ? python : "python3",
+                           "-P",
+                           "-c",
+                           frontend_scripts[1].data,
+                           context_format(context, "%d", partitions),
+                           NULL};
+  return converted(
+      context,
+      (Conversion){
+          {path}, {text, length}, command, "partition this sharded model", NCC_NOT_PARTITIONED});
 }

@@ -13,3 +13,6 @@ typedef struct ImportedModel {
 // NULL) are converted by `python`, or if that is NULL by the python3 on PATH.
 ImportedModel frontend_import(Context *context, const char *path, const char *bytes, size_t length,
                               const char *python);
+// Gives the text that each partition of a model with sharding annotations runs, likewise.
+ImportedModel frontend_partition(Context *context, const char *path, const char *text,
+                                 size_t length, int partitions, const char *python);

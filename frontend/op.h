@@ -30,7 +30,6 @@ typedef struct Printer {
   int composite; // the variable of the enclosing composite's DebugLocation, or 0
   int replicas, partitions, cores;
   int stacked; // the length of a leading axis that the host's arrays have, unless it is 1
-  bool warned_of_sharding;
 } Printer;
 
 struct Op {

@@ -2,6 +2,7 @@
 // does as it meets them, so that it sees through calls), mark_slow_changing and flat_outputs.
 #include "frontend/penguinize.h"
 
+#include "frontend/annotations.h"
 #include "frontend/print/printers.h"
 #include "frontend/sharding.h"
 
@@ -12,7 +13,8 @@ typedef struct Boundary {
   Op entry;
   const IrRegion *body;
   HloValues inputs, outputs;
-  VECTOR(const Op *) marks; // by input, a view of its argument's attributes
+  const Tiling **input_tilings, **output_tilings; // if XLA has partitioned the module
+  VECTOR(const Op *) marks;                       // by input, a view of its argument's attributes
 } Boundary;
 
 const IrOp *find_entry(Context *context, const IrModule *module) {
@@ -96,7 +98,8 @@ static HloValue *add_input(Boundary *boundary, int argument, const TensorType *t
   attr_mark_tensor(marks, input);
   writer_declare(&entry->printer->writer, input);
   PUSH(entry->context, boundary->inputs, input);
-  return entry->printer->partitions > 1 ? value_in_blocks(entry, input, NULL) : input;
+  bool is_whole = entry->printer->partitions > 1 && !is_partitioned(&entry->printer->module);
+  return is_whole ? value_in_blocks(entry, input, NULL) : input;
 }
 
 static HloValue *platform_index(const Op *entry, const TensorType *type) {
@@ -140,7 +143,7 @@ static void flat_outputs(Boundary *boundary, HloValues returned) {
     }
     const char *name = listed_name(entry, "output_names", i);
     output->name = name && *name ? name : context_format(entry->context, "output%d", i);
-    place_on_host(entry, output, tiling);
+    place_on_host(entry, output, boundary->output_tilings ? boundary->output_tilings[i] : tiling);
     output->is_output = true;
     PUSH(entry->context, boundary->outputs, output);
   }
@@ -215,19 +218,39 @@ static void write_outputs(const Boundary *boundary) {
 static void place_inputs(const Boundary *boundary, HloValues arguments) {
   int next = 0;
   FOR_EACH (argument, arguments)
-    if ((*argument)->kind == VALUE_ARGUMENT)
-      place_on_host(&boundary->entry, boundary->inputs.items[next++], (*argument)->tiling);
+    if ((*argument)->kind == VALUE_ARGUMENT) {
+      const Tiling *tiling =
+          boundary->input_tilings ? boundary->input_tilings[next] : (*argument)->tiling;
+      place_on_host(&boundary->entry, boundary->inputs.items[next++], tiling);
+    }
+}
+
+// Comes after the signature's check.
+static void read_tilings(Boundary *boundary) {
+  const Op *entry = &boundary->entry;
+  if (!is_partitioned(&entry->printer->module))
+    return;
+  boundary->input_tilings =
+      boundary_tilings(entry, INPUT_SHARDINGS, boundary->body->arguments.type);
+  boundary->input_tilings += takes_platform_index(entry->ir);
+  boundary->output_tilings =
+      boundary_tilings(entry, OUTPUT_SHARDINGS, attr_find(entry, "function_type")->type);
+}
+
+Op entry_op(Printer *printer) {
+  const IrOp *function = find_entry(printer->context, &printer->module);
+  Op entry = {printer, printer->context, function, .attributes = function->attributes};
+  const char *name = attr_string(&entry, "sym_name");
+  entry.name = context_format(entry.context, "@%s", name ? name : "main");
+  entry.location = ir_locate(function, (Location){0});
+  return entry;
 }
 
 void penguinize_and_print(Printer *printer) {
   Context *context = printer->context;
-  const IrOp *function = find_entry(context, &printer->module);
-  Boundary boundary = {{printer, context, function, .attributes = function->attributes},
-                       ir_body(function)};
+  Boundary boundary = {entry_op(printer)};
   Op *entry = &boundary.entry;
-  const char *name = attr_string(entry, "sym_name");
-  entry->name = context_format(context, "@%s", name ? name : "main");
-  entry->location = ir_locate(function, (Location){0});
+  boundary.body = ir_body(entry->ir);
   printer_check_calls(entry);
   text_printf(&printer->writer.body, "model_file = %s\n",
               python_string(context, printer->module.path, '"'));
@@ -235,8 +258,9 @@ void penguinize_and_print(Printer *printer) {
   count_cores(entry);
   HloValues arguments = name_inputs(&boundary);
   HloValues returned = printer_inline(entry, boundary.body, arguments);
-  place_inputs(&boundary, arguments);
   check_signature(entry, returned);
+  read_tilings(&boundary);
+  place_inputs(&boundary, arguments);
   flat_outputs(&boundary, returned);
   mark_slow_changing(entry, "slowChangingIns", boundary.inputs);
   mark_slow_changing(entry, "slowChangingOuts", boundary.outputs);

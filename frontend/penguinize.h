@@ -10,3 +10,5 @@ const IrOp *find_entry(Context *context, const IrModule *module);
 void penguinize_and_print(Printer *printer);
 // Whether the model is an export for several platforms. The user never passes that argument.
 bool takes_platform_index(const IrOp *entry);
+// Stands for the entry function in checks and messages.
+Op entry_op(Printer *printer);

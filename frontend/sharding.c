@@ -2,14 +2,6 @@
 
 #include <string.h>
 
-void warn_of_sharding(const Op *op) {
-  if (!op->printer->warned_of_sharding)
-    warn(op->context, &op->location, NCC_SHARDING_IGNORED,
-         "sharding hints are ignored, and the whole model runs on one core%s; shard_map divides it",
-         op->printer->cores > 1 ? " for each replica" : "");
-  op->printer->warned_of_sharding = true;
-}
-
 const char *groups_text(const Op *op, Integers cores, int size) {
   Text text = text_create(op->context);
   text_puts(&text, "[");
@@ -146,7 +138,7 @@ HloValue *block_of(Op *op, HloValue *value, const Tiling *tiling) {
 
 void place_on_host(const Op *entry, HloValue *block, const Tiling *tiling) {
   const Printer *printer = entry->printer;
-  if (!tiling && printer->stacked == 1)
+  if (!is_divided(tiling) && printer->stacked == 1)
     return;
   Shape whole = whole_shape(block, tiling), strides = dims_strides(whole);
   Shape shape = dims_extend(entry, dims_repeat(printer->stacked, printer->stacked > 1), whole);

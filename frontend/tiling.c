@@ -64,6 +64,14 @@ static Mesh mesh_of(const Op *op, const IrOp *mesh) {
 
 int64_t mesh_size(const Op *op, const IrOp *mesh) { return mesh_of(op, mesh).size; }
 
+bool mesh_is_among(const Op *op, const IrOp *mesh, const char *axes) {
+  Mesh read = mesh_of(op, mesh);
+  FOR_EACH (axis, read.axes)
+    if (axis->size > 1 && !strstr(axes, axis->name))
+      return false;
+  return true;
+}
+
 // `devices` lists the partitions in the order of `blocks` and `copies`.
 static const Tiling *spread_over_cores(const Op *op, Shape counts, Integers devices,
                                        const int *blocks, const int *copies) {
@@ -85,22 +93,38 @@ static const Tiling *spread_over_cores(const Op *op, Shape counts, Integers devi
   return tiling;
 }
 
-// Divides each block further along a mesh axis, and gives that axis's size.
-static int64_t divide_along(const Op *op, const Mesh *mesh, const char *name, int *blocks,
-                            int *copies) {
+// An axis, or a part of one, as a digit of a position in the mesh.
+typedef struct MeshDigit {
+  int64_t stride, size;
+} MeshDigit;
+
+static MeshDigit find_axis(const Op *op, const Mesh *mesh, const char *name) {
   int64_t stride = mesh->size;
   FOR_EACH (axis, mesh->axes) {
     stride /= axis->size;
-    if (strcmp(axis->name, name) != 0)
-      continue;
-    for (int at = 0; at < mesh->size; at++) {
-      blocks[at] = (int)(blocks[at] * axis->size + at / stride % axis->size);
-      copies[at] -= (int)(at / stride % axis->size * stride);
-    }
-    REQUIRE(op, copies[mesh->size - 1] >= 0, "its sharding names the axis %s twice", name);
-    return axis->size;
+    if (!strcmp(axis->name, name))
+      return (MeshDigit){stride, axis->size};
   }
   refuse(op, NCC_ILL_TYPED, "its mesh has no axis %s", name);
+}
+
+// (2)4 is a part of size 4, after parts whose sizes multiply to 2.
+static MeshDigit part_of_axis(const Op *op, MeshDigit axis, const char **text) {
+  Integers before = read_numbers(op, text);
+  int64_t size = strtoll(*text, NULL, 10);
+  int64_t through = count_devices(op, count_devices(op, 1, before.count ? *before.items : 0), size);
+  REQUIRE(op, axis.size % through == 0, "a sub-axis does not divide its axis");
+  return (MeshDigit){axis.stride * axis.size / through, size};
+}
+
+// Divides each block further along it.
+static void divide_along(const Op *op, const Mesh *mesh, MeshDigit digit, int *blocks,
+                         int *copies) {
+  for (int at = 0; at < mesh->size; at++) {
+    blocks[at] = (int)(blocks[at] * digit.size + at / digit.stride % digit.size);
+    copies[at] -= (int)(at / digit.stride % digit.size * digit.stride);
+    REQUIRE(op, copies[at] >= 0, "it names an axis of its mesh twice");
+  }
 }
 
 // @mesh, [{"x", "y"}, {?}]
@@ -130,7 +154,9 @@ const Tiling *tiling_from_sdy(const Op *op, const char *text, const char *manual
     REQUIRE(op, counts.rank && *text != ':' && !(used.length && strstr(used.data, name)),
             "its sharding must use the manual axis %s once and whole", name);
     text_puts(&used, name);
-    counts.dims[counts.rank - 1] *= divide_along(op, &mesh, name, blocks, copies);
+    MeshDigit digit = find_axis(op, &mesh, name);
+    divide_along(op, &mesh, digit, blocks, copies);
+    counts.dims[counts.rank - 1] *= digit.size;
   }
   REQUIRE(op, counts.rank == rank, "a sharding has %d dimensions, for a tensor of rank %d",
           counts.rank, rank);
@@ -162,17 +188,31 @@ static Integers read_device_order(const Op *op, const char *text) {
   return devices;
 }
 
-const Tiling *tiling_from_xla(const Op *op, const IrOp *sharded) {
-  const char *text = ir_entry(sharded->attributes, "mhlo.sharding")->string;
-  int partitions = op->printer->partitions, rank = operand(op, 0)->shape.rank;
+// Reads the tiles' counts, which follow `devices=`.
+static int64_t read_tiles(const Op *op, const char **text, Shape *counts) {
+  *counts = integers_as_dims(op, read_numbers(op, text));
+  int64_t count = 1;
+  for (int d = 0; d < counts->rank; d++)
+    count = count_devices(op, count, counts->dims[d]);
+  return count;
+}
+
+int64_t xla_sharding_devices(const Op *op, const char *text) {
+  int64_t most = 1;
+  while ((text = strstr(text, "devices="))) {
+    int64_t count = read_tiles(op, &text, &(Shape){0});
+    most = count > most ? count : most;
+  }
+  return most;
+}
+
+const Tiling *tiling_from_xla(const Op *op, const char *text, int rank) {
+  int partitions = op->printer->partitions;
   REQUIRE(op, text, "it has no mhlo.sharding");
   Shape counts = dims_repeat(1, rank);
   Integers devices = {0};
   if ((text = strstr(text, "devices="))) {
-    counts = integers_as_dims(op, read_numbers(op, &text));
-    int64_t count = 1;
-    for (int d = 0; d < counts.rank; d++)
-      count = count_devices(op, count, counts.dims[d]);
+    int64_t count = read_tiles(op, &text, &counts);
     REQUIRE(op, counts.rank >= rank && count == partitions,
             "its sharding does not fit rank %d and %d partitions", rank, partitions);
     counts.rank = rank; // the rest count copies
@@ -185,4 +225,73 @@ const Tiling *tiling_from_xla(const Op *op, const IrOp *sharded) {
     copies[at] = at % each;
   }
   return spread_over_cores(op, counts, devices, blocks, copies);
+}
+
+typedef VECTOR(const Tiling *) Tilings;
+
+// A token has a sharding too, but no tiling.
+static void read_leaves(const Op *op, const char **text, const IrType *type, Tilings *tilings) {
+  FOR_EACH (part, type->parts)
+    read_leaves(op, text, *part, tilings);
+  if (type->is_tuple)
+    return;
+  const char *start = *text;
+  while (*start && !(*start == '{' && isalpha((unsigned char)start[1])))
+    start++;
+  REQUIRE(op, *start, "the module lists too few shardings for its inputs and outputs");
+  const char *leaf = context_strndup(op->context, start, strcspn(start, "}"));
+  *text = start + strlen(leaf);
+  if (!type->is_tensor)
+    return;
+  if (strstr(leaf, "unreduced") || (strstr(leaf, "maximal") && !strstr(leaf, "device=0")))
+    refuse(op, NCC_NOT_PARTITIONED,
+           "an input or output has the sharding %s}; only tiled and replicated ones can be "
+           "exchanged with the host",
+           leaf);
+  PUSH(op->context, *tilings, tiling_from_xla(op, leaf, type->dims.count));
+}
+
+const Tiling **boundary_tilings(const Op *entry, const char *attribute, const IrType *tuple) {
+  const IrAttribute *listed = ir_entry(entry->printer->module.root->attributes, attribute);
+  Text joined = text_create(entry->context);
+  text_puts(&joined, listed->string ? listed->string : "");
+  FOR_EACH (element, listed->entries)
+    text_puts(&joined, element->value->string ? element->value->string : "");
+  const char *text = joined.data;
+  Tilings tilings = {0};
+  read_leaves(entry, &text, tuple, &tilings);
+  return tilings.items;
+}
+
+// mesh = @mesh, axes = [#stablehlo.axis_ref<name = "x", sub_axis_info = (1)2>, ...]
+Integers mesh_groups(const Op *op, const char *text, int *size) {
+  const char *symbol = strchr(text, '@');
+  REQUIRE(op, symbol, "its groups must name a mesh of the module");
+  const char *name = context_strndup(op->context, symbol + 1, strcspn(symbol + 1, ", "));
+  Mesh mesh = mesh_of(op, ir_symbol(&op->printer->module, name));
+  int *member = NEW_ARRAY(op->context, int, mesh.size),
+      *first = NEW_ARRAY(op->context, int, mesh.size);
+  for (int at = 0; at < mesh.size; at++)
+    first[at] = at;
+  int64_t members = 1;
+  for (text = symbol; (text = strchr(text, '"'));) {
+    MeshDigit digit = find_axis(op, &mesh, read_quoted(op, &text));
+    if (text[strcspn(text, "(>")] == '(')
+      digit = part_of_axis(op, digit, &text);
+    members = count_devices(op, members, digit.size);
+    divide_along(op, &mesh, digit, member, first);
+  }
+  REQUIRE(op, mesh.size % members == 0 && (!mesh.devices.count || mesh.devices.count == mesh.size),
+          "its groups do not fit their mesh");
+  Integers devices = {NEW_ARRAY(op->context, int64_t, mesh.size), (int)mesh.size};
+  int *row_of = NEW_ARRAY(op->context, int, mesh.size), rows = 0; // by first member, from 1
+  for (int at = 0; at < mesh.size; at++) {
+    int *row = &row_of[first[at]];
+    *row = *row ? *row : ++rows;
+    REQUIRE(op, rows * members <= mesh.size, "its groups do not fit their mesh");
+    devices.items[(*row - 1) * members + member[at]] =
+        mesh.devices.count ? mesh.devices.items[at] : at;
+  }
+  *size = (int)members;
+  return devices;
 }

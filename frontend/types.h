@@ -8,6 +8,7 @@ typedef struct FrontendOptions {
   bool demote_f64;
   const char *constant_prefix; // of the constants' file names; may be NULL
   bool has_mx;                 // the target does, so a scaled dot need not be decomposed
+  const char *python; // whose jaxlib partitions a sharded model; NULL for the python3 on PATH
 } FrontendOptions;
 
 typedef struct PenguinSource {

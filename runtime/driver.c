@@ -213,7 +213,8 @@ static PenguinSource print_penguin(Compilation *job, const char *constant_prefix
   bool has_mx = job->passes.target->has_mx;
   PenguinSource source =
       frontend_print(job->context, model->path, model->text.data, model->text.length,
-                     &(FrontendOptions){job->options.demote_f64, constant_prefix, has_mx});
+                     &(FrontendOptions){job->options.demote_f64, constant_prefix, has_mx,
+                                        job->options.jax_python});
   end_step(job, "frontend");
   return source;
 }

@@ -25,7 +25,7 @@ const OptionInfo OPTIONS[] = {
     {"weights", "FIRST:LAST", OPTION_STRING, AT(weights), FOR_ALL,
      "the inputs, without LAST, that stay the same between calls"},
     {"jax-python", "PATH", OPTION_STRING, AT(jax_python), FOR_ALL,
-     "a Python with jaxlib, for models in binary formats"},
+     "a Python with jaxlib, for binary and sharded models"},
     {"kernel", "NAME", OPTION_STRING, AT(kernel), FOR_ALL, "the NKI kernel, if there are several"},
     {"shapes", "TYPE...", OPTION_LIST, AT(shapes), FOR_ALL,
      "an NKI kernel's tensors, such as 'bf16[128,512]'"},

@@ -30,11 +30,19 @@ bool names_partitions(const Op *op) {
   return channel_of(op) > 0 && (!has_four_modes(op) || attr_flag(op, "use_global_device_ids"));
 }
 
+const char *groups_by_mesh(const Op *op, const char *name) {
+  const char *text = attr_find(op, name)->dialect;
+  return text && strstr(text, "axis_ref") ? text : NULL;
+}
+
 // As the op lists them, each below `limit`. No groups means one of all, and no pairs none.
 static ReplicaGroups listed_groups(const Op *op, const char *name, int limit) {
-  ReplicaGroups listed = {attr_integers(op, name), 2};
+  const char *by_mesh = groups_by_mesh(op, name);
+  ReplicaGroups listed = {by_mesh ? (Integers){0} : attr_integers(op, name), 2};
   bool has_pairs = strcmp(name, "replica_groups") != 0;
-  if (listed.cores.count) {
+  if (by_mesh) {
+    listed.cores = mesh_groups(op, by_mesh, &listed.size);
+  } else if (listed.cores.count) {
     Integers dims = attr_find(op, name)->type->dims;
     REQUIRE(op, dims.count == 2, "%s must be a matrix", name);
     listed.size = (int)dims.items[1];

@@ -1,4 +1,5 @@
 // How many cores a module has, and the ops that divide values among them.
+#include "frontend/annotations.h"
 #include "frontend/print/printers.h"
 #include "frontend/sharding.h"
 
@@ -10,7 +11,7 @@ typedef struct Census {
 } Census;
 
 static void note_ids(Census *census, const Op *op, const char *name) {
-  Integers ids = attr_integers(op, name);
+  Integers ids = groups_by_mesh(op, name) ? (Integers){0} : attr_integers(op, name);
   int64_t *least = names_partitions(op) ? &census->partitions : &census->replicas;
   FOR_EACH (id, ids)
     *least = *id < *least ? *least : *id + 1;
@@ -34,34 +35,37 @@ static void take_census(Census *census, Op op, const IrOp *ir) {
       take_census(census, op, *inner);
 }
 
+void require_cores(const Op *entry, int64_t replicas, int64_t partitions) {
+  if (replicas < 1 || partitions < 1 || replicas > MAX_CORES || partitions > MAX_CORES / replicas)
+    refuse(entry, NCC_MODEL_LIMIT,
+           "it has %lld replicas of %lld partitions; 1 to %d cores can be simulated",
+           (long long)replicas, (long long)partitions, MAX_CORES);
+}
+
+// A partitioned module may say how many partitions it has only in its shardings.
+static void note_shardings(Census *census, const Op *entry, const IrAttribute *shardings) {
+  int64_t devices = shardings->string ? xla_sharding_devices(entry, shardings->string) : 1;
+  census->partitions = devices > census->partitions ? devices : census->partitions;
+  FOR_EACH (element, shardings->entries)
+    note_shardings(census, entry, element->value);
+}
+
 void count_cores(const Op *entry) {
   Printer *printer = entry->printer;
   Census census = {.replicas = 1, .partitions = 1};
   take_census(&census, *entry, printer->module.root);
   const Op *module = attr_view(entry, printer->module.root->attributes);
+  note_shardings(&census, entry, attr_find(module, INPUT_SHARDINGS));
+  note_shardings(&census, entry, attr_find(module, OUTPUT_SHARDINGS));
   int64_t replicas = attr_int_or(module, "mhlo.num_replicas", census.replicas);
   int64_t partitions = attr_int_or(module, "mhlo.num_partitions", census.partitions);
-  if (partitions > 1 && !census.has_regions && !census.has_collectives) {
-    printer->cores = (int)replicas;
-    warn_of_sharding(entry);
-    partitions = 1;
-  }
-  if (replicas < 1 || partitions < 1 || replicas > MAX_CORES || partitions > MAX_CORES / replicas)
-    refuse(entry, NCC_MODEL_LIMIT,
-           "it has %lld replicas of %lld partitions; 1 to %d cores can be simulated",
-           (long long)replicas, (long long)partitions, MAX_CORES);
+  require_cores(entry, replicas, partitions);
   printer->replicas = (int)replicas;
   printer->partitions = (int)partitions;
   printer->cores = printer->writer.cores = (int)(replicas * partitions);
-  printer->stacked = census.has_regions ? printer->replicas : printer->cores;
-}
-
-void print_sharding_hint(Op *op) {
-  // JAX marks every random key with a sharding that names no axis, and so splits nothing.
-  const char *sharding = attr_find(op, "sharding")->dialect;
-  if (op->printer->partitions == 1 && (!sharding || strchr(sharding, '"')))
-    warn_of_sharding(op);
-  print_forward(op);
+  bool has_whole_arrays = census.has_regions || is_partitioned(&printer->module) ||
+                          !(census.has_collectives || is_by_core(&printer->module));
+  printer->stacked = has_whole_arrays ? printer->replicas : printer->cores;
 }
 
 // The tilings of a list of shardings, each of which stands between angle brackets.
@@ -91,13 +95,18 @@ void print_manual_computation(Op *op) {
     yield_value(op, value_in_blocks(op, whole_value(op, blocks.items[i]), outs[i]));
 }
 
+static const Tiling *operand_tiling(const Op *op, const IrOp *sharded) {
+  return tiling_from_xla(op, ir_entry(sharded->attributes, "mhlo.sharding")->string,
+                         operand(op, 0)->shape.rank);
+}
+
 // The Sharding call that makes its operand says how that is divided.
 void print_full_to_shard(Op *op) {
   const IrOp *hint = op->ir->operands.items[0]->owner;
   REQUIRE(op, hint, "its operand must come from a Sharding call");
-  yield_value(op, block_of(op, operand(op, 0), tiling_from_xla(op, hint)));
+  yield_value(op, block_of(op, operand(op, 0), operand_tiling(op, hint)));
 }
 
 void print_shard_to_full(Op *op) {
-  yield_value(op, value_in_blocks(op, operand(op, 0), tiling_from_xla(op, op->ir)));
+  yield_value(op, value_in_blocks(op, operand(op, 0), operand_tiling(op, op->ir)));
 }

@@ -79,11 +79,14 @@ OpPrinter print_all_reduce, print_all_gather, print_reduce_scatter, print_all_to
 bool is_collective(OpPrinter *print);
 // Whether the ids in the op's groups are not those of replicas.
 bool names_partitions(const Op *op);
+// The text of groups that are given as a mesh's axes; NULL if they are listed.
+const char *groups_by_mesh(const Op *op, const char *name);
 
 // partitions.c
 // Sets the printer's replicas, partitions and cores.
 void count_cores(const Op *entry);
-OpPrinter print_sharding_hint, print_manual_computation, print_full_to_shard, print_shard_to_full;
+void require_cores(const Op *entry, int64_t replicas, int64_t partitions);
+OpPrinter print_manual_computation, print_full_to_shard, print_shard_to_full;
 
 // composite.c
 OpPrinter print_composite, print_fusion;

@@ -178,11 +178,40 @@ def test_the_host_places_the_older_form():
     assert result.report["collectives"]["count"] == 0
 
 
-def test_hints_alone_run_on_one_core():
+def test_annotations_are_refused_without_jaxlib():
     body = f'%y = sdy.sharding_constraint %x <@m, [{{"a"}}, {{}}]> : {WHOLE}'
-    result = run_with_report(program(body, WHOLE, WHOLE, 1, 4, MESH), whole_floats(8, 12))
-    assert result.report["cores"] == 1
-    assert "one core" in result.stderr
+    model = program(body, WHOLE, WHOLE, 1, 4, MESH)
+    message = refusal(model, whole_floats(8, 12), flags=["--jax-python", "./no-python"])
+    assert "NCC_ESHD001" in message and "--jax-python" in message
+
+
+def test_annotations_that_divide_nothing_need_no_partitioner():
+    body = f"%y = sdy.sharding_constraint %x <@m, [{{}}, {{}}]> : {WHOLE}"
+    x = whole_floats(8, 12)
+    result = run_with_report(program(body, WHOLE, WHOLE, 1, 4, MESH), x)
+    assert result.report["cores"] == 4
+    np.testing.assert_array_equal(result.outputs[0], x)
+
+
+@pytest.mark.parametrize(
+    ("mesh", "axis"), [('"a"=2, "b"=2', '"a"'), ('"a"=4', '"a", sub_axis_info = (1)2')]
+)
+def test_a_module_that_xla_has_partitioned(mesh, axis):
+    block, columns = "tensor<4x6xf32>", "tensor<8x6xf32>"
+    by_columns = "{devices=[1,2,2]<=[2,2]T(1,0) last_tile_dim_replicate}"
+    groups = f"#stablehlo.replica_group_mesh_axes<mesh = @m, axes = [#stablehlo.axis_ref<name = {axis}>]>"
+    model = f"""module attributes {{mhlo.spmd_output_sharding = "{{{by_columns}, {{replicated}}}}",
+      mhlo.spmd_parameters_shardings = ["{{devices=[2,2]<=[4]}}", "{{replicated}}"]}} {{
+    sdy.mesh @m = <[{mesh}]>
+    func.func @main(%x: {block}, %s: tensor<f32>) -> ({columns}, tensor<f32>) {{
+      %y = "stablehlo.all_gather"(%x) <{{all_gather_dim = 0 : i64, {CHANNEL}, replica_groups = {groups},
+        use_global_device_ids}}> : ({block}) -> {columns}
+      return %y, %s : {columns}, tensor<f32>
+    }}}}"""
+    x = whole_floats(8, 12)
+    gathered, scalar = run(model, x, np.float32(3))
+    np.testing.assert_array_equal(gathered, x)
+    assert scalar == 3
 
 
 @pytest.mark.parametrize(

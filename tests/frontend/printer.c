@@ -71,15 +71,3 @@ Test(printer, a_body_of_one_commutative_op_becomes_its_callable) {
   EXPECT_PRINTS(REDUCE("subtract"), "v3 = m0.Region(parent=v0)", "v3.markInput(v4)", "np.subtract",
                 "v3.markOutput(", "regions=[v3]");
 }
-
-Test(printer, sharding_hints_warn_once) {
-  Outcome outcome = printed("sdy.mesh @mesh = <[\"x\"=2]>\n" MAIN(
-      "%x: " VECTOR4 " {sdy.sharding = #sdy.sharding<@mesh, [{\"x\"}]>}",
-      "%0 = sdy.sharding_constraint %x <@mesh, [{\"x\", ?}]> : " VECTOR4 "\n"
-      "%1 = stablehlo.custom_call @Sharding(%0) {mhlo.sharding = \"{devices=[2]<=[2]}\"} : "
-      "(" VECTOR4 ") -> " VECTOR4));
-  int count = 0;
-  const Diagnostic *warning = context_warnings(outcome.context, &count);
-  cr_assert_eq(count, 1);
-  cr_expect(strstr(warning->message, "one core"));
-}

@@ -173,9 +173,10 @@ def with_call(call):
 
 
 def test_a_warning_points_at_the_callers_line():
-    hint = '%1 = stablehlo.custom_call @Sharding(%0) {mhlo.sharding = "{devices=[2,1]<=[2]}"} : (tensor<64x32xf32>) -> tensor<64x32xf32>'
-    with pytest.warns(tonga.TongaWarning, match="NCC_WSHD001") as caught:
-        tonga.compile(with_call(hint))
+    x = X.copy()
+    x[3, 0] = np.nan
+    with pytest.warns(tonga.TongaWarning, match="NCC_WSIM104") as caught:
+        tonga.compile(MATMUL, exact_transposes=False)(x, W)
     assert caught[0].filename == __file__
 
 

@@ -62,6 +62,7 @@ NO_VALUES = "NCC_EINP004"
 MISMATCH = "NCC_EDRV004"
 UNSUPPORTED_OP = "NCC_EUOC002"
 DYNAMIC_SHAPE = "NCC_EMOD025"
+NOT_PARTITIONED = "NCC_ESHD001"
 
 _PREFIXES: dict[type[Error], tuple[str, ...]] = {
     UsageError: ("NCC_EARG", "NCC_ETGT"),
@@ -69,6 +70,7 @@ _PREFIXES: dict[type[Error], tuple[str, ...]] = {
     InputError: ("NCC_EINP",),
     UnsupportedError: ("NCC_EUOC", "NCC_ESPP", "NCC_EMOD", "NCC_PYP004", "NCC_ENKI003"),
     CapacityError: ("NCC_EOOM",),
+    CompileError: ("NCC_ESHD",),
 }
 
 

@@ -1,6 +1,7 @@
 """JAX's functions, lowerings and exports as models."""
 
 import os
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -11,12 +12,13 @@ from jax.extend import source_info_util
 from numpy.typing import NDArray
 
 from ._arrays import is_random_key
-from ._errors import ARRAY_COUNT, UNSUPPORTED_OP, refusal
+from ._errors import ARRAY_COUNT, NOT_PARTITIONED, UNSUPPORTED_OP, refusal
 from ._library import TensorSpec
 from ._model import Call, Convention, Model, Source
 
 # Lowering for the CPU would call LAPACK. JAX needs no plugin to lower for a platform.
 PLATFORM = "neuron"
+MANUAL_REGION = r"sdy\.manual_computation|@SPMDFullToShardShape"
 
 source_info_util.register_exclusion(os.path.dirname(__file__))  # from the ops' source locations
 
@@ -70,6 +72,18 @@ def lower(traced: Any) -> Any:
         raise refusal(UNSUPPORTED_OP, f"JAX has no StableHLO for this function: {error}") from error
 
 
+def _partitioned(text: str) -> str:
+    """Saves the library starting a second Python. It alone judges a model with manual regions."""
+    if not re.search(r"mhlo\.num_partitions = (?!1 )", text) or re.search(MANUAL_REGION, text):
+        return text
+    from ._partition import PartitionError, partition
+
+    try:
+        return partition(text).text
+    except PartitionError as error:
+        raise refusal(NOT_PARTITIONED, f"XLA cannot partition this model: {error}") from error
+
+
 def load(staged: Any) -> Model:
     if isinstance(staged, jax.export.Exported):
         name, text = staged.fun_name, staged.mlir_module()
@@ -80,4 +94,4 @@ def load(staged: Any) -> Model:
         text, results = staged.as_text(debug_info=True), tuple(jax.tree.leaves(staged.out_info))
         kept = tuple(sorted(staged._lowering.compile_args["kept_var_idx"]))  # has no public name
     convention = Pytrees(staged.in_tree, kept, staged.out_tree, [leaf.dtype for leaf in results])
-    return Model(Source(f"<{name}>.mlir", text.encode()), convention)
+    return Model(Source(f"<{name}>.mlir", _partitioned(text).encode()), convention)

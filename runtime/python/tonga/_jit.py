@@ -16,6 +16,7 @@ from ._report import Report, Result
 
 Positions = int | Iterable[int] | None
 Names = str | Iterable[str] | None
+SHARDINGS = ("in_shardings", "out_shardings")
 
 
 class JitOptions(Options, total=False):
@@ -23,6 +24,8 @@ class JitOptions(Options, total=False):
     static_argnames: Names
     donate_argnums: Positions
     weight_argnums: Positions
+    in_shardings: Any
+    out_shardings: Any
 
 
 def _parameters(
@@ -44,6 +47,14 @@ def _from_start(positions: set[int], args: tuple[Any, ...]) -> set[int]:
     return {position + len(args) if position < 0 else position for position in positions}
 
 
+def _placements(*arguments: Any) -> tuple[Any, ...]:
+    """The sharding of each array that lies on several devices."""
+    import jax
+
+    shardings = (getattr(leaf, "sharding", None) for leaf in jax.tree.leaves(arguments))
+    return tuple(each if getattr(each, "num_devices", 1) > 1 else None for each in shardings)
+
+
 class Function:
     """A JAX function that is compiled once for each set of shapes, types and static arguments."""
 
@@ -58,6 +69,7 @@ class Function:
     ) -> None:
         import jax
 
+        shardings = {name: options.pop(name) for name in SHARDINGS if name in options}
         check_names(options, Options)
         if weight_argnums is not None and options.get("weights") is not None:
             raise refusal(USAGE, "give weight_argnums or weights, not both")
@@ -70,6 +82,7 @@ class Function:
             static_argnames=tuple(self._names),
             donate_argnums=donate_argnums,  # type: ignore[arg-type, unused-ignore]
             keep_unused=True,
+            **shardings,
         )
         self._options = options
         self._programs: dict[object, Program] = {}
@@ -119,7 +132,7 @@ class Function:
         """The program for these arguments, which takes those that are not static."""
         traced = self._jitted.trace(*args, **kwargs)
         # JAX gives the same jaxpr again unless a shape, a static value or a setting has changed.
-        key = (traced.jaxpr, traced.in_tree, traced.out_tree)
+        key = (traced.jaxpr, traced.in_tree, traced.out_tree, _placements(args, kwargs))
         with self._lock:
             if key not in self._programs:
                 options = dict(self._options)
