@@ -110,13 +110,23 @@ def _may_propagate(main: Any, kind: str, types: Any) -> list[bool]:
     return [not text or "?" in text or "unknown" in text for text in given]
 
 
-def _compile_options(main: Any, replicas: int, partitions: int) -> Any:
+def _has_mesh(module: Any) -> bool:
+    """Without one, the annotations are the older kind, which Shardy would drop."""
+    attributes = module.operation.attributes
+    in_hlo = "mhlo.frontend_attributes" in attributes and "xla.sdy.meshes" in ir.DictAttr(
+        attributes["mhlo.frontend_attributes"]
+    )
+    return in_hlo or any(op.operation.name == "sdy.mesh" for op in module.body)
+
+
+def _compile_options(module: Any, replicas: int, partitions: int) -> Any:
+    main = _main(module)
     options = jaxlib.CompileOptions()
     options.num_replicas, options.num_partitions = replicas, partitions
     devices = np.arange(replicas * partitions).reshape(replicas, partitions)
     options.device_assignment = jaxlib.DeviceAssignment.create(devices)
     build = options.executable_build_options
-    build.use_spmd_partitioning = build.use_shardy_partitioner = True
+    build.use_spmd_partitioning, build.use_shardy_partitioner = True, _has_mesh(module)
     build.allow_spmd_sharding_propagation_to_parameters = _may_propagate(
         main, "arg_attrs", main.type.inputs
     )
@@ -146,7 +156,7 @@ def _run_partitioner(module: Any, replicas: int, partitions: int) -> bytes:
             raise StopIteration
 
     client = _client(replicas * partitions)
-    options = _compile_options(_main(module), replicas, partitions)
+    options = _compile_options(module, replicas, partitions)
     before_scheduling = 0
     transforms.register_xla_transform(name, before_scheduling, take)
     try:

@@ -187,6 +187,8 @@ def test_the_older_annotations():
     result = tonga.compile(text).run(x)
     assert result.report.hbm_read_bytes == x.nbytes and result.report.cores == 2
     np.testing.assert_array_equal(result.outputs[0], -x)
+    with pytest.raises(tonga.CompileError, match=r"NCC_ESHD001.*does not divide input 0"):
+        tonga.compile(text.replace("[2,1]<=[2]", "[4,1]<=[4]"))
 
 
 def test_hlo_text_after_partitioning_takes_arrays_by_core():
