@@ -13,7 +13,7 @@
 
 const OptionInfo OPTIONS[] = {
     {"target", "NAME", OPTION_STRING, AT(target), FOR_ALL,
-     "trn1 (the default), inf2, trn2, trn3 or a JSON file"},
+     "trn1 (the default), inf2, trn2, trn3, an instance or JSON"},
     {"O", "0|1|2|3", OPTION_CHOICE, AT(level), FOR_ALL, "optimisation level; 2 by default"},
     {"auto-cast", "none|matmult|all", OPTION_CHOICE, AT(auto_cast), FOR_ALL,
      "which float32 ops run in a narrower type; none by default"},

@@ -11,6 +11,7 @@ typedef enum SimCause {
   CAUSE_PIPELINE,  // the result of its engine's previous instruction
   CAUSE_PORT,      // another's use of an SBUF or PSUM port, or of the DMA engines
   CAUSE_DMA_ISSUE, // the descriptor generator, busy with an earlier transfer
+  CAUSE_THROTTLE,  // the limit on its core's or its chip's power
   CAUSE_BARRIER,
   CAUSE_CORE, // another core, which came later to an exchange
 } SimCause;

@@ -74,7 +74,7 @@ static void create_cores(Simulator *sim) {
   sim->streams = NEW_ARRAY(context, Stream, cores * streams);
   sim->events = NEW_ARRAY(context, Event, cores * streams * EVENTS_PER_STREAM);
   double *stacks = NEW_ARRAY(context, double, cores);
-  double *links = NEW_ARRAY(context, double, cores);
+  double *chips = NEW_ARRAY(context, double, cores);
   sim->report.cores = NEW_ARRAY(context, SimCoreReport, cores);
   for (int engine = 0; engine <= target->dma_engines; engine++)
     sim->dma_engine_partitions[engine] = engine * PARTITIONS / (int)target->dma_engines;
@@ -84,7 +84,7 @@ static void create_cores(Simulator *sim) {
     core->streams = &sim->streams[id * streams];
     core->last_transfer = -1;
     core->hbm_free_ns = &stacks[id / target->hbm_stack_cores];
-    core->link_free_ns = &links[id / target->device_cores];
+    core->chip_paid_ns = &chips[id / target->device_cores];
     create_memories(sim, core);
     for (int index = 0; index < (int)streams; index++)
       create_stream(sim, core, index);

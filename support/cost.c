@@ -274,10 +274,19 @@ static double stationary_columns(const CostQuery *query) {
 }
 
 static double matmul_cycles(const CostQuery *query) {
-  // A column of the result a cycle, however deep the mode contracts.
+  // A column of the result a pass, however deep the mode contracts.
   double streamed = elements_of(query, isa_output(query->isa, 0));
   double least = fmin(query->target->min_issue_cycles, stationary_columns(query));
   return fmax(least, streamed) * precision_factor(query) + query->target->matmul_gap_cycles;
+}
+
+// Those cycles, scaled by the share of the array's cells that work in them.
+static double array_cycles(const CostQuery *query) {
+  double streamed = elements_of(query, isa_output(query->isa, 0));
+  double rows = partitions_of(query, isa_input(query->isa, 0));
+  double columns = partitions_of(query, isa_output(query->isa, 0));
+  return matmul_cycles(query) * fmin(1, streamed / query->target->min_issue_cycles) * rows *
+         columns / (PARTITIONS * PARTITIONS);
 }
 
 static const struct {
@@ -319,6 +328,7 @@ static IsaCost engine_cost(const CostQuery *query) {
   if (!opcode_is_matmul(isa->opcode))
     return cost;
   cost.lead_ns = stationary_cycles(query) / ghz;
+  cost.active_ns = array_cycles(query) / ghz;
   if (isa_input(isa, 1))
     cost.flops = 2 * elements_from(query, isa_input(isa, 0), 0) *
                  count_of(query, isa_output(isa, 0)->dims) *

@@ -15,6 +15,7 @@ typedef struct CostQuery {
 typedef struct IsaCost {
   double busy_ns;            // of its engine; for a DMA, of each of its shares
   double lead_ns;            // before that: a matmul's stationary load, or a DMA's issue
+  double active_ns;          // a matmul's work, as time in which all the array's cells multiply
   double channel_ns;         // the least time in which HBM's channels can serve a DMA
   const AccessPattern *tile; // a DMA's SBUF side, whose partitions choose its engines; or NULL
   int shares;                // those partitions, or without them the engines that it takes

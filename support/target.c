@@ -13,7 +13,8 @@
 enum { TARGET_FORMAT_VERSION = 1 };
 
 #define KIB 1024.0
-#define GIB (KIB * KIB * KIB)
+#define MIB (KIB * KIB)
+#define GIB (KIB * MIB)
 
 const TargetField TARGET_FIELDS[] = {
 #define TARGET_FIELD(kind, type, key, least, most, v2, v3, v4, ...)                                \
@@ -21,10 +22,9 @@ const TargetField TARGET_FIELDS[] = {
 #include "support/target.def"
     {NULL}};
 
-static const struct {
-  const char *name;
-  int generation;
-} CHIPS[] = {{"trn1", 2}, {"trn1n", 2}, {"inf2", 2}, {"trn2", 3}, {"trn3", 4}};
+const NamedTarget NAMED_TARGETS[] = {
+#include "support/instances.def"
+    {NULL}};
 
 int64_t target_hbm_room(const Target *target, int cores, int64_t shared_bytes) {
   int64_t tenants = max64(1, target_stack_cores(target, cores));
@@ -43,10 +43,10 @@ const TargetField *capability_field(Capability capability) {
 
 const char *capability_sources(Context *context, Capability capability) {
   const TargetField *field = capability_field(capability);
-  for (int i = 0; i < COUNT_OF(CHIPS); i++)
-    if (field->values[CHIPS[i].generation - FIRST_GENERATION] != 0)
+  for (const NamedTarget *named = NAMED_TARGETS; named->name; named++)
+    if (!named->base && field->values[named->generation - FIRST_GENERATION] != 0)
       return context_format(context, "NeuronCore-v%d (--target %s), or a target file with %s",
-                            CHIPS[i].generation, CHIPS[i].name, field->key);
+                            named->generation, named->name, field->key);
   return context_format(context, "a target file with %s", field->key);
 }
 
@@ -58,21 +58,6 @@ static void set_field(Target *target, const TargetField *field, double value) {
     *(double *)place = value;
   else
     *(bool *)place = value != 0;
-}
-
-// NULL if no chip has that name.
-static Target *create_chip(Context *context, const char *name) {
-  for (int i = 0; i < COUNT_OF(CHIPS); i++) {
-    if (strcmp(CHIPS[i].name, name) != 0)
-      continue;
-    Target *target = NEW(context, Target);
-    target->name = target->spec = CHIPS[i].name;
-    target->generation = CHIPS[i].generation;
-    for (const TargetField *field = TARGET_FIELDS; field->key; field++)
-      set_field(target, field, field->values[target->generation - FIRST_GENERATION]);
-    return target;
-  }
-  return NULL;
 }
 
 static const TargetField *find_field(Context *context, const Location *where, const char *key) {
@@ -109,12 +94,59 @@ static json_t *parse_target(Context *context, const char *path, const char *byte
   return json_hold(context, root);
 }
 
+// Returns how many there were.
+static int override_fields(Context *context, const Location *where, Target *target, json_t *root) {
+  int count = 0;
+  const char *key = NULL;
+  json_t *value = NULL;
+  json_object_foreach(root, key, value) {
+    if (strcmp(key, "version") != 0 && strcmp(key, "base") != 0) {
+      override_field(context, where, target, key, value);
+      count++;
+    }
+  }
+  return count;
+}
+
+static Target *create_core(Context *context, int generation) {
+  Target *target = NEW(context, Target);
+  target->generation = generation;
+  for (const TargetField *field = TARGET_FIELDS; field->key; field++)
+    set_field(target, field, field->values[generation - FIRST_GENERATION]);
+  return target;
+}
+
+// NULL if no chip or instance has that name.
+static Target *create_named(Context *context, const char *name) {
+  const NamedTarget *named = NAMED_TARGETS;
+  while (named->name && strcmp(named->name, name) != 0)
+    named++;
+  if (!named->name)
+    return NULL;
+  Target *target =
+      named->base ? create_named(context, named->base) : create_core(context, named->generation);
+  if (named->base)
+    override_fields(context, NULL, target,
+                    parse_target(context, name, named->keys, strlen(named->keys)));
+  target->name = target->spec = named->name;
+  if (!target->instances)
+    target->chip = named->name;
+  return target;
+}
+
+static const char *target_names(Context *context) {
+  Text names = text_create(context);
+  for (const NamedTarget *named = NAMED_TARGETS; named->name; named++)
+    text_printf(&names, "%s%s", names.length ? ", " : "", named->name);
+  return names.data;
+}
+
 static json_t *read_target_file(Context *context, const char *path) {
   FILE *file = fopen(path, "rb");
   if (!file)
     fail(context, NULL, NCC_UNKNOWN_TARGET,
-         "the target \"%s\" is not trn1, inf2, trn2 or trn3, nor a JSON file that opens (%s)", path,
-         strerror(errno));
+         "the target \"%s\" is not a JSON file that opens (%s), nor one of %s", path,
+         strerror(errno), target_names(context));
   char bytes[1 << 16];
   size_t length = fread(bytes, 1, sizeof bytes, file);
   (void)fclose(file);
@@ -136,15 +168,25 @@ static Target *create_base_chip(Context *context, const Location *where, const j
          TARGET_FORMAT_VERSION);
   const json_t *base = json_object_get(root, "base");
   const char *name = base ? json_string_value(base) : "trn1";
-  Target *target = name ? create_chip(context, name) : NULL;
+  Target *target = name ? create_named(context, name) : NULL;
   if (!target)
-    fail(context, where, NCC_BAD_TARGET_FILE,
-         "\"base\" must be \"trn1\", \"inf2\", \"trn2\" or \"trn3\"");
+    fail(context, where, NCC_BAD_TARGET_FILE, "\"base\" must be one of %s", target_names(context));
   return target;
 }
 
+static void check_sizes(Context *context, const Location *where, const Target *target) {
+  if (target->psum_bank_bytes % 4 || target->sbuf_partition_bytes % 4 ||
+      target->sbuf_reserved_bytes % 4)
+    fail(context, where, NCC_BAD_TARGET_FILE,
+         "\"psum_bank_bytes\", \"sbuf_partition_bytes\" and \"sbuf_reserved_bytes\" must be "
+         "multiples of 4");
+  if (target->sbuf_reserved_bytes > target->sbuf_partition_bytes / 2)
+    fail(context, where, NCC_BAD_TARGET_FILE,
+         "\"sbuf_reserved_bytes\" must be at most half of \"sbuf_partition_bytes\"");
+}
+
 const Target *target_load(Context *context, const char *name_or_path) {
-  Target *target = create_chip(context, name_or_path);
+  Target *target = create_named(context, name_or_path);
   if (target)
     return target;
   bool is_inline = *name_or_path == '{';
@@ -152,15 +194,11 @@ const Target *target_load(Context *context, const char *name_or_path) {
   json_t *root = is_inline ? parse_target(context, where.file, name_or_path, strlen(name_or_path))
                            : read_target_file(context, where.file);
   target = create_base_chip(context, &where, root);
-  const char *key = NULL;
-  json_t *value = NULL;
-  json_object_foreach(root, key, value) {
-    if (strcmp(key, "version") != 0 && strcmp(key, "base") != 0)
-      override_field(context, &where, target, key, value);
-  }
-  if (target->psum_bank_bytes % 4 || target->sbuf_partition_bytes % 4)
-    fail(context, &where, NCC_BAD_TARGET_FILE,
-         "\"psum_bank_bytes\" and \"sbuf_partition_bytes\" must be multiples of 4");
+  target->is_altered = override_fields(context, &where, target, root) > 0;
+  if (!json_object_get(root, "sbuf_reserved_bytes")) // a much smaller SBUF keeps its proportion
+    target->sbuf_reserved_bytes =
+        min64(target->sbuf_reserved_bytes, target->sbuf_partition_bytes / 32 * 4);
+  check_sizes(context, &where, target);
   Text spec = text_create(context);
   json_print(&spec, root, JSON_COMPACT);
   target->spec = spec.data;

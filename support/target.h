@@ -1,4 +1,5 @@
-// One kind of NeuronCore. target.def lists its constants and capabilities.
+// A kind of NeuronCore, its chip and the instances around it. target.def lists the constants and
+// capabilities, and instances.def the names.
 #pragma once
 
 #include "support/context.h"
@@ -10,6 +11,8 @@ enum { FIRST_GENERATION = 2, GENERATIONS = 3 }; // NeuronCore-v2 to v4
 typedef struct Target {
   const char *name;
   const char *spec; // gives target_load this target: the name, or a JSON object without spaces
+  const char *chip; // the chip's name, where `name` may be an instance's
+  bool is_altered;  // by a target file, so that it is no real machine
   int generation;   // its base chip's, to show to users. Code asks a capability instead
 #define TARGET_FIELD(kind, type, key, ...) type key;
 #include "support/target.def"
@@ -32,6 +35,14 @@ typedef struct TargetField {
 
 extern const TargetField TARGET_FIELDS[]; // a NULL key ends it
 
+typedef struct NamedTarget {
+  const char *name, *base;
+  int generation; // where there is no base
+  const char *meaning, *keys;
+} NamedTarget;
+
+extern const NamedTarget NAMED_TARGETS[]; // a NULL name ends it
+
 // Names one of a Target's bools in a table: CAPABILITY_OF(has_mx). Every target has capability 0.
 typedef size_t Capability;
 #define CAPABILITY_OF(key) offsetof(Target, key)
@@ -44,8 +55,19 @@ const TargetField *capability_field(Capability capability);
 // Such as "NeuronCore-v3 (--target trn2), or a target file with has_top_k".
 const char *capability_sources(Context *context, Capability capability);
 
-// "trn1", "inf2", "trn2", "trn3", or JSON that overrides one of them: an object, or a file's path.
+// A chip's or an instance's name, or JSON that overrides one: an object, or a file's path.
 const Target *target_load(Context *context, const char *name_or_path);
+
+// The physical cores that a program may use: an instance's all, or for a chip's name MAX_CORES.
+static inline int64_t target_core_limit(const Target *target) {
+  int64_t cores = target->instances * target->instance_chips * target->device_cores;
+  return cores && cores < MAX_CORES ? cores : MAX_CORES;
+}
+
+// What the runtime leaves of each SBUF partition.
+static inline int64_t target_sbuf_room(const Target *target) {
+  return target->sbuf_partition_bytes - target->sbuf_reserved_bytes;
+}
 
 // The cores of a program that use the fullest HBM stack.
 static inline int64_t target_stack_cores(const Target *target, int cores) {

@@ -144,6 +144,12 @@ static void check_stack_capacity(const BirCheck *check) {
 
 void bir_check_sharing(const BirCheck *check) {
   const BirModule *module = check->module;
+  const Target *target = check->target;
+  if (module->cores > target_core_limit(target))
+    fail(check->context, NULL, NCC_BIR_CAPACITY,
+         "the program runs on %d cores, and %s has %" PRId64
+         "; choose a larger instance, or --target %s for as many instances as it needs",
+         module->cores, target->name, target_core_limit(target), target->chip);
   FOR_EACH (allocation, module->allocations) {
     if (allocation->sharding.offsets.count && !is_valid_sharding(module, allocation))
       fail(check->context, NULL, NCC_BIR_MODULE,

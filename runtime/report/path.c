@@ -41,7 +41,8 @@ const ActivityInfo *activity_info(Activity activity) {
       [ACTIVITY_PIPELINE] = {"pipeline", "an engine's own pipeline"},
       [ACTIVITY_TABLE_LOAD] = {"table_load", "activation table loads"},
       [ACTIVITY_CONTROL] = {"control", "barriers and sequencers"},
-      [ACTIVITY_COLLECTIVE] = {"collective", "collectives"}};
+      [ACTIVITY_COLLECTIVE] = {"collective", "collectives"},
+      [ACTIVITY_THROTTLE] = {"throttle", "power throttling"}};
   return &table[activity];
 }
 
@@ -75,6 +76,8 @@ static Activity stall_before(const CriticalPath *path, const Link *link) {
   Activity earlier = path->visited ? work_of(path->visited) : ACTIVITY_CONTROL;
   if (work == ACTIVITY_COLLECTIVE)
     return work;
+  if (link->cause == CAUSE_THROTTLE)
+    return ACTIVITY_THROTTLE;
   if (work == ACTIVITY_TRANSFER) {
     bool is_queued = earlier == ACTIVITY_TRANSFER && link->cause == CAUSE_ENGINE;
     return is_queued || link->cause == CAUSE_DMA_ISSUE ? ACTIVITY_DMA_ISSUE : ACTIVITY_DMA_LATENCY;

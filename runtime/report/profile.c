@@ -133,7 +133,8 @@ const char *cost_bound(const Cost *cost) {
     return busiest_engine(cost->busy_ns) == ENGINE_DMA          ? "memory"
            : busiest_engine(cost->busy_ns) == ENGINE_COLLECTIVE ? "network"
                                                                 : "compute";
-  double compute = cost->path_ns[ACTIVITY_COMPUTE], memory = cost->path_ns[ACTIVITY_TRANSFER];
+  double compute = cost->path_ns[ACTIVITY_COMPUTE] + cost->path_ns[ACTIVITY_THROTTLE];
+  double memory = cost->path_ns[ACTIVITY_TRANSFER];
   if (cost->path_ns[ACTIVITY_COLLECTIVE] > cost->time_ns / 2)
     return "network";
   double waiting = cost->time_ns - compute - memory;

@@ -115,6 +115,20 @@ static double load_table(const Simulator *sim, Stream *stream, const IsaInstruct
   return is_loaded ? 0 : sim->target->activation_table_ns;
 }
 
+// A leaky bucket. Work may run ahead of the limit by the credit, and a pause earns that back.
+static void pay_for_power(const Target *target, double *paid_ns, double cost_ns, Moment *start) {
+  delay_until(start, (Moment){*paid_ns - target->throttle_credit_ns, start->slice}, CAUSE_THROTTLE);
+  *paid_ns = later(*paid_ns, start->ns) + cost_ns;
+}
+
+static void throttle(const Target *target, Core *core, double active_ns, Moment *start) {
+  if (target->core_activity_limit < 1)
+    pay_for_power(target, &core->core_paid_ns, active_ns / target->core_activity_limit, start);
+  if (target->chip_activity_limit < 1)
+    pay_for_power(target, core->chip_paid_ns,
+                  active_ns / (target->chip_activity_limit * (double)target->device_cores), start);
+}
+
 void time_engine(Simulator *sim, Stream *stream, Flight *flight) {
   const Step *step = flight->step;
   const IsaInstruction *isa = &step->stmt->instruction.isa;
@@ -130,6 +144,8 @@ void time_engine(Simulator *sim, Stream *stream, Flight *flight) {
       shares_psum_port(stream, step) ? psum_port(sim, stream, step->psum_operand) : &unshared;
   delay_until(&start, *bus, CAUSE_PORT);
   delay_until(&start, *port, CAUSE_PORT);
+  if (stream->engine == ENGINE_TENSOR && sim->target->throttling)
+    throttle(sim->target, stream->core, flight->cost.active_ns, &start);
 
   double table_ns = load_table(sim, stream, isa);
   double end_ns = start.ns + table_ns + flight->cost.busy_ns;

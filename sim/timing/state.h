@@ -88,11 +88,12 @@ struct Core {
   Moment sbuf_port, psum_ports[MAX_PSUM_BANKS];
   double dma_issue_free_ns, dma_engine_free_ns[PARTITIONS];
   int64_t last_transfer;
-  double *hbm_free_ns;  // shared by the cores of a stack
-  double *link_free_ns; // and by those of a device
-  Mailbox *mailbox;     // NULL if the program has no exchange
-  Machine *machine;     // NULL if no values are computed
-  Checker *checker;     // NULL unless asked for, like `order`
+  double *hbm_free_ns; // shared by the cores of a stack
+  // When the matmuls so far would end at the limit on this core's power, and on its chip's.
+  double core_paid_ns, *chip_paid_ns;
+  Mailbox *mailbox; // NULL if the program has no exchange
+  Machine *machine; // NULL if no values are computed
+  Checker *checker; // NULL unless asked for, like `order`
   Order *order;
 };
 

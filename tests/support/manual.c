@@ -122,7 +122,9 @@ static void print_value(Text *text, const TargetField *field, double value) {
     text_puts(text, value != 0 ? " yes |" : " no |");
   else if (is_size && value >= 0x1p30)
     text_printf(text, " %g GiB |", value / 0x1p30);
-  else if (is_size && value >= 0x1p10)
+  else if (is_size && value >= 0x1p20)
+    text_printf(text, " %g MiB |", value / 0x1p20);
+  else if (is_size && value >= 0x1p10 && (int64_t)value % (1 << 10) == 0)
     text_printf(text, " %g KiB |", value / 0x1p10);
   else
     text_printf(text, " %g |", value);
@@ -199,6 +201,27 @@ Test(manual, lists_every_instruction) {
   Text table = text_create(context_create());
   print_instructions(&table);
   expect_table(INSTRUCTIONS_PAGE, "instructions", &table);
+  context_destroy(table.context);
+}
+
+static void print_named_targets(Context *context, void *text) {
+  text_puts(text,
+            "| Name | Chips | Cores | What it is | Keys that differ |\n|---|---|---|---|---|\n");
+  for (const NamedTarget *named = NAMED_TARGETS; named->name; named++) {
+    const Target *target = target_load(context, named->name);
+    long chips = target->instances * target->instance_chips;
+    text_printf(text, "| `%s` | %s | %s |", named->name,
+                chips ? context_format(context, "%ld | %ld", chips, chips * target->device_cores)
+                      : "any | any",
+                named->meaning);
+    text_printf(text, named->base ? " `%s` with `%s` |\n" : " |\n", named->base, named->keys);
+  }
+}
+
+Test(manual, lists_every_chip_and_instance) {
+  Text table = text_create(context_create());
+  cr_assert(context_protect(table.context, print_named_targets, &table));
+  expect_table(TARGETS_PAGE, "names", &table);
   context_destroy(table.context);
 }
 
