@@ -40,7 +40,9 @@ Frame *home_frame(const Emitter *e, const Node *node) {
 }
 
 bool can_absorb(const Emitter *e, const Node *user, const Node *node, const Layout *layout) {
-  return node->users == 1 && node->kind != NODE_CONSTANT &&
+  bool is_squared = user->kind == NODE_MAP && user->op == SCALAR_MULTIPLY &&
+                    user->args[0] == user->args[1] && is_engine_float(user->dtype);
+  return node->users == 1 + is_squared && node->kind != NODE_CONSTANT &&
          (node->axes | user->along) == (user->axes | user->along) && !recall(e, node, layout);
 }
 

@@ -1,5 +1,8 @@
 // Reductions: a FOLD where the combiner allows, two for an argmax, and otherwise a tree.
 #include "penguin/decompose/combiner.h"
+#include "penguin/decompose/elementwise/formula.h"
+
+enum { LONGEST_HELD_ROW = 1 << 20, SHORTEST_PIECE = 256, LONGEST_PIECE = 4096 };
 
 // Merges neighbours until one element is left along the axis, keeping their order.
 static Tensors reduce_axis_by_tree(Builder *b, const Combiner *combiner, Tensors values, int axis) {
@@ -23,16 +26,45 @@ static Tensors reduce_by_tree(Builder *b, const Combiner *combiner, Tensors valu
   return reshape_each(b, values, dims_without(shape, axes));
 }
 
+// Whether each element falls short of its row's extreme, which is NaN if any element is. Such a
+// row's numbers are first capped below the bar, so that one instruction tests every kind of row.
+static Tensor *falls_short(Builder *b, ScalarOp extremum, Tensor *x, Tensor *best, Shape axes) {
+  if (!dtype_is_float(x->dtype))
+    return build_binary(b, SCALAR_NOT_EQUAL, x, build_spread(b, best, x->shape, axes));
+  bool is_maximum = extremum == SCALAR_MAXIMUM;
+  Value extreme = convert((Value){b, best}, DTYPE_F32), has_nan = is_nan(extreme);
+  Value cap = where(has_nan, 0, extreme), bar = where(has_nan, is_maximum ? 1 : -1, extreme);
+  Tensor *capped =
+      build_binary(b, is_maximum ? SCALAR_MINIMUM : SCALAR_MAXIMUM, build_convert(b, x, DTYPE_F32),
+                   build_spread(b, cap.tensor, x->shape, axes));
+  return build_binary(b, is_maximum ? SCALAR_LESS : SCALAR_GREATER, capped,
+                      build_spread(b, bar.tensor, x->shape, axes));
+}
+
 // The extreme value, and the lowest index that has it.
-static Tensors reduce_to_extremum(Builder *b, ScalarOp extremum, Tensors values, Shape axes) {
+static Tensors find_extremum(Builder *b, ScalarOp extremum, Tensors values, Shape axes) {
   Tensor *x = values.items[0], *index = values.items[1];
   Tensor *best = build_fold(b, extremum, x, axes);
-  Tensor *wins = build_binary(b, SCALAR_EQUAL, x, build_spread(b, best, x->shape, axes));
-  if (dtype_is_float(x->dtype))
-    wins = build_binary(b, SCALAR_OR, wins, build_binary(b, SCALAR_NOT_EQUAL, x, x));
-  Tensor *candidates =
-      build_select(b, wins, index, build_identity(b, SCALAR_MINIMUM, index->dtype));
+  Tensor *candidates = build_select(b, falls_short(b, extremum, x, best, axes),
+                                    build_identity(b, SCALAR_MINIMUM, index->dtype), index);
   return join_tensors(b, TENSORS(best), TENSORS(build_fold(b, SCALAR_MINIMUM, candidates, axes)));
+}
+
+// A row that SBUF cannot hold would be read twice, so the winners of its pieces are found first.
+static Tensors reduce_to_extremum(Builder *b, ScalarOp extremum, Tensors values, Shape axes) {
+  Shape shape = values.items[0]->shape;
+  int last = shape.rank - 1;
+  if (dims_find(axes, last) < 0 || shape.dims[last] <= LONGEST_HELD_ROW || shape.rank == MAX_RANK)
+    return find_extremum(b, extremum, values, axes);
+  int64_t piece = LONGEST_PIECE;
+  while (piece >= SHORTEST_PIECE && shape.dims[last] % piece)
+    piece--;
+  if (piece >= SHORTEST_PIECE) {
+    shape.dims[last] /= piece;
+    shape.dims[shape.rank++] = piece;
+    values = find_extremum(b, extremum, reshape_each(b, values, shape), (Shape){1, {last + 1}});
+  }
+  return find_extremum(b, extremum, values, axes);
 }
 
 bool starts_from_identity(Builder *b, const Reduction *reduction) {

@@ -8,6 +8,7 @@
 #include "support/numeric.h"
 
 enum {
+  SHORT_REDUCTION = 1024,  // points, which take less time than a transfer in any schedule
   MOST_REPEATED_MAPS = 6,  // of index arithmetic that each user may compute for itself
   ONE_MATMUL_COLUMNS = 512 // an operand whose partner is no wider is used only once
 };
@@ -127,6 +128,10 @@ static bool expands(const LoopNest *nest) {
   return nest_volume(nest, nest_store(nest)->axes) > read;
 }
 
+static bool has_long_reduction(const LoopNest *nest) {
+  return nest_count(nest, NODE_REDUCE) && nest_volume(nest, nest_axes(nest)) > SHORT_REDUCTION;
+}
+
 // Each op has its own copy of its composite's location, so only the names can be compared.
 static const char *composite_name(const Node *node) {
   return node->location && node->location->parent ? node->location->parent->op_name : NULL;
@@ -162,6 +167,9 @@ static bool is_profitable(const Fusion *fusion, const LoopNest *fused, const Loo
     return is_epilogue || ((!matmul || is_hinted || expands(producer)) &&
                            model_prefers(fusion, fused, consumer, producer, is_hinted));
   }
+  if (!repeated && nest_count(consumer, NODE_REDUCE) && has_long_reduction(producer))
+    return false; // each wants a schedule of its own, unless merge_nests finds that they share
+                  // loads
   if (nest_count(producer, NODE_REDUCE) && !repeated && nest_find_user(consumer, load, NODE_REDUCE))
     return model_prefers(fusion, fused, consumer, producer,
                          is_hinted);     // the two may want different layouts

@@ -63,7 +63,9 @@ int64_t nest_shared_volume(const LoopNest *first, const LoopNest *second) {
   SharedAccess shared = find_shared(first, second);
   AxisSet early = first->nodes.items[shared.first].axes;
   AxisSet late = second->nodes.items[shared.second].axes;
-  bool runs_in_step = stores_within(first, early) && stores_within(second, late) &&
+  bool is_epilogue =
+      first->nodes.items[shared.first].kind == NODE_STORE && late == nest_axes(second);
+  bool runs_in_step = (is_epilogue || stores_within(first, early)) && stores_within(second, late) &&
                       !(nest_along(second, NODE_REDUCE) & ~late) &&
                       !(nest_along(first, NODE_CONTRACT) & early) &&
                       !(nest_along(second, NODE_CONTRACT) & late);

@@ -3,8 +3,8 @@
 
 #include "penguin/nest.h"
 
-// The points of the largest access that the two share, if it is as large as all that they store;
-// otherwise 0, and they cannot be joined.
+// The points of the largest access that the two share, if they could walk it in step; otherwise 0,
+// and they cannot be joined.
 int64_t nest_shared_volume(const LoopNest *first, const LoopNest *second);
 
 // Returns a nest that does what `first` and then `second` do, but does not store the `unread`

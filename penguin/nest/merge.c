@@ -1,14 +1,21 @@
 // merge_nests: runs two nests as one if the second reads what the first has just read or written.
 // Unlike fusion it keeps the first one's store, so that others may still need that.
+#include <math.h>
+
 #include "penguin/nest/join.h"
+#include "penguin/nest/partials.h"
 #include "penguin/nest/plan.h"
 #include "penguin/nest/uses.h"
 #include "support/cost.h"
 
-enum { MOST_CANDIDATES = 4 }; // of the last nests to touch a tensor
+enum {
+  MOST_CANDIDATES = 4, // of the last nests to touch a tensor
+  LONG_ROW = 256,
+};
 
 // A load that takes a smaller share of two nests' time is not worth a search.
-static const double LEAST_SHARED_TIME = 0.04, LEAST_GAIN = 0.98;
+static const double LEAST_SHARED_TIME = 0.04;
+static const double MOST_COST = 0.99; // of a merged nest, over that of its parts
 
 typedef struct Merger {
   Context *context;
@@ -77,19 +84,29 @@ static bool is_sure_gain(const LoopNest *joined) {
   return true;
 }
 
+// A little work on the results of long rows, which lets the rows' own users join them later.
+static bool is_epilogue(const LoopNest *first, const LoopNest *second) {
+  return !nest_count(first, NODE_CONTRACT) && !nest_count(second, NODE_CONTRACT) &&
+         !nest_count(second, NODE_REDUCE) &&
+         nest_volume(second, nest_axes(second)) <= nest_volume(first, nest_axes(first)) / LONG_ROW;
+}
+
+static double cost_of(const Merger *merger, const LoopNest *nest) {
+  return fmin(nest_best_cost(merger->context, nest, merger->options),
+              nest_two_level_cost(merger->context, nest, merger->options));
+}
+
 static bool is_faster(const Merger *merger, const LoopNest *joined, const LoopNest *first,
                       const LoopNest *second, int64_t shared) {
-  const CompileOptions *options = merger->options;
-  if (is_sure_gain(joined))
+  if (is_sure_gain(joined) || is_epilogue(first, second))
     return true;
   bool has_matmul = nest_count(joined, NODE_CONTRACT);
   if (has_matmul && nest_count(joined, NODE_STORE) == 1) // fusion has judged this already
     return false;
-  double apart = nest_best_cost(merger->context, first, options) +
-                 nest_best_cost(merger->context, second, options);
-  double shared_ns = dma_stream_ns(options->target, 4 * (double)shared);
+  double apart = cost_of(merger, first) + cost_of(merger, second);
+  double shared_ns = dma_stream_ns(merger->options->target, 4 * (double)shared);
   return (!has_matmul || shared_ns > LEAST_SHARED_TIME * apart) &&
-         nest_best_cost(merger->context, joined, options) < LEAST_GAIN * apart;
+         cost_of(merger, joined) < MOST_COST * apart;
 }
 
 static int weight_of(const LoopNest *nest) {

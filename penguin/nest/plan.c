@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "penguin/nest/edit.h"
+#include "penguin/nest/spread.h"
 #include "support/numeric.h"
 
 enum {
@@ -282,6 +283,27 @@ static void add_layout_seeds(Search *search, Seeds *seeds, int lead, AxisSet pac
   }
 }
 
+// A reduced axis across the partitions throughout, unless it is the one along which loads run.
+static void add_reduced_lead_seeds(Search *search, Seeds *seeds) {
+  const LoopNest *nest = &search->nest;
+  int finest = nest_finest_axis(nest, nest_axes(nest));
+  FOR_EACH_AXIS (lead, search->contractions ? 0 : nest_along(nest, NODE_REDUCE)) {
+    if (lead == finest || nest->extents[lead] < PARTITIONS / 4)
+      continue;
+    Schedule schedule = first_guess(search, lead, 0);
+    schedule.fold_across_partitions = true;
+    AxisSet row = axis_bit(finest);
+    FOR_EACH (node, nest->nodes)
+      row |= has_axis(node->along, lead) ? node->along : 0;
+    int64_t points = 1;
+    FOR_EACH_AXIS (axis, row)
+      points *= schedule.tiles[axis];
+    fill_tiles(search, &schedule, search->stored & ~nest_along(nest, NODE_REDUCE) & ~row,
+               max64(1, 2 * TILE_ELEMENTS * PARTITIONS / points));
+    add_seed(search, seeds, &schedule);
+  }
+}
+
 // Each stored axis across the partitions: alone, and with small ones packed beside it.
 static Seeds find_seeds(Search *search) {
   const LoopNest *nest = &search->nest;
@@ -292,6 +314,7 @@ static Seeds find_seeds(Search *search) {
     add_layout_seeds(search, &seeds, lead, 0);
   if (nest_volume(nest, search->stored) <= LONG_ROW || __builtin_popcount(search->stored) < 2)
     add_layout_seeds(search, &seeds, -1, 0);
+  add_reduced_lead_seeds(search, &seeds);
   FOR_EACH_AXIS (lead, search->stored) {
     AxisSet packed = 0;
     FOR_EACH_AXIS (axis, search->stored & ~(axis_bit(lead + 1) - 1)) {
@@ -354,6 +377,8 @@ static void find_neighbours(const Search *search, Neighbours *all) {
     add_neighbour(all)->contraction_axes = axes;
   if (nest_count(&search->nest, NODE_REDUCE))
     add_neighbour(all)->fold_across_partitions ^= true;
+  if (!search->contractions && nest_count(&search->nest, NODE_REDUCE))
+    add_neighbour(all)->resident ^= 1;
   if (!search->contractions)
     add_neighbour(all)->invariant_in_psum ^= true;
   for (int choice = ENGINES_BALANCED; choice <= ENGINES_PREFER_VECTOR; choice++)
@@ -430,16 +455,25 @@ int64_t nest_row_length(const LoopNest *nest, int *axis) {
   return wanted;
 }
 
-double nest_plan(Context *context, LoopNest *nest, const CompileOptions *options) {
-  int axis = 0;
-  int64_t length = nest_row_length(nest, &axis);
-  if (length)
-    nest_split_in_order(nest, axis, length);
+static double plan_as_split(Context *context, LoopNest *nest, const CompileOptions *options) {
   CachedPlan *plan = cached_plan(context, options->plans, nest);
   if (!plan->best.ns)
     plan->best = search_schedules(context, nest, options);
   nest->schedule = plan->best.schedule;
   return plan->best.ns;
+}
+
+double nest_plan(Context *context, LoopNest *nest, const CompileOptions *options) {
+  LoopNest *spread = nest_spread_rows(context, nest);
+  int axis = 0;
+  int64_t length = nest_row_length(nest, &axis);
+  if (length)
+    nest_split_in_order(nest, axis, length);
+  double ns = plan_as_split(context, nest, options);
+  double spread_ns = spread ? plan_as_split(context, spread, options) : INFINITY;
+  if (spread_ns < ns)
+    *nest = *spread;
+  return fmin(ns, spread_ns);
 }
 
 double nest_best_cost(Context *context, const LoopNest *nest, const CompileOptions *options) {

@@ -3,7 +3,10 @@
 
 #include "penguin/nest/edit.h"
 #include "penguin/nest/errors.h"
+#include "penguin/nest/partials.h"
 #include "penguin/nest/plan.h"
+
+static const double MOST_TWO_LEVEL_COST = 0.9; // over that of the nest as written
 
 // A long axis with no useful divisor keeps its whole rows; the nest returned does the rest.
 static Stmt *peel_short_row(Context *context, Function *function, const Stmt *stmt) {
@@ -28,6 +31,19 @@ static Stmt *peel_short_row(Context *context, Function *function, const Stmt *st
   return peeled;
 }
 
+// If two levels of reduction are faster than two passes, returns the first and leaves the second.
+static Stmt *take_partials(Context *context, Function *function, Stmt *stmt,
+                           const CompileOptions *options) {
+  double ns = nest_two_level_cost(context, stmt->nest, options);
+  if (!isfinite(ns) || ns > MOST_TWO_LEVEL_COST * nest_best_cost(context, stmt->nest, options))
+    return NULL;
+  TwoLevels levels = nest_take_partials(context, function, stmt->nest);
+  Stmt *first = stmt_create(context, function, STMT_NEST, stmt->location);
+  first->nest = levels.pieces;
+  stmt->nest = levels.rest;
+  return first;
+}
+
 static void plan(Context *context, const Stmt *stmt, const CompileOptions *options) {
   if (!isfinite(nest_plan(context, stmt->nest, options)))
     fail(context, stmt->location, NCC_NO_TILING,
@@ -38,22 +54,31 @@ static void plan(Context *context, const Stmt *stmt, const CompileOptions *optio
     nest_rehearse(context, stmt->nest, options);
 }
 
+static void tile_nest(Context *context, Function *function, Stmt *stmt,
+                      const CompileOptions *options, Block *tiled) {
+  Stmt *partials = take_partials(context, function, stmt, options);
+  if (partials)
+    tile_nest(context, function, partials, options, tiled);
+  Stmt *peeled = peel_short_row(context, function, stmt);
+  plan(context, stmt, options);
+  PUSH(context, *tiled, stmt);
+  if (peeled) {
+    plan(context, peeled, options);
+    PUSH(context, *tiled, peeled);
+  }
+}
+
 static void tile_block(Context *context, Function *function, Block *block,
                        const CompileOptions *options) {
   Block tiled = {0};
   FOR_EACH (entry, *block) {
     Stmt *stmt = *entry;
-    PUSH(context, tiled, stmt);
     for (int i = 0; stmt->kind != STMT_OP && stmt_block(stmt, i); i++)
       tile_block(context, function, stmt_block(stmt, i), options);
-    if (stmt->kind != STMT_NEST)
-      continue;
-    Stmt *peeled = peel_short_row(context, function, stmt);
-    plan(context, stmt, options);
-    if (peeled) {
-      plan(context, peeled, options);
-      PUSH(context, tiled, peeled);
-    }
+    if (stmt->kind == STMT_NEST)
+      tile_nest(context, function, stmt, options, &tiled);
+    else
+      PUSH(context, tiled, stmt);
   }
   *block = tiled;
 }

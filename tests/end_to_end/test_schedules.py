@@ -124,10 +124,10 @@ def centring_case():
     return module(body, [type_of(x)], {"%o": flipped}), [x], shifted[:, :, ::-1].T
 
 
-def random_schedule(chooser, extents, stored):
-    lead = chooser.choice([*stored, *stored, -1]) if stored else -1
+def random_schedule(chooser, extents, stored, reduced):
+    lead = chooser.choice([*stored, *stored, *reduced, -1])
     packed = []
-    for axis in stored if lead >= 0 else []:
+    for axis in stored if lead in stored else []:
         fits = math.prod(extents[a] for a in [*packed, axis]) <= 128
         if axis != lead and len(packed) < 2 and fits and chooser.random() < 0.3:
             packed.append(axis)
@@ -155,7 +155,10 @@ def reschedule(graph, chooser, share=1.0):
         strides = re.search(r'(?s:.*)"store".*strides=\(([-\d, ]*)\)', nest[2])
         steps = re.findall(r"-?\d+", strides[1]) if strides else []
         stored = [axis for axis, step in enumerate(steps) if int(step)]
-        return f"LoopNest(extents=({nest[1]}){nest[2]}{random_schedule(chooser, extents, stored)}"
+        along = re.findall(r'"reduce".*along=\(([\d, ]*)\)', nest[2])
+        reduced = sorted({int(axis) for axis in re.findall(r"\d+", " ".join(along))})
+        schedule = random_schedule(chooser, extents, stored, reduced)
+        return f"LoopNest(extents=({nest[1]}){nest[2]}{schedule}"
 
     changed, count = NEST.subn(replace, graph)
     assert count

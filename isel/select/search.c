@@ -1,0 +1,76 @@
+#include "isel/select/search.h"
+
+enum { SLOTS = 8, SHORTEST_SEARCH = 32, LONGEST_SEARCH = 16384 };
+
+typedef struct FirstPosition {
+  const Node *test, *index, *absent;
+  bool wanted; // of the test
+  int axis;
+} FirstPosition;
+
+static const Node *past_widening(const Emitter *e, const Node *node) {
+  bool widens = node->kind == NODE_MAP && node->op == SCALAR_CONVERT &&
+                dtype_is_integer(node->dtype) && dtype_bytes(node->dtype) >= 4;
+  return widens ? arg_of(e, node, 0) : node;
+}
+
+static bool match_first(const Emitter *e, const Fold *fold, FirstPosition *first) {
+  const Node *choice = arg_of(e, fold->node, 0);
+  AxisSet live = live_axes(e, fold->along);
+  if (fold->node->op != SCALAR_MINIMUM || choice->kind != NODE_MAP || choice->op != SCALAR_SELECT ||
+      __builtin_popcount(live) != 1 || e->nest->axis_count == NEST_MAX_AXES)
+    return false;
+  bool wanted = arg_of(e, choice, 2)->kind == NODE_CONSTANT;
+  *first = (FirstPosition){arg_of(e, choice, 0), past_widening(e, arg_of(e, choice, 2 - wanted)),
+                           arg_of(e, choice, 1 + wanted), wanted, first_axis(live)};
+  if (first->index->kind != NODE_INDEX || first->absent->kind != NODE_CONSTANT)
+    return false;
+  Interval positions = access_range(e->nest, first->index->access);
+  const Range *range = range_of(e, first->axis);
+  return first->index->access->strides[first->axis] == 1 && positions.low >= 0 &&
+         (double)positions.high <= scalar_to_double((Scalar){choice->dtype, first->absent->bits}) &&
+         range->count->range.low >= SLOTS && range->size >= SHORTEST_SEARCH &&
+         range->size <= LONGEST_SEARCH;
+}
+
+// How far into each row the test first has the wanted value, or -1.
+static const Tile *find_offsets(Emitter *e, const FirstPosition *first, const Layout *layout,
+                                AxisSet rows) {
+  const Frame *outer = e->frame;
+  const Tile *test = as_buffer(e, evaluate(e, first->test, layout), DTYPE_BOOL, layout);
+  const Tile *wanted =
+      as_buffer(e, tile_constant(e, (Scalar){DTYPE_U8, first->wanted}), DTYPE_U8, layout);
+  int slot = e->nest->axis_count;
+  set_range(e, slot, affine_constant(e->context, 0), affine_constant(e->context, SLOTS));
+  Tile *found = tile_create(e, DTYPE_U32, layout, rows | axis_bit(slot));
+  narrow_to(e, rows, layout, layout, 1);
+  Walk partitions = partition_walk(e, layout, rows);
+  Walk row = {1, {{first->axis, range_of(e, first->axis)->count, 1}}};
+  Walk slots = {1, {{slot, range_of(e, slot)->count, 1}}};
+  IsaOperand ins[] = {tile_operand(e, test, &partitions, &row),
+                      tile_operand(e, wanted, &partitions, &slots)};
+  IsaOperand out = tile_operand(e, found, &partitions, &slots);
+  append_instruction(e, &(IsaInstruction){OPCODE_FIND_INDEX8, ENGINE_VECTOR, .in_count = 2,
+                                          .out_count = 1, .ins = ins, .outs = &out});
+  close_frames(e, outer);
+  found->axes = rows;
+  found->dtype = DTYPE_I32;
+  return found;
+}
+
+bool fold_by_search(Emitter *e, const Fold *fold, const Layout *layout) {
+  FirstPosition first;
+  if (!match_first(e, fold, &first))
+    return false;
+  const Tile *out = fold->total, *offsets = find_offsets(e, &first, layout, out->axes);
+  const Tile *position = tile_create(e, DTYPE_I32, layout, out->axes);
+  const Tile *is_absent = tile_create(e, DTYPE_BOOL, layout, out->axes);
+  emit_index(e, first.index->access, layout, position); // of each row's start
+  emit_binary(e, SCALAR_ADD, DTYPE_I32, layout, position, offsets, position);
+  emit_binary(e, SCALAR_LESS, DTYPE_I32, layout, offsets, tile_constant(e, (Scalar){DTYPE_I32}),
+              is_absent);
+  const Tile *ins[3] = {is_absent, evaluate(e, first.absent, layout),
+                        as_stored(e, position, out->dtype, layout)};
+  emit_routine(e, ROUTINE_SELECT, layout, ins, out);
+  return true;
+}
