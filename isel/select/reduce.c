@@ -180,7 +180,13 @@ static void add_member(Emitter *e, FoldGroup *group, const Node *node) {
   member->is_by_matmul = group->along == axis_bit(group->across) &&
                          can_sum_by_matmul(e, node, node->dtype, group->layout);
   const Layout *layout = member->is_by_matmul ? group->layout : &group->source;
-  member->total = tile_create(e, accumulator_type(node), layout, node->axes | list_axis(e, group));
+  // Whole tiles are folded into the totals twice as fast if those are in PSUM.
+  bool is_in_psum = e->nest->schedule.invariant_in_psum &&
+                    group->along == axis_bit(group->across) && !member->is_by_matmul &&
+                    accumulator_type(node) == DTYPE_F32;
+  member->total =
+      tile_create_ordered(e, is_in_psum ? MEMORY_PSUM : MEMORY_SBUF, accumulator_type(node), layout,
+                          node->axes | list_axis(e, group), NULL);
   if (member->is_by_matmul ? group->has_loops : !is_direct(e, group) && !group->listed)
     emit_copy(e, layout, tile_constant(e, fold_identity(node->op, member->total->dtype)),
               member->total);
@@ -251,7 +257,8 @@ static const Tile *finish_member(Emitter *e, const FoldGroup *group,
     emit_fold(e, &(Fold){member->node, list_axis(e, group), total}, group->layout, member->total);
   }
   if (group->across >= 0 && !member->is_by_matmul)
-    total = fold_partitions(e, member->node, total, group->layout);
+    total = fold_partitions(e, member->node, as_stored(e, total, total->dtype, &group->source),
+                            group->layout);
   e->is_folding[index_of(e, member->node)] = false;
   return as_stored(e, total, member->node->dtype, group->layout);
 }

@@ -11,19 +11,25 @@ bool combiner_folds(const Combiner *combiner) {
   return !combiner->region && scalar_op_folds(combiner->op);
 }
 
+ScalarOp fold_of_result(const Region *region, int result) {
+  const TensorOp *writer = region_writer(region, region->results.items[result]);
+  ScalarOp op = bitwise_spelling(callable_of(writer));
+  if (!scalar_op_folds(op))
+    return SCALAR_OP_COUNT;
+  int first = parameter_index(region, writer->srcs.items[0]),
+      other = region->results.count + result;
+  int second = parameter_index(region, writer->srcs.items[1]);
+  return (first == result && second == other) || (first == other && second == result)
+             ? op
+             : SCALAR_OP_COUNT;
+}
+
 Combiner combiner_of(Builder *b, const Stmt *stmt, int region, const char *keyword) {
   if (region >= stmt->op.regions.count)
     return (Combiner){.op = bitwise_spelling(op_callable(b->context, stmt, keyword))};
-  // A region is a fold only if it applies one commutative op to its two parameters, once each.
   const Region *body = stmt->op.regions.items[region];
-  const TensorOp *only = region_writer(body, body->results.items[0]);
-  Combiner plain = {.op = bitwise_spelling(callable_of(only))};
-  if (body->results.count == 1 && combiner_folds(&plain)) {
-    int first = parameter_index(body, only->srcs.items[0]);
-    if (first >= 0 && parameter_index(body, only->srcs.items[1]) == 1 - first)
-      return plain;
-  }
-  return (Combiner){body, SCALAR_OP_COUNT};
+  ScalarOp op = body->results.count == 1 ? fold_of_result(body, 0) : SCALAR_OP_COUNT;
+  return (Combiner){op == SCALAR_OP_COUNT ? body : NULL, op};
 }
 
 Tensors build_combine(Builder *b, const Combiner *combiner, Tensors earlier, Tensors later) {

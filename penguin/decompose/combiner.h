@@ -8,6 +8,8 @@ typedef struct Combiner {
   ScalarOp op;
 } Combiner;
 
+// The fold that a region applies to one result's own two parameters, or SCALAR_OP_COUNT.
+ScalarOp fold_of_result(const Region *region, int result);
 // From the op's region of that index or, if it has none, from the callable under `keyword`.
 Combiner combiner_of(Builder *b, const Stmt *stmt, int region, const char *keyword);
 // Whether FOLD has it: it is associative and commutative, with an identity.

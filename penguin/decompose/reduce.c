@@ -67,6 +67,17 @@ static Tensors reduce_to_extremum(Builder *b, ScalarOp extremum, Tensors values,
   return find_extremum(b, extremum, values, axes);
 }
 
+// A fold for each value, if the region keeps them apart; otherwise nothing.
+static Tensors reduce_separately(Builder *b, const Region *region, Tensors values, Shape axes) {
+  for (int i = 0; i < values.count; i++)
+    if (fold_of_result(region, i) == SCALAR_OP_COUNT)
+      return NO_TENSORS;
+  Tensors reduced = {0};
+  for (int i = 0; i < values.count; i++)
+    PUSH(b->context, reduced, build_fold(b, fold_of_result(region, i), values.items[i], axes));
+  return reduced;
+}
+
 bool starts_from_identity(Builder *b, const Reduction *reduction) {
   const Tensor *initial = first_of(reduction->initial);
   return combiner_folds(&reduction->combiner) && initial->kind == TENSOR_SPLAT &&
@@ -89,9 +100,11 @@ Tensors build_reduce(Builder *b, const Reduction *reduction, Shape axes) {
       return reduced;
   } else if (extremum != SCALAR_OP_COUNT) {
     reduced = reduce_to_extremum(b, extremum, reduction->values, axes);
-  } else {
-    reduced = reduce_by_tree(b, combiner, reduction->values, axes);
+  } else if (combiner->region) {
+    reduced = reduce_separately(b, combiner->region, reduction->values, axes);
   }
+  if (!reduced.count)
+    reduced = reduce_by_tree(b, combiner, reduction->values, axes);
   return build_combine(b, combiner, reduction->initial, reduced);
 }
 

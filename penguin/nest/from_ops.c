@@ -7,6 +7,8 @@
 #include "support/numeric.h"
 #include "support/packing.h"
 
+enum { LONGEST_MATMUL_VECTOR = 4096 };
+
 // A nest under construction for one op.
 typedef struct Draft {
   NestWriter *writer;
@@ -281,8 +283,8 @@ static void write_fold(Draft *draft) {
   store_result(draft, &kept, fold(draft, op, value, along));
 }
 
-// Sums products on the Vector engine: for a dot with nothing to sum, or with only a batch of
-// vector pairs, where a matmul would fill one cell of the array.
+// Sums products on the Vector engine: for a dot with nothing to sum, or of long vectors or a
+// batch of them, where a matmul would fill one cell of the array.
 static int sum_products(Draft *draft, int lhs, int rhs, AxisSet along) {
   Node product = {NODE_MAP, DTYPE_F32, SCALAR_MULTIPLY, 2};
   product.args[0] = convert(draft, lhs, DTYPE_F32);
@@ -313,7 +315,8 @@ static void write_dot(Draft *draft) {
   }
   Node contract = {NODE_CONTRACT, result(draft)->dtype, .arg_count = 2,
                    .args = {operands[0], operands[1]}, .along = along};
-  bool suits_matmul = along && (free || !batch);
+  bool suits_matmul =
+      along && (free || (!batch && nest_volume(draft->nest, along) <= LONGEST_MATMUL_VECTOR));
   store_result(draft, &axes,
                suits_matmul ? push(draft, contract)
                             : sum_products(draft, operands[0], operands[1], along));

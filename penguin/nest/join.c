@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "penguin/nest/edit.h"
+#include "penguin/nest/spread.h"
 #include "support/numeric.h"
 
 // A load or store of the first nest, and a load of the same tensor in the second.
@@ -164,14 +165,22 @@ static bool closes_over_others(const LoopNest *nest, const Node *store) {
   return false;
 }
 
-// The smallest that closes over the others, or else the largest. NULL if none would run well.
+// Whether a store suits the tile loops better than another, as it does if it has fewer points. But
+// the loops over a reduction's pieces should not run along the finest axis.
+static bool closes_better(const LoopNest *nest, const Node *store, const Node *other) {
+  int finest = nest_finest_axis(nest, nest_axes(nest));
+  if (store->axes && other->axes && has_axis(store->axes ^ other->axes, finest))
+    return has_axis(store->axes, finest);
+  return nest_volume(nest, store->axes) <= nest_volume(nest, other->axes);
+}
+
+// One that closes over the others, or else the largest. NULL if none would run well.
 static const Node *choose_main_store(const LoopNest *nest) {
   const Node *largest = NULL, *closing = NULL;
   FOR_EACH_STORE (store, nest) {
-    int64_t volume = nest_volume(nest, store->axes);
-    if (!largest || volume >= nest_volume(nest, largest->axes))
+    if (!largest || nest_volume(nest, store->axes) >= nest_volume(nest, largest->axes))
       largest = store;
-    if ((!closing || volume <= nest_volume(nest, closing->axes)) && closes_over_others(nest, store))
+    if ((!closing || closes_better(nest, store, closing)) && closes_over_others(nest, store))
       closing = store;
   }
   return !closing ? largest : nest_count(nest, NODE_CONTRACT) ? NULL : closing;

@@ -8,7 +8,7 @@ enum {
   SHORTEST_ROW = 4096,      // worth cutting where there are too few rows to fill the partitions
   SHORTEST_PIECE = 64,
   LONGEST_PIECE = 2048,
-  WIDEST_STEP = 32, // points further apart than this are long enough runs by themselves
+  WIDEST_STEP = 256, // points further apart than this are long enough runs by themselves
 };
 
 // Of the largest load that moves along the axis; 0 if there is none.

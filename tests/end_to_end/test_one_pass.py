@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 import pytest
 from harness import bf16, emit, estimate, round_bf16, run
+from program import Program
 from test_schedules import reschedule, run_if_it_fits, traffic
 from traced import trace, widened
 
@@ -32,7 +33,7 @@ def residual_and_norm(x, skip, weight):
 
 
 def kept_activation(x, weight, bias):
-    before = x @ weight * 0.125 + bias
+    before = x.dot(weight) * 0.125 + bias
     return np.tanh(before), before
 
 
@@ -80,6 +81,22 @@ def unrelated_folds(a, b, c):
 
 def column_sums(x):
     return (widened(x).sum(0),)
+
+
+def column_statistics(x):
+    return x.mean(0), x.var(0)
+
+
+def column_extremes(x):
+    return x.min(0), x.max(0)
+
+
+def margins(x):
+    return x.sum(0), x.sum(1)
+
+
+def inner_products(a, b):
+    return (a.dot(a) + b.dot(b),)
 
 
 def clipped(a, b):
@@ -132,6 +149,9 @@ CASES = {
     "unrelated_folds": Case(unrelated_folds, [(1021, 1031), (1000003,), (7, 333, 513)]),
     "sums_of_three_columns": Case(column_sums, [(700001, 3)]),
     "sums_of_many_columns": Case(column_sums, [(4099, 1100)], element="bf16"),
+    "column_extremes": Case(column_extremes, [(8209, 260)], slowdown=2),
+    "margins": Case(margins, [(1500, 2050)]),
+    "inner_products": Case(inner_products, [(1000003,), (1 << 20,)]),
     "clipped": Case(clipped, [(1021, 1031), (500009,)], slowdown=2, traffic=1.55),
 }
 
@@ -171,6 +191,8 @@ SMALL_CASES = [
     Case(extremes, [(3, 20011)]),
     Case(places_of_extremes, [(7, 9001)]),
     Case(softmax, [(3, 20011)]),
+    Case(column_statistics, [(1100, 70)]),
+    Case(column_extremes, [(1100, 70)]),
 ]
 
 
@@ -212,3 +234,18 @@ def test_squares_about_a_centre_that_is_no_mean_stay_infinite():
 
     x = np.full([1, 7000000], 1e36, np.float32)
     assert run(trace(about_clamped_mean, [x.shape]), x)[0] == np.inf
+
+
+def test_a_tuple_of_independent_folds_needs_no_tree():
+    p, numbers = Program(), np.random.default_rng(0)
+    x, y = (p.input("i32", numbers.integers(-99, 99, [256, 2048])) for _ in range(2))
+
+    def combine(total, greatest, other_total, other_greatest):
+        return [p.binary("add", total, other_total), p.binary("maximum", other_greatest, greatest)]
+
+    starts = [p.constant("i32", 5), p.constant("i32", -99)]
+    results = [p.value("i32", x.array.sum(1) + 5), p.value("i32", y.array.max(1))]
+    region = p.scalar_region(combine, starts * 2)
+    p.emit("reduce", [x, y, *starts], results, "dimensions = array<i64: 1>", [region])
+    p.check(results)
+    assert traffic(estimate(p.text(results))) <= 1.05 * 2 * x.array.nbytes

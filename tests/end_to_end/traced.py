@@ -46,10 +46,13 @@ class Traced:
     def __truediv__(self, other):
         return np.divide(self, other)
 
-    def __matmul__(self, other):
-        numbers = "lhs_contracting_dimensions = [1], rhs_contracting_dimensions = [0]"
+    def dot(self, other):
+        last = len(self.shape) - 1
+        numbers = f"lhs_contracting_dimensions = [{last}], rhs_contracting_dimensions = [0]"
         attributes = f"dot_dimension_numbers = #stablehlo.dot<{numbers}>"
-        return self.emit("dot_general", [self, other], (self.shape[0], other.shape[1]), attributes)
+        return self.emit(
+            "dot_general", [self, other], self.shape[:-1] + other.shape[1:], attributes
+        )
 
     def reshape(self, *shape):
         return self.emit("reshape", [self], shape)
