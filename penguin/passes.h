@@ -30,6 +30,7 @@ struct CompileOptions {
   AutoCast auto_cast;
   DType auto_cast_type;
   TransposePolicy transposes;
+  bool visits_hidden_terms; // those that a finite mask makes zero in all but degenerate rows
   NestCost *price_nest;
   FunctionTime *simulate;
   PlanCache *plans; // lets nests of one form share a search

@@ -13,6 +13,8 @@ typedef struct Range {
   const AffineExpr *start, *count;
   int64_t size;
   const struct Range *parent; // a range that contains it
+  bool is_trimmed;            // often far below its size, so loops over it count their own trips
+  bool confines_folds;        // they take it for the whole axis
 } Range;
 
 // The axes that lie across partitions, outermost first. The first, the lead, puts sizes[0] of its
@@ -52,7 +54,18 @@ typedef struct Frame {
   const Range *ranges[NEST_MAX_AXES];
   Memo *memos;
   double trips, trips_per_tile; // in all, and within one tile of the store
+  double visited_share;         // of the nest's points, which trimming has left
 } Frame;
+
+// The sweep that is open; see sweep.h.
+typedef struct Sweep {
+  Frame *block; // NULL if there is none
+  int axis;
+  AxisSet across;      // the terms vary along these too
+  const Layout *rows;  // in which they are computed, unless that is the contraction's own
+  const Node *peak;    // a running maximum
+  bool shares_columns; // trips reuse the values that vary along `axis` but not `across`
+} Sweep;
 
 // How long each engine works: in all, and on the first tile of the store.
 typedef struct Usage {
@@ -84,6 +97,12 @@ typedef struct Emitter {
   double spills;
   int64_t row_trips;
   Tensors witnesses;
+  Sweep sweep;
+  struct {
+    const Node *shift;
+    double least;
+  } checked;                     // by the last witness of check_support
+  const Node *masked, *unmasked; // for now, the first is read as the second
 } Emitter;
 
 // select.c
@@ -103,12 +122,20 @@ Redo *redo_create(Context *context, Function *function, const CompileOptions *op
 int select_run(Redo *redo, Stmt *const *stmts, int count, Block *selected);
 
 // frame.c: ranges and loops.
+const AffineExpr *count_steps(const Emitter *e, const AffineExpr *count, int64_t step);
+bool is_whole_steps(const Emitter *e, const AffineExpr *count, int64_t step);
 void open_root(Emitter *e);
 static inline const Range *range_of(const Emitter *e, int axis) { return e->frame->ranges[axis]; }
 static inline int64_t size_of(const Emitter *e, int axis) { return range_of(e, axis)->size; }
 // Loops over the axis in pieces, unless its range is one piece already.
 void narrow(Emitter *e, int axis, int64_t piece);
-// Gives the axes their whole extent again.
+// `range` must lie within the frame's.
+void open_range(Emitter *e, int axis, Range range);
+bool range_contains(const Range *outer, const Range *inner);
+// Makes the present range all that folds and `widen` see of the axis.
+void confine_folds(Emitter *e, int axis);
+const Range *whole_range(const Emitter *e, int axis);
+// Gives the axes their whole range again.
 void widen(Emitter *e, AxisSet axes);
 // Runs what follows only where `guard` is not negative, as it is with about that chance. Values
 // that vary along `axis` stay inside.
@@ -206,7 +233,8 @@ const Tile *recall(const Emitter *e, const Node *node, const Layout *layout);
 Frame *home_frame(const Emitter *e, const Node *node);
 void remember(Emitter *e, const Node *node, const Tile *tile);
 static inline const Node *arg_of(const Emitter *e, const Node *node, int index) {
-  return nest_arg(e->nest, node, index);
+  const Node *arg = nest_arg(e->nest, node, index);
+  return arg == e->masked ? e->unmasked : arg;
 }
 
 static inline int index_of(const Emitter *e, const Node *node) {
@@ -248,6 +276,8 @@ typedef struct Fold {
   const Tile *total;
 } Fold;
 void emit_fold(Emitter *e, const Fold *fold, const Layout *layout, const Tile *value);
+// Folds what the frame covers of `along`, all of it within partitions.
+void fold_frame(Emitter *e, const Node *node, const Layout *layout, AxisSet along, const Tile *out);
 
 // arithmetic.c
 // How the Vector engine computes a binary op exactly on this type; ALU_COUNT if it cannot.

@@ -1,5 +1,5 @@
 // Where and how often each node is computed.
-#include "isel/select/emitter.h"
+#include "isel/select/sweep.h"
 #include "support/numeric.h"
 
 // Of one piece of a value on its way to being transposed.
@@ -68,8 +68,9 @@ const Tile *produce(Emitter *e, const Node *node, const Layout *layout, const Ti
   const Location *user = e->location;
   e->location = node->location ? node->location : user;
   // The epilogue runs on each piece as it leaves PSUM.
+  bool is_free = !into && widened_value(e, node) != node;
   const Node *oversized =
-      nest_count(e->nest, NODE_CONTRACT) ? find_oversized(e, node, layout) : NULL;
+      nest_count(e->nest, NODE_CONTRACT) && !is_free ? find_oversized(e, node, layout) : NULL;
   if (oversized) {
     into = into ? into : tile_create(e, node->dtype, layout, node->axes);
     narrow_to_psum(e, oversized, layout);
@@ -89,13 +90,19 @@ static const Tile *evaluate_with(Emitter *e, const Node *node, const Layout *lay
   const Tile *tile = find_memo(e, node, layout, producer != produce);
   if (tile)
     return tile;
-  Frame *here = e->frame;
+  Frame *here = e->frame, *staging = staging_frame(e, node);
+  Sweep sweep = e->sweep;
+  if (staging) {
+    e->frame = staging;
+    e->sweep = (Sweep){0};
+  }
   e->frame = home_frame(e, node);
   tile = producer(e, node, layout, NULL);
   if (tile_is_in(tile, MEMORY_PSUM) && (node->users > 1 || e->frame != here))
     tile = as_stored(e, tile, node->dtype, layout);
   remember(e, node, tile);
   e->frame = here;
+  e->sweep = sweep;
   return tile;
 }
 
@@ -132,7 +139,9 @@ static bool find_source_layout(const Emitter *e, const Node *node, const Layout 
                                const Sources *sources, Layout *source) {
   if (layout_axes(layout) & ~node->axes)
     return false;
-  if (sources->has_rows)
+  if (e->sweep.rows && is_swept_term(e, node))
+    *source = *e->sweep.rows;
+  else if (sources->has_rows)
     *source = layout_choose(e, node->axes & ~layout_axes(layout), MAX_PARTITION_AXES);
   else if (!sources->load || !find_dma_layout(e, sources->load, layout, source))
     return false;
@@ -146,7 +155,7 @@ static bool is_scaled_by_constant(const Emitter *e, const Node *node) {
 
 static const Tile *produce_operand(Emitter *e, const Node *node, const Layout *layout,
                                    const Tile *into) {
-  Sources sources = {0};
+  Sources sources = {.has_rows = e->sweep.rows && is_swept_term(e, node)};
   Layout source;
   find_sources(e, node, layout, &sources);
   if (!find_source_layout(e, node, layout, &sources, &source))

@@ -44,8 +44,7 @@ static AxisSet looped_axes(const Emitter *e, const Work *work) {
     if (slot_tile(work, slot) && is_column(work, slot))
       axes |= slot_tile(work, slot)->axes;
   int lead = layout_lead(work->layout);
-  if (lead >= 0 &&
-      (!affine_is_constant(range_of(e, lead)->count) || size_of(e, lead) % work->layout->sizes[0]))
+  if (lead >= 0 && !is_whole_steps(e, range_of(e, lead)->count, work->layout->sizes[0]))
     axes |= axis_bit(lead);
   return axes & stepping_axes(e, work);
 }
@@ -66,7 +65,7 @@ static Walk free_walk(const Emitter *e, const Work *work) {
   if (lead >= 0 && has_axis(axes, lead)) {
     int64_t rows = work->layout->sizes[0];
     walk.dims[walk.count++] =
-        (struct WalkDim){lead, affine_constant(e->context, size_of(e, lead) / rows), rows};
+        (struct WalkDim){lead, count_steps(e, range_of(e, lead)->count, rows), rows};
     axes &= ~axis_bit(lead);
   }
   bool is_load = work->ins[0] && tile_is_in(work->ins[0], MEMORY_HBM);

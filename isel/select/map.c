@@ -1,5 +1,5 @@
 // Elementwise ops other than arithmetic: conversions and positions.
-#include "isel/select/emitter.h"
+#include "isel/select/sweep.h"
 
 const Tile *stored_arg(Emitter *e, const Node *node, int index, const Layout *layout) {
   const Node *arg = arg_of(e, node, index);
@@ -84,6 +84,9 @@ static const Tile *produce_convert(Emitter *e, const Node *node, const Layout *l
 }
 
 const Tile *produce_map(Emitter *e, const Node *node, const Layout *layout, const Tile *into) {
+  const Tile *masked = produce_masked(e, node, layout, into);
+  if (masked)
+    return masked;
   if (node->op == SCALAR_CONVERT)
     return produce_convert(e, node, layout, into);
   if (node->op == SCALAR_SELECT)

@@ -2,7 +2,7 @@
 //
 // The operand whose own axes lie across the result's partitions is stationary, and the other
 // moves. Each matmul fills at most one PSUM bank, and sums over one fold of the contracted axes.
-#include "isel/select/emitter.h"
+#include "isel/select/sweep.h"
 #include "support/numeric.h"
 
 enum { MOST_MOVING_AXES = 3 };
@@ -206,7 +206,9 @@ static void emit_matmul(Emitter *e, const Matmul *matmul) {
   e->is_illegal |= node->arg_count == CONTRACT_MX && !has_even_rows(e, &matmul->result->layout);
   const AffineExpr *progress = affine_constant(e->context, 0);
   FOR_EACH_AXIS (axis, node->along)
-    progress = affine_add(e->context, progress, range_of(e, axis)->start);
+    progress =
+        affine_add(e->context, progress,
+                   affine_sub(e->context, range_of(e, axis)->start, whole_range(e, axis)->start));
   append_instruction(
       e, &(IsaInstruction){opcodes[node->arg_count], ENGINE_TENSOR,
                            .attributes.matmul = {progress, .double_row = matmul->is_double_row},
@@ -235,7 +237,7 @@ static void fetch_operands(Emitter *e, Matmul *matmul) {
     operands[i] = i < 2 ? operands[i] : arg_of(e, node, i);
     layouts[i] =
         i >= 2 && node->arg_count == CONTRACT_MX ? scale_layout(&matmul->summed) : matmul->summed;
-    if (is_resident(e, node, side_of(node, i)))
+    if (!e->sweep.block && is_resident(e, node, side_of(node, i)))
       matmul->tiles[i] = stage(e, node, operands[i], &layouts[i]);
     streams |= !matmul->tiles[i];
   }
@@ -258,12 +260,15 @@ const Tile *produce_contract(Emitter *e, const Node *node, const Layout *layout,
   matmul.summed = node_is_packed(node)
                       ? packed_layout(e, node)
                       : layout_choose(e, node->along, e->nest->schedule.contraction_axes);
+  Sweep around = e->sweep;
+  sweep_columns(e, node, &matmul.summed);
   fetch_operands(e, &matmul);
   FOR_EACH_AXIS (axis, node->along)
     narrow(e, axis, summed_step(e, &matmul, axis));
   FOR_EACH_AXIS (axis, node->axes)
     narrow(e, axis, matmul.plan.steps[axis]);
   emit_matmul(e, &matmul);
+  e->sweep = around;
   close_frames(e, outer);
   return matmul.result;
 }

@@ -61,7 +61,7 @@ static void trace_block(Lives *lives, const Block *block, int depth) {
     int start = ++lives->position;
     if (stmt->kind == STMT_LOOP) {
       int inner = depth + 1 < COUNT_OF(lives->trips) ? depth + 1 : depth;
-      lives->trips[inner] = lives->trips[depth] * (double)stmt->loop.axis->ub->constant;
+      lives->trips[inner] = lives->trips[depth] * (double)stmt->loop.axis->ub->range.high;
       trace_block(lives, &stmt->loop.body, inner);
       leave_loop(lives, start, depth);
       continue;

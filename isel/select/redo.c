@@ -4,6 +4,9 @@
 // witnesses of any spoilt block. One branch after it reads them, and the second copy, which avoids
 // such transposes, computes the run's results again. A branch stops all engines, so runs are long;
 // where it would cost more than it saves, only the second copy is emitted.
+//
+// The first copy also skips the scores that a finite mask hides. A row whose maximum is so low that
+// they would count is witnessed in the same way.
 #include <math.h>
 
 #include "isel/select/emitter.h"
@@ -11,6 +14,7 @@
 #include "penguin/nest/edit.h"
 #include "penguin/nest/errors.h"
 #include "penguin/nest/plan.h"
+#include "penguin/nest/terms.h"
 #include "penguin/nest/uses.h"
 
 // Matmuls of this much time hide their branch, and a longer run would only repeat more.
@@ -29,7 +33,6 @@ struct Redo {
   Function *function;
   const CompileOptions *options;
   CompileOptions careful;
-  bool is_watching;
   Uses uses;
   Marks *marks;      // by Tensor.id
   int run, position; // of the run's first nest among uses.sites
@@ -49,14 +52,13 @@ typedef struct NestRun {
 } NestRun;
 
 Redo *redo_create(Context *context, Function *function, const CompileOptions *options) {
-  Redo redo = {context, function, options, *options,
-               options->transposes == TRANSPOSES_WATCHED && !options->target->has_exact_transpose};
-  if (redo.is_watching) {
+  Redo redo = {context, function, options, *options};
+  if (options->transposes == TRANSPOSES_WATCHED && !options->target->has_exact_transpose)
     redo.careful.transposes = TRANSPOSES_AVOIDED;
-    redo.careful.plans = plan_cache_create(context);
-    redo.uses = uses_find(context, function);
-    redo.marks = NEW_ARRAY(context, Marks, function->tensors.count);
-  }
+  redo.careful.visits_hidden_terms = true;
+  redo.careful.plans = plan_cache_create(context);
+  redo.uses = uses_find(context, function);
+  redo.marks = NEW_ARRAY(context, Marks, function->tensors.count);
   return context_copy(context, &redo, 1, sizeof redo);
 }
 
@@ -89,7 +91,8 @@ static bool can_repeat(const Redo *redo, const LoopNest *nest) {
 static void add_member(Redo *redo, NestRun *run, Stmt *stmt) {
   const LoopNest *nest = stmt->nest;
   Member member = {stmt, nest};
-  if (nest_count(nest, NODE_CONTRACT)) {
+  bool avoids = redo->careful.transposes != redo->options->transposes;
+  if ((avoids && nest_count(nest, NODE_CONTRACT)) || nest_hides_by_shift(nest)) {
     double hasty_ns = nest_price(redo->context, nest, redo->options);
     double careful_ns = nest_price(redo->context, nest, &redo->careful);
     member.needs_plan = !isfinite(careful_ns);
@@ -200,11 +203,6 @@ static void select_twice(Redo *redo, NestRun *run, Block *selected) {
 }
 
 int select_run(Redo *redo, Stmt *const *stmts, int count, Block *selected) {
-  if (!redo->is_watching) {
-    select_member(redo, stmts[0], redo->options);
-    PUSH(redo->context, *selected, stmts[0]);
-    return 1;
-  }
   const Target *target = redo->options->target;
   NestRun run = find_run(redo, stmts, count);
   if (run.saved_ns > BRANCH_LATENCIES * (target->dma_latency_ns + target->dma_signal_ns)) {

@@ -60,12 +60,13 @@ static void fold_as_produced(Emitter *e, const Fold *fold, const Node *source,
                                  : tile_create(e, kept->dtype, layout, source->axes);
   const Tile *total = fold->total;
   Fold piece = *fold;
+  bool is_masked = can_fold_as_masked(e, source, layout, fold->node->op);
   if (oversized) {
     emit_copy(e, layout, tile_constant(e, fold_identity(fold->node->op, total->dtype)), total);
     narrow_to_psum(e, oversized, layout);
     piece.total = tile_create(e, total->dtype, layout, total->axes);
   }
-  if (source->op == SCALAR_SELECT)
+  if (is_masked)
     mask_and_fold(e, source, layout, out, &piece);
   else
     produce_and_fold(e, source, layout, out, &piece);
@@ -76,9 +77,8 @@ static void fold_as_produced(Emitter *e, const Fold *fold, const Node *source,
     remember(e, kept, out);
 }
 
-// Folds what the frame covers of `along`, all of it within partitions.
-static void fold_frame(Emitter *e, const Node *node, const Layout *layout, AxisSet along,
-                       const Tile *out) {
+void fold_frame(Emitter *e, const Node *node, const Layout *layout, AxisSet along,
+                const Tile *out) {
   const Node *arg = arg_of(e, node, 0), *source = widened_value(e, arg);
   Fold fold = {node, along, out};
   AxisSet live = live_axes(e, along);

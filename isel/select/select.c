@@ -1,7 +1,7 @@
 // select_instructions: rewrites each nest, in place, as a scope of instructions.
 #include "isel/isel.h"
-#include "isel/select/emitter.h"
 #include "isel/select/exchange.h"
+#include "isel/select/sweep.h"
 #include "penguin/nest/errors.h"
 #include "support/cost.h"
 
@@ -52,6 +52,7 @@ Usage select_nest(Context *context, Function *function, Stmt *stmt, const Compil
   } else {
     open_tile_loops(&e);
     Layout layout = layout_create(&e, nest->schedule.lead, nest->schedule.packed);
+    sweep_rows(&e, &layout);
     emit_stores(&e, &layout);
     close_frames(&e, e.root);
   }

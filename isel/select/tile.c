@@ -152,12 +152,6 @@ Tile *tile_clone(Emitter *e, const Tile *tile) {
   return context_copy(e->context, tile, 1, sizeof *tile);
 }
 
-static bool range_contains(const Range *outer, const Range *inner) {
-  while (inner && inner != outer)
-    inner = inner->parent;
-  return inner != NULL;
-}
-
 bool tile_covers_frame(const Emitter *e, const Tile *tile) {
   FOR_EACH_AXIS (axis, tile->axes) {
     const Range *held = tile->ranges[axis], *wanted = range_of(e, axis);

@@ -2,10 +2,11 @@
 #include <string.h>
 
 #include "penguin/nest/inline.h"
+#include "penguin/nest/masks.h"
 #include "penguin/nest/plan.h"
+#include "penguin/nest/recompute.h"
 #include "penguin/nest/rescale.h"
 #include "penguin/nest/uses.h"
-#include "support/numeric.h"
 
 enum {
   SHORT_REDUCTION = 1024,  // points, which take less time than a transfer in any schedule
@@ -97,27 +98,15 @@ static void inline_every_load(Fusion *fusion, const NestSite *producer, NestSite
 static void inline_cheap_nests(Fusion *fusion) {
   FOR_EACH (entry, fusion->uses.sites) {
     const NestSite *producer = *entry;
-    if (!is_only_definition(fusion, producer) || !is_cheap(producer->stmt->nest))
+    nest_simplify_masks(fusion->context, producer->stmt->nest);
+    if (!is_only_definition(fusion, producer) ||
+        !(is_cheap(producer->stmt->nest) || nest_is_mask(producer->stmt->nest)))
       continue;
     FOR_EACH (reader, uses_of(&fusion->uses, written(producer))->readers) {
       if (inputs_survive(fusion, producer, *reader))
         inline_every_load(fusion, producer, *reader);
     }
   }
-}
-
-// Whether the load meets some element more than once, as overlapping windows do.
-static bool revisits_elements(const LoopNest *nest, const Node *load) {
-  FOR_EACH_AXIS (axis, load->axes) {
-    int64_t stride = abs64(load->access->strides[axis]), reach = 0;
-    FOR_EACH_AXIS (inner, load->axes & ~axis_bit(axis)) {
-      int64_t step = abs64(load->access->strides[inner]);
-      reach += step <= stride ? step * (nest->extents[inner] - 1) : 0;
-    }
-    if (reach >= stride)
-      return true;
-  }
-  return false;
 }
 
 // Whether a nest writes more than it reads, as attention's scores do.
@@ -157,7 +146,7 @@ static bool is_profitable(const Fusion *fusion, const LoopNest *fused, const Loo
   const Node *matmul = nest_find_user(consumer, load, NODE_CONTRACT);
   AxisSet repeated = nest_broadcast_axes(consumer, load);
   bool is_hinted = share_composite(loaded, nest_store(producer));
-  if (revisits_elements(consumer, loaded))
+  if (nest_revisits(consumer, loaded))
     return false;
   if (nest_fixed_axes(producer)) // some uses of its result suit no layout that it can have
     return !matmul && model_prefers(fusion, fused, consumer, producer, is_hinted);
@@ -170,6 +159,8 @@ static bool is_profitable(const Fusion *fusion, const LoopNest *fused, const Loo
   if (!repeated && nest_count(consumer, NODE_REDUCE) && has_long_reduction(producer))
     return false; // each wants a schedule of its own, unless merge_nests finds that they share
                   // loads
+  if (nest_count(producer, NODE_REDUCE) && !matmul && nest_common_sum(consumer, producer))
+    return true; // as a softmax's sum does, where it divides the matmul's result
   if (nest_count(producer, NODE_REDUCE) && !repeated && nest_find_user(consumer, load, NODE_REDUCE))
     return model_prefers(fusion, fused, consumer, producer,
                          is_hinted);     // the two may want different layouts
@@ -226,15 +217,37 @@ static bool try_fusing(Fusion *fusion, const NestSite *producer, NestSite *consu
   return true;
 }
 
+static bool is_intermediate(const Fusion *fusion, const NestSite *site) {
+  return written(site)->kind == TENSOR_INTERNAL &&
+         !uses_of(&fusion->uses, written(site))->is_pinned &&
+         nest_count(site->stmt->nest, NODE_STORE) == 1;
+}
+
+// A reduction that ran after a matmul over the same terms was judged before that had found its
+// nest.
+static void fuse_common_sums(Fusion *fusion, const Tensor *terms) {
+  const NestSites *readers = &uses_of(&fusion->uses, terms)->readers;
+  for (int i = 0, count; i < readers->count; i++) {
+    NestSite *site = readers->items[i];
+    if (!reads(site, terms) || !nest_count(site->stmt->nest, NODE_REDUCE) ||
+        !is_intermediate(fusion, site) || !is_only_definition(fusion, site))
+      continue;
+    NestSite *user = sole_reader(fusion, written(site), &count);
+    if (user && nest_common_sum(user->stmt->nest, site->stmt->nest))
+      site->is_removed = try_fusing(fusion, site, user);
+  }
+}
+
 // Backwards, so that a value's users have all found their final nests before it is judged: one
 // that many ops use still fuses if they end up together.
 static void fuse_into_users(Fusion *fusion) {
   for (int i = fusion->uses.sites.count - 1; i >= 0; i--) {
     NestSite *site = fusion->uses.sites.items[i];
     const Tensor *tensor = written(site);
-    if (tensor->kind != TENSOR_INTERNAL || uses_of(&fusion->uses, tensor)->is_pinned ||
-        nest_count(site->stmt->nest, NODE_STORE) > 1)
+    if (site->is_removed || !is_intermediate(fusion, site))
       continue;
+    if (fusion->options->level > 1)
+      fuse_common_sums(fusion, tensor);
     int readers = 0;
     NestSite *reader = sole_reader(fusion, tensor, &readers);
     site->is_removed =
@@ -243,9 +256,23 @@ static void fuse_into_users(Fusion *fusion) {
   }
 }
 
+static void remove_unread(Fusion *fusion) {
+  for (int i = fusion->uses.sites.count - 1; i >= 0; i--) {
+    NestSite *site = fusion->uses.sites.items[i];
+    int readers = 0;
+    sole_reader(fusion, written(site), &readers);
+    site->is_removed = !readers && is_intermediate(fusion, site);
+  }
+}
+
 void fuse_nests(Context *context, Function *function, const CompileOptions *options) {
   Fusion fusion = {context, options, uses_find(context, function)};
   inline_cheap_nests(&fusion);
+  remove_unread(&fusion);
+  if (options->level > 1 && recompute_scores(context, &fusion.uses)) {
+    uses_sweep(&fusion.uses, function);
+    fusion.uses = uses_find(context, function);
+  }
   fuse_into_users(&fusion);
   uses_sweep(&fusion.uses, function);
 }

@@ -18,6 +18,19 @@ AxisSet nest_broadcast_axes(const LoopNest *nest, int node) {
   return 0;
 }
 
+bool nest_revisits(const LoopNest *nest, const Node *load) {
+  FOR_EACH_AXIS (axis, load->axes) {
+    int64_t stride = abs64(load->access->strides[axis]), reach = 0;
+    FOR_EACH_AXIS (inner, load->axes & ~axis_bit(axis)) {
+      int64_t step = abs64(load->access->strides[inner]);
+      reach += step <= stride ? step * (nest->extents[inner] - 1) : 0;
+    }
+    if (reach >= stride)
+      return true;
+  }
+  return false;
+}
+
 const Node *nest_find_user(const LoopNest *nest, int node, NodeKind kind) {
   bool depends[NEST_MAX_NODES] = {0};
   depends[node] = true;
@@ -78,13 +91,39 @@ static void share_axes(LoopNest *nest, AxisSet bound, AxisSet existing) {
   }
 }
 
-// The axes that the producer's bound ones might share: for a reduction those along which its
-// result is repeated, and for a contraction those of a sibling.
+AxisSet nest_common_sum(const LoopNest *nest, const LoopNest *producer) {
+  const Node *fold = nest_arg(producer, nest_store(producer), 0);
+  FOR_EACH (node, producer->nodes)
+    fold = node->kind == NODE_REDUCE ? node : fold;
+  const Node *terms = fold->kind == NODE_REDUCE ? nest_arg(producer, fold, 0) : fold;
+  while (terms->kind == NODE_MAP && terms->op == SCALAR_CONVERT)
+    terms = nest_arg(producer, terms, 0);
+  int load = terms->kind == NODE_LOAD ? nest_find_load(nest, terms->access->tensor, 0) : -1;
+  const Node *matmul = load >= 0 ? nest_find_user(nest, load, NODE_CONTRACT) : NULL;
+  if (!matmul || node_is_packed(matmul) || __builtin_popcount(fold->along) != 1 ||
+      __builtin_popcount(matmul->along) != 1)
+    return 0;
+  const Tensor *sums = nest_store(producer)->access->tensor;
+  FOR_EACH (node, nest->nodes) {
+    if (node->kind == NODE_LOAD && node->access->tensor == sums && (node->axes & matmul->along))
+      return 0;
+  }
+  return nest_volume(nest, matmul->along) == nest_volume(producer, fold->along) &&
+                 nest->nodes.items[load].access->strides[first_axis(matmul->along)] ==
+                     terms->access->strides[first_axis(fold->along)]
+             ? matmul->along
+             : 0;
+}
+
+// The axes that the producer's bound ones might share: for a reduction those of a matmul over the
+// same terms, or along which its result is repeated; for a contraction those of a sibling.
 static AxisSet shareable_axes(const LoopNest *nest, int load, const LoopNest *producer) {
   if (nest_fixed_axes(producer))
     return 0;
-  if (!nest_count(producer, NODE_CONTRACT))
-    return nest_broadcast_axes(nest, load);
+  if (!nest_count(producer, NODE_CONTRACT)) {
+    AxisSet common = nest_common_sum(nest, producer);
+    return common ? common : nest_broadcast_axes(nest, load);
+  }
   FOR_EACH (node, nest->nodes) {
     if (node->kind == NODE_CONTRACT && !node_is_packed(node) &&
         !(node->along & nest->nodes.items[load].axes))

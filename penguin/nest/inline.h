@@ -11,5 +11,9 @@ LoopNest *nest_inline(Context *context, const LoopNest *consumer, int load,
 
 // The axes along which a node's value is first repeated on its way to the store.
 AxisSet nest_broadcast_axes(const LoopNest *nest, int node);
+// Whether the load meets some element more than once, as overlapping windows do.
+bool nest_revisits(const LoopNest *nest, const Node *load);
+// The axis along which a contraction sums the tensor that `producer` reduces likewise; or none.
+AxisSet nest_common_sum(const LoopNest *nest, const LoopNest *producer);
 // The first later node of that kind which depends on `node`, or NULL.
 const Node *nest_find_user(const LoopNest *nest, int node, NodeKind kind);

@@ -6,6 +6,7 @@
 
 #include "penguin/nest/edit.h"
 #include "penguin/nest/spread.h"
+#include "penguin/nest/terms.h"
 #include "support/numeric.h"
 
 enum {
@@ -265,11 +266,35 @@ static Schedule with_resident(const Search *search, Schedule schedule, bool is_a
   return schedule;
 }
 
+// Sums over computed scores are swept (isel/select/sweep.h): a batch at a time, in blocks that many
+// rows share.
+static void add_sweep_seed(Search *search, Seeds *seeds, Schedule schedule) {
+  enum { BLOCK = 1024, TRIPS = 16 };
+  const LoopNest *nest = &search->nest;
+  bool sums_rows = false;
+  int axis = nest_scored_axis(nest, &sums_rows), lead = schedule.lead, place = 0;
+  if (axis < 0 || lead < 0 || has_axis(search->stored, axis))
+    return;
+  AxisSet batch = batch_axes(nest) & search->stored & ~schedule.packed & ~axis_bit(lead);
+  FOR_EACH_AXIS (outer, batch)
+    move_axis(search, &schedule, outer, place++);
+  set_tile(search, &schedule, lead,
+           rows_of(search, &schedule) * (sums_rows ? TRIPS : MATMUL_FOLDS));
+  int64_t folds = ceil_div(schedule.tiles[lead], rows_of(search, &schedule));
+  fill_tiles(search, &schedule, batch, sums_rows && folds == 1 ? TRIPS : 1);
+  FOR_EACH_AXIS (other, nest_along(nest, NODE_CONTRACT) & ~axis_bit(axis))
+    schedule.tiles[other] = nest->extents[other];
+  schedule.psum_banks = sums_rows ? MATMUL_FOLDS / 2 : MATMUL_FOLDS;
+  set_tile(search, &schedule, axis, sums_rows ? BLOCK : 4 * BLOCK);
+  add_seed(search, seeds, &schedule);
+}
+
 static void add_layout_seeds(Search *search, Seeds *seeds, int lead, AxisSet packed) {
   const LoopNest *nest = &search->nest;
   Schedule plain = first_guess(search, lead, packed);
   add_seed(search, seeds, &plain);
   if (search->contractions) {
+    add_sweep_seed(search, seeds, plain);
     Schedule kept[] = {with_resident(search, plain, true), with_resident(search, plain, false)};
     add_seed(search, seeds, &kept[0]);
     add_seed(search, seeds, &kept[1]);

@@ -62,6 +62,22 @@ static Tensor *relax_quotient(Rewriter *r, const Stmt *stmt) {
   return narrows_alike(r, stmt) ? rough_quotient(x, y).tensor : NULL;
 }
 
+// (g / s + t) * e, where e / s is a softmax, is its gradient. The reciprocal cannot overflow, and
+// the quotient's error is no greater than that of e, and so of t.
+static Tensor *relax_softmax_gradient(Rewriter *r, const Stmt *stmt) {
+  DType dtype = stmt->op.dsts.items[0]->dtype;
+  Tensor *const *srcs = stmt->op.srcs.items;
+  Tensor *const *terms = operands_of(r, srcs[0], SCALAR_ADD);
+  Tensor *const *quotient = terms ? operands_of(r, terms[0], SCALAR_DIVIDE) : NULL;
+  if (!quotient || !dtype_is_float(dtype) || dtype_is_fp8(dtype) ||
+      !is_softmax(r, srcs[1], quotient[1]))
+    return NULL;
+  Value g = convert((Value){r->b, quotient[0]}, DTYPE_F32);
+  Value inverse = reciprocal(convert((Value){r->b, quotient[1]}, DTYPE_F32));
+  Value scaled = mul(g, inverse), sum = add(scaled, convert((Value){r->b, terms[1]}, DTYPE_F32));
+  return rebuild_with_source(r, stmt, 0, convert(sum, dtype).tensor);
+}
+
 // Arithmetic cannot see a NaN's sign, so a product with -1, which folds into the instruction that
 // reads it, may stand for the flip of a bit.
 static Tensor *relax_negations(Rewriter *r, const Stmt *stmt) {
@@ -70,17 +86,18 @@ static Tensor *relax_negations(Rewriter *r, const Stmt *stmt) {
     return NULL;
   for (int i = 0; i < stmt->op.srcs.count; i++) {
     Tensor *const *negated = operands_of(r, stmt->op.srcs.items[i], SCALAR_NEGATE);
-    if (!negated)
-      continue;
-    Tensors srcs = stmt->op.srcs;
-    srcs.items = context_copy(r->b->context, srcs.items, srcs.count, sizeof(Tensor *));
-    srcs.items[i] = negate((Value){r->b, negated[0]}).tensor;
-    return rebuild_op(r->b, stmt, dst->dtype, dst->shape, srcs);
+    if (negated)
+      return rebuild_with_source(r, stmt, i, negate((Value){r->b, negated[0]}).tensor);
   }
   return NULL;
 }
 
 static Tensor *relax_op(Rewriter *r, const Stmt *stmt) {
+  Tensor *found = match_index_constant(r, stmt);
+  if (!found && scalar_op_of(stmt) == SCALAR_MULTIPLY)
+    found = relax_softmax_gradient(r, stmt);
+  if (found)
+    return found;
   switch (scalar_op_of(stmt)) {
   case SCALAR_DIVIDE: return relax_quotient(r, stmt);
   case SCALAR_ADD:

@@ -121,3 +121,11 @@ void rewrite_function(Context *context, Function *function, const CompileOptions
   rewrite_block(&r, &function->body);
   remove_dead_ops(context, function);
 }
+
+Tensor *rebuild_with_source(Rewriter *r, const Stmt *stmt, int index, Tensor *source) {
+  const Tensor *dst = stmt->op.dsts.items[0];
+  Tensors srcs = stmt->op.srcs;
+  srcs.items = context_copy(r->b->context, srcs.items, srcs.count, sizeof(Tensor *));
+  srcs.items[index] = source;
+  return rebuild_op(r->b, stmt, dst->dtype, dst->shape, srcs);
+}

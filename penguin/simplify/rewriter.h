@@ -55,6 +55,8 @@ static inline bool op_only_moves(OpKind kind) { return kind >= OP_COPY && kind <
 bool is_splat_of(const Tensor *tensor, double value);
 // The same op on other sources, for another result.
 Tensor *rebuild_op(Builder *b, const Stmt *stmt, DType dtype, Shape shape, Tensors srcs);
+// The same op, with one source replaced.
+Tensor *rebuild_with_source(Rewriter *r, const Stmt *stmt, int index, Tensor *source);
 
 // An earlier op of the block that computes the same; failing that, records this one.
 const Stmt *find_equal_op(Context *context, SharedOps *shared, const Block *block,
@@ -71,6 +73,7 @@ RewriteRule simplify_elementwise;
 RewriteRule simplify_view;
 // The parts of recognize_activations that pick a cheaper form of arithmetic.
 RewriteRule match_moderate_angle;
+RewriteRule match_index_constant;
 Pass relax_arithmetic;
 // Whether these are exp(x - max x) and its sum, with both folds over the same axes and broadcast
 // back along them. The denominator is then NaN or at least 1.

@@ -307,6 +307,36 @@ def attention(s: Speller) -> Bounded:
 
 
 @pattern
+def hidden_scores(s: Speller) -> Bounded:
+    """Long enough for whole tiles to be skipped, under masks that are selected or added."""
+    length, element = 300, s.choice(["f32", "bf16"])
+    scores = s.l.matmul(*(s.whole(element, [length, 4]) for _ in "qk"), "f32", (1, 1))
+    scores = s.op("multiply", scores, s.choice([1 / 64, 1 / 64, 64.0]))
+    keeps = positional_mask(s, scores.shape)
+    filler = s.choice([-np.inf, -FORMATS["f32"].largest, -1e4, -60.0])
+    if s.random() < 0.5:
+        scores = s.op("add", scores, s.select(keeps, s.constant(scores, 0.0), filler))
+    else:
+        scores = s.select(keeps, scores, filler)
+    if s.random() < 0.5:
+        row, column = (s.l.iota(scores.shape, axis) for axis in (0, 1))
+        is_near = s.compare("LT", s.l.apply("subtract", row, column), s.l.constant(row, 140))
+        scores = s.select(is_near, scores, s.choice([-np.inf, -1e30, 0.0]))
+    probabilities = softmax_of(s, scores, 1)
+    with s.l.fused():
+        values = s.l.input(element, s.numbers.normal(size=[length, 3]))
+        return s.l.matmul(s.convert(probabilities, element), values, element)
+
+
+@pattern
+def softmax_gradient(s: Speller) -> Bounded:
+    x = s.start([s.choice([4, 33])] * 2, "f32")
+    terms = s.op("exponential", s.op("subtract", x, s.row_fold("maximum", x, 1, -np.inf)))
+    quotient = s.op("divide", s.start(x.shape, "f32"), s.row_fold("add", terms, 1, 0), ulps=2)
+    return s.op("multiply", s.op("add", quotient, s.start(x.shape, "f32")), terms)
+
+
+@pattern
 def masked(s: Speller) -> Bounded:
     x = s.start([s.choice([9, 200])] * 2)
     x = s.select(positional_mask(s, x.shape), x, s.choice([0.0, -np.inf]))

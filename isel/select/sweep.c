@@ -1,0 +1,312 @@
+// A sweep walks the axis of some sums in blocks. What the trips over a block share, such as keys or
+// a row's statistics, is staged once for it; each trip computes a few terms and adds them up.
+//
+// Terms lie with their rows across the partitions, where a row's statistic is one scalar. A sum
+// along the rows keeps its totals in SBUF, and may follow a running maximum. A sum down the columns
+// is a matmul's own, in PSUM.
+#include "isel/select/sweep.h"
+
+#include <float.h>
+
+#include "penguin/nest/edit.h"
+#include "support/numeric.h"
+
+enum { MOST_SUMS = 8, SHORT_ROW = 2048 };
+
+typedef struct RowSweep {
+  int axis, count;
+  const Layout *layout;
+  ShiftedExp exponential;
+  const Node *peak, *sums[MOST_SUMS]; // the maximum, unless the shift is loaded
+  const Tile *highest, *totals[MOST_SUMS];
+  bool has_blocks;
+  Support support;
+} RowSweep;
+
+bool is_swept_term(const Emitter *e, const Node *node) {
+  return e->sweep.block && has_axis(node->axes, e->sweep.axis) && (node->axes & e->sweep.across);
+}
+
+static bool encloses(const Frame *outer, const Frame *inner) {
+  while (inner && inner != outer)
+    inner = inner->parent;
+  return inner != NULL;
+}
+
+Frame *staging_frame(const Emitter *e, const Node *node) {
+  const Sweep *sweep = &e->sweep;
+  if (!sweep->block || is_swept_term(e, node) || !encloses(sweep->block, home_frame(e, node)) ||
+      (has_axis(node->axes, sweep->axis) && !sweep->shares_columns) ||
+      (sweep->peak && nest_depends_on(e->nest, node, sweep->peak)))
+    return NULL;
+  FOR_EACH_AXIS (axis, node->axes) {
+    if (!range_contains(sweep->block->ranges[axis], range_of(e, axis)))
+      return NULL;
+  }
+  return sweep->block;
+}
+
+static Support support_of(const Emitter *e, const Node *node, const Node *peak) {
+  return e->options->level < 2 ? (Support){0} : nest_support(e->nest, node, checks_of(e, peak));
+}
+
+static int64_t block_size(const Emitter *e, int axis, int64_t step) {
+  return round_up(e->nest->schedule.tiles[axis], step);
+}
+
+// Whether a sum's terms depend on a contraction, and on no fold along the sum's own axes.
+static bool has_computed_terms(const Emitter *e, const Node *sum) {
+  bool is_source[NEST_MAX_NODES] = {0}, has_contraction = false;
+  nest_mark_sources(e->nest, sum, is_source);
+  for (const Node *node = e->nest->nodes.items; node < sum; node++) {
+    if (!is_source[node - e->nest->nodes.items])
+      continue;
+    if (node->kind == NODE_REDUCE || node_is_packed(node) || (node->along & sum->along))
+      return false;
+    has_contraction |= node->kind == NODE_CONTRACT;
+  }
+  return has_contraction;
+}
+
+void sweep_columns(Emitter *e, const Node *contraction, const Layout *summed) {
+  int axis = layout_lead(summed);
+  if (e->sweep.rows && axis == e->sweep.axis && size_of(e, axis) > SHORT_ROW) {
+    // Products take turns with transposes, or the Tensor engine would hold up the others with each.
+    int64_t bank = e->options->target->psum_bank_bytes / 4;
+    narrow(e, axis, max64(1, bank / layout_partitions(e->sweep.rows)) * summed->sizes[0]);
+  }
+  if (e->sweep.block || axis < 0 || nest_count(e->nest, NODE_CONTRACT) < 2 ||
+      !has_computed_terms(e, contraction))
+    return;
+  ShiftedExp exponential;
+  Support support = support_of(e, contraction, NULL);
+  if (!support.count && !find_exponential(e->nest, contraction, &exponential))
+    return;
+  check_support(e, &support, NULL);
+  int side = !nest_needs_folds(e->nest, arg_of(e, contraction, 0));
+  AxisSet across = arg_of(e, contraction, side)->axes & ~arg_of(e, contraction, !side)->axes;
+  int64_t step = summed->sizes[0];
+  bool has_blocks = false;
+  FOR_EACH_AXIS (other, contraction->along)
+    has_blocks |= block_size(e, other, layout_step(summed, other)) < size_of(e, other);
+  Frame *whole = e->frame;
+  trim(e, axis, step, &support);
+  confine_folds(e, axis);
+  FOR_EACH_AXIS (other, contraction->along)
+    narrow(e, other, block_size(e, other, layout_step(summed, other)));
+  e->sweep = (Sweep){has_blocks ? e->frame : whole, axis, across, .shares_columns = true};
+  narrow_to(e, contraction->along, summed, summed, 1);
+}
+
+static const Tile *constant_tile(Emitter *e, double value) {
+  return tile_constant(e, scalar_from_double(DTYPE_F32, value));
+}
+
+static const Tile *row_scalars(Emitter *e, const RowSweep *sweep) {
+  return tile_create(e, DTYPE_F32, sweep->layout, sweep->peak->axes);
+}
+
+// exp(from - to)
+static const Tile *rescaling(Emitter *e, const RowSweep *sweep, const Tile *from, const Tile *to) {
+  const Tile *factor = row_scalars(e, sweep), *ins[] = {to, constant_tile(e, -1), from};
+  if (free_volume(e, sweep->layout, sweep->peak->axes) > 1) { // a bias is one column
+    emit_binary(e, SCALAR_SUBTRACT, DTYPE_F32, sweep->layout, from, to, factor);
+    ins[0] = factor;
+    ins[1] = ins[2] = NULL;
+  }
+  emit_work(e, &(Work){OPCODE_ACTIVATION,
+                       ENGINE_SCALAR,
+                       {.activation = {ACTIVATION_EXP}},
+                       sweep->layout,
+                       {ins[0], ins[1], ins[2]},
+                       {factor}});
+  return factor;
+}
+
+// Returns the maximum before this trip. The shift stays finite, or a row that starts with nothing
+// but -Inf would become NaN.
+static const Tile *advance_peak(Emitter *e, const RowSweep *sweep) {
+  const Layout *layout = sweep->layout;
+  const Tile *own = row_scalars(e, sweep), *before = row_scalars(e, sweep);
+  const Tile *shift = row_scalars(e, sweep);
+  fold_frame(e, sweep->peak, layout, sweep->peak->along, own);
+  emit_copy(e, layout, sweep->highest, before);
+  emit_work(e, &(Work){OPCODE_TENSOR_SCALAR,
+                       ENGINE_VECTOR,
+                       {.alu = {ALU_MAX, ALU_MAX}},
+                       layout,
+                       {own, sweep->highest, constant_tile(e, -FLT_MAX)},
+                       {shift}});
+  emit_binary(e, SCALAR_MAXIMUM, DTYPE_F32, layout, own, sweep->highest, sweep->highest);
+  remember(e, sweep->peak, shift);
+  return before;
+}
+
+static const Tile *sum_frame(Emitter *e, const Node *sum, const Layout *layout, const Tile *into) {
+  if (sum->kind == NODE_CONTRACT)
+    return produce(e, sum, layout, into);
+  into = into ? into : tile_create(e, DTYPE_F32, layout, sum->axes);
+  fold_frame(e, sum, layout, sum->along, into);
+  return into;
+}
+
+static void emit_trip(Emitter *e, const RowSweep *sweep) {
+  const Layout *layout = sweep->layout;
+  const Tile *before = NULL, *factor = NULL, *parts[MOST_SUMS];
+  if (sweep->peak && sweep->has_blocks) {
+    before = advance_peak(e, sweep);
+  } else if (sweep->peak) {
+    fold_frame(e, sweep->peak, layout, sweep->peak->along, sweep->highest);
+    remember(e, sweep->peak, sweep->highest);
+  }
+  for (int i = 0; i < sweep->count; i++) {
+    parts[i] = sum_frame(e, sweep->sums[i], layout, sweep->has_blocks ? NULL : sweep->totals[i]);
+    if (before && !factor) // no sooner, or the Scalar engine would wait for the maximum twice
+      factor = rescaling(e, sweep, before, recall(e, sweep->peak, layout));
+  }
+  for (int i = 0; i < sweep->count && sweep->has_blocks; i++) {
+    const Tile *total = sweep->totals[i];
+    if (factor)
+      emit_work(e, &(Work){OPCODE_SCALAR_TENSOR_TENSOR,
+                           ENGINE_VECTOR,
+                           {.alu = {ALU_MULTIPLY, ALU_ADD}},
+                           layout,
+                           {total, factor, parts[i]},
+                           {total}});
+    else
+      emit_binary(e, SCALAR_ADD, DTYPE_F32, layout, total, parts[i], total);
+  }
+}
+
+// A row of nothing but -Inf has totals of zero, and must have the NaN of -Inf - -Inf. One NaN sum
+// is enough, since a softmax's other sums are divided by it.
+static void spoil_empty_rows(Emitter *e, const RowSweep *sweep) {
+  const Tile *shift = row_scalars(e, sweep);
+  emit_binary(e, SCALAR_MAXIMUM, DTYPE_F32, sweep->layout, sweep->highest,
+              constant_tile(e, -FLT_MAX), shift);
+  const Tile *factor = rescaling(e, sweep, shift, sweep->highest);
+  for (int i = 0; i < sweep->count && sweep->sums[i]->kind == sweep->sums[0]->kind; i++)
+    emit_binary(e, SCALAR_MULTIPLY, DTYPE_F32, sweep->layout, sweep->totals[i], factor,
+                sweep->totals[i]);
+}
+
+static const Tile *start_total(Emitter *e, const RowSweep *sweep, const Node *fold, ScalarOp op) {
+  const Tile *total = tile_create(e, DTYPE_F32, sweep->layout, fold->axes);
+  if (sweep->has_blocks)
+    emit_copy(e, sweep->layout, tile_constant(e, fold_identity(op, DTYPE_F32)), total);
+  return total;
+}
+
+static void open_trips(Emitter *e, const RowSweep *sweep) {
+  const Layout *layout = sweep->layout;
+  int axis = sweep->axis, lead = layout_lead(layout);
+  AxisSet rows = sweep->exponential.shift->axes;
+  widen(e, axis_bit(axis));
+  if (sweep->has_blocks) {
+    trim(e, axis, PARTITIONS, &sweep->support);
+    narrow(e, axis, block_size(e, axis, PARTITIONS));
+  }
+  e->sweep = (Sweep){e->frame, axis,        layout_axes(layout),
+                     layout,   sweep->peak, e->nest->extents[lead] > layout->sizes[0]};
+  if (sweep->has_blocks)
+    trim(e, lead, layout->sizes[0], &sweep->support);
+  narrow_to(e, rows, layout, layout, 1);
+  e->row_trips = innermost_trips(e);
+  trim(e, axis, PARTITIONS, &sweep->support);
+  confine_folds(e, axis);
+  trim(e, lead, layout->sizes[0], &(Support){0}); // holds in what depends on the running maximum
+}
+
+static void keep_total(Emitter *e, const Node *fold, const Tile *total) {
+  remember(e, fold,
+           fold->kind == NODE_CONTRACT ? total : as_stored(e, total, fold->dtype, &total->layout));
+}
+
+static void emit_sweep(Emitter *e, RowSweep *sweep) {
+  Frame *here = e->frame;
+  Node all = {0};
+  for (int i = 0; i < sweep->count; i++)
+    all.axes |= sweep->sums[i]->axes;
+  const Frame *home = e->frame = home_frame(e, &all);
+  if (sweep->support.shift != sweep->peak)
+    check_support(e, &sweep->support, NULL);
+  if (sweep->peak)
+    sweep->highest = start_total(e, sweep, sweep->peak, SCALAR_MAXIMUM);
+  for (int i = 0; i < sweep->count; i++)
+    sweep->totals[i] = start_total(e, sweep, sweep->sums[i], SCALAR_ADD);
+  open_trips(e, sweep);
+  emit_trip(e, sweep);
+  close_frames(e, home);
+  e->sweep = (Sweep){0};
+  if (sweep->peak) {
+    check_support(e, &sweep->support, sweep->highest);
+    if (sweep->has_blocks)
+      spoil_empty_rows(e, sweep);
+    keep_total(e, sweep->peak, sweep->highest);
+  }
+  for (int i = 0; i < sweep->count; i++)
+    keep_total(e, sweep->sums[i], sweep->totals[i]);
+  e->frame = here;
+}
+
+static bool can_join(const Emitter *e, const RowSweep *sweep, const Node *sum) {
+  ShiftedExp own;
+  if (!node_is_sum(sum) || !is_engine_float(sum->dtype) || sum->along != axis_bit(sweep->axis) ||
+      (sum->axes & ~nest_store(e->nest)->axes) || recall(e, sum, sweep->layout) ||
+      (sum->kind == NODE_CONTRACT && !contraction_suits_layout(e, sum, sweep->layout)))
+    return false;
+  if (sweep->peak)
+    return sum_follows_peak(e->nest, sum, &sweep->exponential);
+  return find_exponential(e->nest, sum, &own) && own.node == sweep->exponential.node &&
+         has_computed_terms(e, sum) && !sweep->count;
+}
+
+// The sum of the exponentials themselves is first, for one instruction to compute and fold them.
+static void find_sums(const Emitter *e, RowSweep *sweep) {
+  for (int rank = 0; rank < 3; rank++) {
+    FOR_EACH (node, e->nest->nodes) {
+      if (!node->along || sweep->count == MOST_SUMS)
+        continue;
+      bool is_plain = past_converts(e->nest, arg_of(e, node, 0)) == sweep->exponential.node;
+      if (rank == (node->kind == NODE_CONTRACT ? 2 : !is_plain) && can_join(e, sweep, node))
+        sweep->sums[sweep->count++] = node;
+    }
+  }
+}
+
+// Whether anything but the sweep needs the row's terms, which it would then compute again.
+static bool leaves_work(const Emitter *e, const RowSweep *sweep) {
+  int users = 0;
+  FOR_EACH (node, e->nest->nodes)
+    users += has_axis(node->kind == NODE_STORE ? node->axes : node->along, sweep->axis);
+  return users > sweep->count + 1;
+}
+
+static bool plan_sweep(const Emitter *e, const Node *node, RowSweep *sweep) {
+  const ShiftedExp *exponential = &sweep->exponential;
+  if (!match_exponential(e->nest, node, &sweep->exponential))
+    return false;
+  AxisSet along = node->axes & ~exponential->shift->axes;
+  sweep->peak = is_shifted_by_peak(e->nest, exponential) ? exponential->shift : NULL;
+  if ((along & (along - 1)) || (layout_axes(sweep->layout) & ~exponential->shift->axes) ||
+      (sweep->peak ? recall(e, sweep->peak, sweep->layout) != NULL
+                   : nest_needs_folds(e->nest, exponential->shift)))
+    return false;
+  sweep->axis = first_axis(along);
+  find_sums(e, sweep);
+  if (!sweep->count)
+    return false;
+  sweep->has_blocks = block_size(e, sweep->axis, PARTITIONS) < e->nest->extents[sweep->axis];
+  sweep->support = support_of(e, sweep->peak ? node : sweep->sums[0], sweep->peak);
+  return !sweep->peak || sweep->has_blocks || (sweep->support.count && !leaves_work(e, sweep));
+}
+
+void sweep_rows(Emitter *e, const Layout *layout) {
+  FOR_EACH (node, e->nest->nodes) {
+    if (!layout->rank || !node_is_map(node, SCALAR_EXP))
+      continue;
+    RowSweep sweep = {.layout = layout};
+    if (plan_sweep(e, node, &sweep))
+      emit_sweep(e, &sweep);
+  }
+}
