@@ -20,6 +20,12 @@ else()
     cmake_path(GET module FILENAME name)
     file(CREATE_LINK ${module} ${package}/${name} SYMBOLIC)
   endforeach()
+  # PyTorch finds its back ends in the metadata of packages.
+  set(metadata ${package}-${PROJECT_VERSION}.dist-info)
+  file(WRITE ${metadata}/METADATA "Name: tonga\nVersion: ${PROJECT_VERSION}\n")
+  file(WRITE ${metadata}/entry_points.txt
+    "[torch_dynamo_backends]\ntonga = tonga._torch.backend:compile_graph\n")
+  file(CREATE_LINK ${CMAKE_CURRENT_LIST_DIR}/tonga/_torch ${package}/_torch SYMBOLIC)
   file(CREATE_LINK ${PROJECT_SOURCE_DIR}/nki ${package}/nki SYMBOLIC)
   file(CREATE_LINK ${PROJECT_SOURCE_DIR}/penguin/python/modules/tonga_penguin ${package}_penguin
     SYMBOLIC)

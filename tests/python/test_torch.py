@@ -77,11 +77,6 @@ def test_an_op_follows_pytorch_where_jax_differs(name):
     torch.testing.assert_close(tonga.compile(model, x)(x), model(x))
 
 
-def test_random_numbers_are_refused():
-    with pytest.raises(tonga.UnsupportedError, match="random numbers"):
-        tonga.compile(Calling(lambda p: torch.multinomial(p, 1)), torch.eye(5))
-
-
 class Tagger(nn.Module):
     def __init__(self):
         super().__init__()
@@ -101,7 +96,7 @@ def test_keywords_constants_and_wide_integers():
     assert got["best"].dtype == torch.int64
     assert_matches(got, model(ids, mask=ids > 20, scale=2))
     assert any("test_torch.py:" in (op.source or "") for op in program.estimate().ops)
-    with pytest.raises(tonga.InputError, match="was 2 at export"):
+    with pytest.raises(tonga.InputError, match="was 2 when it was compiled"):
         program(ids, mask=ids > 20, scale=3)
     with pytest.raises(tonga.InputError, match="the program takes"):
         program(ids)

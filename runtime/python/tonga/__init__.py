@@ -15,6 +15,7 @@ from ._errors import (
 )
 from ._jit import Function, jit
 from ._library import TensorSpec, c
+from ._model import Ranks
 from ._options import Options, SimulationOptions
 from ._profile import Profile, profile
 from ._program import Program, compile
@@ -39,6 +40,7 @@ __all__ = [
     "Options",
     "Profile",
     "Program",
+    "Ranks",
     "Report",
     "Result",
     "SimulationError",

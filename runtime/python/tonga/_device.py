@@ -107,6 +107,14 @@ class Buffer:
         check(c.tonga_buffer_read(self._pointer, array.ctypes.data))
         return array
 
+    def holds(self, array: NDArray[Any]) -> bool:
+        """Whether it has the same bytes as a contiguous array of its size."""
+        data = c.tonga_buffer_array(self._pointer).contents.data
+        if not data or self.is_deleted:
+            return False
+        own = np.frombuffer((ctypes.c_char * array.nbytes).from_address(data), np.uint8)
+        return np.array_equal(own, array.reshape(-1).view(np.uint8))
+
     def delete(self) -> None:
         c.tonga_buffer_delete(self._pointer)
 

@@ -8,7 +8,7 @@ from typing import Any
 from . import _kernel
 from ._arrays import is_instance, type_text
 from ._errors import USAGE, refusal
-from ._model import Call, Model, Source
+from ._model import Call, Model, Ranks, Source
 
 
 def _from_file_or_text(model: str | bytes | bytearray | os.PathLike[str], example: Call) -> Model:
@@ -31,9 +31,13 @@ def load(model: Any, example: Call) -> Model:
     if is_instance(model, "torch.nn", "Module") or is_instance(
         model, "torch.export", "ExportedProgram"
     ):
-        from . import _torch
+        from ._torch import module
 
-        return _torch.load(model, example)
+        return module.load(model, example)
+    if isinstance(model, Ranks):
+        from ._torch import ranks
+
+        return ranks.load(model, example)
     is_staged = is_instance(model, "jax.stages", "Traced", "Lowered") or is_instance(
         model, "jax.export", "Exported"
     )

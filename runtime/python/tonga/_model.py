@@ -1,7 +1,7 @@
 """A model as the library takes it, and how a user's call maps onto its arrays."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -27,6 +27,15 @@ class Source:
 class Call:
     args: tuple[Any, ...]
     kwargs: Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Ranks:
+    """A PyTorch model on several devices. `build` makes one rank's module, as each process of a
+    distributed script would."""
+
+    build: Callable[[], Any]
+    count: int
 
 
 def _position(key: str, names: Sequence[str]) -> int:

@@ -1,0 +1,1 @@
+"""PyTorch programs as StableHLO. docs/internals/pytorch.md explains the route."""

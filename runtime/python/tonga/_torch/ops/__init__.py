@@ -1,0 +1,19 @@
+"""Importing these fills the table."""
+
+from . import (  # noqa: F401
+    attention,
+    collectives,
+    control,
+    convolution,
+    creation,
+    indexing,
+    linear_algebra,
+    matmul,
+    pointwise,
+    pooling,
+    quantised,
+    random,
+    reductions,
+    sorting,
+    special,
+)

@@ -1,0 +1,63 @@
+"""Products with int8, int4 and fp8 operands, and fake quantisation."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .. import hlo
+from ..hlo import Value
+from ..table import decomposes, lowers
+from ..text import CannotLowerError
+from .matmul import product
+
+
+@lowers("_weight_int8pack_mm")
+def int8_linear(out: Any, x: Value, weight: Value, scales: Value) -> Value:
+    return hlo.dot(x, weight.to(x.dtype), (1, 1), 0, torch.float32) * scales.widened()
+
+
+@lowers("_scaled_mm")
+def scaled_product(
+    out: Any,
+    x: Value,
+    y: Value,
+    scale_x: Value,
+    scale_y: Value,
+    bias: Value | None = None,
+    *rest: Any,
+    **options: Any,
+) -> Value:
+    scale_result = rest[0] if rest else options.get("scale_result")
+    if (
+        scale_x.size not in (1, x.shape[0])
+        or scale_y.size not in (1, y.shape[1])
+        or scale_x.dtype != torch.float32
+    ):
+        raise CannotLowerError("only scales for whole tensors or for rows are supported")
+    scales = scale_x.reshape((scale_x.size, 1)), scale_y.reshape([scale_y.size])
+    total = product(x, y, torch.float32) * scales[0] * scales[1]
+    total = total if bias is None else total + bias.widened()
+    return total / scale_result.reshape(()) if scale_result and out.dtype.itemsize == 1 else total
+
+
+def _fake_quantised(x: Tensor, scale: Any, zero: Any, low: int, high: int) -> tuple[Tensor, Tensor]:
+    levels = (x.float() * (1 / scale)).round() + zero
+    return (levels.clamp(low, high) - zero) * scale, (levels >= low) & (levels <= high)
+
+
+@decomposes("fake_quantize_per_tensor_affine_cachemask")
+def by_tensor(x: Tensor, scale: float, zero: int, low: int, high: int) -> Any:
+    return _fake_quantised(x, x.new_full((), scale, dtype=torch.float32), zero, low, high)
+
+
+@decomposes("_fake_quantize_per_tensor_affine_cachemask_tensor_qparams")
+def by_tensor_if(x: Tensor, scale: Tensor, zero: Tensor, is_on: Tensor, low: int, high: int) -> Any:
+    values, is_inside = _fake_quantised(x, scale, zero, low, high)
+    return torch.where(is_on != 0, values, x), is_inside | (is_on == 0)
+
+
+@decomposes("fake_quantize_per_channel_affine_cachemask")
+def by_channel(x: Tensor, scale: Tensor, zero: Tensor, axis: int, low: int, high: int) -> Any:
+    shape = [-1 if dim == axis else 1 for dim in range(x.dim())]
+    return _fake_quantised(x, scale.view(shape), zero.view(shape), low, high)
