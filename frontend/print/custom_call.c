@@ -72,6 +72,8 @@ static const SourceOp targets[] = {
     {"TongaSparseMatmul", NULL, print_sparse_matmul, 3, ON_FLOAT},
 
     {"TopK", NULL, print_neuron_top_k, 1},
+    {"Qr", NULL, print_qr, 1, ON_INEXACT},
+    {"ProductOfElementaryHouseholderReflectors", NULL, print_householder_product, 2, ON_INEXACT},
     {"ApproxTopK", NULL, print_approximate_top_k, STRUCTURED},
     {"Sharding", NULL, print_forward, STRUCTURED},
     {"xla.sdy.FuncResultSharding", NULL, print_forward, STRUCTURED},
@@ -98,7 +100,7 @@ static const struct {
      "what neuronx-cc computes for it is not public; export the model with plain ops instead"},
     {"xla_*python_*callback", NCC_HOST_ONLY_CALL,
      "it calls back into Python; remove jax.debug.print and other callbacks before exporting"},
-    {"@(Qr|Eigh|ProductOfElementaryHouseholderReflectors)", NCC_HOST_ONLY_CALL,
+    {"Eigh", NCC_HOST_ONLY_CALL,
      "XLA implements it outside StableHLO; factorize on the host and pass the factors in"},
     {"@(LuDecomposition|tpu_custom_call|lapack_*|blas_?trsm*|*ducc_fft|cusolver_*|cusparse_*|"
      "hipsolver_*|cu_threefry2x32*|cu_lu_pivots_to_permutation|__cublas*|__cudnn*)",

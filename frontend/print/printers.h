@@ -65,8 +65,9 @@ HloValue *emit_reversed_order(Op *op, HloValue *value);
 HloValues emit_top_k(Op *op, HloValue *source, int64_t k, int axis);
 
 // routines.c
-OpPrinter print_fft, print_cholesky, print_triangular_solve, print_batch_norm_inference,
-    print_batch_norm_training, print_batch_norm_grad, print_rng, print_rng_bit_generator;
+OpPrinter print_fft, print_cholesky, print_qr, print_householder_product, print_triangular_solve,
+    print_batch_norm_inference, print_batch_norm_training, print_batch_norm_grad, print_rng,
+    print_rng_bit_generator;
 
 // control.c
 OpPrinter print_nothing, print_return, print_forward, print_get_tuple_element, print_call,

@@ -1,5 +1,6 @@
 // Transforms, solvers, batch normalisation and random numbers.
 #include "frontend/print/printers.h"
+#include "support/numeric.h"
 
 #include <string.h>
 
@@ -35,6 +36,31 @@ void print_cholesky(Op *op) {
   const HloValue *a = square_matrices(op);
   YIELD_TENSOR(op, "mhlo.cholesky", a->dtype, &a->shape, "lower=%s",
                python_bool(attr_int_or(op, "lower", false)));
+}
+
+// The shape with one element for each reflection of each matrix.
+static Shape taus_shape(const Op *op, const HloValue *a) {
+  Shape shape = a->shape;
+  REQUIRE(op, shape.rank >= 2, "%s does not hold matrices", type_text(op, value_type(a)));
+  shape.rank--;
+  shape.dims[shape.rank - 1] = min64(shape.dims[shape.rank - 1], shape.dims[shape.rank]);
+  return shape;
+}
+
+void print_qr(Op *op) {
+  const HloValue *a = operand(op, 0);
+  TensorType types[] = {value_type(a), {a->dtype, taus_shape(op, a)}};
+  op->results = emit_results(op, "tonga.qr", op->operands, (TensorTypes){types, 2}, "%s", "");
+}
+
+void print_householder_product(Op *op) {
+  const HloValue *a = operand(op, 0), *taus = operand(op, 1);
+  Shape shape = taus_shape(op, a);
+  int last = shape.rank - 1;
+  REQUIRE(op, a->shape.dims[last + 1] <= a->shape.dims[last], "it has more columns than rows");
+  shape.dims[last] = min64(shape.dims[last], taus->shape.dims[last]);
+  require_type(op, "the taus", taus, a->dtype, &shape);
+  YIELD_TENSOR(op, "tonga.householder_product", a->dtype, &a->shape, "%s", "");
 }
 
 void print_triangular_solve(Op *op) {

@@ -1,33 +1,16 @@
 // Cholesky factors and triangular solves. Both are one blocked elimination: a loop solves a panel
 // row by row, and a matrix product takes the panel out of the rows below it.
-#include "penguin/decompose/structural.h"
+#include "penguin/decompose/matrices.h"
 
 #include <math.h>
 
-enum { MOST_PANEL_ROWS = 64 };
-enum { BATCH, ROW, COLUMN };
-
-// Matrices are [batch, row, column]. Row i of the multipliers says how much of solved row i leaves
+// Row i of the multipliers says how much of solved row i leaves
 // each later row. A factorisation has none: its solved rows are their own.
 typedef struct Elimination {
   Tensor *multipliers;
   bool unit_diagonal;
   int64_t order; // rows from here on are padding
 } Elimination;
-
-static Tensor *conjugate(Builder *b, Tensor *x) {
-  return x->dtype == DTYPE_C64 ? build_unary(b, SCALAR_CONJ, x) : x;
-}
-
-static Tensor *real_part(Builder *b, Tensor *x) {
-  return x->dtype == DTYPE_C64 ? build_unary(b, SCALAR_REAL, x) : x;
-}
-
-// Compares each element's index along an axis with an int32 scalar.
-static Tensor *index_is(Builder *b, Shape shape, int axis, ScalarOp relation, Tensor *bound) {
-  Tensor *index = build_iota(b, DTYPE_F32, shape, axis);
-  return build_binary(b, relation, index, build_convert(b, bound, DTYPE_F32));
-}
 
 // Solves one row, which is row `at` of the whole matrix.
 static Tensor *solve_row(Builder *b, const Elimination *task, Tensor *row, Tensor *multipliers,
@@ -95,24 +78,6 @@ static Tensor *eliminate(Builder *b, Elimination task, Tensor *x) {
   x = build_dynamic_update(b, x, ROW, first_row, panel);
   x = build_loop_end(b, &loop, TENSORS(x)).items[0];
   return build_slice(b, build_slice(b, x, ROW, 0, task.order, 1), COLUMN, 0, columns, 1);
-}
-
-static Tensor *transpose_if(Builder *b, bool condition, Tensor *x) {
-  return condition ? build_transpose(b, x, DIMS(BATCH, COLUMN, ROW)) : x;
-}
-
-static Tensor *as_matrices(Builder *b, const Stmt *stmt, Tensor *x) {
-  require(b, stmt, dtype_is_float(x->dtype) || x->dtype == DTYPE_C64,
-          "its operands must be matrices of floats or complex numbers");
-  int64_t rows = x->shape.dims[x->shape.rank - 2], columns = x->shape.dims[x->shape.rank - 1];
-  return build_reshape(b, build_widen(b, x),
-                       DIMS(tensor_elements(x) / rows / columns, rows, columns));
-}
-
-// Compares each element's row with its column.
-static Tensor *row_is(Builder *b, Shape shape, ScalarOp relation) {
-  Tensor *row = build_iota(b, DTYPE_F32, shape, ROW);
-  return build_binary(b, relation, row, build_iota(b, DTYPE_F32, shape, COLUMN));
 }
 
 // The other triangle may hold anything, and a NaN there would spread in a transpose.

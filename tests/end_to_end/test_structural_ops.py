@@ -137,6 +137,23 @@ def test_cholesky_reads_one_triangle(p, rng, element, order, lower):
     p.check([ops.approximately(result, 1e-5)])
 
 
+@pytest.mark.parametrize(
+    ("element", "rows", "columns"), [("f32", 70, 67), ("f32", 3, 7), (COMPLEX, 5, 5)]
+)
+def test_qr_and_its_product_are_lapacks(p, rng, element, rows, columns):
+    a = random_matrices(rng, element, (2, rows, columns))
+    a[1, :, 0] = 0  # which needs no reflection
+    raw = [scipy.linalg.qr(matrix, mode="raw")[0] for matrix in a]
+    factors = [np.array(part) for part in zip(*raw, strict=True)]
+    results = [p.value(element, part) for part in factors]
+    results = p.emit("custom_call", [p.input(element, a)], results, 'call_target_name = "Qr"')
+    if rows >= columns:
+        q = np.array([scipy.linalg.qr(matrix, mode="economic")[0] for matrix in a])
+        target = 'call_target_name = "ProductOfElementaryHouseholderReflectors"'
+        results = [*results, p.op("custom_call", results, q, target)]
+    p.check([ops.approximately(result, 1e-4) for result in results])
+
+
 def test_cholesky_of_an_indefinite_matrix_is_nan(p):
     a = p.input("f32", [[[4, 2], [2, 10]], [[1, 2], [2, 1]]])
     p.check([p.op("cholesky", [a], [[[2, 0], [1, 3]], np.full((2, 2), np.nan)], "lower = true")])

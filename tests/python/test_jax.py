@@ -86,7 +86,7 @@ def test_random_keys_go_in_and_out():
 
 def test_linear_algebra_avoids_lapack():
     matrix = random(6, 6) @ random(6, 6).T + 6 * np.eye(6, dtype=np.float32)
-    for function in (jnp.linalg.cholesky, jnp.linalg.inv):
+    for function in (jnp.linalg.cholesky, jnp.linalg.inv, lambda a: jnp.linalg.qr(a).Q):
         assert_matches(tonga.jit(function)(matrix), function(matrix))
     with pytest.raises(tonga.UnsupportedError, match="eigh"):
         tonga.jit(jnp.linalg.eigh)(matrix)
