@@ -125,6 +125,9 @@ TONGA_API void tonga_report_destroy(TongaReport *report);
 // alive what they need, so handles may be destroyed in any order.
 
 // Of the options' "target", with "lnc" cores in each device.
+enum {
+  TONGA_ALL_DEVICES = 0
+}; // as a count: those of the instance, or of one chip if it names a chip
 TONGA_API TongaError *tonga_instance_create(const TongaOptions *options, int device_count,
                                             TongaInstance **instance);
 TONGA_API int tonga_instance_device_count(const TongaInstance *instance);

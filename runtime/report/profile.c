@@ -86,13 +86,13 @@ static int compare_statements(const void *left, const void *right) {
 }
 
 // An op, with its statements.
-typedef struct Group {
+typedef struct OpGroup {
   OpCost op;
   int first, end;
-} Group;
+} OpGroup;
 
 static int compare_groups(const void *left, const void *right) {
-  const Group *a = left, *b = right;
+  const OpGroup *a = left, *b = right;
   double longer = a->op.cost.time_ns - b->op.cost.time_ns;
   return longer > 0 ? -1 : longer < 0 ? 1 : a->first - b->first;
 }
@@ -111,14 +111,14 @@ void profile_find_ops(Context *context, Profile *profile) {
   if (!count)
     return;
   qsort(ran, count, sizeof(StatementCost *), compare_statements);
-  VECTOR(Group) groups = {0};
+  VECTOR(OpGroup) groups = {0};
   for (int i = 0; i < count; i++) {
     if (!i || compare_statements(&ran[i - 1], &ran[i]))
-      PUSH(context, groups, (Group){{place_of(ran[i])}, i});
+      PUSH(context, groups, (OpGroup){{place_of(ran[i])}, i});
     cost_add(&groups.items[groups.count - 1].op.cost, &ran[i]->cost);
     groups.items[groups.count - 1].end = i + 1;
   }
-  qsort(groups.items, groups.count, sizeof(Group), compare_groups);
+  qsort(groups.items, groups.count, sizeof(OpGroup), compare_groups);
   FOR_EACH (group, groups) {
     for (int i = group->first; i < group->end; i++)
       ran[i]->op = profile->ops.count;

@@ -18,6 +18,12 @@ _QUICK_SECONDS = 0.01
 LibraryCall = Callable[[Handle], int | None]
 
 
+def show(kind: bytes, text: bytes) -> None:
+    """A message of the library's, other than a warning."""
+    if kind in (b"print", b"debug"):
+        print(decode(text), file=sys.stdout if kind == b"print" else sys.stderr)
+
+
 def _interruptibly(work: Callable[[], None], cancel: Callable[[], None]) -> None:
     """Python handles signals only on the main thread, and not while it is in C, so that waits."""
     raised: list[BaseException] = []
@@ -73,8 +79,8 @@ class Session:
         def on_message(_: object, kind: bytes, text: bytes) -> None:
             if kind == b"warning":
                 warnings.append(decode(text))
-            elif kind in (b"print", b"debug"):
-                print(decode(text), file=sys.stdout if kind == b"print" else sys.stderr)
+            else:
+                show(kind, text)
 
         self._warnings, self._was_quick = warnings, False
         self._raised: list[BaseException] = []

@@ -21,15 +21,20 @@ _STATS = ("bytes_in_use", "peak_bytes_in_use", "bytes_free", "bytes_limit", "buf
 
 
 class Instance:
-    """Simulated devices of one target. Each is a logical core, of `lnc` physical ones."""
+    """Simulated devices of one target. Each is a logical core, of `lnc` physical ones. With
+    `devices=None`, there are all those of the named instance, or of one chip."""
 
-    def __init__(self, target: Target = "trn1", devices: int = 1, lnc: int = 1) -> None:
+    def __init__(self, target: Target = "trn1", devices: int | None = 1, lnc: int = 1) -> None:
         self._handle = Handle(c.tonga_instance_destroy)
         options = Session({"target": target, "lnc": lnc}).handle
-        count = devices if c_int(devices).value == devices else -1
-        check(c.tonga_instance_create(options, count, self._handle.out))
+        if devices is not None and not 0 < devices == c_int(devices).value:
+            raise refusal(
+                USAGE, f"an instance has from 1 device to all its target's, not {devices}"
+            )
+        check(c.tonga_instance_create(options, devices or 0, self._handle.out))
         self.target = decode(c.tonga_instance_target(self._handle))
-        self.devices = tuple(Device(self._handle, index) for index in range(devices))
+        count = c.tonga_instance_device_count(self._handle)
+        self.devices = tuple(Device(self._handle, index) for index in range(count))
 
     def __repr__(self) -> str:
         return f"<tonga.Instance of {len(self.devices)} {self.target} devices>"
