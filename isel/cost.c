@@ -18,6 +18,8 @@ static InstructionCost paced_transfer(const Target *target, const IsaCost *cost)
 InstructionCost instruction_cost(const Function *function, const IsaInstruction *isa,
                                  const Target *target) {
   bool is_transfer = opcode_is_transfer(isa->opcode), uses_psum = false;
+  if (isa->opcode == OPCODE_REGISTER_LOAD && isa->engine == ENGINE_DMA)
+    return (InstructionCost){target->register_load_ns};
   if (!isa_output(isa, 0) || (!is_transfer && isa->engine > ENGINE_GPSIMD))
     return (InstructionCost){target->sequencer_ns};
   IsaCost cost = isa_cost(&(CostQuery){target, isa, NULL, space_in, function});

@@ -121,7 +121,8 @@ typedef struct While {
   Block test;
   Condition condition;
   Block body;
-  int64_t expected_trips; // negative if unknown
+  int64_t expected_trips;   // negative if unknown
+  bool expects_even_groups; // those are not its most trips, but a ragged dot's on even groups
 } While;
 
 typedef struct Branch {
@@ -136,7 +137,7 @@ typedef enum StmtKind {
   STMT_WHILE,       // nest and ISA level
   STMT_BRANCH,      // nest and ISA level
   STMT_SCOPE,       // ISA level: a ScopeRegion, the instructions of one nest
-  STMT_LOOP,        // ISA level
+  STMT_LOOP,        // nest and ISA level
   STMT_INSTRUCTION, // ISA level: a TongaISAInst
 } StmtKind;
 

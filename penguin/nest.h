@@ -38,6 +38,7 @@ typedef enum NodeKind {
   NODE_REDUCE,   // folds args[0] with op, along axes
   NODE_CONTRACT, // sums args[0] * args[1] along axes; see ContractMode
   NODE_ARGSORT,  // the order of args[0] along one axis
+  NODE_COUNTER,  // an int32 that follows the counted loops around the nest, and is never negative
   NODE_STORE,    // args: the value and an optional index
   NODE_KIND_COUNT
 } NodeKind;
@@ -50,8 +51,9 @@ typedef struct Node {
   int args[NODE_MAX_ARGS]; // earlier nodes
   AxisSet along;
   union {
-    Access *access; // INDEX, LOAD, STORE
-    uint64_t bits;  // CONSTANT
+    Access *access;          // INDEX, LOAD, STORE
+    uint64_t bits;           // CONSTANT
+    const AffineExpr *count; // COUNTER
   };
   const Location *location;
   // Derived by nest_analyze.

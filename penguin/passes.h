@@ -50,10 +50,14 @@ Pass apply_auto_cast;
 Pass recognize_activations;
 // Leaves only core ops, on real types.
 Pass decompose_ops;
+// Makes an update of a slice an update of its tensor, after the last read of the old values.
+Pass narrow_updates;
 // Gives each core op a loop nest, and loops and branches their variables.
 Pass lower_to_nests;
+// Elides the copies around indexed stores, before fusion can move a read past one.
+Pass update_in_place;
 Pass fuse_nests;
-// Writes a copy's source straight into its destination, where their lives allow.
+// Makes a copy's source and destination one tensor, where their lives allow.
 Pass elide_copies;
 // Moves the work that depends only on weights and constants into the function's load part.
 Pass hoist_weights;

@@ -77,6 +77,8 @@ static bool index_block(Context *context, Sites *sites, const Block *block, cons
     }
     for (int i = 0; stmt_block(stmt, i); i++)
       site->has_barrier |= index_block(context, sites, stmt_block(stmt, i), site, i);
+    if (parent && (site->holds_scopes || stmt->kind == STMT_SCOPE))
+      sites->statements[parent->stmt->id].holds_scopes = true;
     // A lower bound in a register may change during the loop, and then trips cannot be counted.
     site->is_overlapped = stmt->kind == STMT_LOOP && !site->has_barrier &&
                           !affine_uses_registers(stmt->loop.axis->lb);
@@ -138,12 +140,15 @@ const AffineExpr *loop_iteration(Context *context, const Site *loop) {
   return affine_add_scaled(context, trip, loop_iteration(context, loop->loop), loop->trips);
 }
 
-int64_t loop_iterations(const Site *loop) {
+static int64_t count_iterations(const Site *loop, bool leaves_scope) {
   int64_t iterations = 1;
-  for (; loop; loop = loop->loop)
+  for (; loop && (leaves_scope || !loop->holds_scopes); loop = loop->loop)
     iterations = min64(INT32_MAX, iterations * min64(INT32_MAX, loop->trips));
   return iterations;
 }
+
+int64_t loop_iterations(const Site *loop) { return count_iterations(loop, true); }
+int64_t nest_iterations(const Site *loop) { return count_iterations(loop, false); }
 
 int64_t buffer_bytes(const Tensor *tensor, const Target *target) {
   int64_t bytes = dtype_bytes(tensor->dtype);

@@ -19,6 +19,7 @@ struct Site {
   int first, end;     // its instructions, as positions in Sites.instructions
   bool has_barrier;   // it, or something in it, needs all engines to meet
   bool is_overlapped; // a loop with no barrier inside
+  bool holds_scopes;  // a loop of these overlaps its trips, but each scope is planned alone
   bool is_dynamic;    // a loop whose trips depend on a register
   bool is_exact;      // a loop that always makes `trips` trips
   int64_t trips;      // the most that a loop makes, and at least 1
@@ -66,6 +67,8 @@ const AffineExpr *loop_trip(Context *context, const Site *loop);
 const AffineExpr *loop_iteration(Context *context, const Site *loop);
 // How many values loop_iteration takes, saturating at INT32_MAX.
 int64_t loop_iterations(const Site *loop);
+// The same, within one run of its scope.
+int64_t nest_iterations(const Site *loop);
 
 enum { SBUF_ALIGNMENT = 32 };
 

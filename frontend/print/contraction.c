@@ -116,13 +116,40 @@ static HloValue *split_into_groups(Op *op, const DotDims *dims, int ragged) {
   return emit_elementwise(op, SCALAR_SELECT, VALUES(inside, copies, zeros));
 }
 
-// Shapes are static, so every group takes a whole product.
+// The forms that jax.lax.ragged_dot and its gradients take; NULL for any other.
+static HloValue *emit_ragged_matmul(Op *op, const DotDims *dims, int ragged) {
+  HloValue *lhs = operand(op, LHS), *rhs = operand(op, RHS), *sizes = operand(op, 2);
+  if (lhs->shape.rank != 2 || sizes->shape.rank != 1 || !dtype_is_integer(sizes->dtype) ||
+      dims->batching[LHS].rank || dims->contracting[LHS].rank != 1 ||
+      dims->contracting[RHS].rank != 1)
+    return NULL;
+  bool has_matrices = dims->contracting[LHS].dims[0] != ragged;
+  if (rhs->shape.rank != 2 + has_matrices)
+    return NULL;
+  const TensorType *type = declared_type(op);
+  const char *group = has_matrices
+                          ? context_format(op->context, ", rhs_group_dim=%d",
+                                           attr_axis(op, "rhs_group_dimensions", rhs->shape.rank))
+                          : "";
+  op->printer->writer.mac_count +=
+      (double)shape_elements(&lhs->shape) * (double)type->shape.dims[1 + !has_matrices];
+  return emit_tensor(op, "tonga.ragged_dot", VALUES(lhs, rhs, emit_convert(op, sizes, DTYPE_I32)),
+                     type->dtype, &type->shape, "lhs_ragged_dim=%d, rhs_contract_dim=%d%s", ragged,
+                     (int)dims->contracting[RHS].dims[0], group);
+}
+
+// In a form with batches or more axes, every group takes a whole product.
 void print_ragged_dot(Op *op) {
   DotDims dims = read_dot_dims(op, "ragged_dot_dimension_numbers");
   DType dtype = declared_type(op)->dtype;
   int ragged = attr_axis(op, "lhs_ragged_dimensions", operand(op, LHS)->shape.rank);
   if (dims_find(dims.batching[LHS], ragged) >= 0) {
     yield_value(op, emit_dot(op, values_range(op->operands, 0, SIDES), &dims, dtype));
+    return;
+  }
+  HloValue *matmul = emit_ragged_matmul(op, &dims, ragged);
+  if (matmul) {
+    yield_value(op, matmul);
     return;
   }
   bool keeps_groups = dims_find(dims.contracting[LHS], ragged) >= 0;

@@ -16,7 +16,8 @@ static void cover(Slot *slot, const Site *site) {
 // Whether a tensor may hold something from one trip to the next of a loop around all its uses.
 static bool is_carried_by(const Site *loop, const Tensor *tensor, const TensorUses *uses) {
   return tensor->is_carried || !uses->uses.items[0].is_write ||
-         (tensor->placement.space == MEMORY_HBM && loop->stmt->kind == STMT_LOOP);
+         (tensor->placement.space == MEMORY_HBM && loop->stmt->kind == STMT_LOOP &&
+          !loop->holds_scopes);
 }
 
 Slot slot_for(const Sites *sites, Tensor *tensor, int64_t bytes) {
@@ -48,7 +49,7 @@ void sort_slots(Slots *slots) {
 const Site *nest_at(const Sites *sites, int position) {
   const Site *nest = sites->instructions.items[position];
   for (const Site *site = nest; site; site = site->parent)
-    if (site->is_overlapped || site->stmt->kind == STMT_SCOPE)
+    if ((site->is_overlapped && !site->holds_scopes) || site->stmt->kind == STMT_SCOPE)
       nest = site;
   return nest;
 }

@@ -25,8 +25,9 @@ static inline bool live_together(const Slot *a, const Slot *b) {
 // The lifetime of a tensor that has uses. A rotating tile lives through all of its loop.
 Slot slot_for(const Sites *sites, Tensor *tensor, int64_t bytes);
 
-// A nest is an outermost scope or overlapped loop, or an instruction outside both. The work within
-// one overlaps, so tiles that share an address there slow each other even if never live together.
+// A nest is an outermost scope, or overlapped loop of no scopes, or an instruction outside both.
+// The work within one overlaps, so tiles that share an address there slow each other even if never
+// live together.
 const Site *nest_at(const Sites *sites, int position);
 Slot widen_to_nests(const Sites *sites, Slot slot);
 Slot range_of_nests(const Sites *sites, const Slots *slots);

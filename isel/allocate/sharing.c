@@ -26,7 +26,7 @@ static int64_t cost_of_sharing(const Sites *sites, const Slot *a, const Slot *b)
   const Site *loop = one->loop;
   while (loop && !site_contains(loop, other->uses.items[0].site))
     loop = loop->loop;
-  return loop_iterations(loop);
+  return nest_iterations(loop);
 }
 
 static int by_address(const void *left, const void *right) {

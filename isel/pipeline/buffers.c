@@ -36,7 +36,7 @@ int most_useful_spares(const Pipeliner *pipeliner, const Tensor *tile) {
     double delay_ns = dma_delay_ns(target) + target->dma_queue_gap_ns;
     spares += 1 + (int64_t)fmin(MOST_SPARES, delay_ns / (transfer_ns + 1));
   }
-  return (int)min64(min64(spares, MOST_SPARES), loop_iterations(uses->loop) - 1);
+  return (int)min64(min64(spares, MOST_SPARES), nest_iterations(uses->loop) - 1);
 }
 
 void wish_for_buffers(const Pipeliner *pipeliner) {
@@ -75,7 +75,7 @@ static void resize(const Planner *planner, Slot *slot) {
   Tensor *tile = slot->tensor;
   const TensorUses *uses = &planner->sites->tensors[tile->id];
   int buffers = (int)min64(stages_spanned(uses) + planner->pipeliner->spares[tile->id],
-                           max64(stages_spanned(uses), loop_iterations(uses->loop)));
+                           max64(stages_spanned(uses), nest_iterations(uses->loop)));
   if (buffers == tile->placement.buffers)
     return;
   count_slot(planner, slot, -1);
@@ -115,7 +115,7 @@ static double unforeseen_ns(const Planner *planner, Sacrifice sacrifice) {
   if (tile && planner->pipeliner->spares[tile->id] > 0)
     return 0;
   const Site *loop = tile ? planner->sites->tensors[tile->id].loop : sacrifice.loop;
-  return WAIT_NS * (double)loop_iterations(loop);
+  return WAIT_NS * (double)nest_iterations(loop);
 }
 
 static void consider(Relief *relief, Sacrifice sacrifice) {

@@ -23,7 +23,9 @@ static inline bool can_rotate(const Tensor *tensor, const TensorUses *uses) {
 }
 
 // A long unrolled body has enough to overlap within one trip, where tiles take addresses in turn.
-static inline bool is_long(const Site *loop) { return loop->end - loop->first > 4096; }
+static inline bool is_long(const Site *loop) {
+  return loop->holds_scopes || loop->end - loop->first > 4096;
+}
 
 void narrow_register_loads(const Function *function);
 // Gives each tile the spare buffers that it would have in a memory without limit.

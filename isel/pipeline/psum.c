@@ -31,7 +31,7 @@ static double time_as_packed(const Banker *banker) {
     copies[slots.count++] = **slot;
     if (spares >= 0)
       unforeseen_ns +=
-          WAIT_NS * (double)loop_iterations(pipeliner->sites->tensors[id].loop) / (1 << 3 * spares);
+          WAIT_NS * (double)nest_iterations(pipeliner->sites->tensors[id].loop) / (1 << 3 * spares);
   }
   sort_slots(&slots);
   if (!pack_with_sharing(pipeliner->context, pipeliner->sites, &slots,

@@ -34,7 +34,7 @@ static int64_t count_pieces(const Pipeliner *pipeliner, const Site *site) {
       !affine_equal(from->dims[0].count, to->dims[0].count) || uses->uses.count < 2 ||
       uses->uses.items[0].site != site)
     return 1;
-  bool is_hidden = pipeliner->spares[tile->id] > 0 && loop_iterations(uses->loop) > MOST_PIECES;
+  bool is_hidden = pipeliner->spares[tile->id] > 0 && nest_iterations(uses->loop) > MOST_PIECES;
   int64_t bytes = largest_row(to) * to->dims[0].count->range.high * dtype_bytes(to->dtype);
   int64_t pieces = min64(min64(MOST_PIECES, bytes / LEAST_PIECE_BYTES),
                          largest_row(to) / max64(1, largest_row(uses->uses.items[1].pattern)));

@@ -53,14 +53,17 @@ static void bind_uses(Stager *stager, const Site *loop, int tensor) {
 
 // Returns false if the loop cannot be staged at all.
 static bool find_bonds(Stager *stager, const Site *loop) {
-  if (!loop->is_overlapped || loop->is_dynamic || loop->trips < 2 ||
+  if (!loop->is_overlapped || loop->holds_scopes || loop->is_dynamic || loop->trips < 2 ||
       loop->end - loop->first > MOST_STAGED_INSTRUCTIONS)
     return false;
   for (int at = loop->first; at < loop->end; at++) {
     const IsaInstruction *isa = &stager->sites->instructions.items[at]->stmt->instruction;
-    if (has_hidden_state(isa))
+    bool serves_next = isa->opcode == OPCODE_REGISTER_LOAD && isa->engine == ENGINE_DMA &&
+                       !is_kernel(stager->pipeliner->function);
+    if (has_hidden_state(isa) && !serves_next)
       return false;
-    stager->bonds[at] = at > loop->first ? stager->bonds[at - 1] : 0;
+    stager->bonds[at] =
+        max64(at > loop->first ? stager->bonds[at - 1] : 0, serves_next ? at + 1 : 0);
     FOR_EACH_ACCESS (access, i, isa)
       bind_uses(stager, loop, access->tensor);
   }

@@ -243,8 +243,8 @@ static inline int index_of(const Emitter *e, const Node *node) {
 
 // These may ignore `into`.
 typedef const Tile *Producer(Emitter *e, const Node *node, const Layout *layout, const Tile *into);
-Producer produce_load, produce_index, produce_map, produce_select, produce_arithmetic,
-    produce_reduce, produce_argsort, produce_contract;
+Producer produce_load, produce_index, produce_counter, produce_map, produce_select,
+    produce_arithmetic, produce_reduce, produce_argsort, produce_contract;
 
 // map.c
 const Tile *stored_arg(Emitter *e, const Node *node, int index, const Layout *layout);

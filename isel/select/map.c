@@ -56,6 +56,13 @@ const Tile *produce_index(Emitter *e, const Node *node, const Layout *layout, co
   return out;
 }
 
+const Tile *produce_counter(Emitter *e, const Node *node, const Layout *layout, const Tile *into) {
+  const Tile *out = result_tile(e, node, layout, into);
+  emit_work(
+      e, &(Work){OPCODE_IOTA, ENGINE_GPSIMD, {.index.base = node->count}, layout, .outs = {out}});
+  return out;
+}
+
 const Node *widened_value(const Emitter *e, const Node *node) {
   bool widens = node->kind == NODE_MAP && node->op == SCALAR_CONVERT && node->dtype == DTYPE_F32 &&
                 is_engine_float(arg_of(e, node, 0)->dtype) &&

@@ -1,5 +1,6 @@
 // Loads and stores.
 #include "isel/select/emitter.h"
+#include "isel/select/exchange.h"
 #include "support/numeric.h"
 
 enum {
@@ -11,6 +12,56 @@ enum {
 
 void emit_dma(Emitter *e, const Layout *layout, const Tile *from, const Tile *to) {
   emit_work(e, &(Work){OPCODE_DMA_COPY, ENGINE_DMA, .layout = layout, .ins = {from}, .outs = {to}});
+}
+
+static const Node *index_arg(const Emitter *e, const Node *node) {
+  return node->arg_count > (node->kind == NODE_STORE) ? arg_of(e, node, node->arg_count - 1) : NULL;
+}
+
+// NULL unless constants and loop counters decide the index.
+static const AffineExpr *known_index(const Emitter *e, const Node *index) {
+  if (index->kind == NODE_COUNTER)
+    return index->count;
+  bool is_place = index->kind == NODE_CONSTANT && (int32_t)index->bits >= 0;
+  return is_place ? affine_constant(e->context, (int32_t)index->bits) : NULL;
+}
+
+// An index that is the same for all partitions only moves a plain transfer. A store's must be
+// known, since a negative one would skip it.
+static bool is_indirect(const Emitter *e, const Node *node, const Layout *layout) {
+  const Node *index = index_arg(e, node);
+  if (!index || node->kind == NODE_LOAD)
+    return index && live_axes(e, index->axes & layout_axes(layout));
+  return !known_index(e, index) || node->axes != access_axes(node->access);
+}
+
+// The queue reads the index for the transfer that follows.
+static const AffineExpr *index_in_register(Emitter *e, const Node *node) {
+  const Layout single = {0};
+  const Tile *tile = as_buffer(e, evaluate(e, index_arg(e, node), &single), DTYPE_I32, &single);
+  IsaOperand source = tile_operand(e, tile, &(Walk){0}, &(Walk){0});
+  append_instruction(e, &(IsaInstruction){OPCODE_REGISTER_LOAD, ENGINE_DMA,
+                                          .attributes.reg.reg = INDEX_REGISTER, .in_count = 1,
+                                          .ins = &source});
+  Context *context = e->context;
+  const Access *access = node->access;
+  int64_t slack = tensor_bytes(access->tensor) / dtype_bytes(node->dtype) - 1 -
+                  access_range(e->nest, access).high;
+  const AffineExpr *last = affine_constant(context, slack / max64(1, access->index_stride));
+  return affine_max(context, affine_constant(context, 0),
+                    affine_min(context, affine_register(context, INDEX_REGISTER), last));
+}
+
+// Moves the HBM side of the plain transfer that must come next by its index, if it has one.
+static Tile *apply_index(Emitter *e, const Node *node, Tile *view) {
+  const Node *index = index_arg(e, node);
+  if (!index)
+    return view;
+  const AffineExpr *place = known_index(e, index);
+  view->offset =
+      affine_add_scaled(e->context, view->offset, place ? place : index_in_register(e, node),
+                        node->access->index_stride);
+  return view;
 }
 
 // The axis along which an access moves least; -1 if it stands still.
@@ -39,13 +90,12 @@ bool find_dma_layout(const Emitter *e, const Node *node, const Layout *layout, L
   AxisSet across = layout_axes(layout), axes = access_axes(node->access);
   int next = -1;
   AxisSet run = run_axes(e, node->access, across, &next);
-  bool is_indirect = node->arg_count > (node->kind == NODE_STORE);
-  if (is_indirect || next < 0 || (across & ~axes) ||
+  if (is_indirect(e, node, layout) || next < 0 || (across & ~axes) ||
       frame_volume(e, run) * dtype_bytes(node->dtype) >= SHORT_RUN_BYTES ||
       free_volume(e, layout, axes & ~run) <= FEW_RUNS)
     return false;
   *better = layout_choose(e, axes & ~across & ~run, MAX_PARTITION_AXES);
-  return layout_partitions(better) >= LEAST_TRANSPOSED_ROWS;
+  return layout_partitions(better) >= LEAST_TRANSPOSED_ROWS && !is_indirect(e, node, better);
 }
 
 // Axes that overlap or nearly touch in HBM, loaded as one contiguous span. So the windows of a
@@ -101,16 +151,25 @@ static void unfold_span(const Emitter *e, const DmaSpan *span, const Access *acc
 static const Tile *load_directly(Emitter *e, const Node *node, const Layout *layout) {
   const Frame *outer = e->frame;
   DmaSpan spans[NEST_MAX_AXES];
-  int count = find_spans(e, node->access, live_axes(e, node->axes & ~layout_axes(layout)), spans);
+  AxisSet indexed = node->arg_count ? index_arg(e, node)->axes : 0;
+  int count = find_spans(e, node->access,
+                         live_axes(e, node->axes & ~layout_axes(layout) & ~indexed), spans);
   Tile *source = tile_of_access(e, node->access, node->dtype);
+  source->axes |= indexed;
   for (const DmaSpan *span = spans; span < spans + count; span++) {
     set_range(e, span->carrier, span->first, span->count);
     source->axes = (source->axes & ~span->axes) | axis_bit(span->carrier);
     source->strides[span->carrier] = span->unit;
   }
-  Tile *tile =
-      tile_create_ordered(e, MEMORY_SBUF, node->dtype, layout, source->axes, source->strides);
-  emit_dma(e, layout, source, tile);
+  int64_t keys[NEST_MAX_AXES] = {0};
+  FOR_EACH_AXIS (axis, source->axes)
+    keys[axis] = has_axis(indexed, axis) ? INT64_MAX : source->strides[axis];
+  Tile *tile = tile_create_ordered(e, MEMORY_SBUF, node->dtype, layout, source->axes, keys);
+  if (indexed) // all of them at once, for each transfer to recall its own
+    evaluate(e, index_arg(e, node), &(Layout){0});
+  FOR_EACH_AXIS (axis, indexed)
+    narrow(e, axis, 1);
+  emit_dma(e, layout, apply_index(e, node, source), tile);
   close_frames(e, outer);
   for (int i = 0; i < count; i++)
     unfold_span(e, &spans[i], node->access, tile);
@@ -150,8 +209,7 @@ static const Tile *add_steps(Emitter *e, const Node *node, const Layout *layout,
 // An indirect DMA has one HBM pattern for all partitions, so whatever else differs between them
 // goes into the index.
 static void emit_indirect(Emitter *e, const Node *node, const Layout *layout, const Tile *tile) {
-  const Node *index_node = arg_of(e, node, node->arg_count - 1);
-  const Tile *index = as_buffer(e, evaluate(e, index_node, layout), DTYPE_I32, layout);
+  const Tile *index = as_buffer(e, evaluate(e, index_arg(e, node), layout), DTYPE_I32, layout);
   Access steps = steps_across(node, layout);
   if (access_axes(&steps))
     index = add_steps(e, node, layout, index, &steps);
@@ -170,7 +228,7 @@ static void emit_indirect(Emitter *e, const Node *node, const Layout *layout, co
 
 const Tile *produce_load(Emitter *e, const Node *node, const Layout *layout, const Tile *into) {
   Layout better;
-  if (node->arg_count) {
+  if (is_indirect(e, node, layout)) {
     const Tile *tile = tile_create(e, node->dtype, layout, node->axes);
     emit_indirect(e, node, layout, tile);
     return tile;
@@ -201,7 +259,7 @@ static const Tile *ready_to_store(Emitter *e, const Node *store, const Tile *val
 void emit_store(Emitter *e, const Node *store, const Layout *layout) {
   const Tile *value = evaluate(e, arg_of(e, store, 0), layout);
   Layout better;
-  if (store->arg_count > 1) {
+  if (is_indirect(e, store, layout)) {
     emit_indirect(e, store, layout, ready_to_store(e, store, value, layout));
     return;
   }
@@ -213,5 +271,5 @@ void emit_store(Emitter *e, const Node *store, const Layout *layout) {
     layout = &turned->layout;
   }
   emit_dma(e, layout, ready_to_store(e, store, value, layout),
-           tile_of_access(e, store->access, store->dtype));
+           apply_index(e, store, tile_of_access(e, store->access, store->dtype)));
 }

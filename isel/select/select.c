@@ -114,6 +114,18 @@ static Stmt *load_condition(Context *context, Function *function, const Stmt *us
   return load;
 }
 
+// A loop of one nest becomes that nest's outermost loop, and is pipelined with the others.
+static Stmt *enter_only_scope(Context *context, Stmt *loop) {
+  Block *body = &loop->loop.body;
+  if (body->count != 1 || body->items[0]->kind != STMT_SCOPE)
+    return loop;
+  Stmt *scope = body->items[0];
+  *body = scope->scope;
+  scope->scope = (Block){0};
+  PUSH(context, scope->scope, loop);
+  return scope;
+}
+
 static void select_block(Context *context, Function *function, Block *block,
                          const CompileOptions *options, Redo *redo) {
   Block selected = {0};
@@ -131,6 +143,9 @@ static void select_block(Context *context, Function *function, Block *block,
       select_core_id(context, function, stmt);
     } else if (stmt->kind == STMT_OP) {
       select_call(context, stmt);
+    } else if (stmt->kind == STMT_LOOP) {
+      select_block(context, function, &stmt->loop.body, options, redo);
+      stmt = enter_only_scope(context, stmt);
     } else {
       select_block(context, function, stmt_block(stmt, 0), options, redo);
       select_block(context, function, stmt_block(stmt, 1), options, redo);

@@ -1,4 +1,6 @@
 // Branches, maps, composite hints, and the trip counts of loops.
+#include "penguin/decompose/control.h"
+
 #include "penguin/decompose/structural.h"
 
 bool decompose_if(Builder *b, const Stmt *stmt, Tensor **results) {
@@ -24,9 +26,8 @@ bool decompose_map(Builder *b, const Stmt *stmt, Tensor **results) {
 // Whether a tensor, as one of the loop's regions sees it, is the same small integer on every trip.
 static bool loop_constant(const TensorOp *loop, const Region *region, const Tensor *tensor,
                           int64_t *value) {
-  const Region *body = loop->regions.items[1];
   int carried = parameter_index(region, tensor);
-  if (carried >= 0 && body->results.items[carried] == body->parameters.items[carried])
+  if (carried >= 0 && passes_through(loop, carried))
     tensor = loop->srcs.items[carried];
   if (tensor->kind != TENSOR_SPLAT || !dtype_is_integer(tensor->dtype))
     return false;
@@ -34,8 +35,7 @@ static bool loop_constant(const TensorOp *loop, const Region *region, const Tens
   return *value >= (dtype_is_signed(tensor->dtype) ? INT32_MIN : 0) && *value <= INT32_MAX;
 }
 
-// What each trip adds to a carried value; 0 if that is not a constant.
-static int64_t counter_step(const TensorOp *loop, int counter) {
+int64_t counter_step(const TensorOp *loop, int counter) {
   const Region *body = loop->regions.items[1];
   const TensorOp *advance = region_writer(body, body->results.items[counter]);
   ScalarOp op = callable_of(advance);
@@ -69,6 +69,18 @@ static int64_t count_trips(const TensorOp *loop, const TensorOp *compare, Scalar
   return scalar_to_double(scalar_from_int(dtype, last)) == (double)last ? trips : -1;
 }
 
+static int64_t trips_of_comparison(const TensorOp *loop, const TensorOp *compare, ScalarOp op) {
+  return scalar_op_compares(op) && op != SCALAR_EQUAL
+             ? max64(count_trips(loop, compare, op, 0), count_trips(loop, compare, op, 1))
+             : -1;
+}
+
+int64_t exact_trips(const TensorOp *loop) {
+  const Region *test = loop->regions.items[0];
+  const TensorOp *writer = region_writer(test, test->results.items[0]);
+  return trips_of_comparison(loop, writer, callable_of(writer));
+}
+
 static ScalarOp opposite_of(ScalarOp op) {
   switch (op) {
   case SCALAR_EQUAL: return SCALAR_NOT_EQUAL;
@@ -91,8 +103,8 @@ static int64_t bound_trips(const TensorOp *loop, const Tensor *holds, bool is_ne
   enum { DEEPEST = 8, LARGEST_BOUND = 1000000 };
   const TensorOp *writer = region_writer(loop->regions.items[0], holds);
   ScalarOp op = is_negated ? opposite_of(callable_of(writer)) : callable_of(writer);
-  if (scalar_op_compares(op) && op != SCALAR_EQUAL)
-    return max64(count_trips(loop, writer, op, 0), count_trips(loop, writer, op, 1));
+  if (scalar_op_compares(op))
+    return trips_of_comparison(loop, writer, op);
   if (depth == DEEPEST)
     return -1;
   if (op == SCALAR_NOT || op == SCALAR_LOGICAL_NOT)

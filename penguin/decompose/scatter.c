@@ -1,10 +1,16 @@
-// Scatters. Updates to one place are brought together by a sort and merged there, so that a single
-// indirect store writes each place once.
+// Scatters. Updates to one place are merged, mostly after a sort, so that a single indirect store
+// gives each place its value.
+#include <math.h>
+
 #include "penguin/decompose/combiner.h"
 #include "penguin/decompose/indexing.h"
 #include "penguin/decompose/sort.h"
 
 enum { SKIPPED = -1, NO_NEIGHBOUR = -2 };
+enum {
+  LEAST_MATMUL_WIDTH = 16, // elements of a window
+  MOST_UNSORTED = 512      // updates that one matmul compares each with each
+};
 
 typedef struct Scatter {
   Combiner combiner;
@@ -87,13 +93,13 @@ static void list_windows(Builder *b, Scatter *scatter, const Windows *windows) {
       reshape_each(b, transpose_each(b, scatter->updates, order), dims_join(b, list, at->extents));
 }
 
-static void sort_by_place(Builder *b, Scatter *scatter) {
+// Sorts the places, and returns the order that the updates should take.
+static Tensor *sort_places(Builder *b, Scatter *scatter) {
   Tensor *places = scatter->at.index;
   Tensor *order = build_order(b, TENSORS(build_reshape(b, places, DIMS(1, places->shape.dims[0]))));
   order = build_reshape(b, order, places->shape);
   scatter->at.index = build_take(b, places, 0, order);
-  FOR_EACH (update, scatter->updates)
-    *update = build_take(b, *update, 0, order);
+  return order;
 }
 
 // Moves each element of axis 0 later by `distance`.
@@ -115,6 +121,100 @@ static Tensor *scan_runs(Builder *b, ScalarOp op, Tensor *places, Tensor *x) {
   return x;
 }
 
+static bool sums_by_matmul(const Scatter *scatter) {
+  return combiner_folds(&scatter->combiner) && scatter->combiner.op == SCALAR_ADD &&
+         dtype_is_float(first_of(scatter->updates)->dtype) &&
+         dtype_bytes(first_of(scatter->updates)->dtype) >= 2 &&
+         dims_product(scatter->at.extents) >= LEAST_MATMUL_WIDTH;
+}
+
+static const DotAxes PICKED_ROWS = {{1, {0}}, {1, {2}}, {1, {0}}, {1, {1}}};
+
+// Zero times infinity is NaN, so here what is not finite is counted apart.
+static Tensor *sum_picked_apart(Builder *b, Tensor *picks, Tensor *x) {
+  Tensor *is_below = build_with_float(b, SCALAR_LESS, x, INFINITY);
+  Tensor *is_above = build_with_float(b, SCALAR_GREATER, x, -INFINITY);
+  Tensor *finite = build_select(b, build_binary(b, SCALAR_AND, is_below, is_above), x,
+                                build_int(b, x->dtype, 0));
+  Tensor *sums = build_dot(b, DTYPE_F32, picks, finite, &PICKED_ROWS);
+  for (int side = 0; side < 2; side++) {
+    Tensor *flags = build_unary(b, SCALAR_NOT, side ? is_above : is_below);
+    Tensor *count = build_dot(b, DTYPE_F32, picks, build_convert(b, flags, x->dtype), &PICKED_ROWS);
+    sums = build_binary(b, SCALAR_ADD, sums,
+                        build_select(b, build_with_float(b, SCALAR_GREATER, count, 0),
+                                     build_float(b, DTYPE_F32, side ? -INFINITY : INFINITY),
+                                     build_float(b, DTYPE_F32, 0)));
+  }
+  return sums;
+}
+
+// For places[block, row]: whether two rows of a block have one place.
+static Tensor *pair_places(Builder *b, Tensor *places) {
+  Shape pairs = dims_join(b, places->shape, DIMS(places->shape.dims[1]));
+  return build_binary(b, SCALAR_EQUAL, build_broadcast(b, places, pairs, DIMS(0, 1)),
+                      build_broadcast(b, places, pairs, DIMS(0, 2)));
+}
+
+// x[block, row, column], from its rows in that order if there is one.
+static Tensor *rows_in_blocks(Builder *b, Tensor *x, Tensor *order, Shape grid) {
+  int64_t columns = tensor_elements(x) / x->shape.dims[0];
+  return build_reshape(b, order ? build_take(b, x, 0, order) : x,
+                       dims_join(b, grid, DIMS(columns)));
+}
+
+// Gives each row the float32 sum of its block's rows with its place. An element that is not finite
+// spoils its column in all of them, so one row of each block tells whether to sum again with care.
+static Tensor *sum_within_blocks(Builder *b, Tensor *places, Tensor *x, Tensor *order) {
+  Tensor *picks = build_convert(b, pair_places(b, places), x->dtype);
+  Tensor *sums =
+      build_dot(b, DTYPE_F32, picks, rows_in_blocks(b, x, order, places->shape), &PICKED_ROWS);
+  Tensor *witnesses = build_with_float(b, SCALAR_MULTIPLY, build_slice(b, sums, 1, 0, 1, 1), 0);
+  Tensor *witness = build_fold(b, SCALAR_ADD, witnesses, DIMS(0, 1, 2));
+  Tensor *is_sound = build_convert(b, build_with_float(b, SCALAR_EQUAL, witness, 0), DTYPE_I32);
+  Stmt *choice =
+      build_stmt(b, OP_CASE, TENSORS(is_sound), KEYWORDS(keyword_int("first_is_rare", true)));
+  Region *sides = NEW_ARRAY(b->context, Region, 2);
+  Builder rare = *b;
+  rare.block = &sides[0].body;
+  PUSH(b->context, sides[0].results,
+       sum_picked_apart(&rare, build_convert(&rare, pair_places(&rare, places), x->dtype),
+                        rows_in_blocks(&rare, x, order, places->shape)));
+  PUSH(b->context, sides[1].results, sums);
+  for (int side = 0; side < 2; side++)
+    PUSH(b->context, choice->op.regions, &sides[side]);
+  return build_result(b, choice, DTYPE_F32, sums->shape);
+}
+
+// The same over all rows, for sorted places, but only the last row of each place is sure to have
+// the whole sum. A scan carries the last rows of blocks on.
+static Tensor *sum_runs(Builder *b, Tensor *places, Tensor *x, Tensor *order) {
+  int64_t rows = places->shape.dims[0], spare = round_up(rows, PARTITIONS) - rows;
+  Shape grid = DIMS((rows + spare) / PARTITIONS, PARTITIONS);
+  Tensor *absent = build_int(b, places->dtype, NO_NEIGHBOUR);
+  places = build_reshape(b, build_pad_axis(b, places, absent, 0, 0, spare), grid);
+  order = build_pad_axis(b, order, build_int(b, DTYPE_I32, 0), 0, 0, spare);
+  Tensor *sums = sum_within_blocks(b, places, x, order);
+  Shape space = sums->shape;
+  Tensor *last_places =
+      build_reshape(b, build_slice(b, places, 1, PARTITIONS - 1, 1, 1), DIMS(grid.dims[0]));
+  Tensor *last_sums =
+      build_reshape(b, build_slice(b, sums, 1, PARTITIONS - 1, 1, 1), dims_without(space, DIMS(1)));
+  Tensor *carries = shift(b, scan_runs(b, SCALAR_ADD, last_places, last_sums), 1);
+  Tensor *continues = build_binary(b, SCALAR_EQUAL, places,
+                                   build_broadcast(b, shift(b, last_places, 1), grid, DIMS(0)));
+  sums = build_select(
+      b, build_broadcast(b, continues, space, DIMS(0, 1)),
+      build_binary(b, SCALAR_ADD, sums, build_broadcast(b, carries, space, DIMS(0, 2))), sums);
+  return build_slice(b, build_reshape(b, sums, dims_with(x->shape, 0, rows + spare)), 0, 0, rows,
+                     1);
+}
+
+// The places in a type that the Vector engine compares, if one holds them all.
+static Tensor *comparable_places(Builder *b, const Scatter *scatter) {
+  int64_t count = tensor_elements(first_of(scatter->operands)) / scatter->at.index_stride;
+  return build_convert(b, scatter->at.index, count < FLOAT_EXACT_LIMIT ? DTYPE_F32 : DTYPE_I32);
+}
+
 // For a combiner that needs the updates in order. After n trips, the first n to each place are in.
 static Tensors apply_in_rounds(Builder *b, const Scatter *scatter) {
   Tensor *places = scatter->at.index;
@@ -131,13 +231,25 @@ static Tensors apply_in_rounds(Builder *b, const Scatter *scatter) {
   return build_loop_end(b, &loop, build_combine(b, &scatter->combiner, current, scatter->updates));
 }
 
+// The repeats of a place all get its sum, and so store the same value.
+static Tensors scatter_unsorted(Builder *b, Scatter *scatter) {
+  Tensor *places = comparable_places(b, scatter), **update = &scatter->updates.items[0];
+  places = build_reshape(b, places, DIMS(1, tensor_elements(places)));
+  *update = build_reshape(b, sum_within_blocks(b, places, *update, NULL), (*update)->shape);
+  return store_values(b, scatter, apply_updates(b, scatter));
+}
+
 static Tensors scatter_with_repeats(Builder *b, Scatter *scatter) {
-  sort_by_place(b, scatter);
-  Tensor *places = scatter->at.index;
-  bool folds = combiner_folds(&scatter->combiner);
-  if (folds)
-    scatter->updates.items[0] =
-        scan_runs(b, scatter->combiner.op, places, build_widen(b, scatter->updates.items[0]));
+  bool folds = combiner_folds(&scatter->combiner), multiplies = sums_by_matmul(scatter);
+  if (multiplies && tensor_elements(scatter->at.index) <= MOST_UNSORTED)
+    return scatter_unsorted(b, scatter);
+  Tensor *order = sort_places(b, scatter), *places = scatter->at.index;
+  FOR_EACH (update, scatter->updates) {
+    *update = multiplies ? sum_runs(b, comparable_places(b, scatter), *update, order)
+                         : build_take(b, *update, 0, order);
+    if (folds && !multiplies)
+      *update = scan_runs(b, scatter->combiner.op, places, build_widen(b, *update));
+  }
   Tensors values = folds || only_replaces(&scatter->combiner) ? apply_updates(b, scatter)
                                                               : apply_in_rounds(b, scatter);
   Tensor *is_superseded = shares_place(b, places, -1, places->shape);

@@ -7,7 +7,7 @@
 
 Decomposer decompose_if, decompose_fusion, decompose_map;
 Decomposer decompose_fold, decompose_reduce, decompose_reduce_window, decompose_select_and_scatter;
-Decomposer decompose_dot, decompose_convolution;
+Decomposer decompose_dot, decompose_ragged_dot, decompose_convolution;
 Decomposer decompose_dynamic_slice, decompose_dynamic_update_slice, decompose_gather;
 Decomposer decompose_scatter, decompose_sort, decompose_top_k;
 Decomposer decompose_rng, decompose_rng_bit_generator, decompose_dropout;

@@ -142,8 +142,26 @@ void write_copy_nest(NestWriter *writer, Tensor *from, Tensor *to) {
   fill_with_bits(writer, to, (Scalar){dtype == DTYPE_C64 ? DTYPE_U64 : dtype, from->value.bits});
 }
 
+static int integer(Draft *draft, int64_t value) {
+  return push(draft, (Node){NODE_CONSTANT, DTYPE_I32, .bits = (uint32_t)value});
+}
+
+void write_counter_nest(NestWriter *writer, const AffineExpr *value, Tensor *to) {
+  if (affine_is_constant(value)) {
+    fill_with_bits(writer, to, scalar_from_int(to->dtype, value->constant));
+    return;
+  }
+  Draft draft = begin(writer, NULL);
+  int64_t low = min64(value->range.low, 0);
+  int count = push(&draft, (Node){NODE_COUNTER, DTYPE_I32,
+                                  .count = affine_offset(writer->context, value, -low)});
+  if (low)
+    count = push(&draft, (Node){NODE_MAP, DTYPE_I32, SCALAR_ADD, 2, {count, integer(&draft, low)}});
+  store(&draft, access_create(writer->context, to, 0), convert(&draft, count, to->dtype));
+}
+
 static int compare(Draft *draft, int left, ScalarOp op, int value) {
-  int right = push(draft, (Node){NODE_CONSTANT, DTYPE_I32, .bits = (uint64_t)value});
+  int right = integer(draft, value);
   return push(draft, (Node){NODE_MAP, DTYPE_BOOL, op, 2, {left, right}});
 }
 
@@ -385,7 +403,8 @@ static void write_indirect_load(Draft *draft) {
 }
 
 static void write_indirect_store(Draft *draft) {
-  write_copy(draft);
+  if (source(draft, 0) != result(draft))
+    write_copy(draft);
   DimAxes axes = add_axes(draft, &source(draft, 2)->shape);
   Node node = {.arg_count = 2, .args = {load(draft, whole(draft, source(draft, 2), &axes))}};
   node.access = indirect(draft, result(draft), &axes, &node.args[1]);

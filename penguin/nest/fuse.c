@@ -9,7 +9,8 @@
 #include "penguin/nest/uses.h"
 
 enum {
-  SHORT_REDUCTION = 1024,  // points, which take less time than a transfer in any schedule
+  SHORT_REDUCTION = 1024, // points, which take less time than a transfer in any schedule
+  LEAST_SLAB_ELEMENTS = 1 << 16,
   MOST_REPEATED_MAPS = 6,  // of index arithmetic that each user may compute for itself
   ONE_MATMUL_COLUMNS = 512 // an operand whose partner is no wider is used only once
 };
@@ -43,7 +44,8 @@ static bool inputs_survive(const Fusion *fusion, const NestSite *producer,
     if (node->kind != NODE_LOAD)
       continue;
     FOR_EACH (writer, uses_of(&fusion->uses, node->access->tensor)->writers) {
-      if ((*writer)->position > producer->position && (*writer)->position <= consumer->position)
+      if ((*writer)->position > producer->position &&
+          (*writer)->position <= last_position_between(producer, consumer))
         return false;
     }
   }
@@ -56,11 +58,17 @@ static bool is_free(const LoopNest *nest, const Node *map) {
          (map->op == SCALAR_CONVERT && map->dtype == DTYPE_F32 && dtype_is_float(from));
 }
 
+// Whether each index moves so much that the load is as good as a view.
+static bool loads_slabs(const LoopNest *nest, const Node *load) {
+  AxisSet indexed = nest_arg(nest, load, 0)->axes;
+  return !indexed || nest_volume(nest, load->axes & ~indexed) >= LEAST_SLAB_ELEMENTS;
+}
+
 // Views, widenings and masks cost less to repeat than to keep.
 static bool is_cheap(const LoopNest *nest) {
   int maps = 0;
   FOR_EACH (node, nest->nodes) {
-    if (node->along || (node->kind == NODE_LOAD && node->arg_count))
+    if (node->along || (node->kind == NODE_LOAD && node->arg_count && !loads_slabs(nest, node)))
       return false;
     if (node->kind == NODE_MAP &&
         (node->op == SCALAR_RECIPROCAL || scalar_op_info(node->op)->activation))

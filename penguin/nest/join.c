@@ -19,7 +19,8 @@ static bool is_direct(const Node *node) {
 
 static bool is_joinable(const LoopNest *nest) {
   FOR_EACH (node, nest->nodes) {
-    if (node->kind == NODE_STORE ? !is_direct(node) : !node_is_plain(node))
+    bool is_counted = node->arg_count == 2 && nest_arg(nest, node, 1)->kind == NODE_COUNTER;
+    if (node->kind == NODE_STORE ? !is_direct(node) && !is_counted : !node_is_plain(node))
       return false;
   }
   return !nest_copied_tensor(nest);

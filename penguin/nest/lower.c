@@ -1,17 +1,19 @@
 // lower_to_nests: regions become blocks whose values live in tensors that are written many times.
+#include "penguin/decompose/control.h"
+#include "penguin/loops/facts.h"
 #include "penguin/nest/from_ops.h"
 #include "penguin/passes.h"
 
 typedef struct Lowering {
   NestWriter writer;
-  int tensor_count;
-  Tensor **bound; // by id: what a region's parameter stands for
+  LoopFacts facts;
+  Tensor **bound; // by id: the variable that a region's parameter or result stands for
 } Lowering;
 
 static void lower_block(Lowering *lowering, const Block *from, Block *to);
 
 static Tensor *resolve(const Lowering *lowering, Tensor *tensor) {
-  bool is_bound = tensor->id < lowering->tensor_count && lowering->bound[tensor->id];
+  bool is_bound = tensor->id < lowering->facts.tensor_count && lowering->bound[tensor->id];
   return is_bound ? lowering->bound[tensor->id] : tensor;
 }
 
@@ -43,39 +45,77 @@ static void lower_region(Lowering *lowering, Region *region, Block *block) {
     *result = resolve(lowering, *result);
 }
 
-// The op's results serve as the loop's variables. One that the body passes through needs none.
-static void bind_variables(Lowering *lowering, const TensorOp *op) {
+// Whether the counter decides it, so that it needs no variable.
+static bool is_counted(const Lowering *lowering, const TensorOp *op, int index) {
+  return !passes_through(op, index) &&
+         known_value(&lowering->facts, op->regions.items[1]->parameters.items[index]);
+}
+
+// The op's results serve as the loop's variables. One that the body passes through needs none, and
+// one that it fills needs no first value.
+static void bind_variables(Lowering *lowering, const Stmt *stmt) {
+  const TensorOp *op = &stmt->op;
   const Region *test = op->regions.items[0], *body = op->regions.items[1];
   for (int i = 0; i < op->dsts.count; i++) {
-    bool is_invariant = body->results.items[i] == body->parameters.items[i];
-    Tensor *variable = is_invariant ? op->srcs.items[i] : op->dsts.items[i];
-    write_copy_nest(&lowering->writer, op->srcs.items[i], op->dsts.items[i]);
+    if (is_counted(lowering, op, i))
+      continue;
+    Tensor *variable = passes_through(op, i) ? op->srcs.items[i] : op->dsts.items[i];
+    if (filling_store(&lowering->facts, stmt, i))
+      lowering->bound[body->results.items[i]->id] = variable;
+    else
+      write_copy_nest(&lowering->writer, op->srcs.items[i], op->dsts.items[i]);
     lowering->bound[test->parameters.items[i]->id] = variable;
     lowering->bound[body->parameters.items[i]->id] = variable;
   }
 }
 
 // Through copies, since one variable's next value may be another's present one.
-static void update_variables(Lowering *lowering, const TensorOp *op) {
-  const Region *body = op->regions.items[1];
+static void lower_body(Lowering *lowering, const TensorOp *op, Block *block) {
+  Region *body = op->regions.items[1];
+  bool *is_fixed = NEW_ARRAY(lowering->writer.context, bool, op->dsts.count);
+  for (int i = 0; i < op->dsts.count; i++)
+    is_fixed[i] = is_counted(lowering, op, i);
+  lower_region(lowering, body, block);
   for (int i = 0; i < op->dsts.count; i++) {
     Tensor **next = &body->results.items[i];
-    *next = *next == resolve(lowering, body->parameters.items[i]) ? NULL : copy_of(lowering, *next);
+    is_fixed[i] |= *next == resolve(lowering, body->parameters.items[i]);
+    *next = is_fixed[i] ? NULL : copy_of(lowering, *next);
   }
   for (int i = 0; i < op->dsts.count; i++)
     if (body->results.items[i])
       write_copy_nest(&lowering->writer, body->results.items[i], op->dsts.items[i]);
 }
 
-static void lower_while(Lowering *lowering, const TensorOp *op) {
-  bind_variables(lowering, op);
+static void write_counters(Lowering *lowering, const TensorOp *op, const Tensors *tensors) {
+  for (int i = 0; i < tensors->count; i++)
+    if (is_counted(lowering, op, i))
+      write_counter_nest(&lowering->writer, known_value(&lowering->facts, tensors->items[i]),
+                         tensors->items[i]);
+}
+
+static void lower_counted_loop(Lowering *lowering, const TensorOp *op, const AffineAxis *axis) {
+  write_counters(lowering, op, &op->dsts);
+  Loop *loop = &append(lowering, STMT_LOOP)->loop;
+  loop->axis = axis;
+  lowering->writer.block = &loop->body;
+  write_counters(lowering, op, &op->regions.items[1]->parameters);
+  lower_body(lowering, op, &loop->body);
+}
+
+static void lower_while(Lowering *lowering, const Stmt *stmt) {
+  const TensorOp *op = &stmt->op;
+  bind_variables(lowering, stmt);
+  if (lowering->facts.axes[stmt->id]) {
+    lower_counted_loop(lowering, op, lowering->facts.axes[stmt->id]);
+    return;
+  }
   While *loop = &append(lowering, STMT_WHILE)->repeat;
   const Attribute *trips = attribute_find(&op->attributes, "expected_trips");
   loop->expected_trips = trips && trips->kind == ATTRIBUTE_INT ? trips->integer : -1;
+  loop->expects_even_groups = attribute_find(&op->attributes, "expects_even_groups");
   lower_region(lowering, op->regions.items[0], &loop->test);
   loop->condition.tensor = in_memory(lowering, op->regions.items[0]->results.items[0]);
-  lower_region(lowering, op->regions.items[1], &loop->body);
-  update_variables(lowering, op);
+  lower_body(lowering, op, &loop->body);
 }
 
 // A binary search among branches `first` to `last`. An index out of range fails every test, and so
@@ -92,6 +132,7 @@ static void lower_case(Lowering *lowering, const TensorOp *op, int first, int la
   Tensor *test = write_test_nest(&lowering->writer, op->srcs.items[0], first, middle);
   Branch *branch = &append(lowering, STMT_BRANCH)->branch;
   branch->condition.tensor = test;
+  branch->is_rare = middle == 0 && attribute_find(&op->attributes, "first_is_rare");
   lowering->writer.block = &branch->on_true;
   lower_case(lowering, op, first, middle);
   lowering->writer.block = &branch->on_false;
@@ -101,12 +142,17 @@ static void lower_case(Lowering *lowering, const TensorOp *op, int first, int la
 static void lower_op(Lowering *lowering, Stmt *stmt) {
   FOR_EACH (src, stmt->op.srcs)
     *src = resolve(lowering, *src);
+  FOR_EACH (dst, stmt->op.dsts)
+    *dst = resolve(lowering, *dst);
   if (stmt->op.kind == OP_MATMUL_MX || stmt->op.kind == OP_MATMUL_SPARSE) {
     FOR_EACH (src, stmt->op.srcs)
       *src = in_memory(lowering, *src);
   }
   if (stmt->op.kind == OP_WHILE) {
-    lower_while(lowering, &stmt->op);
+    lower_while(lowering, stmt);
+  } else if (stmt->op.dsts.count == 1 && known_value(&lowering->facts, stmt->op.dsts.items[0])) {
+    Tensor *dst = stmt->op.dsts.items[0];
+    write_counter_nest(&lowering->writer, known_value(&lowering->facts, dst), dst);
   } else if (stmt->op.kind == OP_CASE) {
     lower_case(lowering, &stmt->op, 0, stmt->op.regions.count - 1);
   } else if (!write_op_nests(&lowering->writer, stmt)) {
@@ -127,8 +173,9 @@ static void lower_block(Lowering *lowering, const Block *from, Block *to) {
 
 void lower_to_nests(Context *context, Function *function, const CompileOptions *options) {
   (void)options;
-  int count = function->tensors.count;
-  Lowering lowering = {{context, function}, count, NEW_ARRAY(context, Tensor *, count)};
+  Lowering lowering = {{context, function},
+                       find_loop_facts(context, function),
+                       NEW_ARRAY(context, Tensor *, function->tensors.count)};
   Block ops = function->body;
   function->body = (Block){0};
   lower_block(&lowering, &ops, &function->body);

@@ -130,6 +130,8 @@ Function *nest_isolate(Context *context, const LoopNest *nest) {
   Stmt *stmt = stmt_create(context, function, STMT_NEST, NULL);
   stmt->nest = nest_clone(context, nest);
   FOR_EACH (node, stmt->nest->nodes) {
+    if (node->kind == NODE_COUNTER)
+      node->count = affine_constant(context, node->count->range.low);
     if (node->kind != NODE_LOAD && node->kind != NODE_STORE)
       continue;
     const Tensor *original = node->access->tensor;

@@ -52,9 +52,10 @@ static void add_op(Uses *uses, const Stmt *stmt) {
     uses_of(uses, *tensor)->awaited = awaited;
 }
 
-static void add_nest(Context *context, Uses *uses, Stmt *stmt, const Block *block) {
+static void add_nest(Context *context, Uses *uses, Stmt *stmt, const Block *block,
+                     const NestLoop *loop) {
   NestSite *site = NEW(context, NestSite);
-  *site = (NestSite){stmt, block, uses->sites.count};
+  *site = (NestSite){stmt, block, uses->sites.count, .loop = loop};
   PUSH(context, uses->sites, site);
   uses_add_reads(context, uses, site, stmt->nest);
   FOR_EACH (node, stmt->nest->nodes) {
@@ -69,26 +70,44 @@ static void add_nest(Context *context, Uses *uses, Stmt *stmt, const Block *bloc
   }
 }
 
-static void add_block(Context *context, Uses *uses, const Block *block) {
+static void add_block(Context *context, Uses *uses, const Block *block, const NestLoop *loop);
+
+static void add_control_flow(Context *context, Uses *uses, Stmt *stmt, const NestLoop *outer) {
+  if (stmt->kind != STMT_LOOP) {
+    const Condition *condition =
+        stmt->kind == STMT_WHILE ? &stmt->repeat.condition : &stmt->branch.condition;
+    uses_of(uses, condition->tensor)->is_pinned = true;
+  }
+  NestLoop *loop = NEW(context, NestLoop);
+  *loop = (NestLoop){outer, uses->sites.count};
+  for (int i = 0; stmt_block(stmt, i); i++)
+    add_block(context, uses, stmt_block(stmt, i), stmt->kind == STMT_BRANCH ? outer : loop);
+  loop->last = uses->sites.count - 1;
+}
+
+static void add_block(Context *context, Uses *uses, const Block *block, const NestLoop *loop) {
   FOR_EACH (entry, *block) {
     Stmt *stmt = *entry;
-    if (stmt->kind == STMT_NEST) {
-      add_nest(context, uses, stmt, block);
-    } else if (stmt->kind == STMT_OP) {
+    if (stmt->kind == STMT_NEST)
+      add_nest(context, uses, stmt, block, loop);
+    else if (stmt->kind == STMT_OP)
       add_op(uses, stmt);
-    } else {
-      const Condition *condition =
-          stmt->kind == STMT_WHILE ? &stmt->repeat.condition : &stmt->branch.condition;
-      uses_of(uses, condition->tensor)->is_pinned = true;
-      add_block(context, uses, stmt_block(stmt, 0));
-      add_block(context, uses, stmt_block(stmt, 1));
-    }
+    else
+      add_control_flow(context, uses, stmt, loop);
   }
+}
+
+int last_position_between(const NestSite *earlier, const NestSite *later) {
+  int last = later->position;
+  for (const NestLoop *loop = later->loop; loop && loop->first > earlier->position;
+       loop = loop->outer)
+    last = loop->last;
+  return last;
 }
 
 Uses uses_find(Context *context, Function *function) {
   Uses uses = {.tensors = NEW_ARRAY(context, NestUses, function->tensors.count)};
-  add_block(context, &uses, &function->body);
+  add_block(context, &uses, &function->body, NULL);
   FOR_EACH (order, function->orders)
     uses_of(&uses, order->before)->is_pinned = uses_of(&uses, order->after)->is_pinned = true;
   FOR_EACH (tensor, function->tensors) {
@@ -103,10 +122,8 @@ static void sweep_block(const Uses *uses, Block *block, int *position) {
   int kept = 0;
   FOR_EACH (entry, *block) {
     Stmt *stmt = *entry;
-    if (stmt->kind == STMT_WHILE || stmt->kind == STMT_BRANCH) {
-      sweep_block(uses, stmt_block(stmt, 0), position);
-      sweep_block(uses, stmt_block(stmt, 1), position);
-    }
+    for (int i = 0; stmt_block(stmt, i); i++)
+      sweep_block(uses, stmt_block(stmt, i), position);
     if (stmt->kind != STMT_NEST || !uses->sites.items[(*position)++]->is_removed)
       block->items[kept++] = stmt;
   }

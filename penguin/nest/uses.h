@@ -3,12 +3,19 @@
 
 #include "penguin/nest.h"
 
+// A loop around nests, by their positions.
+typedef struct NestLoop {
+  const struct NestLoop *outer;
+  int first, last;
+} NestLoop;
+
 typedef struct NestSite {
   Stmt *stmt;
   const Block *block;
   int position; // in program order, over all blocks
   bool is_removed;
-  Tensors read; // those that uses_add_reads has listed it with
+  Tensors read;         // those that uses_add_reads has listed it with
+  const NestLoop *loop; // the innermost
 } NestSite;
 
 typedef VECTOR(NestSite *) NestSites;
@@ -34,5 +41,7 @@ void uses_add_reads(Context *context, const Uses *uses, NestSite *site, const Lo
 void sites_add(Context *context, NestSites *sites, NestSite *site);
 // Whether one that is not removed has a position from `first` to `last`.
 bool sites_any_between(const NestSites *sites, int first, int last);
+// The last position that may run after `earlier` and before some run of `later` ends.
+int last_position_between(const NestSite *earlier, const NestSite *later);
 // Takes the removed sites out of the function.
 void uses_sweep(const Uses *uses, Function *function);

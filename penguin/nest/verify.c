@@ -82,6 +82,9 @@ static const char *node_fault(const LoopNest *nest, const Node *node) {
     return "does not have the loads and axes of an MX or sparse contraction";
   if (node->kind == NODE_REDUCE && !scalar_op_folds(node->op))
     return "folds with an op that cannot reduce";
+  if (node->kind == NODE_COUNTER && (node->dtype != DTYPE_I32 || node->count->range.low < 0 ||
+                                     affine_uses_registers(node->count)))
+    return "is not an int32 of loop axes that is never negative";
   if (node_has_access(node) && !access_fits(nest, node))
     return "has an access that leaves its tensor";
   return NULL;

@@ -28,6 +28,7 @@ typedef struct Hoister {
   bool has_decisions;
   int64_t hbm_room;
   Block moved;
+  const AffineAxis *loop; // the innermost counted one around the block at hand
 } Hoister;
 
 // A nest without some of its values, and the nests that compute those.
@@ -46,7 +47,9 @@ static Steadiness *steadiness_of(const Hoister *self, const Tensor *tensor) {
 static void judge_nodes(const Hoister *self, const LoopNest *nest, Steadiness *nodes) {
   for (int i = 0; i < nest->nodes.count; i++) {
     const Node *node = &nest->nodes.items[i];
-    nodes[i] = node->kind == NODE_LOAD ? *steadiness_of(self, node->access->tensor) : 0;
+    nodes[i] = node->kind == NODE_LOAD      ? *steadiness_of(self, node->access->tensor)
+               : node->kind == NODE_COUNTER ? UNSTEADY
+                                            : STEADY_CONSTANT;
     for (int arg = 0; arg < node->arg_count; arg++)
       nodes[i] = worse(nodes[i], nodes[node->args[arg]]);
   }
@@ -94,7 +97,7 @@ static bool unsettle(const Hoister *self, const Tensor *tensor, Steadiness stead
 
 // A nest moves with all of its stores or none.
 static bool judge_nest(const Hoister *self, const LoopNest *nest, bool is_nested) {
-  Steadiness all = STEADY_CONSTANT;
+  Steadiness all = nest_count(nest, NODE_COUNTER) ? UNSTEADY : STEADY_CONSTANT;
   FOR_EACH (node, nest->nodes) {
     if (node->kind == NODE_LOAD || node->kind == NODE_STORE)
       all = worse(all, *steadiness_of(self, node->access->tensor));
@@ -209,33 +212,45 @@ static bool is_worth_storing(const LoopNest *nest, int index) {
 }
 
 // A matmul reads its batch outermost, then the axis that lies across the partitions.
-static Access *place_for(Context *context, const LoopNest *nest, int index) {
+static Access *place_for(Context *context, const LoopNest *nest, int index, AxisSet trips) {
   const Node *node = &nest->nodes.items[index],
              *matmul = nest_find_user(nest, index, NODE_CONTRACT);
   if (!matmul || !(matmul->along & node->axes))
-    return access_for_node(context, nest, node, NULL, 0);
+    return access_for_node(context, nest, node, &trips, 1);
   int longest = first_axis(matmul->along);
   FOR_EACH_AXIS (axis, matmul->along)
     longest = nest->extents[axis] > nest->extents[longest] ? axis : longest;
   AxisSet batch = nest_arg(nest, matmul, 0)->axes & nest_arg(nest, matmul, 1)->axes & matmul->axes;
-  return access_for_node(context, nest, node, (AxisSet[]){batch, axis_bit(longest), matmul->along},
-                         3);
+  return access_for_node(context, nest, node,
+                         (AxisSet[]){trips, batch, axis_bit(longest), matmul->along}, 4);
 }
 
-static bool would_turn(Context *context, const LoopNest *nest, int index) {
+static bool would_turn(Context *context, const LoopNest *nest, int index, AxisSet trips) {
   const Node *node = &nest->nodes.items[index],
              *matmul = nest_find_user(nest, index, NODE_CONTRACT);
   if (node->kind != NODE_LOAD || node->arg_count || !matmul || nest_fixed_axes(nest) ||
-      !(node->axes & matmul->along) || !(node->axes & ~matmul->along) ||
+      !(node->axes & matmul->along) || !(node->axes & ~matmul->along & ~trips) ||
       node_bytes(nest, node) > source_bytes(nest, index))
     return false;
-  const Access *place = place_for(context, nest, index);
+  const Access *place = place_for(context, nest, index, trips);
   return memcmp(place->strides, node->access->strides, sizeof place->strides) != 0;
 }
 
+// A scan's slices of stacked weights are steady too, taken all together.
+static int spread_steady_slices(const Hoister *self, LoopNest *nest) {
+  bool is_steady[NEST_MAX_NODES] = {0};
+  FOR_EACH (node, nest->nodes)
+    is_steady[node - nest->nodes.items] =
+        node->kind == NODE_LOAD && *steadiness_of(self, node->access->tensor) != UNSTEADY;
+  return nest_spread_trips(nest, self->loop, is_steady);
+}
+
 // Takes out the outermost steady values: those that are computed, or else loads to be turned.
-static Outlining divide(const Hoister *self, const LoopNest *nest, bool turns) {
+static Outlining divide(const Hoister *self, const LoopNest *whole, bool turns) {
   Context *context = self->context;
+  LoopNest *nest = nest_clone(context, whole);
+  int trip_axis = spread_steady_slices(self, nest);
+  AxisSet trips = axis_bit(trip_axis);
   Outlining division = {nest_clone(context, nest)};
   Steadiness nodes[NEST_MAX_NODES];
   bool is_needed[NEST_MAX_NODES] = {0};
@@ -243,15 +258,17 @@ static Outlining divide(const Hoister *self, const LoopNest *nest, bool turns) {
   for (int i = nest->nodes.count - 1; i >= 0; i--) {
     const Node *node = &nest->nodes.items[i];
     if (is_needed[i] && may_move(self, nodes[i]) &&
-        (turns ? would_turn(context, nest, i) : is_worth_storing(nest, i))) {
+        (turns ? would_turn(context, nest, i, trips) : is_worth_storing(nest, i))) {
       PUSH(context, division.parts,
-           nest_outline(context, division.rest, i, place_for(context, nest, i)));
+           nest_outline(context, division.rest, i, place_for(context, nest, i, trips)));
       division.bytes += node_bytes(nest, node);
       continue;
     }
     for (int arg = 0; arg < node->arg_count; arg++)
       is_needed[node->args[arg]] |= is_needed[i] || node->kind == NODE_STORE;
   }
+  nest_gather_trips(context, division.rest, self->loop, trip_axis);
+  nest_tidy(context, division.rest, nest->nodes.count - 1);
   return division;
 }
 
@@ -295,7 +312,6 @@ static void try_dividing(Hoister *self, Stmt *stmt, bool turns) {
   if (!division.parts.count || division.bytes > self->hbm_room)
     return;
   LoopNest *rest = division.rest;
-  nest_tidy(context, rest, rest->nodes.count - 1);
   if (nest_best_cost(context, rest, self->options) >
       nest_best_cost(context, stmt->nest, self->options) * (turns ? WORTH_A_COPY : 1))
     return;
@@ -316,6 +332,30 @@ static bool moves_whole(const Hoister *self, const Stmt *stmt) {
          *steadiness_of(self, stmt->op.dsts.items[0]) != UNSTEADY;
 }
 
+// If all that is left of a nest is a slice of what was prepared, its readers take that themselves.
+// Returns whether all of them do.
+static bool hand_slice_to_readers(const Hoister *self, const LoopNest *nest) {
+  const Node *store = nest_store(nest), *load = nest_arg(nest, store, 0);
+  const Tensor *slice = store->access->tensor;
+  const NestUses *uses = uses_of(&self->uses, slice);
+  if (nest->nodes.count != 3 || load->kind != NODE_LOAD || !nest_count(nest, NODE_COUNTER) ||
+      load->access->tensor->id < self->old_tensors || !nest_defines_tensor(nest) ||
+      slice->kind != TENSOR_INTERNAL || uses->is_pinned || uses->writers.count > 1)
+    return false;
+  FOR_EACH (reader, uses->readers) {
+    Stmt *stmt = (*reader)->stmt;
+    for (int at; (at = nest_find_load(stmt->nest, slice, 0)) >= 0;) {
+      LoopNest *fused = stmt->nest->nodes.items[at].arg_count
+                            ? NULL
+                            : nest_inline(self->context, stmt->nest, at, nest);
+      if (!fused)
+        return false;
+      stmt->nest = fused;
+    }
+  }
+  return true;
+}
+
 static void hoist_from(Hoister *self, Block *block) {
   int kept = 0;
   FOR_EACH (entry, *block) {
@@ -327,9 +367,14 @@ static void hoist_from(Hoister *self, Block *block) {
     if (stmt->kind == STMT_NEST) {
       try_dividing(self, stmt, false);
       try_dividing(self, stmt, true);
+      if (hand_slice_to_readers(self, stmt->nest))
+        continue;
     }
+    const AffineAxis *outer = self->loop;
+    self->loop = stmt->kind == STMT_LOOP ? stmt->loop.axis : outer;
     for (int i = 0; stmt_block(stmt, i); i++)
       hoist_from(self, stmt_block(stmt, i));
+    self->loop = outer;
     block->items[kept++] = stmt;
   }
   block->count = kept;

@@ -180,6 +180,8 @@ static void read_while(Reader *reader, Field node, Stmt *stmt) {
   stmt->repeat.condition = read_condition(reader, node);
   stmt->repeat.body = read_block(reader, node_field(reader, node, "body"));
   stmt->repeat.expected_trips = read_int_or(reader, node_field(reader, node, "expected_trips"), -1);
+  stmt->repeat.expects_even_groups =
+      read_bool(reader, node_field(reader, node, "expects_even_groups"));
 }
 
 static void read_branch(Reader *reader, Field node, Stmt *stmt) {
@@ -238,6 +240,8 @@ static Node read_nest_node(Reader *reader, Field value) {
   node.along = read_axis_set(reader, node_field(reader, value, "along"));
   if (node_has_access(&node))
     node.access = read_access(reader, value, node.kind);
+  if (node.kind == NODE_COUNTER)
+    node.count = read_expr_or(reader, node_field(reader, value, "count"), 0);
   if (node.kind == NODE_CONSTANT)
     node.bits = read_scalar(reader, value, node.dtype).bits;
   return node;

@@ -296,10 +296,10 @@ static void write_header(Writer *writer) {
                          "import " VENDOR ".frontends.XlaFE as m8\n"
                          "import numpy as np\n"
                          "import scipy.special\n");
+  if (function->level >= LEVEL_NEST)
+    text_puts(writer->out, "from " VENDOR ".ir.ir import affine_max as max, affine_min as min\n");
   if (function->level >= LEVEL_ISA)
-    text_printf(writer->out,
-                "from " VENDOR ".ir.ir import affine_max as max, affine_min as min\n"
-                "globals().update({f\"r{n}\": m0.Register(n) for n in range(%d)})\n",
+    text_printf(writer->out, "globals().update({f\"r{n}\": m0.Register(n) for n in range(%d)})\n",
                 REGISTER_COUNT);
   text_puts(writer->out, "\ndef weight_load(p):\n  return np.load(p)\n\n");
   print_string_keyword(writer->out, "v0 = m0.Function(name=", function->name);

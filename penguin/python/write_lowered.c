@@ -91,6 +91,8 @@ static void write_while(Writer *writer, const While *repeat) {
   write_block(writer, ", body", &repeat->body);
   if (repeat->expected_trips >= 0)
     text_printf(writer->out, ", expected_trips=%" PRId64, repeat->expected_trips);
+  if (repeat->expects_even_groups)
+    text_puts(writer->out, ", expects_even_groups=True");
 }
 
 static void write_branch(Writer *writer, const Branch *branch) {
@@ -126,6 +128,8 @@ static void write_nest_node(Writer *writer, const LoopNest *nest, const Node *no
     write_tuple(writer, ", strides", node->access->strides, nest->axis_count);
     write_int(writer, "index_stride", node->access->index_stride);
   }
+  if (node->kind == NODE_COUNTER)
+    write_expr(writer, "count", node->count);
   if (node->kind == NODE_CONSTANT) {
     text_puts(writer->out, ", ");
     print_python_scalar(writer->out, (Scalar){node->dtype, node->bits});

@@ -3,7 +3,7 @@
 #include "penguin/simplify/rewriter.h"
 
 static bool is_matmul(const TensorOp *op) {
-  return op->kind == OP_DOT || op->kind == OP_CONVOLUTION;
+  return op->kind == OP_DOT || op->kind == OP_RAGGED_DOT || op->kind == OP_CONVOLUTION;
 }
 
 // Conversions and ops on a float's bits mean something else in another type.

@@ -32,7 +32,7 @@ void require_regions(const OpCheck *check, int count);
 void require_comparator(const OpCheck *check, int index, int parameters);
 
 OpRule check_reduce, check_reduce_window, check_select_and_scatter, check_convolution, check_dot,
-    check_gather, check_scatter;
+    check_ragged_dot, check_gather, check_scatter;
 OpRule check_quantize_mx, check_quantize_columns, check_scaled_dot, check_matmul_mx,
     check_sparse_dot, check_matmul_sparse;
 OpRule check_core_id, check_groups, check_exchange, check_collective;

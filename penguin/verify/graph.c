@@ -127,6 +127,10 @@ static void verify_instruction(Verifier *verifier, Stmt *stmt) {
 static void verify_loop(Verifier *verifier, Stmt *stmt) {
   AffineAxis axis = *stmt->loop.axis;
   REQUIRE(verifier, !verifier->open_axes[axis.id], "two nested loops have the axis %s", axis.name);
+  REQUIRE(verifier,
+          verifier->function->level >= LEVEL_ISA ||
+              (affine_is_constant(axis.lb) && affine_is_constant(axis.ub)),
+          "at this level a loop's bounds are constants");
   verify_expression(&axis.lb, verifier);
   verify_expression(&axis.ub, verifier);
   verifier->open_axes[axis.id] = true;
@@ -154,6 +158,9 @@ static void verify_control_flow(Verifier *verifier, Stmt *stmt) {
 
 static void verify_nest(Verifier *verifier, Stmt *stmt) {
   nest_verify(verifier->context, stmt->nest, stmt->location);
+  FOR_EACH (node, stmt->nest->nodes)
+    if (node->kind == NODE_COUNTER)
+      verify_expression(&node->count, verifier);
 }
 
 static void verify_block(Verifier *verifier, const Block *block) {
@@ -167,7 +174,7 @@ static void verify_block(Verifier *verifier, const Block *block) {
       [STMT_WHILE] = {"a While", LEVEL_NEST, LEVEL_ALLOCATED, verify_control_flow},
       [STMT_BRANCH] = {"a Branch", LEVEL_NEST, LEVEL_ALLOCATED, verify_control_flow},
       [STMT_SCOPE] = {"a ScopeRegion", LEVEL_ISA, LEVEL_ALLOCATED, verify_blocks},
-      [STMT_LOOP] = {"a Loop", LEVEL_ISA, LEVEL_ALLOCATED, verify_loop},
+      [STMT_LOOP] = {"a Loop", LEVEL_NEST, LEVEL_ALLOCATED, verify_loop},
       [STMT_INSTRUCTION] = {"an instruction", LEVEL_ISA, LEVEL_ALLOCATED, verify_instruction},
   };
   const Location *outer = verifier->where;

@@ -38,6 +38,27 @@ void check_dot(const OpCheck *check) {
   require_tensor(check, check->dsts[0], check->dsts[0]->dtype, &result, "a result");
 }
 
+void check_ragged_dot(const OpCheck *check) {
+  const Shape *lhs = &check->srcs[0]->shape, *rhs = &check->srcs[1]->shape;
+  const Tensor *sizes = check->srcs[2];
+  bool has_matrices = attribute_find(&check->stmt->op.attributes, "rhs_group_dim");
+  require_that(check, lhs->rank == 2 && rhs->rank == 2 + has_matrices,
+               "a matrix on the left, and on the right one, or one for each group");
+  require_that(check, sizes->dtype == DTYPE_I32 && sizes->shape.rank == 1, "a list of int32 sizes");
+  int ragged = keyword_axis(check, "lhs_ragged_dim", 2);
+  int summed = keyword_axis(check, "rhs_contract_dim", rhs->rank);
+  require_that(check, rhs->dims[summed] == lhs->dims[has_matrices ? 1 - ragged : ragged],
+               "summed axes of one size");
+  Shape result = {3, {sizes->shape.dims[0], lhs->dims[1 - ragged], rhs->dims[!summed]}};
+  if (has_matrices) {
+    int group = keyword_axis(check, "rhs_group_dim", 3);
+    require_that(check, group != summed && rhs->dims[group] == sizes->shape.dims[0],
+                 "a matrix for each group");
+    result = (Shape){2, {lhs->dims[ragged], rhs->dims[3 - group - summed]}};
+  }
+  require_tensor(check, check->dsts[0], check->dsts[0]->dtype, &result, "a result");
+}
+
 // Sources and initial values with a region, or one source with `op`.
 static void check_reduction(const OpCheck *check, const Shape *result) {
   int count = check->dst_count;

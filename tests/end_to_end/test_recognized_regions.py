@@ -120,7 +120,5 @@ def test_a_counter_that_wraps_has_no_known_trips(step, is_counted):
         lambda i: [p.compare("LT", i, p.constant("i8", 120))],
         lambda i: [p.binary("add", i, p.constant("i8", step))],
     )
-    assert (
-        "expected_trips" in emit(p.text(results), "graph").replace("expected_trips=-1", "")
-    ) == is_counted
+    assert ("While" not in emit(p.text(results), "graph")) == is_counted
     p.check(results)

@@ -296,7 +296,7 @@ def test_estimate_counts_the_trips_of_a_counted_loop():
         results = ops.repeat(
             p, initial, lambda i, _: [p.compare("GE", i, p.constant("i32", 0))], body
         )
-        assert f"expected_trips={start // 3 + 1}" in emit(p.text(results), "graph")
+        assert f"range(0, {start // 3 + 1}, 1)" in emit(p.text(results), "graph")
         return estimate(p.text(results))["instructions"]
 
     assert instructions(299) > 5 * instructions(29)

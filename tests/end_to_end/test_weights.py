@@ -7,6 +7,7 @@ import pytest
 import reference_ops as ops
 from harness import emit, estimate, run_with_report, save_model, tonga
 from program import Program, assert_matches, stored_array
+from test_in_place import count, take
 
 RNG = np.random.default_rng(0)
 BY_ROWS = ops.DotAxes([], [], [1], [1])  # as PyTorch keeps a linear layer's weight
@@ -78,6 +79,23 @@ def test_layers_that_share_a_weight_share_its_copy():
     model = p.text([linear(p, x, w), linear(p, y, w)])
     _, load = json.loads(emit(model, "bir", ["--weights", "0:1"]))["functions"]
     assert len(load["outputs"]) == 1
+
+
+@pytest.mark.parametrize(("rows", "first", "step"), [(8, 0, 1), (700, 2, -1)])
+def test_a_scan_prepares_its_stacked_weights(rows, first, step):
+    p = Program()
+    stack, x = p.input("f32", small(3, 512, 512)), p.input("bf16", small(rows, 512))
+
+    def scaled(i, y):
+        return p.binary("multiply", y, ops.broadcast(p, p.convert(i, "f32"), y.shape, []))
+
+    def block(i, total):
+        return [p.binary("add", total, scaled(i, linear(p, x, take(p, stack, i))))]
+
+    outputs = count(p, 3, [p.input("f32", small(rows, 512))], block, first, step)
+    plain = estimate(p.text(outputs))
+    prepared = checked(p, outputs, p.text(outputs), ["--weights", "0:1"])
+    assert plain["hbm_read_bytes"] - prepared["hbm_read_bytes"] >= 3 * 512 * 512 * 2
 
 
 def test_a_donated_input_is_no_weight():
