@@ -216,7 +216,8 @@ def _scatter_plan(cut: Any, groups: Table, partitions: int) -> tuple[int, Table]
 
 
 def _groups_attribute(groups: Table) -> Any:
-    return ir.DenseIntElementsAttr.get(np.ascontiguousarray(groups.reshape(-1, groups.shape[-1])))
+    rows: Any = np.ascontiguousarray(groups.reshape(-1, groups.shape[-1]))
+    return ir.DenseIntElementsAttr.get(rows)
 
 
 def _scatter_sum(total: Any, partitions: int) -> None:
@@ -280,13 +281,21 @@ def _carry_marks(source: Any, main: Any) -> None:
         new.set_location(old.location)
 
 
+def _forget_shardings(attributes: Any) -> None:
+    for name in ("mhlo.spmd_parameters_shardings", "mhlo.spmd_output_sharding"):
+        if name in attributes:
+            del attributes[name]
+    attributes["tonga.by_core"] = ir.BoolAttr.get(True)
+
+
 def _count(module: Any, name: str) -> int:
     attributes = module.operation.attributes
     return int(attributes[name].value) if name in attributes else 1
 
 
-def partition(text: str, partitions: int | None = None) -> Partitioned:
-    """`partitions` stands in for the module's `mhlo.num_partitions`."""
+def partition(text: str, partitions: int | None = None, by_device: bool = False) -> Partitioned:
+    """`partitions` stands in for the module's `mhlo.num_partitions`. `by_device` is for a caller
+    that holds each device's block itself: the blocks then need not make up a whole array."""
     with make_ir_context(), ir.Location.unknown():
         try:
             source = ir.Module.parse(text)
@@ -322,7 +331,11 @@ def partition(text: str, partitions: int | None = None) -> Partitioned:
             _check_even("input", whole.type.inputs, main.type.inputs, inputs)
             _check_even("output", whole.type.results, main.type.results, outputs)
             _carry_marks(whole, main)
-        return Partitioned(module.operation.get_asm(enable_debug_info=True), inputs, outputs, proto)
+        if by_device:
+            _forget_shardings(module.operation.attributes)
+        return Partitioned(
+            str(module.operation.get_asm(enable_debug_info=True)), inputs, outputs, proto
+        )
 
 
 if __name__ == "__main__":

@@ -159,6 +159,16 @@ def test_sharded_programs_run_on_the_devices_of_their_mesh():
     assert (p.programs["jit_matmul"].cores, p.programs["jit_matmul"].flops) == (4, 2 * X.size * 32)
 
 
+def test_unreduced_arrays_keep_each_devices_part():
+    mesh = jax.make_mesh((2,), ("x",), devices=jax.devices("tonga")[:2])
+    with jax.set_mesh(mesh):
+        x, w = jax.device_put(X, P(None, "x")), jax.device_put(W, P("x"))
+        parts = jnp.dot(x, w, out_sharding=P(unreduced={"x"}))
+        whole = jax.reshard(parts, P())
+    assert_close(parts.addressable_shards[1].data, X[:, 48:] @ W[48:], 1e-4)
+    assert_close(whole, X @ W, 1e-4)
+
+
 def test_tokens_pass_through_a_program(device):
     token, y = jax.jit(lambda token, x: (jax.lax.after_all(token), -x))(jax.lax.create_token(), X)
     token.block_until_ready()

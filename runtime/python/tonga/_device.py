@@ -117,7 +117,7 @@ class Buffer:
         data = c.tonga_buffer_array(self._pointer).contents.data
         if not data or self.is_deleted:
             return False
-        own = np.frombuffer((ctypes.c_char * array.nbytes).from_address(data), np.uint8)
+        own = np.ctypeslib.as_array((ctypes.c_uint8 * array.nbytes).from_address(data))
         return np.array_equal(own, array.reshape(-1).view(np.uint8))
 
     def delete(self) -> None:

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import importlib
 import importlib.resources
 import json
 import os
@@ -17,12 +18,15 @@ from jax._src import compilation_cache, distributed
 from jax._src.interpreters import mlir
 from jax.extend.core import primitives
 from jaxlib import xla_client
-from jaxlib.mlir import ir
-from jaxlib.mlir.dialects import func, stablehlo
 
 from ._calls import show
 from ._errors import NOT_PARTITIONED, UNSUPPORTED_OP, USAGE, refusal, warn
 from ._library import decode
+
+# Their stubs leave out much of what they do.
+ir: Any = importlib.import_module("jaxlib.mlir.ir")
+func: Any = importlib.import_module("jaxlib.mlir.dialects.func")
+stablehlo: Any = importlib.import_module("jaxlib.mlir.dialects.stablehlo")
 
 PLATFORM = "tonga"
 _OLDEST_JAXLIB = (0, 10, 2)  # which speaks the plugin's version of PJRT
@@ -153,7 +157,7 @@ def _partition(text: str, partitions: int, interface: dict[str, Any]) -> str:
     from ._partition import PartitionError, partition
 
     try:
-        divided = partition(text, partitions)
+        divided = partition(text, partitions, by_device=True)
     except PartitionError as error:
         raise refusal(NOT_PARTITIONED, f"XLA cannot partition this model: {error}") from error
     for kind, shardings in (("inputs", divided.inputs), ("outputs", divided.outputs)):

@@ -17,6 +17,6 @@ def _make_client() -> Any:
 def initialize() -> None:
     register_backend_factory("tonga", _make_client, priority=_BELOW_THE_CPU, fail_quietly=True)
     # As beside a TPU, the host stays a device: JAX's callbacks and many libraries ask for it.
-    platforms = (jax.config.jax_platforms or "").split(",")
+    platforms = (jax.config.values["jax_platforms"] or "").split(",")
     if "tonga" in platforms and "cpu" not in platforms:
         jax.config.update("jax_platforms", ",".join([*platforms, "cpu"]))
