@@ -1,4 +1,5 @@
-// The table of functions by which JAX uses Tonga's devices.
+#include "runtime/pjrt/plugin.h"
+
 #include "runtime/pjrt/buffers.h"
 #include "runtime/pjrt/launch.h"
 #include "runtime/pjrt/layouts.h"
@@ -57,8 +58,7 @@ static void fill_table(void) {
       table.functions[entry->slot] = entry->function;
 }
 
-// NOLINTNEXTLINE(readability-identifier-naming): the name is PJRT's
-TONGA_API const PjrtTable *GetPjrtApi(void) {
+const PjrtTable *pjrt_table(void) {
   static pthread_once_t once = PTHREAD_ONCE_INIT;
   pthread_once(&once, fill_table);
   return &table;
