@@ -239,7 +239,9 @@ static void try_donating(const Elider *self, FlowStmt *copy, Block *opening) {
 static void rebuild(const Elider *self, const FlowBlock *described, Block *block) {
   FOR_EACH (entry, *described) {
     const FlowStmt *flow = *entry;
-    if (flow->is_removed)
+    // A copy that had to stay may have had its sides joined by later ones.
+    if (flow->is_removed ||
+        (flow->copied && head_of(self, flow->copied) == head_of(self, flow->writes.items[0])))
       continue;
     PUSH(self->context, *block, flow->stmt);
     for (int i = 0; stmt_block(flow->stmt, i); i++) {

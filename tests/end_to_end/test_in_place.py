@@ -1,5 +1,7 @@
 """Loops, slices and updates that need no copy, and their near misses, which do."""
 
+import random
+
 import numpy as np
 import pytest
 import reference_ops as ops
@@ -273,6 +275,72 @@ def test_values(case):
     outputs = case(p)
     for flags in (["-O0"], ["-O1"], ["-O2"], ["-O3"], ["--target", "trn2"]):
         p.check(outputs, flags)
+
+
+def shuffle_values(p, seed, values, indices, depth):
+    """Random updates, loops and branches. Returns three of the tensors, old or new."""
+    chooser, values = random.Random(seed), list(values)
+
+    def value():
+        return chooser.choice(values[-2:] if chooser.random() < 0.6 else values)
+
+    def index():
+        return offset(p, chooser.choice(indices), "add", chooser.choice([0, 0, 0, 1, -1]))
+
+    def edit_slab():
+        x, at = value(), index()
+        slab = put(p, take(p, chooser.choice([x, x, value()]), at), index(), row())
+        return [put(p, x, chooser.choice([at, at, index()]), slab)]
+
+    def row():
+        return take(p, take(p, value(), index()), index())
+
+    def inner(seed, more, counters):
+        return shuffle_values(p, seed, [*values[:2], *more], [*indices, *counters], depth + 1)
+
+    def loop(seed, trips):
+        initial = [value() for _ in range(3)]
+        first = chooser.choice([p.constant("i32", 0)] * 2 + [indices[0]])  # the last is no count
+        return ops.repeat(
+            p,
+            [first, *initial],
+            lambda i, *_: [p.compare("LT", i, p.constant("i32", trips))],
+            lambda i, *xs: [offset(p, i, "add", 1), *inner(seed, xs, [i, i])],
+        )[1:]
+
+    def branch(seed):
+        seen = values[-3:]
+        sides = [lambda side=side: inner(seed + side, seen, []) for side in range(2)]
+        return ops.branch(p, p.compare("GT", index(), p.constant("i32", 1)), sides)
+
+    steps = [
+        lambda: [put(p, value(), index(), take(p, value(), index()))],
+        lambda: [clip(p, p.binary("subtract", value(), value()))],
+        lambda: [ops.reverse(p, value(), [chooser.randrange(3)])],
+        edit_slab,
+        edit_slab,
+        lambda: loop(chooser.getrandbits(30), chooser.choice([2, 4])),
+        lambda: branch(chooser.getrandbits(30)),
+    ]
+    for _ in range(chooser.randint(1, 5 - depth)):
+        values += chooser.choice(steps if depth < 2 else steps[:5])()
+    return [values[-1], *chooser.sample(values[:-1], 2)]
+
+
+def random_updates(seed):
+    p = Program()
+    values = [p.input("f32", small(4, 4, 24)) for _ in range(3)]
+    outputs = list(dict.fromkeys(shuffle_values(p, seed, values, [p.input("i32", 1)], 0)))
+    p.donations = dict(
+        zip(random.Random(seed).sample(values, 2), range(len(outputs)), strict=False)
+    )
+    return p, outputs
+
+
+@pytest.mark.parametrize("seed", range(16))
+def test_random_updates(seed):
+    p, outputs = random_updates(seed)
+    p.check(outputs, [f"-O{min(seed % 4, 2)}"])
 
 
 @pytest.mark.parametrize("stage", ["graph", "isa", "nki", "bir"])
