@@ -27,7 +27,7 @@ static int64_t comfortable_bytes(const Keeper *keeper, Slots *group) {
   int64_t least = end_address(group);
   FOR_EACH (slot, *group) {
     const TensorUses *uses = &keeper->sites.tensors[slot->tensor->id];
-    if (loop_iterations(uses->loop) > 1 && changes_hands(uses))
+    if (nest_iterations(uses->loop) > 1 && changes_hands(uses))
       *slot = (Slot){slot->tensor, min64(slot->first, uses->loop->first),
                      max64(slot->last, uses->loop->end - 1), 2 * slot->bytes};
   }
@@ -56,9 +56,9 @@ static bool may_leave_hbm(const Keeper *keeper, const Tensor *tensor) {
       !uses->is_written || is_ordered(keeper->function, tensor))
     return false;
   const Attribute *non_local = attribute_find(&tensor->attributes, "non_local");
-  // Inside one loop or scope it would be taken for a scratch tile.
+  // Inside one nest it would be taken for a scratch tile.
   for (const Site *site = uses->home; site; site = site->parent)
-    if (site->stmt->kind != STMT_WHILE && site->stmt->kind != STMT_BRANCH)
+    if (site->stmt->kind == STMT_SCOPE || !site->holds_scopes)
       return false;
   return !non_local || (non_local->kind == ATTRIBUTE_INT && !non_local->integer);
 }
