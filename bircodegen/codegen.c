@@ -227,6 +227,7 @@ static void codegen_loop(BirCodeGenLoop *self, BirLoop *loop, const Site *site) 
 static void codegen_while(BirCodeGenLoop *self, BirWhile *out, const While *repeat) {
   out->condition = repeat->condition.predicate;
   out->expected_trips = repeat->expected_trips;
+  out->expects_even_groups = repeat->expects_even_groups;
   codegen_body(self, &out->test, &repeat->test);
   codegen_body(self, &out->body, &repeat->body);
 }

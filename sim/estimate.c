@@ -58,7 +58,8 @@ static void give_trips(Estimate *estimate, const TripCount *count) {
   FOR_EACH (loop, loops) {
     if (strcmp(loop->name, count->loop) != 0)
       continue;
-    int64_t bound = loop->stmt->kind == BIR_WHILE ? loop->stmt->repeat.expected_trips : -1;
+    bool is_bounded = loop->stmt->kind == BIR_WHILE && !loop->stmt->repeat.expects_even_groups;
+    int64_t bound = is_bounded ? loop->stmt->repeat.expected_trips : -1;
     if (count->trips > (bound >= 0 ? bound : INT32_MAX))
       fail(context, NULL, NCC_BAD_TRIPS, "%s cannot make more than %" PRId64 " trips", loop->name,
            bound >= 0 ? bound : INT32_MAX);

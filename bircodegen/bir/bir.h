@@ -85,7 +85,8 @@ typedef struct BirWhile {
   BirBlock test;
   BirAffinePredicate condition;
   BirBlock body;
-  int64_t expected_trips; // what an estimate uses; negative if unknown
+  int64_t expected_trips;   // what an estimate uses; negative if unknown
+  bool expects_even_groups; // those are not its most trips, but a ragged dot's on even groups
 } BirWhile;
 
 typedef struct BirBranch {

@@ -272,6 +272,7 @@ static BirStmt *read_stmt(JsonReader *reader, const json_t *json) {
     stmt->repeat.condition = read_condition(reader, json);
     stmt->repeat.expected_trips =
         as_number(reader, get_member(json, "expected_trips"), "expected_trips");
+    stmt->repeat.expects_even_groups = get_flag(reader, json, "expects_even_groups");
     read_blocks(reader, json, &stmt->repeat.test, &stmt->repeat.body);
     break;
   case BIR_BRANCH:

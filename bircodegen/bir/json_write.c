@@ -196,6 +196,8 @@ static json_t *with_control(json_t *json, const BirStmt *stmt) {
     json = with(json, "is_rare", json_true());
   if (stmt->kind == BIR_BRANCH)
     return with(json, "cond", predicate_json(&stmt->branch.condition));
+  if (stmt->kind == BIR_WHILE && stmt->repeat.expects_even_groups)
+    json = with(json, "expects_even_groups", json_true());
   if (stmt->kind == BIR_WHILE)
     return with(with(json, "cond", predicate_json(&stmt->repeat.condition)), "expected_trips",
                 json_integer(stmt->repeat.expected_trips));

@@ -228,7 +228,10 @@ static int64_t assumed_trips(const Walker *walker, const WalkRules *rules, int64
   if (!depends_on_data(walker))
     return -1;
   if (bound >= 0 && (bound <= rules->trip_limit || !forecast)) {
-    assume(walker, rules, bound, "its upper bound");
+    if (stmt->kind == BIR_WHILE && stmt->repeat.expects_even_groups)
+      assume(walker, rules, -1, "groups of even size");
+    else
+      assume(walker, rules, bound, "its upper bound");
     return bound;
   }
   if (forecast) {

@@ -445,6 +445,7 @@ def test_a_ragged_estimate_assumes_even_groups(stage):
     model = emit(ragged_dot(BY_GROUP.format(1), x.shape, w.shape, 4, x.shape), stage)
     report, even = estimate(model), run_with_report(model, x, w, np.int32([128] * 4)).report
     assert report["time_ns"] == even["time_ns"]
+    assert "groups of even size" in report["assumptions"][0]
 
 
 @pytest.mark.parametrize(
