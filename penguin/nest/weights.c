@@ -252,7 +252,7 @@ static Outlining divide(const Hoister *self, const LoopNest *whole, bool turns) 
   int trip_axis = spread_steady_slices(self, nest);
   AxisSet trips = axis_bit(trip_axis);
   Outlining division = {nest_clone(context, nest)};
-  Steadiness nodes[NEST_MAX_NODES];
+  Steadiness nodes[NEST_MAX_NODES] = {0};
   bool is_needed[NEST_MAX_NODES] = {0};
   judge_nodes(self, nest, nodes);
   for (int i = nest->nodes.count - 1; i >= 0; i--) {
@@ -295,7 +295,7 @@ static Tensor *adopt_part(Hoister *self, LoopNest *part, const Location *locatio
     if (known->id >= self->old_tensors)
       return known;
   }
-  Steadiness nodes[NEST_MAX_NODES];
+  Steadiness nodes[NEST_MAX_NODES] = {0};
   judge_nodes(self, part, nodes);
   *result = tensor_create(self->context, self->function, NULL, (*result)->dtype, &(*result)->shape);
   PUSH(self->context, self->tensors, nodes[part->nodes.count - 1]);
