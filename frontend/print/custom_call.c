@@ -43,7 +43,11 @@ static void print_allocation(Op *op) {
     yield_value(op, constant_splat(op, (Scalar){type->dtype}, &type->shape));
 }
 
-// A name is a shell pattern, and the first that matches wins.
+#define LAPACK(routines) "lapack_[sdcz]@(" routines ")_ffi"
+#define GPU_SOLVER(routines) "@(cu|hip)solver_@(" routines ")_ffi"
+#define SOLVER(routines) "@(" LAPACK(routines) "|" GPU_SOLVER(routines) ")"
+
+// A name is an extended shell pattern, and the first that matches wins.
 static const SourceOp targets[] = {
     {"AwsNeuronErf", NULL, print_activation, 1, ON_FLOAT, SCALAR_ERF},
     {"AwsNeuronGelu", NULL, print_activation, 1, ON_FLOAT, SCALAR_GELU},
@@ -72,8 +76,6 @@ static const SourceOp targets[] = {
     {"TongaSparseMatmul", NULL, print_sparse_matmul, 3, ON_FLOAT},
 
     {"TopK", NULL, print_neuron_top_k, 1},
-    {"Qr", NULL, print_qr, 1, ON_INEXACT},
-    {"ProductOfElementaryHouseholderReflectors", NULL, print_householder_product, 2, ON_INEXACT},
     {"ApproxTopK", NULL, print_approximate_top_k, STRUCTURED},
     {"Sharding", NULL, print_forward, STRUCTURED},
     {"xla.sdy.FuncResultSharding", NULL, print_forward, STRUCTURED},
@@ -83,6 +85,20 @@ static const SourceOp targets[] = {
     {"LayoutConstraint", NULL, print_forward, STRUCTURED},
     {"annotate_device_placement", NULL, print_forward, STRUCTURED},
     {"AllocateBuffer", NULL, print_allocation, 0},
+
+    {"@(Qr|" SOLVER("geqrf") ")", NULL, print_qr, 1, ON_INEXACT},
+    {"@(ProductOfElementaryHouseholderReflectors|" SOLVER("orgqr|ungqr") ")", NULL,
+     print_householder_product, 2, ON_INEXACT},
+    {"LuDecomposition", NULL, print_lu, 1, ON_INEXACT},
+    {SOLVER("getrf"), NULL, print_getrf, 1, ON_INEXACT},
+    {"@(cu|hip)_lu_pivots_to_permutation", NULL, print_pivot_order, 1, ON_INTEGER},
+    {SOLVER("potrf"), NULL, print_potrf, 1, ON_INEXACT},
+    {LAPACK("trsm"), NULL, print_trsm, VARIADIC},
+    {"Eigh", NULL, print_eigh, 1, ON_INEXACT},
+    {SOLVER("syevd|heevd"), NULL, print_syevd, 1, ON_INEXACT},
+    {LAPACK("gesdd|gesvd"), NULL, print_gesdd, 1, ON_INEXACT},
+    {GPU_SOLVER("gesvd"), NULL, print_gpu_gesvd, 1, ON_INEXACT},
+    {GPU_SOLVER("gesvdj|gesvdp"), NULL, print_gpu_gesvdj, 1, ON_INEXACT},
 };
 
 // Looked at only for a target that is not above. Each is an extended shell pattern.
@@ -100,10 +116,8 @@ static const struct {
      "what neuronx-cc computes for it is not public; export the model with plain ops instead"},
     {"xla_*python_*callback", NCC_HOST_ONLY_CALL,
      "it calls back into Python; remove jax.debug.print and other callbacks before exporting"},
-    {"Eigh", NCC_HOST_ONLY_CALL,
-     "XLA implements it outside StableHLO; factorize on the host and pass the factors in"},
-    {"@(LuDecomposition|tpu_custom_call|lapack_*|blas_?trsm*|*ducc_fft|cusolver_*|cusparse_*|"
-     "hipsolver_*|cu_threefry2x32*|cu_lu_pivots_to_permutation|__cublas*|__cudnn*)",
+    {"@(tpu_custom_call|lapack_*|blas_?trsm*|*ducc_fft|cusolver_*|cusparse_*|"
+     "hipsolver_*|cu_threefry2x32*|__cublas*|__cudnn*)",
      NCC_HOST_ONLY_CALL,
      "it calls a library of another platform; export without it, by "
      "jax.export.export(jax.jit(f), platforms=[\"neuron\"])"},
@@ -134,7 +148,7 @@ void print_custom_call(Op *op) {
   op->name = context_format(op->context, "%s @%s", op->name, target);
   const SourceOp *kind = wrapped_op(op, target);
   for (int i = 0; !kind && i < COUNT_OF(targets); i++)
-    if (fnmatch(targets[i].name, target, 0) == 0)
+    if (fnmatch(targets[i].name, target, FNM_EXTMATCH) == 0)
       kind = &targets[i];
   if (!kind) {
     require_users_target(op, target);

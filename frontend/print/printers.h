@@ -65,9 +65,13 @@ HloValue *emit_reversed_order(Op *op, HloValue *value);
 HloValues emit_top_k(Op *op, HloValue *source, int64_t k, int axis);
 
 // routines.c
-OpPrinter print_fft, print_cholesky, print_qr, print_householder_product, print_triangular_solve,
-    print_batch_norm_inference, print_batch_norm_training, print_batch_norm_grad, print_rng,
-    print_rng_bit_generator;
+OpPrinter print_fft, print_batch_norm_inference, print_batch_norm_training, print_batch_norm_grad,
+    print_rng, print_rng_bit_generator;
+
+// matrices.c
+OpPrinter print_cholesky, print_potrf, print_triangular_solve, print_trsm, print_qr,
+    print_householder_product, print_lu, print_getrf, print_pivot_order, print_eigh, print_syevd,
+    print_gesdd, print_gpu_gesvd, print_gpu_gesvdj;
 
 // control.c
 OpPrinter print_nothing, print_return, print_forward, print_get_tuple_element, print_call,

@@ -1,6 +1,5 @@
-// Transforms, solvers, batch normalisation and random numbers.
+// Transforms, batch normalisation and random numbers.
 #include "frontend/print/printers.h"
-#include "support/numeric.h"
 
 #include <string.h>
 
@@ -22,58 +21,6 @@ void print_fft(Op *op) {
                to_real ? &spectrum : &signal);
   YIELD_TENSOR(op, "mhlo.fft", to_real ? DTYPE_F32 : DTYPE_C64, to_real ? &signal : &spectrum,
                "fft_type='%s', fft_length=%s", type, list_of(op, &lengths));
-}
-
-static const HloValue *square_matrices(const Op *op) {
-  const HloValue *a = operand(op, 0);
-  int rank = a->shape.rank;
-  REQUIRE(op, rank >= 2 && a->shape.dims[rank - 1] == a->shape.dims[rank - 2],
-          "%s does not hold square matrices", type_text(op, value_type(a)));
-  return a;
-}
-
-void print_cholesky(Op *op) {
-  const HloValue *a = square_matrices(op);
-  YIELD_TENSOR(op, "mhlo.cholesky", a->dtype, &a->shape, "lower=%s",
-               python_bool(attr_int_or(op, "lower", false)));
-}
-
-// The shape with one element for each reflection of each matrix.
-static Shape taus_shape(const Op *op, const HloValue *a) {
-  Shape shape = a->shape;
-  REQUIRE(op, shape.rank >= 2, "%s does not hold matrices", type_text(op, value_type(a)));
-  shape.rank--;
-  shape.dims[shape.rank - 1] = min64(shape.dims[shape.rank - 1], shape.dims[shape.rank]);
-  return shape;
-}
-
-void print_qr(Op *op) {
-  const HloValue *a = operand(op, 0);
-  TensorType types[] = {value_type(a), {a->dtype, taus_shape(op, a)}};
-  op->results = emit_results(op, "tonga.qr", op->operands, (TensorTypes){types, 2}, "%s", "");
-}
-
-void print_householder_product(Op *op) {
-  const HloValue *a = operand(op, 0), *taus = operand(op, 1);
-  Shape shape = taus_shape(op, a);
-  int last = shape.rank - 1;
-  REQUIRE(op, a->shape.dims[last + 1] <= a->shape.dims[last], "it has more columns than rows");
-  shape.dims[last] = min64(shape.dims[last], taus->shape.dims[last]);
-  require_type(op, "the taus", taus, a->dtype, &shape);
-  YIELD_TENSOR(op, "tonga.householder_product", a->dtype, &a->shape, "%s", "");
-}
-
-void print_triangular_solve(Op *op) {
-  const HloValue *a = square_matrices(op), *b = operand(op, 1);
-  bool left_side = attr_int(op, "left_side");
-  Shape shape = a->shape;
-  int free_dim = shape.rank - (left_side ? 1 : 2);
-  shape.dims[free_dim] = b->shape.dims[free_dim];
-  require_type(op, "the right-hand side", b, a->dtype, &shape);
-  YIELD_TENSOR(op, "mhlo.triangular_solve", a->dtype, &shape,
-               "left_side=%s, lower=%s, unit_diagonal=%s, transpose_a='%s'", python_bool(left_side),
-               python_bool(attr_int(op, "lower")), python_bool(attr_int(op, "unit_diagonal")),
-               attr_enum(op, "transpose_a", "NO_TRANSPOSE TRANSPOSE ADJOINT", NULL));
 }
 
 // Operands 1 to `vectors`, and all results but the first, have one element for each feature.

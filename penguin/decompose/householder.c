@@ -8,24 +8,6 @@ typedef struct Reflections {
   Tensor *vectors, *taus;
 } Reflections;
 
-static Tensor *fold_rows(Builder *b, ScalarOp op, Tensor *x) {
-  return build_reshape(b, build_fold(b, op, x, DIMS(COLUMN)),
-                       DIMS(x->shape.dims[BATCH], x->shape.dims[ROW], 1));
-}
-
-static Tensor *with_each(Builder *b, ScalarOp op, Tensor *x, Tensor *smaller) {
-  return build_binary(b, op, x, build_fill(b, build_convert(b, smaller, x->dtype), x->shape));
-}
-
-static Tensor *or_zero(Builder *b, Tensor *condition, Tensor *x) {
-  return build_select(b, condition, x, build_int(b, x->dtype, 0));
-}
-
-static Tensor *set_row(Builder *b, Tensor *x, Tensor *at, Tensor *row) {
-  return build_select(b, index_is(b, x->shape, ROW, SCALAR_EQUAL, at), build_fill(b, row, x->shape),
-                      x);
-}
-
 // Applies I - conj(tau) v v^H to every row.
 static Tensor *reflect(Builder *b, Tensor *x, Tensor *v, Tensor *tau) {
   Tensor *along = fold_rows(b, SCALAR_ADD, with_each(b, SCALAR_MULTIPLY, x, conjugate(b, v)));
@@ -64,7 +46,7 @@ static Tensor *factor_row(Builder *b, Tensor *row, Tensor *at, Tensor **tau) {
     to_clear = build_binary(b, SCALAR_MAXIMUM, to_clear,
                             build_unary(b, SCALAR_ABS, build_unary(b, SCALAR_IMAG, head)));
   Tensor *reflects = build_with_int(b, SCALAR_NOT_EQUAL, to_clear, 0);
-  Tensor *is_negative = build_with_int(b, SCALAR_LESS, real_part(b, head), 0);
+  Tensor *is_negative = build_with_int(b, SCALAR_LESS, real_of(b, head), 0);
   Tensor *image = build_convert(
       b, build_select(b, is_negative, norm, build_with_int(b, SCALAR_MULTIPLY, norm, -1)),
       row->dtype);
@@ -108,14 +90,8 @@ static Tensor *accumulate(Builder *b, Reflections panel) {
 // Applies I - sum u v^H to every row.
 static Tensor *reflect_by_block(Builder *b, Tensor *x, Tensor *u, Tensor *v) {
   DotAxes by_columns = {DIMS(BATCH), DIMS(COLUMN), DIMS(BATCH), DIMS(COLUMN)};
-  DotAxes product = {DIMS(BATCH), DIMS(COLUMN), DIMS(BATCH), DIMS(ROW)};
   Tensor *along = build_dot(b, x->dtype, x, conjugate(b, v), &by_columns);
-  return build_binary(b, SCALAR_SUBTRACT, x, build_dot(b, x->dtype, along, u, &product));
-}
-
-static Tensor *with_rows(Builder *b, Tensor *x, int64_t rows) {
-  int64_t missing = rows - x->shape.dims[ROW];
-  return missing > 0 ? build_pad_axis(b, x, build_int(b, x->dtype, 0), ROW, 0, missing) : x;
+  return build_binary(b, SCALAR_SUBTRACT, x, matrix_product(b, along, u));
 }
 
 static Tensor *as_source(Builder *b, const Stmt *stmt, Tensor *transposed) {
@@ -128,7 +104,7 @@ bool decompose_qr(Builder *b, const Stmt *stmt, Tensor **results) {
   Tensor *x = transpose_if(b, true, as_matrices(b, stmt, src_of(stmt, 0)));
   int64_t count = min64(x->shape.dims[ROW], x->shape.dims[COLUMN]);
   int64_t panels = ceil_div(count, MOST_PANEL_ROWS), height = ceil_div(count, panels);
-  x = with_rows(b, x, panels * height);
+  x = padded_to(b, x, ROW, panels * height);
   Tensor *taus =
       build_fill(b, build_int(b, x->dtype, 0), DIMS(x->shape.dims[BATCH], panels * height, 1));
 
@@ -157,9 +133,9 @@ bool decompose_householder_product(Builder *b, const Stmt *stmt, Tensor **result
   if (!count)
     return set_results(b, stmt, results, TENSORS(as_source(b, stmt, x)));
   int64_t panels = ceil_div(count, MOST_PANEL_ROWS), height = ceil_div(count, panels);
-  rows = with_rows(b, build_slice(b, rows, ROW, 0, count, 1), panels * height);
+  rows = padded_to(b, build_slice(b, rows, ROW, 0, count, 1), ROW, panels * height);
   Tensor *taus = build_reshape(b, build_widen(b, src_of(stmt, 1)), DIMS(batch, count, 1));
-  taus = with_rows(b, taus, panels * height);
+  taus = padded_to(b, taus, ROW, panels * height);
 
   CountedLoop loop = build_loop_begin(b, panels, TENSORS(x));
   Tensor *first_row =

@@ -22,7 +22,7 @@ static Tensor *solve_row(Builder *b, const Elimination *task, Tensor *row, Tenso
   pivot = build_select(b, is_inside, pivot, build_int(b, pivot->dtype, 1));
   if (multipliers)
     return build_binary(b, SCALAR_DIVIDE, row, build_fill(b, pivot, row->shape));
-  pivot = build_convert(b, build_unary(b, SCALAR_SQRT, real_part(b, pivot)), row->dtype);
+  pivot = build_convert(b, build_unary(b, SCALAR_SQRT, real_of(b, pivot)), row->dtype);
   pivot = build_fill(b, pivot, row->shape);
   Tensor *beyond =
       build_select(b, index_is(b, row->shape, COLUMN, SCALAR_GREATER, at),
@@ -89,7 +89,7 @@ static Tensor *triangle(Builder *b, Tensor *x, bool is_lower) {
 // As in XLA, the factor of a matrix that is not positive definite is all NaN.
 static Tensor *poison_failures(Builder *b, Tensor *factor) {
   Shape shape = factor->shape, matrix = DIMS(ROW, COLUMN);
-  Tensor *is_positive = build_with_int(b, SCALAR_GREATER, real_part(b, factor), 0);
+  Tensor *is_positive = build_with_int(b, SCALAR_GREATER, real_of(b, factor), 0);
   Tensor *is_fine = build_binary(b, SCALAR_OR, row_is(b, shape, SCALAR_NOT_EQUAL), is_positive);
   is_fine = build_spread(b, build_fold(b, SCALAR_AND, is_fine, matrix), shape, matrix);
   return build_select(b, is_fine, factor, build_float(b, factor->dtype, NAN));

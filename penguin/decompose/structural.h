@@ -12,7 +12,8 @@ Decomposer decompose_dynamic_slice, decompose_dynamic_update_slice, decompose_ga
 Decomposer decompose_scatter, decompose_sort, decompose_top_k;
 Decomposer decompose_rng, decompose_rng_bit_generator, decompose_dropout;
 Decomposer decompose_fft, decompose_cholesky, decompose_triangular_solve;
-Decomposer decompose_qr, decompose_householder_product;
+Decomposer decompose_qr, decompose_householder_product, decompose_lu, decompose_pivot_order;
+Decomposer decompose_eigh, decompose_svd;
 Decomposer decompose_batch_norm_inference, decompose_batch_norm_training, decompose_batch_norm_grad;
 Decomposer decompose_rms_norm, decompose_rms_norm_backward;
 Decomposer decompose_softmax, decompose_softmax_backward;

@@ -35,6 +35,7 @@ OpRule check_reduce, check_reduce_window, check_select_and_scatter, check_convol
     check_ragged_dot, check_gather, check_scatter;
 OpRule check_quantize_mx, check_quantize_columns, check_scaled_dot, check_matmul_mx,
     check_sparse_dot, check_matmul_sparse;
+OpRule check_solver, check_reflections, check_lu, check_pivot_order, check_eigh, check_svd;
 OpRule check_core_id, check_groups, check_exchange, check_collective;
 
 void verify_op(Context *context, const Stmt *stmt);

@@ -278,33 +278,6 @@ static void check_fft(const OpCheck *check) {
                  "a result");
 }
 
-static void check_solver(const OpCheck *check) {
-  const Tensor *a = check->srcs[0], *b = check->srcs[check->src_count - 1];
-  int rank = a->shape.rank;
-  require_that(check, rank >= 2 && b->shape.rank == rank, "batches of matrices, of one rank");
-  Shape square = b->shape;
-  bool is_left = a == b || op_int(check->context, check->stmt, "left_side");
-  square.dims[rank - 1] = square.dims[rank - 2] = b->shape.dims[is_left ? rank - 2 : rank - 1];
-  require_tensor(check, a, b->dtype, &square, "a first source");
-  require_result(check, &b->shape);
-}
-
-static void check_reflections(const OpCheck *check) {
-  const Tensor *a = check->srcs[0];
-  bool is_product = check->src_count == 2;
-  const Tensor *taus = is_product ? check->srcs[1] : check->dsts[1];
-  int rank = a->shape.rank;
-  require_that(check, rank >= 2 && taus->shape.rank == rank - 1, "matrices, and a vector for each");
-  int64_t rows = a->shape.dims[rank - 2], columns = a->shape.dims[rank - 1];
-  Shape vectors = a->shape;
-  vectors.rank--;
-  vectors.dims[rank - 2] = is_product ? taus->shape.dims[rank - 2] : min64(rows, columns);
-  require_tensor(check, taus, a->dtype, &vectors, "taus");
-  require_that(check, !is_product || (vectors.dims[rank - 2] <= columns && columns <= rows),
-               "no more taus than columns, and no more columns than rows");
-  require_result(check, &a->shape);
-}
-
 // Every other operand is like the first, or has one element for each feature.
 static void check_batch_norm(const OpCheck *check) {
   const Shape *shape = &check->srcs[0]->shape;

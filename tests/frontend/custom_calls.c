@@ -52,7 +52,7 @@ Test(custom_calls, native_kernel_is_refused_by_name) {
 }
 
 Test(custom_calls, host_only_calls_say_how_to_export_without_them) {
-  expect_refusal(CALL("lapack_spotrf_ffi", ""), NCC_HOST_ONLY_CALL, "platforms=");
+  expect_refusal(CALL("lapack_sgeev_ffi", ""), NCC_HOST_ONLY_CALL, "platforms=");
   expect_refusal(CALL("dynamic_ducc_fft", ""), NCC_HOST_ONLY_CALL, "platforms=");
   expect_refusal(CALL("xla_ffi_python_cpu_callback", ""), NCC_HOST_ONLY_CALL, "jax.debug.print");
 }

@@ -126,7 +126,7 @@ def test_a_model_too_big_for_the_host_is_timed_and_can_fill_the_device():
 
 
 def test_a_refusal_names_the_users_line_and_options_reach_the_compiler(device):
-    call = jax.ffi.ffi_call("lapack_sgetrf_ffi", jax.ShapeDtypeStruct(X.shape, X.dtype))
+    call = jax.ffi.ffi_call("lapack_sgeev_ffi", jax.ShapeDtypeStruct(X.shape, X.dtype))
     with pytest.raises(jax.errors.JaxRuntimeError, match=r"(?s)UNIMPLEMENTED.*test_pjrt.py"):
         jax.jit(lambda x: call(x))(X)
     with pytest.raises(jax.errors.JaxRuntimeError, match="there is no option 'speed'"):
