@@ -1,8 +1,7 @@
 #include "isel/resident/resident.h"
 #include "support/numeric.h"
 
-// Tighter than the expression's range where a ragged count ends with the tile that it belongs to.
-static int64_t highest(Context *context, const AffineExpr *expr) {
+int64_t highest_value(Context *context, const AffineExpr *expr) {
   for (const AffineTerm *term = expr->terms; term < expr->terms + expr->term_count; term++) {
     if (term->kind != TERM_MIN || term->coefficient < 0)
       continue;
@@ -10,8 +9,8 @@ static int64_t highest(Context *context, const AffineExpr *expr) {
     const AffineExpr *rest =
         affine_add_scaled(context, expr, affine_min(context, term->left, term->right), -scale);
     if (rest->term_count < expr->term_count)
-      return min64(highest(context, affine_add_scaled(context, rest, term->left, scale)),
-                   highest(context, affine_add_scaled(context, rest, term->right, scale)));
+      return min64(highest_value(context, affine_add_scaled(context, rest, term->left, scale)),
+                   highest_value(context, affine_add_scaled(context, rest, term->right, scale)));
   }
   return expr->range.high;
 }
@@ -33,7 +32,7 @@ bool fold_pattern(Context *context, AccessPattern *pattern, Folding folding) {
     *end = affine_add_scaled(context, *end, affine_offset(context, dim->count, -1), within);
     dim->step = periods * folding.row + within;
   }
-  return first->range.low >= 0 && highest(context, last) < folding.row;
+  return first->range.low >= 0 && highest_value(context, last) < folding.row;
 }
 
 static bool is_plain_transfer(const Function *function, const Tensor *tensor, const Use *use) {
@@ -45,9 +44,8 @@ static bool is_plain_transfer(const Function *function, const Tensor *tensor, co
          dtype_bytes(own->dtype) == dtype_bytes(tensor->dtype);
 }
 
-bool choose_folding(Context *context, const Function *function, const Sites *sites,
-                    const Tensor *tensor, Folding *folding) {
-  const TensorUses *uses = &sites->tensors[tensor->id];
+bool choose_folding(Context *context, const Function *function, const Tensor *tensor,
+                    const TensorUses *uses, Folding *folding) {
   *folding = (Folding){tensor_elements(tensor), 1};
   FOR_EACH (use, uses->uses) {
     bool is_test = use->site->stmt->instruction.opcode == OPCODE_REGISTER_LOAD &&

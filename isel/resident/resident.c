@@ -90,9 +90,16 @@ static void try_to_keep(Keeper *keeper, Slot slot) {
   Context *context = keeper->context;
   Tensor *tensor = slot.tensor, folded = *tensor;
   Folding folding;
-  if (!choose_folding(context, keeper->function, &keeper->sites, tensor, &folding))
+  TensorUses rest = keeper->sites.tensors[tensor->id], *uses = &rest;
+  int fills = count_fills(&keeper->sites, tensor);
+  fills = fills < uses->uses.count ? fills : 0;
+  uses->uses.items += fills;
+  uses->uses.count -= fills;
+  if (!choose_folding(context, keeper->function, tensor, uses, &folding))
     return;
   folded.shape = folded_shape(tensor, folding);
+  if (fills && folded.shape.dims[1] > UINT16_MAX) // more than one instruction takes
+    return;
   folded.placement = (Placement){MEMORY_SBUF, 1, true};
   slot.bytes = buffer_bytes(&folded, keeper->target);
   if (!find_address(keeper, &slot))
@@ -103,7 +110,7 @@ static void try_to_keep(Keeper *keeper, Slot slot) {
   PUSH(context, keeper->residents, slot);
   folded.placement.address = slot.address;
   *tensor = folded;
-  const TensorUses *uses = &keeper->sites.tensors[tensor->id];
+  fill_on_chip(context, &keeper->sites, tensor, fills, keeper->is_removed);
   FOR_EACH (use, uses->uses)
     fold_pattern(context, use->pattern, folding);
   FOR_EACH (use, uses->uses)

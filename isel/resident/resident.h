@@ -12,12 +12,21 @@ typedef struct Folding {
 // Finds the folding under which each transfer keeps its rows in their partitions. Returns false if
 // there is none, or if anything but plain transfers to and from SBUF, or a register load of a
 // scalar, uses the tensor.
-bool choose_folding(Context *context, const Function *function, const Sites *sites,
-                    const Tensor *tensor, Folding *folding);
+bool choose_folding(Context *context, const Function *function, const Tensor *tensor,
+                    const TensorUses *uses, Folding *folding);
 Shape folded_shape(const Tensor *tensor, Folding folding);
 // Rewrites a pattern in HBM for the folded tensor. Returns false if its rows would change
 // partition.
 bool fold_pattern(Context *context, AccessPattern *pattern, Folding folding);
+
+// Tighter than the expression's range where a ragged count ends with the tile that it belongs to.
+int64_t highest_value(Context *context, const AffineExpr *expr);
+
+// How many of a tensor's first uses are nests that only store one constant in it.
+int count_fills(const Sites *sites, const Tensor *tensor);
+// Replaces those by a memset of the whole folded tensor, and marks what is left of them, by id.
+void fill_on_chip(Context *context, const Sites *sites, const Tensor *tensor, int fills,
+                  bool *is_removed);
 
 // The other operand of a transfer.
 static inline AccessPattern *far_side(const Use *use) {
@@ -27,4 +36,4 @@ static inline AccessPattern *far_side(const Use *use) {
 // Makes the instructions that use a transfer's tile use the folded tensor itself, if they can.
 // Returns whether the transfer is then needless.
 bool bypass_transfer(Context *context, const Function *function, const Sites *sites,
-                     const Use *use);
+                     const Use *transfer);

@@ -242,11 +242,25 @@ static int side_to_absorb(const Emitter *e, const Node *node, const Layout *layo
   return best;
 }
 
+// A scalar_tensor_tensor takes two cycles an element. Where a tensor_tensor alone takes one, the
+// step is better an instruction of its own, which the Scalar engine may take.
+static bool is_faster_apart(const Emitter *e, const Node *node, int side, const AluStep *step,
+                            const Layout *layout) {
+  bool is_packed = e->options->target->has_packed_vector
+                       ? dtype_bytes(node->dtype) == 2
+                       : node->dtype == DTYPE_BF16 && float_alu(e, node) != ALU_MAX &&
+                             float_alu(e, node) != ALU_MIN;
+  if (node->dtype == DTYPE_BF16 && step->op == ALU_SUBTRACT && node->op == SCALAR_MULTIPLY)
+    return false;
+  return (is_packed || arg_of(e, node, 1 - side)->kind == NODE_CONTRACT) &&
+         free_volume(e, layout, node->axes) >= LONG_ROW / 4;
+}
+
 static Work two_tensor_work(Emitter *e, const Node *node, const Layout *layout) {
   AluOp op = float_alu(e, node);
   AluStep step;
   int side = side_to_absorb(e, node, layout, &step);
-  if (side < 0) {
+  if (side < 0 || is_faster_apart(e, node, side, &step, layout)) {
     const Tile *a = input_tile(e, node, arg_of(e, node, 0), layout);
     return tensor_tensor(e, op, layout, a, second_input(e, node, arg_of(e, node, 1), layout));
   }

@@ -1,0 +1,140 @@
+"""Chains of matmuls and convolutions: what stays on the chip, and what runs behind what."""
+
+import numpy as np
+import pytest
+from harness import estimate
+from program import Program
+from reference_ops import (
+    Convolution,
+    DotAxes,
+    Window,
+    broadcast,
+    concatenate,
+    convolution,
+    dot,
+    pad,
+    reduce_window,
+    static_slice,
+)
+
+LEVELS = ["-O0", "-O1", "-O2", "-O3"]
+NHWC, NCHW = ("b01f", "01io", "b01f"), ("bf01", "oi01", "bf01")
+DMA_BYTES_PER_NS = 272
+
+
+class Network(Program):
+    """Its weights are mostly zeros, which keeps every sum exact."""
+
+    def __init__(self, element="bf16", layouts=NHWC, seed=0):
+        super().__init__()
+        self.element, self.layouts, self.rng = element, layouts, np.random.default_rng(seed)
+
+    def arranged(self, layout, **sizes):
+        names = {"b": "batch", "f": "features", "i": "inputs", "o": "features"}
+        return [sizes[names.get(axis, "size")] for axis in layout]
+
+    def data(self, *shape):
+        return self.input(self.element, self.rng.integers(-2, 3, shape))
+
+    def image(self, batch, size, features):
+        return self.data(*self.arranged(self.layouts[0], batch=batch, size=size, features=features))
+
+    def weights(self, shape, terms):
+        signs = self.rng.integers(0, 2, shape) * 2 - 1
+        return self.input(self.element, signs * (self.rng.random(shape) < 4 / terms))
+
+    def spread(self, x, value, axes=()):
+        return broadcast(self, value, x.shape, axes)
+
+    def relu(self, x):
+        positive = self.binary("maximum", x, self.spread(x, self.constant(self.element, 0)))
+        return self.binary("minimum", positive, self.spread(x, self.constant(self.element, 3)))
+
+    def normalize(self, x):
+        axis = self.layouts[0].index("f")
+        for op in ("subtract", "multiply", "add"):
+            x = self.binary(op, x, self.spread(x, self.data(x.shape[axis]), [axis]))
+        return x
+
+    def convolve(self, x, features, size, stride=1, padding=None, spread=1):
+        inputs = x.shape[self.layouts[0].index("f")]
+        shape = self.arranged(self.layouts[1], size=size, inputs=inputs, features=features)
+        low, high = padding or (size // 2, size // 2)
+        window = Window([size] * 2, [stride] * 2, [low] * 2, [high] * 2, [spread] * 2, [1, 1])
+        conv = Convolution(window, self.layouts, [False] * 2)
+        return convolution(self, x, self.weights(shape, inputs * size**2), conv, self.element)
+
+    def dense(self, x, features):
+        weights = self.weights((x.shape[1], features), x.shape[1])
+        return dot(self, x, weights, DotAxes([], [], [1], [0]), self.element)
+
+    def report(self, outputs, flags=()):
+        return estimate(self.text(outputs), flags)
+
+
+def traffic(report):
+    return report["hbm_read_bytes"] + report["hbm_write_bytes"]
+
+
+def bottlenecks(layouts=NHWC, batch=2, size=14, width=128):
+    net = Network(layouts=layouts)
+    x = net.relu(net.convolve(net.image(batch, size, 32), 2 * width, 1))
+    for _ in range(2):
+        y = net.relu(net.normalize(net.convolve(x, width, 1)))
+        y = net.relu(net.normalize(net.convolve(y, width, 3)))
+        x = net.relu(net.binary("add", net.normalize(net.convolve(y, 2 * width, 1)), x))
+    return net, [net.convolve(x, 32, 1)]
+
+
+def ragged_bottlenecks():
+    return bottlenecks(NCHW, 3, 13, 100)
+
+
+def halves_swapped(rows=394):
+    net = Network()
+    x = net.relu(net.dense(net.data(rows, 256), 640))
+    halves = [static_slice(net, x, [0, at], [rows, at + 320], [1, 1]) for at in (320, 0)]
+    return net, [net.dense(net.binary("add", concatenate(net, halves, 1), x), 200)]
+
+
+def padded_pool():
+    net = Network(layouts=NCHW)
+    x = net.binary("subtract", *(net.convolve(net.image(1, 30, 8), 128, 3) for _ in range(2)))
+    window = Window([1, 1, 3, 3], [1, 1, 2, 2], [0, 0, 1, 1], [0, 0, 1, 1], [1] * 4, [1] * 4)
+    lowest = net.identity("maximum", net.element)
+    return net, reduce_window(
+        net, [x], [lowest], window, lambda a, b: [net.binary("maximum", a, b)]
+    )
+
+
+def wide_pad():
+    net = Network()
+    filler = net.constant(net.element, 5)
+    return net, [pad(net, net.data(6, 40, 60, 128), filler, [0, 1, 2, 0], [0, 3, 1, 0], [0] * 4)]
+
+
+@pytest.mark.parametrize(
+    "case", [bottlenecks, ragged_bottlenecks, halves_swapped, padded_pool, wide_pad]
+)
+def test_values_are_right_at_every_level(case):
+    net, outputs = case()
+    for flags in [*([level] for level in LEVELS), ["--target", "trn2"]]:
+        net.check(outputs, flags)
+
+
+@pytest.mark.parametrize("case", [bottlenecks, padded_pool])
+def test_intermediates_stay_on_the_chip(case):
+    net, outputs = case()
+    intermediate_bytes = 4 * 2 * outputs[0].array.size  # at least
+    assert net.report(outputs)["hbm_write_bytes"] < intermediate_bytes
+
+
+def test_intermediates_on_the_chip_are_not_copied():
+    net, outputs = bottlenecks(batch=4)
+    report = net.report(outputs)
+    assert report["engines"]["dma"]["busy_ns"] < 2.5 * traffic(report) / DMA_BYTES_PER_NS
+
+
+def test_a_pad_writes_each_element_once():
+    net, outputs = wide_pad()
+    assert net.report(outputs)["hbm_write_bytes"] == 2 * outputs[0].array.size
