@@ -33,6 +33,8 @@ void learn(Clock *clock, const Dependence *dependence, const Site *waiter, const
 
 static bool implies(const Dependence *strong, const Clock *known, const Dependence *weak) {
   int finished = known->finished[stream_of(weak->producer)];
+  if (strong->idle && first_wait(strong) > first_wait(weak))
+    return false;
   if (!weak->distance)
     return !strong->distance && finished >= weak->producer->first;
   const Site *loop = weak->producer->loop;

@@ -202,6 +202,15 @@ static void search_this_trip(ConflictSearch *search, int depth, int first, int e
   }
 }
 
+// A later stage sits out its loop's first trips. Waiting for those would keep a load from starting
+// until the stage's engine has reached the loop.
+static int64_t idle_trips(const Footprint *footprint, int depth) {
+  const Site *loop = footprint->loops[depth];
+  const AffineAxis *axis = loop->stmt->loop.axis;
+  bool is_plain = loop->is_exact && affine_is_number(axis->lb, 0) && axis->stride == 1;
+  return is_plain ? min64(footprint->visited[depth].low, loop->trips) : 0;
+}
+
 // The latest earlier trip of the loop at depth `shared` - 1 on which two accesses may meet. The
 // distance is 0 if there is none, or if the search of a deeper loop has covered it.
 static Dependence carried_dependence(const Footprint *earlier, const Footprint *later, int shared,
@@ -217,6 +226,7 @@ static Dependence carried_dependence(const Footprint *earlier, const Footprint *
   if (shared == merged && footprints_may_meet(earlier, later, *relation)) {
     int buffers = relation->same_buffer ? later->tensor->placement.buffers : 1;
     dependence.distance = floor_mod(earlier->shift - later->shift - 1, buffers) + 1;
+    dependence.idle = idle_trips(earlier, shared - 1);
   }
   if (shared <= merged || (relation->same_buffer && earlier->shift != later->shift))
     return dependence;
@@ -238,7 +248,8 @@ static void search_earlier_trips(ConflictSearch *search, const Site *loop) {
   int64_t iterations = loop_iterations(loop);
   // The least distance waited for so far, through all the shared loops and in this one alone.
   int64_t through_all = iterations, in_this = INT64_MAX;
-  for (int i = from; i >= 0 && through_all > 1; i--) {
+  int64_t waits_from = 0; // the iteration at which the first of those waits starts
+  for (int i = from; i >= 0 && max64(through_all, waits_from) > 1; i--) {
     const Entry *entry = &search->history->items[i];
     if (entry->position < loop->first)
       return;
@@ -250,11 +261,13 @@ static void search_earlier_trips(ConflictSearch *search, const Site *loop) {
       continue;
     Relation relation;
     Dependence found = carried_dependence(entry->footprint, search->access, shared, &relation);
-    if (!found.distance || found.distance >= through_all ||
+    if (!found.distance || (found.distance >= through_all && first_wait(&found) >= waits_from) ||
         (found.same && found.distance >= in_this))
       continue;
-    if (depend_on(search, entry->footprint, relation, found) > entry->position)
-      *(found.same ? &in_this : &through_all) = found.distance;
+    if (depend_on(search, entry->footprint, relation, found) <= entry->position)
+      continue;
+    *(found.same ? &in_this : &through_all) = found.distance;
+    waits_from = found.same ? waits_from : first_wait(&found);
   }
 }
 

@@ -118,7 +118,8 @@ Threshold threshold_for(const Semaphores *semaphores, const Dependence *dependen
     guard = affine_offset(context, now, -dependence->distance);
     if (!dependence->same) {
       signal = add_iterations(semaphores, signal, site->loop, stream, guard);
-      return (Threshold){stream, affine_offset(context, signal, rank), guard};
+      return (Threshold){stream, affine_offset(context, signal, rank),
+                         affine_offset(context, guard, -dependence->idle)};
     }
     rank -= dependence->distance * signals_per_trip(semaphores, site->loop, stream);
   }

@@ -25,14 +25,20 @@ void insert_barriers(Context *context, Function *function);
 // around the producer, by depth:
 //   [0, same)      are on the waiter's own trip;
 //   [same, shared) are `distance` iterations behind, counted through all of them together, and
-//                  there is nothing to wait for until they have made that many;
+//                  there is nothing to wait for until they have made that many and `idle` more;
 //   the rest       are on the trip that `trips` gives, or else their last.
 typedef struct Dependence {
   const Site *producer;
   int same, shared;
   int64_t distance;
   const AffineExpr **trips; // by depth; it or any entry may be NULL
+  int64_t idle;             // the first iterations, which a guard keeps the producer out of
 } Dependence;
+
+// The first iteration on which there is something to wait for.
+static inline int64_t first_wait(const Dependence *dependence) {
+  return dependence->distance + dependence->idle;
+}
 
 typedef VECTOR(Dependence) Dependences;
 

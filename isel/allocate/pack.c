@@ -141,6 +141,12 @@ bool changes_hands(const TensorUses *uses) {
   return engines & (engines - 1) || engines == 1U << ENGINE_DMA;
 }
 
+bool is_prefetched(const Sites *sites, const TensorUses *tile) {
+  const IsaInstruction *isa = &tile->uses.items[0].site->stmt->instruction;
+  return isa->engine == ENGINE_DMA && isa_input(isa, 0) &&
+         !sites->tensors[isa_input(isa, 0)->tensor].is_written;
+}
+
 int64_t total_bytes(const Slots *slots) {
   int64_t total = 0;
   FOR_EACH (slot, *slots)

@@ -49,6 +49,8 @@ int64_t floor_under(const Sites *sites, const int64_t *floors, const Slots *slot
 unsigned engines_of(const TensorUses *uses);
 // Whether its uses wait for each other through semaphores.
 bool changes_hands(const TensorUses *uses);
+// Whether a tile is filled from a tensor that nothing writes, and so can be long before its scope.
+bool is_prefetched(const Sites *sites, const TensorUses *tile);
 
 void sort_slots(Slots *slots);
 int64_t total_bytes(const Slots *slots);

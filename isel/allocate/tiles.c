@@ -14,19 +14,19 @@ typedef struct TileMemory {
   Context *context;
   const Sites *sites;
   int64_t capacity, page_bytes;
-  int64_t cursor;      // the end of the previous group
-  int last_use[PAGES]; // one more than the position of the latest instruction to use each page
+  bool keeps_prefetches_apart;
+  int64_t base, cursor; // of the previous group, and its end
+  int last_use[PAGES];  // one more than the position of the latest instruction to use each page
 } TileMemory;
 
-// A tile filled from a tensor that nothing writes can be fetched long before its scope starts.
 typedef enum Urgency { URGENCY_COMPUTED = 1, URGENCY_LOADED = 4, URGENCY_PREFETCHED = 16 } Urgency;
 
 static Urgency urgency(const Sites *sites, const Slot *slot) {
-  const Site *writer = sites->tensors[slot->tensor->id].uses.items[0].site;
-  const IsaInstruction *isa = &writer->stmt->instruction;
-  if (isa->engine != ENGINE_DMA || !isa_input(isa, 0))
-    return URGENCY_COMPUTED;
-  return sites->tensors[isa_input(isa, 0)->tensor].is_written ? URGENCY_LOADED : URGENCY_PREFETCHED;
+  const TensorUses *uses = &sites->tensors[slot->tensor->id];
+  if (is_prefetched(sites, uses))
+    return URGENCY_PREFETCHED;
+  return uses->uses.items[0].site->stmt->instruction.engine == ENGINE_DMA ? URGENCY_LOADED
+                                                                          : URGENCY_COMPUTED;
 }
 
 static void lay_end_to_end(const Sites *sites, Slots *group) {
@@ -89,14 +89,50 @@ static void move_to_idle_addresses(TileMemory *memory, Slots *group, int64_t flo
       best = position;
     }
   }
+  memory->base = best.base;
   memory->cursor = best.base + extent;
   FOR_EACH (slot, *group)
     slot->address = address_at(slot, best, extent);
-  note_uses(memory, group);
-  Slot below = range_of_nests(memory->sites, group);
-  below.address = 0;
-  below.bytes = floor;
-  note_uses(memory, &(Slots){&below, 1});
+}
+
+typedef struct PageRun {
+  int64_t address, bytes;
+  int last_use;
+} PageRun;
+
+// The highest of the runs of pages in [low, high) whose latest use is the earliest; or `best`, if
+// that has been idle as long.
+static PageRun idlest_run(const TileMemory *memory, int64_t low, int64_t high, PageRun best) {
+  int64_t page = memory->page_bytes, pages = ceil_div(best.bytes, page);
+  for (int64_t first = high / page - pages; first * page >= low; first--) {
+    int latest = 0;
+    for (int64_t at = first; at < first + pages && latest < best.last_use; at++)
+      latest = max64(latest, memory->last_use[at]);
+    if (latest < best.last_use)
+      best = (PageRun){first * page, best.bytes, latest};
+  }
+  return best;
+}
+
+// Working tiles alternate between two low places. That leaves the rest to the prefetched ones,
+// which go round it as in a ring, and so can be filled several scopes early.
+static bool place_prefetches_apart(TileMemory *memory, Slots *group, int64_t floor) {
+  PageRun fetched = {.last_use = INT32_MAX};
+  FOR_EACH (slot, *group)
+    fetched.bytes += urgency(memory->sites, slot) == URGENCY_PREFETCHED ? slot->bytes : 0;
+  int64_t working = total_bytes(group) - fetched.bytes, bottom = round_up(floor, SBUF_ALIGNMENT);
+  int64_t base = bottom + working <= memory->base ? bottom : max64(bottom, memory->cursor);
+  if (base + working > memory->capacity)
+    return false;
+  fetched = idlest_run(memory, base + working, memory->capacity, fetched);
+  fetched = idlest_run(memory, bottom, base, fetched);
+  if (fetched.last_use == INT32_MAX)
+    return false;
+  FOR_EACH (slot, *group)
+    slot->address += slot->address < fetched.bytes ? fetched.address : base - fetched.bytes;
+  memory->base = base;
+  memory->cursor = base + working;
+  return true;
 }
 
 static _Noreturn void refuse(const TileMemory *memory, const Slots *group, MemorySpace space) {
@@ -122,11 +158,19 @@ static _Noreturn void refuse(const TileMemory *memory, const Slots *group, Memor
 // Packs a group between `floor` and the end of the memory.
 static bool place_group(TileMemory *memory, Slots *group, int64_t floor) {
   int64_t room = memory->capacity - floor;
-  if (total_bytes(group) <= room)
+  bool is_spacious = total_bytes(group) <= room;
+  if (is_spacious)
     lay_end_to_end(memory->sites, group);
   else if (!pack_with_sharing(memory->context, memory->sites, group, room))
     return false;
-  move_to_idle_addresses(memory, group, floor);
+  if (!is_spacious || !memory->keeps_prefetches_apart ||
+      !place_prefetches_apart(memory, group, floor))
+    move_to_idle_addresses(memory, group, floor);
+  note_uses(memory, group);
+  Slot below = range_of_nests(memory->sites, group);
+  below.address = 0;
+  below.bytes = floor;
+  note_uses(memory, &(Slots){&below, 1});
   return true;
 }
 
@@ -182,6 +226,7 @@ void allocate_tiles(Context *context, Function *function, const Sites *sites, Me
   TileMemory memory = {context, sites, target_capacity(target, space)};
   memory.page_bytes = round_up(ceil_div(memory.capacity, PAGES),
                                space == MEMORY_PSUM ? target->psum_bank_bytes : SBUF_ALIGNMENT);
+  memory.keeps_prefetches_apart = space == MEMORY_SBUF && !is_kernel(function);
   SlotGroups groups = group_tiles(context, function, sites, space, target);
   const int64_t *floors = find_floors(context, function, sites, space, target);
   FOR_EACH (group, groups) {

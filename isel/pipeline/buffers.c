@@ -12,6 +12,7 @@
 enum {
   USUAL_SPARES = 2,
   MOST_SPARES = 7,
+  MOST_PREFETCHED_SPARES = 31,
   MOST_FORECAST_TILES = 64,
   MOST_FORECAST_INSTRUCTIONS = 256
 };
@@ -229,20 +230,49 @@ static void relieve(const Planner *planner, const Root *root, MemorySpace space,
   }
 }
 
+static bool has_free_room(const Planner *planner, const Root *root, const Tensor *tile) {
+  const Target *target = planner->pipeliner->target;
+  int64_t bytes = *fullest(planner, MEMORY_SBUF, TENURE_NEST, root->loop->first, root->loop->end);
+  return tile->placement.space == MEMORY_SBUF &&
+         (double)(bytes + buffer_bytes(tile, target)) <=
+             (1 - PREFETCH_SHARE) * (double)target->sbuf_partition_bytes;
+}
+
 // The forecast leaves out contention and jitter, which deeper buffers absorb.
 static void use_free_room(const Planner *planner, const Root *root) {
   const Pipeliner *pipeliner = planner->pipeliner;
   for (int spares = 0; spares < MOST_SPARES; spares++) {
     FOR_EACH (slot, root->tiles) {
       const Tensor *tile = (*slot)->tensor;
-      MemorySpace space = tile->placement.space;
-      int64_t bytes = *fullest(planner, space, TENURE_NEST, root->loop->first, root->loop->end) +
-                      buffer_bytes(tile, pipeliner->target);
-      if (space == MEMORY_SBUF && pipeliner->spares[tile->id] == spares &&
-          spares < most_useful_spares(pipeliner, tile) &&
-          (double)bytes <= (1 - PREFETCH_SHARE) * (double)target_capacity(pipeliner->target, space))
+      if (pipeliner->spares[tile->id] == spares && spares < most_useful_spares(pipeliner, tile) &&
+          has_free_room(planner, root, tile))
         plan_change(planner, root, (Sacrifice){*slot}, 1);
     }
+  }
+}
+
+// Weights can load while earlier scopes compute, as far as they have buffers. Their queue is in
+// order, so the tile that has them for the smallest share of its trips gets the next.
+static void deepen_prefetches(const Planner *planner, const Root *root) {
+  const Pipeliner *pipeliner = planner->pipeliner;
+  double budget = PREFETCH_SHARE * (double)pipeliner->target->sbuf_partition_bytes;
+  for (;;) {
+    Slot *neediest = NULL;
+    double least_share = 1, held = 0;
+    FOR_EACH (slot, root->tiles) {
+      const TensorUses *uses = &planner->sites->tensors[(*slot)->tensor->id];
+      double share = (*slot)->tensor->placement.buffers / (double)loop_iterations(uses->loop);
+      if (!is_prefetched(planner->sites, uses))
+        continue;
+      held += (double)(*slot)->bytes;
+      neediest = share < least_share ? *slot : neediest;
+      least_share = fmin(least_share, share);
+    }
+    if (!neediest || pipeliner->spares[neediest->tensor->id] >= MOST_PREFETCHED_SPARES ||
+        held + (double)buffer_bytes(neediest->tensor, pipeliner->target) > budget ||
+        !has_free_room(planner, root, neediest->tensor))
+      return;
+    plan_change(planner, root, (Sacrifice){neediest}, 1);
   }
 }
 
@@ -338,6 +368,8 @@ void fit_buffers(const Pipeliner *pipeliner) {
     for (int i = 0; i < COUNT_OF(goals); i++)
       relieve(&planner, root, MEMORY_SBUF, &goals[i]);
     use_free_room(&planner, root);
+    if (!is_kernel(pipeliner->function))
+      deepen_prefetches(&planner, root);
   }
   for (MemorySpace space = MEMORY_SBUF; space <= MEMORY_PSUM; space++) {
     FOR_EACH (group, groups[space])

@@ -160,6 +160,8 @@ Layout layout_choose(const Emitter *e, AxisSet axes, int most);
 int64_t layout_step(const Layout *layout, int axis);
 // The elements in each partition of a value over these axes.
 int64_t free_volume(const Emitter *e, const Layout *layout, AxisSet axes);
+// The size of the fewest equal pieces of at most `most` that cover `size`.
+int64_t even_piece(int64_t size, int64_t most);
 // Narrows the axes, outermost first, until `capacity` steps of them remain. A step is a fold of
 // either layout's lead, or one point of an axis outside both.
 void narrow_to(Emitter *e, AxisSet axes, const Layout *a, const Layout *b, int64_t capacity);

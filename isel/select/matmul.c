@@ -33,10 +33,6 @@ typedef struct PsumPlan {
   int64_t banks;
 } PsumPlan;
 
-static int64_t even_piece(int64_t size, int64_t most) {
-  return ceil_div(size, max64(1, ceil_div(size, most)));
-}
-
 static int64_t usable_banks(const Emitter *e) {
   return min64(e->nest->schedule.psum_banks, e->options->target->psum_banks);
 }

@@ -74,13 +74,17 @@ Layout layout_choose(const Emitter *e, AxisSet axes, int most) {
   return best;
 }
 
+int64_t even_piece(int64_t size, int64_t most) {
+  return ceil_div(size, max64(1, ceil_div(size, most)));
+}
+
 void narrow_to(Emitter *e, AxisSet axes, const Layout *a, const Layout *b, int64_t capacity) {
   int64_t pieces[NEST_MAX_AXES] = {0};
   for (int axis = last_axis(axes); axis >= 0; axis--) {
     if (!has_axis(axes, axis))
       continue;
     int64_t step = max64(layout_step(a, axis), layout_step(b, axis));
-    int64_t steps = min64(ceil_div(size_of(e, axis), step), max64(capacity, 1));
+    int64_t steps = even_piece(ceil_div(size_of(e, axis), step), max64(capacity, 1));
     pieces[axis] = steps * step;
     capacity /= steps;
   }

@@ -1,7 +1,6 @@
 // tile_nests: gives every nest its schedule.
 #include <math.h>
 
-#include "penguin/nest/borders.h"
 #include "penguin/nest/edit.h"
 #include "penguin/nest/errors.h"
 #include "penguin/nest/partials.h"
@@ -85,7 +84,5 @@ static void tile_block(Context *context, Function *function, Block *block,
 }
 
 void tile_nests(Context *context, Function *function, const CompileOptions *options) {
-  if (options->level > 0)
-    fill_only_borders(context, function, options);
   tile_block(context, function, &function->body, options);
 }
