@@ -3,6 +3,8 @@
 
 #include "penguin/passes.h"
 
+// Reschedules the nests that disagree on how a small tensor lies across the partitions.
+Pass align_nests;
 // Leaves LEVEL_ISA.
 Pass select_instructions;
 // Selects one nest's instructions only to add up their costs.

@@ -67,6 +67,8 @@ Pass overlap_collectives;
 Pass assign_layouts;
 // Gives a nest the stores of another that walks the same tensor.
 Pass merge_nests;
+// Spares a pad from writing its inside twice.
+Pass trim_fills;
 // Chooses each nest's tiles and loop order. Leaves LEVEL_NEST.
 Pass tile_nests;
 // At -O3, tries other schedules on the timing simulator.

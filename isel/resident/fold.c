@@ -46,7 +46,6 @@ static bool is_plain_transfer(const Function *function, const Tensor *tensor, co
 
 bool choose_folding(Context *context, const Function *function, const Tensor *tensor,
                     const TensorUses *uses, Folding *folding) {
-  *folding = (Folding){tensor_elements(tensor), 1};
   FOR_EACH (use, uses->uses) {
     bool is_test = use->site->stmt->instruction.opcode == OPCODE_REGISTER_LOAD &&
                    use->pattern->rank > 0 && tensor_elements(tensor) == 1;

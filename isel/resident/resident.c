@@ -89,7 +89,7 @@ static bool find_address(Keeper *keeper, Slot *slot) {
 static void try_to_keep(Keeper *keeper, Slot slot) {
   Context *context = keeper->context;
   Tensor *tensor = slot.tensor, folded = *tensor;
-  Folding folding;
+  Folding folding = unfolded(tensor);
   TensorUses rest = keeper->sites.tensors[tensor->id], *uses = &rest;
   int fills = count_fills(&keeper->sites, tensor);
   fills = fills < uses->uses.count ? fills : 0;

@@ -9,8 +9,12 @@ typedef struct Folding {
   int64_t row, partitions;
 } Folding;
 
-// Finds the folding under which each transfer keeps its rows in their partitions. Returns false if
-// there is none, or if anything but plain transfers to and from SBUF, or a register load of a
+static inline Folding unfolded(const Tensor *tensor) {
+  return (Folding){tensor_elements(tensor), 1};
+}
+
+// Widens the folding until each transfer keeps its rows in their partitions. Returns false if
+// none does, or if anything but plain transfers to and from SBUF, or a register load of a
 // scalar, uses the tensor.
 bool choose_folding(Context *context, const Function *function, const Tensor *tensor,
                     const TensorUses *uses, Folding *folding);

@@ -71,8 +71,9 @@ typedef struct Sweep {
 typedef struct Usage {
   double busy_ns[ENGINE_COUNT], first_ns[ENGINE_COUNT];
   double psum_port_ns;
-  double spills;     // trips through HBM, each of which is waited for
-  int64_t row_trips; // of the shortest loop right around a reduction; 0 if there is no reduction
+  double *transfer_ns; // the DMA time that each tensor's loads and stores take, by Tensor.id
+  double spills;       // trips through HBM, each of which is waited for
+  int64_t row_trips;   // of the shortest loop right around a reduction; 0 if there is no reduction
   bool is_illegal;
   Tensors witnesses; // see watch_transposed
 } Usage;
@@ -114,6 +115,11 @@ void emit_stores(Emitter *e, const Layout *layout);
 // vary along those axes.
 void host_stores(Emitter *e, const Frame *sweep, AxisSet along, const Layout *layout,
                  const bool *must_wait);
+
+// price.c
+// The time of the function's one scope, or INFINITY if its tiles do not fit.
+double price_scope(Context *context, const Function *function, const Usage *usage,
+                   const Target *target);
 
 // redo.c: selects a run of nests, and repeats them if a transpose has spread a NaN.
 typedef struct Redo Redo;

@@ -222,6 +222,26 @@ static const Tile *contract_elsewhere(Emitter *e, const Node *node, const Layout
   return relayout(e, as_stored(e, evaluate(e, node, other), node->dtype, other), layout);
 }
 
+// The contracted axis along which a window slides over a row, or none.
+static AxisSet sliding_axis(const Emitter *e, const Node *node) {
+  FOR_EACH (load, e->nest->nodes) {
+    FOR_EACH_AXIS (tap, load->kind == NODE_LOAD ? load->axes & node->along : 0) {
+      FOR_EACH_AXIS (place, load->access->strides[tap] == 1 ? load->axes & ~node->along : 0)
+        if (abs64(load->access->strides[place]) < e->nest->extents[tap])
+          return axis_bit(tap);
+    }
+  }
+  return 0;
+}
+
+// Across the partitions such a window loads its row once for each tap. Within them the taps share
+// it, so this axis is the first to be left out.
+static Layout summed_layout(const Emitter *e, const Node *node) {
+  int most = e->nest->schedule.contraction_axes;
+  bool leaves_out = most > 1 && __builtin_popcount(node->along) > most;
+  return layout_choose(e, node->along & ~(leaves_out ? sliding_axis(e, node) : 0), most);
+}
+
 // Stages the resident sides, and opens the loops over which the others stream.
 static void fetch_operands(Emitter *e, Matmul *matmul) {
   const Node *node = matmul->node, *operands[NODE_MAX_ARGS] = {0};
@@ -253,9 +273,7 @@ const Tile *produce_contract(Emitter *e, const Node *node, const Layout *layout,
   Matmul matmul = {node, .stationary = side, .plan = plan_psum(e, node, layout)};
   matmul.result = psum_tile(e, node, layout, &matmul.plan);
   widen(e, node->along);
-  matmul.summed = node_is_packed(node)
-                      ? packed_layout(e, node)
-                      : layout_choose(e, node->along, e->nest->schedule.contraction_axes);
+  matmul.summed = node_is_packed(node) ? packed_layout(e, node) : summed_layout(e, node);
   Sweep around = e->sweep;
   sweep_columns(e, node, &matmul.summed);
   fetch_operands(e, &matmul);

@@ -147,23 +147,27 @@ static double overlapped_ns(const Usage *usage, const Target *target) {
   return ns;
 }
 
-double price_nest(Context *context, const LoopNest *nest, const CompileOptions *options) {
-  const Target *target = options->target;
-  Function *function = nest_isolate(context, nest);
-  Stmt *stmt = function->body.items[0];
-  Usage usage = select_nest(context, function, stmt, options);
-  if (usage.is_illegal)
+double price_scope(Context *context, const Function *function, const Usage *usage,
+                   const Target *target) {
+  if (usage->is_illegal)
     return INFINITY;
   Lives lives = {function, NEW_ARRAY(context, Life, function->tensors.count), .trips = {1}};
-  trace_block(&lives, &stmt->scope, 0);
+  trace_block(&lives, &function->body.items[0]->scope, 0);
   int64_t psum = peak_bytes(context, &lives, MEMORY_PSUM, target->psum_bank_bytes);
   int64_t spare = (int64_t)(USABLE_SBUF_SHARE * (double)target->sbuf_partition_bytes) -
                   peak_bytes(context, &lives, MEMORY_SBUF, 64);
   if (spare < 0 || psum > target_capacity(target, MEMORY_PSUM))
     return INFINITY;
-  double ns = unbuffered_ns(&lives, target, spare) + usage.spills * 2 * dma_delay_ns(target);
-  if (psum_wanted(&lives, target, psum, usage.row_trips > 0) > target_capacity(target, MEMORY_PSUM))
-    ns += PSUM_EXPOSURE * fmin(usage.busy_ns[ENGINE_TENSOR],
-                               usage.busy_ns[ENGINE_VECTOR] + usage.busy_ns[ENGINE_SCALAR]);
-  return ns + overlapped_ns(&usage, target);
+  double ns = unbuffered_ns(&lives, target, spare) + usage->spills * 2 * dma_delay_ns(target);
+  if (psum_wanted(&lives, target, psum, usage->row_trips > 0) >
+      target_capacity(target, MEMORY_PSUM))
+    ns += PSUM_EXPOSURE * fmin(usage->busy_ns[ENGINE_TENSOR],
+                               usage->busy_ns[ENGINE_VECTOR] + usage->busy_ns[ENGINE_SCALAR]);
+  return ns + overlapped_ns(usage, target);
+}
+
+double price_nest(Context *context, const LoopNest *nest, const CompileOptions *options) {
+  Function *function = nest_isolate(context, nest);
+  Usage usage = select_nest(context, function, function->body.items[0], options);
+  return price_scope(context, function, &usage, options->target);
 }

@@ -24,6 +24,10 @@ static void add_charge(const Emitter *e, Usage *usage, const Charge *charge) {
   Engine engine = shares_ports && isa->engine == ENGINE_GPSIMD ? ENGINE_VECTOR : isa->engine;
   usage->busy_ns[engine] += ns * charge->trips;
   usage->first_ns[engine] += ns * charge->trips_per_tile;
+  FOR_EACH_ACCESS (pattern, i, isa) {
+    if (usage->transfer_ns && isa->engine == ENGINE_DMA)
+      usage->transfer_ns[pattern->tensor] += ns * charge->trips;
+  }
   if (shares_ports && (engine == ENGINE_VECTOR || engine == ENGINE_SCALAR) &&
       instruction_cost(e->function, isa, e->options->target).uses_psum)
     usage->psum_port_ns += ns * charge->trips;
@@ -137,6 +141,8 @@ static void choose_engine(const Emitter *e, const Usage *usage, const Choice *ch
 
 Usage balance_engines(const Emitter *e) {
   Usage usage = {.is_illegal = e->is_illegal};
+  if (e->function->body.count == 1) // as in a trial of one nest
+    usage.transfer_ns = NEW_ARRAY(e->context, double, e->function->tensors.count);
   VECTOR(Choice) choices = {0};
   FOR_EACH (charge, e->charges) {
     const IsaInstruction *form = scalar_form(e, charge->isa);

@@ -1,7 +1,5 @@
-// A pad is a fill and then a store inside it. Where that is faster, the fill takes only the gaps
-// that the store leaves.
-#include "penguin/nest/borders.h"
-
+// trim_fills: a pad is a fill and then a store inside it. Where that is faster, the fill takes only
+// the gaps that the store leaves.
 #include "penguin/nest/edit.h"
 #include "penguin/nest/plan.h"
 #include "penguin/nest/uses.h"
@@ -104,7 +102,9 @@ static void trim_block(Context *context, Function *function, const Uses *uses, B
   *block = trimmed;
 }
 
-void fill_only_borders(Context *context, Function *function, const CompileOptions *options) {
+void trim_fills(Context *context, Function *function, const CompileOptions *options) {
+  if (options->level < 1)
+    return;
   Uses uses = uses_find(context, function);
   trim_block(context, function, &uses, &function->body, options);
 }

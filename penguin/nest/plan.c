@@ -55,6 +55,7 @@ typedef struct Search {
   double price_limit; // if not zero, schedules priced within it are timed on the simulator
   AxisSet stored;
   int contractions;
+  VECTOR(Candidate) tried; // by descents, which often meet again
 } Search;
 
 PlanCache *plan_cache_create(Context *context) { return NEW(context, PlanCache); }
@@ -289,9 +290,20 @@ static void add_sweep_seed(Search *search, Seeds *seeds, Schedule schedule) {
   add_seed(search, seeds, &schedule);
 }
 
+// Whether no one contracted axis comes near filling the partitions, as in a network's first layer.
+static bool sums_short_axes(const LoopNest *nest) {
+  AxisSet summed = nest_along(nest, NODE_CONTRACT);
+  FOR_EACH_AXIS (axis, summed) {
+    if (nest->extents[axis] > PARTITIONS / 4)
+      return false;
+  }
+  return summed & (summed - 1);
+}
+
 static void add_layout_seeds(Search *search, Seeds *seeds, int lead, AxisSet packed) {
   const LoopNest *nest = &search->nest;
   Schedule plain = first_guess(search, lead, packed);
+  plain.contraction_axes = sums_short_axes(nest) ? 2 : 1;
   add_seed(search, seeds, &plain);
   if (search->contractions) {
     add_sweep_seed(search, seeds, plain);
@@ -419,6 +431,17 @@ static bool schedules_equal(const Schedule *a, const Schedule *b) {
          a->fold_across_partitions == b->fold_across_partitions;
 }
 
+static Candidate try_once(Search *search, const Schedule *schedule) {
+  FOR_EACH (known, search->tried) {
+    if (known->schedule.lead == schedule->lead && known->schedule.packed == schedule->packed &&
+        schedules_equal(&known->schedule, schedule))
+      return *known;
+  }
+  Candidate candidate = try_schedule(search, schedule);
+  PUSH(search->context, search->tried, candidate);
+  return candidate;
+}
+
 static Candidate climb(Search *search, Candidate best, int rounds) {
   Neighbours neighbours;
   for (int round = 0; round < rounds && isfinite(best.ns) && best.ns > NEGLIGIBLE_NS; round++) {
@@ -428,7 +451,7 @@ static Candidate climb(Search *search, Candidate best, int rounds) {
     for (int i = 0; i < neighbours.count; i++) {
       if (schedules_equal(&neighbours.items[i], &origin.schedule))
         continue;
-      Candidate candidate = try_schedule(search, &neighbours.items[i]);
+      Candidate candidate = try_once(search, &neighbours.items[i]);
       best = candidate.ns < fmin(best.ns, origin.ns * LEAST_GAIN) ? candidate : best;
     }
     if (best.ns == origin.ns)
