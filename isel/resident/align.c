@@ -14,9 +14,9 @@
 #include "penguin/nest/uses.h"
 #include "support/cost.h"
 
-// A tensor of up to this share of SBUF may stay, and one of half that is likely to. Its transfers
+// A tensor of up to this share of SBUF may stay, and one of the second is likely to. Its transfers
 // keep a part of their price, in case it does not.
-static const double LARGEST_SHARE = 0.55, KEPT_PRICE = 0.2;
+static const double LARGEST_SHARE = 0.55, LIKELY_SHARE = 0.3, KEPT_PRICE = 0.2;
 
 static const Folding NO_FOLDING = {0}, ANY_FOLDING = {0, PARTITIONS};
 
@@ -52,21 +52,22 @@ static Folding wish_of(const Aligner *self, const Node *node) {
 }
 
 // A nest's instructions, in a function whose first tensors stand for its loads and stores.
-typedef struct Trial {
+typedef struct LoneNest {
   const Target *target;
   Function *function;
   Usage usage;
   Sites sites;
-} Trial;
+} LoneNest;
 
-static Trial select_alone(Context *context, const LoopNest *nest, const CompileOptions *options) {
+static LoneNest select_alone(Context *context, const LoopNest *nest,
+                             const CompileOptions *options) {
   Function *function = nest_isolate(context, nest);
   Usage usage = select_nest(context, function, function->body.items[0], options);
-  return (Trial){options->target, function, usage, index_sites(context, function)};
+  return (LoneNest){options->target, function, usage, index_sites(context, function)};
 }
 
 // The wish, if a load or store suits it, or for ANY_FOLDING the one that it suits; else NO_FOLDING.
-static Folding granted(Context *context, const Trial *trial, int transfer, Folding wish) {
+static Folding granted(Context *context, const LoneNest *trial, int transfer, Folding wish) {
   const Tensor *tensor = trial->function->tensors.items[transfer];
   Folding folding = wish.row ? wish : unfolded(tensor);
   if (!wish.partitions ||
@@ -83,20 +84,28 @@ static double price_with_wishes(Context *context, const LoopNest *nest,
                                 const CompileOptions *options) {
   const Wishes *wishes = (const Wishes *)options;
   const Target *target = options->target;
-  Trial trial = select_alone(context, nest, options);
-  double spilled_ns = 0, saved_ns = 0;
+  LoneNest trial = select_alone(context, nest, options);
+  double spilled_ns = 0, saved_ns = 0, kept_share = 0;
   for (int i = 0; i < wishes->foldings.count && !trial.usage.is_illegal; i++) {
     const Tensor *tensor = trial.function->tensors.items[i];
     Folding wish = wishes->foldings.items[i], folding = granted(context, &trial, i, wish);
-    if (wish.row && !folding.row)
-      spilled_ns += dma_stream_ns(target, (double)tensor_bytes(tensor)) + 2 * dma_delay_ns(target);
-    if (folding.row && share_of_sbuf(tensor, folding, target) <= LARGEST_SHARE / 2)
+    if (wish.partitions && !folding.partitions &&
+        (wish.row || share_of_sbuf(tensor, wish, target) <= LIKELY_SHARE))
+      spilled_ns +=
+          2 * (dma_stream_ns(target, (double)tensor_bytes(tensor)) + dma_delay_ns(target));
+    if (folding.row && share_of_sbuf(tensor, folding, target) <= LIKELY_SHARE) {
       saved_ns += (1 - KEPT_PRICE) * trial.usage.transfer_ns[i];
+      kept_share += share_of_sbuf(tensor, folding, target);
+    }
   }
-  double left = 1 - saved_ns / fmax(1, trial.usage.busy_ns[ENGINE_DMA]);
-  trial.usage.busy_ns[ENGINE_DMA] *= left;
-  trial.usage.first_ns[ENGINE_DMA] *= left;
-  return price_scope(context, trial.function, &trial.usage, target) + spilled_ns;
+  Usage kept = trial.usage;
+  double left = 1 - saved_ns / fmax(1, kept.busy_ns[ENGINE_DMA]);
+  kept.busy_ns[ENGINE_DMA] *= left;
+  kept.first_ns[ENGINE_DMA] *= left;
+  int64_t reserved = (int64_t)(kept_share * (double)target->sbuf_partition_bytes);
+  return spilled_ns +
+         fmin(price_scope(context, trial.function, &kept, target, reserved),
+              price_scope(context, trial.function, &trial.usage, target, 0) + saved_ns);
 }
 
 static const Wishes *wishes_for(Aligner *self, const LoopNest *nest) {
@@ -148,7 +157,7 @@ static LoopNest *with_rows(const Aligner *self, const LoopNest *original) {
 
 // Chooses the foldings that are still open, and gives up the tensors that the nest does not suit.
 static void settle(const Aligner *self, const LoopNest *nest) {
-  Trial trial = select_alone(self->context, nest, self->options);
+  LoneNest trial = select_alone(self->context, nest, self->options);
   int transfer = 0;
   FOR_EACH (node, nest->nodes) {
     if (is_transfer(node))

@@ -7,19 +7,20 @@
 enum { MOST_STRIDES = 12 };
 
 // One way in which a transfer moves: along a dimension, or from trip to trip of a loop.
-typedef struct Stride {
+typedef struct Pace {
   int64_t in_tile, in_tensor;
   const AffineExpr *count;
   const AffineAxis *loop;
   const AffineExpr *last; // the furthest step of the use that was last mapped
-} Stride;
+} Pace;
 
 typedef struct TileMap {
   Context *context;
   const Use *transfer;
-  const AffineExpr *origin; // of the tile, in the tensor
+  const AccessPattern *folded; // its side in the tensor
+  const AffineExpr *origin;    // of the tile, in the tensor
   int rank;
-  Stride strides[MOST_STRIDES]; // by descending step in the tile
+  Pace strides[MOST_STRIDES]; // by descending step in the tile
 } TileMap;
 
 // Drops the free dimensions of one element, and joins those that continue each other.
@@ -39,7 +40,7 @@ static AccessPattern simplified(Context *context, const AccessPattern *pattern) 
   return result;
 }
 
-static bool add_stride(TileMap *map, Stride stride) {
+static bool add_stride(TileMap *map, Pace stride) {
   if (map->rank == MOST_STRIDES || stride.in_tile <= 0)
     return false;
   int at = map->rank++;
@@ -69,7 +70,7 @@ static bool pair_dimensions(TileMap *map, AccessPattern own, AccessPattern far) 
     PatternDim a = own.dims[own.rank - 1], b = far.dims[far.rank - 1];
     const AffineExpr *count = a.count->range.high < b.count->range.high ? a.count : b.count;
     if (!take_inner(map->context, &own, count) || !take_inner(map->context, &far, count) ||
-        !add_stride(map, (Stride){b.step, a.step, count}))
+        !add_stride(map, (Pace){b.step, a.step, count}))
       return false;
   }
   return own.rank == far.rank;
@@ -95,8 +96,8 @@ static bool pair_loops(TileMap *map, const AffineExpr *in_tile, const Site *home
     const AffineAxis *axis = site->stmt->kind == STMT_LOOP ? site->stmt->loop.axis : NULL;
     if (!axis || !site->is_exact || !affine_is_number(axis->lb, 0) || axis->stride != 1)
       return false;
-    Stride stride = {take_axis(map->context, &in_tile, axis),
-                     take_axis(map->context, &map->origin, axis), axis->ub, axis};
+    Pace stride = {take_axis(map->context, &in_tile, axis),
+                   take_axis(map->context, &map->origin, axis), axis->ub, axis};
     if (affine_uses_axis(map->origin, axis) || !add_stride(map, stride))
       return false;
   }
@@ -104,14 +105,14 @@ static bool pair_loops(TileMap *map, const AffineExpr *in_tile, const Site *home
 }
 
 static bool find_map(TileMap *map, const Site *home) {
-  AccessPattern own = simplified(map->context, map->transfer->pattern);
+  AccessPattern own = simplified(map->context, map->folded);
   AccessPattern far = simplified(map->context, far_side(map->transfer));
   map->origin = own.offset;
   if (own.dtype != far.dtype || far.partition || !far.offset ||
       own.dims[0].step != far.dims[0].step || !pair_dimensions(map, own, far) ||
       !pair_loops(map, far.offset, home))
     return false;
-  for (const Stride *inner = map->strides + 1; inner < map->strides + map->rank; inner++)
+  for (const Pace *inner = map->strides + 1; inner < map->strides + map->rank; inner++)
     if (inner[-1].in_tile < inner->in_tile * inner->count->range.high)
       return false;
   return true;
@@ -123,7 +124,7 @@ static int64_t map_dimension(TileMap *map, PatternDim dim, const AffineExpr **fi
   const AffineExpr *steps = affine_offset(map->context, dim.count, -1);
   int64_t rest = steps->range.high > 0 ? dim.step : 0, step = 0;
   for (int i = 0; i < map->rank; i++) {
-    Stride *stride = &map->strides[i];
+    Pace *stride = &map->strides[i];
     int64_t digit = rest / stride->in_tile;
     const AffineExpr **end = digit < 0 ? &firsts[i] : &stride->last;
     *end = affine_add_scaled(map->context, *end, steps, digit);
@@ -136,7 +137,7 @@ static int64_t map_dimension(TileMap *map, PatternDim dim, const AffineExpr **fi
 // The steps after which a dimension runs off the end of the stride that it walks; 0 if it never
 // does.
 static int64_t steps_to_wrap(const TileMap *map, PatternDim dim) {
-  for (const Stride *stride = map->strides; stride < map->strides + map->rank; stride++) {
+  for (const Pace *stride = map->strides; stride < map->strides + map->rank; stride++) {
     if (stride->in_tile > dim.step)
       continue;
     int64_t steps = stride == map->strides ? 0 : stride[-1].in_tile / dim.step;
@@ -181,7 +182,7 @@ static bool ignores_dimensions(const IsaInstruction *isa) {
 
 static const AffineExpr *trip_reached(const AffineAxis *axis, void *data) {
   const TileMap *map = data;
-  for (const Stride *stride = map->strides; stride < map->strides + map->rank; stride++)
+  for (const Pace *stride = map->strides; stride < map->strides + map->rank; stride++)
     if (stride->loop == axis)
       return stride->last;
   return NULL;
@@ -197,7 +198,7 @@ static bool is_transferred(TileMap *map, const AffineExpr *last, const AffineExp
 static bool stays_inside(TileMap *map, const Use *use, const AffineExpr *const *firsts) {
   Context *context = map->context;
   for (int i = 0; i < map->rank; i++) {
-    const Stride *stride = &map->strides[i];
+    const Pace *stride = &map->strides[i];
     if (firsts[i]->range.low < 0 ||
         !(use->is_write ? is_transferred(map, stride->last, stride->count)
                         : highest_value(context, stride->last) < stride->count->range.high))
@@ -206,7 +207,7 @@ static bool stays_inside(TileMap *map, const Use *use, const AffineExpr *const *
   const AffineExpr *last = affine_offset(context, use->pattern->dims[0].count, -1);
   if (use->pattern->partition)
     last = affine_add(context, last, use->pattern->partition);
-  return !use->is_write || is_transferred(map, last, map->transfer->pattern->dims[0].count);
+  return !use->is_write || is_transferred(map, last, map->folded->dims[0].count);
 }
 
 static bool map_use(TileMap *map, const Use *use, AccessPattern *mapped) {
@@ -216,10 +217,10 @@ static bool map_use(TileMap *map, const Use *use, AccessPattern *mapped) {
   if (!mapped->offset || (ignores_dimensions(isa) && !cut_dimensions(map, mapped)))
     return false;
   const AffineExpr *rest = mapped->offset, *firsts[MOST_STRIDES];
-  mapped->tensor = map->transfer->pattern->tensor;
+  mapped->tensor = map->folded->tensor;
   mapped->offset = map->origin;
   for (int i = 0; i < map->rank; i++) {
-    Stride *stride = &map->strides[i];
+    Pace *stride = &map->strides[i];
     firsts[i] = stride->last = affine_floor_div(context, rest, stride->in_tile);
     mapped->offset = affine_add_scaled(context, mapped->offset, firsts[i], stride->in_tensor);
     rest = affine_modulo(context, rest, stride->in_tile);
@@ -263,23 +264,38 @@ static bool is_undisturbed(const Sites *sites, const Use *transfer) {
   return true;
 }
 
-bool bypass_transfer(Context *context, const Function *function, const Sites *sites,
-                     const Use *transfer) {
+// The patterns that the tile's uses would have, in their order; NULL if some can have none.
+static AccessPattern *map_uses(Context *context, const Function *function, const Sites *sites,
+                               const Use *transfer, const AccessPattern *folded) {
   if (transfer->site->stmt->instruction.opcode != OPCODE_DMA_COPY)
-    return false;
+    return NULL;
   const TensorUses *uses = &sites->tensors[far_side(transfer)->tensor];
-  TileMap map = {context, transfer};
+  TileMap map = {context, transfer, folded};
   if (!is_carrier(function, sites, transfer) || !is_undisturbed(sites, transfer) ||
       !find_map(&map, uses->home))
-    return false;
+    return NULL;
   AccessPattern *mapped = NEW_ARRAY(context, AccessPattern, uses->uses.count);
   for (int i = 0; i < uses->uses.count; i++) {
     const Use *use = &uses->uses.items[i];
-    mapped[i] = *transfer->pattern;
+    mapped[i] = *folded;
     if (use->site != transfer->site && !map_use(&map, use, &mapped[i]))
-      return false;
+      return NULL;
   }
-  for (int i = 0; i < uses->uses.count; i++)
-    *uses->uses.items[i].pattern = mapped[i];
+  return mapped;
+}
+
+bool can_bypass(Context *context, const Function *function, const Sites *sites, const Use *transfer,
+                const AccessPattern *folded) {
+  return map_uses(context, function, sites, transfer, folded);
+}
+
+bool bypass_transfer(Context *context, const Function *function, const Sites *sites,
+                     const Use *transfer) {
+  const AccessPattern *mapped = map_uses(context, function, sites, transfer, transfer->pattern);
+  if (!mapped)
+    return false;
+  const TensorUses *uses = &sites->tensors[far_side(transfer)->tensor];
+  FOR_EACH (use, uses->uses)
+    *use->pattern = *mapped++;
   return true;
 }

@@ -5,49 +5,82 @@
 // in HBM. Resident tensors take the lowest addresses, and each nest's tiles go above them.
 #include "isel/resident/resident.h"
 
+#include <math.h>
+#include <stdlib.h>
+
 #include "isel/allocate/allocate.h"
 #include "isel/isel.h"
 #include "support/numeric.h"
 
 enum { SMALL_SHARE = 128, RESTING_INSTRUCTIONS = 64 };
 
+// What SBUF holds during a nest, or during a run of nests that share tiles.
+typedef struct Occupancy {
+  Slots tiles;
+  int64_t room; // the bytes that those can spare
+  Slots residents;
+  int end; // the position after it
+} Occupancy;
+
 typedef struct Keeper {
   Context *context;
   Function *function;
   const Target *target;
   Sites sites;
-  int64_t *room;    // by instruction position: the bytes that its nest can spare
-  Slots residents;  // those that are still live
-  bool *is_removed; // by Stmt.id
+  Occupancy **occupancies; // by instruction position
+  bool *is_bypassed;       // by Tensor.id
+  bool *is_removed;        // by Stmt.id
 } Keeper;
 
-// What a nest needs with a second buffer for each tile that is filled more than once.
-static int64_t comfortable_bytes(const Keeper *keeper, Slots *group) {
-  pack_in_order(keeper->context, group, FIT_LOWEST, INT64_MAX);
-  int64_t least = end_address(group);
-  FOR_EACH (slot, *group) {
+static Occupancy *first_occupancy(const Keeper *keeper, const Slot *slot) {
+  return keeper->occupancies[slot->first];
+}
+
+static Occupancy *next_occupancy(const Keeper *keeper, const Slot *slot,
+                                 const Occupancy *occupancy) {
+  return occupancy->end <= slot->last ? keeper->occupancies[occupancy->end] : NULL;
+}
+
+// What is left beside the tiles, with a second buffer for each that is filled more than once.
+static int64_t room_beside(const Keeper *keeper, const Slots *all) {
+  int64_t usable = keeper->target->sbuf_partition_bytes / 16 * 15;
+  Slots tiles = {0};
+  FOR_EACH (slot, *all) {
+    if (!keeper->is_bypassed[slot->tensor->id])
+      PUSH(keeper->context, tiles, *slot);
+  }
+  if (!tiles.count)
+    return usable;
+  pack_in_order(keeper->context, &tiles, FIT_LOWEST, INT64_MAX);
+  int64_t least = end_address(&tiles);
+  FOR_EACH (slot, tiles) {
     const TensorUses *uses = &keeper->sites.tensors[slot->tensor->id];
     if (nest_iterations(uses->loop) > 1 && changes_hands(uses))
       *slot = (Slot){slot->tensor, min64(slot->first, uses->loop->first),
                      max64(slot->last, uses->loop->end - 1), 2 * slot->bytes};
   }
   int position;
-  return max64(least, peak_bytes(keeper->context, group, &position));
+  return usable - max64(least, peak_bytes(keeper->context, &tiles, &position));
 }
 
-static void measure_room(Keeper *keeper) {
+static void add_occupancy(const Keeper *keeper, Slots tiles, int first, int end) {
+  Occupancy *occupancy = NEW(keeper->context, Occupancy);
+  *occupancy = (Occupancy){tiles, room_beside(keeper, &tiles), .end = end};
+  for (int at = first; at < end; at++)
+    keeper->occupancies[at] = occupancy;
+}
+
+static void find_occupancies(const Keeper *keeper) {
   const Sites *sites = &keeper->sites;
-  int64_t usable = keeper->target->sbuf_partition_bytes / 16 * 15;
-  for (int at = 0; at < sites->instructions.count; at++)
-    keeper->room[at] = usable;
   SlotGroups groups =
       group_tiles(keeper->context, keeper->function, sites, MEMORY_SBUF, keeper->target);
   FOR_EACH (group, groups) {
     Slot range = range_of_nests(sites, group);
-    int64_t room = usable - comfortable_bytes(keeper, group);
-    for (int at = range.first; at <= range.last; at++)
-      keeper->room[at] = room;
+    add_occupancy(keeper, *group, range.first, range.last + 1);
   }
+  for (int at = 0; at < sites->instructions.count; at++)
+    if (!keeper->occupancies[at])
+      add_occupancy(keeper, (Slots){0}, at, at + 1);
 }
 
 static bool may_leave_hbm(const Keeper *keeper, const Tensor *tensor) {
@@ -63,57 +96,128 @@ static bool may_leave_hbm(const Keeper *keeper, const Tensor *tensor) {
   return !non_local || (non_local->kind == ATTRIBUTE_INT && !non_local->integer);
 }
 
-// Gives the slot the lowest address that is free of other residents, and returns whether it fits.
-static bool find_address(Keeper *keeper, Slot *slot) {
-  Slots *residents = &keeper->residents;
-  int kept = 0;
-  FOR_EACH (other, *residents) {
-    if (other->last >= slot->first)
-      residents->items[kept++] = *other;
-  }
-  residents->count = kept;
-  for (int i = 0; i < residents->count; i++) {
-    const Slot *other = &residents->items[i];
-    if (other->address < slot->address + slot->bytes &&
-        slot->address < other->address + other->bytes) {
-      slot->address = other->address + other->bytes;
-      i = -1;
+// The lowest address that is free of other residents.
+static int64_t find_address(const Keeper *keeper, const Slot *slot) {
+  int64_t address = 0;
+  for (int64_t before = -1; before != address;) {
+    before = address;
+    for (Occupancy *occupancy = first_occupancy(keeper, slot); occupancy;
+         occupancy = next_occupancy(keeper, slot, occupancy)) {
+      FOR_EACH (other, occupancy->residents) {
+        if (other->address < address + slot->bytes && address < other->address + other->bytes)
+          address = other->address + other->bytes;
+      }
     }
   }
-  for (int at = slot->first; at <= slot->last; at++)
-    if (slot->address + slot->bytes > keeper->room[at])
+  return address;
+}
+
+// Marks or unmarks the tiles that would become parts of the tensor.
+static void mark_carriers(const Keeper *keeper, const TensorUses *uses, Folding folding,
+                          bool is_bypassed) {
+  FOR_EACH (use, uses->uses) {
+    AccessPattern folded = *use->pattern;
+    fold_pattern(keeper->context, &folded, folding);
+    if (!can_bypass(keeper->context, keeper->function, &keeper->sites, use, &folded))
+      continue;
+    Occupancy *occupancy = keeper->occupancies[use->site->first];
+    keeper->is_bypassed[far_side(use)->tensor] = is_bypassed;
+    occupancy->room = room_beside(keeper, &occupancy->tiles);
+  }
+}
+
+static bool has_room(const Keeper *keeper, const Slot *slot) {
+  for (Occupancy *occupancy = first_occupancy(keeper, slot); occupancy;
+       occupancy = next_occupancy(keeper, slot, occupancy)) {
+    if (slot->address + slot->bytes > occupancy->room)
       return false;
+  }
   return true;
 }
 
-static void try_to_keep(Keeper *keeper, Slot slot) {
+static bool is_small(const Keeper *keeper, const Slot *slot) {
+  return slot->bytes <= keeper->target->sbuf_partition_bytes / SMALL_SHARE;
+}
+
+typedef struct Applicant {
+  Slot slot;
+  TensorUses uses; // after the fills
+  int fills;
+  Folding folding;
+  double merit;
+} Applicant;
+
+static Tensor folded_tensor(const Applicant *applicant) {
+  Tensor folded = *applicant->slot.tensor;
+  folded.shape = folded_shape(&folded, applicant->folding);
+  folded.placement = (Placement){MEMORY_SBUF, 1, true, applicant->slot.address};
+  return folded;
+}
+
+static bool is_in_rare_branch(const Site *site) {
+  while (site && !(site->stmt->kind == STMT_BRANCH && site->stmt->branch.is_rare))
+    site = site->parent;
+  return site;
+}
+
+// Returns false if the tensor cannot be folded. Small ones go first, to the bottom, where a long
+// life hinders nothing; then those that save most for each nest that they outlive.
+static bool apply(const Keeper *keeper, Tensor *tensor, Applicant *applicant) {
+  const Sites *sites = &keeper->sites;
+  *applicant =
+      (Applicant){widen_to_nests(sites, slot_for(sites, tensor, 0)), sites->tensors[tensor->id],
+                  count_fills(sites, tensor), unfolded(tensor)};
+  applicant->fills %= applicant->uses.uses.count;
+  applicant->uses.uses.items += applicant->fills;
+  applicant->uses.uses.count -= applicant->fills;
+  if (!choose_folding(keeper->context, keeper->function, tensor, &applicant->uses,
+                      &applicant->folding))
+    return false;
+  Tensor folded = folded_tensor(applicant);
+  applicant->slot.bytes = buffer_bytes(&folded, keeper->target);
+  int nests = 0;
+  for (Occupancy *occupancy = first_occupancy(keeper, &applicant->slot); occupancy;
+       occupancy = next_occupancy(keeper, &applicant->slot, occupancy))
+    nests++;
+  applicant->merit = is_small(keeper, &applicant->slot)
+                         ? INFINITY
+                         : (double)tensor_bytes(tensor) * applicant->uses.uses.count / nests;
+  if (is_in_rare_branch(applicant->uses.home))
+    applicant->merit = 0;
+  return !applicant->fills || folded.shape.dims[1] <= UINT16_MAX; // all that one memset takes
+}
+
+static int by_merit(const void *left, const void *right) {
+  const Applicant *a = left, *b = right;
+  if (a->merit != b->merit)
+    return a->merit < b->merit ? 1 : -1;
+  return a->slot.first != b->slot.first ? a->slot.first - b->slot.first
+                                        : a->slot.tensor->id - b->slot.tensor->id;
+}
+
+static void try_to_keep(const Keeper *keeper, Applicant *applicant) {
   Context *context = keeper->context;
-  Tensor *tensor = slot.tensor, folded = *tensor;
-  Folding folding = unfolded(tensor);
-  TensorUses rest = keeper->sites.tensors[tensor->id], *uses = &rest;
-  int fills = count_fills(&keeper->sites, tensor);
-  fills = fills < uses->uses.count ? fills : 0;
-  uses->uses.items += fills;
-  uses->uses.count -= fills;
-  if (!choose_folding(context, keeper->function, tensor, uses, &folding))
-    return;
-  folded.shape = folded_shape(tensor, folding);
-  if (fills && folded.shape.dims[1] > UINT16_MAX) // more than one instruction takes
-    return;
-  folded.placement = (Placement){MEMORY_SBUF, 1, true};
-  slot.bytes = buffer_bytes(&folded, keeper->target);
-  if (!find_address(keeper, &slot))
-    return;
+  Slot *slot = &applicant->slot, resting = *slot;
   // Reusing an address at once would keep the next tensor's loads from starting early.
-  slot.last +=
-      slot.bytes <= keeper->target->sbuf_partition_bytes / SMALL_SHARE ? RESTING_INSTRUCTIONS : 0;
-  PUSH(context, keeper->residents, slot);
-  folded.placement.address = slot.address;
-  *tensor = folded;
-  fill_on_chip(context, &keeper->sites, tensor, fills, keeper->is_removed);
-  FOR_EACH (use, uses->uses)
-    fold_pattern(context, use->pattern, folding);
-  FOR_EACH (use, uses->uses)
+  if (is_small(keeper, slot))
+    resting.last = min64(slot->last + RESTING_INSTRUCTIONS, keeper->sites.instructions.count - 1);
+  resting.address = slot->address = find_address(keeper, &resting);
+  if (!has_room(keeper, slot)) {
+    mark_carriers(keeper, &applicant->uses, applicant->folding, true);
+    bool fits = has_room(keeper, slot);
+    mark_carriers(keeper, &applicant->uses, applicant->folding, false);
+    if (!fits)
+      return;
+  }
+  for (Occupancy *occupancy = first_occupancy(keeper, &resting); occupancy;
+       occupancy = next_occupancy(keeper, &resting, occupancy))
+    PUSH(context, occupancy->residents, resting);
+  mark_carriers(keeper, &applicant->uses, applicant->folding, true);
+  *slot->tensor = folded_tensor(applicant);
+  fill_on_chip(context, &keeper->sites, slot->tensor, applicant->fills, keeper->is_removed);
+  FOR_EACH (use, applicant->uses.uses)
+    fold_pattern(context, use->pattern, applicant->folding);
+  FOR_EACH (use, applicant->uses.uses)
     keeper->is_removed[use->site->stmt->id] |=
         bypass_transfer(context, keeper->function, &keeper->sites, use);
 }
@@ -123,15 +227,18 @@ void keep_in_sbuf(Context *context, Function *function, const CompileOptions *op
     return;
   Keeper keeper = {context, function, options->target, index_sites(context, function),
                    .is_removed = NEW_ARRAY(context, bool, function->stmt_count)};
-  keeper.room = NEW_ARRAY(context, int64_t, keeper.sites.instructions.count);
-  measure_room(&keeper);
-  Slots candidates = {0};
+  keeper.occupancies = NEW_ARRAY(context, Occupancy *, keeper.sites.instructions.count);
+  keeper.is_bypassed = NEW_ARRAY(context, bool, function->tensors.count);
+  find_occupancies(&keeper);
+  VECTOR(Applicant) applicants = {0};
   FOR_EACH (tensor, function->tensors) {
-    if (may_leave_hbm(&keeper, *tensor))
-      PUSH(context, candidates, widen_to_nests(&keeper.sites, slot_for(&keeper.sites, *tensor, 0)));
+    Applicant applicant;
+    if (may_leave_hbm(&keeper, *tensor) && apply(&keeper, *tensor, &applicant))
+      PUSH(context, applicants, applicant);
   }
-  sort_slots(&candidates);
-  FOR_EACH (slot, candidates)
-    try_to_keep(&keeper, *slot);
+  if (applicants.count)
+    qsort(applicants.items, applicants.count, sizeof(Applicant), by_merit);
+  FOR_EACH (applicant, applicants)
+    try_to_keep(&keeper, applicant);
   remove_statements(&function->body, keeper.is_removed);
 }

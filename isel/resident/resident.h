@@ -37,6 +37,9 @@ static inline AccessPattern *far_side(const Use *use) {
   return isa_operand(&use->site->stmt->instruction, !use->is_write);
 }
 
+// Whether bypass_transfer will succeed once the transfer has that pattern.
+bool can_bypass(Context *context, const Function *function, const Sites *sites, const Use *transfer,
+                const AccessPattern *folded);
 // Makes the instructions that use a transfer's tile use the folded tensor itself, if they can.
 // Returns whether the transfer is then needless.
 bool bypass_transfer(Context *context, const Function *function, const Sites *sites,

@@ -117,9 +117,10 @@ void host_stores(Emitter *e, const Frame *sweep, AxisSet along, const Layout *la
                  const bool *must_wait);
 
 // price.c
-// The time of the function's one scope, or INFINITY if its tiles do not fit.
+// The time of the function's one scope, or INFINITY if its tiles do not fit beside the bytes
+// that are reserved in each partition.
 double price_scope(Context *context, const Function *function, const Usage *usage,
-                   const Target *target);
+                   const Target *target, int64_t reserved);
 
 // redo.c: selects a run of nests, and repeats them if a transpose has spread a NaN.
 typedef struct Redo Redo;

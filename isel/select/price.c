@@ -148,14 +148,14 @@ static double overlapped_ns(const Usage *usage, const Target *target) {
 }
 
 double price_scope(Context *context, const Function *function, const Usage *usage,
-                   const Target *target) {
+                   const Target *target, int64_t reserved) {
   if (usage->is_illegal)
     return INFINITY;
   Lives lives = {function, NEW_ARRAY(context, Life, function->tensors.count), .trips = {1}};
   trace_block(&lives, &function->body.items[0]->scope, 0);
   int64_t psum = peak_bytes(context, &lives, MEMORY_PSUM, target->psum_bank_bytes);
   int64_t spare = (int64_t)(USABLE_SBUF_SHARE * (double)target->sbuf_partition_bytes) -
-                  peak_bytes(context, &lives, MEMORY_SBUF, 64);
+                  peak_bytes(context, &lives, MEMORY_SBUF, 64) - reserved;
   if (spare < 0 || psum > target_capacity(target, MEMORY_PSUM))
     return INFINITY;
   double ns = unbuffered_ns(&lives, target, spare) + usage->spills * 2 * dma_delay_ns(target);
@@ -169,5 +169,5 @@ double price_scope(Context *context, const Function *function, const Usage *usag
 double price_nest(Context *context, const LoopNest *nest, const CompileOptions *options) {
   Function *function = nest_isolate(context, nest);
   Usage usage = select_nest(context, function, function->body.items[0], options);
-  return price_scope(context, function, &usage, options->target);
+  return price_scope(context, function, &usage, options->target, 0);
 }

@@ -9,6 +9,9 @@
 
 enum { LEAST_ELEMENTS = 1 << 14 }; // a smaller tensor's transpose hides behind latency
 
+// Transposes cost more than their price: they need watching, and keep tensors out of SBUF.
+static const double UNPRICED_GAIN = 1.05;
+
 typedef struct Turning {
   Context *context;
   const CompileOptions *options;
@@ -124,7 +127,8 @@ static double try_class(Turning *turning, Tensor *seed, LoopNest ***nests) {
       return 0;
   double gain = 0;
   for (int i = 0; i < sites->count; i++)
-    gain += nest_best_cost(turning->context, sites->items[i]->stmt->nest, turning->options) -
+    gain += UNPRICED_GAIN *
+                nest_best_cost(turning->context, sites->items[i]->stmt->nest, turning->options) -
             nest_best_cost(turning->context, turned[i], turning->options);
   return gain;
 }

@@ -19,7 +19,7 @@ from reference_ops import (
 
 LEVELS = ["-O0", "-O1", "-O2", "-O3"]
 NHWC, NCHW = ("b01f", "01io", "b01f"), ("bf01", "oi01", "bf01")
-DMA_BYTES_PER_NS = 272
+LAUNCH_NS, DMA_BYTES_PER_NS = 14000, 272
 
 
 class Network(Program):
@@ -92,8 +92,8 @@ def ragged_bottlenecks():
 
 def halves_swapped(rows=394):
     net = Network()
-    x = net.relu(net.dense(net.data(rows, 256), 640))
-    halves = [static_slice(net, x, [0, at], [rows, at + 320], [1, 1]) for at in (320, 0)]
+    x = net.relu(net.dense(net.data(rows, 256), 512))
+    halves = [static_slice(net, x, [0, at], [rows, at + 256], [1, 1]) for at in (256, 0)]
     return net, [net.dense(net.binary("add", concatenate(net, halves, 1), x), 200)]
 
 
@@ -133,6 +133,28 @@ def test_intermediates_on_the_chip_are_not_copied():
     net, outputs = bottlenecks(batch=4)
     report = net.report(outputs)
     assert report["engines"]["dma"]["busy_ns"] < 2.5 * traffic(report) / DMA_BYTES_PER_NS
+
+
+def test_nests_agree_on_a_tensors_partitions():
+    net, outputs = halves_swapped()
+    assert net.report(outputs)["hbm_write_bytes"] < 1.1 * 2 * outputs[0].array.size
+
+
+def narrow_layers():
+    """Bound by their weights, with a stretch of other work after each pair."""
+    net = Network()
+    x = net.data(128, 1024)
+    for _ in range(3):
+        x = net.dense(net.relu(net.dense(x, 2048)), 1024)
+        for _ in range(4):
+            x = net.relu(net.binary("multiply", x, net.binary("add", x, x)) if _ else x)
+    return net, [x]
+
+
+def test_weights_load_while_earlier_layers_compute():
+    net, outputs = narrow_layers()
+    report = net.report(outputs)
+    assert report["time_ns"] < LAUNCH_NS + 1.1 * traffic(report) / DMA_BYTES_PER_NS
 
 
 def test_a_pad_writes_each_element_once():

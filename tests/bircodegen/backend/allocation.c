@@ -73,7 +73,7 @@ Test(allocation, results_stay_in_sbuf_and_need_no_transfers) {
 }
 
 Test(allocation, results_spill_when_the_tiles_need_the_room) {
-  k->target.sbuf_partition_bytes = 2 * 64 * 4 + 128;
+  k->target.sbuf_partition_bytes = 2 * 64 * 4;
   negate_repeatedly(3);
   check(k, 2);
   cr_assert_eq(hbm_bytes_written(), 3 * 8 * 64 * 4);

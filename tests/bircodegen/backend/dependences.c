@@ -71,7 +71,8 @@ static Stmt *copy_in_tiles(const Tensor *to, const Tensor *from, Stmt **load) {
 
 Test(dependences, disjoint_ragged_stores_do_not_wait_for_each_other) {
   Stmt *load;
-  Stmt *store = copy_in_tiles(hbm(k, TENSOR_OUTPUT, 64, 200), hbm(k, TENSOR_INPUT, 64, 200), &load);
+  Stmt *store =
+      copy_in_tiles(hbm(k, TENSOR_OUTPUT, 512, 200), hbm(k, TENSOR_INPUT, 512, 200), &load);
   check(k, 2);
   cr_assert_eq(kind_of_edge(store, store), -1);
   cr_assert_eq(kind_of_edge(store, load), EDGE_ANTI);
