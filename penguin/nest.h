@@ -74,7 +74,8 @@ typedef enum ContractMode {
 typedef enum EngineChoice {
   ENGINES_BALANCED,
   ENGINES_PREFER_SCALAR,
-  ENGINES_PREFER_VECTOR
+  ENGINES_PREFER_VECTOR,
+  ENGINES_BIAS_ON_TENSOR // balanced, and a matmul's bias is one more matmul
 } EngineChoice;
 
 // How a nest runs. Any schedule gives the nest's values, provided that its tiles fit on the chip.

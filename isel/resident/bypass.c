@@ -140,7 +140,8 @@ static int64_t steps_to_wrap(const TileMap *map, PatternDim dim) {
   for (const Pace *stride = map->strides; stride < map->strides + map->rank; stride++) {
     if (stride->in_tile > dim.step)
       continue;
-    int64_t steps = stride == map->strides ? 0 : stride[-1].in_tile / dim.step;
+    bool is_even = stride > map->strides && stride[-1].in_tile % dim.step == 0;
+    int64_t steps = is_even ? stride[-1].in_tile / dim.step : 0;
     return steps > 1 && steps < dim.count->range.high ? steps : 0;
   }
   return 0;

@@ -83,7 +83,7 @@ static bool serves_as_scalar(const Emitter *e, const Node *node, const Node *arg
 }
 
 static bool match_step(const Emitter *e, const Node *node, const Layout *layout, AluStep *step) {
-  AluOp op = float_alu(e, node);
+  AluOp op = is_biased_contraction(e, node, layout) ? ALU_COUNT : float_alu(e, node);
   for (int side = 1; op != ALU_COUNT && side >= 0; side--) {
     const Node *scalar = arg_of(e, node, side), *x = arg_of(e, node, 1 - side);
     if (x->kind != NODE_CONSTANT && serves_as_scalar(e, node, scalar, layout)) {
@@ -346,6 +346,9 @@ static Work arithmetic_work(Emitter *e, const Node *node, const Layout *layout) 
 
 const Tile *produce_arithmetic(Emitter *e, const Node *node, const Layout *layout,
                                const Tile *into) {
+  const Tile *biased = produce_biased(e, node, layout, into);
+  if (biased)
+    return biased;
   if (!is_activation(node) && float_alu(e, node) == ALU_COUNT)
     return produce_exact(e, node, layout, into);
   Work work = arithmetic_work(e, node, layout);

@@ -332,6 +332,9 @@ void select_quantize(Context *context, Function *function, Stmt *stmt,
 
 // matmul.c
 bool contraction_suits_layout(const Emitter *e, const Node *node, const Layout *layout);
+// Whether the Tensor engine takes an addition to a contraction's results.
+bool is_biased_contraction(const Emitter *e, const Node *node, const Layout *layout);
+Producer produce_biased; // NULL if it does not
 // Loops over the contraction's results in pieces that PSUM holds.
 void narrow_to_psum(Emitter *e, const Node *node, const Layout *layout);
 bool fits_psum(const Emitter *e, const Node *node, const Layout *layout);

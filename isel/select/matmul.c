@@ -148,6 +148,7 @@ typedef struct Matmul {
   const Tile *tiles[NODE_MAX_ARGS], *result;
   PsumPlan plan;
   bool is_double_row; // each matmul takes two folds
+  bool adds_on;       // to a sum that is complete
 } Matmul;
 
 // The side that an operand is, or whose scales or places it holds.
@@ -200,8 +201,8 @@ static void emit_matmul(Emitter *e, const Matmul *matmul) {
     ins[matmul->stationary ? i : i ^ 1] = matmul_input(
         e, matmul, matmul->tiles[i], side_of(node, i) == matmul->stationary ? &rows : &columns);
   e->is_illegal |= node->arg_count == CONTRACT_MX && !has_even_rows(e, &matmul->result->layout);
-  const AffineExpr *progress = affine_constant(e->context, 0);
-  FOR_EACH_AXIS (axis, node->along)
+  const AffineExpr *progress = affine_constant(e->context, matmul->adds_on);
+  FOR_EACH_AXIS (axis, matmul->adds_on ? 0 : node->along)
     progress =
         affine_add(e->context, progress,
                    affine_sub(e->context, range_of(e, axis)->start, whole_range(e, axis)->start));
@@ -283,6 +284,52 @@ const Tile *produce_contract(Emitter *e, const Node *node, const Layout *layout,
     narrow(e, axis, matmul.plan.steps[axis]);
   emit_matmul(e, &matmul);
   e->sweep = around;
+  close_frames(e, outer);
+  return matmul.result;
+}
+
+// A 16-bit value that a node adds to a contraction's results, or subtracts from them.
+typedef struct Bias {
+  const Node *sum, *value;
+  int side; // of the contraction: one that has all the value's axes
+} Bias;
+
+static bool match_bias(const Emitter *e, const Node *node, const Layout *layout, Bias *bias) {
+  if (e->nest->schedule.engines != ENGINES_BIAS_ON_TENSOR || node->kind != NODE_MAP ||
+      (node->op != SCALAR_ADD && node->op != SCALAR_SUBTRACT))
+    return false;
+  int first = node->op == SCALAR_ADD && arg_of(e, node, 0)->kind != NODE_CONTRACT;
+  const Node *sum = arg_of(e, node, first), *value = widened_value(e, arg_of(e, node, 1 - first));
+  if (sum->kind != NODE_CONTRACT || node_is_packed(sum) || !can_absorb(e, node, sum, layout) ||
+      !contraction_suits_layout(e, sum, layout) || !value->axes || !is_engine_float(value->dtype) ||
+      dtype_bytes(value->dtype) != 2)
+    return false;
+  *bias = (Bias){sum, value, (value->axes & ~arg_of(e, sum, 0)->axes) != 0};
+  return !(value->axes & ~arg_of(e, sum, bias->side)->axes);
+}
+
+bool is_biased_contraction(const Emitter *e, const Node *node, const Layout *layout) {
+  Bias bias;
+  return match_bias(e, node, layout, &bias);
+}
+
+// The bias lies in one partition, and is multiplied by ones: exactly, and with no broadcast.
+const Tile *produce_biased(Emitter *e, const Node *node, const Layout *layout, const Tile *into) {
+  Bias bias = {0};
+  if (!match_bias(e, node, layout, &bias))
+    return NULL;
+  Matmul matmul = {bias.sum, .stationary = stationary_side(e, bias.sum, layout),
+                   .plan = plan_psum(e, bias.sum, layout), .adds_on = true};
+  DType dtype = bias.value->dtype;
+  Scalar sign = scalar_from_double(dtype, node->op == SCALAR_ADD ? 1 : -1);
+  matmul.tiles[bias.side] =
+      as_buffer(e, evaluate(e, bias.value, &matmul.summed), dtype, &matmul.summed);
+  matmul.tiles[!bias.side] = as_buffer(e, tile_constant(e, sign), dtype, &matmul.summed);
+  matmul.result = produce_contract(e, bias.sum, layout, into);
+  const Frame *outer = e->frame;
+  FOR_EACH_AXIS (axis, node->axes)
+    narrow(e, axis, matmul.plan.steps[axis]);
+  emit_matmul(e, &matmul);
   close_frames(e, outer);
   return matmul.result;
 }

@@ -129,9 +129,10 @@ static void choose_engine(const Emitter *e, const Usage *usage, const Choice *ch
   IsaInstruction *isa = choice->charge->isa;
   double scalar_ns = choice->charge->trips * instruction_ns(e, choice->scalar_form);
   EngineChoice engines = e->nest->schedule.engines;
-  bool stays = engines == ENGINES_BALANCED ? usage->busy_ns[ENGINE_VECTOR] + choice->vector_ns <=
-                                                 usage->busy_ns[ENGINE_SCALAR] + scalar_ns
-                                           : engines == ENGINES_PREFER_VECTOR;
+  bool stays =
+      engines == ENGINES_PREFER_VECTOR ||
+      (engines != ENGINES_PREFER_SCALAR && usage->busy_ns[ENGINE_VECTOR] + choice->vector_ns <=
+                                               usage->busy_ns[ENGINE_SCALAR] + scalar_ns);
   if (stays)
     return;
   if (isa->opcode == OPCODE_TENSOR_REDUCE)

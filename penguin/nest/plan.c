@@ -420,6 +420,8 @@ static void find_neighbours(const Search *search, Neighbours *all) {
     add_neighbour(all)->invariant_in_psum ^= true;
   for (int choice = ENGINES_BALANCED; choice <= ENGINES_PREFER_VECTOR; choice++)
     add_neighbour(all)->engines = choice;
+  if (search->contractions)
+    add_neighbour(all)->engines = ENGINES_BIAS_ON_TENSOR;
 }
 
 static bool schedules_equal(const Schedule *a, const Schedule *b) {

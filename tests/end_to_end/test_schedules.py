@@ -142,7 +142,7 @@ def random_schedule(chooser, extents, stored, reduced):
         "resident": chooser.randrange(16),
         "fold_across_partitions": int(chooser.random() < 0.3),
         "invariant_in_psum": int(chooser.random() < 0.2),
-        "engines": chooser.randrange(3),
+        "engines": chooser.randrange(4),
     }
     return f"schedule=m0.Schedule({', '.join(f'{k}={v}' for k, v in fields.items())})"
 
