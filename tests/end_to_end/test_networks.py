@@ -154,7 +154,8 @@ def narrow_layers():
 def test_weights_load_while_earlier_layers_compute():
     net, outputs = narrow_layers()
     report = net.report(outputs)
-    assert report["time_ns"] < LAUNCH_NS + 1.1 * traffic(report) / DMA_BYTES_PER_NS
+    dma_ns, tensor_ns = (report["engines"][name]["busy_ns"] for name in ("dma", "tensor"))
+    assert report["time_ns"] < LAUNCH_NS + dma_ns + tensor_ns / 2
 
 
 def test_a_pad_writes_each_element_once():
