@@ -15,30 +15,29 @@
 enum { SMALL_SHARE = 128, RESTING_INSTRUCTIONS = 64 };
 
 // What SBUF holds during a nest, or during a run of nests that share tiles.
-typedef struct Occupancy {
+typedef struct Lodging {
   Slots tiles;
   int64_t room; // the bytes that those can spare
   Slots residents;
   int end; // the position after it
-} Occupancy;
+} Lodging;
 
 typedef struct Keeper {
   Context *context;
   Function *function;
   const Target *target;
   Sites sites;
-  Occupancy **occupancies; // by instruction position
-  bool *is_bypassed;       // by Tensor.id
-  bool *is_removed;        // by Stmt.id
+  Lodging **lodgings; // by instruction position
+  bool *is_bypassed;  // by Tensor.id
+  bool *is_removed;   // by Stmt.id
 } Keeper;
 
-static Occupancy *first_occupancy(const Keeper *keeper, const Slot *slot) {
-  return keeper->occupancies[slot->first];
+static Lodging *first_lodging(const Keeper *keeper, const Slot *slot) {
+  return keeper->lodgings[slot->first];
 }
 
-static Occupancy *next_occupancy(const Keeper *keeper, const Slot *slot,
-                                 const Occupancy *occupancy) {
-  return occupancy->end <= slot->last ? keeper->occupancies[occupancy->end] : NULL;
+static Lodging *next_lodging(const Keeper *keeper, const Slot *slot, const Lodging *lodging) {
+  return lodging->end <= slot->last ? keeper->lodgings[lodging->end] : NULL;
 }
 
 // What is left beside the tiles, with a second buffer for each that is filled more than once.
@@ -63,24 +62,24 @@ static int64_t room_beside(const Keeper *keeper, const Slots *all) {
   return usable - max64(least, peak_bytes(keeper->context, &tiles, &position));
 }
 
-static void add_occupancy(const Keeper *keeper, Slots tiles, int first, int end) {
-  Occupancy *occupancy = NEW(keeper->context, Occupancy);
-  *occupancy = (Occupancy){tiles, room_beside(keeper, &tiles), .end = end};
+static void add_lodging(const Keeper *keeper, Slots tiles, int first, int end) {
+  Lodging *lodging = NEW(keeper->context, Lodging);
+  *lodging = (Lodging){tiles, room_beside(keeper, &tiles), .end = end};
   for (int at = first; at < end; at++)
-    keeper->occupancies[at] = occupancy;
+    keeper->lodgings[at] = lodging;
 }
 
-static void find_occupancies(const Keeper *keeper) {
+static void find_lodgings(const Keeper *keeper) {
   const Sites *sites = &keeper->sites;
   SlotGroups groups =
       group_tiles(keeper->context, keeper->function, sites, MEMORY_SBUF, keeper->target);
   FOR_EACH (group, groups) {
     Slot range = range_of_nests(sites, group);
-    add_occupancy(keeper, *group, range.first, range.last + 1);
+    add_lodging(keeper, *group, range.first, range.last + 1);
   }
   for (int at = 0; at < sites->instructions.count; at++)
-    if (!keeper->occupancies[at])
-      add_occupancy(keeper, (Slots){0}, at, at + 1);
+    if (!keeper->lodgings[at])
+      add_lodging(keeper, (Slots){0}, at, at + 1);
 }
 
 static bool may_leave_hbm(const Keeper *keeper, const Tensor *tensor) {
@@ -101,9 +100,9 @@ static int64_t find_address(const Keeper *keeper, const Slot *slot) {
   int64_t address = 0;
   for (int64_t before = -1; before != address;) {
     before = address;
-    for (Occupancy *occupancy = first_occupancy(keeper, slot); occupancy;
-         occupancy = next_occupancy(keeper, slot, occupancy)) {
-      FOR_EACH (other, occupancy->residents) {
+    for (Lodging *lodging = first_lodging(keeper, slot); lodging;
+         lodging = next_lodging(keeper, slot, lodging)) {
+      FOR_EACH (other, lodging->residents) {
         if (other->address < address + slot->bytes && address < other->address + other->bytes)
           address = other->address + other->bytes;
       }
@@ -120,16 +119,16 @@ static void mark_carriers(const Keeper *keeper, const TensorUses *uses, Folding 
     fold_pattern(keeper->context, &folded, folding);
     if (!can_bypass(keeper->context, keeper->function, &keeper->sites, use, &folded))
       continue;
-    Occupancy *occupancy = keeper->occupancies[use->site->first];
+    Lodging *lodging = keeper->lodgings[use->site->first];
     keeper->is_bypassed[far_side(use)->tensor] = is_bypassed;
-    occupancy->room = room_beside(keeper, &occupancy->tiles);
+    lodging->room = room_beside(keeper, &lodging->tiles);
   }
 }
 
 static bool has_room(const Keeper *keeper, const Slot *slot) {
-  for (Occupancy *occupancy = first_occupancy(keeper, slot); occupancy;
-       occupancy = next_occupancy(keeper, slot, occupancy)) {
-    if (slot->address + slot->bytes > occupancy->room)
+  for (Lodging *lodging = first_lodging(keeper, slot); lodging;
+       lodging = next_lodging(keeper, slot, lodging)) {
+    if (slot->address + slot->bytes > lodging->room)
       return false;
   }
   return true;
@@ -176,8 +175,8 @@ static bool apply(const Keeper *keeper, Tensor *tensor, Applicant *applicant) {
   Tensor folded = folded_tensor(applicant);
   applicant->slot.bytes = buffer_bytes(&folded, keeper->target);
   int nests = 0;
-  for (Occupancy *occupancy = first_occupancy(keeper, &applicant->slot); occupancy;
-       occupancy = next_occupancy(keeper, &applicant->slot, occupancy))
+  for (Lodging *lodging = first_lodging(keeper, &applicant->slot); lodging;
+       lodging = next_lodging(keeper, &applicant->slot, lodging))
     nests++;
   applicant->merit = is_small(keeper, &applicant->slot)
                          ? INFINITY
@@ -209,9 +208,9 @@ static void try_to_keep(const Keeper *keeper, Applicant *applicant) {
     if (!fits)
       return;
   }
-  for (Occupancy *occupancy = first_occupancy(keeper, &resting); occupancy;
-       occupancy = next_occupancy(keeper, &resting, occupancy))
-    PUSH(context, occupancy->residents, resting);
+  for (Lodging *lodging = first_lodging(keeper, &resting); lodging;
+       lodging = next_lodging(keeper, &resting, lodging))
+    PUSH(context, lodging->residents, resting);
   mark_carriers(keeper, &applicant->uses, applicant->folding, true);
   *slot->tensor = folded_tensor(applicant);
   fill_on_chip(context, &keeper->sites, slot->tensor, applicant->fills, keeper->is_removed);
@@ -227,9 +226,9 @@ void keep_in_sbuf(Context *context, Function *function, const CompileOptions *op
     return;
   Keeper keeper = {context, function, options->target, index_sites(context, function),
                    .is_removed = NEW_ARRAY(context, bool, function->stmt_count)};
-  keeper.occupancies = NEW_ARRAY(context, Occupancy *, keeper.sites.instructions.count);
+  keeper.lodgings = NEW_ARRAY(context, Lodging *, keeper.sites.instructions.count);
   keeper.is_bypassed = NEW_ARRAY(context, bool, function->tensors.count);
-  find_occupancies(&keeper);
+  find_lodgings(&keeper);
   VECTOR(Applicant) applicants = {0};
   FOR_EACH (tensor, function->tensors) {
     Applicant applicant;
