@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 from jax._src.interpreters.mlir import make_ir_context
 from jaxlib.mlir import ir
-from jaxlib.mlir.dialects import stablehlo
+from jaxlib.mlir.dialects import chlo, stablehlo
 from numpy.typing import NDArray
 
 jaxlib: Any = importlib.import_module("jaxlib._jax")
@@ -25,6 +25,7 @@ hlo: Any = importlib.import_module("jaxlib._hlo")
 transforms: Any = importlib.import_module("jaxlib._xla")
 
 SHARDINGS = ("sdy.sharding", "mhlo.sharding")
+TOP_K = "tonga.top_k."  # and then k
 Table = NDArray[np.int64]
 
 
@@ -91,6 +92,62 @@ def _restore_chlo(module: Any) -> None:
                     function = ir.Operation.create(name, [op.result.type], list(op.operands))
                 _replace(op, function.result)
                 break
+
+
+def _zero(element_type: Any) -> Any:
+    scalar = ir.RankedTensorType.get([], element_type)
+    is_integer = isinstance(element_type, ir.IntegerType)
+    number = (ir.IntegerAttr if is_integer else ir.FloatAttr).get(element_type, 0)
+    return stablehlo.constant(ir.DenseElementsAttr.get_splat(scalar, number))
+
+
+def _hide_top_k(module: Any) -> None:
+    """XLA would gather every row onto every device. It divides a sort, whose comparator holds k."""
+    for op in _ops(module.operation, "chlo.top_k"):
+        rows, kept = op.operands[0], op.results[0].type.shape
+        with op.location, ir.InsertionPoint(op):
+            places = ir.RankedTensorType.get(rows.type.shape, op.results[1].type.element_type)
+            carrier = stablehlo.SortOp(
+                [rows.type, places],
+                [rows, stablehlo.iota(places, places.rank - 1)],
+                dimension=places.rank - 1,
+            )
+            scalars = [ir.RankedTensorType.get([], x.type.element_type) for x in carrier.results]
+            body = carrier.comparator.blocks.append(*(x for x in scalars for _ in range(2)))
+            with ir.InsertionPoint(body):
+                flag = ir.RankedTensorType.get([], ir.IntegerType.get_signless(1))
+                name = f"{TOP_K}{kept[-1]}"
+                stablehlo.ReturnOp(
+                    stablehlo.CustomCallOp([flag], list(body.arguments), name).results
+                )
+            for old, whole in zip(op.results, carrier.results, strict=True):
+                old.replace_all_uses_with(
+                    stablehlo.slice(whole, [0] * len(kept), kept, [1] * len(kept))
+                )
+        op.erase()
+
+
+def _restore_top_k(module: Any) -> None:
+    for op in _ops(module.operation, "stablehlo.sort"):
+        names = [
+            call.attributes["call_target_name"].value for call in _ops(op, "stablehlo.custom_call")
+        ]
+        if not names or not names[0].startswith(TOP_K):
+            continue
+        k, shape = int(names[0].removeprefix(TOP_K)), op.operands[0].type.shape
+        none = [0] * len(shape)
+        with op.location, ir.InsertionPoint(op):
+            for old, top in zip(op.results, chlo.TopKOp(op.operands[0], k).results, strict=True):
+                for user in [use.owner.operation for use in old.uses]:
+                    if (
+                        user.name == "stablehlo.slice"
+                        and list(user.attributes["limit_indices"])[-1] <= k
+                    ):
+                        user.operands[0] = top
+                # A collective may come between the sort and its slice.
+                filler, rest = _zero(top.type.element_type), [*none[1:], shape[-1] - k]
+                old.replace_all_uses_with(stablehlo.pad(top, filler, none, rest, none))
+        op.erase()
 
 
 def _marks(main: Any, kind: str, count: int) -> list[dict[str, Any]]:
@@ -248,10 +305,7 @@ def _scatter_sum(total: Any, partitions: int) -> None:
         spare = total.clone()
         spare.regions[0].blocks[0].append_to(scatter.computation)
         spare.erase()
-        start = cut.operands[1 + axis].type
-        cut.operands[1 + axis] = stablehlo.constant(
-            ir.DenseElementsAttr.get_splat(start, ir.IntegerAttr.get(start.element_type, 0))
-        )
+        cut.operands[1 + axis] = _zero(cut.operands[1 + axis].type.element_type)
     total.operands[0] = scatter.result  # what is left to do is among the holders of each block
     total.attributes["replica_groups"] = _groups_attribute(members)
     total.result.set_type(block)
@@ -310,6 +364,7 @@ def partition(text: str, partitions: int | None = None, by_device: bool = False)
         for name, count in counts.items():
             source.operation.attributes[name] = count
         _hide_chlo(source)
+        _hide_top_k(source)
         proto = _run_partitioner(source, replicas, partitions)
 
         module = ir.Module.parse(jaxlib.mlir.hlo_to_stablehlo(proto))
@@ -317,6 +372,7 @@ def partition(text: str, partitions: int | None = None, by_device: bool = False)
         for name, count in counts.items():
             module.operation.attributes[name] = count
         _restore_chlo(module)
+        _restore_top_k(module)
         for copy in _ops(module.operation, "mhlo.copy"):
             _replace(copy, copy.operands[0])
         for total in list(_ops(module.operation, "stablehlo.all_reduce")):

@@ -78,7 +78,7 @@ CASES = {
     "uneven": (lambda x: jnp.cumsum(constrain(x[1:14, :23], "x", "y") + 1, 0).sum(1), [X], XY),
     "extremes": (lambda x: (x.argmax(0), x.max(1), jax.nn.logsumexp(x), (x > 0).any(0)), [X], XY),
     "shifts": (lambda x: (x[::-1], jnp.roll(x, 3, 0), jnp.pad(x, 4), jnp.concatenate([x, -x])), [X], XY),
-    "sorts": (lambda x: (jnp.sort(x, 0), *lax.top_k(x, 3)), [X], XY),
+    "sorts": (lambda x: (jnp.sort(x, 0), *lax.top_k(x, 3), *lax.top_k(-abs(x).ravel(), 5)), [X], XY),
     "gather": (lambda table, ids: table[ids], [X, IDS], [on("x"), on("y")]),
     "scatter": (lambda table, ids: table.at[ids].add(1.5), [X, IDS], [on("x", "y"), on("x")]),
     "update": (lambda x, at: lax.dynamic_update_slice(x, -x[:3], (at, 0)), [X, np.int32(7)], [*XY, on()]),
@@ -124,6 +124,13 @@ def test_functions_and_donations_survive():
     text = partition(jitted.lower(X).as_text()).text
     assert re.search(r"chlo\.erfc .*tensor<4x24xf32>", text)
     assert re.search("buffer_donor|aliasing_output", text)
+
+
+def test_top_k_keeps_to_each_devices_rows():
+    text = partition(
+        jax.jit(lambda x: lax.top_k(x, 3), in_shardings=on("x")).lower(X).as_text()
+    ).text
+    assert re.search(r"chlo\.top_k.*tensor<4x24xf32>", text) and "all_gather" not in text
 
 
 def manual_layer(x, up, down):
