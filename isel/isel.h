@@ -20,3 +20,5 @@ Pass pipeline_loops;
 // Gives every tensor its address in SBUF, PSUM or HBM, and every DMA its queue.
 // Leaves LEVEL_ALLOCATED.
 Pass allocate_memory;
+// Makes a logical core's program that of its two physical ones, with barriers between them.
+Pass join_cores;

@@ -225,8 +225,8 @@ const Attribute *attribute_find(const Attributes *attributes, const char *name);
 // An elementwise op's function, and SCALAR_OP_COUNT for any other op or none.
 ScalarOp callable_of(const TensorOp *op);
 bool is_total_order(const TensorOp *compare);
-// Whether both cores of a logical core use one copy of it. Neither knows how far the other has got,
-// so it keeps its place throughout.
+// Whether both cores of a logical core use one copy of it. In a kernel neither knows how far the
+// other has got, so there it keeps its place throughout.
 static inline bool tensor_is_shared(const Tensor *tensor) {
   return attribute_find(&tensor->attributes, "shared");
 }

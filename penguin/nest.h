@@ -23,10 +23,10 @@ static inline int last_axis(AxisSet axes) { return axes ? 31 - __builtin_clz(axe
        axis##_left &= axis##_left - 1, axis = first_axis(axis##_left))
 
 // Element offset + dot(axes, strides) of the flattened tensor, counted in the node's type. With an
-// index operand, index * index_stride is added.
+// index operand, index * index_stride is added; on the second core of a pair, core_stride.
 typedef struct Access {
   Tensor *tensor; // NULL in NODE_INDEX
-  int64_t offset, index_stride;
+  int64_t offset, index_stride, core_stride;
   int64_t strides[NEST_MAX_AXES];
 } Access;
 
@@ -123,7 +123,7 @@ static inline AxisSet nest_axes(const LoopNest *nest) { return axis_bit(nest->ax
 bool tensors_contain(const Tensors *tensors, const Tensor *tensor);
 // The axes along which an access moves.
 AxisSet access_axes(const Access *access);
-// The least and greatest positions of a direct access.
+// The least and greatest positions of a direct access, on either core.
 Interval access_range(const LoopNest *nest, const Access *access);
 // The number of points in the given axes.
 int64_t nest_volume(const LoopNest *nest, AxisSet axes);

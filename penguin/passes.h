@@ -27,6 +27,7 @@ typedef struct PlanCache PlanCache;
 struct CompileOptions {
   const Target *target;
   int level; // -O0 to -O3
+  int lnc;   // the physical cores of a device
   AutoCast auto_cast;
   DType auto_cast_type;
   TransposePolicy transposes;
@@ -69,6 +70,8 @@ Pass assign_layouts;
 Pass merge_nests;
 // Spares a pad from writing its inside twice.
 Pass trim_fills;
+// With an lnc of 2, halves the nests and chooses the tensors that the two cores share.
+Pass divide_work;
 // Chooses each nest's tiles and loop order. Leaves LEVEL_NEST.
 Pass tile_nests;
 // At -O3, tries other schedules on the timing simulator.

@@ -6,6 +6,7 @@
 #include "frontend/frontend.h"
 #include "isel/errors.h"
 #include "isel/isel.h"
+#include "penguin/cores/pair.h"
 #include "penguin/errors.h"
 #include "penguin/python/python.h"
 #include "runtime/binding.h"
@@ -48,6 +49,7 @@ static const FlowStep FLOW[] = {
     STEP(assign_layouts, LEVEL_TENSOR),
     STEP(merge_nests, LEVEL_TENSOR),
     STEP(trim_fills, LEVEL_TENSOR),
+    STEP(divide_work, LEVEL_TENSOR),
     STEP(tile_nests, LEVEL_TENSOR),
     STEP(align_nests, LEVEL_TENSOR),
     STEP(autotune_nests, LEVEL_TENSOR),
@@ -57,6 +59,7 @@ static const FlowStep FLOW[] = {
     STEP(keep_in_sbuf, LEVEL_ISA),
     STEP(pipeline_loops, LEVEL_ISA),
     STEP(allocate_memory, LEVEL_ISA),
+    STEP(join_cores, LEVEL_ISA),
 };
 
 static const DType AUTO_CAST_TYPES[] = {DTYPE_BF16, DTYPE_F16, DTYPE_TF32, DTYPE_F8E4M3};
@@ -75,6 +78,7 @@ typedef struct Compilation {
   CompileOptions passes;
   Function *function;
   double step_started;
+  int64_t asked_lnc;
   const char *recorded_target; // NULL unless the model is emitted Python
 } Compilation;
 
@@ -88,6 +92,8 @@ static void record_options(const Compilation *job, Text *text) {
   text_printf(text, "%s target=%s", RECORD_PREFIX, job->passes.target->spec);
   for (int i = 0; i < COUNT_OF(RECORDED_CHOICES); i++)
     text_printf(text, " %s", options_setting(job->context, &job->options, RECORDED_CHOICES[i]));
+  if (job->passes.lnc > 1)
+    text_printf(text, " lnc=%d", job->passes.lnc);
   if (job->options.weights)
     text_printf(text, " weights=%s", job->options.weights);
   text_puts(text, "\n");
@@ -162,15 +168,25 @@ static double simulate_function(Context *context, Function *function,
   fail_again(context);
 }
 
+// A kernel has its own count, and so has a file that Tonga saved, where the target allows it.
+static int choose_lnc(const Compilation *job, const Options *given) {
+  const Target *target = job->passes.target;
+  if (job->model->kind == MODEL_NKI || job->model->kind == MODEL_BIR)
+    return 1;
+  if (given->lnc || !job->recorded_target)
+    return options_lnc(job->context, given, target);
+  return job->options.lnc > 1 ? options_lnc(job->context, &(Options){0}, target) : 1;
+}
+
 static Compilation begin(Context *context, const Model *model, const Options *options) {
-  Compilation job = {context, model, *options, .step_started = seconds_now()};
+  Compilation job = {context, model, *options, .step_started = seconds_now(),
+                     .asked_lnc = options->lnc};
   FOR_EACH (word, options->dump_after)
     check_dump_name(context, *word);
-  if (model->kind != MODEL_NKI &&
-      (options->kernel || options->shapes.count || options->kernel_arguments.count ||
-       options->lnc || options->ranks))
+  if (model->kind != MODEL_NKI && (options->kernel || options->shapes.count ||
+                                   options->kernel_arguments.count || options->ranks))
     fail(context, NULL, NCC_USAGE,
-         "--kernel, --shapes, --arg, --lnc and --ranks are for NKI kernels; this model's shapes "
+         "--kernel, --shapes, --arg and --ranks are for NKI kernels; this model's shapes "
          "and cores are fixed");
   if (model->kind == MODEL_PENGUIN || model->kind == MODEL_NKI)
     recall_options(&job);
@@ -186,6 +202,7 @@ static Compilation begin(Context *context, const Model *model, const Options *op
                                 .simulate = simulate_function,
                                 .plans = plan_cache_create(context),
                                 .has_weights = job.options.weights};
+  job.passes.lnc = choose_lnc(&job, options);
   return job;
 }
 
@@ -301,6 +318,17 @@ static void run_flow(Compilation *job, GraphLevel goal) {
   }
 }
 
+static void check_saved_lnc(const Compilation *job, const BirModule *module) {
+  int own = cores_are_paired(module) ? LOGICAL_CORE_SIZE : 1;
+  bool is_saved = job->model->kind == MODEL_BIR || job->model->kind == MODEL_PENGUIN;
+  if (is_saved && ((job->asked_lnc && job->asked_lnc != own) ||
+                   (own > 1 && !job->passes.target->has_core_pairs)))
+    fail(job->context, NULL, NCC_USAGE,
+         "this file was compiled with --lnc %d, and keeps that count; compile the original model "
+         "for another count or target",
+         own);
+}
+
 static BirModule *build_module(Compilation *job, const StoredArrays *arguments,
                                const GraphEdit *edit) {
   Context *context = job->context;
@@ -322,6 +350,7 @@ static BirModule *build_module(Compilation *job, const StoredArrays *arguments,
     end_step(job, "codegen_function");
   }
   bir_verify(context, module, job->passes.target);
+  check_saved_lnc(job, module);
   end_step(job, "bir_verify");
   return module;
 }
@@ -409,10 +438,14 @@ static WrittenPython write_graph(Compilation *job, Stage stage, const char *stem
   if (!job->function || job->function->level > levels[stage])
     fail(job->context, NULL, NCC_WRONG_LEVEL,
          "this model is already past the stage that --emit names; start from its StableHLO");
-  if (stage == STAGE_NKI && job->function->cores > 1)
-    fail(job->context, NULL, NCC_WRONG_LEVEL,
-         "--emit nki writes a kernel for one core, and this model has %d; use --emit isa",
-         job->function->cores);
+  if (stage == STAGE_NKI) {
+    job->passes.lnc = job->asked_lnc ? job->passes.lnc : 1;
+    bool is_paired = function_is_paired(job->function) && job->function->level < LEVEL_ALLOCATED;
+    int cores = job->function->cores * (is_paired ? LOGICAL_CORE_SIZE : job->passes.lnc);
+    if (cores > 1)
+      fail(job->context, NULL, NCC_WRONG_LEVEL,
+           "--emit nki writes a kernel for one core, and this model has %d; use --emit isa", cores);
+  }
   run_flow(job, levels[stage]);
   return write_both_parts(job->context, stage == STAGE_NKI ? write_nki : write_penguin,
                           job->function, stem);

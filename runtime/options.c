@@ -4,6 +4,7 @@
 
 #include <ctype.h>
 #include <errno.h>
+#include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -31,7 +32,8 @@ const OptionInfo OPTIONS[] = {
      "an NKI kernel's tensors, such as 'bf16[128,512]'"},
     {"arg", "NAME=VALUE", OPTION_REPEATED, AT(kernel_arguments), FOR_ALL,
      "another parameter of an NKI kernel, as a Python literal"},
-    {"lnc", "N", OPTION_INTEGER, AT(lnc), FOR_ALL, "the physical cores of an NKI kernel: 1 or 2"},
+    {"lnc", "N", OPTION_INTEGER, AT(lnc), FOR_ALL,
+     "a device's physical cores: 1, or 2 (for a model on trn2 or trn3, the default)"},
     {"ranks", "N", OPTION_INTEGER, AT(ranks), FOR_ALL,
      "copies of an NKI kernel, one for each index of its tensors' first axis"},
     {"verify-each", NULL, OPTION_FLAG, AT(verify_each), FOR_ALL,
@@ -163,6 +165,15 @@ const char *options_setting(Context *context, const Options *options, const char
     return context_format(context, "%s%s=true", *(const bool *)field ? "" : NEGATION, name);
   return context_format(context, "%s=%s", name,
                         nth_word(context, option->placeholder, *(const int *)field));
+}
+
+int options_lnc(Context *context, const Options *options, const Target *target) {
+  bool has_pairs = target->has_core_pairs && target->hbm_stack_cores % LOGICAL_CORE_SIZE == 0;
+  int most = has_pairs ? LOGICAL_CORE_SIZE : 1;
+  if (options->lnc > most)
+    fail(context, NULL, NCC_USAGE, "a device of %s cannot have %" PRId64 " cores; lower lnc",
+         target->name, options->lnc);
+  return options->lnc ? (int)options->lnc : most;
 }
 
 void send_message(const Options *options, const char *kind, const char *text) {

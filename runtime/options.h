@@ -3,6 +3,7 @@
 
 #include "runtime/tonga.h"
 #include "support/context.h"
+#include "support/target.h"
 
 #include <stdatomic.h>
 
@@ -76,6 +77,8 @@ void options_set(Context *context, Options *options, const char *name, const cha
 void options_suggest(Context *context, Options *options, const char *name, const char *value);
 // A choice or a flag as it stands: "O=2", "demote-f64=true" or "no-demote-f64=true".
 const char *options_setting(Context *context, const Options *options, const char *name);
+// The physical cores of a device: as asked, or else as many as the target's can have.
+int options_lnc(Context *context, const Options *options, const Target *target);
 
 void send_message(const Options *options, const char *kind, const char *text);
 // Fails if the call has been cancelled.

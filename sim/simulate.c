@@ -43,7 +43,8 @@ static const SimOptions *options_of_core(const Simulator *sim, int core) {
     own->inputs += (size_t)core * sim->memories->inputs.count;
   if (own->outputs)
     own->outputs += (size_t)core * sim->memories->outputs.count;
-  if (sim->module->cores > 1) // a crew for each core would crowd the host
+  int device_cores = cores_are_paired(sim->module) ? LOGICAL_CORE_SIZE : 1;
+  if (sim->module->cores > device_cores) // a crew for each core would crowd the host
     own->threads = 1;
   return own;
 }

@@ -4,6 +4,7 @@
 
 #include "isel/allocate/allocate.h"
 #include "isel/isel.h"
+#include "penguin/cores/pair.h"
 #include "support/dims.h"
 
 static bool is_whole(const AccessPattern *pattern, const Tensor *tensor) {
@@ -165,6 +166,11 @@ bool is_ordered(const Function *function, const Tensor *tensor) {
   return false;
 }
 
+// The lifetimes here are one core's, and say nothing of how far another has got.
+static bool may_be_one(const Function *function, const Tensor *a, const Tensor *b) {
+  return function_is_undivided(function) || !(tensor_is_shared(a) || tensor_is_shared(b));
+}
+
 void coalesce_copies(Context *context, Function *function, const CompileOptions *options) {
   if (options->level == 0)
     return;
@@ -177,7 +183,7 @@ void coalesce_copies(Context *context, Function *function, const CompileOptions 
       continue;
     Tensor *destination = function->tensors.items[isa_output(&copy->stmt->instruction, 0)->tensor];
     if (is_ordered(function, source) || is_ordered(function, destination) ||
-        tensor_is_shared(source) || tensor_is_shared(destination))
+        !may_be_one(function, source, destination))
       continue;
     if (source == destination || (can_reuse_source(&coalescer, copy, source, destination) &&
                                   can_stand_for(&coalescer, source, destination)))

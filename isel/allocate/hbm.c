@@ -3,6 +3,7 @@
 
 #include "isel/allocate/allocate.h"
 #include "isel/errors.h"
+#include "penguin/cores/pair.h"
 #include "support/numeric.h"
 
 enum { HBM_ALIGNMENT = 256 };
@@ -21,7 +22,9 @@ static bool can_take_place(const Function *function, const Sites *sites, const T
     return false;
   if (!input->uses.count)
     return true;
-  int last_read = slot_for(sites, alias->input, 0).last;
+  Slot reads = slot_for(sites, alias->input, 0);
+  // Within a nest, one core of a pair may store while the other still loads.
+  int last_read = function_is_divided(function) ? widen_to_nests(sites, reads).last : reads.last;
   const Site *writer = output->uses.items[0].site;
   if (last_read < slot_for(sites, alias->output, 0).first)
     return true;
@@ -54,33 +57,44 @@ static Tensor **choose_donors(Context *context, Function *function, const Sites 
   return donors;
 }
 
-static const char *describe_capacity(Context *context, const Target *target, int cores,
-                                     int64_t capacity) {
-  int64_t tenants = target_stack_cores(target, cores);
-  const char *own = context_format(context, "one %s core has %" PRId64, target->name, capacity);
+typedef struct Hbm {
+  Context *context;
+  const Target *target;
+  Sites sites;
+  int cores;            // physical ones
+  Slots kept;           // those that have their addresses throughout
+  int64_t end;          // of what has been placed
+  int64_t paired_bytes; // of that, what two cores have one copy of
+} Hbm;
+
+static const char *describe_capacity(const Hbm *hbm, int64_t capacity) {
+  const Target *target = hbm->target;
+  int64_t tenants = target_stack_cores(target, hbm->cores);
+  const char *own =
+      context_format(hbm->context, "one %s core has %" PRId64, target->name, capacity);
   return tenants <= 1 ? own
-                      : context_format(context, "%s, since %" PRId64 " cores share %" PRId64, own,
-                                       tenants, target->hbm_bytes);
+                      : context_format(hbm->context, "%s, since %" PRId64 " cores share %" PRId64,
+                                       own, tenants, target->hbm_bytes);
 }
 
-static _Noreturn void refuse(Context *context, const Sites *sites, Slots *kept, Slots *shared,
-                             int64_t capacity, const char *capacity_text) {
+static _Noreturn void refuse(Hbm *hbm, Slots *pool, int64_t capacity) {
+  Context *context = hbm->context;
   int position = 0;
-  int64_t needed = total_bytes(kept);
+  int64_t needed = hbm->end;
   const Location *where = NULL;
-  if (shared->count) {
-    int64_t peak = peak_bytes(context, shared, &position);
-    pack_in_order(context, shared, FIT_LOWEST, INT64_MAX);
-    needed += needed + peak > capacity ? peak : end_address(shared);
+  if (pool->count) {
+    int64_t peak = peak_bytes(context, pool, &position);
+    pack_in_order(context, pool, FIT_LOWEST, INT64_MAX);
+    needed += needed + peak > capacity ? peak : end_address(pool);
   }
-  if (sites->instructions.count)
-    where = sites->instructions.items[position]->stmt->location;
-  FOR_EACH (slot, *shared)
-    PUSH(context, *kept, *slot);
+  if (hbm->sites.instructions.count)
+    where = hbm->sites.instructions.items[position]->stmt->location;
+  FOR_EACH (slot, *pool)
+    PUSH(context, hbm->kept, *slot);
   fail(context, where, NCC_HBM_OVERFLOW,
        "the model needs %" PRId64 " bytes of HBM, and %s. Its largest "
        "tensors are %s. Shard it over more cores, or use a smaller batch or narrower types",
-       needed, capacity_text, describe_largest(context, kept, position));
+       needed, describe_capacity(hbm, capacity), describe_largest(context, &hbm->kept, position));
 }
 
 static void place(const Slots *slots, int64_t base) {
@@ -88,33 +102,48 @@ static void place(const Slots *slots, int64_t base) {
     slot->tensor->placement = (Placement){MEMORY_HBM, 1, true, base + slot->address};
 }
 
+// Gives tensors that take turns the addresses after all the others so far.
+static void place_pool(Hbm *hbm, Slots *pool, bool is_paired) {
+  sort_slots(pool);
+  int64_t capacity = target_hbm_room(hbm->target, hbm->cores,
+                                     is_paired ? hbm->target->hbm_bytes : hbm->paired_bytes);
+  int64_t room = capacity - hbm->end;
+  if (room < 0 || (pool->count && !pack_tightly(hbm->context, pool, room)))
+    refuse(hbm, pool, capacity);
+  place(pool, hbm->end);
+  int64_t bytes = pool->count ? end_address(pool) : 0;
+  hbm->end += bytes;
+  hbm->paired_bytes += is_paired ? bytes : 0;
+}
+
 void allocate_hbm(Context *context, Function *function, const CompileOptions *options) {
-  Sites sites = index_sites(context, function);
-  Tensor **donors = choose_donors(context, function, &sites);
-  Slots kept = {0}, shared = {0};
-  int64_t base = 0, paired_bytes = 0;
+  bool is_paired = function_is_paired(function);
+  bool shares_all = function_is_undivided(function);
+  Hbm hbm = {context, options->target, index_sites(context, function),
+             function->cores * (is_paired ? LOGICAL_CORE_SIZE : 1)};
+  Tensor **donors = choose_donors(context, function, &hbm.sites);
+  Slots pools[2] = {0}; // a core's own, and a pair's
   FOR_EACH (item, function->tensors) {
     Tensor *tensor = *item;
     bool is_external = tensor->kind == TENSOR_INPUT || tensor->kind == TENSOR_OUTPUT;
+    bool is_shared = shares_all || tensor_is_shared(tensor);
     if (tensor->placement.space != MEMORY_HBM || donors[tensor->id] ||
-        !(is_external || sites.tensors[tensor->id].uses.count))
+        !(is_external || hbm.sites.tensors[tensor->id].uses.count))
       continue;
-    if (tensor->kind == TENSOR_INTERNAL && !tensor_is_shared(tensor)) {
-      PUSH(context, shared, widen_to_nests(&sites, slot_for(&sites, tensor, padded_bytes(tensor))));
+    if (tensor->kind == TENSOR_INTERNAL && (is_paired || !is_shared)) {
+      PUSH(context, pools[is_shared],
+           widen_to_nests(&hbm.sites, slot_for(&hbm.sites, tensor, padded_bytes(tensor))));
     } else {
-      PUSH(context, kept, (Slot){tensor, 0, INT32_MAX, padded_bytes(tensor), base});
-      base += padded_bytes(tensor);
-      paired_bytes += tensor_is_shared(tensor) ? tensor_bytes(tensor) : 0;
+      PUSH(context, hbm.kept, (Slot){tensor, 0, INT32_MAX, padded_bytes(tensor), hbm.end});
+      hbm.end += padded_bytes(tensor);
+      hbm.paired_bytes += is_shared ? tensor_bytes(tensor) : 0;
     }
   }
-  sort_slots(&shared);
-  int64_t capacity = target_hbm_room(options->target, function->cores, paired_bytes);
-  int64_t room = capacity - base;
-  if (room < 0 || (shared.count && !pack_tightly(context, &shared, room)))
-    refuse(context, &sites, &kept, &shared, capacity,
-           describe_capacity(context, options->target, function->cores, capacity));
-  place(&kept, 0);
-  place(&shared, base);
+  place(&hbm.kept, 0);
+  if (is_paired)
+    place_pool(&hbm, &pools[true], true);
+  if (!shares_all)
+    place_pool(&hbm, &pools[false], false);
   FOR_EACH (output, function->outputs) {
     if (donors[(*output)->id])
       (*output)->placement = donors[(*output)->id]->placement;

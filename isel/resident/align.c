@@ -209,6 +209,7 @@ void align_nests(Context *context, Function *function, const CompileOptions *opt
                   NEW_ARRAY(context, Folding, function->tensors.count)};
   FOR_EACH (tensor, function->tensors) {
     if ((*tensor)->kind == TENSOR_INTERNAL && !uses_of(&self.uses, *tensor)->is_pinned &&
+        !tensor_is_shared(*tensor) &&
         share_of_sbuf(*tensor, ANY_FOLDING, options->target) <= LARGEST_SHARE)
       self.chosen[(*tensor)->id] = ANY_FOLDING;
   }

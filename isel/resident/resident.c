@@ -85,7 +85,7 @@ static void find_lodgings(const Keeper *keeper) {
 static bool may_leave_hbm(const Keeper *keeper, const Tensor *tensor) {
   const TensorUses *uses = &keeper->sites.tensors[tensor->id];
   if (tensor->kind != TENSOR_INTERNAL || tensor->placement.space != MEMORY_HBM ||
-      !uses->is_written || is_ordered(keeper->function, tensor))
+      !uses->is_written || tensor_is_shared(tensor) || is_ordered(keeper->function, tensor))
     return false;
   const Attribute *non_local = attribute_find(&tensor->attributes, "non_local");
   // Inside one nest it would be taken for a scratch tile.

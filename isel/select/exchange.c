@@ -1,5 +1,6 @@
 #include "isel/select/exchange.h"
 
+#include "penguin/cores/pair.h"
 #include "support/isa_table.h"
 
 static AluOp reducer_of(Context *context, const Stmt *stmt) {
@@ -40,15 +41,23 @@ static IsaOperand *one_element(Context *context, const Tensor *tile) {
   return context_copy(context, &operand, 1, sizeof operand);
 }
 
+static const AffineExpr *number_of_core(Context *context, const Function *function,
+                                        const Stmt *stmt) {
+  const AffineExpr *physical = affine_register(context, CORE_ID_REGISTER);
+  if (attribute_find(&stmt->op.attributes, WITHIN_PAIR))
+    return affine_modulo(context, physical, LOGICAL_CORE_SIZE);
+  return function_is_paired(function) ? affine_floor_div(context, physical, LOGICAL_CORE_SIZE)
+                                      : physical;
+}
+
 // The number goes through a register and a tile.
 void select_core_id(Context *context, Function *function, Stmt *stmt) {
   Tensor *tile = tensor_create(context, function, NULL, DTYPE_I32, &(Shape){2, {1, 1}});
   tile->placement.space = MEMORY_SBUF;
   const IsaInstruction steps[] = {
       {OPCODE_CORE_ID, ENGINE_GPSIMD, .attributes.reg.reg = CORE_ID_REGISTER},
-      {OPCODE_IOTA, ENGINE_GPSIMD,
-       .attributes.index.base = affine_register(context, CORE_ID_REGISTER), .out_count = 1,
-       .outs = one_element(context, tile)},
+      {OPCODE_IOTA, ENGINE_GPSIMD, .attributes.index.base = number_of_core(context, function, stmt),
+       .out_count = 1, .outs = one_element(context, tile)},
       {OPCODE_DMA_COPY, ENGINE_DMA, .in_count = 1, .out_count = 1,
        .ins = one_element(context, tile),
        .outs = whole_tensors(context, stmt->op.dsts.items, 1, DTYPE_I32)}};

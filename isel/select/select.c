@@ -1,7 +1,9 @@
 // select_instructions: rewrites each nest, in place, as a scope of instructions.
+#include "isel/cores/sides.h"
 #include "isel/isel.h"
 #include "isel/select/exchange.h"
 #include "isel/select/sweep.h"
+#include "penguin/cores/pair.h"
 #include "penguin/nest/errors.h"
 #include "support/cost.h"
 
@@ -132,7 +134,9 @@ static void select_block(Context *context, Function *function, Block *block,
   for (int at = 0; at < block->count;) {
     Stmt *stmt = block->items[at];
     if (stmt->kind == STMT_NEST) {
-      at += select_run(redo, block->items + at, block->count - at, &selected);
+      // A core cannot redo what the other may have read.
+      int most = function_is_divided(function) ? 1 : block->count - at;
+      at += select_run(redo, block->items + at, most, &selected);
       continue;
     }
     if (stmt->kind == STMT_OP && stmt->op.kind == OP_QUANTIZE_COLUMNS) {
@@ -152,7 +156,7 @@ static void select_block(Context *context, Function *function, Block *block,
       if (stmt->kind == STMT_WHILE)
         PUSH(context, stmt->repeat.test,
              load_condition(context, function, stmt, &stmt->repeat.condition));
-      else
+      else if (stmt->branch.condition.tensor)
         PUSH(context, selected, load_condition(context, function, stmt, &stmt->branch.condition));
     }
     PUSH(context, selected, stmt);
@@ -162,7 +166,9 @@ static void select_block(Context *context, Function *function, Block *block,
 }
 
 void select_instructions(Context *context, Function *function, const CompileOptions *options) {
-  select_block(context, function, &function->body, options,
-               redo_create(context, function, options));
+  Redo *redo = redo_create(context, function, options);
+  if (function_is_divided(function))
+    confine_to_first_core(context, function, &function->body);
+  select_block(context, function, &function->body, options, redo);
   function->level = LEVEL_ISA;
 }

@@ -1,6 +1,7 @@
 // How values lie across partitions and within them.
 #include <string.h>
 
+#include "isel/cores/sides.h"
 #include "isel/select/emitter.h"
 #include "support/numeric.h"
 
@@ -148,6 +149,9 @@ Tile *tile_of_access(Emitter *e, const Access *access, DType dtype) {
   Tile *tile = tile_over_frame(e, e->root, dtype, access_axes(access));
   tile->tensor = access->tensor;
   tile->offset = affine_constant(e->context, access->offset);
+  if (access->core_stride)
+    tile->offset =
+        affine_add_scaled(e->context, tile->offset, core_side(e->context), access->core_stride);
   memcpy(tile->strides, access->strides, sizeof tile->strides);
   return tile;
 }

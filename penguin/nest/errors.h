@@ -8,3 +8,5 @@
 #define NCC_NO_TILING "NCC_ETIL003"
 // A custom operator's scalar argument is malformed.
 #define NCC_BAD_CALL_ARGUMENT "NCC_ETIL004"
+// A model has more devices than can be simulated with two cores each.
+#define NCC_TOO_MANY_CORES "NCC_ETIL005"

@@ -16,6 +16,7 @@ AxisSet access_axes(const Access *access) {
 
 Interval access_range(const LoopNest *nest, const Access *access) {
   Interval range = {access->offset, access->offset};
+  *(access->core_stride < 0 ? &range.low : &range.high) += access->core_stride;
   FOR_EACH_AXIS (axis, nest_axes(nest)) {
     int64_t reach = access->strides[axis] * (nest->extents[axis] - 1);
     *(reach < 0 ? &range.low : &range.high) += reach;
@@ -140,6 +141,7 @@ Function *nest_isolate(Context *context, const LoopNest *nest) {
     tensor->kind = node->kind == NODE_LOAD ? TENSOR_INPUT : TENSOR_OUTPUT;
     PUSH(context, *boundary, tensor);
     node->access->tensor = tensor;
+    node->access->core_stride = 0;
   }
   PUSH(context, function->body, stmt);
   function->level = LEVEL_NEST;

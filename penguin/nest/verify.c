@@ -26,14 +26,14 @@ static bool arguments_fit(const LoopNest *nest, const Node *node) {
 static bool access_fits(const LoopNest *nest, const Node *node) {
   const Access *access = node->access;
   if (!access || (access_axes(access) & ~nest_axes(nest)) ||
-      abs64(access->offset) > LARGEST_POSITION)
+      abs64(access->offset) > LARGEST_POSITION || abs64(access->core_stride) > LARGEST_POSITION)
     return false;
   FOR_EACH_AXIS (axis, nest_axes(nest)) {
     if (abs64(access->strides[axis]) > LARGEST_POSITION / nest->extents[axis])
       return false;
   }
   if (node->kind == NODE_INDEX)
-    return node->dtype == DTYPE_I32;
+    return node->dtype == DTYPE_I32 && !access->core_stride;
   Interval range = access_range(nest, access);
   return access->tensor && access->tensor->kind != TENSOR_SPLAT && range.low >= 0 &&
          range.high < tensor_bytes(access->tensor) / dtype_bytes(node->dtype);

@@ -217,6 +217,7 @@ static Access *read_access(Reader *reader, Field node, NodeKind kind) {
     access->tensor = read_tensor(reader, node_field(reader, node, "tensor"));
   access->offset = read_int_or(reader, node_field(reader, node, "offset"), 0);
   access->index_stride = read_int_or(reader, node_field(reader, node, "index_stride"), 0);
+  access->core_stride = read_int_or(reader, node_field(reader, node, "core_stride"), 0);
   read_ints(reader, node_field(reader, node, "strides"), access->strides, NEST_MAX_AXES);
   return access;
 }

@@ -127,6 +127,7 @@ static void write_nest_node(Writer *writer, const LoopNest *nest, const Node *no
     write_int(writer, "offset", node->access->offset);
     write_tuple(writer, ", strides", node->access->strides, nest->axis_count);
     write_int(writer, "index_stride", node->access->index_stride);
+    write_int(writer, "core_stride", node->access->core_stride);
   }
   if (node->kind == NODE_COUNTER)
     write_expr(writer, "count", node->count);

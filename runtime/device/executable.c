@@ -2,6 +2,7 @@
 
 #include "runtime/device/store.h"
 #include "runtime/errors.h"
+#include "sim/ranges.h"
 #include "support/numeric.h"
 
 #include <string.h>
@@ -28,25 +29,34 @@ static void check_fit(Context *context, const TongaExecutable *self) {
          program->device_cores, instance->device_cores);
 }
 
+static int64_t bytes_on_device(const BirAllocation *allocation, int cores) {
+  return allocation->bytes * (allocation->is_shared ? 1 : cores);
+}
+
 // The bytes of one device's constants, and of its scratch: whatever is not a constant or a buffer.
 // What the load part prepares stays like a constant.
 static int64_t measure_hbm(TongaExecutable *self, const BirModule *module) {
+  int cores = self->program->device_cores;
   int64_t end = 0, placed = 0, constants = 0, shared = 0;
+  RangeSet common = {0}; // scratch that its cores share
   FOR_EACH (allocation, module->allocations) {
     if (allocation->space != MEMORY_HBM)
       continue;
     end = max64(end, allocation->address + allocation->bytes);
     bool has_donor = allocation->kind == BIR_EXTERNAL_OUTPUT && allocation->alias >= 0;
     placed += allocation->kind == BIR_INTERNAL || has_donor ? 0 : allocation->bytes;
-    constants += allocation->kind == BIR_CONST ? allocation->bytes : 0;
-    shared += allocation->kind == BIR_INTERNAL && allocation->is_shared ? allocation->bytes : 0;
+    constants += allocation->kind == BIR_CONST ? bytes_on_device(allocation, cores) : 0;
+    if (allocation->kind == BIR_INTERNAL && allocation->is_shared)
+      ranges_add(self->context, &common,
+                 (ByteRange){allocation->address, allocation->address + allocation->bytes});
   }
+  FOR_EACH (range, common)
+    shared += range->end - range->start;
   for (int i = bir_given_inputs(module); i < module->inputs.count; i++)
-    constants += module->allocations.items[module->inputs.items[i]].bytes;
-  int cores = self->program->device_cores;
+    constants += bytes_on_device(&module->allocations.items[module->inputs.items[i]], cores);
   self->scratch_bytes =
       max64(self->scratch_bytes, shared + cores * max64(end - placed - shared, 0));
-  return cores * constants + (module->load ? measure_hbm(self, module->load) : 0);
+  return constants + (module->load ? measure_hbm(self, module->load) : 0);
 }
 
 static void describe_blocks(Context *context, TongaExecutable *self) {

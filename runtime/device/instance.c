@@ -15,13 +15,11 @@ typedef struct InstanceCall {
 static void create_instance(Context *context, void *data) {
   const InstanceCall *self = data;
   const Target *target = target_load(context, self->call.options->target);
-  int64_t cores = max64(self->call.options->lnc, 1), limit = target_core_limit(target);
+  int64_t cores = options_lnc(context, self->call.options, target),
+          limit = target_core_limit(target);
   int64_t count = self->device_count;
   if (count == TONGA_ALL_DEVICES)
     count = (target->instances ? limit : target->device_cores) / cores;
-  if (cores > min64(LOGICAL_CORE_SIZE, target->hbm_stack_cores))
-    fail(context, NULL, NCC_USAGE, "a device of %s cannot have %" PRId64 " cores; lower lnc",
-         target->name, cores);
   if (count < 1 || count * cores > limit)
     fail(context, NULL, NCC_USAGE,
          "an instance of %s has 1 to %" PRId64 " such devices, not %" PRId64, target->name,

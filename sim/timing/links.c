@@ -252,7 +252,7 @@ void time_exchange(Simulator *sim, Stream *stream, Flight *flight) {
   end_ns += plan.latency_ns;
 
   sim->report.busy_ns[ENGINE_COLLECTIVE] += end_ns - start.ns;
-  sim->report.exchanges++;
+  sim->report.exchanges += flight->step->stmt->instruction.isa.opcode != OPCODE_CORE_BARRIER;
   sim->report.link_bytes += llround(plan.link);
   report_slice(sim, stream, flight, start, end_ns, end_ns, 0);
   flight->complete_ns = end_ns + target->semaphore_ns;

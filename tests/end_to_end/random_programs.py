@@ -28,7 +28,12 @@ from program import (
 from random_steps import STEPS
 
 MOST_ELEMENTS = 150_000
-TARGETS = ["trn1", "trn1", "trn1", "trn2", "trn3"]
+# Its cores meet at no cost and move bytes slowly, so that they divide even the smallest nests.
+EAGER_PAIR = (
+    '{"base": "trn2", "core_signal_ns": 0, "dma_latency_ns": 0, "dma_signal_ns": 0, '
+    '"dma_engine_bytes_per_ns": 0.02}'
+)
+TARGETS = ["trn1", "trn1", EAGER_PAIR, "trn2", "trn3"]
 # Steps that are drawn more often.
 EVERYDAY = "arithmetic normalize stencil transpose reshape broadcast reduce dot"
 

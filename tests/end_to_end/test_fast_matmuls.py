@@ -76,7 +76,9 @@ def test_sparse_refusals():
 
 def test_large_sparse_matmul_keeps_the_tensor_engine_at_the_sparse_rate():
     size = 4096
-    report = estimate(sparse_model((size,), size, size, result="bf16"), ["--target", "trn2"])
+    report = estimate(
+        sparse_model((size,), size, size, result="bf16"), ["--target", "trn2", "--lnc", "1"]
+    )
     dense_cycles = size**3 / 128**2
     matmul_cycles = report["engines"]["tensor"]["busy_ns"] * 2.4
     assert 3 < dense_cycles / matmul_cycles <= 4  # with the transposes
@@ -114,5 +116,7 @@ def test_fp8_rounding(target, element, k, is_doubled):
 @pytest.mark.parametrize(("target", "rate"), [("trn1", 1), ("trn2", 2), ("trn3", 2)])
 def test_fp8_rate(target, rate):
     size = 4096
-    report = estimate(fp8_dot(size, size, size, "f8E5M2", "bf16"), ["--target", target])
+    report = estimate(
+        fp8_dot(size, size, size, "f8E5M2", "bf16"), ["--target", target, "--lnc", "1"]
+    )
     assert 0.8 * rate < size**3 / 128**2 / report["cycles"] <= rate

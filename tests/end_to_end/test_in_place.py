@@ -363,7 +363,9 @@ def test_only_what_changes_is_written(case):
 @pytest.mark.parametrize("target", ["trn1", "trn2"])
 def test_scanned_layers_cost_what_unrolled_ones_do(target):
     scanned, unrolled = (
-        estimate(text_of(stacked_layers, width=1024, is_unrolled=u), ["--target", target])
+        estimate(
+            text_of(stacked_layers, width=1024, is_unrolled=u), ["--target", target, "--lnc", "1"]
+        )
         for u in (False, True)
     )
     assert scanned["time_ns"] < 1.05 * unrolled["time_ns"]

@@ -26,7 +26,7 @@ def program(op, groups, elements):
 
 
 def time_ns(target, op, groups, elements):
-    report = estimate(program(op, groups, elements), ["--target", target])
+    report = estimate(program(op, groups, elements), ["--target", target, "--lnc", "1"])
     return report["critical_path_ns"]["collective"]
 
 
@@ -43,7 +43,7 @@ def test_an_instance_holds_its_cores_and_no_more(instance, cores, tmp_path):
     assert gather_ns(instance, cores, 3 * MIB) == gather_ns(chip, cores, 3 * MIB)
     model = tmp_path / "model.mlir"
     model.write_text(program("all_gather", [list(range(cores + 1))], 8))
-    done = tonga("estimate", model, "--target", instance, status=1)
+    done = tonga("estimate", model, "--target", instance, "--lnc", "1", status=1)
     assert f"{instance} has {cores};" in done.stderr
 
 

@@ -96,7 +96,7 @@ return out"""
 
 
 def test_two_cores_share_a_bank(tmp_path):
-    flags = ["--target", '{"base": "trn2", "hbm_bytes": 16777216}']
+    flags = ["--target", '{"base": "trn2", "hbm_bytes": 16777216}', "--lnc", "1"]
     x = np.zeros((8, 5 << 18), np.float32)  # 10 MiB of input and output for each core
     models = {
         cores: collective("collective_broadcast", ids([list(range(cores))]), x, x, replicas=cores)
@@ -106,7 +106,16 @@ def test_two_cores_share_a_bank(tmp_path):
     message = tonga("estimate", save_model(tmp_path, models[8]), *flags, status=1).stderr
     assert "NCC_EOOM001" in message
     assert "2 cores share" in message
-    tonga("compile", tmp_path / "model.mlir", "--target", "trn2", "-o", tmp_path / "model.json")
+    tonga(
+        "compile",
+        tmp_path / "model.mlir",
+        "--target",
+        "trn2",
+        "--lnc",
+        "1",
+        "-o",
+        tmp_path / "model.json",
+    )
     assert "NCC_EBVF002" in tonga("estimate", tmp_path / "model.json", *flags, status=1).stderr
 
 

@@ -168,8 +168,8 @@ def test_large_scaled_dot_runs_at_three_times_the_bf16_peak():
     size = 4096
     types = [typed((size // 4, size), "ui32")] * 2 + [typed((size // 32, size), "ui8")] * 2
     config = dot_config((0, 0), element_dtype=MX_NAMES[E4])
-    report = estimate(model_of_call(DOT, types, [typed((size, size), "bf16")], config), TRN3)
-    assert 3 < size**3 / 128**2 / report["cycles"] <= 4
+    model = model_of_call(DOT, types, [typed((size, size), "bf16")], config)
+    assert 3 < size**3 / 128**2 / estimate(model, [*TRN3, "--lnc", "1"])["cycles"] <= 4
 
 
 X, WORDS, SCALES = typed((64, 8), "bf16"), typed((16, 8), "ui32"), typed((2, 8), "ui8")

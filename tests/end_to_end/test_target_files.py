@@ -75,7 +75,7 @@ def test_emitted_files_remember_the_constants(tmp_path, stage):
 )
 def test_a_file_for_another_target_is_right_or_refused(stage, saved, given, refused_stages):
     inputs, expected = (np.load(TRANSFORMER / f"{name}.npz") for name in ("inputs", "expected"))
-    emitted = emit(TRANSFORMER / "model.mlir", stage, ["--target", saved])
+    emitted = emit(TRANSFORMER / "model.mlir", stage, ["--target", saved, "--lnc", "1"])
     if stage in refused_stages:
         assert "NCC_EBVF009" in refusal(emitted, *inputs.values(), flags=["--target", given])
     else:

@@ -25,8 +25,8 @@ def test_more_cores_are_faster_but_not_in_proportion(tmp_path):
     subprocess.run([JAX_PYTHON, "-c", EXPORT, example], cwd=tmp_path, check=True)
     reports = [estimate(tmp_path / f"{cores}.mlir", ["--target", "trn2"]) for cores in CORES]
     for cores, report in zip(CORES, reports, strict=True):
-        assert report["cores"] == len(report["per_core"]) == cores
-        assert report["collectives"]["count"] == 2 * cores
+        assert report["cores"] == len(report["per_core"]) == 2 * cores
+        assert report["collectives"]["count"] == 2 * report["cores"]
     two, eight, many = (report["time_ns"] for report in reports)
     assert 2 < two / eight < 4
     assert 1.25 < eight / many < 4

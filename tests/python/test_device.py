@@ -106,7 +106,7 @@ def test_a_full_device_refuses_and_loses_nothing():
 
 
 def test_devices_on_one_stack_share_its_room():
-    first, second, third = tonga.Instance("trn2", devices=3).devices
+    first, second, third = tonga.Instance("trn2", devices=3, lnc=1).devices
     held = first.placeholder([20 << 30], "uint8")
     with pytest.raises(tonga.CapacityError, match="shares"):
         second.placeholder(held.shape, held.dtype)

@@ -24,7 +24,9 @@ class Instance:
     """Simulated devices of one target. Each is a logical core, of `lnc` physical ones. With
     `devices=None`, there are all those of the named instance, or of one chip."""
 
-    def __init__(self, target: Target = "trn1", devices: int | None = 1, lnc: int = 1) -> None:
+    def __init__(
+        self, target: Target = "trn1", devices: int | None = 1, lnc: int | None = None
+    ) -> None:
         self._handle = Handle(c.tonga_instance_destroy)
         options = Session({"target": target, "lnc": lnc}).handle
         if devices is not None and not 0 < devices == c_int(devices).value:

@@ -1,0 +1,21 @@
+#include "penguin/cores/pair.h"
+
+#include "support/isa_table.h"
+
+static bool is_collective(const TensorOp *op) {
+  return op->kind == OP_EXCHANGE && op->srcs.count && op->dsts.count;
+}
+
+bool is_even_exchange(Context *context, const Stmt *op) {
+  if (!is_collective(&op->op))
+    return false;
+  CollectiveKind kind = enum_find(&COLLECTIVE_NAMES, op_string(context, op, "kind"));
+  bool is_cut = kind == COLLECTIVE_REDUCE_SCATTER || kind == COLLECTIVE_ALL_TO_ALL;
+  int64_t parts = is_cut ? op_groups(context, op).size : 1;
+  return parts && tensor_elements(op->op.srcs.items[0]) % (parts * LOGICAL_CORE_SIZE) == 0;
+}
+
+bool happens_once(const Stmt *op) {
+  OpKind kind = op->op.kind;
+  return kind != OP_CORE_ID && kind != OP_QUANTIZE_COLUMNS && !is_collective(&op->op);
+}
