@@ -51,6 +51,7 @@ static int codegen_memory_loc(BirCodeGenLoop *self, const Tensor *tensor) {
     allocation.partitions = tensor->shape.rank ? tensor->shape.dims[0] : 1;
   }
   allocation.sharding = codegen_sharding(self->context, tensor);
+  allocation.is_resident = tensor->kind == TENSOR_INPUT && tensor->is_parameter;
   allocation.is_shared = tensor_is_shared(tensor);
   if (tensor->kind == TENSOR_CONSTANT)
     allocation.data = tensor->data;
@@ -75,6 +76,8 @@ static void codegen_allocations(BirCodeGenLoop *self) {
   FOR_EACH (output, function->outputs)
     PUSH(self->context, module->outputs, self->allocations[(*output)->id]);
   FOR_EACH (alias, function->aliases) {
+    module->allocations.items[self->allocations[alias->input->id]].is_resident = true;
+    module->allocations.items[self->allocations[alias->output->id]].is_resident = true;
     if (alias->output->placement.address == alias->input->placement.address)
       module->allocations.items[self->allocations[alias->output->id]].alias =
           positions[alias->input->id];

@@ -7,3 +7,5 @@
 #define NCC_SBUF_OVERFLOW "NCC_EOOM101"
 // Likewise for the banks of PSUM.
 #define NCC_PSUM_OVERFLOW "NCC_EOOM102"
+// A warning: they fit only with the part of SBUF that the runtime keeps.
+#define NCC_SBUF_RESERVE "NCC_WOOM101"

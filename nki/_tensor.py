@@ -386,7 +386,7 @@ class NkiTensor(NKIObject):
 def partition_bytes(memory: str) -> int:
     if memory == "PSUM":
         return target("psum_banks") * target("psum_bank_bytes")
-    return target("sbuf_partition_bytes")
+    return target("sbuf_partition_bytes") - target("sbuf_reserved_bytes")
 
 
 def check_capacity(shape: tuple[int, ...], dtype: DType, memory: str) -> None:

@@ -18,6 +18,7 @@ struct TongaProgram {
   atomic_int holders;
   Program program;
   const TongaArray *inputs, *outputs;
+  atomic_uint_least64_t runs; // that computed values
 };
 
 // NULL stays NULL.

@@ -58,6 +58,8 @@ const OptionInfo OPTIONS[] = {
      "refuse a program that runs more instructions on a core"},
     {"check-hazards", NULL, OPTION_FLAG, AT(check_hazards), FOR_SIMULATING,
      "prove that semaphores order all conflicting accesses"},
+    {"stochastic-rounding", "SEED", OPTION_INTEGER, AT(rounding_seed), FOR_SIMULATING,
+     "round to narrow floats at random, not to nearest"},
     {"custom-op", "LIB.so", OPTION_REPEATED, AT(custom_ops), FOR_ALL,
      "a library that defines custom calls"},
     {0},
@@ -65,8 +67,11 @@ const OptionInfo OPTIONS[] = {
 
 _Static_assert(COUNT_OF(OPTIONS) <= 64, "Options.given has a bit for each row");
 
-const Options DEFAULT_OPTIONS = {
-    .target = "trn1", .level = 2, .exact_transposes = true, .trace_limit = 250000};
+const Options DEFAULT_OPTIONS = {.target = "trn1",
+                                 .level = 2,
+                                 .exact_transposes = true,
+                                 .rounding_seed = -1,
+                                 .trace_limit = 250000};
 
 static bool negates(const char *name, const OptionInfo *option) {
   return option->kind == OPTION_FLAG && !strncmp(name, NEGATION, strlen(NEGATION)) &&

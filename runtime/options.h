@@ -58,6 +58,7 @@ typedef struct Options {
 
   bool check_hazards;
   int64_t threads, trip_limit, instruction_limit;
+  int64_t rounding_seed; // -1 to round to nearest
   Strings custom_ops, trips;
   const char *report, *trace, *trace_window;
   int64_t trace_limit;

@@ -1,8 +1,10 @@
 #include "runtime/simulation.h"
 
 #include "runtime/errors.h"
+#include "runtime/report/host_time.h"
 #include "runtime/report/trace.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 enum { MAX_THREADS = 1024 };
@@ -74,12 +76,28 @@ static TripCount parse_trips(Context *context, const char *text) {
   return count;
 }
 
+// The option, or else the variables with which a script asks AWS's runtime. -1 for neither.
+static int64_t rounding_seed(Context *context, const Options *options) {
+  const char *is_enabled = getenv("NEURON_RT_STOCHASTIC_ROUNDING_EN");
+  if (options->rounding_seed >= 0 || !is_enabled || strcmp(is_enabled, "1") != 0)
+    return options->rounding_seed;
+  const char *text = getenv("NEURON_RT_STOCHASTIC_ROUNDING_SEED");
+  int64_t seed = 0;
+  if (text)
+    option_store(context, &(OptionInfo){"stochastic-rounding", .kind = OPTION_INTEGER}, &seed,
+                 text);
+  return seed;
+}
+
 static SimOptions sim_options(Simulation *simulation, const HostArray *inputs, HostArray *outputs) {
+  int64_t seed = rounding_seed(simulation->context, simulation->run->options);
   const Options *options = simulation->run->options;
   return (SimOptions){.compute_values = outputs,
                       .inputs = inputs,
                       .outputs = outputs,
                       .check_hazards = options->check_hazards,
+                      .rounds_stochastically = seed >= 0,
+                      .rounding_seed = (uint64_t)seed + (simulation->run->earlier_runs << 32),
                       .threads =
                           options->threads < MAX_THREADS ? (int)options->threads : MAX_THREADS,
                       .trip_limit = options->trip_limit,
@@ -184,7 +202,8 @@ static Report run_simulator(Simulation *simulation) {
   return (Report){
       run->program,
       (run->outputs ? simulate : simulate_estimate)(context, module, run->program->target, &sim),
-      .load_time_ns = prepared.time_ns};
+      .load_time_ns = prepared.time_ns,
+      .copy_ns = run->is_from_host ? host_copy_ns(run->program) : 0};
 }
 
 Report simulate_run(Context *context, const ProgramRun *run) {

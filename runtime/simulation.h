@@ -22,6 +22,8 @@ typedef struct ProgramRun {
   // If this is set, it gets the device's prints, which the user then does not.
   void (*take_print)(void *data, int core, const char *prefix, const HostArray *arrays);
   void *print_data;
+  uint64_t earlier_runs;        // so that stochastic rounding draws new numbers in each
+  bool is_from_host;            // its arrays are the host's, not a device's buffers
   const Prepared *prepared;     // NULL to run the load part first, if there is one
   VECTOR(Recording) recordings; // to fill. Without these or a batch, the report has no profile.
 } ProgramRun;

@@ -54,6 +54,8 @@ typedef struct SimOptions {
   const HostArray *inputs;
   HostArray *outputs;
   bool check_hazards;
+  bool rounds_stochastically;
+  uint64_t rounding_seed;
   int threads;               // 0 for one per processor
   int64_t trip_limit;        // of one while loop; 0 for the default
   int64_t instruction_limit; // on one core; 0 for the default

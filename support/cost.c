@@ -4,6 +4,7 @@
 #include <math.h>
 
 #include "support/numeric.h"
+#include "support/packing.h"
 
 enum { GPSIMD_PROCESSORS = 8, SLOW_STRIDE_BYTES = 16 };
 
@@ -257,7 +258,10 @@ static double custom_op_cycles(const CostQuery *query) {
   return query->target->gpsimd_start_cycles + elements * query->target->custom_op_cycles;
 }
 
+// How many passes through the array a column takes.
 static double precision_factor(const CostQuery *query) {
+  if (query->isa->opcode == OPCODE_MATMUL_SPARSE) // a cell holds one weight, and picks its input
+    return SPARSE_KEPT;
   if (isa_input(query->isa, 0)->dtype != DTYPE_F32)
     return 1;
   double factor = query->target->matmul_fp32_factor;
@@ -280,13 +284,11 @@ static double matmul_cycles(const CostQuery *query) {
   return fmax(least, streamed) * precision_factor(query) + query->target->matmul_gap_cycles;
 }
 
-// Those cycles, scaled by the share of the array's cells that work in them.
+// Its work, as cycles in which every cell of the array multiplies.
 static double array_cycles(const CostQuery *query) {
-  double streamed = elements_of(query, isa_output(query->isa, 0));
-  double rows = partitions_of(query, isa_input(query->isa, 0));
-  double columns = partitions_of(query, isa_output(query->isa, 0));
-  return matmul_cycles(query) * fmin(1, streamed / query->target->min_issue_cycles) * rows *
-         columns / (PARTITIONS * PARTITIONS);
+  const AccessPattern *dst = isa_output(query->isa, 0);
+  double cells = partitions_of(query, isa_input(query->isa, 0)) * partitions_of(query, dst);
+  return elements_of(query, dst) * precision_factor(query) * cells / (PARTITIONS * PARTITIONS);
 }
 
 static const struct {
@@ -411,7 +413,9 @@ static IsaCost transfer_cost(const CostQuery *query) {
       (int)(cost.tile ? count_of(query, cost.tile->dims) : min64(descriptors, target->dma_engines));
   cost.busy_ns = (double)descriptors * descriptor_ns(target, run * element_bytes / pieces) *
                  transfer_slowdown(query) / cost.shares;
-  cost.lead_ns = target->dma_issue_ns + (double)descriptors * target->dma_issue_descriptor_ns;
+  cost.lead_ns = isa_descriptors(isa) == DESCRIPTORS_HOST
+                     ? target->dma_trigger_ns
+                     : target->dma_issue_ns + (double)descriptors * target->dma_issue_descriptor_ns;
   return cost;
 }
 

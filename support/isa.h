@@ -61,9 +61,15 @@ typedef enum AccumulatorCommand {
 enum { ISA_MAX_DIMS = 5 }; // the partitions and four free dimensions
 #define ISA_MAX_STEP (INT64_C(1) << 48)
 
+// A range of the Tensor array's rows or columns. Without a size it is all of them.
+typedef struct ArrayRange {
+  int position, size;
+} ArrayRange;
+
 typedef struct MatmulAttributes {
   const AffineExpr *accumulate; // adds to PSUM where nonzero; NULL or zero replaces
   bool is_transpose, double_row;
+  ArrayRange rows, columns; // matmuls on different parts of the array run side by side
 } MatmulAttributes;
 
 typedef struct ActivationAttributes {
@@ -136,6 +142,14 @@ static inline bool collective_reduces(CollectiveKind kind) {
   return kind == COLLECTIVE_ALL_REDUCE || kind == COLLECTIVE_REDUCE_SCATTER;
 }
 
+// Who builds a DMA's descriptors: NKI's dge_mode.
+typedef enum DescriptorSource {
+  DESCRIPTORS_DEFAULT,
+  DESCRIPTORS_GPSIMD,
+  DESCRIPTORS_HARDWARE,
+  DESCRIPTORS_HOST
+} DescriptorSource;
+
 typedef union IsaAttributes {
   MatmulAttributes matmul;
   ActivationAttributes activation;
@@ -151,6 +165,7 @@ typedef union IsaAttributes {
     int64_t index_stride;
     bool skips_out_of_range; // rather than stopping the run
   };
+  DescriptorSource descriptors;
   int gather_elements;
   int list_length;
 } IsaAttributes;
@@ -192,6 +207,11 @@ typedef struct IsaInstruction {
   int in_count, out_count;
   IsaOperand *ins, *outs;
 } IsaInstruction;
+
+static inline DescriptorSource isa_descriptors(const IsaInstruction *isa) {
+  bool has_choice = isa->opcode == OPCODE_DMA_COPY || isa->opcode == OPCODE_DMA_TRANSPOSE;
+  return has_choice ? isa->attributes.descriptors : DESCRIPTORS_DEFAULT;
+}
 
 // From weakest to strongest.
 typedef enum EdgeKind { EDGE_ORDERED, EDGE_ANTI, EDGE_OUTPUT, EDGE_FLOW } EdgeKind;

@@ -60,6 +60,10 @@ enum {
                               ALU("op1", alu.op1, second), FIELD("reverse1", BOOL, alu.reverse1)
 #define ACCUMULATOR CHOICE("acc", ACCUMULATOR_NAMES, alu.accumulator)
 #define ACCUMULATE FIELD("accumulate", EXPR, matmul.accumulate)
+#define ARRAY_RANGE(key, field) FIELD(key "_position", INT, matmul.field.position, .most = PARTITIONS - 1, .is_rare = true), \
+                                FIELD(key "_size", INT, matmul.field.size, .most = PARTITIONS, .is_rare = true)
+#define ARRAY_TILE ARRAY_RANGE("row_tile", rows), ARRAY_RANGE("column_tile", columns)
+#define DESCRIPTORS FIELD("dge_mode", ENUM, descriptors, &DESCRIPTOR_NAMES, .is_rare = true)
 #define INDEX_PATTERN FIELD("base", EXPR, index.base), FIELD("pattern", STEPS, index.steps)
 #define INDIRECTION FIELD("index_stride", INT64, index_stride, .least = -ISA_MAX_STEP, .most = ISA_MAX_STEP), \
                     FIELD("oob_skip", BOOL, skips_out_of_range)
@@ -174,6 +178,9 @@ const EnumNames ROUTINE_NAMES = NAMES_IN(ROUTINES, name);
 const EnumNames ACCUMULATOR_NAMES = ENUM_NAMES(
     [ACCUMULATOR_IDLE] = "Idle", [ACCUMULATOR_ZERO] = "Zero",
     [ACCUMULATOR_ACCUMULATE] = "Accumulate", [ACCUMULATOR_ZERO_ACCUMULATE] = "ZeroAccumulate");
+const EnumNames DESCRIPTOR_NAMES =
+    ENUM_NAMES([DESCRIPTORS_DEFAULT] = "unknown", [DESCRIPTORS_GPSIMD] = "swdge",
+               [DESCRIPTORS_HARDWARE] = "hwdge", [DESCRIPTORS_HOST] = "none");
 const EnumNames COLLECTIVE_NAMES =
     ENUM_NAMES([COLLECTIVE_ALL_REDUCE] = "AllReduce", [COLLECTIVE_ALL_GATHER] = "AllGather",
                [COLLECTIVE_REDUCE_SCATTER] = "ReduceScatter", [COLLECTIVE_ALL_TO_ALL] = "AllToAll",

@@ -28,6 +28,7 @@ extern const EnumNames MEMORY_TITLES;      // "HBM", "SBUF", "PSUM"
 extern const EnumNames COLLECTIVE_NAMES;   // "AllReduce"
 extern const EnumNames MEASURE_NAMES;      // "partitions"
 extern const EnumNames ALU_NAMES, ACTIVATION_NAMES, ROUTINE_NAMES, ACCUMULATOR_NAMES, EDGE_NAMES;
+extern const EnumNames DESCRIPTOR_NAMES;
 extern const EnumNames NKI_ALU_NAMES, NKI_ACTIVATION_NAMES; // nki.language's
 
 typedef enum AluClass { ALU_ARITHMETIC, ALU_COMPARISON, ALU_BITWISE } AluClass;
@@ -76,11 +77,17 @@ typedef struct AttributeInfo {
   uint64_t allowed;    // a bit for each value that an enum or integer may have; 0 for any
   int64_t least, most; // an integer's range, unless both are 0
   bool is_required;    // of a string or expression
+  bool is_rare;        // of an enum or integer: files leave it out where it is 0
 } AttributeInfo;
 
 // The field that `info` describes; it keeps the constness of `attributes` only by convention.
 static inline void *isa_attribute(const IsaAttributes *attributes, const AttributeInfo *info) {
   return (char *)attributes + info->offset;
+}
+
+static inline bool isa_attribute_is_unused(const IsaAttributes *attributes,
+                                           const AttributeInfo *info) {
+  return info->is_rare && !*(const int *)isa_attribute(attributes, info);
 }
 
 enum {
@@ -122,7 +129,7 @@ typedef enum TypeRule {
   TYPE_RULE_CONVERTS, // it is the same, or both are TYPES_ENGINE
 } TypeRule;
 
-enum { ISA_MAX_INS = 4, ISA_MAX_OUTS = 2, ISA_MAX_ATTRIBUTES = 6, ISA_MAX_SIZE_RULES = 8 };
+enum { ISA_MAX_INS = 4, ISA_MAX_OUTS = 2, ISA_MAX_ATTRIBUTES = 7, ISA_MAX_SIZE_RULES = 8 };
 
 typedef enum Measure {
   MEASURE_ONE,
@@ -196,11 +203,11 @@ static inline bool isa_has_pairs(const IsaInstruction *isa) {
                                           : isa->opcode != OPCODE_CORE_BARRIER;
 }
 
-// In bytes: of a whole HBM stack, or of each partition.
+// The bytes that a program may fill: of a whole HBM stack, or of each partition.
 static inline int64_t target_capacity(const Target *target, MemorySpace space) {
   if (space == MEMORY_PSUM)
     return target->psum_banks * target->psum_bank_bytes;
-  return space == MEMORY_HBM ? target->hbm_bytes : target->sbuf_partition_bytes;
+  return space == MEMORY_HBM ? target->hbm_bytes : target_sbuf_room(target);
 }
 
 // Whether the Vector and Scalar engines and DMA convert to and from this type.

@@ -4,7 +4,13 @@
 
 #include "support/context.h"
 
-enum { PARTITIONS = 128, SEMAPHORE_COUNT = 256, REGISTER_COUNT = 64, DMA_QUEUE_COUNT = 16 };
+enum {
+  PARTITIONS = 128,
+  QUADRANT = 32,
+  SEMAPHORE_COUNT = 256,
+  REGISTER_COUNT = 64,
+  DMA_QUEUE_COUNT = 16
+};
 enum { MAX_CORES = 1024, LOGICAL_CORE_SIZE = 2 };
 enum { FIRST_GENERATION = 2, GENERATIONS = 3 }; // NeuronCore-v2 to v4
 

@@ -36,7 +36,8 @@ typedef struct BirAllocation {
   const void *data; // a constant's elements; NULL if the model elided them
   int alias;        // for an output: the position of the donated input whose place it takes, or -1
   BirSharding sharding;
-  bool is_shared; // in HBM: cores 2k and 2k + 1 have one copy between them
+  bool is_shared;   // in HBM: cores 2k and 2k + 1 have one copy between them
+  bool is_resident; // it stays on the device between calls: a weight, a donated input or its heir
 } BirAllocation;
 
 // Of its tensor, without padding or further buffers.

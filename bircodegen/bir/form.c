@@ -198,8 +198,22 @@ static void check_one_input_in_psum(const BirCheck *check) {
 
 static bool is_wide_float(DType dtype) { return dtype == DTYPE_F32 || dtype == DTYPE_TF32; }
 
+static bool is_on_grid(ArrayRange range) {
+  if (!range.size)
+    return !range.position;
+  return range.size >= QUADRANT && PARTITIONS % range.size == 0 && range.position % range.size == 0;
+}
+
+static void check_descriptors(const BirCheck *check) {
+  if (isa_descriptors(isa_of(check)) == DESCRIPTORS_HARDWARE)
+    require_capability(check, CAPABILITY_OF(has_hardware_descriptors), "hardware descriptors");
+}
+
 static void check_matmul(const BirCheck *check) {
   const IsaInstruction *isa = isa_of(check);
+  require(
+      check, is_on_grid(isa->attributes.matmul.rows) && is_on_grid(isa->attributes.matmul.columns),
+      "a tile of the array has 32, 64 or 128 rows or columns, and starts at a multiple of that");
   DType moving = input_type(isa, 0), stationary = input_type(isa, 1), dst = output_type(isa);
   require(check, isa->attributes.matmul.is_transpose == (stationary == DTYPE_NONE),
           "a matmul has a stationary tile, and a transpose has none");
@@ -319,6 +333,7 @@ static void check_random(const BirCheck *check) {
 }
 
 static void check_dma_transpose(const BirCheck *check) {
+  check_descriptors(check);
   require(check, isa_input(isa_of(check), 0)->rank >= 2,
           "src must have two dimensions to exchange");
 }

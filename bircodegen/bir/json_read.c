@@ -355,6 +355,7 @@ static BirAllocation read_allocation(JsonReader *reader, const json_t *json) {
       .bytes = as_number(reader, json_array_get(dims, 1), "dims"),
       .sharding = read_sharding(reader, json),
       .is_shared = get_flag(reader, json, "shared"),
+      .is_resident = get_flag(reader, json, "resident"),
       .alias = get_int_or(reader, json, "alias", -1)};
   allocation.shape.rank =
       read_numbers(reader, json, "tensor_shape", MAX_RANK, 0, allocation.shape.dims);

@@ -163,7 +163,8 @@ static json_t *with_instruction(Context *context, json_t *json, const BirInstruc
   if (isa->engine == ENGINE_DMA)
     json = with(json, "queue", json_integer(isa->queue));
   for (const AttributeInfo *info = opcode_info(isa->opcode)->attributes; info->key; info++)
-    json = with(json, info->key, attribute_json(context, &isa->attributes, info));
+    if (!isa_attribute_is_unused(&isa->attributes, info))
+      json = with(json, info->key, attribute_json(context, &isa->attributes, info));
   json = with(json, "ins", operands_json(isa->ins, isa->in_count));
   json = with(json, "outs", operands_json(isa->outs, isa->out_count));
   json_t *dependencies = json_array();
@@ -291,6 +292,8 @@ static json_t *allocation_json(Context *context, const BirAllocation *allocation
     json = with(json, "shard_offsets",
                 json_integers(sharding->offsets.items, sharding->offsets.count));
   }
+  if (allocation->is_resident)
+    json = with(json, "resident", json_true());
   if (allocation->is_shared)
     json = with(json, "shared", json_true());
   if (allocation->kind == BIR_EXTERNAL_OUTPUT && allocation->alias >= 0)

@@ -4,7 +4,7 @@
 
 #include "bircodegen/bir/errors.h"
 
-enum { QUADRANT = 32, MAX_COUNT = UINT16_MAX, MAX_TILE_ELEMENTS = 1 << 16 };
+enum { MAX_COUNT = UINT16_MAX, MAX_TILE_ELEMENTS = 1 << 16 };
 
 // Doubles cannot overflow, and are exact for every size that passes.
 typedef struct Extremes {

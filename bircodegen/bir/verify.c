@@ -34,7 +34,10 @@ static void verify_allocation(const BirCheck *check, const BirAllocation *alloca
   const char *memory = enum_name(&MEMORY_TITLES, (int)allocation->space);
   if (!allocation->name || !memory)
     fail(context, NULL, NCC_BIR_MODULE, "an allocation has no name or no memory");
-  int64_t capacity = target_capacity(check->target, allocation->space);
+  // An address in the runtime's part of SBUF exists, though the allocator never chooses it.
+  int64_t capacity = allocation->space == MEMORY_SBUF
+                         ? check->target->sbuf_partition_bytes
+                         : target_capacity(check->target, allocation->space);
   if (allocation->address < 0 || allocation->bytes < 0 || allocation->bytes > capacity ||
       allocation->address > capacity - allocation->bytes)
     fail(context, NULL, NCC_BIR_CAPACITY,

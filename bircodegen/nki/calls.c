@@ -104,6 +104,8 @@ static void print_choice(Text *text, const EnumNames *names, int value) {
                                          [ACCUMULATOR_ZERO_ACCUMULATE] = "reset_reduce"};
   if (names == &ACCUMULATOR_NAMES)
     text_printf(text, "nisa.reduce_cmd.%s", commands[value]);
+  else if (names == &DESCRIPTOR_NAMES)
+    text_printf(text, "nisa.dge_mode.%s", enum_name(names, value));
   else
     text_printf(text, "nl.%s",
                 enum_name(names == &ALU_NAMES ? &NKI_ALU_NAMES : &NKI_ACTIVATION_NAMES, value));
@@ -113,7 +115,8 @@ static void print_attribute(const NkiCall *call, const char *keyword, const Attr
   const void *place = isa_attribute(&call->isa->attributes, info);
   bool is_expr = info->kind == ISA_ATTRIBUTE_EXPR;
   if ((info->kind == ISA_ATTRIBUTE_BOOL && !*(const bool *)place) ||
-      (is_expr && !*(const AffineExpr *const *)place))
+      (is_expr && !*(const AffineExpr *const *)place) ||
+      isa_attribute_is_unused(&call->isa->attributes, info))
     return;
   start_keyword(call, keyword);
   if (info->kind == ISA_ATTRIBUTE_ENUM)
@@ -158,6 +161,10 @@ static void add_accumulation(const NkiCall *call) {
   }
   if (matmul->double_row)
     text_puts(call->text, ", perf_mode=nisa.matmul_perf_mode.double_row");
+  if (matmul->rows.size || matmul->columns.size)
+    text_printf(call->text, ", tile_position=(%d, %d), tile_size=(%d, %d)", matmul->rows.position,
+                matmul->columns.position, matmul->rows.size ? matmul->rows.size : PARTITIONS,
+                matmul->columns.size ? matmul->columns.size : PARTITIONS);
 }
 
 static void add_sum(const NkiCall *call) {

@@ -135,7 +135,8 @@ static bool place_prefetches_apart(TileMemory *memory, Slots *group, int64_t flo
   return true;
 }
 
-static _Noreturn void refuse(const TileMemory *memory, const Slots *group, MemorySpace space) {
+static _Noreturn void refuse(const TileMemory *memory, const Slots *group, MemorySpace space,
+                             int64_t room) {
   Context *context = memory->context;
   int position = 0;
   int64_t peak = peak_bytes(context, group, &position);
@@ -150,8 +151,8 @@ static _Noreturn void refuse(const TileMemory *memory, const Slots *group, Memor
        space == MEMORY_PSUM ? NCC_PSUM_OVERFLOW : NCC_SBUF_OVERFLOW,
        "the tiles that are live here need %" PRId64 " bytes of each %s partition%s, and it has "
        "%" PRId64 "%s. The largest are %s. Use smaller tiles, or keep fewer of them live at once",
-       peak, enum_name(&MEMORY_TITLES, space), peak <= memory->capacity ? " plus gaps" : "",
-       memory->capacity, space == MEMORY_PSUM ? " (a tile takes whole banks)" : "",
+       peak, enum_name(&MEMORY_TITLES, space), peak <= room ? " plus gaps" : "", room,
+       space == MEMORY_PSUM ? " (a tile takes whole banks)" : "",
        describe_largest(context, group, position));
 }
 
@@ -220,26 +221,50 @@ static bool place_in_layers(TileMemory *memory, const Slots *group) {
   return true;
 }
 
+static bool fit_group(TileMemory *memory, Slots *group, int64_t floor, int level) {
+  if (level > 0 && !floor && total_bytes(group) > memory->capacity &&
+      place_in_layers(memory, group))
+    return true;
+  bool fits = level > 0 || floor
+                  ? place_group(memory, group, floor)
+                  : pack_in_order(memory->context, group, FIT_STACK, memory->capacity) ||
+                        pack_tightly(memory->context, group, memory->capacity);
+  if (fits)
+    commit(group);
+  return fits;
+}
+
+// neuronx-cc would spill some tiles, so such a kernel does run on the chip.
+static bool fit_in_reserve(TileMemory memory, Slots *group, int64_t floor,
+                           const CompileOptions *options) {
+  const Target *target = options->target;
+  memory.capacity = target->sbuf_partition_bytes;
+  if (!target->sbuf_reserved_bytes || !fit_group(&memory, group, floor, options->level))
+    return false;
+  warn(memory.context, NULL, NCC_SBUF_RESERVE,
+       "the live tiles need some of the %" PRId64 " bytes that the runtime keeps in each SBUF "
+       "partition. On the chip some would be spilled to HBM, which this time leaves out",
+       target->sbuf_reserved_bytes);
+  return true;
+}
+
 void allocate_tiles(Context *context, Function *function, const Sites *sites, MemorySpace space,
                     const CompileOptions *options) {
   const Target *target = options->target;
+  bool is_sbuf = space == MEMORY_SBUF;
   TileMemory memory = {context, sites, target_capacity(target, space)};
-  memory.page_bytes = round_up(ceil_div(memory.capacity, PAGES),
-                               space == MEMORY_PSUM ? target->psum_bank_bytes : SBUF_ALIGNMENT);
-  memory.keeps_prefetches_apart = space == MEMORY_SBUF && !is_kernel(function);
+  int64_t size = is_sbuf ? target->sbuf_partition_bytes : memory.capacity;
+  // The last tile's padding is never written, so it may be the runtime's.
+  memory.capacity = min64(round_up(memory.capacity, SBUF_ALIGNMENT), size);
+  memory.page_bytes =
+      round_up(ceil_div(size, PAGES), is_sbuf ? SBUF_ALIGNMENT : target->psum_bank_bytes);
+  memory.keeps_prefetches_apart = is_sbuf && !is_kernel(function);
   SlotGroups groups = group_tiles(context, function, sites, space, target);
   const int64_t *floors = find_floors(context, function, sites, space, target);
   FOR_EACH (group, groups) {
     int64_t floor = floor_under(sites, floors, group);
-    if (options->level > 0 && !floor && total_bytes(group) > memory.capacity &&
-        place_in_layers(&memory, group))
-      continue;
-    bool fits = options->level > 0 || floor
-                    ? place_group(&memory, group, floor)
-                    : pack_in_order(context, group, FIT_STACK, memory.capacity) ||
-                          pack_tightly(context, group, memory.capacity);
-    if (!fits)
-      refuse(&memory, group, space);
-    commit(group);
+    if (!fit_group(&memory, group, floor, options->level) &&
+        !(is_sbuf && fit_in_reserve(memory, group, floor, options)))
+      refuse(&memory, group, space, target_capacity(target, space));
   }
 }

@@ -235,7 +235,7 @@ static bool has_free_room(const Planner *planner, const Root *root, const Tensor
   int64_t bytes = *fullest(planner, MEMORY_SBUF, TENURE_NEST, root->loop->first, root->loop->end);
   return tile->placement.space == MEMORY_SBUF &&
          (double)(bytes + buffer_bytes(tile, target)) <=
-             (1 - PREFETCH_SHARE) * (double)target->sbuf_partition_bytes;
+             (1 - PREFETCH_SHARE) * (double)target_sbuf_room(target);
 }
 
 // The forecast leaves out contention and jitter, which deeper buffers absorb.
@@ -351,7 +351,24 @@ static SlotGroups count_tiles(Planner *planner, MemorySpace space) {
   return groups;
 }
 
-void fit_buffers(const Pipeliner *pipeliner) {
+// Whether tiles reach into the runtime's part of SBUF even with one buffer each.
+static bool needs_reserve(const Pipeliner *pipeliner) {
+  const Target *target = pipeliner->target;
+  if (!target->sbuf_reserved_bytes)
+    return false;
+  SlotGroups groups =
+      group_tiles(pipeliner->context, pipeliner->function, pipeliner->sites, MEMORY_SBUF, target);
+  FOR_EACH (group, groups) {
+    int position = 0;
+    FOR_EACH (slot, *group)
+      slot->bytes = buffer_bytes(slot->tensor, target);
+    if (group->count && peak_bytes(pipeliner->context, group, &position) > target_sbuf_room(target))
+      return true;
+  }
+  return false;
+}
+
+static void plan_buffers(const Pipeliner *pipeliner) {
   Planner planner = {pipeliner, pipeliner->sites};
   find_roots(&planner);
   SlotGroups groups[] = {[MEMORY_SBUF] = count_tiles(&planner, MEMORY_SBUF),
@@ -375,4 +392,15 @@ void fit_buffers(const Pipeliner *pipeliner) {
     FOR_EACH (group, groups[space])
       shrink_until_packed(&planner, group, space);
   }
+}
+
+// Giving up every buffer would not free the reserve for such a kernel, so it plans with all of
+// SBUF.
+void fit_buffers(const Pipeliner *pipeliner) {
+  Pipeliner planning = *pipeliner;
+  Target whole = *pipeliner->target;
+  whole.sbuf_reserved_bytes = 0;
+  if (needs_reserve(pipeliner))
+    planning.target = &whole;
+  plan_buffers(&planning);
 }

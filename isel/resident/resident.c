@@ -42,7 +42,7 @@ static Lodging *next_lodging(const Keeper *keeper, const Slot *slot, const Lodgi
 
 // What is left beside the tiles, with a second buffer for each that is filled more than once.
 static int64_t room_beside(const Keeper *keeper, const Slots *all) {
-  int64_t usable = keeper->target->sbuf_partition_bytes / 16 * 15;
+  int64_t usable = target_sbuf_room(keeper->target) / 16 * 15;
   Slots tiles = {0};
   FOR_EACH (slot, *all) {
     if (!keeper->is_bypassed[slot->tensor->id])

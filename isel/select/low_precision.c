@@ -36,7 +36,7 @@ bool has_even_rows(const Emitter *e, const Layout *layout) {
 }
 
 // The axes of a quantization. Blocks of a quadrant, rows of a block and lanes of a word walk depth.
-enum { QUADRANT, BLOCK, ROW, LANE, COLUMN, AXIS_COUNT };
+enum { AT_QUADRANT, BLOCK, ROW, LANE, COLUMN, AXIS_COUNT };
 
 // A matrix in HBM whose dimension `dim` is walked by the axes up to `innermost`.
 static const Tile *matrix_view(Emitter *e, Tensor *tensor, int dim, int innermost) {
@@ -67,13 +67,13 @@ static void emit_quantize(Emitter *e, const Tile *values, const Tile *words, con
 
 // A transfer takes neighbouring partitions, so each quadrant needs its own.
 static void store_scales(Emitter *e, const Tile *scales, const Tile *to) {
-  const AffineExpr *first = range_of(e, QUADRANT)->start;
+  const AffineExpr *first = range_of(e, AT_QUADRANT)->start;
   Walk blocks = {1, {{BLOCK, range_of(e, BLOCK)->count, 1}}};
   Walk columns = {1, {{COLUMN, range_of(e, COLUMN)->count, 1}}};
   IsaOperand in = tile_operand(e, scales, &blocks, &columns);
-  narrow(e, QUADRANT, 1);
+  narrow(e, AT_QUADRANT, 1);
   IsaOperand out = tile_operand(e, to, &blocks, &columns);
-  const AffineExpr *quadrant = affine_sub(e->context, range_of(e, QUADRANT)->start, first);
+  const AffineExpr *quadrant = affine_sub(e->context, range_of(e, AT_QUADRANT)->start, first);
   in.access.partition = affine_scale(e->context, quadrant, MX_QUADRANT / MX_PACKING);
   append_instruction(e, &(IsaInstruction){OPCODE_DMA_COPY, ENGINE_DMA, .in_count = 1,
                                           .out_count = 1, .ins = &in, .outs = &out});
@@ -89,9 +89,9 @@ void select_quantize(Context *context, Function *function, Stmt *stmt,
                            MX_PACKING, source->shape.dims[1 - dim]}};
   Emitter e = {context, function, options, &space, stmt->location};
   open_root(&e);
-  Layout layout = layout_create(&e, QUADRANT, axis_bit(BLOCK) | axis_bit(ROW));
+  Layout layout = layout_create(&e, AT_QUADRANT, axis_bit(BLOCK) | axis_bit(ROW));
   int64_t room = max64(1, options->target->sbuf_partition_bytes / SBUF_BYTES_PER_COLUMN);
-  narrow(&e, QUADRANT, layout.sizes[0]);
+  narrow(&e, AT_QUADRANT, layout.sizes[0]);
   narrow(&e, COLUMN, min64(QUANTIZED_COLUMNS, room));
   const Tile *values = load_values(&e, source, dim, &layout);
   const Tile *words = tile_create(&e, DTYPE_U32, &layout, values->axes & ~axis_bit(LANE));

@@ -154,7 +154,7 @@ double price_scope(Context *context, const Function *function, const Usage *usag
   Lives lives = {function, NEW_ARRAY(context, Life, function->tensors.count), .trips = {1}};
   trace_block(&lives, &function->body.items[0]->scope, 0);
   int64_t psum = peak_bytes(context, &lives, MEMORY_PSUM, target->psum_bank_bytes);
-  int64_t spare = (int64_t)(USABLE_SBUF_SHARE * (double)target->sbuf_partition_bytes) -
+  int64_t spare = (int64_t)(USABLE_SBUF_SHARE * (double)target_sbuf_room(target)) -
                   peak_bytes(context, &lives, MEMORY_SBUF, 64) - reserved;
   if (spare < 0 || psum > target_capacity(target, MEMORY_PSUM))
     return INFINITY;

@@ -1,6 +1,7 @@
 """The Tensor engine, and the MX data that it takes."""
 
 from enum import Enum
+from operator import index as as_int
 from typing import Any
 
 from tonga_penguin import affine
@@ -32,17 +33,21 @@ def accumulation(accumulate: Any) -> Any:
     return margin if affine.value_range(margin)[0] >= 0 else affine.maximum(margin, 0)
 
 
-def check_tiling(stationary: NkiTensor, position: Any, size: Any) -> None:
-    """A part of the array that holds the stationary tile computes what the whole would."""
+def array_tile(stationary: NkiTensor, position: Any, size: Any) -> dict[str, int]:
+    """The keywords for the part of the array that holds the stationary tile."""
     require(bool(position) == bool(size), "tile_position and tile_size go together")
     if not size:
-        return
+        return {}
     needed = tensor(stationary).shape[0], stationary.shape[-1]
-    for start, length, used in zip(position, size, needed, strict=True):
+    keywords = {}
+    for axis, place, length, used in zip(("row", "column"), position, size, needed, strict=True):
+        start = as_int(place)
         require(length in (32, 64, 128), "tile_size takes 32, 64 or 128")
         require(used <= length, f"stationary is {stationary}, which exceeds tile_size")
         is_on_grid = start % length == 0 and 0 <= start < PARTITIONS
         require(is_on_grid, "tile_position must be a multiple of tile_size, below 128")
+        keywords |= {f"{axis}_tile_position": start, f"{axis}_tile_size": as_int(length)}
+    return keywords
 
 
 def nc_matmul(
@@ -58,14 +63,14 @@ def nc_matmul(
     perf_mode: Any = matmul_perf_mode.none,
     name: str | None = None,
 ) -> None:
-    check_tiling(stationary, tile_position, tile_size)
+    tile = array_tile(stationary, tile_position, tile_size)
     if is_transpose and target("has_exact_transpose"):
         require(not accumulate, "a transpose cannot accumulate")
         emit("MatMulOp", dst=dst, moving=stationary, is_transpose=True)
         return
     adds = 0 if is_transpose and accumulate is None else accumulation(accumulate)
     modes = {"accumulate": adds, "double_row": "double_row" in str(perf_mode)}
-    emit("MatMulOp", dst=dst, stationary=stationary, moving=moving, **modes)
+    emit("MatMulOp", dst=dst, stationary=stationary, moving=moving, **modes, **tile)
 
 
 def nc_matmul_mx(
@@ -79,10 +84,10 @@ def nc_matmul_mx(
     accumulate: Any = None,
     name: str | None = None,
 ) -> None:
-    check_tiling(stationary, tile_position, tile_size)
+    tile = array_tile(stationary, tile_position, tile_size)
     data = {"dst": dst, "stationary": stationary, "moving": moving}
     scales = {"stationary_scale": stationary_scale, "moving_scale": moving_scale}
-    emit("MatMulMXOp", **data, **scales, accumulate=accumulation(accumulate))
+    emit("MatMulMXOp", **data, **scales, **tile, accumulate=accumulation(accumulate))
 
 
 def quantize_mx(

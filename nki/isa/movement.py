@@ -60,7 +60,7 @@ def dma_copy(
         row, keywords = indirect_operands(dst, oob_mode)
         emit("IndirectSaveOp", dst=row, src=src, **keywords)
     else:
-        emit("DMACopyOp", dst=dst, src=src)
+        emit("DMACopyOp", dst=dst, src=src, dge_mode=dge_mode.name)
 
 
 def dma_transpose(
@@ -81,7 +81,7 @@ def dma_transpose(
     if src.vector_offset:
         gather_and_transpose(dst, src, oob_mode)
     else:
-        emit("DMATransposeOp", dst=access(dst), src=exact_access(src))
+        emit("DMATransposeOp", dst=access(dst), src=exact_access(src), dge_mode=dge_mode.name)
 
 
 def gather_and_transpose(dst: NkiTensor, src: NkiTensor, mode: oob_mode) -> None:

@@ -5,7 +5,7 @@ from typing import Any
 from tonga_penguin.dtype import TYPES
 
 from .._loops import Range
-from .._tensor import PARTITIONS, DynamicSlice, MemoryRegion
+from .._tensor import PARTITIONS, DynamicSlice, MemoryRegion, partition_bytes
 from .._tensor import NKIObject as NKIObject
 from .._tensor import NkiTensor as NkiTensor
 from .._trace import current, refuse_attribute, target
@@ -33,9 +33,9 @@ class TileSizes:
     psum_fmax_bytes = psum_bank_fmax_bytes = property(lambda _: target("psum_bank_bytes"))
     psum_fmax = psum_bank_fmax = property(lambda sizes: sizes.psum_fmax_bytes // 4)
     psum_num_banks = property(lambda _: target("psum_banks"))
-    total_available_sbuf_size = sbuf_fmax_bytes = property(lambda _: target("sbuf_partition_bytes"))
+    total_available_sbuf_size = sbuf_fmax_bytes = property(lambda _: partition_bytes("SBUF"))
     sbuf_fmax = property(lambda sizes: sizes.sbuf_fmax_bytes // 4)
-    sbuf_size_bytes = property(lambda sizes: sizes.sbuf_fmax_bytes * PARTITIONS)
+    sbuf_size_bytes = property(lambda _: target("sbuf_partition_bytes") * PARTITIONS)
 
 
 tile_size = TileSizes()

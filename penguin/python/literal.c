@@ -81,7 +81,7 @@ static bool is_left_out(IsaAttributeKind kind, const void *place) {
 static void print_attributes(Text *text, const IsaInstruction *isa, const char *immediate_class) {
   for (const AttributeInfo *info = opcode_info(isa->opcode)->attributes; info->key; info++) {
     const void *place = isa_attribute(&isa->attributes, info);
-    if (is_left_out(info->kind, place))
+    if (is_left_out(info->kind, place) || isa_attribute_is_unused(&isa->attributes, info))
       continue;
     text_printf(text, ", %s=", info->key);
     switch (info->kind) {

@@ -3,6 +3,7 @@
 #include "runtime/device/buffer.h"
 #include "runtime/device/executable.h"
 #include "runtime/device/gathering.h"
+#include "runtime/device/store.h"
 #include "runtime/errors.h"
 
 #include <string.h>
@@ -171,6 +172,7 @@ static void execute(Context *context, void *data) {
     prepared =
         prepared_for(context, executable->prepared, &run, self->inputs, total_inputs(executable));
   run.prepared = &prepared;
+  run.earlier_runs = self->has_values ? program_count_run(executable->handle) : 0;
   Audience audience = audience_gather(context, &run);
   self->has_started = self->has_values;
   Report report = simulate_run(context, &run);

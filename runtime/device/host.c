@@ -1,6 +1,7 @@
 #include "runtime/device/host.h"
 
 #include "runtime/device/gathering.h"
+#include "runtime/device/store.h"
 #include "runtime/errors.h"
 #include "support/numeric.h"
 
@@ -90,6 +91,7 @@ Report run_on_host_arrays(Context *context, ProgramRun run, const HostArray *upd
   const HostArray *outputs = run.outputs;
   run.inputs = run.inputs ? scatter_inputs(context, program->module, run.inputs) : NULL;
   run.outputs = outputs ? place_outputs(context, program, outputs) : NULL;
+  run.is_from_host = true;
   Report report = simulate_run(context, &run);
   for (int i = 0; outputs && i < program->outputs.count; i++)
     gather_output(program->module, run.outputs, i, outputs[i].data);
@@ -124,6 +126,7 @@ static void run_host_call(Context *context, void *data) {
   if (self->has_outputs)
     run.outputs = import_arrays(context, self->outputs, self->output_count, &program->outputs,
                                 "output", true);
+  run.earlier_runs = self->has_outputs ? program_count_run(self->handle) : 0;
   Audience audience = audience_gather(context, &run);
   Report report = run_on_host_arrays(context, run, run.inputs);
   api_close_batch(run.batch, &report, self->report);

@@ -37,6 +37,10 @@ TongaProgram *program_hold(const TongaProgram *program) {
   return held;
 }
 
+uint64_t program_count_run(const TongaProgram *program) {
+  return ((TongaProgram *)program)->runs++;
+}
+
 void tonga_program_destroy(TongaProgram *program) {
   if (program && --program->holders == 0)
     context_destroy(program->context);

@@ -7,3 +7,5 @@
 TongaProgram *program_keep(Context *context, const Program *program);
 // Each holder calls tonga_program_destroy.
 TongaProgram *program_hold(const TongaProgram *program);
+// Counts a run that computes values, and returns how many came before it.
+uint64_t program_count_run(const TongaProgram *program);

@@ -1,5 +1,6 @@
 #include "runtime/report/report.h"
 
+#include "runtime/report/band.h"
 #include "support/isa_table.h"
 
 #include <string.h>
@@ -34,6 +35,29 @@ double report_launch_ns(const Report *report) {
   return (double)report_runs(report) * report->program->target->launch_ns;
 }
 
+static double dispatch_ns(const Report *report) {
+  return (double)report_runs(report) * report->program->target->dispatch_ns;
+}
+
+static double end_to_end_ns(const Report *report) {
+  return dispatch_ns(report) + report->copy_ns + report->sim.time_ns;
+}
+
+static ErrorBand band_of(const Report *report) {
+  return error_band(report->program, &report->sim, &report->profile, report_launch_ns(report));
+}
+
+// The Tensor engine's wait for power is part of its work.
+static double work_ns(const Report *report, Engine engine) {
+  return report->sim.busy_ns[engine] +
+         (engine == ENGINE_TENSOR ? report->profile.total.path_ns[ACTIVITY_THROTTLE] : 0);
+}
+
+static Engine limiting_engine(const Report *report) {
+  Engine engine = busiest_engine(report->sim.busy_ns);
+  return work_ns(report, ENGINE_TENSOR) > work_ns(report, engine) ? ENGINE_TENSOR : engine;
+}
+
 const char *program_name(Context *context, const Program *program) {
   const char *path = program->model->path;
   const char *name = *path == '<' ? path + 1 : path_basename(path);
@@ -43,8 +67,8 @@ const char *program_name(Context *context, const Program *program) {
 
 // The largest of the launch, the busiest engine's work, and the time in which that engine waits.
 static const char *bottleneck(const Report *report) {
-  Engine engine = busiest_engine(report->sim.busy_ns);
-  double busy = report->sim.busy_ns[engine], launch = report_launch_ns(report);
+  Engine engine = limiting_engine(report);
+  double busy = work_ns(report, engine), launch = report_launch_ns(report);
   double waiting = report->sim.time_ns - busy - launch;
   if (launch > busy && launch > waiting)
     return "launch";
@@ -52,7 +76,7 @@ static const char *bottleneck(const Report *report) {
 }
 
 const char *report_verdict(Context *context, const Report *report) {
-  Engine engine = busiest_engine(report->sim.busy_ns);
+  Engine engine = limiting_engine(report);
   const char *cause = bottleneck(report), *title = enum_name(&ENGINE_TITLES, engine);
   if (!strcmp(cause, "launch"))
     return context_format(context, "launch overhead (%s): the %s too small to keep an engine busy",
@@ -63,6 +87,10 @@ const char *report_verdict(Context *context, const Report *report) {
         context, "waiting on dependencies: even the busiest engine, %s, is mostly idle", title);
   if (engine == ENGINE_COLLECTIVE)
     return "communication: the collectives";
+  double throttled = share(report, work_ns(report, engine) - report->sim.busy_ns[engine]);
+  if (throttled >= 0.01)
+    return context_format(context, "compute: the %s engine, throttled for power %.0f%% of the time",
+                          title, 100 * throttled);
   return engine == ENGINE_DMA ? "memory: the DMA engines"
                               : context_format(context, "compute: the %s engine", title);
 }
@@ -139,6 +167,11 @@ const char *report_text(Context *context, const Report *report) {
   text_printf(&text, "Simulated time  %s on %s (%lld cycles, %lld instructions)\n",
               time_text(context, sim->time_ns), target->name, (long long)sim->cycles,
               (long long)sim->instructions);
+  ErrorBand band = band_of(report);
+  text_printf(&text, "Error band      %s\n", error_band_text(context, &band));
+  text_printf(&text, "With the host   %s, of which %s is dispatch and %s copies over PCIe\n",
+              time_text(context, end_to_end_ns(report)), time_text(context, dispatch_ns(report)),
+              time_text(context, report->copy_ns));
   if (report->load_time_ns > 0)
     text_printf(&text, "Load time       %s, once, to prepare the weights\n",
                 time_text(context, report->load_time_ns));
@@ -193,12 +226,24 @@ static void add_parts_json(Context *context, json_t *root, const Report *report)
                        (json_int_t)part->runs, "time_ns", part->time_ns));
 }
 
+static json_t *band_json(Context *context, const Report *report) {
+  ErrorBand band = band_of(report);
+  json_t *json = json_pack("{s:s, s:i, s:s}", "kind", band.kind, "measurements", band.measurements,
+                           "text", error_band_text(context, &band));
+  if (band.measurements)
+    json_object_update_new(json, json_pack("{s:f, s:f, s:f}", "low", band.low, "median",
+                                           band.median, "high", band.high));
+  return json;
+}
+
 json_t *report_json(Context *context, const Report *report) {
   const SimReport *sim = &report->sim;
   json_t *root = json_hold(context, json_object());
   json_add(context, root, "target", json_text(context, report->program->target->name));
   json_add(context, root, "cores", json_integer(report->program->module->cores));
   json_add(context, root, "time_ns", json_real(sim->time_ns));
+  json_add(context, root, "end_to_end_ns", json_real(end_to_end_ns(report)));
+  json_add(context, root, "error_band", band_json(context, report));
   json_add(context, root, "load_time_ns", json_real(report->load_time_ns));
   json_add(context, root, "cycles", json_integer(sim->cycles));
   json_add(context, root, "instructions", json_integer(sim->instructions));

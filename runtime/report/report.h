@@ -18,6 +18,7 @@ typedef struct Report {
   Profile profile;
   double simulate_s;
   double load_time_ns; // of the load part, if it ran
+  double copy_ns;      // of inputs and outputs, over PCIe
   bool is_sum;         // of `runs` runs; see tally.h
   int64_t runs;
   VECTOR(ReportPart) parts; // the costliest first

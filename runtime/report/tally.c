@@ -39,6 +39,7 @@ static void add_figures(Context *context, Report *total, const Report *part) {
   total->runs += report_runs(part);
   total->simulate_s += part->simulate_s;
   total->load_time_ns += part->load_time_ns;
+  total->copy_ns += part->copy_ns;
   sum->time_ns += sim->time_ns;
   sum->cycles += sim->cycles;
   sum->instructions += sim->instructions;
@@ -123,6 +124,7 @@ static const Program *joint_program(Context *context, const Reports *sums, const
     const Program *each = (*sum)->program;
     module->cores = (int)max64(module->cores, each->module->cores);
     program->compile_s += each->compile_s;
+    target->is_altered |= strcmp(target->spec, each->target->spec) != 0;
     if (!strstr(target->name, each->target->name))
       target->name = context_format(context, "%s and %s", target->name, each->target->name);
   }

@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "sim/machine/rounding.h"
 #include "support/numeric.h"
 
 // Stripes rather than halves, so that a tile of 64 partitions is shared too.
@@ -136,6 +137,11 @@ float *fetch(const Span *span, const HostTile *tile, Domain domain, float *block
 }
 
 void put(const Span *span, const HostTile *tile, Domain domain, float *block) {
+  if (span->job->rounding_key && domain == AS_FLOATS && is_narrow_float(tile->dtype)) {
+    Draws draws = {span->job->rounding_key, span->row, span->first};
+    round_stochastically(draws, span->shape, tile->dtype, block, span->lane->rounded);
+    block = span->lane->rounded;
+  }
   Encoding encoding = encoding_of(tile, domain);
   if (encoding == ENCODING_OTHER) {
     put_slowly(span, tile, domain, block);

@@ -32,6 +32,7 @@ typedef struct Job {
   int64_t after;  // the last job that every lane must finish before this one starts
   int partition, rows;
   int64_t parameter;
+  uint64_t rounding_key;         // 0 to round to nearest
   int64_t least_move, most_move; // bytes by which an index may move the HBM operand
   int rank;
   int64_t counts[ISA_MAX_DIMS]; // of the first output, as the instruction has them
@@ -89,7 +90,7 @@ typedef struct Lane {
   float columns[COLUMN_SLOTS][PARTITIONS + SLACK];
   float strips[2][STRIP_WORDS + SLACK];
   float panels[MAX_PANELS][PARTITIONS * PANEL_ROWS + SLACK];
-  float staging[STRIP_WORDS + SLACK];
+  float staging[STRIP_WORDS + SLACK], rounded[STRIP_WORDS + SLACK];
   uint64_t integers[3][BLOCK_WORDS];
   float planes[2][5][STRIP_WORDS + SLACK]; // of matmul operands with several values to a cell
   EngineState *core;

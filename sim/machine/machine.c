@@ -9,6 +9,7 @@
 #include "sim/machine/crew.h"
 #include "sim/machine/errors.h"
 #include "sim/machine/prepare.h"
+#include "sim/machine/rounding.h"
 #include "sim/machine/semantics.h"
 #include "sim/machine/unwritten.h"
 #include "support/numeric.h"
@@ -25,6 +26,7 @@ struct Machine {
   JobHistory *history;                     // NULL until there are threads
   Unwritten *unwritten, *shared_unwritten; // the latter is the first core's, in a pair
   int64_t work;
+  uint64_t *repeats; // by statement, how often it has run; NULL unless rounding is stochastic
   char *snapshots[ISA_MAX_INS];
   VECTOR(HostArray) host_arrays; // the operands of the latest call to the host
   fenv_t host_environment;
@@ -48,6 +50,8 @@ Machine *machine_create(Context *context, const BirModule *module, const Target 
   fesetenv(FE_DFL_ENV);
   seed_generators(machine->core.generators[ENGINE_VECTOR], 0);
   seed_generators(machine->core.generators[ENGINE_GPSIMD], 1);
+  if (options->rounds_stochastically)
+    machine->repeats = NEW_ARRAY(context, uint64_t, module->stmt_count);
   machine->crew = crew_create(context, &machine->core, options->threads);
   machine->unwritten = unwritten_create(context, &machine->memory, machine->crew);
   machine->shared_unwritten = machine->unwritten;
@@ -120,6 +124,10 @@ static void submit(Machine *machine, const BoundInstruction *instruction) {
   const IsaInstruction *isa = isa_of(instruction);
   Job *job = crew_reserve(machine->crew);
   job_prepare(&machine->memory, job, instruction);
+  int id = instruction->stmt->id;
+  bool is_stochastic = machine->repeats && isa->engine != ENGINE_DMA; // as measured on Trainium2
+  job->rounding_key =
+      is_stochastic ? rounding_key(machine->options->rounding_seed, id, machine->repeats[id]++) : 0;
   touch_operands(machine, instruction, job);
   for (int i = 0; i < isa->in_count; i++)
     if (job_overwrites_input(job, instruction, i))

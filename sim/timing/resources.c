@@ -129,14 +129,67 @@ static void throttle(const Target *target, Core *core, double active_ns, Moment 
                   active_ns / (target->chip_activity_limit * (double)target->device_cores), start);
 }
 
+static bool covers(ArrayRange range, int block) {
+  int first = block * QUADRANT;
+  return !range.size || (first >= range.position && first < range.position + range.size);
+}
+
+static bool uses_part_of_array(const IsaInstruction *isa) {
+  const MatmulAttributes *matmul = &isa->attributes.matmul;
+  return isa->engine == ENGINE_TENSOR && (matmul->rows.size || matmul->columns.size);
+}
+
+// Lists the blocks of the array that a matmul on a part of it holds, and returns their count.
+static int list_blocks(Core *core, const MatmulAttributes *matmul, Moment **blocks) {
+  int count = 0;
+  for (int row = 0; row < ARRAY_SIDE; row++)
+    for (int column = 0; column < ARRAY_SIDE; column++)
+      if (covers(matmul->rows, row) && covers(matmul->columns, column))
+        blocks[count++] = &core->array_blocks[row][column];
+  return count;
+}
+
+// Slices never overlap, so that of a matmul beside others is the time that it adds to theirs.
+static void time_matmul(Simulator *sim, Stream *stream, Flight *flight) {
+  const IsaInstruction *isa = &flight->step->stmt->instruction.isa;
+  Core *core = stream->core;
+  Moment start = stream->time, *blocks[ARRAY_SIDE * ARRAY_SIDE];
+  int count = uses_part_of_array(isa) ? list_blocks(core, &isa->attributes.matmul, blocks) : 0;
+  start.ns += flight->cost.lead_ns;
+  delay_until(&start, count ? core->whole_array : stream->free, CAUSE_ENGINE);
+  for (int i = 0; i < count; i++)
+    delay_until(&start, *blocks[i], CAUSE_ENGINE);
+  if (sim->target->throttling)
+    throttle(sim->target, core, flight->cost.active_ns, &start);
+
+  Moment shown = start;
+  delay_until(&shown, stream->free, CAUSE_ENGINE);
+  double end_ns = later(start.ns + flight->cost.busy_ns, shown.ns);
+  sim->report.busy_ns[ENGINE_TENSOR] += count ? end_ns - shown.ns : flight->cost.busy_ns;
+  report_slice(sim, stream, flight, shown, end_ns, end_ns + flight->step->pipeline_ns, 0);
+  flight->complete_ns = end_ns + flight->step->pipeline_ns + sim->target->semaphore_ns;
+  stream->free = (Moment){end_ns, flight->slice, CAUSE_ENGINE};
+  for (int i = 0; i < count; i++)
+    *blocks[i] = (Moment){start.ns + flight->cost.busy_ns, flight->slice};
+  if (!count)
+    core->whole_array = stream->free;
+  // The next stationary tile loads while this matmul streams.
+  stream->time = (Moment){start.ns, flight->slice, CAUSE_ENGINE};
+}
+
 void time_engine(Simulator *sim, Stream *stream, Flight *flight) {
   const Step *step = flight->step;
   const IsaInstruction *isa = &step->stmt->instruction.isa;
-  bool forwards = stream->engine == ENGINE_TENSOR || stream->engine == ENGINE_GPSIMD;
+  if (stream->engine == ENGINE_TENSOR) {
+    time_matmul(sim, stream, flight);
+    return;
+  }
+  bool is_gpsimd = stream->engine == ENGINE_GPSIMD;
   Moment start = stream->time;
-  start.ns += flight->cost.lead_ns;
   delay_until(&start, stream->free, CAUSE_ENGINE);
-  if (!forwards)
+  if (is_gpsimd)
+    delay_until(&start, stream->core->gpsimd, CAUSE_PORT);
+  else
     await_own_results(stream, isa, &start);
   Moment unshared = {0};
   Moment *bus = step->uses_shared_bus ? &stream->core->sbuf_port : &unshared;
@@ -144,8 +197,6 @@ void time_engine(Simulator *sim, Stream *stream, Flight *flight) {
       shares_psum_port(stream, step) ? psum_port(sim, stream, step->psum_operand) : &unshared;
   delay_until(&start, *bus, CAUSE_PORT);
   delay_until(&start, *port, CAUSE_PORT);
-  if (stream->engine == ENGINE_TENSOR && sim->target->throttling)
-    throttle(sim->target, stream->core, flight->cost.active_ns, &start);
 
   double table_ns = load_table(sim, stream, isa);
   double end_ns = start.ns + table_ns + flight->cost.busy_ns;
@@ -153,18 +204,30 @@ void time_engine(Simulator *sim, Stream *stream, Flight *flight) {
   report_slice(sim, stream, flight, start, end_ns, end_ns + step->pipeline_ns, table_ns);
   flight->complete_ns = end_ns + step->pipeline_ns + sim->target->semaphore_ns;
   *bus = *port = stream->time = stream->free = (Moment){end_ns, flight->slice, CAUSE_ENGINE};
-  if (stream->engine == ENGINE_TENSOR)
-    stream->time.ns = start.ns; // the next stationary tile loads while this matmul streams
-  if (!forwards)
+  if (is_gpsimd)
+    stream->core->gpsimd = stream->free;
+  else
     remember_results(stream, isa, (Moment){flight->complete_ns, flight->slice});
 }
 
-void time_transfer_issue(Simulator *sim, Stream *stream, Flight *flight) {
+// A core issues one transfer at a time, and GpSimd another if it does nothing else.
+static void build_descriptors(Simulator *sim, Stream *stream, const Flight *flight) {
   Core *core = stream->core;
+  if (isa_descriptors(&flight->step->stmt->instruction.isa) == DESCRIPTORS_GPSIMD) {
+    delay_until(&stream->time, core->gpsimd, CAUSE_PORT);
+    stream->time.ns += flight->cost.lead_ns;
+    core->gpsimd = stream->time;
+    sim->report.busy_ns[ENGINE_GPSIMD] += flight->cost.lead_ns;
+    return;
+  }
   delay_until(&stream->time, (Moment){core->dma_issue_free_ns, core->last_transfer},
               CAUSE_DMA_ISSUE);
-  stream->time.ns += flight->cost.lead_ns;
-  core->dma_issue_free_ns = flight->issue_ns = stream->time.ns;
+  core->dma_issue_free_ns = stream->time.ns += flight->cost.lead_ns;
+}
+
+void time_transfer_issue(Simulator *sim, Stream *stream, Flight *flight) {
+  build_descriptors(sim, stream, flight);
+  flight->issue_ns = stream->time.ns;
   flight->ready = stream->time;
   flight->ready.ns += sim->target->dma_latency_ns;
   // The next transfer's blocker is this one, which has no slice until it starts.

@@ -12,6 +12,9 @@
 // The depth of a DMA queue is assumed. An engine's ring is just deep enough never to delay it.
 enum { MAX_FLIGHTS = 32, DMA_QUEUE_DEPTH = 16, RECENT_WRITES = 2, MAX_PSUM_BANKS = 64 };
 
+// The Tensor array divides into blocks of a quadrant's rows and columns.
+enum { ARRAY_SIDE = PARTITIONS / QUADRANT };
+
 // A moment, and the slice that is the reason for it.
 typedef struct Moment {
   double ns;
@@ -86,6 +89,8 @@ struct Core {
   uint32_t waiters[SEMAPHORE_COUNT]; // a bit for each stream
   int at_barrier;
   Moment sbuf_port, psum_ports[MAX_PSUM_BANKS];
+  Moment whole_array, array_blocks[ARRAY_SIDE][ARRAY_SIDE]; // when their last matmuls end
+  Moment gpsimd;                                            // which may also build descriptors
   double dma_issue_free_ns, dma_engine_free_ns[PARTITIONS];
   int64_t last_transfer;
   double *hbm_free_ns; // shared by the cores of a stack

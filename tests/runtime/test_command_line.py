@@ -23,7 +23,7 @@ RUN = ("run", "model.mlir", "--inputs", "inputs.npz")
         ("run model.mlir --random", "needs SEED"),
         ("run model.mlir --random 1 --inputs inputs.npz", "exclude each other"),
         ("estimate model.mlir --threads many", "a whole number"),
-        ("estimate model.mlir --target trn9", "trn1, inf2, trn2"),
+        ("estimate model.mlir --target trn9", "trn1, trn1n, inf2, trn2"),
         ("estimate model.mlir -o out.npz", "estimate does not take -o"),
         ("estimate model.mlir --dump-after nothing", "fuse_nests"),
         ("estimate model.mlir --trace t.json --trace-window 5:1", "FROM:TO"),

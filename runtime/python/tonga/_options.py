@@ -24,6 +24,7 @@ class SimulationOptions(TypedDict, total=False):
     trips: Mapping[str, int] | None
     trip_limit: int | None
     instruction_limit: int | None
+    stochastic_rounding: int | None
 
 
 class Options(SimulationOptions, total=False):

@@ -41,6 +41,7 @@ class Report:
     target: str
     cores: int
     time_ns: float
+    end_to_end_ns: float
     load_time_ns: float
     cycles: int
     instructions: int

@@ -56,11 +56,13 @@ function showHeading() {
   document.title = byId("title").textContent =
     `${run.model} on ${run.target}${run.cores > 1 ? `, ${run.cores} cores` : ""}`;
   byId("verdict").textContent =
-    [`Bottleneck — ${run.verdict}`, ...run.assumptions.map((text) => `Assumed — ${text}`)].join("\n");
+    [`Bottleneck — ${run.verdict}`, `Error band — ${run.error_band.text}`,
+     ...run.assumptions.map((text) => `Assumed — ${text}`)].join("\n");
   const bytes = run.hbm_read_bytes + run.hbm_write_bytes, ns = run.time_ns || 1;
   const use = (engine) => shareText(run.engines[engine].busy_ns);
   for (const [label, value, note] of [
     ["Simulated time", timeText(run.time_ns, 4), `${run.instructions.toLocaleString("en")} instructions${run.runs > 1 ? ` in ${run.runs} runs` : ""}`],
+    ["With the host", timeText(run.end_to_end_ns, 4), "dispatch and copies over PCIe"],
     ["Matmul rate", `${countText(run.flops / ns * 1e9)}FLOP/s`, `Tensor engine busy ${use("tensor")}`],
     ["Vector engine busy", use("vector"), `Scalar ${use("scalar")}, GpSimd ${use("gpsimd")}`],
     ["HBM traffic", `${countText(bytes / ns * 1e9)}B/s`, `${bytesText(bytes)}, DMA busy ${use("dma")}`],

@@ -121,7 +121,7 @@ Test(allocation, too_much_sbuf_is_refused_at_its_line) {
   const Stmt *culprit = keep_tiles_live(MEMORY_SBUF, 3, 20000);
   const Diagnostic *error = refusal(NCC_SBUF_OVERFLOW);
   cr_assert_eq(error->location.line, culprit->location->line);
-  cr_assert(strstr(error->message, "240000 bytes") && strstr(error->message, "229376"));
+  cr_assert(strstr(error->message, "240000 bytes") && strstr(error->message, "212728"));
 }
 
 Test(allocation, nine_psum_tiles_are_refused) {

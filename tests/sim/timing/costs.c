@@ -163,7 +163,7 @@ Test(costs, a_dma_engine_takes_eight_partitions) {
   EXPECT_NEAR(transfer_ns(s, fresh(s, S, DTYPE_F32, 128, 1024), fresh(s, H, DTYPE_F32, 128, 1024)),
               8 * row_ns);
   EXPECT_NEAR(s->report.busy_ns[ENGINE_DMA], 8 * row_ns);
-  EXPECT_NEAR(s->slices.items[0].start_ns, 495 + 128 * 0.9 + 1000);
+  EXPECT_NEAR(s->slices.items[0].start_ns, 495 + 128 + 1000);
   EXPECT_NEAR(transfer_ns(s, fresh(s, H, DTYPE_F32, 4, 1024), fresh(s, S, DTYPE_F32, 4, 1024)),
               4 * row_ns);
   cr_expect_eq(s->report.hbm_read_bytes, 128L * 4096);

@@ -1,7 +1,7 @@
 // Throttling.
 #include "tests/sim/timing/script.h"
 
-enum { MATMULS = 4000 };
+enum { MATMULS = 100000 };
 
 // The TFLOP/s of each core over a long run of bf16 matmuls of `depth` x 128 x 512.
 static double sustained_rate(Script *s, int cores, int depth) {
@@ -9,8 +9,9 @@ static double sustained_rate(Script *s, int cores, int depth) {
   IsaOperand moving = fresh(s, MEMORY_SBUF, DTYPE_BF16, depth, 512);
   IsaOperand stationary = fresh(s, MEMORY_SBUF, DTYPE_BF16, depth, 128);
   s->module.cores = cores;
-  for (int i = 0; i < MATMULS; i++)
-    EMIT(s, MATMUL, TENSOR, product, moving, stationary);
+  begin_loop(s, affine_constant(s->context, MATMULS));
+  s->options.hooks.on_slice = NULL;
+  EMIT(s, MATMUL, TENSOR, product, moving, stationary);
   EXPECT_CODE(s, estimate, "ok");
   return 2.0 * depth * 128 * 512 * MATMULS / s->report.time_ns / 1e3;
 }
@@ -26,7 +27,8 @@ Test(power, light_work_and_an_unthrottled_target_run_at_the_clock) {
   cr_expect_float_eq(sustained_rate(script("inf2"), 1, 64), peak / 2, 0.1);
   Script *s = script("inf2");
   s->target.throttling = 0;
-  cr_expect_float_eq(sustained_rate(s, 1, 128), peak, 0.1);
+  double unthrottled = sustained_rate(s, 1, 128); // the macro evaluates its arguments twice
+  cr_expect_float_eq(unthrottled, peak, 0.1);
 }
 
 Test(power, the_cores_of_a_chip_share_its_budget) {

@@ -1,0 +1,91 @@
+"""What a kernel's author can choose that changes only times, and the SBUF that is theirs."""
+
+import numpy as np
+import pytest
+from harness import bf16, emit, estimate, refusal, run, run_with_report
+from nki_kernels import kernel
+from numpy.testing import assert_array_equal
+
+TRN2 = ["--target", "trn2"]
+RNG = np.random.default_rng(0)
+W, X = (RNG.integers(-3, 4, (128, n)).astype(np.float32) for n in (128, 512))
+
+
+def quadrant_matmuls(position):
+    tile = f", tile_position={position}, tile_size=(32, 128)" if position else ""
+    body = f"""
+        w, x, d = nl.load(w), nl.load(x), new(2048, rows=128)
+        sums = [new(512, rows=128, buffer=nl.psum) for _ in range(4)]
+        for repeat in range(16):
+            for q in range(4):
+                rows = slice(32 * q, 32 * q + 32)
+                nisa.nc_matmul(sums[q], w[rows], x[rows], accumulate=repeat > 0{tile})
+        for q in range(4):
+            nisa.tensor_copy(d[:, 512 * q : 512 * q + 512], sums[q])
+        return stored(d)"""
+    return kernel("w, x", body)
+
+
+@pytest.mark.parametrize(
+    ("position", "speedup"), [("(32 * q, 0)", 4), ("(32 * (q % 2), 0)", 2), ("(0, 0)", 1)]
+)
+def test_matmuls_on_different_parts_of_the_array_overlap(position, speedup):
+    whole, tiled = (
+        run_with_report(quadrant_matmuls(p), bf16(W), bf16(X), flags=TRN2) for p in (None, position)
+    )
+    expected = np.hstack(
+        [16 * w.T @ x for w, x in zip(np.split(W, 4), np.split(X, 4), strict=True)]
+    )
+    assert_array_equal(tiled.outputs[0], expected)
+    before, after = (result.report["engines"]["tensor"]["busy_ns"] for result in (whole, tiled))
+    assert before / after == pytest.approx(speedup, rel=0.1)
+    assert (tiled.report["time_ns"] < whole.report["time_ns"]) == (speedup > 1)
+
+
+def copies(mode):
+    body = f"""
+        d = new(64, rows=128)
+        for i in range(64):
+            nisa.dma_copy(d[:, i : i + 1], x[:, i : i + 1], dge_mode=nisa.dge_mode.{mode})
+        return stored(d)"""
+    return kernel("x", body)
+
+
+def test_who_builds_the_descriptors_sets_the_pace():
+    shapes = [*TRN2, "--shapes", "f32[128,64]"]
+    host, hardware, gpsimd = (estimate(copies(m), shapes) for m in ("none", "hwdge", "swdge"))
+    fixed_ns = hardware["time_ns"] - 64 * 600  # AWS gives 600 ns for each
+    assert 9500 < fixed_ns < 16000
+    assert host["time_ns"] - fixed_ns == pytest.approx(64 * 355, rel=0.1)
+    assert hardware["engines"]["gpsimd"]["busy_ns"] == 0
+    assert gpsimd["engines"]["gpsimd"]["busy_ns"] == pytest.approx(64 * 600, rel=0.05)
+
+
+@pytest.mark.parametrize("stage", ["isa", "bir", "nki"])
+def test_saved_kernels_keep_those_choices(stage):
+    for text, shapes in (
+        (quadrant_matmuls("(32 * q, 0)"), ["bf16[128,128]", "bf16[128,512]"]),
+        (copies("none"), ["f32[128,64]"]),
+    ):
+        flags = [*TRN2, "--shapes", *shapes]
+        saved = estimate(emit(text, stage, flags), flags if stage == "nki" else TRN2)
+        assert saved["time_ns"] == pytest.approx(estimate(text, flags)["time_ns"], rel=0.01)
+
+
+def test_the_runtime_keeps_part_of_each_partition():
+    def filling(size):
+        return kernel("x", f"d = new({size} // 4); nisa.memset(d, 1); return stored(d)")
+
+    (y,) = run(filling("nl.tile_size.total_available_sbuf_size"), W, flags=TRN2)
+    assert y.shape == (32, (224 * 1024 - 16648) // 4)
+    assert "212728" in refusal(filling(224 * 1024 - 16644), W, flags=TRN2)
+
+
+def test_tiles_that_the_vendor_would_spill_run_with_a_warning():
+    body = """
+        a, b = new(28 * 1024), new(28 * 1024)
+        nisa.memset(a, 1); nisa.memset(b, 2)
+        return stored(b), stored(a)"""
+    result = run_with_report(kernel("x", body), W, flags=TRN2)
+    assert [np.unique(y).tolist() for y in result.outputs] == [[2], [1]]
+    assert "NCC_WOOM101" in result.stderr
