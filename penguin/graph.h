@@ -11,7 +11,7 @@ typedef enum OpKind {
   OP_KIND_COUNT
 } OpKind;
 
-enum { ARGSORT_LIMIT = 4096 };
+enum { ARGSORT_LIMIT = 4096, TOP_AT_ONCE = 8 };
 
 typedef struct OpInfo {
   const char *xla_op, *keywords;

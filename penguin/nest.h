@@ -38,6 +38,10 @@ typedef enum NodeKind {
   NODE_REDUCE,   // folds args[0] with op, along axes
   NODE_CONTRACT, // sums args[0] * args[1] along axes; see ContractMode
   NODE_ARGSORT,  // the order of args[0] along one axis
+  NODE_PREFIX,   // folds with op each element of args[0] and those before it, along one axis
+  NODE_SUFFIX,   // likewise with those after it
+  NODE_GATHER,   // args[0] at the position args[1], which is in range, along one axis
+  NODE_TOP,      // where args[0] has its args[1]-th greatest; args[1] counts from 0 along an axis
   NODE_COUNTER,  // an int32 that follows the counted loops around the nest, and is never negative
   NODE_STORE,    // args: the value and an optional index
   NODE_KIND_COUNT
@@ -89,6 +93,8 @@ typedef struct Schedule {
   unsigned resident; // bit 2c + s: operand s of contraction c is staged once for a whole tile
   bool fold_across_partitions; // reductions put a reduced axis across partitions
   bool invariant_in_psum;      // an input that every tile uses is kept in PSUM
+  bool chains_in_psum;         // results on their way to an op of two tensors pass through PSUM
+  bool transposes_by_dma;      // loads transpose themselves
   EngineChoice engines;        // for work that either Vector or Scalar can do
 } Schedule;
 
@@ -110,6 +116,18 @@ static inline bool node_is_plain(const Node *node) {
   return !node->along || node->kind == NODE_REDUCE ||
          (node->kind == NODE_CONTRACT && !node_is_packed(node));
 }
+static inline bool node_is_scan(const Node *node) {
+  return node->kind == NODE_PREFIX || node->kind == NODE_SUFFIX;
+}
+static inline bool node_has_op(const Node *node) {
+  return node->kind == NODE_MAP || node->kind == NODE_REDUCE || node_is_scan(node);
+}
+// Whether the order of the points along its one axis matters to it.
+static inline bool node_is_ordered(const Node *node) {
+  return node->kind >= NODE_ARGSORT && node->kind <= NODE_TOP;
+}
+// Whether it is right only for usual operands, and has a full form for the others.
+bool node_is_guarded(const LoopNest *nest, const Node *node);
 static inline Node *nest_store(const LoopNest *nest) {
   return &nest->nodes.items[nest->nodes.count - 1];
 }
@@ -140,6 +158,10 @@ int nest_find_load(const LoopNest *nest, const Tensor *tensor, int start);
 bool nest_overwrites_input(const LoopNest *nest);
 // Also marks each node that needs a marked one.
 void nest_mark_dependents(const LoopNest *nest, bool *is_marked);
+// The axes that ordered nodes work along, which cannot be split, cut short or shared.
+AxisSet nest_ordered_axes(const LoopNest *nest);
+// At most how many nodes the nest has once the guarded ones take their full forms.
+int nest_full_size(const LoopNest *nest);
 // Whether the main store writes its whole tensor, in row-major order.
 bool nest_defines_tensor(const LoopNest *nest);
 // The tensor that the nest copies whole into another, or NULL.

@@ -32,6 +32,7 @@ struct CompileOptions {
   DType auto_cast_type;
   TransposePolicy transposes;
   bool visits_hidden_terms; // those that a finite mask makes zero in all but degenerate rows
+  bool avoids_zero_weights; // no matmul with a diagonal, which would spread NaN and infinity
   NestCost *price_nest;
   FunctionTime *simulate;
   PlanCache *plans; // lets nests of one form share a search

@@ -10,6 +10,7 @@
 #define GIVES(type) .gives = GIVES_##type,
 #define READS(types) .reads = READS_##types,
 #define FOLDS .folds = true,
+#define GUARD .is_guard = true,
 #define COMPARES .compares = true, GIVES(BOOL)
 
 // SCALAR_OP_COUNT, which stands for no op, has no traits.
@@ -44,6 +45,7 @@ DType scalar_op_result(ScalarOp op, DType operand) {
   case GIVES_BOOL: return DTYPE_BOOL;
   case GIVES_REAL: return operand == DTYPE_C64 ? DTYPE_F32 : operand;
   case GIVES_COMPLEX: return DTYPE_C64;
+  case GIVES_INT32: return DTYPE_I32;
   default: return operand;
   }
 }

@@ -26,9 +26,9 @@ enum {
 typedef struct ScalarOpInfo {
   const char *source, *callable;
   int operands, types;
-  bool is_core, compares;
+  bool is_core, compares, is_guard;
   bool folds; // it is associative and commutative, and reductions take it
-  enum { GIVES_OPERAND, GIVES_BOOL, GIVES_REAL, GIVES_COMPLEX } gives;
+  enum { GIVES_OPERAND, GIVES_BOOL, GIVES_REAL, GIVES_COMPLEX, GIVES_INT32 } gives;
   // A formula that rounds at most once need not widen 16-bit floats.
   enum { READS_FLOAT32, READS_16_BITS, READS_ANY_TYPE } reads;
   ScalarOp for_bool, for_integer; // the op that takes its place on those types

@@ -369,11 +369,12 @@ static void check_routine(const BirCheck *check) {
       bir_fail(check, NCC_BIR_TYPE, "the routine %s does not take %s", info->name,
                dtype_name(dtype));
   }
-  if (attributes->routine == ROUTINE_REDUCE) {
+  if (attributes->routine == ROUTINE_REDUCE)
     check_reduced_dims(check, attributes->dims);
-    require(check, routine_info(attributes->combiner)->inputs == 2,
-            "the combiner must be a routine of two inputs");
-  }
+  if (attributes->routine == ROUTINE_REDUCE || attributes->routine == ROUTINE_SCAN)
+    require(check,
+            routine_info(attributes->combiner)->inputs == 2 && attributes->combiner != ROUTINE_SCAN,
+            "the combiner must be an elementwise routine of two inputs");
   require(check, attributes->routine != ROUTINE_ARGSORT || isa_input(isa, 0),
           "argsort takes a tile of keys");
 }

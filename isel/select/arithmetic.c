@@ -1,5 +1,6 @@
 // Elementwise arithmetic, with as many ops to an instruction as the engines take.
 #include "isel/select/emitter.h"
+#include "support/isa_table.h"
 #include "support/numeric.h"
 
 // A per-partition operand pays for the loops it may force only if it serves this many elements.
@@ -103,9 +104,18 @@ static bool match_inner_step(const Emitter *e, const Node *user, const Node *nod
          match_step(e, node, layout, step);
 }
 
+// Whether the node only turns bytes into floats, as an instruction does while it reads them.
+static bool widens_bytes(const Emitter *e, const Node *node) {
+  return node->kind == NODE_MAP && node->op == SCALAR_CONVERT && is_engine_float(node->dtype) &&
+         dtype_bytes(arg_of(e, node, 0)->dtype) == 1 && fits_float32(arg_of(e, node, 0)->dtype) &&
+         arg_of(e, node, 0)->kind != NODE_CONSTANT;
+}
+
 // A value from PSUM is not yet rounded to its own type, and a comparison must see it so.
 static const Tile *input_tile(Emitter *e, const Node *user, const Node *node,
                               const Layout *layout) {
+  if (widens_bytes(e, node))
+    return stored_arg(e, node, 0, layout);
   const Tile *tile = evaluate(e, node, layout);
   bool must_round =
       user && scalar_op_compares(user->op) && tile->dtype == DTYPE_F32 && node->dtype != DTYPE_F32;
@@ -148,21 +158,21 @@ static Affine match_affine(const Emitter *e, const Node *user, const Node *node,
 }
 
 static const Tile *negated(Emitter *e, const Tile *scalar, const Layout *layout) {
-  if (!scalar->tensor) {
-    double value = -scalar_to_double((Scalar){scalar->dtype, scalar->bits});
-    return tile_constant(e, scalar_from_double(DTYPE_F32, value));
-  }
+  if (!scalar->tensor)
+    return float_constant(e, -scalar_to_double((Scalar){scalar->dtype, scalar->bits}));
   const Tile *result = tile_create(e, DTYPE_F32, layout, scalar->axes);
-  emit_binary(e, SCALAR_MULTIPLY, DTYPE_F32, layout, scalar,
-              tile_constant(e, scalar_from_double(DTYPE_F32, -1)), result);
+  emit_binary(e, SCALAR_MULTIPLY, DTYPE_F32, layout, scalar, float_constant(e, -1), result);
   return result;
+}
+
+const Tile *as_bias(Emitter *e, const Tile *tile, const Layout *layout) {
+  return e->options->target->has_constant_bias ? float32_scalar(e, tile, layout)
+                                               : as_buffer(e, tile, DTYPE_F32, layout);
 }
 
 static const Tile *bias_tile(Emitter *e, const Affine *affine, const Layout *layout) {
   const Tile *bias = evaluate(e, affine->bias, layout);
-  bias = affine->negates_bias ? negated(e, bias, layout) : bias;
-  return e->options->target->has_constant_bias ? float32_scalar(e, bias, layout)
-                                               : as_buffer(e, bias, DTYPE_F32, layout);
+  return as_bias(e, affine->negates_bias ? negated(e, bias, layout) : bias, layout);
 }
 
 static Work activation(Emitter *e, ActivationFunction function, const Affine *affine,
@@ -192,6 +202,9 @@ static Work tensor_scalar(Emitter *e, const Node *node, const AluStep *last, con
     work.attributes.alu.op0 = ALU_ADD;
     work.ins[1] = negated(e, work.ins[1], layout);
   }
+  int added = work.ins[2] ? 2 : 1;
+  if (last->op == ALU_ADD && free_volume(e, layout, node->axes) >= LONG_ROW)
+    work.ins[added] = as_bias(e, work.ins[added], layout);
   work.ins[0] = data_tile(e, first.node, first.x, layout);
   return work;
 }
@@ -338,10 +351,66 @@ static Work arithmetic_work(Emitter *e, const Node *node, const Layout *layout) 
   if (is_small && node->op == SCALAR_FLOAT_ABS)
     return tensor_tensor(e, ALU_ABS, layout, data_tile(e, node, arg_of(e, node, 0), layout),
                          tile_constant(e, (Scalar){DTYPE_F32}));
+  if (is_small && node->op == SCALAR_RANGED_RECIPROCAL)
+    return (Work){OPCODE_RECIPROCAL, ENGINE_VECTOR, .layout = layout,
+                  .ins = {data_tile(e, node, arg_of(e, node, 0), layout)}};
   if (is_activation(node) && !(is_small && is_square(node)))
     return activation_work(e, node, layout);
   return match_step(e, node, layout, &step) ? step_work(e, node, &step, layout)
                                             : two_tensor_work(e, node, layout);
+}
+
+// Whether the Vector engine computes the node, in 32 bits, from two operands.
+static bool is_vector_word(const Emitter *e, const Node *node) {
+  return node->kind == NODE_MAP && node->arg_count == 2 && dtype_bytes(node->dtype) == 4 &&
+         !is_activation(node) &&
+         (alu_for(node->op, node->dtype) != ALU_COUNT || constant_shift(e, node) != ALU_COUNT);
+}
+
+static bool takes_two_tensors(const Emitter *e, const Node *node, const Layout *layout) {
+  return !serves_as_scalar(e, node, arg_of(e, node, 0), layout) &&
+         !serves_as_scalar(e, node, arg_of(e, node, 1), layout);
+}
+
+// The operand that should reach an op of two tensors through PSUM, or -1. One that is such an op
+// itself comes first, since it makes the chain longer.
+static int side_to_chain(const Emitter *e, const Node *node, const Layout *layout) {
+  int64_t bytes = 4 * free_volume(e, layout, node->axes);
+  if (!e->nest->schedule.chains_in_psum || !is_vector_word(e, node) ||
+      !takes_two_tensors(e, node, layout) || bytes < e->options->target->psum_bank_bytes / 2 ||
+      bytes > target_capacity(e->options->target, MEMORY_PSUM))
+    return -1;
+  int best = -1;
+  for (int side = 0; side < 2; side++) {
+    const Node *user = node, *arg = arg_of(e, node, side);
+    if (arg->kind == NODE_MAP && node_is_guarded(e->nest, arg) && can_absorb(e, node, arg, layout))
+      user = arg, arg = arg_of(e, user, user->arg_count - 1);
+    if (can_absorb(e, user, arg, layout) && is_vector_word(e, arg) &&
+        (best < 0 || takes_two_tensors(e, arg, layout)))
+      best = side;
+  }
+  // A lone step costs as much within a scalar_tensor_tensor, and saves waiting for its result.
+  AluStep step, inner;
+  bool is_lone_step = best >= 0 && float_alu(e, node) != ALU_COUNT &&
+                      match_step(e, arg_of(e, node, best), layout, &step) &&
+                      !match_inner_step(e, step.node, step.x, layout, &inner);
+  return is_lone_step ? -1 : best;
+}
+
+// The other operand is finished first, and the chain works in place, so one tile of PSUM serves.
+static const Tile *produce_chained(Emitter *e, const Node *node, const Layout *layout,
+                                   const Tile *into, int side) {
+  const Tile *ins[2];
+  const Tile *other = evaluate(e, arg_of(e, node, 1 - side), layout);
+  ins[1 - side] = as_stored(e, other, other->dtype, layout);
+  bool continues = into && tile_is_in(into, MEMORY_PSUM);
+  ins[side] = produce(
+      e, arg_of(e, node, side), layout,
+      continues ? into
+                : tile_create_ordered(e, MEMORY_PSUM, node->dtype, layout, node->axes, NULL));
+  const Tile *out = into && dtype_is_float(node->dtype) ? into : result_tile(e, node, layout, into);
+  emit_binary(e, node->op, node->dtype, layout, ins[0], ins[1], out);
+  return out;
 }
 
 const Tile *produce_arithmetic(Emitter *e, const Node *node, const Layout *layout,
@@ -349,6 +418,9 @@ const Tile *produce_arithmetic(Emitter *e, const Node *node, const Layout *layou
   const Tile *biased = produce_biased(e, node, layout, into);
   if (biased)
     return biased;
+  int chained = side_to_chain(e, node, layout);
+  if (chained >= 0)
+    return produce_chained(e, node, layout, into, chained);
   if (!is_activation(node) && float_alu(e, node) == ALU_COUNT)
     return produce_exact(e, node, layout, into);
   Work work = arithmetic_work(e, node, layout);

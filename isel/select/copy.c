@@ -43,6 +43,10 @@ void emit_copy(Emitter *e, const Layout *layout, const Tile *from, const Tile *t
   emit_work(e, &work);
 }
 
+const Tile *float_constant(Emitter *e, double number) {
+  return tile_constant(e, scalar_from_double(DTYPE_F32, number));
+}
+
 const Tile *as_stored(Emitter *e, const Tile *tile, DType dtype, const Layout *layout) {
   if (!tile->tensor)
     return tile_constant(e, scalar_convert((Scalar){tile->dtype, tile->bits}, dtype));

@@ -5,6 +5,7 @@
 // where it must. A value is emitted in the outermost frame in which it does not change.
 #pragma once
 
+#include "penguin/decompose/elementwise/usual.h"
 #include "penguin/nest.h"
 #include "penguin/passes.h"
 
@@ -50,7 +51,8 @@ typedef struct Frame {
   struct Frame *parent;
   const AffineAxis *axis;
   const AffineExpr *guard; // the body runs where this is not negative
-  Block body;
+  bool is_backwards;       // the loop takes its pieces from the last to the first
+  Block body, tail;        // the tail runs last, and nothing in the frame waits for it
   const Range *ranges[NEST_MAX_AXES];
   Memo *memos;
   double trips, trips_per_tile; // in all, and within one tile of the store
@@ -74,7 +76,7 @@ typedef struct Usage {
   double *transfer_ns; // the DMA time that each tensor's loads and stores take, by Tensor.id
   double spills;       // trips through HBM, each of which is waited for
   int64_t row_trips;   // of the shortest loop right around a reduction; 0 if there is no reduction
-  bool is_illegal;
+  bool is_illegal, is_elementwise;
   Tensors witnesses; // see watch_transposed
 } Usage;
 
@@ -136,6 +138,8 @@ static inline const Range *range_of(const Emitter *e, int axis) { return e->fram
 static inline int64_t size_of(const Emitter *e, int axis) { return range_of(e, axis)->size; }
 // Loops over the axis in pieces, unless its range is one piece already.
 void narrow(Emitter *e, int axis, int64_t piece);
+// Likewise, but from the last piece to the first if some suffix runs along the axis.
+void narrow_in_order(Emitter *e, int axis, int64_t piece);
 // `range` must lie within the frame's.
 void open_range(Emitter *e, int axis, Range range);
 bool range_contains(const Range *outer, const Range *inner);
@@ -144,11 +148,17 @@ void confine_folds(Emitter *e, int axis);
 const Range *whole_range(const Emitter *e, int axis);
 // Gives the axes their whole range again.
 void widen(Emitter *e, AxisSet axes);
+// Likewise, even where folds are confined to a part.
+void widen_fully(Emitter *e, AxisSet axes);
 // Runs what follows only where `guard` is not negative, as it is with about that chance. Values
 // that vary along `axis` stay inside.
 void open_guard(Emitter *e, int axis, const AffineExpr *guard, double chance);
 void set_range(Emitter *e, int axis, const AffineExpr *start, const AffineExpr *count);
 void close_frames(Emitter *e, const Frame *until);
+// Makes instructions go to the frame's tail, or to its body again.
+void swap_with_tail(Emitter *e);
+// All the frame's statements, once it is complete.
+Block frame_block(const Emitter *e, const Frame *frame);
 // Of the innermost open loop; 1 if there is none.
 int64_t innermost_trips(const Emitter *e);
 // Those of the axes with more than one point in the frame.
@@ -253,7 +263,10 @@ static inline int index_of(const Emitter *e, const Node *node) {
 // These may ignore `into`.
 typedef const Tile *Producer(Emitter *e, const Node *node, const Layout *layout, const Tile *into);
 Producer produce_load, produce_index, produce_counter, produce_map, produce_select,
-    produce_arithmetic, produce_reduce, produce_argsort, produce_contract;
+    produce_arithmetic, produce_reduce, produce_contract, produce_argsort, produce_scan,
+    produce_gather, produce_top, produce_guard;
+// For a node that works along an axis of the layout: computes it in another, and moves it.
+const Tile *produce_elsewhere(Emitter *e, const Node *node, const Layout *layout);
 
 // map.c
 const Tile *stored_arg(Emitter *e, const Node *node, int index, const Layout *layout);
@@ -271,6 +284,8 @@ static inline bool fits_float32(DType t) {
 void emit_copy(Emitter *e, const Layout *layout, const Tile *from, const Tile *to);
 void emit_routine(Emitter *e, Routine routine, const Layout *layout, const Tile *const *ins,
                   const Tile *out);
+// Of a number, as float32.
+const Tile *float_constant(Emitter *e, double number);
 // The value as a constant or in SBUF, in just that type.
 const Tile *as_stored(Emitter *e, const Tile *tile, DType dtype, const Layout *layout);
 // Likewise, but never a constant.
@@ -294,6 +309,8 @@ AluOp alu_for(ScalarOp op, DType dtype);
 Routine routine_for(ScalarOp op);
 void emit_binary(Emitter *e, ScalarOp op, DType dtype, const Layout *layout, const Tile *a,
                  const Tile *b, const Tile *out);
+// A column or a constant, in a form that an activation takes as its bias.
+const Tile *as_bias(Emitter *e, const Tile *tile, const Layout *layout);
 // One instruction can compute some float maps and fold their rows too.
 bool can_fold_as_produced(const Emitter *e, const Node *node, const Layout *layout, ScalarOp op);
 void produce_and_fold(Emitter *e, const Node *node, const Layout *layout, const Tile *out,
@@ -303,6 +320,28 @@ void produce_and_fold(Emitter *e, const Node *node, const Layout *layout, const 
 bool can_fold_as_masked(const Emitter *e, const Node *node, const Layout *layout, ScalarOp op);
 void mask_and_fold(Emitter *e, const Node *node, const Layout *layout, const Tile *out,
                    const Fold *fold);
+
+// watch.c: witnesses, which stay zero for as long as a quick way of computing is right.
+// The tile's sum along some axes after function(tile * scale + bias); `values` gets the terms.
+typedef struct Gauge {
+  ActivationFunction function;
+  AxisSet along;
+  double scale, bias;
+  const Tile *values; // or NULL
+} Gauge;
+const Tile *measure_tile(Emitter *e, const Tile *tile, Gauge gauge);
+// Fires where `doubt op limit` is positive or NaN.
+void watch_tile(Emitter *e, const Tile *doubt, AluOp op, const Tile *limit);
+void watch_range(Emitter *e, const Tile *tile, const UsualRange *range);
+
+// in_full.c: the nest with each guarded node replaced by its full form, under the same schedule;
+// the nest itself if it has none.
+const LoopNest *nest_in_full(Context *context, const LoopNest *nest, const CompileOptions *options);
+
+// diagonal.c: sums of a few weighted taps, as matmuls with diagonal weights.
+bool is_sum_of_taps(const LoopNest *nest, const Node *node);
+// NULL if the frame does not suit that.
+const Tile *sum_taps_by_matmul(Emitter *e, const Node *node, const Layout *layout);
 
 // transpose.c: changes of layout.
 bool can_transpose(const Emitter *e, DType dtype, const Layout *from, const Layout *to,

@@ -60,10 +60,12 @@ const Node *find_oversized(const Emitter *e, const Node *node, const Layout *lay
 
 const Tile *produce(Emitter *e, const Node *node, const Layout *layout, const Tile *into) {
   static Producer *const producers[NODE_KIND_COUNT] = {
-      [NODE_COUNTER] = produce_counter, [NODE_INDEX] = produce_index,
-      [NODE_LOAD] = produce_load,       [NODE_MAP] = produce_map,
-      [NODE_REDUCE] = produce_reduce,   [NODE_CONTRACT] = produce_contract,
-      [NODE_ARGSORT] = produce_argsort,
+      [NODE_INDEX] = produce_index,       [NODE_LOAD] = produce_load,
+      [NODE_MAP] = produce_map,           [NODE_REDUCE] = produce_reduce,
+      [NODE_CONTRACT] = produce_contract, [NODE_ARGSORT] = produce_argsort,
+      [NODE_PREFIX] = produce_scan,       [NODE_SUFFIX] = produce_scan,
+      [NODE_GATHER] = produce_gather,     [NODE_TOP] = produce_top,
+      [NODE_COUNTER] = produce_counter,
   };
   const Frame *outer = e->frame;
   const Location *user = e->location;

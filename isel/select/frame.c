@@ -56,7 +56,7 @@ static const AffineExpr *piece_count(const Emitter *e, const Range *outer, const
 }
 
 // The last pieces of a ragged range are short, or skipped by a guard.
-void narrow(Emitter *e, int axis, int64_t piece) {
+static void open_loop(Emitter *e, int axis, int64_t piece, bool is_backwards) {
   const Range *outer = range_of(e, axis);
   if (outer->size <= piece)
     return;
@@ -67,6 +67,8 @@ void narrow(Emitter *e, int axis, int64_t piece) {
       outer->is_trimmed ? count_steps(e, outer->count, piece) : affine_constant(context, trips);
   const AffineAxis *loop = axis_create(context, e->function, zero, end, 1);
   const AffineExpr *step = affine_axis(context, loop);
+  if (is_backwards)
+    step = affine_offset(context, affine_scale(context, step, -1), trips - 1);
   const AffineExpr *left = affine_add_scaled(context, outer->count, step, -piece);
   open_range(e, axis,
              (Range){affine_add_scaled(context, outer->start, step, piece),
@@ -74,8 +76,23 @@ void narrow(Emitter *e, int axis, int64_t piece) {
   if (left->range.low < 1 && !outer->is_trimmed)
     e->frame->guard = affine_offset(context, left, -1);
   e->frame->axis = loop;
+  e->frame->is_backwards = is_backwards;
   e->frame->trips *= (double)trips;
   e->frame->trips_per_tile *= (double)trips;
+}
+
+void narrow(Emitter *e, int axis, int64_t piece) { open_loop(e, axis, piece, false); }
+
+void narrow_in_order(Emitter *e, int axis, int64_t piece) {
+  bool has_suffix = has_axis(nest_along(e->nest, NODE_SUFFIX), axis);
+  open_loop(e, axis, piece, has_suffix && !range_of(e, axis)->is_trimmed);
+}
+
+void widen_fully(Emitter *e, AxisSet axes) {
+  FOR_EACH_AXIS (axis, axes) {
+    if (range_of(e, axis) != e->root->ranges[axis])
+      open_frame(e, axis, e->root->ranges[axis]);
+  }
 }
 
 bool range_contains(const Range *outer, const Range *inner) {
@@ -130,10 +147,23 @@ static Block enclose(const Emitter *e, Stmt content) {
   return block;
 }
 
+void swap_with_tail(Emitter *e) {
+  Block body = e->frame->body;
+  e->frame->body = e->frame->tail;
+  e->frame->tail = body;
+}
+
+Block frame_block(const Emitter *e, const Frame *frame) {
+  Block block = frame->body;
+  FOR_EACH (stmt, frame->tail)
+    PUSH(e->context, block, *stmt);
+  return block;
+}
+
 void close_frames(Emitter *e, const Frame *until) {
   while (e->frame != until) {
     const Frame *frame = e->frame;
-    Block body = frame->body;
+    Block body = frame_block(e, frame);
     if (frame->guard && body.count)
       body = enclose(e, (Stmt){STMT_BRANCH, .branch = {{.predicate = {frame->guard}}, body}});
     if (frame->axis && body.count)

@@ -4,7 +4,7 @@
 #include "support/isa_table.h"
 #include "support/numeric.h"
 
-enum { IN_SLOTS = 3, SLOTS = 5, LONG_PIECE = 2048 };
+enum { IN_SLOTS = 3, SLOTS = 5, LONG_PIECE = 2048, TRANSPOSED_DIMS = 4 };
 
 static const Tile *slot_tile(const Work *work, int slot) {
   return slot < IN_SLOTS ? work->ins[slot] : work->outs[slot - IN_SLOTS];
@@ -114,7 +114,8 @@ static bool make_operands(const Emitter *e, const Work *work, const Walk *walk,
     *(slot < IN_SLOTS ? &isa->in_count : &isa->out_count) = slot % IN_SLOTS + 1;
     is_legal &= operand_is_legal(e, operand, work->engine);
   }
-  return is_legal;
+  return is_legal &&
+         (work->opcode != OPCODE_DMA_TRANSPOSE || isa->ins[0].access.rank <= TRANSPOSED_DIMS);
 }
 
 // How many dimensions of a reduction's input come from `along`.
@@ -124,6 +125,13 @@ static int folded_dims(const Emitter *e, const Work *work, const Walk *walk, int
   Walk none = {0}, kept = *walk;
   kept.count = walk->fence;
   return rank - tile_operand(e, work->ins[0], &none, &kept).access.rank;
+}
+
+// A transposing DMA's source is a copy's, with the partitions' dimension and the last exchanged.
+static void exchange_ends(AccessPattern *source) {
+  PatternDim partitions = source->dims[0];
+  source->dims[0] = source->dims[source->rank - 1];
+  source->dims[source->rank - 1] = partitions;
 }
 
 static void emit_instruction(Emitter *e, const Work *work) {
@@ -140,6 +148,8 @@ static void emit_instruction(Emitter *e, const Work *work) {
   }
   if (work->index)
     set_index_pattern(e, work, &walk, &isa.attributes.index);
+  if (work->opcode == OPCODE_DMA_TRANSPOSE)
+    exchange_ends(&operands[0].access);
   if (work->opcode == OPCODE_TENSOR_REDUCE)
     isa.attributes.reduce.dims = folded_dims(e, work, &walk, operands[0].access.rank);
   if (work->opcode == OPCODE_ROUTINE && work->attributes.routine.routine == ROUTINE_REDUCE)

@@ -70,6 +70,44 @@ const Node *widened_value(const Emitter *e, const Node *node) {
   return widens ? arg_of(e, node, 0) : node;
 }
 
+// A DMA brings bytes faster than one engine widens them, so a large tile takes two instructions,
+// which Vector and Scalar can share.
+static void widen_bytes(Emitter *e, const Layout *layout, const Tile *from, const Tile *to) {
+  enum { LEAST_SHARED = 1024 };
+  const Frame *outer = e->frame;
+  int axis = last_axis(live_axes(e, from->axes & ~layout_axes(layout)));
+  if (axis < 0 || free_volume(e, layout, from->axes) < LEAST_SHARED) {
+    emit_copy(e, layout, from, to);
+    return;
+  }
+  const Target *target = e->options->target;
+  const Range *range = range_of(e, axis);
+  double share = target->scalar_ghz / (target->scalar_ghz + target->vector_ghz);
+  int64_t first = (int64_t)(share * (double)range->size);
+  const AffineExpr *count =
+      affine_min(e->context, affine_constant(e->context, first), range->count);
+  set_range(e, axis, range->start, count);
+  emit_copy(e, layout, from, to);
+  close_frames(e, outer);
+  const AffineExpr *rest = affine_offset(e->context, range->count, -first);
+  set_range(e, axis, affine_offset(e->context, range->start, first),
+            affine_max(e->context, affine_constant(e->context, 1), rest));
+  e->frame->guard = rest->range.low < 1 ? affine_offset(e->context, rest, -1) : NULL;
+  emit_copy(e, layout, from, to);
+  close_frames(e, outer);
+}
+
+static const Tile *produce_nearest(Emitter *e, const Node *node, const Layout *layout,
+                                   const Tile *into) {
+  const Node *arg = arg_of(e, node, 0);
+  const Tile *value = evaluate(e, arg, layout), *out = result_tile(e, node, layout, into);
+  if (!value->tensor || value->dtype != arg->dtype)
+    value = as_buffer(e, value, arg->dtype, layout);
+  emit_work(e, &(Work){OPCODE_TENSOR_COPY, ENGINE_VECTOR, .layout = layout, .ins = {value},
+                       .outs = {out}});
+  return out;
+}
+
 static const Tile *produce_convert(Emitter *e, const Node *node, const Layout *layout,
                                    const Tile *into) {
   const Node *arg = arg_of(e, node, 0);
@@ -80,6 +118,10 @@ static const Tile *produce_convert(Emitter *e, const Node *node, const Layout *l
   if (between_floats && arg->dtype == DTYPE_F32 && can_absorb(e, node, arg, layout))
     return produce(e, arg, layout, out);
   const Tile *value = stored_arg(e, node, 0, layout);
+  if (dtype_bytes(arg->dtype) == 1 && is_engine_float(node->dtype)) {
+    widen_bytes(e, layout, value, out);
+    return out;
+  }
   if (node->dtype != DTYPE_BOOL) {
     emit_copy(e, layout, value, out);
     return out;
@@ -98,6 +140,10 @@ const Tile *produce_map(Emitter *e, const Node *node, const Layout *layout, cons
     return produce_convert(e, node, layout, into);
   if (node->op == SCALAR_SELECT)
     return produce_select(e, node, layout, into);
+  if (node->op == SCALAR_NEAREST_INT32)
+    return produce_nearest(e, node, layout, into);
+  if (node_is_guarded(e->nest, node))
+    return produce_guard(e, node, layout, into);
   if (node->op != SCALAR_BITCAST)
     return produce_arithmetic(e, node, layout, into);
   Tile *view = tile_clone(e, stored_arg(e, node, 0, layout));

@@ -86,12 +86,20 @@ static AxisSet run_axes(const Emitter *e, const Access *access, AxisSet across, 
   }
 }
 
+// Whether a load has the schedule's leave to turn rows of HBM into columns of SBUF as it goes.
+static bool transposes_itself(const Emitter *e, const Node *node, const Layout *layout) {
+  int bytes = dtype_bytes(node->dtype);
+  return e->nest->schedule.transposes_by_dma && node->kind == NODE_LOAD && !node->arg_count &&
+         layout->rank == 1 && node->access->strides[layout_lead(layout)] == 1 &&
+         (bytes == 2 || bytes == 4) && live_axes(e, node->axes & ~layout_axes(layout));
+}
+
 bool find_dma_layout(const Emitter *e, const Node *node, const Layout *layout, Layout *better) {
   AxisSet across = layout_axes(layout), axes = access_axes(node->access);
   int next = -1;
   AxisSet run = run_axes(e, node->access, across, &next);
-  if (is_indirect(e, node, layout) || next < 0 || (across & ~axes) ||
-      frame_volume(e, run) * dtype_bytes(node->dtype) >= SHORT_RUN_BYTES ||
+  if (is_indirect(e, node, layout) || transposes_itself(e, node, layout) || next < 0 ||
+      (across & ~axes) || frame_volume(e, run) * dtype_bytes(node->dtype) >= SHORT_RUN_BYTES ||
       free_volume(e, layout, axes & ~run) <= FEW_RUNS)
     return false;
   *better = layout_choose(e, axes & ~across & ~run, MAX_PARTITION_AXES);
@@ -150,6 +158,7 @@ static void unfold_span(const Emitter *e, const DmaSpan *span, const Access *acc
 
 static const Tile *load_directly(Emitter *e, const Node *node, const Layout *layout) {
   const Frame *outer = e->frame;
+  Opcode opcode = transposes_itself(e, node, layout) ? OPCODE_DMA_TRANSPOSE : OPCODE_DMA_COPY;
   DmaSpan spans[NEST_MAX_AXES];
   AxisSet indexed = node->arg_count ? index_arg(e, node)->axes : 0;
   int count = find_spans(e, node->access,
@@ -169,7 +178,8 @@ static const Tile *load_directly(Emitter *e, const Node *node, const Layout *lay
     evaluate(e, index_arg(e, node), &(Layout){0});
   FOR_EACH_AXIS (axis, indexed)
     narrow(e, axis, 1);
-  emit_dma(e, layout, apply_index(e, node, source), tile);
+  const Tile *from = apply_index(e, node, source);
+  emit_work(e, &(Work){opcode, ENGINE_DMA, .layout = layout, .ins = {from}, .outs = {tile}});
   close_frames(e, outer);
   for (int i = 0; i < count; i++)
     unfold_span(e, &spans[i], node->access, tile);

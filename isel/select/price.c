@@ -19,6 +19,7 @@ typedef struct Life {
   int loop_start;  // of the outermost finished loop that holds its first use
   int64_t bytes;
   MemorySpace space;
+  Engine writer;
   double fills;      // how often it is filled anew
   bool wants_second; // to overlap its transfer with the work on the last one
 } Life;
@@ -27,6 +28,7 @@ typedef struct Lives {
   const Function *function;
   Life *of;
   int position;
+  bool counts_hand_overs; // between the Vector and Scalar engines, as worth a second buffer
   double trips[NEST_MAX_AXES * 4]; // by loop depth
 } Lives;
 
@@ -35,13 +37,15 @@ static void touch(Lives *lives, const AccessPattern *pattern, const IsaInstructi
   Life *life = &lives->of[pattern->tensor];
   if (!life->first) {
     const Tensor *tensor = lives->function->tensors.items[pattern->tensor];
-    *life = (Life){lives->position, .space = tensor->placement.space, .fills = lives->trips[depth],
-                   .bytes = tensor->shape.dims[1] * dtype_bytes(tensor->dtype)};
+    *life =
+        (Life){lives->position, .space = tensor->placement.space, .fills = lives->trips[depth],
+               .bytes = tensor->shape.dims[1] * dtype_bytes(tensor->dtype), .writer = isa->engine};
   } else if (life->loop_start) {
     life->first = life->loop_start;
   }
   life->last = lives->position;
-  life->wants_second |= isa->engine == ENGINE_DMA || isa->engine == ENGINE_TENSOR;
+  life->wants_second |= isa->engine == ENGINE_DMA || isa->engine == ENGINE_TENSOR ||
+                        (lives->counts_hand_overs && isa->engine != life->writer);
 }
 
 static void leave_loop(Lives *lives, int start, int depth) {
@@ -107,7 +111,8 @@ static double unbuffered_ns(Lives *lives, const Target *target, int64_t spare) {
   for (const Life *life = lives->of; life < lives->of + count; life++) {
     if (life->space != MEMORY_SBUF || !life->wants_second || life->fills <= 1)
       continue;
-    spare -= life->bytes;
+    spare -=
+        life->bytes + (lives->counts_hand_overs ? life->bytes / 2 : 0); // stages lengthen lives
     if (spare < 0)
       ns += (life->fills - 1) *
             (dma_delay_ns(target) + dma_stream_ns(target, (double)life->bytes * PARTITIONS));
@@ -152,6 +157,7 @@ double price_scope(Context *context, const Function *function, const Usage *usag
   if (usage->is_illegal)
     return INFINITY;
   Lives lives = {function, NEW_ARRAY(context, Life, function->tensors.count), .trips = {1}};
+  lives.counts_hand_overs = usage->is_elementwise;
   trace_block(&lives, &function->body.items[0]->scope, 0);
   int64_t psum = peak_bytes(context, &lives, MEMORY_PSUM, target->psum_bank_bytes);
   int64_t spare = (int64_t)(USABLE_SBUF_SHARE * (double)target_sbuf_room(target)) -

@@ -1,9 +1,10 @@
-// Exact values at the speed of a transpose that spreads NaN and infinity.
+// Exact values at the speed of shortcuts that are right only for usual data: a transpose or a
+// diagonal matmul that spreads NaN and infinity, and the quick forms of guarded nodes.
 //
-// A run of nests is selected twice. The first copy transposes on the Tensor engine, and keeps
-// witnesses of any spoilt block. One branch after it reads them, and the second copy, which avoids
-// such transposes, computes the run's results again. A branch stops all engines, so runs are long;
-// where it would cost more than it saves, only the second copy is emitted.
+// A run of nests is selected twice. The first copy takes the shortcuts, and keeps witnesses of any
+// that went wrong. One branch after it reads them, and the second copy, which takes none, computes
+// the run's results again. A branch stops all engines, so runs are long; where it would cost more
+// than it saves, only the second copy is emitted.
 //
 // The first copy also skips the scores that a finite mask hides. A row whose maximum is so low that
 // they would count is witnessed in the same way.
@@ -40,8 +41,8 @@ struct Redo {
 
 typedef struct Member {
   Stmt *stmt;
-  const LoopNest *nest;
-  bool is_hasty;    // it is faster with the Tensor engine's transposes
+  const LoopNest *nest, *in_full;
+  bool is_hasty;    // it takes shortcuts
   bool is_repeated; // in the second copy
   bool needs_plan;  // its schedule does not suit the second copy
 } Member;
@@ -56,6 +57,7 @@ Redo *redo_create(Context *context, Function *function, const CompileOptions *op
   if (options->transposes == TRANSPOSES_WATCHED && !options->target->has_exact_transpose)
     redo.careful.transposes = TRANSPOSES_AVOIDED;
   redo.careful.visits_hidden_terms = true;
+  redo.careful.avoids_zero_weights = true;
   redo.careful.plans = plan_cache_create(context);
   redo.uses = uses_find(context, function);
   redo.marks = NEW_ARRAY(context, Marks, function->tensors.count);
@@ -66,12 +68,27 @@ static Marks *marks_of(const Redo *redo, const Node *node) {
   return &redo->marks[node->access->tensor->id];
 }
 
-// Marks the nodes that could be spoilt: by an access, or with `by_matmuls` by a contraction too.
-static void mark_doubtful(const Redo *redo, const LoopNest *nest, bool by_matmuls, bool *doubtful) {
+static bool has_own_shortcut(const LoopNest *nest, const Node *node) {
+  return node_is_guarded(nest, node) || is_sum_of_taps(nest, node);
+}
+
+// Other than transposes.
+static bool has_shortcuts(const LoopNest *nest) {
+  FOR_EACH (node, nest->nodes) {
+    if (has_own_shortcut(nest, node))
+      return true;
+  }
+  return false;
+}
+
+// Marks the nodes that could be spoilt: by an access, or with `by_shortcuts` by those too.
+static void mark_doubtful(const Redo *redo, const LoopNest *nest, bool by_shortcuts,
+                          bool *doubtful) {
   FOR_EACH (node, nest->nodes) {
     bool is_access = node->kind == NODE_LOAD || node->kind == NODE_STORE;
-    doubtful[node - nest->nodes.items] = is_access ? marks_of(redo, node)->is_doubtful == redo->run
-                                                   : by_matmuls && node->kind == NODE_CONTRACT;
+    doubtful[node - nest->nodes.items] =
+        is_access ? marks_of(redo, node)->is_doubtful == redo->run
+                  : by_shortcuts && (node->kind == NODE_CONTRACT || has_own_shortcut(nest, node));
   }
   nest_mark_dependents(nest, doubtful);
 }
@@ -90,13 +107,14 @@ static bool can_repeat(const Redo *redo, const LoopNest *nest) {
 
 static void add_member(Redo *redo, NestRun *run, Stmt *stmt) {
   const LoopNest *nest = stmt->nest;
-  Member member = {stmt, nest};
+  Member member = {stmt, nest, nest_in_full(redo->context, nest, redo->options)};
   bool avoids = redo->careful.transposes != redo->options->transposes;
-  if ((avoids && nest_count(nest, NODE_CONTRACT)) || nest_hides_by_shift(nest)) {
+  if ((avoids && nest_count(nest, NODE_CONTRACT)) || has_shortcuts(nest) ||
+      nest_hides_by_shift(nest)) {
     double hasty_ns = nest_price(redo->context, nest, redo->options);
-    double careful_ns = nest_price(redo->context, nest, &redo->careful);
+    double careful_ns = nest_price(redo->context, member.in_full, &redo->careful);
     member.needs_plan = !isfinite(careful_ns);
-    member.is_hasty = member.needs_plan || hasty_ns < careful_ns;
+    member.is_hasty = member.needs_plan || hasty_ns < careful_ns || member.in_full != nest;
     run->ns += hasty_ns;
     run->saved_ns += member.needs_plan ? INFINITY : fmax(0, careful_ns - hasty_ns);
   }
@@ -172,7 +190,7 @@ static Tensors select_member(const Redo *redo, Stmt *stmt, const CompileOptions 
 
 static Stmt *select_carefully(const Redo *redo, const Member *member) {
   Stmt *stmt = stmt_create(redo->context, redo->function, STMT_NEST, member->stmt->location);
-  stmt->nest = nest_clone(redo->context, member->nest);
+  stmt->nest = nest_clone(redo->context, member->in_full);
   FOR_EACH (node, stmt->nest->nodes) {
     if ((node->kind == NODE_LOAD || node->kind == NODE_STORE) && marks_of(redo, node)->twin)
       node->access->tensor = marks_of(redo, node)->twin;
@@ -208,8 +226,10 @@ int select_run(Redo *redo, Stmt *const *stmts, int count, Block *selected) {
   if (run.saved_ns > BRANCH_LATENCIES * (target->dma_latency_ns + target->dma_signal_ns)) {
     select_twice(redo, &run, selected);
   } else {
-    FOR_EACH (member, run.members)
+    FOR_EACH (member, run.members) {
+      member->needs_plan |= member->is_hasty && has_shortcuts(member->nest);
       PUSH(redo->context, *selected, select_carefully(redo, member));
+    }
   }
   redo->position += run.members.count;
   return run.members.count;

@@ -1,4 +1,4 @@
-// Reductions and sorts, which work along whole axes.
+// Reductions, which work along whole axes.
 #include <string.h>
 
 #include "isel/select/across.h"
@@ -297,8 +297,7 @@ static const Tile *fold_in_group(Emitter *e, const Node *node, const Layout *lay
   return results[0];
 }
 
-// A node that works along a partition axis is computed in another layout and moved.
-static const Tile *produce_elsewhere(Emitter *e, const Node *node, const Layout *layout) {
+const Tile *produce_elsewhere(Emitter *e, const Node *node, const Layout *layout) {
   Layout other = layout_choose(e, node->axes & ~node->along, MAX_PARTITION_AXES);
   return relayout(e, evaluate(e, node, &other), layout);
 }
@@ -327,26 +326,6 @@ const Tile *produce_reduce(Emitter *e, const Node *node, const Layout *layout, c
   int across = axis_for_partitions(e, node, layout);
   if (across < 0 && (node->along & layout_axes(layout)))
     return produce_elsewhere(e, node, layout);
-  return fold_in_group(e, node, layout, across);
-}
-
-const Tile *produce_argsort(Emitter *e, const Node *node, const Layout *layout, const Tile *into) {
-  (void)into;
-  if (node->along & layout_axes(layout))
-    return produce_elsewhere(e, node, layout);
-  const Frame *outer = e->frame;
-  const Node *arg = arg_of(e, node, 0);
-  widen(e, node->along);
-  const Tile *keys = as_buffer(e, evaluate(e, arg, layout), arg->dtype, layout);
-  const Tile *order = tile_create(e, node->dtype, layout, node->axes);
-  emit_work(e, &(Work){OPCODE_ROUTINE,
-                       ENGINE_GPSIMD,
-                       {.routine = {ROUTINE_ARGSORT}},
-                       layout,
-                       {keys},
-                       {order},
-                       node->along,
-                       true});
-  close_frames(e, outer);
-  return order;
+  const Tile *by_matmul = across < 0 ? sum_taps_by_matmul(e, node, layout) : NULL;
+  return by_matmul ? by_matmul : fold_in_group(e, node, layout, across);
 }

@@ -37,7 +37,7 @@ static void open_tile_loops(Emitter *e) {
   for (int i = 0; i < e->nest->axis_count; i++) {
     int axis = schedule->order[i];
     if (has_axis(nest_store(e->nest)->axes & ~schedule->packed, axis))
-      narrow(e, axis, schedule->tiles[axis]);
+      narrow_in_order(e, axis, schedule->tiles[axis]);
     e->frame->trips_per_tile = 1;
   }
   e->tile_frame = e->frame;
@@ -59,9 +59,10 @@ Usage select_nest(Context *context, Function *function, Stmt *stmt, const Compil
     close_frames(&e, e.root);
   }
   stmt->kind = STMT_SCOPE;
-  stmt->scope = e.root->body;
+  stmt->scope = frame_block(&e, e.root);
   Usage usage = balance_engines(&e);
   usage.row_trips = e.row_trips;
+  usage.is_elementwise = !nest_count(nest, NODE_CONTRACT) && !nest_count(nest, NODE_REDUCE);
   usage.spills = e.spills;
   usage.witnesses = e.witnesses;
   if (nest_copied_tensor(nest))

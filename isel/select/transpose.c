@@ -20,12 +20,34 @@ bool can_transpose(const Emitter *e, DType dtype, const Layout *from, const Layo
          (from->rank == 1 && to->rank == 1 && dtype_bytes(dtype) <= 4);
 }
 
+// Further blocks that one instruction takes: a dimension's count, and its steps in and out.
+typedef struct BlockRepeats {
+  int rank;
+  struct {
+    int64_t count, steps[2];
+  } dims[ISA_MAX_DIMS - 2];
+} BlockRepeats;
+
+static void repeat_block(const Emitter *e, AccessPattern *block, const BlockRepeats *repeats,
+                         int side) {
+  PatternDim row = block->dims[--block->rank];
+  for (int i = 0; i < repeats->rank; i++)
+    block->dims[block->rank++] = (PatternDim){repeats->dims[i].steps[side],
+                                              affine_constant(e->context, repeats->dims[i].count)};
+  block->dims[block->rank++] = row;
+}
+
 // One instruction for each point of the axes outside the two layouts.
-static void transpose_blocks(Emitter *e, IsaInstruction isa, const Tile *from, const Tile *to) {
+static void transpose_blocks(Emitter *e, IsaInstruction isa, const Tile *from, const Tile *to,
+                             const BlockRepeats *repeats) {
   Walk rows = partition_walk(e, &from->layout, to->axes);
   Walk columns = partition_walk(e, &to->layout, to->axes);
   IsaOperand in = tile_operand(e, from, &rows, &columns),
              out = tile_operand(e, to, &columns, &rows);
+  if (repeats) {
+    repeat_block(e, &in.access, repeats, 0);
+    repeat_block(e, &out.access, repeats, 1);
+  }
   isa.in_count = isa.out_count = 1;
   isa.ins = &in;
   isa.outs = &out;
@@ -58,7 +80,7 @@ static void transpose_on_tensor_engine(Emitter *e, const Tile *from, const Tile 
   narrow_to(e, to->axes, &from->layout, &to->layout, 1);
   transpose_blocks(
       e, (IsaInstruction){OPCODE_MATMUL, ENGINE_TENSOR, .attributes.matmul.is_transpose = true},
-      from, turned);
+      from, turned, NULL);
   close_frames(e, bank);
   if (factor)
     emit_binary(e, SCALAR_MULTIPLY, DTYPE_F32, &to->layout, turned, factor, to);
@@ -66,11 +88,38 @@ static void transpose_on_tensor_engine(Emitter *e, const Tile *from, const Tile 
     emit_copy(e, &to->layout, turned, to);
 }
 
+static bool is_whole_blocks(const Emitter *e, const Layout *layout) {
+  const AffineExpr *count = range_of(e, layout_lead(layout))->count;
+  return layout->sizes[0] % STREAM_BLOCK == 0 && is_whole_steps(e, count, layout->sizes[0]);
+}
+
+// Moves the axis's steps from the frame into the instruction, if the pattern can take them.
+static void add_repeat(Emitter *e, BlockRepeats *repeats, int axis, const Tile *from,
+                       const Tile *to) {
+  const Range *range = range_of(e, axis);
+  int64_t rows_in = layout_step(&from->layout, axis), rows_out = layout_step(&to->layout, axis);
+  int64_t in = has_axis(from->axes, axis) ? from->strides[axis] * rows_out : 0;
+  int64_t out = to->strides[axis] * rows_in, step = rows_in * rows_out;
+  if (repeats->rank == COUNT_OF(repeats->dims) || range->size <= step ||
+      !affine_is_constant(range->count) || max64(abs64(in), abs64(out)) > INT16_MAX)
+    return;
+  repeats->dims[repeats->rank].count = range->size / step;
+  repeats->dims[repeats->rank].steps[0] = in;
+  repeats->dims[repeats->rank++].steps[1] = out;
+  set_range(e, axis, range->start, affine_constant(e->context, step));
+}
+
+// An instruction moves blocks from one quadrant of the partitions to one other. A single block is
+// shorter than the shortest instruction, so it takes all the whole ones that go the same way.
 static void transpose_on_vector_engine(Emitter *e, const Tile *from, const Tile *to) {
+  BlockRepeats repeats = {0};
+  bool is_whole = is_whole_blocks(e, &from->layout) && is_whole_blocks(e, &to->layout);
+  FOR_EACH_AXIS (axis, is_whole ? to->axes : 0)
+    add_repeat(e, &repeats, axis, from, to);
   narrow_to(e, to->axes, &from->layout, &to->layout, 1);
   narrow(e, layout_lead(&from->layout), STREAM_BLOCK);
   narrow(e, layout_lead(&to->layout), STREAM_BLOCK);
-  transpose_blocks(e, (IsaInstruction){OPCODE_STREAM_TRANSPOSE, ENGINE_VECTOR}, from, to);
+  transpose_blocks(e, (IsaInstruction){OPCODE_STREAM_TRANSPOSE, ENGINE_VECTOR}, from, to, &repeats);
 }
 
 void transpose_tile(Emitter *e, const Tile *from, const Tile *to) {

@@ -92,8 +92,11 @@ static bool is_transposed(const Emitter *e, const AccessPattern *tile) {
 // The activation instruction that does the same as a Vector one, or NULL.
 static IsaInstruction *scalar_form(const Emitter *e, const IsaInstruction *isa) {
   const AccessPattern *in = isa_input(isa, 0), *out = isa_output(isa, 0);
-  if (isa->engine != ENGINE_VECTOR || !in || !dtype_is_float(in->dtype) ||
-      !dtype_is_float(out->dtype) || largest_row(in) < LEAST_MOVED_ELEMENTS)
+  if (isa->engine != ENGINE_VECTOR || !in || largest_row(in) < LEAST_MOVED_ELEMENTS ||
+      pattern_space(e->function, out) == MEMORY_PSUM)
+    return NULL;
+  if (!dtype_is_float(out->dtype) &&
+      (isa->opcode != OPCODE_TENSOR_COPY || !dtype_is_float(in->dtype)))
     return NULL;
   IsaOperand ins[3] = {isa->ins[0]}, outs[2] = {isa->outs[0], isa->outs[isa->out_count - 1]};
   IsaInstruction form = {OPCODE_ACTIVATION,           ENGINE_SCALAR, .in_count = COUNT_OF(ins),

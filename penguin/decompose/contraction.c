@@ -16,18 +16,25 @@ static Tensor *align_operand(Builder *b, Tensor *x, Shape batch, Shape contract,
   return build_broadcast(b, x, space, targets);
 }
 
-// Products and their sum, both in `dtype`, without the Tensor engine.
-static Tensor *dot_by_fold(Builder *b, DType dtype, Tensor *lhs, Tensor *rhs, const DotAxes *axes) {
-  Shape rows = dims_without(lhs->shape, dims_join(b, axes->lhs_batch, axes->lhs_contract));
-  Shape columns = dims_without(rhs->shape, dims_join(b, axes->rhs_batch, axes->rhs_contract));
-  Shape result = dims_join(b, dims_pick(lhs->shape, axes->lhs_batch), dims_join(b, rows, columns));
-  Shape space = dims_join(b, result, dims_pick(lhs->shape, axes->lhs_contract));
+// Broadcasts both operands to the result's axes, followed by the contracted ones.
+static void align_operands(Builder *b, Tensor **lhs, Tensor **rhs, const DotAxes *axes) {
+  Shape left = (*lhs)->shape, right = (*rhs)->shape;
+  Shape rows = dims_without(left, dims_join(b, axes->lhs_batch, axes->lhs_contract));
+  Shape columns = dims_without(right, dims_join(b, axes->rhs_batch, axes->rhs_contract));
+  Shape result = dims_join(b, dims_pick(left, axes->lhs_batch), dims_join(b, rows, columns));
+  Shape space = dims_join(b, result, dims_pick(left, axes->lhs_contract));
   int batch = axes->lhs_batch.rank;
-  lhs = align_operand(b, lhs, axes->lhs_batch, axes->lhs_contract, batch, space);
-  rhs = align_operand(b, rhs, axes->rhs_batch, axes->rhs_contract, batch + rows.rank, space);
+  *lhs = align_operand(b, *lhs, axes->lhs_batch, axes->lhs_contract, batch, space);
+  *rhs = align_operand(b, *rhs, axes->rhs_batch, axes->rhs_contract, batch + rows.rank, space);
+}
+
+// Products and their sum, both in `dtype`, as a multiply and a fold.
+static Tensor *dot_by_fold(Builder *b, DType dtype, Tensor *lhs, Tensor *rhs, const DotAxes *axes) {
+  align_operands(b, &lhs, &rhs, axes);
   lhs = build_convert(b, lhs, dtype);
   Tensor *products = build_binary(b, SCALAR_MULTIPLY, lhs, build_convert(b, rhs, dtype));
-  return build_fold(b, SCALAR_ADD, products, dims_range(result.rank, axes->lhs_contract.rank));
+  int terms = axes->lhs_contract.rank;
+  return build_fold(b, SCALAR_ADD, products, dims_range(lhs->shape.rank - terms, terms));
 }
 
 static Tensor *dot_complex(Builder *b, Tensor *lhs, Tensor *rhs, const DotAxes *axes) {
@@ -61,21 +68,91 @@ static int64_t byte_magnitude(DType dtype) {
   return dtype == DTYPE_BOOL ? 1 : (int64_t)integer_maximum(dtype).bits + 1;
 }
 
-// bfloat16 holds bytes exactly, and float32 holds their sums of products while those are short.
-static Tensor *dot_bytes(Builder *b, DType dtype, Tensor *lhs, Tensor *rhs, const DotAxes *axes) {
-  int64_t most_terms = FLOAT_EXACT_LIMIT / byte_magnitude(lhs->dtype) / byte_magnitude(rhs->dtype);
-  int64_t chunks = ceil_div(dims_product(dims_pick(lhs->shape, axes->lhs_contract)), most_terms);
-  DotAxes chunked = *axes;
-  if (chunks > 1) {
-    lhs = chunk_terms(b, lhs, axes->lhs_batch, axes->lhs_contract, chunks);
-    rhs = chunk_terms(b, rhs, axes->rhs_batch, axes->rhs_contract, chunks);
-    Shape batch = dims_range(0, axes->lhs_batch.rank + 1);
-    chunked = (DotAxes){batch, DIMS(lhs->shape.rank - 1), batch, DIMS(rhs->shape.rank - 1)};
-  }
+static Tensor *exact_dot(Builder *b, DType dtype, Tensor *lhs, Tensor *rhs, const DotAxes *axes) {
   lhs = build_convert(b, lhs, DTYPE_BF16);
-  Tensor *sums = build_dot(b, DTYPE_F32, lhs, build_convert(b, rhs, DTYPE_BF16), &chunked);
-  sums = build_convert(b, build_convert(b, sums, DTYPE_I32), dtype);
-  return chunks > 1 ? build_fold(b, SCALAR_ADD, sums, DIMS(0)) : sums;
+  Tensor *sums = build_dot(b, DTYPE_F32, lhs, build_convert(b, rhs, DTYPE_BF16), axes);
+  return build_convert(b, build_unary(b, SCALAR_NEAREST_INT32, sums), dtype);
+}
+
+// bfloat16 holds bytes exactly, and float32 holds their sums of products while those are short.
+static Tensor *dot_in_chunks(Builder *b, DType dtype, Tensor *lhs, Tensor *rhs, const DotAxes *axes,
+                             int64_t greatest_product) {
+  int64_t terms = dims_product(dims_pick(lhs->shape, axes->lhs_contract));
+  int64_t chunks = ceil_div(terms, FLOAT_EXACT_LIMIT / greatest_product);
+  if (chunks == 1)
+    return exact_dot(b, dtype, lhs, rhs, axes);
+  lhs = chunk_terms(b, lhs, axes->lhs_batch, axes->lhs_contract, chunks);
+  rhs = chunk_terms(b, rhs, axes->rhs_batch, axes->rhs_contract, chunks);
+  Shape batch = dims_range(0, axes->lhs_batch.rank + 1);
+  DotAxes chunked = {batch, DIMS(lhs->shape.rank - 1), batch, DIMS(rhs->shape.rank - 1)};
+  return build_fold(b, SCALAR_ADD, exact_dot(b, dtype, lhs, rhs, &chunked), DIMS(0));
+}
+
+// factor * the sum of x's terms, which keeps an axis of 1 for each of theirs.
+static Tensor *scaled_sum(Builder *b, DType dtype, Tensor *x, Shape contract, int64_t factor) {
+  Shape shape = x->shape;
+  for (int i = 0; i < contract.rank; i++)
+    shape.dims[contract.dims[i]] = 1;
+  Tensor *sum = build_fold(b, SCALAR_ADD, build_widen(b, x), contract);
+  sum = build_convert(b, build_unary(b, SCALAR_NEAREST_INT32, sum), dtype);
+  return build_reshape(b, build_with_int(b, SCALAR_MULTIPLY, sum, factor), shape);
+}
+
+// The result's rows or its columns, whichever are fewer.
+static int64_t narrower_side(const Tensor *lhs, const Tensor *rhs, const DotAxes *axes) {
+  return min64(tensor_elements(lhs), tensor_elements(rhs)) /
+         dims_product(dims_pick(lhs->shape, axes->lhs_batch)) /
+         dims_product(dims_pick(lhs->shape, axes->lhs_contract));
+}
+
+// Unsigned bytes less their middle are half as large, so their chunks are up to four times as long:
+// sum((x + m)(y + n)) = sum(x y) + n sum(x) + m sum(y) + m n terms. That pays for its passes over
+// the operands if the chunks' results outnumber those.
+static Tensor *dot_bytes(Builder *b, DType dtype, Tensor *lhs, Tensor *rhs, const DotAxes *axes) {
+  enum { MIDDLE = 128, FEW_CHUNKS = 2 };
+  int64_t terms = dims_product(dims_pick(lhs->shape, axes->lhs_contract));
+  int64_t greatest = byte_magnitude(lhs->dtype) * byte_magnitude(rhs->dtype);
+  int64_t chunks = ceil_div(terms, FLOAT_EXACT_LIMIT / greatest);
+  int64_t narrower = narrower_side(lhs, rhs, axes);
+  if (greatest <= (int64_t)MIDDLE * MIDDLE || chunks <= FEW_CHUNKS || narrower * chunks < terms ||
+      terms > FLOAT_EXACT_LIMIT / MIDDLE)
+    return dot_in_chunks(b, dtype, lhs, rhs, axes, greatest);
+  int64_t m = lhs->dtype == DTYPE_U8 ? MIDDLE : 0, n = rhs->dtype == DTYPE_U8 ? MIDDLE : 0;
+  Tensor *x = build_with_float(b, SCALAR_ADD, build_convert(b, lhs, DTYPE_BF16), -(double)m);
+  Tensor *y = build_with_float(b, SCALAR_ADD, build_convert(b, rhs, DTYPE_BF16), -(double)n);
+  Tensor *rows = scaled_sum(b, dtype, x, axes->lhs_contract, n);
+  Tensor *columns = scaled_sum(b, dtype, y, axes->rhs_contract, m);
+  rows = build_with_int(b, SCALAR_ADD, rows, m * n * terms);
+  align_operands(b, &rows, &columns, axes);
+  Tensor *sums = dot_in_chunks(b, dtype, x, y, axes, (int64_t)MIDDLE * MIDDLE);
+  sums = build_binary(b, SCALAR_ADD, sums, build_reshape(b, rows, sums->shape));
+  return build_binary(b, SCALAR_ADD, sums, build_reshape(b, columns, sums->shape));
+}
+
+static Tensor *byte_of(Builder *b, Tensor *x, int place) {
+  return build_convert(b, build_with_int(b, SCALAR_SHIFT_RIGHT_LOGICAL, x, INT64_C(8) * place),
+                       DTYPE_U8);
+}
+
+// A large dot is a long multiplication of bytes, without the products that would wrap away.
+static Tensor *dot_integers(Builder *b, DType dtype, Tensor *lhs, Tensor *rhs,
+                            const DotAxes *axes) {
+  enum { LEAST_SIDE = 128 };
+  if (dtype_bytes(dtype) > 4 || narrower_side(lhs, rhs, axes) < LEAST_SIDE ||
+      dims_product(dims_pick(lhs->shape, axes->lhs_contract)) < LEAST_SIDE)
+    return dot_by_fold(b, dtype, lhs, rhs, axes);
+  lhs = build_convert(b, lhs, dtype);
+  rhs = build_convert(b, rhs, dtype);
+  Tensor *total = NULL;
+  for (int place = dtype_bytes(dtype) - 1; place >= 0; place--) {
+    total = total ? build_with_int(b, SCALAR_SHIFT_LEFT, total, 8) : NULL;
+    for (int i = 0; i <= place; i++) {
+      Tensor *left = byte_of(b, lhs, i);
+      Tensor *part = dot_bytes(b, dtype, left, byte_of(b, rhs, place - i), axes);
+      total = total ? build_binary(b, SCALAR_ADD, total, part) : part;
+    }
+  }
+  return total;
 }
 
 static bool is_byte(DType dtype) { return dtype_bytes(dtype) == 1 && !dtype_is_float(dtype); }
@@ -84,6 +161,11 @@ static bool tensor_engine_takes(const Target *target, DType dtype) {
   return dtype == DTYPE_BF16 || dtype == DTYPE_F16 || dtype == DTYPE_F32 || dtype == DTYPE_TF32 ||
          dtype == DTYPE_F8E4M3 || dtype == DTYPE_F8E5M2 ||
          (dtype == DTYPE_F8E4M3FN && target->has_fp8_e4m3fn);
+}
+
+bool pairs_with_fp8(const Target *target, DType half, DType fp8) {
+  return (half == DTYPE_BF16 || half == DTYPE_F16) && dtype_is_fp8(fp8) &&
+         tensor_engine_takes(target, fp8);
 }
 
 // The narrowest of the Tensor engine's types that holds both of these.
@@ -113,9 +195,11 @@ static Tensor *lower_dot(Builder *b, DType dtype, Tensor *lhs, Tensor *rhs, cons
   }
   if (dtype_is_integer(dtype))
     return is_byte(lhs->dtype) && is_byte(rhs->dtype) ? dot_bytes(b, dtype, lhs, rhs, axes)
-                                                      : dot_by_fold(b, dtype, lhs, rhs, axes);
+                                                      : dot_integers(b, dtype, lhs, rhs, axes);
   DType common = common_matmul_type(b->options->target, lhs->dtype, rhs->dtype);
-  if (lhs->dtype == common && rhs->dtype == common)
+  if ((lhs->dtype == common && rhs->dtype == common) ||
+      pairs_with_fp8(b->options->target, lhs->dtype, rhs->dtype) ||
+      pairs_with_fp8(b->options->target, rhs->dtype, lhs->dtype))
     return NULL;
   lhs = build_convert(b, lhs, common);
   return build_dot(b, dtype, lhs, build_convert(b, rhs, common), axes);
@@ -227,6 +311,27 @@ static Tensor *arrange_output(Builder *b, const Convolution *conv, Tensor *sums,
   return build_reshape(b, build_transpose(b, sums, order), shape);
 }
 
+// Reorders the input so that each feature's images lie together, as each partition will want them.
+// It costs nothing where padding copies the input anyway.
+static Tensor *put_features_first(Builder *b, Convolution *conv, Tensor *x) {
+  Shape order = dims_join(b, DIMS(conv->input.feature, conv->input.batch), conv->input.spatial);
+  Window *window = &conv->window;
+  *window = (Window){dims_pick(window->extents, order),   dims_pick(window->strides, order),
+                     dims_pick(window->dilations, order), dims_pick(window->low, order),
+                     dims_pick(window->high, order),      dims_pick(window->interior, order)};
+  conv->input = (ConvLayout){1, 0, dims_range(2, conv->input.spatial.rank)};
+  return build_transpose(b, x, order);
+}
+
+// Instruction selection may give a sum of float products to the Tensor engine.
+static Tensor *sum_taps(Builder *b, DType dtype, Tensor *x, Tensor *kernel, const DotAxes *axes) {
+  if (!dtype_is_integer(dtype) || !is_byte(x->dtype) || !is_byte(kernel->dtype) ||
+      dims_product(dims_pick(x->shape, axes->lhs_contract)) >
+          FLOAT_EXACT_LIMIT / byte_magnitude(x->dtype) / byte_magnitude(kernel->dtype))
+    return dot_by_fold(b, widened(dtype), x, kernel, axes);
+  return build_unary(b, SCALAR_NEAREST_INT32, dot_by_fold(b, DTYPE_F32, x, kernel, axes));
+}
+
 bool decompose_convolution(Builder *b, const Stmt *stmt, Tensor **results) {
   Convolution conv = convolution_of(b, stmt);
   const Tensor *dst = dst_of(stmt, 0);
@@ -234,13 +339,15 @@ bool decompose_convolution(Builder *b, const Stmt *stmt, Tensor **results) {
   // A group with one feature on either side would keep one row or column of the array busy.
   bool is_depthwise = conv.groups > 1 && (kernel->shape.dims[conv.kernel.feature] == 1 ||
                                           kernel->shape.dims[conv.kernel.batch] == conv.groups);
+  if (is_depthwise)
+    x = put_features_first(b, &conv, x);
   x = input_patches(b, &conv, x, dims_pick(dst->shape, conv.output.spatial));
   kernel = kernel_by_group(b, &conv, kernel);
   int terms = conv.input.spatial.rank + 1;
   Shape group = dims_range(0, conv.groups > 1);
   DotAxes axes = {group, dims_range(x->shape.rank - terms, terms), group,
                   dims_range(kernel->shape.rank - terms, terms)};
-  Tensor *sums = is_depthwise ? dot_by_fold(b, widened(dst->dtype), x, kernel, &axes)
+  Tensor *sums = is_depthwise ? sum_taps(b, dst->dtype, x, kernel, &axes)
                               : build_dot(b, dst->dtype, x, kernel, &axes);
   sums = build_convert(b, sums, dst->dtype);
   results[0] = arrange_output(b, &conv, sums, dst->shape);

@@ -13,4 +13,7 @@
 // its tensors is complex, to decompose_complex. The regions of an op that stays are decomposed.
 typedef bool Decomposer(Builder *b, const Stmt *stmt, Tensor **results);
 
+// Whether a matmul takes these two types as they are, the first of 16 bits and the second of 8.
+bool pairs_with_fp8(const Target *target, DType half, DType fp8);
+
 Decomposer decompose_empty, decompose_complex, decompose_elementwise, decompose_reduce_precision;

@@ -1,6 +1,52 @@
 // Dynamic slices and gathers: clamped index arithmetic, then an indirect copy.
 #include "penguin/decompose/indexing.h"
 
+#include <math.h>
+
+#include "support/cost.h"
+
+enum {
+  TABLE_SHARE = 6,    // of a partition, at most
+  LEAST_INDICES = 32, // with fewer, a DMA spreads the windows themselves across partitions
+  PICK_CYCLES = 2,
+  TRANSPOSE_CYCLES = 12, // for each element of a table that does not lie along its rows
+};
+
+static double dma_ns(const Target *target, DType dtype, const Addressing *at) {
+  int last = at->extents.rank - 1;
+  int64_t run = last >= 0 && at->strides.dims[last] == 1 ? at->extents.dims[last] : 1;
+  double run_ns = fmax(target->dma_descriptor_ns,
+                       (double)(run * dtype_bytes(dtype)) / target->dma_engine_bytes_per_ns);
+  double indices = (double)tensor_elements(at->index);
+  double runs = indices * (double)dims_product(at->extents) / (double)run;
+  return fmax(ceil(indices / PARTITIONS) * target->dma_issue_ns,
+              runs * run_ns / (double)target->dma_engines);
+}
+
+// Either each partition has a table of its own, or all of them share one table's indices.
+static double on_chip_ns(const Target *target, DType dtype, const Addressing *at) {
+  double batches = 1;
+  for (int axis = 0; axis < at->index->shape.rank; axis++)
+    batches *= at->batch_strides.dims[axis] ? (double)at->index->shape.dims[axis] : 1;
+  double tables = batches * (double)dims_product(at->extents);
+  double picks = (double)tensor_elements(at->index) / batches;
+  double turn_ns = at->index_stride == 1 ? 0 : TRANSPOSE_CYCLES / target->vector_ghz;
+  double load_ns =
+      (double)at->places * (dma_stream_ns(target, dtype_bytes(dtype) * PARTITIONS) + turn_ns) +
+      target->gpsimd_start_cycles / target->gpsimd_ghz;
+  double pick_ns = PICK_CYCLES / target->gpsimd_ghz;
+  return fmin(ceil(tables / PARTITIONS) * (load_ns + picks * (pick_ns + 2 * turn_ns)),
+              tables * (load_ns + ceil(picks / PARTITIONS) * pick_ns));
+}
+
+// Whether to load the tables whole and pick on the chip, or pay a DMA for each index.
+static bool is_cheaper_on_chip(const Target *target, DType dtype, const Addressing *at) {
+  return at->places > 1 && dtype_bytes(dtype) <= 4 &&
+         at->places * dtype_bytes(dtype) <= target->sbuf_partition_bytes / TABLE_SHARE &&
+         tensor_elements(at->index) >= LEAST_INDICES &&
+         on_chip_ns(target, dtype, at) < dma_ns(target, dtype, at);
+}
+
 static Tensor *build_indirect(Builder *b, OpKind kind, Shape shape, Tensors srcs,
                               const Addressing *at) {
   return build_op(b, kind, srcs.items[0]->dtype, shape, srcs,
@@ -13,7 +59,11 @@ Tensor *build_indirect_load(Builder *b, Tensor *source, const Addressing *at) {
   Shape shape = dims_join(b, at->index->shape, at->extents);
   if (source->kind == TENSOR_SPLAT)
     return build_splat(b, source->value, shape);
-  return build_indirect(b, OP_INDIRECT_LOAD, shape, TENSORS(source, at->index), at);
+  Tensor *loaded = build_indirect(b, OP_INDIRECT_LOAD, shape, TENSORS(source, at->index), at);
+  if (is_cheaper_on_chip(b->options->target, source->dtype, at))
+    PUSH(b->context, b->block->items[b->block->count - 1]->op.attributes,
+         keyword_int("table_length", at->places));
+  return loaded;
 }
 
 Tensor *build_indirect_store(Builder *b, Tensor *source, const Addressing *at, Tensor *updates) {
@@ -44,7 +94,7 @@ static bool can_move(const Windows *windows, int axis) {
 
 Addressing address_windows(Builder *b, const Windows *windows) {
   Shape strides = dims_strides(windows->operand);
-  Addressing at = {.index_stride = 1, .batch_strides = windows->batch_strides};
+  Addressing at = {.index_stride = 1, .batch_strides = windows->batch_strides, .places = 1};
   for (int axis = 0; axis < strides.rank; axis++) {
     if (can_move(windows, axis))
       at.index_stride = strides.dims[axis];
@@ -58,6 +108,7 @@ Addressing address_windows(Builder *b, const Windows *windows) {
       continue;
     int64_t step = strides.dims[axis] / at.index_stride;
     require_int32(b, windows->operand.dims[axis] * step);
+    at.places += last_start(windows, axis) * step;
     Tensor *start = windows->starts[axis];
     if (dtype_is_signed(start->dtype))
       start = build_with_int(b, SCALAR_MAXIMUM, start, 0);
@@ -167,6 +218,9 @@ static Tensor *make_windows_contiguous(Builder *b, Tensor *x, Windows *windows) 
   int64_t window = dims_product(windows->extents);
   if (window < LEAST_WINDOW || windows->extents.dims[x->shape.rank - 1] > 1 ||
       window * dims_product(windows->batch) < tensor_elements(x) / ELEMENTS_PER_RUN)
+    return x;
+  Addressing at = address_windows(b, windows);
+  if (is_cheaper_on_chip(b->options->target, x->dtype, &at))
     return x;
   Shape order = dims_join(b, narrow, dims_others(x->shape.rank, narrow));
   Windows old = *windows;

@@ -8,6 +8,7 @@ typedef struct Addressing {
   Tensor *index;
   int64_t index_stride;
   Shape batch_strides, extents, strides;
+  int64_t places; // every index is below it; 0 if that is not known
 } Addressing;
 
 Tensor *build_indirect_load(Builder *b, Tensor *source, const Addressing *at);

@@ -1,11 +1,15 @@
-// Sorts and top-k: ARGSORT on integer keys where it reaches, and a bitonic network beyond.
+// Sorts: ARGSORT on integer keys where it reaches, and a bitonic network beyond. Top-k: TOP_PLACES
+// where that is cheaper.
 #include "penguin/decompose/sort.h"
+
+#include <math.h>
 
 #include "penguin/decompose/indexing.h"
 
 // x[row, order[row, i]]
 static Tensor *permute_rows(Builder *b, Tensor *x, Tensor *order) {
-  return build_indirect_load(b, x, &(Addressing){order, 1, DIMS(x->shape.dims[1], 0)});
+  return build_indirect_load(
+      b, x, &(Addressing){order, 1, DIMS(x->shape.dims[1], 0), .places = x->shape.dims[1]});
 }
 
 // What a network sorts by. Its last operand holds each element's first position, which breaks ties.
@@ -129,22 +133,52 @@ Tensor *build_order(Builder *b, Tensors keys) {
   return order;
 }
 
-// The start of build_order's rows. Only the first few of each chunk can be among the first of all.
-static Tensor *first_in_order(Builder *b, Tensor *key, int64_t count) {
-  int64_t rows = key->shape.dims[0], length = key->shape.dims[1];
-  if (length <= ARGSORT_LIMIT || count > ARGSORT_LIMIT / 4)
-    return build_slice(b, build_order(b, TENSORS(key)), 1, 0, count, 1);
+// In cycles for each element of a row. TOP_PLACES takes three passes for each eight places.
+static int64_t top_cycles(int64_t count) { return 3 * ceil_div(count, TOP_AT_ONCE); }
+static int64_t argsort_cycles(int64_t length) {
+  return (int64_t)ceil_log2(length) * (ceil_log2(length) + 1);
+}
+
+static bool suits_top_places(const Tensor *x, int64_t count) {
+  int64_t length = x->shape.dims[1];
+  return length >= TOP_AT_ONCE && length <= ARGSORT_LIMIT && dtype_bytes(x->dtype) <= 4 &&
+         top_cycles(count) < argsort_cycles(length);
+}
+
+// Rows are cut into chunks to fit, and to fill idle partitions if that pays for a second round.
+static int64_t count_chunks(Shape shape, int64_t count) {
+  enum { ROUND_CYCLES = 1 << 15 };
+  int64_t length = shape.dims[1], needed = ceil_div(length, ARGSORT_LIMIT);
+  if (count > ARGSORT_LIMIT / 4)
+    return 1;
+  int64_t useful = min64(PARTITIONS / shape.dims[0], (int64_t)sqrt((double)length / (double)count));
+  int64_t cycles = length * min64(top_cycles(count), argsort_cycles(length));
+  return max64(needed, needed > 1 || cycles > 2 * ROUND_CYCLES ? useful : 1);
+}
+
+// The places of each row's greatest. Only the greatest of a chunk can be among those of all, so
+// they meet again, along with the few elements that no chunk took.
+static Tensor *greatest_places(Builder *b, Tensor *x, int64_t count) {
+  int64_t rows = x->shape.dims[0], length = x->shape.dims[1];
+  int64_t chunks = count_chunks(x->shape, count), chunk = length / chunks;
+  if (chunks == 1 && suits_top_places(x, count))
+    return build_op(b, OP_TOP_PLACES, DTYPE_I32, DIMS(rows, count), TENSORS(x), NO_KEYWORDS);
+  if (chunks == 1)
+    return build_slice(b, build_order(b, TENSORS(build_key(b, x, true, true))), 1, 0, count, 1);
   require_int32(b, length);
-  int64_t chunks = ceil_div(length, ARGSORT_LIMIT), chunk = ceil_div(length, chunks);
-  Tensor *greatest = build_splat(b, integer_maximum(key->dtype), NO_DIMS);
-  key = build_pad_axis(b, key, greatest, 1, 0, chunks * chunk - length);
-  Tensor *local = first_in_order(b, build_reshape(b, key, DIMS(rows * chunks, chunk)), count);
+  Tensor *cut = build_slice(b, x, 1, 0, chunks * chunk, 1);
+  Tensor *local = greatest_places(b, build_reshape(b, cut, DIMS(rows * chunks, chunk)), count);
   local = build_reshape(b, local, DIMS(rows, chunks, count));
   Tensor *base =
       build_with_int(b, SCALAR_MULTIPLY, build_iota(b, DTYPE_I32, local->shape, 1), chunk);
   Tensor *finalists =
       build_reshape(b, build_binary(b, SCALAR_ADD, base, local), DIMS(rows, chunks * count));
-  return permute_rows(b, finalists, first_in_order(b, permute_rows(b, key, finalists), count));
+  if (length > chunks * chunk) {
+    Tensor *rest = build_iota(b, DTYPE_I32, DIMS(rows, length - chunks * chunk), 1);
+    rest = build_with_int(b, SCALAR_ADD, rest, chunks * chunk);
+    finalists = build_concatenate(b, TENSORS(finalists, rest), 1);
+  }
+  return permute_rows(b, finalists, greatest_places(b, permute_rows(b, x, finalists), count));
 }
 
 static Shape axis_last(Builder *b, int rank, int axis) {
@@ -196,7 +230,8 @@ bool decompose_top_k(Builder *b, const Stmt *stmt, Tensor **results) {
   int64_t count = op_int(b->context, stmt, "k");
   require(b, stmt, x->dtype != DTYPE_C64, "complex numbers have no order");
   x = to_rows(b, TENSORS(x), axis).items[0];
-  Tensor *key = build_key(b, x, !optional_int(b, stmt, "is_ascend", false), true);
-  Tensor *order = first_in_order(b, key, count);
+  bool ascends = optional_int(b, stmt, "is_ascend", false);
+  Tensor *key = ascends || dtype_bytes(x->dtype) == 1 ? build_key(b, x, ascends, true) : x;
+  Tensor *order = greatest_places(b, key, count);
   return set_from_rows(b, stmt, results, TENSORS(permute_rows(b, x, order), order), axis);
 }

@@ -3,8 +3,9 @@
 
 // Above this many windows over each element of an axis, neighbouring windows share partial results.
 enum { MOST_OVERLAP = 16 };
-// A scan's work for each element grows with this, and its depth shrinks.
-enum { SCAN_BLOCK = 4 };
+// A partition's share of a contiguous axis should be this long. A scan that then fills few
+// partitions is cut into blocks, unless it is over sooner than their extra passes would start.
+enum { SCANNED_RUN = 32, SHORT_SCAN = 8192 };
 
 Window unit_window(int rank) {
   Shape ones = dims_repeat(1, rank), zeros = dims_repeat(0, rank);
@@ -98,26 +99,40 @@ Tensors build_reduce_window(Builder *b, Reduction reduction, Window window, Shap
   return build_reduce(b, &reduction, inside);
 }
 
-// Folds x[:, 0..i, :] into each x[:, i, :], or into the element after it. Each short block is a
-// masked fold, joined with the same scan of the blocks' totals, so the work is linear.
-static Tensor *scan_prefixes(Builder *b, ScalarOp op, Tensor *x, bool includes_self) {
+static Tensor *build_scan(Builder *b, ScalarOp op, Tensor *x, int axis, bool is_reversed) {
+  return build_op(b, OP_SCAN, x->dtype, x->shape, TENSORS(x),
+                  KEYWORDS(keyword_callable("op", op), keyword_int("dimension", axis),
+                           keyword_int("is_reversed", is_reversed)));
+}
+
+// How many blocks x[outer, length, inner] needs to fill the partitions; by choice, equal ones.
+static int64_t count_blocks(Shape shape) {
+  int64_t length = shape.dims[1], lanes = shape.dims[0] * max64(1, shape.dims[2] / SCANNED_RUN);
+  int64_t wanted = min64(PARTITIONS / lanes, length / SCANNED_RUN);
+  if (wanted <= 2 || length * min64(shape.dims[2], SCANNED_RUN) <= SHORT_SCAN)
+    return 1;
+  for (int64_t blocks = wanted; blocks > wanted / 2; blocks--)
+    if (length % blocks == 0)
+      return blocks;
+  return wanted;
+}
+
+// Along axis 1. Each block is scanned alone, and joined with the totals of those that precede it.
+static Tensor *scan_in_blocks(Builder *b, ScalarOp op, Tensor *x, bool is_reversed) {
   int64_t outer = x->shape.dims[0], length = x->shape.dims[1], inner = x->shape.dims[2];
-  int64_t block = length <= MOST_OVERLAP ? length : SCAN_BLOCK, blocks = ceil_div(length, block);
+  int64_t blocks = count_blocks(x->shape), block = ceil_div(length, blocks);
+  if (blocks == 1)
+    return build_scan(b, op, x, 1, is_reversed);
   Tensor *identity = build_identity(b, op, x->dtype);
   x = build_pad_axis(b, x, identity, 1, 0, blocks * block - length);
   x = build_reshape(b, x, DIMS(outer, blocks, block, inner));
-
-  Shape pairs = DIMS(outer, blocks, block, inner, block);
-  Tensor *place = build_iota(b, DTYPE_F32, pairs, 2), *term = build_iota(b, DTYPE_F32, pairs, 4);
-  Tensor *counts = build_binary(b, includes_self ? SCALAR_LESS_EQUAL : SCALAR_LESS, term, place);
-  Tensor *terms = build_select(b, counts, build_broadcast(b, x, pairs, DIMS(0, 1, 4, 3)), identity);
-  Tensor *scanned = build_fold(b, op, terms, DIMS(4));
-  if (blocks > 1) {
-    Tensor *before = scan_prefixes(b, op, build_fold(b, op, x, DIMS(2)), false);
-    scanned = build_binary(b, op, build_spread(b, before, x->shape, DIMS(2)), scanned);
-  }
-  return build_slice(b, build_reshape(b, scanned, DIMS(outer, blocks * block, inner)), 1, 0, length,
-                     1);
+  Tensor *totals = build_scan(b, op, build_fold(b, op, x, DIMS(2)), 1, is_reversed);
+  int64_t shift = is_reversed ? -1 : 1;
+  Tensor *before =
+      build_spread(b, build_pad_axis(b, totals, identity, 1, shift, -shift), x->shape, DIMS(2));
+  Tensor *scanned = build_binary(b, op, before, build_scan(b, op, x, 2, is_reversed));
+  scanned = build_reshape(b, scanned, DIMS(outer, blocks * block, inner));
+  return build_slice(b, scanned, 1, 0, length, 1);
 }
 
 // A fold from its identity whose window is one whole axis, padded on one side to give every prefix
@@ -133,12 +148,11 @@ static Tensor *build_cumulative(Builder *b, const Reduction *reduction, const Wi
   Window whole = unit_window(x->shape.rank);
   whole.extents.dims[axis] = length;
   (is_reversed ? &whole.high : &whole.low)->dims[axis] = length - 1;
-  if (length <= MOST_OVERLAP || !windows_equal(window, &whole))
+  if (length == 1 || !windows_equal(window, &whole))
     return NULL;
-  Shape flipped = is_reversed ? DIMS(1) : NO_DIMS;
   Tensor *rows = build_reshape(b, x, DIMS(tensor_elements(x) / length / inner, length, inner));
-  rows = build_reverse(b, build_widen(b, rows), flipped);
-  rows = build_reverse(b, scan_prefixes(b, reduction->combiner.op, rows, true), flipped);
+  rows = scan_in_blocks(b, scalar_op_for(reduction->combiner.op, x->dtype), build_widen(b, rows),
+                        is_reversed);
   return build_reshape(b, rows, x->shape);
 }
 

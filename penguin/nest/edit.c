@@ -22,7 +22,7 @@ void access_add_scaled(Access *sum, const Access *term, int64_t scale) {
 
 int nest_split_axis(LoopNest *nest, int axis, int64_t inner) {
   if (nest->axis_count == NEST_MAX_AXES ||
-      has_axis(nest_along(nest, NODE_ARGSORT) | nest_fixed_axes(nest), axis) || inner < 2 ||
+      has_axis(nest_ordered_axes(nest) | nest_fixed_axes(nest), axis) || inner < 2 ||
       inner >= nest->extents[axis] || nest->extents[axis] % inner)
     return -1;
   int added = nest->axis_count++;

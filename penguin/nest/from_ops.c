@@ -394,10 +394,24 @@ static Access *indirect(Draft *draft, Tensor *tensor, const DimAxes *axes, int *
   return access;
 }
 
+// Loads all that an indirect load's index might pick, and picks on the chip.
+static Node gather_on_chip(Draft *draft, const Node *indirect_load) {
+  Access *table = indirect_load->access;
+  int axis = add_axis(draft, op_int(draft->context, draft->stmt, "table_length"));
+  table->strides[axis] = table->index_stride;
+  table->index_stride = 0;
+  return (Node){NODE_GATHER, indirect_load->dtype, .arg_count = 2,
+                .args = {load(draft, table), indirect_load->args[0]}, .along = axis_bit(axis)};
+}
+
 static void write_indirect_load(Draft *draft) {
   DimAxes axes = add_axes(draft, &result(draft)->shape);
   Node node = {NODE_LOAD, result(draft)->dtype, .arg_count = 1};
   node.access = indirect(draft, source(draft, 0), &axes, &node.args[0]);
+  if (attribute_find(&draft->stmt->op.attributes, "table_length")) {
+    store_result(draft, &axes, push(draft, gather_on_chip(draft, &node)));
+    return;
+  }
   bool is_splat = source(draft, 0)->kind == TENSOR_SPLAT;
   store_result(draft, &axes, is_splat ? load(draft, node.access) : push(draft, node));
 }
@@ -419,6 +433,27 @@ static void write_argsort(Draft *draft) {
   store_result(draft, &axes, push(draft, along ? order : (Node){NODE_CONSTANT, DTYPE_I32}));
 }
 
+static void write_scan(Draft *draft) {
+  DimAxes axes = add_axes(draft, &result(draft)->shape);
+  Node scan = {op_int(draft->context, draft->stmt, "is_reversed") ? NODE_SUFFIX : NODE_PREFIX,
+               result(draft)->dtype,
+               op_callable(draft->context, draft->stmt, "op"),
+               1,
+               {load(draft, whole(draft, source(draft, 0), &axes))},
+               axis_bit(axes.of[op_int(draft->context, draft->stmt, "dimension")])};
+  store_result(draft, &axes, scan.along ? push(draft, scan) : scan.args[0]);
+}
+
+static void write_top_places(Draft *draft) {
+  DimAxes axes = add_axes(draft, &result(draft)->shape), rows = axes;
+  rows.of[1] = add_axis(draft, source(draft, 0)->shape.dims[1]);
+  Node rank = {NODE_INDEX, DTYPE_I32, .access = strided(draft, NULL, &axes, &(Shape){2, {0, 1}})};
+  Node top = {NODE_TOP, DTYPE_I32, .arg_count = 2, .along = axis_bit(rows.of[1])};
+  top.args[0] = load(draft, whole(draft, source(draft, 0), &rows));
+  top.args[1] = push(draft, rank);
+  store_result(draft, &axes, push(draft, top));
+}
+
 bool write_op_nests(NestWriter *writer, const Stmt *stmt) {
   static void (*const writers[OP_KIND_COUNT])(Draft *) = {
       [OP_ELEMENTWISE] = write_elementwise,
@@ -438,6 +473,8 @@ bool write_op_nests(NestWriter *writer, const Stmt *stmt) {
       [OP_INDIRECT_LOAD] = write_indirect_load,
       [OP_INDIRECT_STORE] = write_indirect_store,
       [OP_ARGSORT] = write_argsort,
+      [OP_SCAN] = write_scan,
+      [OP_TOP_PLACES] = write_top_places,
   };
   if (!writers[stmt->op.kind])
     return false;

@@ -148,6 +148,17 @@ static bool model_prefers(const Fusion *fusion, const LoopNest *fused, const Loo
          apart * (is_hinted ? HINT_BONUS : 1);
 }
 
+static bool is_indirect(const Node *load) { return load->arg_count > 0; }
+static bool loads_bytes(const Node *load) { return dtype_bytes(load->dtype) == 1; }
+
+static bool has_load(const LoopNest *nest, bool (*is_wanted)(const Node *)) {
+  FOR_EACH (node, nest->nodes) {
+    if (node->kind == NODE_LOAD && is_wanted(node))
+      return true;
+  }
+  return false;
+}
+
 static bool is_profitable(const Fusion *fusion, const LoopNest *fused, const LoopNest *consumer,
                           int load, const LoopNest *producer) {
   const Node *loaded = &consumer->nodes.items[load];
@@ -156,6 +167,8 @@ static bool is_profitable(const Fusion *fusion, const LoopNest *fused, const Loo
   bool is_hinted = share_composite(loaded, nest_store(producer));
   if (nest_revisits(consumer, loaded))
     return false;
+  if (nest_ordered_axes(producer)) // its rows may not fit beside the consumer's tiles
+    return !matmul && !repeated && model_prefers(fusion, fused, consumer, producer, is_hinted);
   if (nest_fixed_axes(producer)) // some uses of its result suit no layout that it can have
     return !matmul && model_prefers(fusion, fused, consumer, producer, is_hinted);
   if (nest_count(producer, NODE_CONTRACT)) {
@@ -171,17 +184,26 @@ static bool is_profitable(const Fusion *fusion, const LoopNest *fused, const Loo
     return true; // as a softmax's sum does, where it divides the matmul's result
   if (nest_count(producer, NODE_REDUCE) && !repeated && nest_find_user(consumer, load, NODE_REDUCE))
     return model_prefers(fusion, fused, consumer, producer,
-                         is_hinted);     // the two may want different layouts
+                         is_hinted); // the two may want different layouts
+  if (nest_count(producer, NODE_REDUCE) && repeated && !matmul &&
+      nest_count(consumer, NODE_CONTRACT)) // the matmul's tiles may not be whole rows
+    return model_prefers(fusion, fused, consumer, producer, is_hinted);
   if (nest_count(producer, NODE_REDUCE)) // a row's statistic, used along the row, or an epilogue
     return repeated ? nest_volume(consumer, repeated) ==
                           nest_volume(producer, nest_along(producer, NODE_REDUCE))
                     : !matmul;
+  if (nest_ordered_axes(consumer) && has_load(producer, is_indirect)) // wants every partition
+    return model_prefers(fusion, fused, consumer, producer, is_hinted);
   if (!matmul)
     return true;
   AxisSet own = nest_arg(consumer, matmul, 0)->axes, other = nest_arg(consumer, matmul, 1)->axes;
   AxisSet partner = loaded->axes & ~own ? own & ~other : other & ~own;
-  return nest_volume(consumer, partner) <= ONE_MATMUL_COLUMNS &&
-         nest_volume(consumer, partner) < nest_volume(consumer, matmul->along);
+  if (nest_volume(consumer, partner) <= ONE_MATMUL_COLUMNS &&
+      nest_volume(consumer, partner) < nest_volume(consumer, matmul->along))
+    return true;
+  // Bytes may cost less to widen again than their wide form does to load.
+  return producer->nodes.count == 3 && has_load(producer, loads_bytes) &&
+         model_prefers(fusion, fused, consumer, producer, is_hinted);
 }
 
 // The one live nest that reads the tensor, or NULL; `count` says how many do, up to two.

@@ -118,7 +118,7 @@ AxisSet nest_common_sum(const LoopNest *nest, const LoopNest *producer) {
 // The axes that the producer's bound ones might share: for a reduction those of a matmul over the
 // same terms, or along which its result is repeated; for a contraction those of a sibling.
 static AxisSet shareable_axes(const LoopNest *nest, int load, const LoopNest *producer) {
-  if (nest_fixed_axes(producer))
+  if (nest_fixed_axes(producer) || nest_ordered_axes(producer))
     return 0;
   if (!nest_count(producer, NODE_CONTRACT)) {
     AxisSet common = nest_common_sum(nest, producer);
@@ -138,7 +138,23 @@ static bool fits_limits(const LoopNest *consumer, const LoopNest *producer) {
           consumer->nodes.count + producer->nodes.count <= MOST_FUSED_NODES) &&
          nest_count(consumer, NODE_CONTRACT) + nest_count(producer, NODE_CONTRACT) <=
              NEST_MAX_CONTRACTIONS &&
-         !nest_count(producer, NODE_ARGSORT);
+         nest_full_size(consumer) + nest_full_size(producer) - 2 <= NEST_MAX_NODES &&
+         !nest_count(producer, NODE_ARGSORT) && !nest_count(producer, NODE_TOP);
+}
+
+// Whether each stored axis that the producer scans is one whole axis of the consumer, and only it.
+static bool keeps_scans(const LoopNest *nest, const LoopNest *producer, const Access *coordinates,
+                        int rank) {
+  FOR_EACH_AXIS (scanned, nest_ordered_axes(producer) & (axis_bit(rank) - 1)) {
+    AxisSet axes = access_axes(&coordinates[scanned]);
+    if (__builtin_popcount(axes) != 1 || coordinates[scanned].strides[first_axis(axes)] != 1 ||
+        nest_volume(nest, axes) != producer->extents[scanned])
+      return false;
+    for (int other = 0; other < rank; other++)
+      if (other != scanned && (access_axes(&coordinates[other]) & axes))
+        return false;
+  }
+  return true;
 }
 
 LoopNest *nest_inline(Context *context, const LoopNest *consumer, int load,
@@ -151,7 +167,8 @@ LoopNest *nest_inline(Context *context, const LoopNest *consumer, int load,
   Grid grid = nest_stored_grid(producer);
   Access coordinates[NEST_MAX_AXES];
   if (!nest_delinearize(nest, nest->nodes.items[load].access, &grid, coordinates) ||
-      nest->axis_count + producer->axis_count - grid.rank > NEST_MAX_AXES)
+      nest->axis_count + producer->axis_count - grid.rank > NEST_MAX_AXES ||
+      !keeps_scans(nest, producer, coordinates, grid.rank))
     return NULL;
   AxisSet shareable = shareable_axes(nest, load, producer), bound = 0;
   for (int axis = grid.rank; axis < producer->axis_count; axis++) {

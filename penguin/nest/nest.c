@@ -82,6 +82,29 @@ void nest_mark_dependents(const LoopNest *nest, bool *is_marked) {
       is_marked[i] |= is_marked[nest->nodes.items[i].args[arg]];
 }
 
+AxisSet nest_ordered_axes(const LoopNest *nest) {
+  AxisSet ordered = 0;
+  FOR_EACH (node, nest->nodes)
+    ordered |= node_is_ordered(node) ? node->along : 0;
+  return ordered;
+}
+
+// The engines compare as float32, which orders only the narrow integers exactly.
+bool node_is_guarded(const LoopNest *nest, const Node *node) {
+  if (node->kind != NODE_TOP)
+    return node->kind == NODE_MAP && scalar_op_info(node->op)->is_guard;
+  DType keys = nest_arg(nest, node, 0)->dtype;
+  return dtype_is_float(keys) || dtype_bytes(keys) > 2;
+}
+
+int nest_full_size(const LoopNest *nest) {
+  enum { LONGEST_FULL_FORM = 80 };
+  int size = nest->nodes.count;
+  FOR_EACH (node, nest->nodes)
+    size += node_is_guarded(nest, node) ? LONGEST_FULL_FORM : 0;
+  return size;
+}
+
 void nest_analyze(LoopNest *nest) {
   FOR_EACH (node, nest->nodes) {
     node->users = 0;
@@ -90,7 +113,8 @@ void nest_analyze(LoopNest *nest) {
       node->axes |= nest_arg(nest, node, i)->axes;
       nest_arg(nest, node, i)->users++;
     }
-    node->axes = node->kind == NODE_ARGSORT ? node->axes | node->along : node->axes & ~node->along;
+    bool keeps_axis = node->kind == NODE_ARGSORT || node_is_scan(node);
+    node->axes = keeps_axis ? node->axes | node->along : node->axes & ~node->along;
   }
 }
 

@@ -16,6 +16,7 @@ enum {
   STREAMED_DEPTH = 1024, // of a contraction, per load
   LONG_ROW = 256,
   LONGEST_ROW = 2048,
+  LONG_FORMULA = 32,
   MOST_SEEDS = 64,
   CLIMBED_SEEDS = 2,
   MOST_ROUNDS = 8,
@@ -359,6 +360,10 @@ static Seeds find_seeds(Search *search) {
           nest_volume(nest, packed | axis_bit(axis)) <= PARTITIONS / 2)
         add_layout_seeds(search, &seeds, lead, packed |= axis_bit(axis));
     }
+    // Where all work is in the partitions' own rows, even an outer axis may fill the idle ones.
+    if (lead == 1 && nest->extents[lead] % PARTITIONS && nest->extents[0] <= PARTITIONS / 2 &&
+        !search->contractions && nest_count(nest, NODE_REDUCE))
+      add_layout_seeds(search, &seeds, lead, axis_bit(0));
   }
   return seeds;
 }
@@ -416,8 +421,16 @@ static void find_neighbours(const Search *search, Neighbours *all) {
     add_neighbour(all)->fold_across_partitions ^= true;
   if (!search->contractions && nest_count(&search->nest, NODE_REDUCE))
     add_neighbour(all)->resident ^= 1;
-  if (!search->contractions)
+  if (!search->contractions) {
     add_neighbour(all)->invariant_in_psum ^= true;
+    add_neighbour(all)->chains_in_psum ^= true;
+    Schedule *chained = add_neighbour(all); // chains pass more tiles between the engines
+    chained->chains_in_psum = true;
+    if (origin->lead >= 0)
+      set_tile(search, chained, origin->lead, origin->tiles[origin->lead] / 2);
+  }
+  if (search->options->target->has_fast_dma_transpose)
+    add_neighbour(all)->transposes_by_dma ^= true;
   for (int choice = ENGINES_BALANCED; choice <= ENGINES_PREFER_VECTOR; choice++)
     add_neighbour(all)->engines = choice;
   if (search->contractions)
@@ -429,7 +442,8 @@ static bool schedules_equal(const Schedule *a, const Schedule *b) {
          !memcmp(a->order, b->order, sizeof a->order) &&
          a->contraction_axes == b->contraction_axes && a->psum_banks == b->psum_banks &&
          a->resident == b->resident && a->engines == b->engines &&
-         a->invariant_in_psum == b->invariant_in_psum &&
+         a->invariant_in_psum == b->invariant_in_psum && a->chains_in_psum == b->chains_in_psum &&
+         a->transposes_by_dma == b->transposes_by_dma &&
          a->fold_across_partitions == b->fold_across_partitions;
 }
 
@@ -483,8 +497,12 @@ static Candidate search_schedules(Context *context, const LoopNest *nest,
 
 int64_t nest_row_length(const LoopNest *nest, int *axis) {
   AxisSet reduced = nest_along(nest, NODE_REDUCE), axes = nest_store(nest)->axes | reduced;
-  if (nest_count(nest, NODE_CONTRACT) || nest_count(nest, NODE_ARGSORT) || nest_copied_tensor(nest))
+  AxisSet ordered = nest_ordered_axes(nest) & axes;
+  if (nest_count(nest, NODE_CONTRACT) || nest_count(nest, NODE_TOP) || nest_copied_tensor(nest) ||
+      (ordered & axis_bit(last_axis(axes))))
     return 0;
+  axes &= ~ordered; // which never lie across partitions, but lengthen each one's work
+  int64_t shortest = ordered ? LONG_ROW / 8 : LONG_ROW / 4;
   int64_t inner = 1; // short axes that lie inside each point of the long one
   for (; axes && inner * nest->extents[last_axis(axes)] < LONG_ROW / 4;
        axes &= ~axis_bit(last_axis(axes)))
@@ -494,8 +512,10 @@ int64_t nest_row_length(const LoopNest *nest, int *axis) {
       nest->extents[*axis] < (has_axis(reduced, *axis) ? 16 : 2) * LONG_ROW)
     return 0;
   int64_t extent = nest->extents[*axis];
-  int64_t wanted = min64(LONGEST_ROW / inner,
-                         max64(ceil_div(extent, PARTITIONS), ceil_div(LONG_ROW / 4, inner)));
+  // A long formula has room for only short tiles, and its pipeline would drain after each row.
+  int64_t longest = LONGEST_ROW / (nest->nodes.count > LONG_FORMULA ? 2 : 1);
+  int64_t wanted =
+      min64(longest / inner, max64(ceil_div(extent, PARTITIONS), ceil_div(shortest, inner)));
   for (int64_t length = wanted; length <= 2 * wanted; length++) {
     if (extent % length == 0)
       return length;

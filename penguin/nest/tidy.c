@@ -238,7 +238,7 @@ void nest_split_in_order(LoopNest *nest, int axis, int64_t inner) {
 }
 
 int nest_tidied_size(const LoopNest *nest) {
-  int size = nest->nodes.count;
+  int size = nest_full_size(nest);
   FOR_EACH (node, nest->nodes)
     size += node->kind == NODE_MAP && scalar_op_compares(node->op) ? 2 : 0;
   return size;

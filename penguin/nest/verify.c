@@ -12,7 +12,9 @@ static bool arguments_fit(const LoopNest *nest, const Node *node) {
   } counts[NODE_KIND_COUNT] = {
       [NODE_LOAD] = {0, 1},    [NODE_MAP] = {1, 3},
       [NODE_REDUCE] = {1, 1},  [NODE_CONTRACT] = {CONTRACT_DENSE, CONTRACT_MX},
-      [NODE_ARGSORT] = {1, 1}, [NODE_STORE] = {1, 2},
+      [NODE_ARGSORT] = {1, 1}, [NODE_PREFIX] = {1, 1},
+      [NODE_SUFFIX] = {1, 1},  [NODE_GATHER] = {2, 2},
+      [NODE_TOP] = {2, 2},     [NODE_STORE] = {1, 2},
   };
   if (node->arg_count < counts[node->kind].least || node->arg_count > counts[node->kind].most)
     return false;
@@ -63,9 +65,21 @@ static bool has_packed_form(const LoopNest *nest, const Node *node) {
          is_one_axis(nest, block, MX_QUADRANT_BLOCKS);
 }
 
+static bool has_top_form(const LoopNest *nest, const Node *node) {
+  const Node *rank = nest_arg(nest, node, 1);
+  int64_t length = nest_volume(nest, node->along);
+  if (length < TOP_AT_ONCE || length > ARGSORT_LIMIT)
+    return false;
+  if (rank->kind != NODE_INDEX)
+    return rank->kind == NODE_CONSTANT && !rank->bits;
+  AxisSet axes = access_axes(rank->access);
+  return __builtin_popcount(axes) == 1 && axes != node->along && !rank->access->offset &&
+         rank->access->strides[first_axis(axes)] == 1 && nest_volume(nest, axes) <= length;
+}
+
 // What is wrong with a node, or NULL.
 static const char *node_fault(const LoopNest *nest, const Node *node) {
-  bool binds = node->kind >= NODE_REDUCE && node->kind <= NODE_ARGSORT;
+  bool binds = node->kind >= NODE_REDUCE && node->kind <= NODE_TOP;
   if (!arguments_fit(nest, node))
     return "has the wrong number of operands, or one that is not an earlier value";
   if (!dtype_bytes(node->dtype) || dtype_is_complex(node->dtype))
@@ -73,18 +87,20 @@ static const char *node_fault(const LoopNest *nest, const Node *node) {
   if (node == nest_store(nest) && node->kind != NODE_STORE)
     return "breaks the rule that a nest ends in a store";
   if (binds != (node->along != 0) || (node->along & ~nest_axes(nest)) ||
-      (node->kind == NODE_ARGSORT && (node->along & (node->along - 1))))
+      (node_is_ordered(node) && (node->along & (node->along - 1))))
     return "works along the wrong axes";
   if (node->kind == NODE_MAP &&
       (!scalar_op_info(node->op)->is_core || node->arg_count != scalar_op_info(node->op)->operands))
     return "is not a core elementwise op with its operands";
   if (node_is_packed(node) && !has_packed_form(nest, node))
     return "does not have the loads and axes of an MX or sparse contraction";
-  if (node->kind == NODE_REDUCE && !scalar_op_folds(node->op))
+  if ((node->kind == NODE_REDUCE || node_is_scan(node)) && !scalar_op_folds(node->op))
     return "folds with an op that cannot reduce";
   if (node->kind == NODE_COUNTER && (node->dtype != DTYPE_I32 || node->count->range.low < 0 ||
                                      affine_uses_registers(node->count)))
     return "is not an int32 of loop axes that is never negative";
+  if (node->kind == NODE_TOP && !has_top_form(nest, node))
+    return "does not rank 8 to 4096 keys by an index that counts along another axis";
   if (node_has_access(node) && !access_fits(nest, node))
     return "has an access that leaves its tensor";
   return NULL;
@@ -134,6 +150,8 @@ void nest_verify(Context *context, LoopNest *nest, const Location *where) {
       fail(context, where, NCC_BAD_NEST, "node %d of this loop nest %s",
            (int)(node - nest->nodes.items), fault);
   }
+  if (nest_full_size(nest) > NEST_MAX_NODES)
+    fail(context, where, NCC_BAD_NEST, "this loop nest has too many guarded nodes");
   nest_analyze(nest);
   if (!schedule_fits(nest))
     fail(context, where, NCC_BAD_NEST, "this loop nest's schedule does not suit its axes");

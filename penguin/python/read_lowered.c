@@ -234,7 +234,7 @@ static Node read_nest_node(Reader *reader, Field value) {
   Node node = {.location = read_location(reader, value)};
   node.kind = read_choice(reader, node_field(reader, value, "kind"), &NODE_KIND_NAMES);
   node.dtype = read_dtype(reader, node_field(reader, value, "dtype"));
-  if (node.kind == NODE_MAP || node.kind == NODE_REDUCE)
+  if (node_has_op(&node))
     node.op = read_callable(reader, node_field(reader, value, "op"));
   node.arg_count =
       read_small_ints(reader, node_field(reader, value, "args"), node.args, NODE_MAX_ARGS);

@@ -5,10 +5,11 @@ const EnumNames LEVEL_NAMES = ENUM_NAMES([LEVEL_TENSOR] = "tensor", [LEVEL_NEST]
 const EnumNames TENSOR_KIND_NAMES =
     ENUM_NAMES([TENSOR_INTERNAL] = "internal", [TENSOR_INPUT] = "input", [TENSOR_OUTPUT] = "output",
                [TENSOR_CONSTANT] = "constant", [TENSOR_SPLAT] = "splat");
-const EnumNames NODE_KIND_NAMES =
-    ENUM_NAMES([NODE_CONSTANT] = "constant", [NODE_INDEX] = "index", [NODE_LOAD] = "load",
-               [NODE_MAP] = "map", [NODE_REDUCE] = "reduce", [NODE_CONTRACT] = "contract",
-               [NODE_ARGSORT] = "argsort", [NODE_COUNTER] = "counter", [NODE_STORE] = "store");
+const EnumNames NODE_KIND_NAMES = ENUM_NAMES(
+    [NODE_CONSTANT] = "constant", [NODE_INDEX] = "index", [NODE_LOAD] = "load", [NODE_MAP] = "map",
+    [NODE_REDUCE] = "reduce", [NODE_CONTRACT] = "contract", [NODE_ARGSORT] = "argsort",
+    [NODE_PREFIX] = "prefix", [NODE_SUFFIX] = "suffix", [NODE_GATHER] = "gather",
+    [NODE_TOP] = "top", [NODE_COUNTER] = "counter", [NODE_STORE] = "store");
 
 #define FIELD(name)                                                                                \
   { #name, offsetof(Schedule, name), sizeof(((Schedule *)0)->name) }
@@ -21,6 +22,8 @@ const ScheduleField SCHEDULE_FIELDS[] = {
     FIELD(resident),
     FIELD(fold_across_partitions),
     FIELD(invariant_in_psum),
+    FIELD(chains_in_psum),
+    FIELD(transposes_by_dma),
     FIELD(engines),
     {0},
 };

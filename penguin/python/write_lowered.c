@@ -107,7 +107,7 @@ static void write_branch(Writer *writer, const Branch *branch) {
 static void write_nest_node(Writer *writer, const LoopNest *nest, const Node *node) {
   text_printf(writer->out, "m0.NestNode(\"%s\", \"%s\"", enum_name(&NODE_KIND_NAMES, node->kind),
               dtype_name(node->dtype));
-  if (node->kind == NODE_MAP || node->kind == NODE_REDUCE) {
+  if (node_has_op(node)) {
     text_puts(writer->out, ", op=");
     write_callable(writer, node->op);
   }

@@ -1,6 +1,8 @@
-// Picks cheaper forms of division and negation where their users cannot tell. Correcting a
+// Picks cheaper forms of arithmetic where their users cannot tell, or under a guard. Correcting a
 // quotient's last bit costs several times as much as the product with a reciprocal.
+#include "penguin/decompose/decompose.h"
 #include "penguin/decompose/elementwise/formula.h"
+#include "penguin/decompose/elementwise/usual.h"
 #include "penguin/simplify/rewriter.h"
 
 // By tensor id: whether anything sees more of it than its rounding to bfloat16.
@@ -51,7 +53,20 @@ static bool narrows_alike(const Rewriter *r, const Stmt *division) {
          (holds_bfloat16(r, srcs[0]) && holds_bfloat16(r, srcs[1]));
 }
 
-static Tensor *relax_quotient(Rewriter *r, const Stmt *stmt) {
+// Without fusion a quick formula would save nothing.
+static Tensor *guard_op(Rewriter *r, const Stmt *stmt, ScalarOp guard) {
+  const Tensors *srcs = &stmt->op.srcs;
+  if (!dtype_is_float(srcs->items[0]->dtype) || r->b->options->level < 1)
+    return NULL;
+  return build_guarded(r->b, guard, srcs->items[0], srcs->items[srcs->count - 1]);
+}
+
+static bool is_repeated(const Rewriter *r, const Tensor *tensor) {
+  return tensor->kind == TENSOR_SPLAT || !tensor->shape.rank ||
+         produced_by(r, tensor, OP_BROADCAST);
+}
+
+static Tensor *relax_softmax(Rewriter *r, const Stmt *stmt) {
   DType dtype = stmt->op.dsts.items[0]->dtype;
   Value x = {r->b, stmt->op.srcs.items[0]}, y = {r->b, stmt->op.srcs.items[1]};
   // The reciprocal cannot overflow, and the only exact numerators, 0 and 1, need no correction.
@@ -59,7 +74,26 @@ static Tensor *relax_quotient(Rewriter *r, const Stmt *stmt) {
     x = convert(x, DTYPE_F32);
     return convert(mul(x, reciprocal(convert(y, DTYPE_F32))), dtype).tensor;
   }
-  return narrows_alike(r, stmt) ? rough_quotient(x, y).tensor : NULL;
+  return NULL;
+}
+
+static Tensor *relax_quotient(Rewriter *r, const Stmt *stmt) {
+  DType dtype = stmt->op.dsts.items[0]->dtype;
+  Value x = {r->b, stmt->op.srcs.items[0]}, y = {r->b, stmt->op.srcs.items[1]};
+  bool narrows = narrows_alike(r, stmt), is_rough = narrows || dtype == DTYPE_BF16;
+  Tensor *guarded = NULL;
+  if (!is_plain_quotient(x, y) && !(is_rough && is_repeated(r, y.tensor)))
+    guarded = guard_op(r, stmt, is_rough ? SCALAR_USUAL_ROUGH_DIVIDE : SCALAR_USUAL_DIVIDE);
+  return guarded || !narrows ? guarded : rough_quotient(x, y).tensor;
+}
+
+// As its formula does, but early enough for the three ops to get their guards.
+static Tensor *relax_tangent(Rewriter *r, const Stmt *stmt) {
+  Value x = {r->b, stmt->op.srcs.items[0]};
+  if (!dtype_is_float(type_of(x)))
+    return NULL;
+  Value wide = convert(x, DTYPE_F32);
+  return convert(real_tan(wide), type_of(x)).tensor;
 }
 
 // (g / s + t) * e, where e / s is a softmax, is its gradient. The reciprocal cannot overflow, and
@@ -92,14 +126,51 @@ static Tensor *relax_negations(Rewriter *r, const Stmt *stmt) {
   return NULL;
 }
 
+// The byte that an integer was widened from, or NULL.
+static Tensor *byte_behind(const Rewriter *r, const Tensor *tensor) {
+  Tensor *const *widened = operands_of(r, tensor, SCALAR_CONVERT);
+  bool keeps_value = widened && dtype_is_integer(tensor->dtype) && dtype_bytes(tensor->dtype) > 1 &&
+                     (dtype_is_signed(tensor->dtype) || !dtype_is_signed(widened[0]->dtype));
+  return keeps_value && dtype_bytes(widened[0]->dtype) == 1 && !dtype_is_float(widened[0]->dtype)
+             ? widened[0]
+             : NULL;
+}
+
+// Only as bytes can integers use the Tensor engine.
+static Tensor *relax_widened_bytes(Rewriter *r, const Stmt *stmt) {
+  const Tensor *dst = stmt->op.dsts.items[0];
+  Tensor *lhs = byte_behind(r, stmt->op.srcs.items[0]);
+  Tensor *rhs = byte_behind(r, stmt->op.srcs.items[1]);
+  if (!lhs || !rhs || !dtype_is_integer(dst->dtype))
+    return NULL;
+  return rebuild_op(r->b, stmt, dst->dtype, dst->shape, TENSORS(lhs, rhs));
+}
+
+// The Tensor engine widens one side's fp8 itself.
+static Tensor *relax_widened_fp8(Rewriter *r, const Stmt *stmt) {
+  const Tensor *dst = stmt->op.dsts.items[0];
+  Tensor *srcs[] = {stmt->op.srcs.items[0], stmt->op.srcs.items[1]};
+  for (int side = 1; side >= 0 && srcs[0]->dtype == srcs[1]->dtype; side--) {
+    Tensor *const *widened = operands_of(r, srcs[side], SCALAR_CONVERT);
+    if (widened && pairs_with_fp8(r->b->options->target, srcs[side]->dtype, widened[0]->dtype)) {
+      srcs[side] = widened[0];
+      return rebuild_op(r->b, stmt, dst->dtype, dst->shape, (Tensors){srcs, COUNT_OF(srcs)});
+    }
+  }
+  return NULL;
+}
+
 static Tensor *relax_op(Rewriter *r, const Stmt *stmt) {
+  if (stmt->op.kind == OP_DOT || stmt->op.kind == OP_CONVOLUTION)
+    return dtype_is_float(stmt->op.dsts.items[0]->dtype) ? relax_widened_fp8(r, stmt)
+                                                         : relax_widened_bytes(r, stmt);
   Tensor *found = match_index_constant(r, stmt);
   if (!found && scalar_op_of(stmt) == SCALAR_MULTIPLY)
     found = relax_softmax_gradient(r, stmt);
   if (found)
     return found;
   switch (scalar_op_of(stmt)) {
-  case SCALAR_DIVIDE: return relax_quotient(r, stmt);
+  case SCALAR_DIVIDE: return relax_softmax(r, stmt);
   case SCALAR_ADD:
   case SCALAR_SUBTRACT:
   case SCALAR_MULTIPLY:
@@ -110,9 +181,24 @@ static Tensor *relax_op(Rewriter *r, const Stmt *stmt) {
   }
 }
 
+// It comes second, since it hides the ops that the first looks for.
+static Tensor *relax_formula(Rewriter *r, const Stmt *stmt) {
+  switch (scalar_op_of(stmt)) {
+  case SCALAR_DIVIDE: return relax_quotient(r, stmt);
+  case SCALAR_SQRT: return guard_op(r, stmt, SCALAR_USUAL_SQRT);
+  case SCALAR_RSQRT: return guard_op(r, stmt, SCALAR_USUAL_RSQRT);
+  case SCALAR_LOG: return guard_op(r, stmt, SCALAR_USUAL_LOG);
+  case SCALAR_SIN: return guard_op(r, stmt, SCALAR_USUAL_SIN);
+  case SCALAR_COS: return guard_op(r, stmt, SCALAR_USUAL_COS);
+  case SCALAR_TAN: return relax_tangent(r, stmt);
+  default: return NULL;
+  }
+}
+
 void relax_arithmetic(Context *context, Function *function, const CompileOptions *options) {
+  rewrite_function(context, function, options, relax_op, NULL);
   FullReads reads = {NEW_ARRAY(context, bool, function->tensors.count), function->tensors.count};
   mark_tensors(reads.is_read, &function->outputs);
   find_full_reads(reads.is_read, &function->body);
-  rewrite_function(context, function, options, relax_op, &reads);
+  rewrite_function(context, function, options, relax_formula, &reads);
 }

@@ -142,7 +142,14 @@ static void check_indirect(const OpCheck *check, const Tensor *window) {
   keyword_sizes(check, "strides", window->shape.rank - batch.rank, INT64_MIN);
 }
 
-static void check_indirect_load(const OpCheck *check) { check_indirect(check, check->dsts[0]); }
+static void check_indirect_load(const OpCheck *check) {
+  check_indirect(check, check->dsts[0]);
+  if (attribute_find(&check->stmt->op.attributes, "table_length"))
+    require_that(check,
+                 op_int(check->context, check->stmt, "table_length") > 1 &&
+                     dtype_bytes(check->srcs[0]->dtype) <= 4,
+                 "a table of at least 2 elements of up to 32 bits");
+}
 
 static void check_indirect_store(const OpCheck *check) {
   check_indirect(check, check->srcs[2]);
@@ -156,6 +163,26 @@ static void check_argsort(const OpCheck *check) {
                    !dtype_is_float(check->srcs[0]->dtype),
                "rows of at most 4096 integers");
   require_tensor(check, check->dsts[0], DTYPE_I32, shape, "a result");
+}
+
+static void check_scan(const OpCheck *check) {
+  DType dtype = check->srcs[0]->dtype;
+  keyword_axis(check, "dimension", check->srcs[0]->shape.rank);
+  require_that(check,
+               scalar_op_folds(op_callable(check->context, check->stmt, "op")) &&
+                   (dtype == DTYPE_F32 || type_set_of(dtype) & ON_BITS),
+               "an op that folds, on float32, integers or bools");
+  check_like_source(check);
+}
+
+static void check_top_places(const OpCheck *check) {
+  const Shape *rows = &check->srcs[0]->shape, *top = &check->dsts[0]->shape;
+  require_that(check,
+               rows->rank == 2 && rows->dims[1] >= TOP_AT_ONCE && rows->dims[1] <= ARGSORT_LIMIT &&
+                   top->dims[1] <= rows->dims[1] && dtype_bytes(check->srcs[0]->dtype) <= 4,
+               "rows of 8 to 4096 numbers of up to 32 bits, and no more places than those");
+  require_tensor(check, check->dsts[0], DTYPE_I32, &(Shape){2, {rows->dims[0], top->dims[1]}},
+                 "a result");
 }
 
 static void require_alike(const OpCheck *check, const Tensors *tensors, const Tensors *models,

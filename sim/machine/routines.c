@@ -174,6 +174,18 @@ static void run_reduce(const Span *rows) {
   }
 }
 
+static void run_integer_scan(const Span *rows) {
+  const HostTile *ins = rows->job->ins, *out = &rows->job->outs[0];
+  IntegerRoutine *combine = INTEGER_ROUTINE_TABLE[rows->job->attributes->routine.combiner];
+  Span at = column_span(rows, 0);
+  for (uint64_t *state = fetch_bits(&at, &ins[1], out->dtype, 0); at.first < out->length;
+       at.first++) {
+    combine(state, fetch_bits(&at, &ins[0], out->dtype, 1), rows->shape.rows,
+            integer_type(out->dtype));
+    put_bits(&at, state);
+  }
+}
+
 typedef struct SortEntry {
   uint64_t key;
   int64_t position;
@@ -208,6 +220,7 @@ void run_routine(const Span *rows) {
   static void (*const others[ROUTINE_COUNT])(const Span *) = {[ROUTINE_CONVERT] = run_convert,
                                                               [ROUTINE_SELECT] = run_select,
                                                               [ROUTINE_REDUCE] = run_reduce,
+                                                              [ROUTINE_SCAN] = run_integer_scan,
                                                               [ROUTINE_ARGSORT] = run_argsort};
   Routine routine = rows->job->attributes->routine.routine;
   if (others[routine])

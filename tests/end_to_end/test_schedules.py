@@ -142,6 +142,8 @@ def random_schedule(chooser, extents, stored, reduced):
         "resident": chooser.randrange(16),
         "fold_across_partitions": int(chooser.random() < 0.3),
         "invariant_in_psum": int(chooser.random() < 0.2),
+        "chains_in_psum": int(chooser.random() < 0.3),
+        "transposes_by_dma": int(chooser.random() < 0.3),
         "engines": chooser.randrange(4),
     }
     return f"schedule=m0.Schedule({', '.join(f'{k}={v}' for k, v in fields.items())})"

@@ -39,17 +39,37 @@ static Value normalizer(Value x) {
   return flip_sign(maximum(minimum(mul(inverse, 0.25), 0x1p126), 0x1p-128), x);
 }
 
-// A 12-bit estimate, plus its residual over the divisor. The residual's products are exact, so the
-// sum is off by about 2^-34 before it is rounded, and a quotient that float32 holds is exact.
-// Clamping the estimate and the divisor lets zeros and infinities come out right with no select.
+// The engines round to tfloat32's 11 bits as they write it, at no cost.
+static Value shortened(Value x) { return convert(convert(x, DTYPE_TF32), DTYPE_F32); }
+
+static bool is_short_constant(Value x) {
+  return x.tensor->kind == TENSOR_SPLAT && isnormal((float)scalar_to_double(x.tensor->value)) &&
+         is_constant(x, scalar_to_double(scalar_convert(x.tensor->value, DTYPE_TF32)));
+}
+
+// estimate * divisor - dividend. With a short estimate the products are exact.
+static Value excess_of(Value estimate, Value divisor, bool is_short, Value dividend) {
+  Value high = shortened(divisor), excess = sub(mul(estimate, high), dividend);
+  return is_short ? excess : add(excess, mul(estimate, sub(divisor, high)));
+}
+
+// A short estimate, less its excess over the divisor. That is off by about 2^-34 before it is
+// rounded, so a quotient that float32 holds is exact. Adding zero keeps a zero estimate's sign.
+Value usual_quotient(Value x, Value y) {
+  Value inverse = unary(SCALAR_RANGED_RECIPROCAL, y), estimate = shortened(mul(x, inverse));
+  return sub(estimate, add(mul(excess_of(estimate, y, is_short_constant(y), x), inverse), 0));
+}
+
+// The same for any divisor. Clamping the estimate and the divisor lets zeros and infinities come
+// out right with no select.
 static Value moderate_quotient(Value x, Value y) {
+  static const double GREATEST_SHORT = 0x1.FFCp127;
   Value scale = normalizer(y);
   Value dividend = mul(x, scale), divisor = mul(y, scale);
   Value inverse = reciprocal(divisor);
-  Value finite = minimum(divisor, 1);
-  Value high = leading_half(finite), low = sub(finite, high);
-  Value estimate = leading_half(maximum(minimum(mul(dividend, inverse), FLT_MAX), -FLT_MAX));
-  Value excess = add(mul(estimate, low), sub(mul(estimate, high), dividend));
+  Value estimate =
+      shortened(maximum(minimum(mul(dividend, inverse), GREATEST_SHORT), -GREATEST_SHORT));
+  Value excess = excess_of(estimate, minimum(divisor, 1), is_short_constant(y), dividend);
   return sub(estimate, mul(excess, inverse));
 }
 
@@ -69,16 +89,16 @@ static Value widen(Value x) {
   return (Value){x.builder, build_splat(x.builder, wide, x.tensor->shape)};
 }
 
+bool is_plain_quotient(Value x, Value y) { return is_constant(x, 1) || has_exact_reciprocal(y); }
+
 // As cheaply as the rounding to the operands' type allows.
 Value real_divide(Value x, Value y) {
   DType dtype = type_of(x);
   if (dtype == DTYPE_BOOL)
     return (Value){0};
   y = widen(y), x = widen(x);
-  if (is_constant(x, 1))
-    return reciprocal(y);
-  if (has_exact_reciprocal(y))
-    return mul(x, reciprocal(y));
+  if (is_plain_quotient(x, y))
+    return is_constant(x, 1) ? reciprocal(y) : mul(x, reciprocal(y));
   if (dtype == DTYPE_BF16)
     return rough_quotient(x, y);
   bool reaches_subnormals =
@@ -131,6 +151,11 @@ static Value scaled_root(ScalarOp root, Value x, double unscale) {
 
 Value real_sqrt(Value x) {
   return where(is_zero_or_infinity(x), x, scaled_root(SCALAR_RANGED_SQRT, x, 0x1p-32));
+}
+
+// The addend, which only a zero notices, is the least that the engine takes.
+Value usual_sqrt(Value x) {
+  return minimum(unary(SCALAR_RANGED_SQRT, add(x, 0x1p-116)), mul(x, 0x1p100));
 }
 
 Value real_rsqrt(Value x) {

@@ -83,7 +83,13 @@ typedef Value Formula2(Value x, Value y);
 // Within 2 ulp. For bfloat16 operands, it rounds to bfloat16 as the true quotient does.
 Value rough_quotient(Value x, Value y);
 
-enum { MODERATE_ANGLE = 1 << 18 };
+// Whether x / y is just a reciprocal, or a product with one that is exact.
+bool is_plain_quotient(Value x, Value y);
+// These hold only within the ranges that usual.c lists.
+Formula2 usual_quotient;
+Formula1 usual_sqrt, usual_sin, usual_cos;
+
+enum { USUAL_ANGLE = 1 << 15, MODERATE_ANGLE = 1 << 18 };
 // sin(x + phase pi), for a phase of 0 or 1/2 and |x| <= bound <= MODERATE_ANGLE.
 Value moderate_sine(Value x, double phase, double bound);
 

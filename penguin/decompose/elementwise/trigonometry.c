@@ -1,4 +1,6 @@
 // Circular and hyperbolic functions of float32, and their inverses.
+#include <float.h>
+
 #include "penguin/decompose/elementwise/formula.h"
 
 // The first 192 bits of 1 / (2 pi) after the point.
@@ -39,38 +41,55 @@ static Value sine_of_turns(Value turns) {
   return unary(SCALAR_RANGED_SIN, mul(within_half, where(is_far_side, -radians, radians)));
 }
 
-// x - x is NaN for the arguments that have no sine, and otherwise zero.
+// Subtracts a multiple of pi piece by piece (Cody and Waite). All pieces but the last are short
+// enough for exact products, and that is too small for its rounding to matter.
+static Value sine_by_pieces(Value x, double phase, const double *pieces, int count) {
+  static const double NO_FRACTION = 0x1.8p23;
+  Value half_turns = mul(x, M_1_PI);
+  Value shifted = add(phase ? add(half_turns, phase) : half_turns, NO_FRACTION);
+  Value multiple = add(add(shifted, -NO_FRACTION), -phase);
+  for (int i = 0; i < count; i++)
+    x = sub(x, mul(multiple, pieces[i]));
+  Value is_odd = shift_left(bits_of(shifted), 31);
+  return bitcast(bit_xor(bits_of(unary(SCALAR_RANGED_SIN, x)), is_odd), DTYPE_F32);
+}
+
+Value moderate_sine(Value x, double phase, double bound) {
+  // Pi's own runs of zeros let these few serve.
+  static const double FEW_PIECES[] = {0x1.92p1, 0x1.FBp-11, 0x1.51p-21, 0x1.0B4612p-33};
+  static const double PI_BEYOND_DOUBLE = 1.2246467991473532e-16;
+  if (bound <= USUAL_ANGLE)
+    return sine_by_pieces(x, phase, FEW_PIECES, COUNT_OF(FEW_PIECES));
+  int multiple_bits = ilogb(bound + M_PI) + 1, count = 0;
+  double pieces[DBL_MANT_DIG], rest = M_PI;
+  while (ldexp(rest, multiple_bits) > 0x1p-25) {
+    pieces[count] = rest - fmod(rest, ldexp(1, ilogb(rest) + 1 - (24 - multiple_bits)));
+    rest -= pieces[count++];
+  }
+  pieces[count++] = rest + PI_BEYOND_DOUBLE;
+  return sine_by_pieces(x, phase, pieces, count);
+}
+
+Value usual_sin(Value x) { return moderate_sine(x, 0, USUAL_ANGLE); }
+Value usual_cos(Value x) { return moderate_sine(x, 0.5, USUAL_ANGLE); }
+
+// A usual angle gives the same bits whichever form computes it. x - x is NaN for the arguments that
+// have no sine, and otherwise zero.
+static Value by_size_of_angle(Value x, Value usual, Value huge) {
+  return where(less_equal(magnitude(x), USUAL_ANGLE), usual, add(huge, sub(x, x)));
+}
+
 Value real_sin(Value x) {
-  Value reduced = add(flip_sign(sine_of_turns(turns_of(x)), x), sub(x, x));
-  return where(less(magnitude(x), 3), unary(SCALAR_RANGED_SIN, x), reduced);
+  return by_size_of_angle(x, usual_sin(x), flip_sign(sine_of_turns(turns_of(x)), x));
 }
 
 Value real_cos(Value x) {
   Value turns = turns_of(x);
-  Value reduced = add(sine_of_turns(add(turns, bits_like(turns, QUARTER_TURN))), sub(x, x));
-  return where(less(magnitude(x), 0x1p-13), 1, reduced);
+  return by_size_of_angle(x, usual_cos(x),
+                          sine_of_turns(add(turns, bits_like(turns, QUARTER_TURN))));
 }
 
-// Subtracts a multiple of pi piece by piece (Cody and Waite). The pieces are short enough for exact
-// products, until what is left of pi is too small for its rounding to matter.
-Value moderate_sine(Value x, double phase, double bound) {
-  static const double PI_BEYOND_DOUBLE = 1.2246467991473532e-16, NO_FRACTION = 0x1.8p23;
-  Value half_turns = mul(x, M_1_PI);
-  Value shifted = add(phase ? add(half_turns, phase) : half_turns, NO_FRACTION);
-  Value multiple = sub(sub(shifted, NO_FRACTION), phase);
-  int multiple_bits = ilogb(bound + M_PI) + 1;
-  double rest = M_PI;
-  while (ldexp(rest, multiple_bits) > 0x1p-25) {
-    double piece = rest - fmod(rest, ldexp(1, ilogb(rest) + 1 - (24 - multiple_bits)));
-    x = sub(x, mul(multiple, piece));
-    rest -= piece;
-  }
-  x = sub(x, mul(multiple, rest + PI_BEYOND_DOUBLE));
-  Value is_odd = bitcast(shift_left(bits_of(shifted), 31), DTYPE_F32);
-  return flip_sign(unary(SCALAR_RANGED_SIN, x), is_odd);
-}
-
-Value real_tan(Value x) { return divide(real_sin(x), real_cos(x)); }
+Value real_tan(Value x) { return divide(unary(SCALAR_SIN, x), unary(SCALAR_COS, x)); }
 
 Value real_atan(Value x) {
   Value size = magnitude(x);

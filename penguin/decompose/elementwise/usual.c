@@ -1,0 +1,62 @@
+#include "penguin/decompose/elementwise/usual.h"
+
+#include "penguin/decompose/elementwise/formula.h"
+
+// The branch after a guard takes about as long as this many elements take on the Vector engine.
+enum { BRANCH_ELEMENTS = 1 << 20 };
+
+typedef struct AnyFormula {
+  Formula1 *of_1;
+  Formula2 *of_2;
+} AnyFormula;
+
+static Value ranged_rsqrt(Value x) { return unary(SCALAR_RANGED_RSQRT, x); }
+static Value ranged_log(Value x) { return unary(SCALAR_RANGED_LOG, x); }
+static Value ranged_quotient(Value x, Value y) {
+  return mul(x, unary(SCALAR_RANGED_RECIPROCAL, y));
+}
+
+static const struct {
+  AnyFormula quick, full;
+  int saved_cycles; // for each element, at least
+  UsualRange ranges[2];
+} GUARDS[SCALAR_OP_COUNT] = {
+    [SCALAR_USUAL_DIVIDE] = {{.of_2 = usual_quotient},
+                             {.of_2 = real_divide},
+                             8,
+                             {{0x1p-64, 0x1p80, true}, {0x1p-42, 0x1p42}}},
+    [SCALAR_USUAL_ROUGH_DIVIDE] = {{.of_2 = ranged_quotient},
+                                   {.of_2 = rough_quotient},
+                                   16,
+                                   {{0, INFINITY}, {0x1p-42, 0x1p42}}},
+    [SCALAR_USUAL_SQRT] = {{usual_sqrt}, {real_sqrt}, 8, {{0x1p-90, 0x1p100, true}}},
+    [SCALAR_USUAL_RSQRT] = {{ranged_rsqrt}, {real_rsqrt}, 8, {{0x1p-87, 0x1p97}}},
+    [SCALAR_USUAL_LOG] = {{ranged_log}, {real_log}, 16, {{0x1p-63, 0x1p63}}},
+    [SCALAR_USUAL_SIN] = {{usual_sin}, {real_sin}, 128, {{0, USUAL_ANGLE}}},
+    [SCALAR_USUAL_COS] = {{usual_cos}, {real_cos}, 128, {{0, USUAL_ANGLE}}},
+};
+
+const UsualRange *usual_range(ScalarOp guard, int operand) {
+  return &GUARDS[guard].ranges[operand];
+}
+
+static Value wide(Builder *b, Tensor *x) { return convert((Value){b, x}, DTYPE_F32); }
+
+static Value apply(AnyFormula formula, Value x, Value y) {
+  return formula.of_1 ? formula.of_1(x) : formula.of_2(x, y);
+}
+
+Tensor *build_guarded(Builder *b, ScalarOp guard, Tensor *x, Tensor *y) {
+  int64_t least = BRANCH_ELEMENTS / GUARDS[guard].saved_cycles;
+  if (tensor_elements(x) < least && tensor_elements(y) < least)
+    return NULL;
+  Value first = wide(b, x), second = wide(b, y);
+  Tensor *quick = apply(GUARDS[guard].quick, first, second).tensor;
+  Tensors operands = GUARDS[guard].quick.of_1 ? TENSORS(first.tensor, quick)
+                                              : TENSORS(first.tensor, second.tensor, quick);
+  return build_convert(b, build_elementwise(b, guard, DTYPE_F32, operands), x->dtype);
+}
+
+Tensor *build_in_full(Builder *b, ScalarOp guard, Tensor *x, Tensor *y) {
+  return convert(apply(GUARDS[guard].full, wide(b, x), wide(b, y)), x->dtype).tensor;
+}
