@@ -158,7 +158,7 @@ int nest_find_load(const LoopNest *nest, const Tensor *tensor, int start);
 bool nest_overwrites_input(const LoopNest *nest);
 // Also marks each node that needs a marked one.
 void nest_mark_dependents(const LoopNest *nest, bool *is_marked);
-// The axes that ordered nodes work along, which cannot be split, cut short or shared.
+// The axes that ordered nodes work or rank along, which cannot be split, cut short or shared.
 AxisSet nest_ordered_axes(const LoopNest *nest);
 // At most how many nodes the nest has once the guarded ones take their full forms.
 int nest_full_size(const LoopNest *nest);

@@ -9,7 +9,7 @@
 enum { NODES_PER_INDEX = 4 }; // that follow_side adds
 
 AxisSet divisible_axes(const LoopNest *nest) {
-  AxisSet axes = nest_axes(nest);
+  AxisSet axes = nest_axes(nest) & ~nest_ordered_axes(nest);
   FOR_EACH (node, nest->nodes)
     axes &= node->kind == NODE_STORE ? access_axes(node->access) : ~node->along;
   return axes;

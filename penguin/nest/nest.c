@@ -84,8 +84,11 @@ void nest_mark_dependents(const LoopNest *nest, bool *is_marked) {
 
 AxisSet nest_ordered_axes(const LoopNest *nest) {
   AxisSet ordered = 0;
-  FOR_EACH (node, nest->nodes)
+  FOR_EACH (node, nest->nodes) {
     ordered |= node_is_ordered(node) ? node->along : 0;
+    if (node->kind == NODE_TOP && nest_arg(nest, node, 1)->kind == NODE_INDEX)
+      ordered |= access_axes(nest_arg(nest, node, 1)->access);
+  }
   return ordered;
 }
 

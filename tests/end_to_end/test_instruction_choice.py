@@ -185,6 +185,11 @@ def test_top_k_of_other_shapes_and_types(shape, k, element, scale):
     check_top_k(x, k, element, ())
 
 
+@pytest.mark.parametrize("shape", [(1, 4000), (127, 4000)])
+def test_two_cores_do_not_divide_the_ranks(shape):
+    check_top_k(normal(*shape), 64, "f32", ["--target", "trn2", "--lnc", "2"])
+
+
 def check_cumulative(shape, axis, op, element, reverse, flags=()):
     high = 2 ** (int(element.lstrip("ui")) - 1) if "f" not in element else 4
     x = RNG.integers(-high, high, shape).astype(NUMPY.get(element, "f4"))
