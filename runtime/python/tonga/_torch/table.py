@@ -15,6 +15,8 @@ LOWERINGS: dict[str, Callable[..., Any]] = {}
 # These take and return tensors, and are written in other ops of PyTorch. One may return
 # NotImplemented, which leaves the call to the lowering or PyTorch's decomposition.
 DECOMPOSITIONS: dict[str, Callable[..., Any]] = {}
+# Likewise, for ops whose results PyTorch cannot describe without values, or describes wrongly.
+REPLACEMENTS: dict[str, Callable[..., Any]] = {}
 
 
 def _registering(table: dict[str, Callable[..., Any]], names: str) -> Callable[[Rule], Rule]:
@@ -31,3 +33,7 @@ def lowers(names: str) -> Callable[[Rule], Rule]:
 
 def decomposes(names: str) -> Callable[[Rule], Rule]:
     return _registering(DECOMPOSITIONS, names)
+
+
+def replaces(names: str) -> Callable[[Rule], Rule]:
+    return _registering(REPLACEMENTS, names)

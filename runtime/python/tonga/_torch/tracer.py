@@ -21,7 +21,7 @@ from .._errors import UNSUPPORTED_OP, Error, UnsupportedError
 from . import hlo, origin
 from .hlo import Value
 from .strided import Storage, Strides
-from .table import DECOMPOSITIONS, LOWERINGS
+from .table import DECOMPOSITIONS, LOWERINGS, REPLACEMENTS
 from .text import WRITER, CannotLowerError, Origin, Writer
 
 _SYMBOLS = (torch.SymInt, torch.SymFloat, torch.SymBool)
@@ -110,7 +110,7 @@ class Tracer(TorchDispatchMode):
             tensor = memory.as_strided(view.shape, view.steps, view.offset).detach()
         value = Value(f"%input{len(self.inputs)}", view.shape, like.dtype)
         self.inputs.append(Input(name, tensor, value, self.bind(tensor, value), view, supply))
-        self._note_types([tensor])
+        self.note_type(tensor)
         return tensor.requires_grad_(like.requires_grad)
 
     def bind(self, tensor: torch.Tensor, x: Value) -> Storage:
@@ -191,28 +191,26 @@ class Tracer(TorchDispatchMode):
             return op(*args, **kwargs)
         with self.lowering(op):
             if isinstance(op, torch._ops.HigherOrderOperator):
-                return self.run_whole(op, args, kwargs)
+                return self.run_whole(f"higher_order::{op.name()}", args, kwargs)
             if op.name() in ("aten::lift_fresh", "aten::lift_fresh_copy"):
                 return self._literal(op, args[0])
             args, kwargs = pytree.tree_map_only(torch.Tensor, self._traced, (args, kwargs))
             return self._dispatch(op, args, kwargs)
 
-    def run_whole(self, op: Any, args: Any, kwargs: Any) -> Any:
-        """For an op that PyTorch cannot give the results' types of."""
-        name = op.name() if "::" in op.name() else f"{op.namespace}::{op.name()}"
-        if name not in DECOMPOSITIONS:
+    def run_whole(self, name: str, args: Any, kwargs: Any) -> Any:
+        if name not in REPLACEMENTS:
             raise CannotLowerError("Tonga has no lowering for it")
         with self:
-            return DECOMPOSITIONS[name](*args, **kwargs)
+            return REPLACEMENTS[name](*args, **kwargs)
 
     def _origin(self) -> Origin:
         if self.node is not None:
             return origin.of_node(self.node)
         return origin.of_running_code(self.modules, self._outermost)
 
-    def _note_types(self, tensors: Sequence[torch.Tensor]) -> None:
-        is_wide = (t.dtype in (torch.float64, torch.complex128) and t.dim() for t in tensors)
-        self.uses_float64 |= len(self._active) <= 1 and any(is_wide)
+    def note_type(self, result: Any) -> None:
+        if isinstance(result, torch.Tensor) and result.dtype in (torch.float64, torch.complex128):
+            self.uses_float64 |= result.dim() > 0
 
     def _traced(self, tensor: torch.Tensor) -> torch.Tensor:
         """A tensor that the code holds by itself is one more input."""
@@ -230,13 +228,12 @@ class Tracer(TorchDispatchMode):
         with _disable_current_modes():
             values = as_array(given)
         self.bind(result, hlo.constant(values, given.dtype))
-        self._note_types([result])
         return result
 
     def _dispatch(self, op: Any, args: Any, kwargs: Any) -> Any:
         name, is_changing = op._schema.name, op._schema.is_mutable
-        if name in DECOMPOSITIONS and name.startswith("transformers::"):
-            return self.run_whole(op, args, kwargs)
+        if name in REPLACEMENTS:
+            return self.run_whole(name, args, kwargs)
         if name not in LOWERINGS and name not in DECOMPOSITIONS and _is_composite(op):
             with self:
                 return op.decompose(*args, **kwargs)
@@ -244,7 +241,6 @@ class Tracer(TorchDispatchMode):
             return self._change(op, args, kwargs)
         results = _infer(op, args, kwargs)
         new = [tensor for tensor in _tensors(results) if _key(tensor) not in self._storages]
-        self._note_types(new)
         if new and op.is_view:  # of a constant, which PyTorch has copied
             self._storages |= {_key(tensor): self.storage_of(args[0]) for tensor in new}
             self._alive += new
@@ -304,9 +300,6 @@ class Tracer(TorchDispatchMode):
         outs = [given.name for given in schema if given.is_out]
         pure = name if outs else name.removesuffix("_") if name.endswith("_") else ""
         pure = f"{pure}_functional" if not outs and pure == "normal" else pure
-        if op._schema.name in DECOMPOSITIONS and not outs:
-            with self:
-                return DECOMPOSITIONS[op._schema.name](*args, **kwargs)
         if not pure or not hasattr(getattr(torch.ops, op.namespace), pure):
             return self._decompose(op, args, kwargs)
         targets = _tensors([kwargs[out] for out in outs] if outs else args[0])
@@ -375,14 +368,16 @@ class _Functions(TorchFunctionMode):
         kwargs, tracer = kwargs or {}, self._tracer
         if isinstance(function, torch._ops.HigherOrderOperator):
             with tracer.lowering(function):
-                return tracer.run_whole(function, args, kwargs)
+                return tracer.run_whole(f"higher_order::{function.name()}", args, kwargs)
         if getattr(function, "__name__", "").startswith("scaled_dot_product_attention"):
             tensors = _tensors((args, kwargs))
             needs_gradient = torch.is_grad_enabled() and any(t.requires_grad for t in tensors)
             if not needs_gradient and all(type(t) in _PLAIN_TYPES for t in tensors):
                 with tracer.lowering("scaled_dot_product_attention"):
-                    return DECOMPOSITIONS["aten::scaled_dot_product_attention"](*args, **kwargs)
-        return function(*args, **kwargs)
+                    return REPLACEMENTS["aten::scaled_dot_product_attention"](*args, **kwargs)
+        results = function(*args, **kwargs)
+        tracer.note_type(results)
+        return results
 
 
 TRACER: ContextVar[Tracer] = ContextVar("tracer")

@@ -14,6 +14,7 @@ from . import (  # noqa: F401
     quantised,
     random,
     reductions,
+    resampling,
     sorting,
     special,
 )

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from .. import hlo
 from ..hlo import Value, apply, reduce, where
-from ..table import decomposes, lowers
+from ..table import lowers, replaces
 from ..tracer import on_values
 from .random import uniform
 from .reductions import softmax
@@ -66,7 +66,7 @@ def _attend(
     return _weighted(weights, q, v, sees)
 
 
-@decomposes("scaled_dot_product_attention")
+@replaces("scaled_dot_product_attention")
 def attention(
     query: Tensor,
     key: Tensor,

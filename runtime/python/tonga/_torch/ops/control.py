@@ -9,7 +9,7 @@ from torch.utils import _pytree as pytree
 
 from .. import hlo
 from ..hlo import Value
-from ..table import decomposes
+from ..table import decomposes, replaces
 from ..text import CannotLowerError, tensor_types
 from ..tracer import TRACER
 
@@ -72,7 +72,7 @@ def _users(function: Callable[..., Any], *extra: Any) -> Callable[..., Any]:
     return call
 
 
-@decomposes("higher_order::cond")
+@replaces("higher_order::cond")
 def cond(test: Any, on_true: Any, on_false: Any, operands: Sequence[Any]) -> Any:
     if not isinstance(test, Tensor):
         return _users(on_true if test else on_false, *operands)()
@@ -85,13 +85,13 @@ def cond(test: Any, on_true: Any, on_false: Any, operands: Sequence[Any]) -> Any
     return structure.unflatten([tracer.tensor_of(x, test.device) for x in chosen])
 
 
-@decomposes("higher_order::while_loop")
+@replaces("higher_order::while_loop")
 def while_loop(test: Any, step: Any, state: Sequence[Any], extra: Sequence[Any]) -> Any:
     tensors = [_as_tensor(x) for x in state]
     return tuple(repeat_while(_users(test, *extra), _users(step, *extra), tensors))
 
 
-@decomposes("higher_order::associative_scan")
+@replaces("higher_order::associative_scan")
 def associative_scan(combine: Any, inputs: State, extra: Sequence[Any]) -> Any:
     """Along the first axis, by spans that double."""
     totals, length = list(inputs), len(inputs[0])
@@ -102,12 +102,12 @@ def associative_scan(combine: Any, inputs: State, extra: Sequence[Any]) -> Any:
     return totals
 
 
-@decomposes("higher_order::wrap_with_set_grad_enabled")
+@replaces("higher_order::wrap_with_set_grad_enabled")
 def with_gradient_mode(is_enabled: bool, function: Any, *args: Any) -> Any:
     return _users(function, *args)()
 
 
-@decomposes("higher_order::wrap_with_autocast")
+@replaces("higher_order::wrap_with_autocast")
 def with_autocast(*args: Any) -> Any:
     with torch.autocast(*args[:4]):
         return _users(*args[4:])()

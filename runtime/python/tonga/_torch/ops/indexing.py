@@ -8,7 +8,7 @@ from torch import Tensor
 
 from .. import hlo
 from ..hlo import Number, Value
-from ..table import decomposes, lowers
+from ..table import decomposes, lowers, replaces
 from ..text import Type, fields, integers
 
 _COMBINERS = {
@@ -177,7 +177,7 @@ def put(x: Tensor, index: Tensor, source: Tensor, accumulate: bool = False) -> T
     return x.flatten().index_put([index.flatten()], source.flatten(), accumulate)
 
 
-@decomposes("embedding_renorm_")
+@replaces("embedding_renorm_")
 def renormalise_rows(table: Tensor, index: Tensor, max_norm: float, norm_type: float) -> Tensor:
     rows = table[index.flatten()]
     norms = rows.norm(norm_type, dim=1, keepdim=True)

@@ -69,7 +69,7 @@ def cholesky_with_status(a: Tensor, upper: bool = False, check_errors: bool = Fa
         return hlo.emit("cholesky", [a], a, lower=str(not upper).lower())
 
     factor = on_values(factorise, a)
-    return factor, factor[..., 0, 0].isnan()
+    return factor, factor[..., :1, :1].isnan().any((-2, -1))
 
 
 @decomposes("cholesky")

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from .. import hlo
 from ..hlo import Number, Value
-from ..table import decomposes, lowers
+from ..table import decomposes, lowers, replaces
 from ..text import CannotLowerError, Type, fields
 from ..tracer import on_values
 
@@ -67,7 +67,7 @@ def _grouped(x: Value, y: Value, ends: Value | None) -> Value:
     return hlo.emit("chlo.ragged_dot", [x, y, sizes], result, ragged_dot_dimension_numbers=numbers)
 
 
-@decomposes("_grouped_mm transformers::grouped_mm_fallback")
+@replaces("_grouped_mm transformers::grouped_mm_fallback")
 def grouped_product(
     x: Tensor, y: Tensor, offs: Tensor | None = None, bias: Any = None, out_dtype: Any = None
 ) -> Any:

@@ -155,11 +155,11 @@ def _adaptive_shares(size: int, count: int) -> Value:
     return ones / hlo.reduce("add", ones, [1], keep=True)
 
 
-def _mix(x: Value, axis: int, shares: Value) -> Value:
+def mix(x: Value, axis: int, shares: Value) -> Value:
     """Not a matmul, in which an infinity would reach the windows that do not hold it."""
     rows = x.move(axis, -1)
     rows = rows.reshape((*rows.shape[:-1], 1, rows.shape[-1]))
-    return hlo.reduce("add", where(shares > 0, rows * shares, 0), [-1]).move(-1, axis)
+    return hlo.reduce("add", where(shares.differs(0), rows * shares, 0), [-1]).move(-1, axis)
 
 
 @lowers("_adaptive_avg_pool2d _adaptive_avg_pool3d")
@@ -168,7 +168,7 @@ def adaptive_average(out: Any, x: Value, counts: Sequence[int]) -> Value:
     for axis, count in enumerate(counts, x.rank - len(counts)):
         size = x.shape[axis]
         if size % count:
-            x = _mix(x, axis, _adaptive_shares(size, count))
+            x = mix(x, axis, _adaptive_shares(size, count))
         else:
             blocks = x.reshape((*x.shape[:axis], count, size // count, *x.shape[axis + 1 :]))
             x = hlo.reduce("add", blocks, [axis + 1]) / (size // count)
@@ -180,7 +180,7 @@ def adaptive_average_backward(out: Any, gradient: Value, x: Value) -> Value:
     gradient = gradient.widened()
     for axis, (size, count) in enumerate(zip(x.shape, gradient.shape, strict=True)):
         if size != count:
-            gradient = _mix(gradient, axis, _adaptive_shares(size, count).move(0, 1))
+            gradient = mix(gradient, axis, _adaptive_shares(size, count).move(0, 1))
     return gradient
 
 

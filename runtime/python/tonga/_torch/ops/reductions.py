@@ -9,6 +9,7 @@ import torch
 from .. import hlo
 from ..hlo import Value, apply, reduce, where
 from ..table import decomposes, lowers
+from ..tracer import on_values
 
 Dims = Sequence[int] | int | None
 
@@ -157,3 +158,26 @@ def softmax(x: Value, axis: int) -> Value:
 @lowers("_softmax")
 def lower_softmax(out: Any, x: Value, dim: int, half_to_float: bool) -> Value:
     return softmax(x.widened().reshape(x.shape or [1]), dim)
+
+
+@decomposes("segment_reduce")
+def reduce_segments(
+    x: torch.Tensor,
+    kind: str,
+    lengths: Any = None,
+    offsets: Any = None,
+    axis: int = 0,
+    initial: Any = None,
+    **_: Any,
+) -> torch.Tensor:
+    ends = lengths.cumsum(-1) if offsets is None else offsets[..., 1:]
+    lengths = lengths if offsets is None else offsets.diff()
+    shape = (*ends.shape, *[1] * (x.dim() - axis))
+    places = torch.arange(x.shape[axis], device=x.device).reshape(-1, *[1] * (x.dim() - axis - 1))
+    is_inside = (places < ends.view(shape)) & (places >= (ends - lengths).view(shape))
+    op = {"max": "maximum", "min": "minimum", "prod": "multiply"}.get(kind, "add")
+    terms = torch.where(is_inside, x.unsqueeze(axis).float(), hlo.identity(op, x.dtype))
+    total: torch.Tensor = on_values(lambda values: reduce(op, values, [axis + 1]), terms)
+    total = total if initial is None else on_values(apply, op, total, initial)
+    counts = lengths.view(shape[:-1]).clamp(min=int(initial is not None))
+    return total / counts if kind == "mean" else total

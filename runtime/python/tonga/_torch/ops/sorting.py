@@ -8,7 +8,7 @@ from torch import Tensor
 
 from .. import hlo
 from ..hlo import Value
-from ..table import decomposes, lowers
+from ..table import decomposes, lowers, replaces
 from ..text import CannotLowerError, Type
 
 
@@ -135,3 +135,37 @@ def first_nonzero(x: Tensor, size: int, fill_value: int = -1) -> Tensor:
     flat = search_sorted((x != 0).flatten().cumsum(0), ranks, right=True)[:, None]
     places = [flat // x.shape[dim + 1 :].numel() % length for dim, length in enumerate(x.shape)]
     return torch.where(flat < x.numel(), torch.cat(places, 1), fill_value)
+
+
+@decomposes("_histogramdd_from_bin_tensors")
+def histogram_by_edges(
+    x: Tensor, edges: Sequence[Tensor], weight: Tensor | None = None, density: bool = False
+) -> Tensor:
+    points, counts = x.reshape(-1, len(edges)), [len(side) - 1 for side in edges]
+    weights = x.new_ones(len(points)) if weight is None else weight.flatten()
+    places, volumes = [], x.new_ones(())
+    for values, side in zip(points.mT, edges, strict=True):
+        places.append((search_sorted(side, values, right=True) - 1).clamp(0, len(side) - 2))
+        weights = torch.where((values >= side[0]) & (values <= side[-1]), weights, 0)
+        volumes = volumes[..., None] * side.diff()
+    totals = x.new_zeros(counts).index_put(places, weights, accumulate=True)
+    return totals / totals.sum() / volumes if density else totals
+
+
+@decomposes("histogram")
+def histogram_and_edges(x: Tensor, bins: Any = 100, range: Any = None, **options: Any) -> Any:
+    if not isinstance(bins, Tensor):
+        low, high = (
+            (x.new_full((), end) for end in range or (0, 1))
+            if range or not x.numel()
+            else x.aminmax()
+        )
+        low, high = low - (low == high) / 2, high + (low == high) / 2
+        bins = torch.lerp(low, high, torch.arange(bins + 1, device=x.device) / bins)
+    return histogram_by_edges(x, [bins], **options), bins
+
+
+@replaces("_unique2 unique_dim unique_consecutive")
+def unique(x: Tensor, *args: Any, **kwargs: Any) -> Any:
+    """PyTorch says that the counts of an empty tensor have that tensor's type."""
+    raise CannotLowerError("its size depends on the data")

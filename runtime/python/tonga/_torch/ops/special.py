@@ -191,9 +191,10 @@ def _incomplete_gamma(is_upper: bool, *operands: Tensor) -> Tensor:
         )
         return [n + 1, term, total + term, c, d, fraction * c * d]
 
+    # Either needs some multiple of sqrt(a) terms, and rounding may keep the change from vanishing.
     def goes_on(n: Tensor, term: Tensor, total: Tensor, c: Tensor, d: Tensor, _: Tensor) -> Tensor:
         change = torch.where(is_low, term / total * 8, (c * d - 1).abs())
-        return (n < 100_000) & ((change > 3e-7) & is_finite).any()
+        return ((change > 3e-7) & is_finite & (n < 30 + 10 * a.sqrt()) & (x > 0)).any()
 
     first = 1 / (x - a + 1)
     state = [a.new_ones(()), 1 / a, 1 / a, torch.full_like(a, 1e30), first, first]
