@@ -134,7 +134,7 @@ def report_of(architecture):
 def row(name, architecture):
     report, shape = report_of(architecture)
     share = report.flops / report.time_ns / PEAK_FLOPS_PER_NS
-    cells = f"{error_of(architecture):.0e} | {' × '.join(map(str, shape))} | {report.time_ns / 1e6:.2f} ms"
+    cells = f"{error_of(architecture):.0e} | {' x '.join(map(str, shape))} | {report.time_ns / 1e6:.2f} ms"
     return f"| {name} | {cells} | {share:.0%} |\n"
 
 

@@ -13,9 +13,8 @@ def test_the_code_blocks_run(tmp_path, monkeypatch):
     page = ROOT / "docs" / "python.md"
     text, scope = page.read_text(), {"__name__": "manual"}
     for block in re.finditer(r"```python\n(.*?)```", text, re.DOTALL):
-        if "import torch" not in block[1]:  # test_torch.py runs that in a process of its own
-            lines_before = "\n" * text.count("\n", 0, block.start(1))
-            exec(compile(lines_before + block[1], page, "exec"), scope)
+        lines_before = "\n" * text.count("\n", 0, block.start(1))
+        exec(compile(lines_before + block[1], page, "exec"), scope)
     assert {"trace.json", "report.html", "sweep.csv"} <= {path.name for path in tmp_path.iterdir()}
 
 

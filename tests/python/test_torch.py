@@ -26,10 +26,9 @@ def in_fresh_process(script):
     subprocess.run([sys.executable, "-c", script], env=ENVIRONMENT, check=True)
 
 
-def test_the_manual_s_example():
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.DOTALL)
-    (example,) = [block for block in blocks if "import torch" in block]
-    in_fresh_process(example)
+def test_the_manual_s_examples():
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/pytorch.md").read_text(), re.DOTALL)
+    in_fresh_process("".join(blocks))
 
 
 def test_a_hugging_face_model():
@@ -49,8 +48,8 @@ class Calling(nn.Module):
         super().__init__()
         self.function = function
 
-    def forward(self, x):
-        return self.function(x)
+    def forward(self, *args):
+        return self.function(*args)
 
 
 def masked_columns(x):
@@ -59,7 +58,22 @@ def masked_columns(x):
     return y
 
 
+def positions(x):
+    steps = torch.arange(12).view(3, 4).t()
+    before = steps[torch.tensor([3, 1]), 1:] * 2 - 5, steps.cumsum(1), steps.diff() == 4, steps * 2**40
+    steps[1] += x
+    return *before, steps + 1
+
+
+def attention_under(edge):
+    mask = lambda: torch.arange(5)[:, None] + edge >= torch.arange(5)  # noqa: E731
+    return lambda x: nn.functional.scaled_dot_product_attention(x, x, x, mask())
+
+
 CORNERS = {
+    "positions": lambda: (positions, torch.tensor([7, 0, -3])),
+    "causal_mask": lambda: (attention_under(0), torch.randn(2, 5, 4)),
+    "nearly_causal_mask": lambda: (attention_under(1), torch.randn(2, 5, 4)),
     "transposed_groups": lambda: (nn.ConvTranspose2d(4, 6, 2, 2, groups=2), torch.randn(1, 4, 5, 5)),
     "ceil_mode": lambda: (nn.AvgPool2d(2, 2, ceil_mode=True), torch.randn(1, 3, 7, 7)),
     "wide_sum": lambda: (lambda x: x.cumsum(0), torch.full((6,), 200, dtype=torch.uint8)),
@@ -71,10 +85,77 @@ CORNERS = {
 
 
 @pytest.mark.parametrize("name", CORNERS)
-def test_an_op_follows_pytorch_where_jax_differs(name):
+def test_an_op_follows_pytorch_in_a_corner(name):
     function, x = CORNERS[name]()
     model = Calling(function).eval()
     torch.testing.assert_close(tonga.compile(model, x)(x), model(x))
+
+
+def doubled_until_large(x):
+    return torch.while_loop(lambda y: y.abs().sum() < 100, lambda y: (y * 2,), (x,))[0]
+
+
+CONTROL = {
+    "cond": lambda x: torch.cond(x.sum() > 0, lambda y: y.exp(), lambda y: y @ y, (x,)),
+    "while_loop": doubled_until_large,
+}
+
+
+@pytest.mark.parametrize("name", CONTROL)
+def test_data_decides_a_branch_or_a_loop_on_the_device(name):
+    model, x = Calling(CONTROL[name]), torch.rand(4, 4)
+    program = tonga.compile(model, x)
+    for given in (x, x * -9):
+        assert_matches(program(given), model(given))
+
+
+def int4_operands(columns, dtype):
+    packed = torch._convert_weight_to_int4pack_for_cpu(torch.randint(16, (columns, 64)).int(), 1)
+    return torch.randn(5, 64, dtype=dtype), packed, 32, torch.rand(2, columns, 2, dtype=dtype) / 4
+
+
+def int8(*shape):
+    return torch.randint(-128, 128, shape, dtype=torch.int8)
+
+
+def fp8(*shape):
+    return torch.randn(shape).to(torch.float8_e4m3fn)
+
+
+QUANTISED = {
+    "int4": lambda: (torch._weight_int4pack_mm_for_cpu, *int4_operands(144, torch.float32)),
+    "int4_narrow": lambda: (torch._weight_int4pack_mm_for_cpu, *int4_operands(16, torch.bfloat16)),
+    "int8": lambda: (torch._weight_int8pack_mm, torch.randn(5, 64), int8(24, 64), torch.rand(24)),
+    "int_mm": lambda: (torch._int_mm, int8(24, 2048), int8(2048, 16)),
+    "scaled_mm": lambda: (lambda *x: torch._scaled_mm(*x, out_dtype=torch.float32), fp8(16, 32), fp8(48, 32).t(), torch.tensor(0.5), torch.tensor(3.0)),
+    "fake": lambda: (torch.fake_quantize_per_tensor_affine, torch.randn(9, 7), 0.02, 3, -128, 127),
+    "fake_channels": lambda: (torch.fake_quantize_per_channel_affine, torch.randn(9, 7), torch.rand(7) / 8, torch.arange(7).int(), 1, 0, 15),
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("name", QUANTISED)
+def test_a_quantised_op(name):
+    function, *args = QUANTISED[name]()
+    assert_matches(tonga.compile(Calling(function), *args)(*args), function(*args))
+
+
+def test_random_numbers_follow_pytorch_s_seed():
+    x = torch.ones(64, 256)
+    program = tonga.compile(
+        Calling(lambda x: (torch.dropout(x, 0.25, True), torch.randn_like(x))), x
+    )
+    torch.manual_seed(1)
+    (dropped, normal), later = program(x), program(x)
+    assert dropped.unique().tolist() == pytest.approx([0, 4 / 3])
+    assert [dropped.mean(), normal.mean(), normal.std()] == pytest.approx([1, 0, 1], abs=0.03)
+    assert not torch.equal(later[0], dropped)
+    torch.manual_seed(1)
+    assert torch.equal(program(x)[0], dropped)
+
+
+def test_a_refusal_names_the_op_and_the_line():
+    with pytest.raises(tonga.UnsupportedError, match=r"test_torch\.py:\d+.*nonzero"):
+        tonga.compile(Calling(lambda x: x.nonzero()), torch.ones(4))
 
 
 class Tagger(nn.Module):

@@ -4,7 +4,9 @@ Parameters and buffers become inputs, so the text stays small and they are never
 """
 
 import contextlib
+import copy
 import inspect
+from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -160,11 +162,16 @@ def trace(subject: _Subject, example: Call) -> tuple[Traced, Signature]:
 
 @contextlib.contextmanager
 def _attributes_restored(module: torch.nn.Module) -> Iterator[None]:
-    """Tensors without values must not stay behind in the user's module."""
+    """Tracing leaves nothing behind in the user's module: no tensor without values, and no hook."""
     before = [(path, part, dict(vars(part))) for path, part in module.named_modules()]
+    values = (value for *_, attributes in before for value in attributes.values())
+    containers = [(x, copy.copy(x)) for x in values if type(x) in (list, dict, OrderedDict)]
     try:
         yield
     finally:
+        for container, contents in containers:
+            container.clear()
+            (container.extend if isinstance(container, list) else container.update)(contents)
         for path, part, attributes in before:
             for name, value in vars(part).items():
                 if isinstance(value, torch.Tensor) and value is not attributes.get(name):

@@ -2,7 +2,7 @@
 
 import contextlib
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
@@ -20,6 +20,7 @@ from .._arrays import as_array
 from .._errors import UNSUPPORTED_OP, Error, UnsupportedError
 from . import hlo, origin
 from .hlo import Value
+from .positions import Positions, as_linear
 from .strided import Storage, Strides
 from .table import DECOMPOSITIONS, LOWERINGS, REPLACEMENTS
 from .text import WRITER, CannotLowerError, Origin, Writer
@@ -84,6 +85,7 @@ class Tracer(TorchDispatchMode):
         self._alive: list[Any] = []  # so that no address is used twice
         self._captured: dict[int, torch.Tensor] = {}
         self._active: list[Any] = []  # the user's op, and those that it has led to
+        self.positions = Positions(self.storage_of)
         self._functions = _Functions(self)
 
     @contextlib.contextmanager
@@ -255,14 +257,19 @@ class Tracer(TorchDispatchMode):
             raise CannotLowerError(_DEPENDS_ON_DATA)
         if any(tensor.layout != torch.strided for tensor in _tensors(results)):
             raise CannotLowerError("its result is not a dense tensor")
+        known = self.positions.evaluate(op, args, kwargs, results)
         if not any(tensor.numel() for tensor in _tensors(results)):
-            values = [0] * len(wanted)
+            values: list[Any] = [0] * len(wanted)
+        elif known is not None and (linear := as_linear(known)):
+            values = [linear]
         else:
             values = pytree.tree_leaves(self._values(op, args, kwargs, results))
         for tensor, x in zip(wanted, values, strict=True):
             if isinstance(tensor, torch.Tensor):
                 x = self.read(x) if isinstance(x, torch.Tensor) else x
                 self.bind(tensor, _settled(x if x is not None and tensor.numel() else 0, tensor))
+        if known is not None:
+            self.positions.remember(results, known)
 
     def _values(self, op: Any, args: Any, kwargs: Any, results: Any) -> Any:
         name = op._schema.name

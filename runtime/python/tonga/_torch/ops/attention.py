@@ -5,11 +5,12 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.utils._python_dispatch import _disable_current_modes
 
 from .. import hlo
 from ..hlo import Value, apply, reduce, where
 from ..table import lowers, replaces
-from ..tracer import on_values
+from ..tracer import TRACER, on_values
 from .random import uniform
 from .reductions import softmax
 
@@ -66,6 +67,15 @@ def _attend(
     return _weighted(weights, q, v, sees)
 
 
+def _is_causal(mask: Tensor | None, sizes: tuple[int, int]) -> bool:
+    """Hugging Face spells this mask out while it is traced."""
+    values = None if mask is None else TRACER.get().positions.values_of(mask)
+    if values is None or values.shape[-2:] != sizes:
+        return False
+    with _disable_current_modes():
+        return torch.equal(values, torch.ones_like(values).tril())
+
+
 @replaces("scaled_dot_product_attention")
 def attention(
     query: Tensor,
@@ -86,6 +96,8 @@ def attention(
         k, v = (x.repeat_interleave(q.shape[-3] // x.shape[-3], -3) for x in (k, v))
     if not k.shape[-2] or not q.shape[:-1].numel():
         return q.new_zeros(*q.shape[:-1], v.shape[-1])
+    if _is_causal(attn_mask, (q.shape[-2], k.shape[-2])):
+        attn_mask, is_causal = None, True
     result = on_values(_attend, q, k, v, attn_mask, dropout_p, is_causal, scale)
     # PyTorch's result has the query's strides, which code that calls view() on it counts on.
     return torch.empty_like(q).copy_(result) if result.shape == q.shape else result

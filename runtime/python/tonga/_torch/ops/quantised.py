@@ -17,6 +17,38 @@ def int8_linear(out: Any, x: Value, weight: Value, scales: Value) -> Value:
     return hlo.dot(x, weight.to(x.dtype), (1, 1), 0, torch.float32) * scales.widened()
 
 
+def _int4_blocks(packed: Value, terms: int, width: int, in_halves: bool) -> Value:
+    """As [term, column]. A byte holds neighbouring columns, or one from each half of its block."""
+    blocks = packed.reshape((packed.size * 2 // (terms * width), terms, width // 2))
+    nibbles = [blocks & 15, hlo.apply("shift_right_logical", blocks, 4)]
+    whole = hlo.concatenate(nibbles, -1) if in_halves else hlo.stack(nibbles)
+    return whole.move(0, 1).reshape((terms, whole.size // terms))
+
+
+def _int4_levels(packed: Value) -> Value:
+    """PyTorch packs columns in blocks that suit the host's vectors (int4mm_kernel.cpp)."""
+    vectors = torch.backends.cpu.get_cpu_capability()
+    if vectors not in ("AVX512", "AVX2"):
+        raise CannotLowerError(f"its packing on a host with {vectors} vectors is not known")
+    columns, terms, width = packed.shape[0], packed.shape[1] * 2, 64 if vectors == "AVX512" else 32
+    rest = columns % width
+    spans = [(0, columns - rest, width, True), (columns - rest, rest, rest, False)]
+    parts = [_int4_blocks(packed.narrow(0, at, n), terms, *how) for at, n, *how in spans if n]
+    return hlo.concatenate(parts, 1)
+
+
+@lowers("_weight_int4pack_mm_for_cpu")
+def int4_linear(out: Any, x: Value, packed: Value, group: int, scales_and_zeros: Value) -> Value:
+    levels = _int4_levels(packed)
+    groups = (levels.shape[0] // group, group, levels.shape[1])
+    scale, zero = (
+        scales_and_zeros.narrow(2, at, 1).reshape((groups[0], 1, groups[2])).widened()
+        for at in (0, 1)
+    )
+    weight = (levels.reshape(groups).to(torch.float32) - 8) * scale + zero
+    return product(x, weight.to(x.dtype).reshape(levels.shape), out.dtype)
+
+
 @lowers("_scaled_mm")
 def scaled_product(
     out: Any,
