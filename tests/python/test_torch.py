@@ -60,7 +60,12 @@ def masked_columns(x):
 
 def positions(x):
     steps = torch.arange(12).view(3, 4).t()
-    before = steps[torch.tensor([3, 1]), 1:] * 2 - 5, steps.cumsum(1), steps.diff() == 4, steps * 2**40
+    before = (
+        steps[torch.tensor([3, 1]), 1:] * 2 - 5,
+        steps.cumsum(1),
+        steps.diff() == 4,
+        steps * 2**40,
+    )
     steps[1] += x
     return *before, steps + 1
 
