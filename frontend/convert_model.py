@@ -37,7 +37,46 @@ def parse(model: Any) -> Any:
     return mlir.ir.Module.parse(model, context)
 
 
+def _without_token(found: re.Match[str]) -> str:
+    """torch-neuronx chains collectives by a last operand, a token or a scalar, which they pass on.
+    StableHLO has neither that nor a reduce-scatter of several arrays, so they are taken apart."""
+    root, name, listed, kind, arguments, rest = found.groups()
+    shapes = re.findall(r"\w+\[[^\]]*\](?:\{[^}]*\})?", listed)
+    parts = re.findall(r"%[\w.-]+", arguments)
+    is_array = ["[]" not in shape for shape in shapes]
+    has_token = shapes[-1].startswith("token") or (
+        kind != "all-reduce" and is_array[0] and not is_array[-1]
+    )
+    arrays, lines = list(range(len(parts) - has_token)), []
+    if kind == "all-to-all" and "dimensions=" not in rest.partition("metadata=")[0]:
+        given = ", ".join(parts[i] for i in arrays)
+        lines.append(f"{name}.all = ({', '.join(shapes[i] for i in arrays)}) {kind}({given}){rest}")
+        sources = [f"get-tuple-element({name}.all), index={i}" for i in arrays]
+    else:
+        sources = [f"{kind}({parts[i]}){rest}" for i in arrays]
+    for i, source in enumerate(sources):
+        parts[i] = f"{name}.part{i}"
+        lines.append(f"{parts[i]} = {shapes[i]} {source}")
+    return "\n".join([*lines, f"{root}{name} = ({listed}) tuple({', '.join(parts)})"])
+
+
+def plain_collectives(module: Any) -> Any:
+    options = native("HloPrintOptions")()
+    options.print_large_constants, options.print_operand_shape = True, False
+    text, count = re.subn(
+        r"^ *(ROOT |)(%\S+) = \((.*?)\) (all-reduce|all-gather|reduce-scatter|all-to-all)"
+        r"\(([^)]*)\)(.*)",
+        _without_token,
+        module.to_string(options),
+        flags=re.MULTILINE,
+    )
+    return native("hlo_module_from_text")(text) if count else module
+
+
 def from_hlo(proto: bytes) -> Any:
+    if re.search(rb"all-(reduce|gather|to-all)|reduce-scatter", proto):
+        module = native("HloModule").from_serialized_hlo_module_proto(proto)
+        proto = plain_collectives(module).as_serialized_hlo_module_proto()
     converters = native("mlir")
     if hasattr(converters, "hlo_to_stablehlo"):
         return parse(converters.hlo_to_stablehlo(proto))
@@ -47,6 +86,8 @@ def from_hlo(proto: bytes) -> Any:
 def from_hlo_text(text: str) -> Any:
     if "constant({...})" in text:
         sys.exit("its large constants were left out; save it as a protobuf instead")
+    # XLA prints this version, and refuses to read it.
+    text = re.sub(r",\s*api_version=API_VERSION_UNSPECIFIED\b", "", text)
     module = from_hlo(native("hlo_module_from_text")(text).as_serialized_hlo_module_proto())
     # After partitioning, the text has each core's shapes but not the outputs' shardings.
     count = re.search(r"^HloModule .*\bnum_partitions=(\d+)", text, re.MULTILINE)

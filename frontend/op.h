@@ -114,6 +114,12 @@ void attr_mark_tensor(const Op *op, HloValue *value);
 HloValue *constant_read(const Op *op, const IrAttribute *attribute);
 HloValue *constant_splat(const Op *op, Scalar element, const Shape *shape);
 HloValue *constant_zero(const Op *op, DType dtype); // a scalar
+static inline HloValue *constant_integer(const Op *op, int64_t value) {
+  return constant_splat(op, scalar_from_int(DTYPE_I32, value), &(Shape){0});
+}
+static inline HloValue *constant_zeros(const Op *op, TensorType type) {
+  return constant_splat(op, (Scalar){type.dtype}, &type.shape);
+}
 // An integer or float attribute.
 Scalar constant_scalar(const Op *op, const IrAttribute *attribute);
 // The elements of an integer operand that has to be a constant.

@@ -104,30 +104,39 @@ const IrRegion *printer_region(const Op *op, int index, int count) {
   return &op->ir->regions.items[index];
 }
 
-int printer_nest(Op *op, const IrRegion *body, TensorTypes arguments, TensorTypes results) {
+OpenRegion printer_open_region(const Op *op, TensorTypes arguments) {
   ScriptWriter *writer = &op->printer->writer;
-  int region = writer_new_variable(writer), outer_scope = writer->scope;
-  HloValues inputs = {0};
-  text_printf(&writer->body, "v%d = m0.Region(parent=v%d)\n", region, outer_scope);
-  writer->scope = region;
+  OpenRegion region = {writer_new_variable(writer), writer->scope};
+  text_printf(&writer->body, "v%d = m0.Region(parent=v%d)\n", region.variable, region.outer_scope);
+  writer->scope = region.variable;
   FOR_EACH (type, arguments) {
     HloValue *argument =
         value_create(op->context, (HloValue){VALUE_ARGUMENT, type->dtype, type->shape,
                                              writer_new_name(writer, "arg")});
     writer_declare(writer, argument);
-    PUSH(op->context, inputs, argument);
+    PUSH(op->context, region.arguments, argument);
   }
+  return region;
+}
+
+int printer_close_region(const Op *op, const OpenRegion *region, HloValues results) {
+  ScriptWriter *writer = &op->printer->writer;
+  FOR_EACH (result, results) {
+    writer_declare(writer, *result);
+    text_printf(&writer->body, "v%d.markOutput(v%d)\n", region->variable, (*result)->variable);
+  }
+  writer->scope = region->outer_scope;
+  return region->variable;
+}
+
+int printer_nest(Op *op, const IrRegion *body, TensorTypes arguments, TensorTypes results) {
+  OpenRegion region = printer_open_region(op, arguments);
   Op inside = *op; // the op's control dependencies hold for it as a whole, not inside it
   inside.after = (HloValues){0};
-  HloValues outputs = printer_inline(&inside, body, inputs);
+  HloValues outputs = printer_inline(&inside, body, region.arguments);
   make_whole(&inside, outputs);
   require_types(op, "body result", types_of(op, outputs), results);
-  FOR_EACH (result, outputs) {
-    writer_declare(writer, *result);
-    text_printf(&writer->body, "v%d.markOutput(v%d)\n", region, (*result)->variable);
-  }
-  writer->scope = outer_scope;
-  return region;
+  return printer_close_region(op, &region, outputs);
 }
 
 static const IrOp *callee_of(const IrModule *module, const IrOp *call) {

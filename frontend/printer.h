@@ -10,6 +10,13 @@ void printer_gather_operands(Op *op);
 HloValues printer_inline(Op *op, const IrRegion *body, HloValues arguments);
 // Prints a body as a Region, and gives its variable. It must take `arguments` and give `results`.
 int printer_nest(Op *op, const IrRegion *body, TensorTypes arguments, TensorTypes results);
+// The same for a body that a printer makes itself: statements in between go into the Region.
+typedef struct OpenRegion {
+  int variable, outer_scope;
+  HloValues arguments;
+} OpenRegion;
+OpenRegion printer_open_region(const Op *op, TensorTypes arguments);
+int printer_close_region(const Op *op, const OpenRegion *region, HloValues results);
 // The body of the function that an attribute names.
 const IrRegion *printer_callee(const Op *op, const IrAttribute *symbol);
 // The op's region `index`, of exactly `count`.

@@ -134,14 +134,32 @@ static void check_shape(Context *context, const char *path, const HostArray *giv
                   "give that shape, or export the model for this one");
 }
 
+// Without the checkpoints' arrays that the model has no name for.
+static StoredArrays without_spares(const Matching *matching, const StoredArrays *given) {
+  StoredArrays kept = {0};
+  FOR_EACH (stored, *given) {
+    long place = stored->may_be_spare ? place_of(matching, stored->array.name, false) : 0;
+    if (!stored->may_be_spare || (place >= 0 && place < matching->wanted->count))
+      PUSH(matching->context, kept, *stored);
+  }
+  return kept;
+}
+
+// A place that nothing fills has no path.
+static void place_all(Matching *matching, const StoredArrays *given) {
+  matching->places = NEW_ARRAY(matching->context, StoredArray, matching->wanted->count);
+  StoredArrays kept = without_spares(matching, given);
+  bool are_positions = keys_are_positions(matching, &kept);
+  FOR_EACH (stored, kept)
+    if (stored->array.name)
+      place_keyed(matching, stored, are_positions);
+  place_in_order(matching, &kept);
+}
+
 StoredArray *match_arrays(Context *context, const HostArrays *wanted, const char *role,
                           const StoredArrays *given) {
-  Matching matching = {context, wanted, role, NEW_ARRAY(context, StoredArray, wanted->count)};
-  bool are_positions = keys_are_positions(&matching, given);
-  FOR_EACH (stored, *given)
-    if (stored->array.name)
-      place_keyed(&matching, stored, are_positions);
-  place_in_order(&matching, given);
+  Matching matching = {context, wanted, role};
+  place_all(&matching, given);
   for (int i = 0; i < wanted->count; i++)
     if (!matching.places[i].path)
       fail(context, &(Location){given->count ? given->items[0].path : NULL}, NCC_ARRAY_COUNT,

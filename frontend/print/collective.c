@@ -123,8 +123,33 @@ void print_reduce_scatter(Op *op) {
   print_each(op, "mhlo.reduce_scatter", "scatter_dimension", NULL);
 }
 
+// HLO's tuple form sends each operand to one core of the group. Stacked, they are the usual form.
+static void print_tuple_all_to_all(Op *op) {
+  ReplicaGroups groups = read_groups(op, "replica_groups");
+  REQUIRE(op, op->operands.count == groups.size, "it needs an operand for each core of a group");
+  TensorType each = value_type(operand(op, 0));
+  Shape row = {2, {1, shape_elements(&each.shape)}}, all = dims_with(row, 0, groups.size);
+  FOR_EACH (source, op->operands) {
+    require_type(op, "an operand", *source, each.dtype, &each.shape);
+    *source = emit_memcpy(op, *source, each.dtype, &row);
+  }
+  HloValue *rows =
+      emit_tensor(op, "mhlo.concatenate", op->operands, each.dtype, &all, "dimension=0");
+  rows = emit_tensor(op, "mhlo.all_to_all", VALUES(rows), each.dtype, &all,
+                     "replica_groups=%s, split_dimension=0, concat_dimension=0",
+                     groups_text(op, groups.cores, groups.size));
+  for (int i = 0; i < groups.size; i++) {
+    Shape start = {2, {i}}, limit = dims_with(row, 0, i + 1), steps = dims_repeat(1, 2);
+    yield_value(
+        op, emit_memcpy(op, emit_slice(op, rows, &start, &limit, &steps), each.dtype, &each.shape));
+  }
+}
+
 void print_all_to_all(Op *op) {
-  print_each(op, "mhlo.all_to_all", "split_dimension", "concat_dimension");
+  if (attr_find(op, "split_dimension")->kind)
+    print_each(op, "mhlo.all_to_all", "split_dimension", "concat_dimension");
+  else
+    print_tuple_all_to_all(op);
 }
 
 static const char *route_keywords(Op *op) {

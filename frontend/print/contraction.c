@@ -101,7 +101,7 @@ static HloValue *split_into_groups(Op *op, const DotDims *dims, int ragged) {
     places.dims[i]++;
   dims_append(op, &places, 0);
   sizes = emit_convert(op, sizes, DTYPE_I32);
-  HloValue *ends = emit_running_sum(op, sizes);
+  HloValue *ends = emit_running_sum(op, sizes, sizes->shape.rank - 1);
   HloValue *starts = emit_elementwise(op, SCALAR_SUBTRACT, VALUES(ends, sizes));
   HloValue *index =
       emit_tensor(op, "mhlo.iota", (HloValues){0}, DTYPE_I32, &shape, "iota_dim=%d", ragged + 1);

@@ -40,7 +40,7 @@ static void print_approximate_top_k(Op *op) {
 // Its contents are unspecified.
 static void print_allocation(Op *op) {
   FOR_EACH (type, op->declared)
-    yield_value(op, constant_splat(op, (Scalar){type->dtype}, &type->shape));
+    yield_value(op, constant_zeros(op, *type));
 }
 
 #define LAPACK(routines) "lapack_[sdcz]@(" routines ")_ffi"
@@ -64,6 +64,9 @@ static const SourceOp targets[] = {
     {"ResizeNearest", NULL, print_resize_nearest, 1},
     {"ResizeNearestGrad", NULL, print_resize_nearest_gradient, 1, ON_FLOAT},
     {"ResizeBilinear", NULL, print_resize_bilinear, 1, ON_FLOAT},
+    {"ResizeBilinearGrad", NULL, print_resize_bilinear_gradient, 1, ON_FLOAT},
+    {"AwsNeuronIntMatmult", NULL, print_integer_matmul, 2, ON_INTEGER},
+    {"AwsNeuronDropout", NULL, print_dropout, 3, ON_FLOAT},
     {"AwsNeuronDevicePrint", NULL, print_device_print, STRUCTURED},
     {"AwsNeuronControlDep", NULL, print_control_dep, STRUCTURED},
     {"AwsNeuronTransferWithStaticRing", NULL, print_slow_changing_marker, STRUCTURED},
@@ -97,7 +100,7 @@ static const SourceOp targets[] = {
     {"Eigh", NULL, print_eigh, 1, ON_INEXACT},
     {SOLVER("syevd|heevd"), NULL, print_syevd, 1, ON_INEXACT},
     {LAPACK("gesdd|gesvd"), NULL, print_gesdd, 1, ON_INEXACT},
-    {GPU_SOLVER("gesvd"), NULL, print_gpu_gesvd, 1, ON_INEXACT},
+    {GPU_SOLVER("gesvd|gesdd"), NULL, print_gpu_gesvd, 1, ON_INEXACT},
     {GPU_SOLVER("gesvdj|gesvdp"), NULL, print_gpu_gesvdj, 1, ON_INEXACT},
 };
 

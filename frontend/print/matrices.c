@@ -42,18 +42,14 @@ static bool reads_lower(Op *op) {
                                       : letter_option(op, "uplo", "LU") == 'L';
 }
 
-static HloValue *integer(const Op *op, int64_t value) {
-  return constant_splat(op, scalar_from_int(DTYPE_I32, value), &(Shape){0});
-}
-
 // LAPACK's `info`: the first place, from 1, where a test along the last axis holds; or 0.
 static void yield_status(Op *op, HloValue *has_failed) {
   Shape shape = has_failed->shape, batch = shape;
   int last = --batch.rank;
-  HloValue *none = integer(op, shape.dims[last] + 1);
+  HloValue *none = constant_integer(op, shape.dims[last] + 1);
   HloValue *place =
       emit_tensor(op, "mhlo.iota", (HloValues){0}, DTYPE_I32, &shape, "iota_dim=%d", last);
-  place = emit_elementwise(op, SCALAR_ADD, VALUES(place, integer(op, 1)));
+  place = emit_elementwise(op, SCALAR_ADD, VALUES(place, constant_integer(op, 1)));
   place = emit_elementwise(op, SCALAR_SELECT, VALUES(has_failed, place, none));
   place = emit_tensor(op, "mhlo.reduce", VALUES(place, none), DTYPE_I32, &batch,
                       "reduce_dims=[%d], op=np.minimum", last);
@@ -147,7 +143,7 @@ void print_lu(Op *op) {
 void print_getrf(Op *op) {
   print_lu(op);
   HloValue **found = op->results.items;
-  found[1] = emit_elementwise(op, SCALAR_ADD, VALUES(found[1], integer(op, 1)));
+  found[1] = emit_elementwise(op, SCALAR_ADD, VALUES(found[1], constant_integer(op, 1)));
   op->results.count = 2;
   HloValue *pivots = emit_diagonal(op, found[0]), *zero = constant_zero(op, pivots->dtype);
   yield_status(op, emit_elementwise(op, SCALAR_EQUAL, VALUES(pivots, zero)));
@@ -189,12 +185,9 @@ static void yield_svd(Op *op, bool has_vectors, bool is_full) {
   REQUIRE(op, op->declared.count == 5, "it has five results");
   HloValues found = emit_results(op, "tonga.svd", op->operands,
                                  (TensorTypes){types, has_vectors ? 3 : 1}, "%s", "");
-  for (int i = 0; i < 4; i++) {
-    const TensorType *type = &op->declared.items[i];
-    yield_value(op, i && i <= found.count
-                        ? found.items[i - 1]
-                        : constant_splat(op, (Scalar){type->dtype}, &type->shape));
-  }
+  for (int i = 0; i < 4; i++)
+    yield_value(op, i && i <= found.count ? found.items[i - 1]
+                                          : constant_zeros(op, op->declared.items[i]));
   yield_status(op, emit_is_nan(op, found.items[0]));
 }
 

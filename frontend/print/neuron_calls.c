@@ -89,7 +89,7 @@ void print_rms_norm(Op *op) {
 }
 
 // Images are NHWC.
-static void print_resize(Op *op, const char *xla_op) {
+static void print_resize(Op *op, const char *xla_op, const char *more_keywords) {
   const HloValue *source = operand(op, 0);
   REQUIRE(op, source->shape.rank == 4 && declared_type(op)->shape.rank == 4,
           "it takes and gives NHWC images");
@@ -100,26 +100,54 @@ static void print_resize(Op *op, const char *xla_op) {
   const char *config = attr_string(op, "backend_config");
   const char *flags = config ? config + (*config == '"') : "";
   REQUIRE(op, !*flags || strspn(flags, "01") == 2, "backend_config must be two digits, such as 01");
-  YIELD_TENSOR(op, xla_op, source->dtype, &shape, "align_corners=%s, half_pixel_centers=%s",
-               python_bool(flags[0] == '1'), python_bool(flags[0] && flags[1] == '1'));
+  YIELD_TENSOR(op, xla_op, source->dtype, &shape, "align_corners=%s, half_pixel_centers=%s%s",
+               python_bool(flags[0] == '1'), python_bool(flags[0] && flags[1] == '1'),
+               more_keywords);
 }
 
-void print_resize_nearest(Op *op) { print_resize(op, "mhlo.resize_nearest"); }
-void print_resize_bilinear(Op *op) { print_resize(op, "mhlo.resize_bilinear"); }
+void print_resize_nearest(Op *op) { print_resize(op, "mhlo.resize_nearest", ""); }
+void print_resize_bilinear(Op *op) { print_resize(op, "mhlo.resize_bilinear", ""); }
 
-// torch-neuronx only makes it for whole factors, where it sums each block of the gradient.
+void print_resize_bilinear_gradient(Op *op) {
+  print_resize(op, "tonga.resize_gradient", ", bilinear=True");
+}
+
+// For whole factors, the only ones that torch-neuronx gives it, it sums each block of the gradient.
 void print_resize_nearest_gradient(Op *op) {
   HloValue *gradient = operand(op, 0);
   const Shape *image = &declared_type(op)->shape;
   REQUIRE(op, gradient->shape.rank == 4 && image->rank == 4, "it takes and gives NHWC images");
   const int64_t *large = gradient->shape.dims, height = image->dims[1], width = image->dims[2];
   const char *config = attr_string(op, "backend_config");
-  REQUIRE(op, height && width && large[1] % height == 0 && large[2] % width == 0,
-          "the gradient's height and width must be multiples of the result's");
-  REQUIRE(op, !config || config[*config == '"'] != '1', "align_corners is not supported");
+  if (!height || !width || large[1] % height || large[2] % width ||
+      (config && config[*config == '"'] == '1')) {
+    print_resize(op, "tonga.resize_gradient", ", bilinear=False");
+    return;
+  }
   Shape blocks = {6, {large[0], height, large[1] / height, width, large[2] / width, large[3]}};
   yield_value(
       op, emit_sum(op, emit_memcpy(op, gradient, gradient->dtype, &blocks), (Shape){2, {2, 4}}));
+}
+
+// AWS documents only its name, so just the form that can mean nothing else is taken.
+void print_integer_matmul(Op *op) {
+  const char *config = attr_string(op, "backend_config");
+  if ((config && *config) || operand(op, 0)->shape.rank != 2 || operand(op, 1)->shape.rank != 2)
+    refuse(op, NCC_PRIVATE_CALL,
+           "its meaning is not public, except on two matrices with no backend_config; export the "
+           "model with dot_general instead");
+  print_dot(op);
+}
+
+// (x, rate, seed) gives the result and perhaps the mask, which is the same dropout of ones.
+void print_dropout(Op *op) {
+  const Shape *shape = &operand(op, 0)->shape;
+  REQUIRE(op, op->declared.count <= 2, "it gives a result and a mask, and no more");
+  for (int i = 0; i < op->declared.count; i++) {
+    HloValue *x = i ? constant_splat(op, scalar_from_int(DTYPE_F32, 1), shape) : operand(op, 0);
+    yield_as_declared(op, emit_tensor(op, "mhlo.dropout", VALUES(x, operand(op, 1), operand(op, 2)),
+                                      x->dtype, shape, "%s", ""));
+  }
 }
 
 // Its results, if it has any, are its operands.

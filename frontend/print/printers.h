@@ -41,8 +41,7 @@ OpPrinter print_dot_general, print_dot, print_ragged_dot, print_einsum;
 
 // window.c
 OpPrinter print_convolution, print_reduce_window, print_select_and_scatter;
-// Along the last dimension.
-HloValue *emit_running_sum(Op *op, HloValue *source);
+HloValue *emit_running_sum(Op *op, HloValue *source, int axis);
 
 // reduction.c
 OpPrinter print_reduce, print_sort, print_top_k;
@@ -77,6 +76,9 @@ OpPrinter print_cholesky, print_potrf, print_triangular_solve, print_trsm, print
 OpPrinter print_nothing, print_return, print_forward, print_get_tuple_element, print_call,
     print_inline_region, print_while, print_if, print_case, refuse_collective, refuse_host_transfer;
 
+// scan.c
+OpPrinter print_scan;
+
 // collective.c
 OpPrinter print_all_reduce, print_all_gather, print_reduce_scatter, print_all_to_all, print_permute,
     print_collective_broadcast, print_send, print_recv, print_replica_id, print_partition_id;
@@ -110,4 +112,5 @@ bool print_as_scaled_dot(Op *op);
 // neuron_calls.c
 OpPrinter print_activation, print_arg_extreme, print_neuron_top_k, print_softmax,
     print_softmax_backward, print_rms_norm, print_resize_nearest, print_resize_nearest_gradient,
-    print_resize_bilinear, print_device_print;
+    print_resize_bilinear, print_resize_bilinear_gradient, print_integer_matmul, print_dropout,
+    print_device_print;

@@ -66,13 +66,12 @@ void print_reduce_window(Op *op) {
       list_of(op, &window.base_dilations), list_of(op, &window.window_dilations), combiner);
 }
 
-HloValue *emit_running_sum(Op *op, HloValue *source) {
-  int last = source->shape.rank - 1;
-  int64_t length = source->shape.dims[last] ? source->shape.dims[last] : 1;
+HloValue *emit_running_sum(Op *op, HloValue *source, int axis) {
+  int64_t length = source->shape.dims[axis] ? source->shape.dims[axis] : 1;
   Shape ones = dims_repeat(1, source->shape.rank);
-  HloWindow window = {dims_with(ones, last, length), ones};
+  HloWindow window = {dims_with(ones, axis, length), ones};
   for (int i = 0; i < 2 * source->shape.rank; i++)
-    PUSH(op->context, window.padding, i == 2 * last ? length - 1 : 0);
+    PUSH(op->context, window.padding, i == 2 * axis ? length - 1 : 0);
   HloValue *zero = constant_zero(op, source->dtype);
   return emit_tensor(op, "mhlo.reduce_window", VALUES(source, zero), source->dtype, &source->shape,
                      "%s, op=np.add", pooling_keywords(op, &window));

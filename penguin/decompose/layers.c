@@ -170,32 +170,67 @@ static Sampling sampling_of(Builder *b, const Stmt *stmt, int64_t from, int64_t 
   return (Sampling){from, 0, to};
 }
 
-static Tensor *take_clamped(Builder *b, Tensor *x, int axis, Tensor *places) {
-  places = build_with_int(b, SCALAR_MINIMUM, places, x->shape.dims[axis] - 1);
-  return build_take(b, x, axis, build_convert(b, places, DTYPE_I32));
+// For each of `to` samples: the int32 places on either side of it, and the later one's share. A
+// nearest sample has only the first.
+typedef struct SamplePlaces {
+  Tensor *before, *after, *share;
+} SamplePlaces;
+
+static Tensor *as_place(Builder *b, Tensor *places, int64_t length) {
+  return build_convert(b, build_with_int(b, SCALAR_MINIMUM, places, length - 1), DTYPE_I32);
 }
 
-static Tensor *resize_axis(Builder *b, const Stmt *stmt, Tensor *x, int axis, int64_t length) {
-  bool is_nearest = stmt->op.kind == OP_RESIZE_NEAREST;
-  Sampling at = sampling_of(b, stmt, x->shape.dims[axis], length);
+static SamplePlaces sample_places(Builder *b, const Stmt *stmt, int64_t from, int64_t to) {
+  bool is_nearest = !optional_int(b, stmt, "bilinear", stmt->op.kind == OP_RESIZE_BILINEAR);
+  Sampling at = sampling_of(b, stmt, from, to);
   if (is_nearest && (at.start || optional_int(b, stmt, "align_corners", false)))
     at.start += at.divisor / 2;
-  Tensor *scaled = build_convert(b, build_iota(b, DTYPE_I32, DIMS(length), 0), DTYPE_I64);
+  Tensor *scaled = build_convert(b, build_iota(b, DTYPE_I32, DIMS(to), 0), DTYPE_I64);
   scaled = build_with_int(b, SCALAR_MULTIPLY, scaled, at.step);
   scaled = build_with_int(b, SCALAR_MAXIMUM, build_with_int(b, SCALAR_ADD, scaled, at.start), 0);
   Tensor *whole = build_with_int(b, SCALAR_INT_DIVIDE, scaled, at.divisor);
   if (is_nearest)
-    return take_clamped(b, x, axis, whole);
-
-  x = build_convert(b, x, DTYPE_F32);
-  Tensor *before = take_clamped(b, x, axis, whole);
-  Tensor *after = take_clamped(b, x, axis, build_with_int(b, SCALAR_ADD, whole, 1));
-  Tensor *share =
+    return (SamplePlaces){as_place(b, whole, from)};
+  Tensor *rest =
       build_convert(b, build_with_int(b, SCALAR_REMAINDER, scaled, at.divisor), DTYPE_F32);
-  share = build_with_float(b, SCALAR_MULTIPLY, share, 1 / (double)at.divisor);
-  share = build_broadcast(b, share, before->shape, DIMS(axis));
-  Tensor *rise = build_binary(b, SCALAR_SUBTRACT, after, before);
-  return build_binary(b, SCALAR_ADD, before, build_binary(b, SCALAR_MULTIPLY, rise, share));
+  return (SamplePlaces){as_place(b, whole, from),
+                        as_place(b, build_with_int(b, SCALAR_ADD, whole, 1), from),
+                        build_with_float(b, SCALAR_MULTIPLY, rest, 1 / (double)at.divisor)};
+}
+
+static Tensor *times_share(Builder *b, Tensor *x, int axis, SamplePlaces of) {
+  return build_binary(b, SCALAR_MULTIPLY, x, build_broadcast(b, of.share, x->shape, DIMS(axis)));
+}
+
+static Tensor *resize_axis(Builder *b, const Stmt *stmt, Tensor *x, int axis, int64_t length) {
+  SamplePlaces of = sample_places(b, stmt, x->shape.dims[axis], length);
+  if (!of.share)
+    return build_take(b, x, axis, of.before);
+  x = build_convert(b, x, DTYPE_F32);
+  Tensor *before = build_take(b, x, axis, of.before);
+  Tensor *rise = build_binary(b, SCALAR_SUBTRACT, build_take(b, x, axis, of.after), before);
+  return build_binary(b, SCALAR_ADD, before, times_share(b, rise, axis, of));
+}
+
+// Adds each sample's gradient to the places that it was taken from.
+static Tensor *return_along_axis(Builder *b, const Stmt *stmt, Tensor *x, int axis,
+                                 int64_t length) {
+  SamplePlaces of = sample_places(b, stmt, length, x->shape.dims[axis]);
+  Tensor *places = of.before;
+  x = build_convert(b, x, DTYPE_F32);
+  if (of.share) {
+    Tensor *later = times_share(b, x, axis, of);
+    x = build_concatenate(b, TENSORS(build_binary(b, SCALAR_SUBTRACT, x, later), later), axis);
+    places = build_concatenate(b, TENSORS(of.before, of.after), 0);
+  }
+  Shape shape = dims_with(x->shape, axis, length);
+  return build_op(
+      b, OP_SCATTER, DTYPE_F32, shape,
+      TENSORS(build_splat(b, (Scalar){DTYPE_F32}, shape), places, x),
+      KEYWORDS(keyword_ints(b, "update_window_dims", dims_others(shape.rank, DIMS(axis))),
+               keyword_ints(b, "inserted_window_dims", DIMS(axis)),
+               keyword_ints(b, "scatter_dims_to_operand_dims", DIMS(axis)),
+               keyword_int("index_vector_dim", 1), keyword_callable("scatter_kind", SCALAR_ADD)));
 }
 
 // Resizes every axis whose length changes, so the layout does not matter.
@@ -206,6 +241,7 @@ bool decompose_resize(Builder *b, const Stmt *stmt, Tensor **results) {
           "its source must have elements, and the result's rank");
   for (int axis = 0; axis < shape.rank; axis++)
     if (x->shape.dims[axis] != shape.dims[axis])
-      x = resize_axis(b, stmt, x, axis, shape.dims[axis]);
+      x = (stmt->op.kind == OP_RESIZE_GRADIENT ? return_along_axis : resize_axis)(b, stmt, x, axis,
+                                                                                  shape.dims[axis]);
   return set_results(b, stmt, results, TENSORS(x));
 }

@@ -69,6 +69,44 @@ void safetensors_parse(Context *context, const char *path, Bytes bytes, StoredAr
   }
 }
 
+bool checkpoint_detect(Bytes bytes) { return bytes.length && *bytes.data == '{'; }
+
+// Appends the arrays that the index places in that file.
+static void read_shard(Context *context, const char *index_path, const json_t *places,
+                       const char *name, StoredArrays *arrays) {
+  const char *path = path_beside(context, index_path, name);
+  Bytes bytes = file_map(context, path);
+  if (!safetensors_detect(bytes))
+    fail_tensor_file(context, &(StoredArray){.path = path}, "is not a .safetensors file");
+  StoredArrays all = {0};
+  safetensors_parse(context, path, bytes, &all);
+  FOR_EACH (stored, all) {
+    const char *place = json_string_value(json_object_get(places, stored->array.name));
+    stored->may_be_spare = true;
+    if (place && !strcmp(place, name))
+      PUSH(context, *arrays, *stored);
+  }
+}
+
+void checkpoint_parse(Context *context, const char *path, Bytes index, StoredArrays *arrays) {
+  json_t *json = json_loadb(index.data, index.length, 0, NULL);
+  json_t *places = json ? json_object_get(json_hold(context, json), "weight_map") : NULL;
+  if (!json_is_object(places))
+    fail_tensor_file(context, &(StoredArray){.path = path},
+                     "is not a checkpoint's index, which is JSON with a \"weight_map\"");
+  json_t *seen = json_hold(context, json_object());
+  for (void *at = json_object_iter(places); at; at = json_object_iter_next(places, at)) {
+    const char *name = json_string_value(json_object_iter_value(at));
+    if (!name || strchr(name, '/'))
+      fail_tensor_file(context, &(StoredArray){{json_object_iter_key(at)}, path},
+                       "must be placed in a file beside the index");
+    if (json_object_get(seen, name))
+      continue;
+    json_add(context, seen, name, json_true());
+    read_shard(context, path, places, name, arrays);
+  }
+}
+
 void safetensors_write(Context *context, OutputFile *file, const HostArray *arrays, int count) {
   json_t *entries = json_hold(context, json_object());
   int64_t offset = 0;

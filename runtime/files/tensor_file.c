@@ -37,6 +37,8 @@ void tensor_file_read(Context *context, const char *path, StoredArrays *arrays) 
     safetensors_parse(context, path, bytes, arrays);
   } else if (zip_detect(bytes)) {
     npz_parse(context, path, bytes, arrays);
+  } else if (checkpoint_detect(bytes)) {
+    checkpoint_parse(context, path, bytes, arrays);
   } else {
     fail_tensor_file(context, &stored,
                      "is not a .npy, .npz or .safetensors file; save the arrays with numpy.savez");

@@ -9,6 +9,7 @@ typedef struct StoredArray {
   const char *path;
   bool is_void;           // numpy's bytes of no type, held as unsigned integers
   bool is_from_ml_dtypes; // voids that stand for one of its types, which is then not float8_e5m2
+  bool may_be_spare;      // it is a checkpoint's, so the model need not take it
 } StoredArray;
 
 typedef VECTOR(StoredArray) StoredArrays;
@@ -50,4 +51,7 @@ void npz_parse(Context *context, const char *path, Bytes bytes, StoredArrays *ar
 void npz_write(Context *context, OutputFile *file, const HostArray *arrays, int count);
 bool safetensors_detect(Bytes bytes);
 void safetensors_parse(Context *context, const char *path, Bytes bytes, StoredArrays *arrays);
+bool checkpoint_detect(Bytes bytes);
+// Reads the files that a sharded checkpoint's index names.
+void checkpoint_parse(Context *context, const char *path, Bytes index, StoredArrays *arrays);
 void safetensors_write(Context *context, OutputFile *file, const HostArray *arrays, int count);

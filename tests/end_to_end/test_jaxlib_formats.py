@@ -93,3 +93,41 @@ def test_a_python_without_jax_says_what_to_install(tmp_path):
     (tmp_path / "model.hlo").write_text("HloModule m")
     flags = ["--jax-python", tmp_path / "bare" / "bin" / "python"]
     assert "pip install jax" in refusal(tmp_path / "model.hlo", flags=flags)
+
+
+NEURON_DUMP = """HloModule Layer
+add {
+  a = f32[] parameter(0)
+  b = f32[] parameter(1)
+  ROOT sum = f32[] add(a, b)
+}
+ENTRY Layer {
+  given = f32[2,3] parameter(0)
+  x = f32[2,3] custom-call(given), custom_call_target="AwsNeuronTransferWithStaticRing",
+    api_version=API_VERSION_UNSPECIFIED
+  zero = f32[] constant(0)
+  start = token[] after-all()
+  g = (f32[4,3], f32[]) all-gather(x, zero), replica_groups={{0,1}}, dimensions={0}
+  chain = f32[] get-tuple-element(g), index=1
+  s = (f32[1,3], f32[]) reduce-scatter(x, chain), replica_groups={{0,1}}, dimensions={0}, to_apply=add
+  r = (f32[2,3], token[]) all-reduce(x, start), replica_groups={{0,1}}, to_apply=add
+  minus = f32[2,3] negate(x)
+  t = (f32[2,3], f32[2,3]) all-to-all(x, minus), replica_groups={{0,1}}
+  gathered = f32[4,3] get-tuple-element(g), index=0
+  scattered = f32[1,3] get-tuple-element(s), index=0
+  reduced = f32[2,3] get-tuple-element(r), index=0
+  traded = f32[2,3] get-tuple-element(t), index=1
+  ROOT all = (f32[4,3], f32[1,3], f32[2,3], f32[2,3]) tuple(gathered, scattered, reduced, traded)
+}
+"""
+
+
+def test_torch_neuronx_hlo_with_tokens_and_a_tuple_all_to_all():
+    if not JAX_PYTHON:
+        pytest.skip("TONGA_JAX_PYTHON is not set")
+    x = np.stack([X, 10 * X + 1])
+    gathered, scattered, reduced, traded = run(NEURON_DUMP, x, flags=["--jax-python", JAX_PYTHON])
+    np.testing.assert_array_equal(gathered, [x.reshape(4, 3)] * 2)
+    np.testing.assert_array_equal(scattered, x.sum(0)[:, None])
+    np.testing.assert_array_equal(reduced, [x.sum(0)] * 2)
+    np.testing.assert_array_equal(traded, [x[1], -x[1]])

@@ -102,6 +102,30 @@ def test_resize():
     check("ResizeBilinear", [line], [aligned], 'backend_config = "10"')
 
 
+@pytest.mark.parametrize(
+    ("target", "flags"),
+    [("Bilinear", "01"), ("Bilinear", "10"), ("Bilinear", "00"), ("Nearest", "10")],
+)
+def test_a_resize_gradient_is_the_transpose_of_its_resize(target, flags):
+    config, gradient = f'backend_config = "{flags}"', X.reshape(1, 5, 12, 1)[:, :, :2].copy()
+    pixels = np.eye(9, dtype=np.float32).reshape(9, 3, 3, 1)
+    (spread,) = call(f"Resize{target}", [pixels], [gradient.repeat(9, 0)], config)
+    wanted = (spread * gradient).sum((1, 2, 3)).reshape(1, 3, 3, 1)
+    check(f"Resize{target}Grad", [gradient], [wanted], config)
+
+
+def test_integer_matmul():
+    a, b = (X * 40).astype(np.int8), (X.T * 30).astype(np.int8)
+    wanted = a.astype(np.int32) @ b
+    np.testing.assert_array_equal(call("AwsNeuronIntMatmult", [a, b], [wanted])[0], wanted)
+
+
+def test_dropout_gives_the_mask_that_it_applied():
+    kept, mask = call("AwsNeuronDropout", [X, np.float32(0.25), np.uint32(7)], [X, X > 0])
+    np.testing.assert_array_equal(kept, X * mask)
+    assert 0.55 < mask.mean() < 0.95
+
+
 def test_device_print():
     body = """stablehlo.custom_call @AwsNeuronDevicePrint(%arg0) {backend_config = "seen"}
         : (tensor<2xi32>) -> ()"""

@@ -59,8 +59,8 @@ Test(custom_calls, host_only_calls_say_how_to_export_without_them) {
 
 Test(custom_calls, the_vendors_private_calls_are_not_taken_for_the_users) {
   expect_refusal(CALL("AwsNeuronRmsNormBackward", ""), NCC_PRIVATE_CALL, "plain ops");
-  expect_refusal(CALL("AwsNeuronDropout", ""), NCC_PRIVATE_CALL, "@AwsNeuronDropout");
-  expect_refusal(CALL("AwsNeuronIntMatmult", ""), NCC_PRIVATE_CALL, "not public");
+  expect_refusal(CALL("AwsNeuronDropoutMaskV1", ""), NCC_PRIVATE_CALL, "@AwsNeuronDropoutMaskV1");
+  expect_refusal(CALL("AwsNeuronExit", ""), NCC_PRIVATE_CALL, "not public");
   expect_refusal(CALL("FusedRecv", "{peer_id = 0}"), NCC_PRIVATE_CALL, "not public");
   expect_refusal(CALL("stablehlo.dynamic_top_k", ""), NCC_UNSUPPORTED_SOURCE_OP, "dynamic_top_k");
 }

@@ -34,6 +34,27 @@ def test_keys_place_the_arrays(keys, save):
     assert (output("keyed.npz") == X - Y).all()
 
 
+def test_a_sharded_checkpoint_is_read_by_its_index_without_its_spare_tensors():
+    Path("saved").mkdir()
+    save_safetensors("saved/1.safetensors", y=Y, head=X, x=Y)
+    save_safetensors("saved/2.safetensors", x=X)
+
+    def index(**places):
+        files = {name: f"{file}.safetensors" for name, file in places.items()}
+        Path("saved/index.json").write_text(json.dumps({"metadata": {}, "weight_map": files}))
+        return "saved/index.json"
+
+    assert (output(index(y=1, head=1, x=2)) == X - Y).all()
+    np.save("x.npy", 2 * X)
+    assert (output(index(y=1, head=1), "x.npy") == 2 * X - Y).all()
+    for places, cause in [
+        ({"y": 1}, "('x') is missing"),
+        ({"y": 1, "x": 3}, "3.safetensors"),
+        ({"y": 1, "x": "../2"}, "beside the index"),
+    ]:
+        assert cause in tonga("run", "model.mlir", "--inputs", index(**places), status=1).stderr
+
+
 def named(*names):
     """Write a model that gives its first input less its second."""
     arguments = ", ".join(f'%a{i}: tensor<3x4xf32> loc("{name}")' for i, name in enumerate(names))
