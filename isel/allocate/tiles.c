@@ -8,7 +8,7 @@
 #include "isel/errors.h"
 #include "support/numeric.h"
 
-enum { PAGES = 256 };
+enum { PAGES = 256, LEAST_WORKING_PAGES = 16 };
 
 typedef struct TileMemory {
   Context *context;
@@ -114,14 +114,17 @@ static PageRun idlest_run(const TileMemory *memory, int64_t low, int64_t high, P
   return best;
 }
 
-// Working tiles alternate between two low places. That leaves the rest to the prefetched ones,
-// which go round it as in a ring, and so can be filled several scopes early.
+// Working tiles alternate between two low places, or more if they are small. That leaves the rest
+// to the prefetched ones, which go round it as in a ring, and so can be filled several scopes
+// early.
 static bool place_prefetches_apart(TileMemory *memory, Slots *group, int64_t floor) {
   PageRun fetched = {.last_use = INT32_MAX};
   FOR_EACH (slot, *group)
     fetched.bytes += urgency(memory->sites, slot) == URGENCY_PREFETCHED ? slot->bytes : 0;
   int64_t working = total_bytes(group) - fetched.bytes, bottom = round_up(floor, SBUF_ALIGNMENT);
-  int64_t base = bottom + working <= memory->base ? bottom : max64(bottom, memory->cursor);
+  bool turns_back = bottom + working <= memory->base &&
+                    memory->cursor + working > bottom + LEAST_WORKING_PAGES * memory->page_bytes;
+  int64_t base = turns_back ? bottom : max64(bottom, memory->cursor);
   if (base + working > memory->capacity)
     return false;
   fetched = idlest_run(memory, base + working, memory->capacity, fetched);

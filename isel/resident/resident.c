@@ -153,12 +153,6 @@ static Tensor folded_tensor(const Applicant *applicant) {
   return folded;
 }
 
-static bool is_in_rare_branch(const Site *site) {
-  while (site && !(site->stmt->kind == STMT_BRANCH && site->stmt->branch.is_rare))
-    site = site->parent;
-  return site;
-}
-
 // Returns false if the tensor cannot be folded. Small ones go first, to the bottom, where a long
 // life hinders nothing; then those that save most for each nest that they outlive.
 static bool apply(const Keeper *keeper, Tensor *tensor, Applicant *applicant) {
@@ -224,6 +218,7 @@ static void try_to_keep(const Keeper *keeper, Applicant *applicant) {
 void keep_in_sbuf(Context *context, Function *function, const CompileOptions *options) {
   if (options->level < 2 || is_kernel(function))
     return;
+  Invariants invariants = rename_invariants(context, function);
   Keeper keeper = {context, function, options->target, index_sites(context, function),
                    .is_removed = NEW_ARRAY(context, bool, function->stmt_count)};
   keeper.lodgings = NEW_ARRAY(context, Lodging *, keeper.sites.instructions.count);
@@ -235,9 +230,19 @@ void keep_in_sbuf(Context *context, Function *function, const CompileOptions *op
     if (may_leave_hbm(&keeper, *tensor) && apply(&keeper, *tensor, &applicant))
       PUSH(context, applicants, applicant);
   }
+  FOR_EACH (invariant, invariants) {
+    Applicant applicant;
+    if (!apply(&keeper, invariant->copy, &applicant) ||
+        tensor_elements(invariant->copy) % applicant.folding.row)
+      continue;
+    invariant->folding = applicant.folding;
+    applicant.merit *= invariant->readings;
+    PUSH(context, applicants, applicant);
+  }
   if (applicants.count)
     qsort(applicants.items, applicants.count, sizeof(Applicant), by_merit);
   FOR_EACH (applicant, applicants)
     try_to_keep(&keeper, applicant);
   remove_statements(&function->body, keeper.is_removed);
+  settle_invariants(context, function, &keeper.sites, &invariants);
 }

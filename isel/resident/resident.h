@@ -32,6 +32,22 @@ int count_fills(const Sites *sites, const Tensor *tensor);
 void fill_on_chip(Context *context, const Sites *sites, const Tensor *tensor, int fills,
                   bool *is_removed);
 
+bool is_in_rare_branch(const Site *site);
+
+// An input that a loop reads over and over. The loop's usual path reads `copy` in its place.
+typedef struct Invariant {
+  Tensor *source, *copy;
+  const Stmt *loop;
+  double readings;
+  Folding folding; // once the copy is in SBUF
+} Invariant;
+typedef VECTOR(Invariant) Invariants;
+
+Invariants rename_invariants(Context *context, Function *function);
+// Loads the copies that are now in SBUF, and gives the others' uses back to their sources.
+void settle_invariants(Context *context, Function *function, const Sites *sites,
+                       const Invariants *invariants);
+
 // The other operand of a transfer.
 static inline AccessPattern *far_side(const Use *use) {
   return isa_operand(&use->site->stmt->instruction, !use->is_write);

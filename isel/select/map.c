@@ -1,4 +1,5 @@
 // Elementwise ops other than arithmetic: conversions and positions.
+#include "isel/select/interleave.h"
 #include "isel/select/sweep.h"
 
 const Tile *stored_arg(Emitter *e, const Node *node, int index, const Layout *layout) {
@@ -138,8 +139,10 @@ const Tile *produce_map(Emitter *e, const Node *node, const Layout *layout, cons
     return masked;
   if (node->op == SCALAR_CONVERT)
     return produce_convert(e, node, layout, into);
-  if (node->op == SCALAR_SELECT)
-    return produce_select(e, node, layout, into);
+  if (node->op == SCALAR_SELECT) {
+    const Tile *woven = produce_interleaved(e, node, layout, into);
+    return woven ? woven : produce_select(e, node, layout, into);
+  }
   if (node->op == SCALAR_NEAREST_INT32)
     return produce_nearest(e, node, layout, into);
   if (node_is_guarded(e->nest, node))

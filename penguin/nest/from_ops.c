@@ -253,8 +253,46 @@ static void write_pad(Draft *draft) {
   store(draft, sliced(draft, result(draft), &axes, &low, &steps), value);
 }
 
+// The elements that each part gives in turn, if they are too few for a transfer; else 0.
+static int64_t interleaved_run(const Draft *draft, int64_t dim) {
+  enum { LONGEST_RUN_BYTES = 16, LEAST_RUNS = 1024 };
+  const Tensors *parts = &draft->stmt->op.srcs;
+  const Tensor *first = parts->items[0];
+  FOR_EACH (part, *parts) {
+    if (!dims_equal((*part)->shape, first->shape))
+      return 0;
+  }
+  int64_t run = first->shape.dims[dim] * dims_strides(first->shape).dims[dim];
+  bool suits = parts->count <= MOST_INTERLEAVED && dtype_bytes(first->dtype) <= 4 &&
+               run * dtype_bytes(first->dtype) <= LONGEST_RUN_BYTES &&
+               tensor_elements(first) >= LEAST_RUNS * run;
+  return suits ? run : 0;
+}
+
+static void write_interleaved(Draft *draft, int64_t run) {
+  const Tensors *parts = &draft->stmt->op.srcs;
+  Shape shape = {3, {tensor_elements(parts->items[0]) / run, parts->count, run}};
+  const Shape in_part = {3, {run, 0, 1}}, counting = {3, {0, 1, 0}}, dense = dims_strides(shape);
+  DimAxes axes = add_axes(draft, &shape);
+  int zero = push(draft, (Node){NODE_CONSTANT, DTYPE_I32}), value = -1;
+  for (int i = parts->count - 1; i >= 0; i--) {
+    int part = load(draft, strided(draft, parts->items[i], &axes, &in_part));
+    Access *place = strided(draft, NULL, &axes, &counting);
+    place->offset = -i;
+    int index = push(draft, (Node){NODE_INDEX, DTYPE_I32, .access = place});
+    int is_here = push(draft, (Node){NODE_MAP, DTYPE_BOOL, SCALAR_EQUAL, 2, {index, zero}});
+    Node choice = {NODE_MAP, result(draft)->dtype, SCALAR_SELECT, 3, {is_here, part, value}};
+    value = value < 0 ? part : push(draft, choice);
+  }
+  store(draft, strided(draft, result(draft), &axes, &dense), value);
+}
+
 static void write_concatenate(Draft *draft) {
-  int64_t dim = op_int(draft->context, draft->stmt, "dimension");
+  int64_t dim = op_int(draft->context, draft->stmt, "dimension"), run = interleaved_run(draft, dim);
+  if (run) {
+    write_interleaved(draft, run);
+    return;
+  }
   Shape starts = {result(draft)->shape.rank};
   FOR_EACH (part, draft->stmt->op.srcs) {
     Draft piece = begin(draft->writer, draft->stmt);

@@ -3,6 +3,9 @@
 
 #include "penguin/nest.h"
 
+// A concatenation of up to this many narrow parts becomes selects on the part's number.
+enum { MOST_INTERLEAVED = 8 };
+
 typedef struct NestWriter {
   Context *context;
   Function *function;

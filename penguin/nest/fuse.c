@@ -3,6 +3,7 @@
 
 #include "penguin/nest/inline.h"
 #include "penguin/nest/masks.h"
+#include "penguin/nest/parts.h"
 #include "penguin/nest/plan.h"
 #include "penguin/nest/recompute.h"
 #include "penguin/nest/rescale.h"
@@ -305,4 +306,6 @@ void fuse_nests(Context *context, Function *function, const CompileOptions *opti
   }
   fuse_into_users(&fusion);
   uses_sweep(&fusion.uses, function);
+  if (options->level > 1)
+    distribute_over_parts(context, function, options);
 }

@@ -184,3 +184,43 @@ LoopNest *nest_inline(Context *context, const LoopNest *consumer, int load,
   nest_tidy(context, nest, store);
   return nest;
 }
+
+// The grid of a load that walks its whole tensor, and the axis of each dimension.
+static bool find_loaded_grid(const LoopNest *nest, const Access *access, Grid *grid, int *axes) {
+  *grid = (Grid){nest->axis_count};
+  int64_t stride = 1;
+  for (int dim = grid->rank - 1; dim >= 0; dim--) {
+    axes[dim] = -1;
+    FOR_EACH_AXIS (axis, nest_axes(nest))
+      axes[dim] = access->strides[axis] == stride ? axis : axes[dim];
+    if (axes[dim] < 0)
+      return false;
+    grid->strides[dim] = stride;
+    stride *= grid->extents[dim] = nest->extents[axes[dim]];
+  }
+  return stride == tensor_elements(access->tensor);
+}
+
+LoopNest *nest_inline_part(Context *context, const LoopNest *consumer, int load,
+                           const LoopNest *part) {
+  const Node *loaded = &consumer->nodes.items[load];
+  int bytes = dtype_bytes(loaded->access->tensor->dtype), axes[NEST_MAX_AXES];
+  LoopNest *nest = nest_clone(context, part);
+  Access by_dim[NEST_MAX_AXES], by_axis[NEST_MAX_AXES];
+  Grid grid;
+  if (!fits_limits(consumer, part) || dtype_bytes(loaded->dtype) != bytes ||
+      dtype_bytes(nest_store(part)->dtype) != bytes ||
+      !find_loaded_grid(consumer, loaded->access, &grid, axes) ||
+      !nest_delinearize(nest, nest_store(nest)->access, &grid, by_dim))
+    return NULL;
+  for (int dim = 0; dim < grid.rank; dim++)
+    by_axis[axes[dim]] = by_dim[dim];
+  Node store = *nest_store(consumer);
+  int computed = nest_store(nest)->args[0], base = --nest->nodes.count;
+  store.args[0] = append_nodes(context, nest, consumer, by_axis);
+  store.access = substitute(context, store.access, by_axis);
+  nest->nodes.items[base + load] =
+      (Node){NODE_MAP, loaded->dtype, SCALAR_BITCAST, 1, {computed}, .location = loaded->location};
+  nest_tidy(context, nest, nest_push(context, nest, store));
+  return nest;
+}

@@ -8,6 +8,11 @@
 // that do not compose, or the result would pass a nest's limits.
 LoopNest *nest_inline(Context *context, const LoopNest *consumer, int load,
                       const LoopNest *producer);
+// The other way round, for a `part` that stores only some of the tensor: returns a copy of it that
+// goes on to do the elementwise consumer's work on those elements. Returns NULL likewise, or if the
+// load does not take each element once.
+LoopNest *nest_inline_part(Context *context, const LoopNest *consumer, int load,
+                           const LoopNest *part);
 
 // The axes along which a node's value is first repeated on its way to the store.
 AxisSet nest_broadcast_axes(const LoopNest *nest, int node);

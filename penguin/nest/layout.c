@@ -22,20 +22,23 @@ typedef struct Turning {
   int order[NEST_MAX_AXES]; // the grid's dimensions as they would lie, outermost first
   Tensors members;
   bool *is_member;
+  int64_t *features; // by tensor id: a member's own second extent, if that is not the grid's
   NestSites sites;
 } Turning;
 
-static bool can_turn(const Turning *turning, const Tensor *tensor) {
-  return tensor->kind == TENSOR_INTERNAL && !uses_of(&turning->uses, tensor)->is_pinned &&
-         !turning->is_settled[tensor->id] && tensor_elements(tensor) >= LEAST_ELEMENTS &&
-         tensor_elements(tensor) > turning->grid.strides[0] &&
-         tensor_elements(tensor) % turning->grid.strides[0] == 0;
-}
-
 static Grid grid_of(const Turning *turning, const Tensor *tensor) {
   Grid grid = turning->grid;
+  if (turning->features[tensor->id])
+    grid.extents[1] = grid.strides[0] = turning->features[tensor->id];
   grid.extents[0] = tensor_elements(tensor) / grid.strides[0];
   return grid;
+}
+
+static bool can_turn(const Turning *turning, const Tensor *tensor) {
+  Grid grid = grid_of(turning, tensor);
+  return tensor->kind == TENSOR_INTERNAL && !uses_of(&turning->uses, tensor)->is_pinned &&
+         !turning->is_settled[tensor->id] && tensor_elements(tensor) >= LEAST_ELEMENTS &&
+         grid.extents[0] > 1 && tensor_elements(tensor) % grid.strides[0] == 0;
 }
 
 // False if the access is not affine in the grid.
@@ -59,6 +62,18 @@ static void add_member(Turning *turning, Tensor *tensor) {
   PUSH(turning->context, turning->members, tensor);
 }
 
+// The length of the peer's last dimension, if each row of the member goes with one of those, as
+// with a slice of its features; else 0.
+static int64_t own_features(const Turning *turning, const Access *member, const Access *peer) {
+  const Shape *shape = &peer->tensor->shape;
+  FOR_EACH_AXIS (axis, shape->rank ? access_axes(member) : 0) {
+    if (member->strides[axis] == grid_of(turning, member->tensor).strides[0] &&
+        peer->strides[axis] == shape->dims[shape->rank - 1])
+      return peer->strides[axis];
+  }
+  return 0;
+}
+
 // Adds the tensors whose features the nest walks along the same axes as this one's.
 static void add_companions(Turning *turning, const LoopNest *original, const Tensor *tensor) {
   LoopNest *nest = nest_clone(turning->context, original);
@@ -67,11 +82,14 @@ static void add_companions(Turning *turning, const LoopNest *original, const Ten
     if (!accesses_tensor(node) || node->access->tensor != tensor)
       continue;
     FOR_EACH (peer, nest->nodes) {
-      if (accesses_tensor(peer) && can_turn(turning, peer->access->tensor) &&
-          find_coordinates(turning, nest, peer, other) &&
+      if (!accesses_tensor(peer) || turning->is_member[peer->access->tensor->id])
+        continue;
+      Tensor *companion = peer->access->tensor;
+      turning->features[companion->id] = own_features(turning, node->access, peer->access);
+      if (can_turn(turning, companion) && find_coordinates(turning, nest, peer, other) &&
           find_coordinates(turning, nest, node, own) &&
           access_axes(&own[1]) == access_axes(&other[1]))
-        add_member(turning, peer->access->tensor);
+        add_member(turning, companion);
     }
   }
 }
@@ -117,6 +135,7 @@ static LoopNest *turn_nest(const Turning *turning, const LoopNest *original) {
 
 // Returns what turning the seed's class would save, with the nests that would result.
 static double try_class(Turning *turning, Tensor *seed, LoopNest ***nests) {
+  turning->features[seed->id] = 0;
   if (!can_turn(turning, seed))
     return 0;
   grow_class(turning, seed);
@@ -136,7 +155,6 @@ static double try_class(Turning *turning, Tensor *seed, LoopNest ***nests) {
 // Settles the class last tried: turned, if there are nests for that.
 static void settle(Turning *turning, LoopNest **turned) {
   FOR_EACH (member, turning->members) {
-
     turning->is_settled[(*member)->id] = true;
     turning->is_member[(*member)->id] = false;
     Grid grid = grid_of(turning, *member);
@@ -204,9 +222,12 @@ static void try_result(Turning *turning, const LoopNest *nest) {
 void assign_layouts(Context *context, Function *function, const CompileOptions *options) {
   if (options->level < 2)
     return;
-  Turning turning = {context, options, uses_find(context, function),
+  Turning turning = {context,
+                     options,
+                     uses_find(context, function),
                      NEW_ARRAY(context, bool, function->tensors.count),
-                     .is_member = NEW_ARRAY(context, bool, function->tensors.count)};
+                     .is_member = NEW_ARRAY(context, bool, function->tensors.count),
+                     .features = NEW_ARRAY(context, int64_t, function->tensors.count)};
   FOR_EACH (site, turning.uses.sites) {
     const LoopNest *nest = (*site)->stmt->nest;
     FOR_EACH (node, nest->nodes) {

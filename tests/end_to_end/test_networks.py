@@ -16,6 +16,7 @@ from reference_ops import (
     reduce_window,
     static_slice,
 )
+from test_in_place import count
 
 LEVELS = ["-O0", "-O1", "-O2", "-O3"]
 NHWC, NCHW = ("b01f", "01io", "b01f"), ("bf01", "oi01", "bf01")
@@ -113,9 +114,38 @@ def wide_pad():
     return net, [pad(net, net.data(6, 40, 60, 128), filler, [0, 1, 2, 0], [0, 3, 1, 0], [0] * 4)]
 
 
-@pytest.mark.parametrize(
-    "case", [bottlenecks, ragged_bottlenecks, halves_swapped, padded_pool, wide_pad]
-)
+def upsampled(layouts=NHWC, size=3):
+    net = Network(layouts=layouts)
+    return net, [net.convolve(net.image(1, 24, 128), 128, size, 1, (size - 1, 1), 2)]
+
+
+def interleaved():
+    net = Network()
+    x, y = net.data(250, 1000, 1), net.data(250, 1000, 1)
+    return net, [concatenate(net, [x, net.binary("add", x, y), y], 2)]
+
+
+def joined_then_narrowed(rows=300):
+    net = Network("f32")
+    joined = concatenate(net, [net.relu(net.data(rows, 1000)), net.data(rows, 1560)], 1)
+    return net, [net.convert(net.binary("add", joined, net.data(rows, 2560)), "bf16")]
+
+
+def recurrence():
+    net = Network()
+    weights = net.weights((1000, 1000), 1000)
+
+    def step(_, x):
+        return [net.relu(dot(net, x, weights, DotAxes([], [], [1], [0]), net.element))]
+
+    return net, count(net, 6, [net.data(8, 1000)], step)
+
+
+CASES = [bottlenecks, ragged_bottlenecks, halves_swapped, padded_pool, wide_pad, upsampled]
+CASES += [interleaved, joined_then_narrowed, recurrence]
+
+
+@pytest.mark.parametrize("case", CASES)
 def test_values_are_right_at_every_level(case):
     net, outputs = case()
     for flags in [*([level] for level in LEVELS), ["--target", "trn2"]]:
@@ -161,3 +191,37 @@ def test_weights_load_while_earlier_layers_compute():
 def test_a_pad_writes_each_element_once():
     net, outputs = wide_pad()
     assert net.report(outputs)["hbm_write_bytes"] == 2 * outputs[0].array.size
+
+
+@pytest.mark.parametrize("size", [2, 3])
+def test_a_transposed_convolution_skips_the_zeros_between_its_inputs(size):
+    net, outputs = upsampled(NCHW, size)
+    plain = Network(layouts=NCHW)
+    dense = plain.report([plain.convolve(plain.image(1, 48, 128), 128, size, padding=(1, 1))])
+    tensor_ns = [report["engines"]["tensor"]["busy_ns"] for report in (net.report(outputs), dense)]
+    assert tensor_ns[0] < tensor_ns[1] / 2
+
+
+@pytest.mark.parametrize("spread", [2, 3, 5])
+def test_transposed_convolutions_of_any_window(spread):
+    net, outputs = Network("f32", NCHW), []
+    x = net.image(2, 5, 3)
+    for size, padding in [(1, (0, 2)), (2, (1, 1)), (3, (-1, 4)), (5, (4, -2)), (6, (2, 3))]:
+        outputs.append(net.convolve(x, 2, size, 1, padding, spread))
+    net.check(outputs)
+
+
+def test_interleaved_parts_are_stored_together():
+    net, outputs = interleaved()
+    report = net.report(outputs)
+    assert report["engines"]["dma"]["busy_ns"] < 2 * traffic(report) / DMA_BYTES_PER_NS
+
+
+def test_work_on_a_concatenation_is_done_on_its_parts():
+    net, outputs = joined_then_narrowed(4096)
+    assert net.report(outputs)["hbm_write_bytes"] == 2 * outputs[0].array.size
+
+
+def test_a_loop_loads_its_weights_once():
+    net, outputs = recurrence()
+    assert net.report(outputs)["hbm_read_bytes"] < 2 * 2 * 1000 * 1000
