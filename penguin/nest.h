@@ -9,7 +9,7 @@
 
 #include "penguin/graph.h"
 
-enum { NEST_MAX_AXES = 24, NODE_MAX_ARGS = 4, NEST_MAX_CONTRACTIONS = 4, MAX_PARTITION_AXES = 3 };
+enum { NEST_MAX_AXES = 24, NODE_MAX_ARGS = 4, NEST_MAX_CONTRACTIONS = 5, MAX_PARTITION_AXES = 3 };
 
 typedef uint32_t AxisSet;
 

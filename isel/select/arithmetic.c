@@ -71,8 +71,9 @@ static AluOp float_alu(const Emitter *e, const Node *node) {
   if (node->kind != NODE_MAP || node->arg_count != 2)
     return ALU_COUNT;
   const Node *a = arg_of(e, node, 0), *b = arg_of(e, node, 1);
+  // Rounding a large integer cannot take it to a small one, or past it.
   bool compares_positions =
-      scalar_op_compares(node->op) && is_small_integer(e, a) && is_small_integer(e, b);
+      scalar_op_compares(node->op) && (is_small_integer(e, a) || is_small_integer(e, b));
   AluOp alu = alu_for(node->op, compares_positions ? DTYPE_F32 : a->dtype);
   return is_bitwise(alu) ? ALU_COUNT : alu;
 }
@@ -429,11 +430,15 @@ const Tile *produce_arithmetic(Emitter *e, const Node *node, const Layout *layou
   return work.outs[0];
 }
 
-bool can_fold_as_produced(const Emitter *e, const Node *node, const Layout *layout, ScalarOp op) {
+bool can_fold_step(const Emitter *e, const Node *node, const Layout *layout) {
   AluStep step;
+  return !is_activation(node) && match_step(e, node, layout, &step);
+}
+
+bool can_fold_as_produced(const Emitter *e, const Node *node, const Layout *layout, ScalarOp op) {
   if (is_activation(node))
     return op == SCALAR_ADD;
-  return node->dtype == DTYPE_F32 && match_step(e, node, layout, &step);
+  return node->dtype == DTYPE_F32 && can_fold_step(e, node, layout);
 }
 
 void produce_and_fold(Emitter *e, const Node *node, const Layout *layout, const Tile *out,

@@ -63,7 +63,8 @@ typedef struct Frame {
 typedef struct Sweep {
   Frame *block; // NULL if there is none
   int axis;
-  AxisSet across;      // the terms vary along these too
+  AxisSet across;      // the terms vary along some of these too
+  AxisSet terms;       // and along no others than these
   const Layout *rows;  // in which they are computed, unless that is the contraction's own
   const Node *peak;    // a running maximum
   bool shares_columns; // trips reuse the values that vary along `axis` but not `across`
@@ -76,6 +77,7 @@ typedef struct Usage {
   double *transfer_ns; // the DMA time that each tensor's loads and stores take, by Tensor.id
   double spills;       // trips through HBM, each of which is waited for
   int64_t row_trips;   // of the shortest loop right around a reduction; 0 if there is no reduction
+  int64_t pipelined_bytes; // of a partition, for a sweep's terms as they wait between stages
   bool is_illegal, is_elementwise;
   Tensors witnesses; // see watch_transposed
 } Usage;
@@ -98,7 +100,7 @@ typedef struct Emitter {
   bool is_illegal; // some instruction breaks a limit
   bool has_invariant_in_psum;
   double spills;
-  int64_t row_trips;
+  int64_t row_trips, pipelined_bytes;
   Tensors witnesses;
   Sweep sweep;
   struct {
@@ -140,6 +142,8 @@ static inline int64_t size_of(const Emitter *e, int axis) { return range_of(e, a
 void narrow(Emitter *e, int axis, int64_t piece);
 // Likewise, but from the last piece to the first if some suffix runs along the axis.
 void narrow_in_order(Emitter *e, int axis, int64_t piece);
+// Like narrow, but may stop early.
+void narrow_until(Emitter *e, int axis, int64_t piece, const AffineExpr *most_trips);
 // `range` must lie within the frame's.
 void open_range(Emitter *e, int axis, Range range);
 bool range_contains(const Range *outer, const Range *inner);
@@ -312,6 +316,7 @@ void emit_binary(Emitter *e, ScalarOp op, DType dtype, const Layout *layout, con
 // A column or a constant, in a form that an activation takes as its bias.
 const Tile *as_bias(Emitter *e, const Tile *tile, const Layout *layout);
 // One instruction can compute some float maps and fold their rows too.
+bool can_fold_step(const Emitter *e, const Node *node, const Layout *layout); // before it rounds
 bool can_fold_as_produced(const Emitter *e, const Node *node, const Layout *layout, ScalarOp op);
 void produce_and_fold(Emitter *e, const Node *node, const Layout *layout, const Tile *out,
                       const Fold *fold);

@@ -4,7 +4,7 @@
 #include "penguin/graph.h"
 
 // Each test is read just before it is used, so nested ones can share a register.
-enum { CONDITION_REGISTER, CORE_ID_REGISTER, INDEX_REGISTER };
+enum { CONDITION_REGISTER, CORE_ID_REGISTER, INDEX_REGISTER, LIMIT_REGISTER };
 
 // Each rewrites its op in place.
 void select_exchange(Context *context, Stmt *stmt);

@@ -56,7 +56,8 @@ static const AffineExpr *piece_count(const Emitter *e, const Range *outer, const
 }
 
 // The last pieces of a ragged range are short, or skipped by a guard.
-static void open_loop(Emitter *e, int axis, int64_t piece, bool is_backwards) {
+static void open_loop(Emitter *e, int axis, int64_t piece, bool is_backwards,
+                      const AffineExpr *most_trips) {
   const Range *outer = range_of(e, axis);
   if (outer->size <= piece)
     return;
@@ -65,6 +66,7 @@ static void open_loop(Emitter *e, int axis, int64_t piece, bool is_backwards) {
   const AffineExpr *zero = affine_constant(context, 0);
   const AffineExpr *end =
       outer->is_trimmed ? count_steps(e, outer->count, piece) : affine_constant(context, trips);
+  end = most_trips ? affine_min(context, end, most_trips) : end;
   const AffineAxis *loop = axis_create(context, e->function, zero, end, 1);
   const AffineExpr *step = affine_axis(context, loop);
   if (is_backwards)
@@ -81,11 +83,15 @@ static void open_loop(Emitter *e, int axis, int64_t piece, bool is_backwards) {
   e->frame->trips_per_tile *= (double)trips;
 }
 
-void narrow(Emitter *e, int axis, int64_t piece) { open_loop(e, axis, piece, false); }
+void narrow(Emitter *e, int axis, int64_t piece) { open_loop(e, axis, piece, false, NULL); }
+
+void narrow_until(Emitter *e, int axis, int64_t piece, const AffineExpr *most_trips) {
+  open_loop(e, axis, piece, false, most_trips);
+}
 
 void narrow_in_order(Emitter *e, int axis, int64_t piece) {
   bool has_suffix = has_axis(nest_along(e->nest, NODE_SUFFIX), axis);
-  open_loop(e, axis, piece, has_suffix && !range_of(e, axis)->is_trimmed);
+  open_loop(e, axis, piece, has_suffix && !range_of(e, axis)->is_trimmed, NULL);
 }
 
 void widen_fully(Emitter *e, AxisSet axes) {

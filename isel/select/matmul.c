@@ -34,7 +34,9 @@ typedef struct PsumPlan {
 } PsumPlan;
 
 static int64_t usable_banks(const Emitter *e) {
-  return min64(e->nest->schedule.psum_banks, e->options->target->psum_banks);
+  int64_t banks = e->options->target->psum_banks;
+  // A sweep's scores need two buffers, and leave half of PSUM for its transposes and sums.
+  return min64(e->nest->schedule.psum_banks, e->sweep.rows ? max64(1, banks / 4) : banks);
 }
 
 // Gives an axis as many banks as remain, each holding one step of it.
@@ -148,7 +150,7 @@ typedef struct Matmul {
   const Tile *tiles[NODE_MAX_ARGS], *result;
   PsumPlan plan;
   bool is_double_row; // each matmul takes two folds
-  bool adds_on;       // to a sum that is complete
+  bool adds_on;       // to a sum that is already there
 } Matmul;
 
 // The side that an operand is, or whose scales or places it holds.
@@ -265,27 +267,62 @@ static void fetch_operands(Emitter *e, Matmul *matmul) {
       matmul->tiles[i] = evaluate_operand(e, operands[i], &layouts[i]);
 }
 
+static void emit_products(Emitter *e, Matmul *matmul) {
+  const Frame *outer = e->frame;
+  const Node *node = matmul->node;
+  widen(e, node->along);
+  matmul->summed = node_is_packed(node) ? packed_layout(e, node) : summed_layout(e, node);
+  Sweep around = e->sweep;
+  sweep_columns(e, node, &matmul->summed);
+  fetch_operands(e, matmul);
+  FOR_EACH_AXIS (axis, node->along)
+    narrow(e, axis, summed_step(e, matmul, axis));
+  FOR_EACH_AXIS (axis, node->axes)
+    narrow(e, axis, matmul->plan.steps[axis]);
+  emit_matmul(e, matmul);
+  e->sweep = around;
+  close_frames(e, outer);
+}
+
 const Tile *produce_contract(Emitter *e, const Node *node, const Layout *layout, const Tile *into) {
   (void)into;
   int side = stationary_side(e, node, layout);
   if (side < 0)
     return contract_elsewhere(e, node, layout);
-  const Frame *outer = e->frame;
   Matmul matmul = {node, .stationary = side, .plan = plan_psum(e, node, layout)};
   matmul.result = psum_tile(e, node, layout, &matmul.plan);
-  widen(e, node->along);
-  matmul.summed = node_is_packed(node) ? packed_layout(e, node) : summed_layout(e, node);
-  Sweep around = e->sweep;
-  sweep_columns(e, node, &matmul.summed);
-  fetch_operands(e, &matmul);
-  FOR_EACH_AXIS (axis, node->along)
-    narrow(e, axis, summed_step(e, &matmul, axis));
+  emit_products(e, &matmul);
+  return matmul.result;
+}
+
+// Later chips add only to what a matmul wrote, so the zeros are a product too.
+const Tile *start_products(Emitter *e, const Node *node, const Layout *layout) {
+  const Frame *outer = e->frame;
+  Matmul matmul = {node, .stationary = stationary_side(e, node, layout),
+                   .plan = plan_psum(e, node, layout)};
+  matmul.result = psum_tile(e, node, layout, &matmul.plan);
+  matmul.tiles[0] = matmul.tiles[1] =
+      as_buffer(e, tile_constant(e, (Scalar){DTYPE_BF16}), DTYPE_BF16, &matmul.summed);
+  e->is_illegal |= !fits_psum(e, node, layout);
   FOR_EACH_AXIS (axis, node->axes)
     narrow(e, axis, matmul.plan.steps[axis]);
   emit_matmul(e, &matmul);
-  e->sweep = around;
   close_frames(e, outer);
   return matmul.result;
+}
+
+void evaluate_operands(Emitter *e, const Node *node, const Layout *summed, bool are_terms) {
+  const Node *operands[2];
+  find_operands(e, node, operands);
+  for (int side = 0; side < 2; side++)
+    if (is_swept_term(e, operands[side]) == are_terms)
+      evaluate_operand(e, operands[side], summed);
+}
+
+void add_products(Emitter *e, const Node *node, const Tile *sums) {
+  const Layout *layout = &sums->layout;
+  emit_products(e, &(Matmul){node, .stationary = stationary_side(e, node, layout), .result = sums,
+                             .plan = plan_psum(e, node, layout), .adds_on = true});
 }
 
 // A 16-bit value that a node adds to a contraction's results, or subtracts from them.

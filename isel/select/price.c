@@ -164,7 +164,10 @@ double price_scope(Context *context, const Function *function, const Usage *usag
                   peak_bytes(context, &lives, MEMORY_SBUF, 64) - reserved;
   if (spare < 0 || psum > target_capacity(target, MEMORY_PSUM))
     return INFINITY;
+  spare -= usage->pipelined_bytes;
   double ns = unbuffered_ns(&lives, target, spare) + usage->spills * 2 * dma_delay_ns(target);
+  if (spare < 0) // the engines take turns
+    ns += fmin(usage->busy_ns[ENGINE_VECTOR], usage->busy_ns[ENGINE_SCALAR]);
   if (psum_wanted(&lives, target, psum, usage->row_trips > 0) >
       target_capacity(target, MEMORY_PSUM))
     ns += PSUM_EXPOSURE * fmin(usage->busy_ns[ENGINE_TENSOR],

@@ -63,6 +63,7 @@ Usage select_nest(Context *context, Function *function, Stmt *stmt, const Compil
   Usage usage = balance_engines(&e);
   usage.row_trips = e.row_trips;
   usage.is_elementwise = !nest_count(nest, NODE_CONTRACT) && !nest_count(nest, NODE_REDUCE);
+  usage.pipelined_bytes = e.pipelined_bytes;
   usage.spills = e.spills;
   usage.witnesses = e.witnesses;
   if (nest_copied_tensor(nest))

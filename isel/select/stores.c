@@ -2,7 +2,7 @@
 //
 // The tile loops run over the main store's axes. A store with further axes is a guest of the loop
 // over a reduction's pieces, if one runs along them, and otherwise has loops of its own.
-#include "isel/select/emitter.h"
+#include "isel/select/sweep.h"
 #include "support/numeric.h"
 
 // A value that does not vary across the partitions is in all of them, so the first will do.
@@ -26,7 +26,7 @@ static void store_tile(Emitter *e, const Node *store, const Layout *layout) {
   }
 }
 
-static void store_once(Emitter *e, const Node *store, const Layout *layout) {
+void store_once(Emitter *e, const Node *store, const Layout *layout) {
   if (e->is_stored[index_of(e, store)])
     return;
   e->is_stored[index_of(e, store)] = true;

@@ -11,7 +11,12 @@
 #include "penguin/nest/edit.h"
 #include "support/numeric.h"
 
-enum { MOST_SUMS = 8, SHORT_ROW = 2048 };
+enum {
+  MOST_SUMS = 8,
+  SHORT_ROW = 2048,
+  LONG_SWEEP = 1 << 16, // terms in a partition, which take far longer than a barrier
+  WAITING_BYTES = 6,    // for each term: a second copy of its score and of its exponential
+};
 
 typedef struct RowSweep {
   int axis, count;
@@ -19,12 +24,16 @@ typedef struct RowSweep {
   ShiftedExp exponential;
   const Node *peak, *sums[MOST_SUMS]; // the maximum, unless the shift is loaded
   const Tile *highest, *totals[MOST_SUMS];
+  int64_t block;
   bool has_blocks;
+  enum { LIMIT_UNUSED, LIMIT_ENDS_LOOP, LIMIT_SKIPS_BLOCKS } limiting;
   Support support;
 } RowSweep;
 
 bool is_swept_term(const Emitter *e, const Node *node) {
-  return e->sweep.block && has_axis(node->axes, e->sweep.axis) && (node->axes & e->sweep.across);
+  const Sweep *sweep = &e->sweep;
+  return sweep->block && has_axis(node->axes, sweep->axis) && (node->axes & sweep->across) &&
+         !(node->axes & ~sweep->terms);
 }
 
 static bool encloses(const Frame *outer, const Frame *inner) {
@@ -33,10 +42,11 @@ static bool encloses(const Frame *outer, const Frame *inner) {
   return inner != NULL;
 }
 
+// Even heads that have keys of their own share a mask.
 Frame *staging_frame(const Emitter *e, const Node *node) {
   const Sweep *sweep = &e->sweep;
   if (!sweep->block || is_swept_term(e, node) || !encloses(sweep->block, home_frame(e, node)) ||
-      (has_axis(node->axes, sweep->axis) && !sweep->shares_columns) ||
+      (has_axis(node->axes, sweep->axis) && !sweep->shares_columns && node->dtype != DTYPE_BOOL) ||
       (sweep->peak && nest_depends_on(e->nest, node, sweep->peak)))
     return NULL;
   FOR_EACH_AXIS (axis, node->axes) {
@@ -46,7 +56,7 @@ Frame *staging_frame(const Emitter *e, const Node *node) {
   return sweep->block;
 }
 
-static Support support_of(const Emitter *e, const Node *node, const Node *peak) {
+Support support_of(const Emitter *e, const Node *node, const Node *peak) {
   return e->options->level < 2 ? (Support){0} : nest_support(e->nest, node, checks_of(e, peak));
 }
 
@@ -54,8 +64,7 @@ static int64_t block_size(const Emitter *e, int axis, int64_t step) {
   return round_up(e->nest->schedule.tiles[axis], step);
 }
 
-// Whether a sum's terms depend on a contraction, and on no fold along the sum's own axes.
-static bool has_computed_terms(const Emitter *e, const Node *sum) {
+bool has_computed_terms(const Emitter *e, const Node *sum) {
   bool is_source[NEST_MAX_NODES] = {0}, has_contraction = false;
   nest_mark_sources(e->nest, sum, is_source);
   for (const Node *node = e->nest->nodes.items; node < sum; node++) {
@@ -82,7 +91,8 @@ void sweep_columns(Emitter *e, const Node *contraction, const Layout *summed) {
   Support support = support_of(e, contraction, NULL);
   if (!support.count && !find_exponential(e->nest, contraction, &exponential))
     return;
-  check_support(e, &support, NULL);
+  if (support.count)
+    check_support(e, &support, NULL);
   int side = !nest_needs_folds(e->nest, arg_of(e, contraction, 0));
   AxisSet across = arg_of(e, contraction, side)->axes & ~arg_of(e, contraction, !side)->axes;
   int64_t step = summed->sizes[0];
@@ -94,7 +104,8 @@ void sweep_columns(Emitter *e, const Node *contraction, const Layout *summed) {
   confine_folds(e, axis);
   FOR_EACH_AXIS (other, contraction->along)
     narrow(e, other, block_size(e, other, layout_step(summed, other)));
-  e->sweep = (Sweep){has_blocks ? e->frame : whole, axis, across, .shares_columns = true};
+  e->sweep = (Sweep){has_blocks ? e->frame : whole, axis, across,
+                     arg_of(e, contraction, side)->axes, .shares_columns = true};
   narrow_to(e, contraction->along, summed, summed, 1);
 }
 
@@ -127,9 +138,8 @@ static const Tile *rescaling(Emitter *e, const RowSweep *sweep, const Tile *from
 // but -Inf would become NaN.
 static const Tile *advance_peak(Emitter *e, const RowSweep *sweep) {
   const Layout *layout = sweep->layout;
-  const Tile *own = row_scalars(e, sweep), *before = row_scalars(e, sweep);
+  const Tile *own = find_peak(e, sweep->peak, layout), *before = row_scalars(e, sweep);
   const Tile *shift = row_scalars(e, sweep);
-  fold_frame(e, sweep->peak, layout, sweep->peak->along, own);
   emit_copy(e, layout, sweep->highest, before);
   emit_work(e, &(Work){OPCODE_TENSOR_SCALAR,
                        ENGINE_VECTOR,
@@ -146,6 +156,11 @@ static const Tile *sum_frame(Emitter *e, const Node *sum, const Layout *layout, 
   if (sum->kind == NODE_CONTRACT)
     return produce(e, sum, layout, into);
   into = into ? into : tile_create(e, DTYPE_F32, layout, sum->axes);
+  // One instruction scales and sums a whole row, where pieces would each wait for the last.
+  const Node *term = arg_of(e, sum, 0);
+  if (node_is_map(term, SCALAR_MULTIPLY) && find_oversized(e, term, layout) &&
+      arg_of(e, term, 1)->kind == NODE_CONSTANT && arg_of(e, term, 0)->kind == NODE_MAP)
+    evaluate(e, arg_of(e, term, 0), layout);
   fold_frame(e, sum, layout, sum->along, into);
   return into;
 }
@@ -156,8 +171,10 @@ static void emit_trip(Emitter *e, const RowSweep *sweep) {
   if (sweep->peak && sweep->has_blocks) {
     before = advance_peak(e, sweep);
   } else if (sweep->peak) {
-    fold_frame(e, sweep->peak, layout, sweep->peak->along, sweep->highest);
-    remember(e, sweep->peak, sweep->highest);
+    const Tile *own = find_peak(e, sweep->peak, layout);
+    remember(e, sweep->peak, own);
+    if (sweep->highest)
+      emit_copy(e, layout, own, sweep->highest);
   }
   for (int i = 0; i < sweep->count; i++) {
     parts[i] = sum_frame(e, sweep->sums[i], layout, sweep->has_blocks ? NULL : sweep->totals[i]);
@@ -197,24 +214,48 @@ static const Tile *start_total(Emitter *e, const RowSweep *sweep, const Node *fo
   return total;
 }
 
+static void open_blocks(Emitter *e, const RowSweep *sweep) {
+  const Layout *layout = sweep->layout;
+  const Limit *limit = &sweep->support.limit;
+  int axis = sweep->axis;
+  widen(e, axis_bit(axis));
+  FOR_EACH_AXIS (batch, sweep->limiting ? limit->bound->axes & ~layout_axes(layout) : 0) {
+    if (free_volume(e, layout, sweep->exponential.node->axes & ~axis_bit(batch)) >= LONG_SWEEP)
+      narrow(e, batch, 1); // each sequence stops at its own length
+  }
+  const AffineExpr *reach = sweep->limiting ? load_reach(e, axis, limit) : NULL;
+  if (sweep->limiting == LIMIT_ENDS_LOOP) {
+    narrow_until(e, axis, sweep->block, count_steps(e, reach, sweep->block));
+  } else if (sweep->block < size_of(e, axis)) {
+    trim(e, axis, PARTITIONS, &sweep->support);
+    narrow(e, axis, sweep->block);
+  }
+  if (sweep->limiting == LIMIT_SKIPS_BLOCKS)
+    skip_beyond(e, axis, reach);
+}
+
 static void open_trips(Emitter *e, const RowSweep *sweep) {
   const Layout *layout = sweep->layout;
   int axis = sweep->axis, lead = layout_lead(layout);
   AxisSet rows = sweep->exponential.shift->axes;
-  widen(e, axis_bit(axis));
-  if (sweep->has_blocks) {
-    trim(e, axis, PARTITIONS, &sweep->support);
-    narrow(e, axis, block_size(e, axis, PARTITIONS));
-  }
-  e->sweep = (Sweep){e->frame, axis,        layout_axes(layout),
-                     layout,   sweep->peak, e->nest->extents[lead] > layout->sizes[0]};
-  if (sweep->has_blocks)
+  open_blocks(e, sweep);
+  e->sweep = (Sweep){e->frame,
+                     axis,
+                     lead < 0 ? rows : layout_axes(layout),
+                     sweep->exponential.node->axes,
+                     layout,
+                     sweep->peak,
+                     lead >= 0 && e->nest->extents[lead] > layout->sizes[0]};
+  if (sweep->has_blocks && lead >= 0)
     trim(e, lead, layout->sizes[0], &sweep->support);
+  double blocks = e->frame->trips;
   narrow_to(e, rows, layout, layout, 1);
-  e->row_trips = innermost_trips(e);
+  e->row_trips = max64(innermost_trips(e), (int64_t)(e->frame->trips / blocks));
   trim(e, axis, PARTITIONS, &sweep->support);
+  e->pipelined_bytes = max64(e->pipelined_bytes, WAITING_BYTES * size_of(e, axis));
   confine_folds(e, axis);
-  trim(e, lead, layout->sizes[0], &(Support){0}); // holds in what depends on the running maximum
+  int row = lead < 0 ? first_axis(rows) : lead;
+  trim(e, row, layout_step(layout, row), &(Support){0}); // holds in what depends on the maximum
 }
 
 static void keep_total(Emitter *e, const Node *fold, const Tile *total) {
@@ -230,7 +271,7 @@ static void emit_sweep(Emitter *e, RowSweep *sweep) {
   const Frame *home = e->frame = home_frame(e, &all);
   if (sweep->support.shift != sweep->peak)
     check_support(e, &sweep->support, NULL);
-  if (sweep->peak)
+  if (sweep->peak && (sweep->has_blocks || sweep->support.shift || sweep->peak->users > 1))
     sweep->highest = start_total(e, sweep, sweep->peak, SCALAR_MAXIMUM);
   for (int i = 0; i < sweep->count; i++)
     sweep->totals[i] = start_total(e, sweep, sweep->sums[i], SCALAR_ADD);
@@ -238,7 +279,7 @@ static void emit_sweep(Emitter *e, RowSweep *sweep) {
   emit_trip(e, sweep);
   close_frames(e, home);
   e->sweep = (Sweep){0};
-  if (sweep->peak) {
+  if (sweep->highest) {
     check_support(e, &sweep->support, sweep->highest);
     if (sweep->has_blocks)
       spoil_empty_rows(e, sweep);
@@ -282,12 +323,35 @@ static bool leaves_work(const Emitter *e, const RowSweep *sweep) {
   return users > sweep->count + 1;
 }
 
+// Trips of a loop on a register overlap only if no loop inside depends on them. So its blocks must
+// all be whole, and no other edge may cut them.
+static void plan_limit(const Emitter *e, RowSweep *sweep, int64_t reached) {
+  enum { LEAST_BLOCKS = 4, LEAST_BLOCK = 512 };
+  if (!can_stop_at(e, sweep->axis, &sweep->support.limit))
+    return;
+  int64_t extent = e->nest->extents[sweep->axis];
+  int64_t folds = free_volume(e, sweep->layout, sweep->exponential.shift->axes);
+  int64_t block = min64(sweep->block, extent / LEAST_BLOCKS / PARTITIONS * PARTITIONS);
+  while (block >= LEAST_BLOCK && extent % block)
+    block -= PARTITIONS;
+  if (!sweep->support.count && block >= LEAST_BLOCK) {
+    sweep->limiting = LIMIT_ENDS_LOOP;
+    sweep->block = block;
+  } else if (reached > LEAST_LIMITED_ROW && LEAST_LIMITED_ROW * folds >= LONG_SWEEP) {
+    sweep->limiting = LIMIT_SKIPS_BLOCKS;
+    sweep->block = min64(sweep->block, LEAST_LIMITED_ROW);
+  }
+}
+
 static bool plan_sweep(const Emitter *e, const Node *node, RowSweep *sweep) {
   const ShiftedExp *exponential = &sweep->exponential;
   if (!match_exponential(e->nest, node, &sweep->exponential))
     return false;
   AxisSet along = node->axes & ~exponential->shift->axes;
   sweep->peak = is_shifted_by_peak(e->nest, exponential) ? exponential->shift : NULL;
+  // Rows take the partitions, unless each has operands of its own for the matmuls.
+  if (!sweep->layout->rank && !(exponential->shift->axes && nest_count(e->nest, NODE_CONTRACT) > 1))
+    return false;
   if ((along & (along - 1)) || (layout_axes(sweep->layout) & ~exponential->shift->axes) ||
       (sweep->peak ? recall(e, sweep->peak, sweep->layout) != NULL
                    : nest_needs_folds(e->nest, exponential->shift)))
@@ -296,14 +360,24 @@ static bool plan_sweep(const Emitter *e, const Node *node, RowSweep *sweep) {
   find_sums(e, sweep);
   if (!sweep->count)
     return false;
-  sweep->has_blocks = block_size(e, sweep->axis, PARTITIONS) < e->nest->extents[sweep->axis];
+  sweep->block = block_size(e, sweep->axis, PARTITIONS);
   sweep->support = support_of(e, sweep->peak ? node : sweep->sums[0], sweep->peak);
-  return !sweep->peak || sweep->has_blocks || (sweep->support.count && !leaves_work(e, sweep));
+  int64_t reached = size_of(e, sweep->axis) == e->nest->extents[sweep->axis]
+                        ? trimmed_size(e, sweep->axis, PARTITIONS, &sweep->support)
+                        : e->nest->extents[sweep->axis];
+  plan_limit(e, sweep, reached);
+  if (!sweep->limiting && !sweep->support.count)
+    sweep->support = (Support){0};
+  sweep->has_blocks = sweep->block < reached;
+  bool gains =
+      sweep->support.count || (nest_count(e->nest, NODE_CONTRACT) &&
+                               free_volume(e, sweep->layout, exponential->shift->axes) > 1);
+  return !sweep->peak || sweep->has_blocks || (gains && !leaves_work(e, sweep));
 }
 
 void sweep_rows(Emitter *e, const Layout *layout) {
   FOR_EACH (node, e->nest->nodes) {
-    if (!layout->rank || !node_is_map(node, SCALAR_EXP))
+    if (!node_is_map(node, SCALAR_EXP) || sweep_crosswise(e, node, layout))
       continue;
     RowSweep sweep = {.layout = layout};
     if (plan_sweep(e, node, &sweep))

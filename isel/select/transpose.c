@@ -12,8 +12,15 @@ static bool tensor_engine_may(const Emitter *e, DType dtype, bool feeds_matmul) 
   return dtype_is_float(dtype) && feeds_matmul && e->options->transposes != TRANSPOSES_AVOIDED;
 }
 
+// One partition has no other rows to spoil.
+static bool is_harmless(const Emitter *e, DType dtype, const Layout *from) {
+  return e->sweep.rows && !from->rank && is_engine_float(dtype);
+}
+
 bool can_transpose(const Emitter *e, DType dtype, const Layout *from, const Layout *to,
                    bool feeds_matmul) {
+  if (feeds_matmul && to->rank && is_harmless(e, dtype, from))
+    return true;
   if (!from->rank || !to->rank || (layout_axes(from) & layout_axes(to)))
     return false;
   return tensor_engine_may(e, dtype, feeds_matmul) ||
@@ -133,7 +140,7 @@ void transpose_tile(Emitter *e, const Tile *from, const Tile *to) {
 
 void transpose_operand(Emitter *e, const Tile *from, const Tile *to, const Tile *factor) {
   const Frame *outer = e->frame;
-  if (tensor_engine_may(e, from->dtype, true)) {
+  if (tensor_engine_may(e, from->dtype, true) || is_harmless(e, from->dtype, &from->layout)) {
     transpose_on_tensor_engine(e, as_float(e, from), as_float(e, to), factor);
     close_frames(e, outer);
     return;
@@ -150,7 +157,7 @@ void watch_transposed(Emitter *e, Tile *tile, const Layout *source) {
   if (e->options->target->has_exact_transpose || !tensor_engine_may(e, tile->dtype, true))
     return;
   tile->is_for_matmul = true;
-  if (e->options->transposes != TRANSPOSES_WATCHED)
+  if (e->options->transposes != TRANSPOSES_WATCHED || !source->rank)
     return;
   Context *context = e->context;
   const Frame *outer = e->frame;

@@ -1,10 +1,16 @@
 // Ranges cut down to what a mask by position keeps.
 #include <math.h>
 
+#include "isel/select/exchange.h"
 #include "isel/select/sweep.h"
 #include "support/numeric.h"
 
-enum { SHARE_SAMPLES = 32, CHECKED_ROWS = 512 };
+enum {
+  SHARE_SAMPLES = 32,
+  CHECKED_ROWS = 512,
+  EXACT_POSITIONS = 1 << 23,
+  LOAD_TRIPS = 4, // through HBM and back, which take as long as the barriers around a register do
+};
 
 const AffineExpr *margin_bound(const Emitter *e, const Access *margin, bool is_greatest) {
   const AffineExpr *bound = affine_constant(e->context, margin->offset);
@@ -71,6 +77,10 @@ static Steps kept_steps(const Emitter *e, int axis, int64_t step, const Support 
   return kept;
 }
 
+int64_t trimmed_size(const Emitter *e, int axis, int64_t step, const Support *support) {
+  return min64(size_of(e, axis), kept_steps(e, axis, step, support).most * step);
+}
+
 void trim(Emitter *e, int axis, int64_t step, const Support *support) {
   Context *context = e->context;
   const Range *outer = range_of(e, axis);
@@ -95,6 +105,59 @@ void trim(Emitter *e, int axis, int64_t step, const Support *support) {
   frame->visited_share *= chance;
   frame->trips *= chance;
   frame->trips_per_tile *= chance;
+}
+
+// The greatest bound in the frame, in a register. Beyond 2^24 it may be rounded, as no position is.
+static const AffineExpr *load_bound(Emitter *e, const Node *bound) {
+  const Layout one_row = {0};
+  const Tile *values = as_buffer(e, evaluate(e, bound, &one_row), DTYPE_F32, &one_row);
+  const Tile *greatest = tile_create(e, DTYPE_F32, &one_row, 0);
+  if (live_axes(e, bound->axes))
+    emit_fold(e, &(Fold){&(Node){NODE_REDUCE, DTYPE_F32, SCALAR_MAXIMUM}, bound->axes, greatest},
+              &one_row, values);
+  else
+    emit_copy(e, &one_row, values, greatest);
+  Walk none = {0};
+  IsaOperand source = tile_operand(e, as_stored(e, greatest, DTYPE_I32, &one_row), &none, &none);
+  Stmt *load = stmt_create(e->context, e->function, STMT_INSTRUCTION, e->location);
+  load->instruction =
+      (IsaInstruction){OPCODE_REGISTER_LOAD, ENGINE_ALL, .attributes.reg.reg = LIMIT_REGISTER,
+                       .in_count = 1, .ins = context_copy(e->context, &source, 1, sizeof source)};
+  PUSH(e->context, e->frame->body, load);
+  return affine_register(e->context, LIMIT_REGISTER);
+}
+
+bool can_stop_at(const Emitter *e, int axis, const Limit *limit) {
+  if (!limit->bound)
+    return false;
+  Interval positions = access_range(e->nest, &limit->margin);
+  return e->nest->extents[axis] >= LEAST_LIMITED_ROW && limit->margin.strides[axis] < 0 &&
+         !has_axis(limit->bound->axes, axis) && positions.low >= -EXACT_POSITIONS &&
+         positions.high <= EXACT_POSITIONS;
+}
+
+const AffineExpr *load_reach(Emitter *e, int axis, const Limit *limit) {
+  Context *context = e->context;
+  Access rest = limit->margin;
+  rest.strides[axis] = 0;
+  const AffineExpr *room =
+      affine_add(context, margin_bound(e, &rest, true), load_bound(e, limit->bound));
+  const AffineExpr *last = affine_floor_div(context, room, -limit->margin.strides[axis]);
+  e->spills += LOAD_TRIPS * e->frame->trips;
+  return affine_max(context, affine_offset(context, last, 1), affine_constant(context, 1));
+}
+
+// A loop of at most one trip, not a branch, since an estimate knows which way is the slower.
+void skip_beyond(Emitter *e, int axis, const AffineExpr *reach) {
+  Context *context = e->context;
+  const Range *range = range_of(e, axis);
+  const AffineExpr *zero = affine_constant(context, 0);
+  const AffineExpr *left = affine_max(context, affine_sub(context, reach, range->start), zero);
+  open_range(e, axis, *range);
+  e->frame->ranges[axis] = range;
+  e->frame->axis = axis_create(context, e->function, zero,
+                               affine_min(context, left, affine_constant(context, 1)), 1);
+  e->spills += e->frame->trips;
 }
 
 Checks checks_of(const Emitter *e, const Node *peak) {

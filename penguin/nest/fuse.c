@@ -7,6 +7,7 @@
 #include "penguin/nest/plan.h"
 #include "penguin/nest/recompute.h"
 #include "penguin/nest/rescale.h"
+#include "penguin/nest/terms.h"
 #include "penguin/nest/uses.h"
 
 enum {
@@ -175,7 +176,9 @@ static bool is_profitable(const Fusion *fusion, const LoopNest *fused, const Loo
   if (nest_count(producer, NODE_CONTRACT)) {
     bool is_epilogue = !repeated && !matmul && !nest_find_user(consumer, load, NODE_REDUCE) &&
                        !nest_count(consumer, NODE_CONTRACT);
-    return is_epilogue || ((!matmul || is_hinted || expands(producer)) &&
+    bool is_scores = expands(producer) || nest_scored_axis(fused, &(bool){0}) >= 0;
+    is_hinted |= is_scores && nest_has_limit(fused); // a price cannot know how much that skips
+    return is_epilogue || ((!matmul || is_hinted || is_scores) &&
                            model_prefers(fusion, fused, consumer, producer, is_hinted));
   }
   if (!repeated && nest_count(consumer, NODE_REDUCE) && has_long_reduction(producer))

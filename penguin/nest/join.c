@@ -4,6 +4,7 @@
 
 #include "penguin/nest/edit.h"
 #include "penguin/nest/spread.h"
+#include "penguin/nest/terms.h"
 #include "support/numeric.h"
 
 // A load or store of the first nest, and a load of the same tensor in the second.
@@ -214,4 +215,109 @@ LoopNest *nest_join(Context *context, const LoopNest *first, const LoopNest *sec
     return NULL;
   nest_tidy(context, nest, (int)(main_store - nest->nodes.items));
   return nest;
+}
+
+// A contraction over exponentials of scores that the nest computes, from a shift that it loads.
+static bool find_scores(const LoopNest *nest, ShiftedExp *exponential) {
+  FOR_EACH (node, nest->nodes) {
+    if (node->kind == NODE_CONTRACT && find_exponential(nest, node, exponential) &&
+        exponential->shift->kind == NODE_LOAD && nest_needs_folds(nest, exponential->score))
+      return is_joinable(nest);
+  }
+  return false;
+}
+
+bool nests_share_scores(const LoopNest *first, const LoopNest *second) {
+  ShiftedExp early, late;
+  if (!find_scores(first, &early) || !find_scores(second, &late) ||
+      !start_alike(early.shift, late.shift))
+    return false;
+  FOR_EACH_STORE (store, first) {
+    if (nest_find_load(second, store->access->tensor, 0) >= 0)
+      return false;
+  }
+  return first->axis_count + second->axis_count <= NEST_MAX_AXES &&
+         nest_tidied_size(first) + nest_tidied_size(second) <= NEST_MAX_NODES;
+}
+
+// Aligns the loads of two contractions, which tidying then makes one.
+static bool align_contractions(LoopNest *nest, const Node *early, const Node *late) {
+  for (int side = 0; side < 2; side++)
+    if (!align(nest, past_converts(nest, nest_arg(nest, early, side))->access,
+               past_converts(nest, nest_arg(nest, late, side))->access))
+      return false;
+  return true;
+}
+
+static bool is_scores(const LoopNest *nest, const Node *node) {
+  return node->kind == NODE_CONTRACT && !nest_needs_folds(nest, nest_arg(nest, node, 0)) &&
+         !nest_needs_folds(nest, nest_arg(nest, node, 1));
+}
+
+static bool load_alike(const LoopNest *nest, const Node *a, const Node *b) {
+  for (int side = 0; side < 2; side++)
+    if (!start_alike(past_converts(nest, nest_arg(nest, a, side)),
+                     past_converts(nest, nest_arg(nest, b, side))))
+      return false;
+  return true;
+}
+
+// Whether renaming has made one axis of two that some node tells apart.
+static bool confuses_axes(const LoopNest *nest, const LoopNest *before) {
+  for (int i = 0; i < nest->nodes.count; i++)
+    if (nest_volume(nest, nest->nodes.items[i].axes) !=
+            nest_volume(before, before->nodes.items[i].axes) ||
+        nest_volume(nest, nest->nodes.items[i].along) !=
+            nest_volume(before, before->nodes.items[i].along))
+      return true;
+  return false;
+}
+
+// A matmul down the columns has an operand that some scores load too, along an axis of its own.
+// Returns the nest with one load for both, if it finds such a pair.
+static LoopNest *share_operand(Context *context, const LoopNest *nest) {
+  FOR_EACH (early, nest->nodes) {
+    FOR_EACH (late, nest->nodes) {
+      if (early->kind != NODE_LOAD || late->kind != NODE_LOAD || !start_alike(early, late))
+        continue;
+      AxisSet to = early->axes & ~late->axes, from = late->axes & ~early->axes;
+      if (__builtin_popcount(to) != 1 || __builtin_popcount(from) != 1 ||
+          !(to & nest_along(nest, NODE_CONTRACT)) ||
+          (from & (nest_along(nest, NODE_CONTRACT) | nest_store(nest)->axes)) ||
+          nest_volume(nest, to) != nest_volume(nest, from))
+        continue;
+      LoopNest *shared = nest_clone(context, nest);
+      nest_rename_axis(shared, first_axis(from), first_axis(to));
+      nest_analyze(shared);
+      if (confuses_axes(shared, nest))
+        continue;
+      nest_tidy(context, shared, shared->nodes.count - 1);
+      if (shared->nodes.count < nest->nodes.count)
+        return shared;
+    }
+  }
+  return NULL;
+}
+
+LoopNest *nest_join_scores(Context *context, const LoopNest *first, const LoopNest *second) {
+  LoopNest *nest = concatenate(context, first, second);
+  nest_analyze(nest);
+  const LoopNest *before = nest_clone(context, nest);
+  const Node *start = nest->nodes.items + first->nodes.count;
+  for (const Node *late = start; late <= nest_store(nest); late++)
+    for (const Node *early = nest->nodes.items; is_scores(nest, late) && early < start; early++)
+      if (is_scores(nest, early) && load_alike(nest, early, late) &&
+          !align_contractions(nest, early, late))
+        return NULL;
+  nest_analyze(nest);
+  if (confuses_axes(nest, before) || nest_overwrites_input(nest))
+    return NULL;
+  // The sum along the rows lives longest, so it is the main store.
+  ShiftedExp exponential;
+  bool sums_rows =
+      find_scores(second, &exponential) && !(exponential.shift->axes & ~nest_store(second)->axes);
+  nest_tidy(context, nest, (sums_rows ? nest->nodes.count : first->nodes.count) - 1);
+  for (LoopNest *shared; (shared = share_operand(context, nest));)
+    nest = shared;
+  return nest_count(nest, NODE_CONTRACT) <= NEST_MAX_CONTRACTIONS ? nest : NULL;
 }

@@ -11,3 +11,8 @@ int64_t nest_shared_volume(const LoopNest *first, const LoopNest *second);
 // tensors. Returns NULL if the two cannot walk what they share in step.
 LoopNest *nest_join(Context *context, const LoopNest *first, const LoopNest *second,
                     const Tensors *unread);
+
+// Whether two independent nests each contract exponentials of scores, under one stored shift.
+bool nests_share_scores(const LoopNest *first, const LoopNest *second);
+// Returns a nest that does both, and computes those scores once; or NULL.
+LoopNest *nest_join_scores(Context *context, const LoopNest *first, const LoopNest *second);

@@ -246,13 +246,20 @@ void nest_simplify_masks(Context *context, LoopNest *nest) {
 bool nest_is_mask(const LoopNest *nest) {
   int64_t volume = nest_volume(nest, nest_store(nest)->axes);
   bool tests_position = false;
+  int whole_loads = 0; // one of truths costs each user no more than loading the result would
   FOR_EACH (node, nest->nodes) {
     Access margin;
+    bool is_whole =
+        node->kind == NODE_LOAD && nest_volume(nest, node->axes) > volume / LEAST_SPREAD;
     if (node->along || (node->kind == NODE_MAP && node->op >= SCALAR_RECIPROCAL) ||
-        (node->kind == NODE_LOAD &&
-         (node->arg_count || nest_volume(nest, node->axes) > volume / LEAST_SPREAD)))
+        (node->kind == NODE_LOAD && node->arg_count) ||
+        (is_whole && (node->dtype != DTYPE_BOOL || whole_loads++)))
       return false;
-    tests_position |= match_position_test(nest, node, &margin);
+    Limit limit;
+    tests_position |=
+        match_position_test(nest, node, &margin) ||
+        ((find_limit(nest, node, true, &limit) || find_limit(nest, node, false, &limit)) &&
+         nest_volume(nest, access_axes(&limit.margin)) >= LEAST_LIMITED_ROW);
   }
   const Node *value = nest_arg(nest, nest_store(nest), 0);
   bool is_truth = value->dtype == DTYPE_BOOL || (node_is_map(value, SCALAR_CONVERT) &&

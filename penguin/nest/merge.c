@@ -116,17 +116,20 @@ static int weight_of(const LoopNest *nest) {
 // Returns the site that now runs both, or NULL.
 static NestSite *try_merging(Merger *merger, NestSite *first, NestSite *second) {
   const LoopNest *early = first->stmt->nest, *late = second->stmt->nest;
-  int64_t shared = nest_shared_volume(early, late);
-  if (!shared || (nest_count(early, NODE_CONTRACT) && nest_count(late, NODE_CONTRACT)) ||
-      writes_pinned(merger, first) || writes_pinned(merger, second) ||
-      awaited_by(merger, first) != awaited_by(merger, second))
+  bool has_matmuls = nest_count(early, NODE_CONTRACT) && nest_count(late, NODE_CONTRACT);
+  int64_t shared = has_matmuls ? 0 : nest_shared_volume(early, late);
+  if (!(has_matmuls ? nests_share_scores(early, late) : shared) || writes_pinned(merger, first) ||
+      writes_pinned(merger, second) || awaited_by(merger, first) != awaited_by(merger, second))
     return NULL;
   NestSite *kept = can_move(merger, second, first, second) ? first : second;
   if (kept == second && !can_move(merger, first, first, second))
     return NULL;
   Tensors unread = find_unread(merger, first, second);
-  LoopNest *joined = nest_join(merger->context, early, late, &unread);
-  if (!joined || !is_faster(merger, joined, early, late, shared))
+  LoopNest *joined = has_matmuls ? nest_join_scores(merger->context, early, late)
+                                 : nest_join(merger->context, early, late, &unread);
+  if (!joined ||
+      !(has_matmuls ? cost_of(merger, joined) < cost_of(merger, early) + cost_of(merger, late)
+                    : is_faster(merger, joined, early, late, shared)))
     return NULL;
   (kept == first ? second : first)->is_removed = true;
   kept->stmt->location = (weight_of(early) > weight_of(late) ? first : second)->stmt->location;

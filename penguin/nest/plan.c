@@ -271,23 +271,34 @@ static Schedule with_resident(const Search *search, Schedule schedule, bool is_a
 // Sums over computed scores are swept (isel/select/sweep.h): a batch at a time, in blocks that many
 // rows share.
 static void add_sweep_seed(Search *search, Seeds *seeds, Schedule schedule) {
-  enum { BLOCK = 1024, TRIPS = 16 };
+  enum { BLOCK = 4096, TRIPS = 32 };
   const LoopNest *nest = &search->nest;
   bool sums_rows = false;
   int axis = nest_scored_axis(nest, &sums_rows), lead = schedule.lead, place = 0;
-  if (axis < 0 || lead < 0 || has_axis(search->stored, axis))
+  if (axis < 0 || has_axis(search->stored, axis))
     return;
   AxisSet batch = batch_axes(nest) & search->stored & ~schedule.packed & ~axis_bit(lead);
   FOR_EACH_AXIS (outer, batch)
     move_axis(search, &schedule, outer, place++);
-  set_tile(search, &schedule, lead,
-           rows_of(search, &schedule) * (sums_rows ? TRIPS : MATMUL_FOLDS));
-  int64_t folds = ceil_div(schedule.tiles[lead], rows_of(search, &schedule));
-  fill_tiles(search, &schedule, batch, sums_rows && folds == 1 ? TRIPS : 1);
+  if (lead >= 0)
+    set_tile(search, &schedule, lead,
+             rows_of(search, &schedule) * (sums_rows ? TRIPS : MATMUL_FOLDS));
+  int64_t folds = lead < 0 ? 1 : ceil_div(schedule.tiles[lead], rows_of(search, &schedule));
+  fill_tiles(search, &schedule, batch, sums_rows ? TRIPS / folds : 1);
   FOR_EACH_AXIS (other, nest_along(nest, NODE_CONTRACT) & ~axis_bit(axis))
     schedule.tiles[other] = nest->extents[other];
   schedule.psum_banks = sums_rows ? MATMUL_FOLDS / 2 : MATMUL_FOLDS;
-  set_tile(search, &schedule, axis, sums_rows ? BLOCK : 4 * BLOCK);
+  set_tile(search, &schedule, axis, BLOCK);
+  AxisSet down = nest_along(nest, NODE_CONTRACT) & search->stored;
+  if (sums_rows && nest_count(nest, NODE_STORE) > 1 && (down & axis_bit(lead))) {
+    // Sums down the columns need all the rows, and a PSUM bank each.
+    set_tile(search, &schedule, lead, nest->extents[lead]);
+    fill_tiles(search, &schedule, batch & ~down, 1);
+    set_tile(search, &schedule, axis, MATMUL_COLUMNS);
+  } else if (sums_rows && lead >= 0 && nest->extents[axis] > BLOCK) {
+    add_seed(search, seeds, &schedule);
+    set_tile(search, &schedule, lead, BLOCK / 2); // all that a window shows them may be one block
+  }
   add_seed(search, seeds, &schedule);
 }
 
@@ -352,6 +363,8 @@ static Seeds find_seeds(Search *search) {
     add_layout_seeds(search, &seeds, lead, 0);
   if (nest_volume(nest, search->stored) <= LONG_ROW || __builtin_popcount(search->stored) < 2)
     add_layout_seeds(search, &seeds, -1, 0);
+  else if (search->contractions > 1 && __builtin_popcount(search->stored & ~batch_axes(nest)) == 1)
+    add_sweep_seed(search, &seeds, first_guess(search, -1, 0)); // one query for each head
   add_reduced_lead_seeds(search, &seeds);
   FOR_EACH_AXIS (lead, search->stored) {
     AxisSet packed = 0;

@@ -139,6 +139,25 @@ bool match_position_test(const LoopNest *nest, const Node *test, Access *margin)
   return true;
 }
 
+bool find_limit(const LoopNest *nest, const Node *test, bool truth, Limit *limit) {
+  if (node_is_map(test, SCALAR_XOR) && node_constant(nest_arg(nest, test, 1)) == 1)
+    return find_limit(nest, nest_arg(nest, test, 0), !truth, limit);
+  if (node_is_map(test, truth ? SCALAR_AND : SCALAR_OR))
+    return find_limit(nest, nest_arg(nest, test, 0), truth, limit) ||
+           find_limit(nest, nest_arg(nest, test, 1), truth, limit);
+  if (test->kind != NODE_MAP || test->op < SCALAR_GREATER || test->op > SCALAR_LESS_EQUAL)
+    return false;
+  int side = (test->op >= SCALAR_LESS) != truth; // of the lesser operand
+  bool is_strict = (test->op == SCALAR_LESS || test->op == SCALAR_GREATER) == truth;
+  const Node *index = nest_arg(nest, test, side), *bound = nest_arg(nest, test, !side);
+  if (index->kind != NODE_INDEX || bound->dtype != DTYPE_I32 || bound->kind == NODE_CONSTANT ||
+      bound->kind == NODE_INDEX || nest_needs_folds(nest, bound))
+    return false;
+  *limit = (Limit){{.offset = -is_strict}, bound};
+  access_add_scaled(&limit->margin, index->access, -1);
+  return true;
+}
+
 // Of two constants, the lower is the fill.
 static int kept_side(const LoopNest *nest, const Node *select) {
   double on_true = node_constant(nest_arg(nest, select, 1));
@@ -164,13 +183,16 @@ typedef struct SupportSearch {
   int visits;
 } SupportSearch;
 
+static bool margins_equal(const Access *a, const Access *b) {
+  Access difference = *a;
+  access_add_scaled(&difference, b, -1);
+  return !difference.offset && !access_axes(&difference);
+}
+
 int support_find_margin(const Support *support, const Access *margin) {
-  for (int i = 0; i < support->count; i++) {
-    Access difference = support->margins[i];
-    access_add_scaled(&difference, margin, -1);
-    if (!difference.offset && !access_axes(&difference))
+  for (int i = 0; i < support->count; i++)
+    if (margins_equal(&support->margins[i], margin))
       return i;
-  }
   return -1;
 }
 
@@ -189,6 +211,17 @@ static bool take_check(Support *support, const Node *shift, double least_shift) 
   support->least_shift = support->shift ? fmax(support->least_shift, least_shift) : least_shift;
   support->shift = shift;
   return true;
+}
+
+Support support_common(const Support *a, const Support *b) {
+  Support common = {.shift = a->shift, .least_shift = a->least_shift};
+  for (int i = 0; i < a->count; i++)
+    if (support_find_margin(b, &a->margins[i]) >= 0)
+      support_add_margin(&common, &a->margins[i]);
+  if (a->limit.bound == b->limit.bound && margins_equal(&a->limit.margin, &b->limit.margin))
+    common.limit = a->limit;
+  bool hides = common.count || common.limit.bound;
+  return hides && take_check(&common, b->shift, b->least_shift) ? common : (Support){0};
 }
 
 // No finite value of the node is greater.
@@ -220,6 +253,16 @@ static bool empties_a_row(const LoopNest *nest, const Access *margin, AxisSet ro
       best += margin->strides[axis] * (nest->extents[axis] - 1);
   }
   return best < 0;
+}
+
+// Whether the scores depend on a test that is the same all along a row, as for padded queries.
+static bool tests_whole_rows(const LoopNest *nest, const ShiftedExp *exponential) {
+  FOR_EACH (node, nest->nodes) {
+    if (node->dtype == DTYPE_BOOL && node->axes && !(node->axes & ~exponential->shift->axes) &&
+        nest_depends_on(nest, exponential->score, node))
+      return true;
+  }
+  return false;
 }
 
 // A score is at most scale * node + slack.
@@ -258,9 +301,12 @@ static void add_hidden(SupportSearch *search, const ShiftedExp *exponential, Sco
   PositionMask mask;
   if (match_position_mask(nest, node, &mask) && !empties_a_row(nest, &mask.margin, shift->axes))
     support_add_margin(&inner, &mask.margin);
+  // Rows that are hidden wholly would fail the check, and have the nest run twice.
+  if (!inner.limit.bound && (hidden == -INFINITY || !tests_whole_rows(nest, exponential)))
+    find_limit(nest, nest_arg(nest, node, 0), side == 1, &inner.limit);
   part.node = nest_arg(nest, node, side);
   add_hidden(search, exponential, part, &inner);
-  if (inner.count > support->count)
+  if (inner.count > support->count || inner.limit.bound != support->limit.bound)
     *support = inner;
 }
 
@@ -269,14 +315,11 @@ static void add_zeros(SupportSearch *search, const Node *node, Support *support)
 // A sum or difference is zero where both of its operands are.
 static void add_common_zeros(SupportSearch *search, const Node *node, Support *support) {
   Support sides[2] = {0};
-  for (int side = 0; side < 2; side++) {
+  for (int side = 0; side < 2; side++)
     add_zeros(search, nest_arg(search->nest, node, side), &sides[side]);
-    if (!sides[side].count || !take_check(support, sides[side].shift, sides[side].least_shift))
-      return;
-  }
-  for (int i = 0; i < sides[0].count; i++)
-    if (support_find_margin(&sides[1], &sides[0].margins[i]) >= 0)
-      support_add_margin(support, &sides[0].margins[i]);
+  Support common = support_common(&sides[0], &sides[1]);
+  for (int i = 0; i < common.count && take_check(support, common.shift, common.least_shift); i++)
+    support_add_margin(support, &common.margins[i]);
 }
 
 static void add_zeros(SupportSearch *search, const Node *node, Support *support) {
@@ -312,6 +355,17 @@ Support nest_support(const LoopNest *nest, const Node *node, Checks checks) {
   return support;
 }
 
+bool nest_has_limit(const LoopNest *nest) {
+  FOR_EACH (node, nest->nodes) {
+    ShiftedExp exponential;
+    if (match_exponential(nest, node, &exponential) && is_shifted_by_peak(nest, &exponential) &&
+        nest_volume(nest, exponential.shift->along) >= LEAST_LIMITED_ROW &&
+        nest_support(nest, node, (Checks){.peak = exponential.shift}).limit.bound)
+      return true;
+  }
+  return false;
+}
+
 bool nest_hides_by_shift(const LoopNest *nest) {
   FOR_EACH (node, nest->nodes) {
     ShiftedExp exponential;
@@ -326,7 +380,7 @@ int nest_scored_axis(const LoopNest *nest, bool *is_rows_own) {
   FOR_EACH (node, nest->nodes) {
     ShiftedExp exponential;
     if (!node_is_sum(node) || !find_exponential(nest, node, &exponential) ||
-        !nest_needs_folds(nest, exponential.score))
+        !nest_needs_folds(nest, exponential.score) || (node->along & nest_store(nest)->axes))
       continue;
     int longest = first_axis(node->along);
     FOR_EACH_AXIS (axis, node->along)

@@ -3,7 +3,10 @@
 
 #include "penguin/nest.h"
 
-enum { MOST_MARGINS = 4 };
+enum {
+  MOST_MARGINS = 4,
+  LEAST_LIMITED_ROW = 4096, // a shorter one is not worth stopping the engines to read a length
+};
 
 static inline bool node_is_map(const Node *node, ScalarOp op) {
   return node->kind == NODE_MAP && node->op == op;
@@ -50,11 +53,21 @@ bool match_position_test(const LoopNest *nest, const Node *test, Access *margin)
 void negate_margin(Access *margin);
 bool match_position_mask(const LoopNest *nest, const Node *node, PositionMask *mask);
 
+// A test of position against data, such as a length: it holds where margin + bound >= 0.
+typedef struct Limit {
+  Access margin;
+  const Node *bound; // an int32 that needs no fold; NULL if there is no limit
+} Limit;
+
+// Finds one that must hold for the test to have that truth.
+bool find_limit(const LoopNest *nest, const Node *test, bool truth, Limit *limit);
+
 // A value is zero where any of the margins is negative. If `shift` is set, that holds only while it
 // is at least `least_shift`, which is for the caller to check.
 typedef struct Support {
   int count;
   Access margins[MOST_MARGINS];
+  Limit limit; // and outside this
   const Node *shift;
   double least_shift;
 } Support;
@@ -62,6 +75,8 @@ typedef struct Support {
 // These return the margin's index; -1 if it is absent, or there is no room for it.
 int support_find_margin(const Support *support, const Access *margin);
 int support_add_margin(Support *support, const Access *margin);
+// Outside this, both values are zero.
+Support support_common(const Support *a, const Support *b);
 
 // What the caller can check.
 typedef struct Checks {
@@ -71,8 +86,10 @@ typedef struct Checks {
 
 // Of a value, or of the terms of a sum. Zero times an infinity or a NaN counts as zero.
 Support nest_support(const LoopNest *nest, const Node *node, Checks checks);
+// Whether a limit hides some of a long row whose maximum the nest finds.
+bool nest_has_limit(const LoopNest *nest);
 // Whether some support in the nest may rest on a check.
 bool nest_hides_by_shift(const LoopNest *nest);
-// The longest axis of a sum over exponentials of a contraction's results; else -1. It is a row's
-// own if the shift does not vary along it.
+// The longest axis of a sum over exponentials of a contraction's results, along no axis of the main
+// store; else -1. It is a row's own if the shift does not vary along it.
 int nest_scored_axis(const LoopNest *nest, bool *is_rows_own);

@@ -61,9 +61,10 @@ static bool is_plain_fold(const Rewriter *r, const Stmt *reduce, ScalarOp op) {
 }
 
 // A maximum must arrive unrounded. A sum of at least 1 stays so in every float type.
-static bool find_row_fold(const Rewriter *r, const Tensor *tensor, ScalarOp op, RowFold *fold) {
+// `labels` has the axis of the source for each of the tensor's.
+static bool find_row_fold(const Rewriter *r, const Tensor *tensor, Shape labels, ScalarOp op,
+                          RowFold *fold) {
   bool exact = op == SCALAR_MAXIMUM;
-  Shape labels = dims_range(0, tensor->shape.rank);
   const Stmt *stmt = producer_of(r, before_conversions(r, tensor, exact));
   while (stmt && label_source(r->b->context, stmt, &labels))
     stmt = producer_of(r, before_conversions(r, src_of(stmt, 0), exact));
@@ -81,9 +82,21 @@ bool is_softmax(const Rewriter *r, const Tensor *numerator, const Tensor *denomi
   Tensor *const *exponent = operands_of(r, terms, SCALAR_EXP);
   Tensor *const *shift =
       exponent ? operands_of(r, before_conversions(r, exponent[0], false), SCALAR_SUBTRACT) : NULL;
+  if (!shift)
+    return false;
+  // vmap may transpose the scores after it has taken their maximum.
+  const Tensor *scores = before_conversions(r, shift[0], true);
+  const Stmt *turn = produced_by(r, scores, OP_TRANSPOSE);
+  Shape own = dims_range(0, terms->shape.rank), axes = own;
   RowFold greatest, sum;
-  return shift && find_row_fold(r, shift[1], SCALAR_MAXIMUM, &greatest) &&
-         find_row_fold(r, denominator, SCALAR_ADD, &sum) &&
-         greatest.source == before_conversions(r, shift[0], true) && sum.source == terms &&
-         dims_equal(greatest.kept, sum.kept);
+  if (turn &&
+      !(find_row_fold(r, shift[1], own, SCALAR_MAXIMUM, &greatest) && greatest.source == scores)) {
+    axes = op_ints(r->b->context, turn, "permutation");
+    scores = before_conversions(r, src_of(turn, 0), true);
+  }
+  return axes.rank == own.rank && find_row_fold(r, shift[1], axes, SCALAR_MAXIMUM, &greatest) &&
+         find_row_fold(r, denominator, own, SCALAR_ADD, &sum) && greatest.source == scores &&
+         sum.source == terms &&
+         dims_equal(dims_others(own.rank, greatest.kept),
+                    dims_others(own.rank, dims_pick(axes, sum.kept)));
 }

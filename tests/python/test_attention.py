@@ -1,10 +1,11 @@
 """Attention and its gradient, as users spell them: their values, and what their schedules cost."""
 
+import functools
 import re
 
 import numpy as np
 import pytest
-from harness import bf16, emit, estimate, round_bf16, run
+from harness import bf16, emit, estimate, round_bf16, run, run_with_report
 
 jax = pytest.importorskip("jax")
 jnp = jax.numpy
@@ -154,16 +155,88 @@ def test_values_in_whole_tiles_on_trn2(name):
 
 
 @pytest.mark.parametrize("level", LEVELS)
-def test_gradients_at_every_level(level):
-    check(gradients(MASKED["causal"]), normal(4, (1, 1100, 1, 64)), [level])
-
-
-@pytest.mark.parametrize("level", LEVELS)
 def test_long_rows_at_every_level(level):
     """Too long for SBUF, whatever the schedule."""
     (q,), (k, v) = normal(1, (1, 256, 1, 32)), normal(2, (1, 50000, 1, 32))
     attend = by_hand(lambda s: jnp.where(positions(s)[1] <= positions(s)[0] + 40000, s, -1e30))
     check(attend, [q * 4, k, v], [level], tolerance=0.08)
+
+
+@functools.cache
+def full_size(name):
+    """A model with the lengths of a real one but few heads, its inputs and XLA's results."""
+    function, queries, keys = {
+        "forward": (MASKED["causal"], [(1, 8192, 1, 128)], (1, 8192, 1, 128)),
+        "gradient": (gradients(MASKED["causal"]), [(1, 4096, 1, 128)] * 2, (1, 4096, 1, 128)),
+        "decoding": (library(), [(4, 1, 4, 128)], (4, 8192, 1, 128)),
+    }[name]
+    q, *cotangent = normal(len(queries), queries[0])
+    arrays = [q * 2, *normal(3, keys)[1:], *(c[:, ::-1] for c in cotangent)]
+    model = lowered(function, *(array.shape for array in arrays))
+    return model, [bf16(array) for array in arrays], jax.jit(function)(*arrays)
+
+
+@pytest.mark.parametrize("level", LEVELS)
+@pytest.mark.parametrize("name", ["forward", "gradient", "decoding"])
+def test_full_size_at_every_level(name, level):
+    model, inputs, expected = full_size(name)
+    assert_close(run(model, *inputs, flags=[level]), expected, 0.04)
+
+
+def up_to(fill, kept=lambda row, column, length: column < length):
+    def attend(q, k, v, lengths):
+        def mask(scores):
+            return jnp.where(kept(*positions(scores), lengths[:, None, None, None]), scores, fill)
+
+        return by_hand(mask, jnp.float32)(q, k, v)
+
+    return attend
+
+
+def library_lengths(q, k, v, lengths):
+    return jax.nn.dot_product_attention(q, k, v, key_value_seq_lengths=lengths)
+
+
+LIMITED = {
+    "library": library_lengths,
+    "infinite": up_to(-np.inf),
+    "negated": up_to(-1e30, lambda row, column, length: ~(length <= column)),
+    "offset": up_to(-np.inf, lambda row, column, length: column <= row + length),
+}
+
+
+@pytest.mark.parametrize("name", LIMITED)
+@pytest.mark.parametrize("queries", [1, 130])
+def test_lengths_from_data(name, queries):
+    """At the edges of blocks, and out of range. A row that is left empty is the mean, or NaN."""
+    (q,), (k, v) = normal(1, (2, queries, 1, 32)), normal(2, (2, 4096, 1, 32))
+    for lengths in [1025, 3], [1024, 0], [-(2**31), 2**31 - 1]:
+        check(LIMITED[name], [q * 2, k, v, np.int32(lengths)])
+
+
+@pytest.mark.parametrize("name", LIMITED)
+def test_blocks_past_a_length_cost_nothing(name):
+    arrays = [np.zeros((1, rows, 1, 128), np.float32) for rows in (512, 8192, 8192)]
+    model = lowered(LIMITED[name], *(array.shape for array in arrays), np.int32([0]))
+    short, whole = (
+        run_with_report(model, *map(bf16, arrays), np.int32([length])).report["time_ns"]
+        for length in (1000, 8192)
+    )
+    assert short < 0.45 * whole
+    assert estimate(model)["time_ns"] == pytest.approx(whole)
+
+
+@pytest.mark.parametrize(("rows", "is_causal"), [(4096, False), (8192, True)])
+def test_gradients_stop_at_a_length(rows, is_causal):
+    def function(q, k, v, cotangent, lengths):
+        attend = library(key_value_seq_lengths=lengths, is_causal=is_causal)
+        return with_gradients(attend)(q, k, v, cotangent)
+
+    arrays, lengths = normal(4, (1, rows, 1, 64)), np.int32([1025])
+    model = lowered(function, *(array.shape for array in arrays), lengths)
+    result = run_with_report(model, *map(bf16, arrays), lengths)
+    assert_close(result.outputs, jax.jit(function)(*arrays, lengths), 0.06)
+    assert result.report["time_ns"] < 0.7 * estimate(model)["time_ns"]
 
 
 @pytest.mark.parametrize("block", [None, 256])
