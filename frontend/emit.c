@@ -18,6 +18,10 @@ const char *emit_debug_location(const Op *op) {
               python_string(context, where->op_name, '"'),
               python_string(context, where->source_file ? where->source_file : "", '"'),
               where->source_line, op->hlo_id, where->line, where->column);
+  if (where->module)
+    text_printf(&text, ", module=%s", python_string(context, where->module, '"'));
+  if (where->is_backward)
+    text_puts(&text, ", backward=1");
   if (op->printer->composite)
     text_printf(&text, ", parent=v%d", op->printer->composite);
   text_puts(&text, ")");

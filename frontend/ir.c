@@ -2,6 +2,7 @@
 
 #include "frontend/errors.h"
 #include "frontend/model_limits.h"
+#include "frontend/modules.h"
 #include "frontend/pointer_map.h"
 #include "frontend/syntax/generic.h"
 
@@ -11,6 +12,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+
+enum { SOURCE_BUDGET = 400 };
 
 // MLIR's callbacks write here and not to the pool, because an error must not unwind through C++.
 typedef struct ShortText {
@@ -226,6 +229,21 @@ static bool is_in_generic_text(MlirLocation where) {
          span_equals(span_of_mlir(file_name_of(where)), "-");
 }
 
+// The outermost name is a stack of the user's scopes. Without any, the function of the user's
+// frame, whose name is around its position, stands for the module.
+static void read_name(IrCopier *copier, IrOp *op, MlirLocation where, bool has_found_source) {
+  Location *own = &op->location;
+  const char *name = mlirIdentifierStr(mlirLocationNameGetName(where)).data;
+  own->is_backward |= stack_is_backward(name);
+  if (strchr(name, '/')) {
+    const char *module = module_in_stack(copier->context, name);
+    own->module = module ? module : own->module;
+  } else if (has_found_source && !own->module &&
+             mlirLocationIsAFileLineColRange(mlirLocationNameGetChildLoc(where))) {
+    own->module = module_of_function(copier->context, name);
+  }
+}
+
 // Searches a traceback, innermost frame first, for one outside site-packages and dist-packages.
 // Aliases can make a location exponentially large, so there is a budget.
 static void find_source(IrCopier *copier, IrOp *op, MlirLocation where, int *budget) {
@@ -238,7 +256,9 @@ static void find_source(IrCopier *copier, IrOp *op, MlirLocation where, int *bud
       op->location.source_line = mlirLocationFileLineColRangeGetStartLine(where);
     }
   } else if (mlirLocationIsAName(where)) {
+    bool is_outermost = *budget == SOURCE_BUDGET - 1;
     find_source(copier, op, mlirLocationNameGetChildLoc(where), budget);
+    read_name(copier, op, where, op->is_users_source && !is_outermost);
   } else if (mlirLocationIsACallSite(where)) {
     find_source(copier, op, mlirLocationCallSiteGetCallee(where), budget);
     find_source(copier, op, mlirLocationCallSiteGetCaller(where), budget);
@@ -302,7 +322,7 @@ static const IrOp *copy_op(IrCopier *copier, MlirOperation mlir) {
   if (offset.ptr)
     copier->where = op->location =
         source_file_locate(&copier->parse->file, mlirIntegerAttrGetValueInt(offset));
-  find_source(copier, op, mlirOperationGetLocation(mlir), &(int){400});
+  find_source(copier, op, mlirOperationGetLocation(mlir), &(int){SOURCE_BUDGET});
   IrAttribute *attributes = NEW(copier->context, IrAttribute);
   *attributes = (IrAttribute){IR_DICTIONARY};
   op->attributes = attributes;
@@ -393,6 +413,8 @@ Location ir_locate(const IrOp *op, Location outer) {
     outer.source_file = own->source_file;
     outer.source_line = own->source_line;
   }
+  outer.module = own->module ? own->module : outer.module;
+  outer.is_backward |= own->is_backward;
   return outer;
 }
 

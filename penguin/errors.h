@@ -24,3 +24,5 @@
 #define NCC_INDEX_TOO_WIDE "NCC_EDEC002"
 // An MX or sparse op, on a chip without its instruction.
 #define NCC_NEEDS_NEWER_CHIP "NCC_EDEC003"
+// --keep-f32 names nothing in the model.
+#define NCC_NOTHING_KEPT "NCC_WARG002"

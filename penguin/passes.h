@@ -30,6 +30,8 @@ struct CompileOptions {
   int lnc;   // the physical cores of a device
   AutoCast auto_cast;
   DType auto_cast_type;
+  const char *kept_f32; // patterns for the ops that it leaves alone, between commas; or NULL
+  bool promotes_f32;
   TransposePolicy transposes;
   bool visits_hidden_terms; // those that a finite mask makes zero in all but degenerate rows
   bool avoids_zero_weights; // no matmul with a diagonal, which would spread NaN and infinity
@@ -43,11 +45,15 @@ PlanCache *plan_cache_create(Context *context);
 
 typedef void Pass(Context *context, Function *function, const CompileOptions *options);
 
+// Computes 16-bit floats in float32, if the options ask.
+Pass promote_floats;
 // Folds scalars and splats, shares common subexpressions and drops dead ops. Runs before and
 // after the decomposers.
 Pass simplify_ops;
 // Narrows the model's own float32 ops, so it precedes the passes that add any.
 Pass apply_auto_cast;
+// The type that it makes an op compute in, or DTYPE_NONE if it leaves the op alone.
+DType auto_cast_of(Context *context, const Stmt *stmt, const CompileOptions *options);
 // Replaces spelled-out gelu, silu, sigmoid and the like by the Scalar engine's function.
 Pass recognize_activations;
 // Leaves only core ops, on real types.

@@ -84,10 +84,7 @@ static void compare(Context *context, void *data) {
   const char *label = self->outputs->name ? self->outputs->name : "the array";
   HostArray got = import_array(context, self->outputs, label, true);
   HostArray expected = import_array(context, self->inputs, "the expected array", true);
-  if (!array_same_shape(&got, &expected) ||
-      dtype_is_complex(got.dtype) != dtype_is_complex(expected.dtype))
-    fail(context, NULL, NCC_MISMATCH, "%s is %s, but %s is expected", label,
-         array_type_text(context, &got), array_type_text(context, &expected));
+  require_comparable(context, label, &got, &expected);
   Comparison comparison = compare_arrays(label, &got, &expected, self->tolerance);
   if (!comparison.failures)
     return;

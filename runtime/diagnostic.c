@@ -115,7 +115,8 @@ void send_warnings(Context *context, const Options *options, const Model *model)
 Diagnostic diagnostic_copy(Context *context, const Diagnostic *diagnostic) {
   Diagnostic copy = *diagnostic;
   Location *at = &copy.location;
-  const char **texts[] = {&copy.code, &copy.message, &at->file, &at->op_name, &at->source_file};
+  const char **texts[] = {&copy.code,   &copy.message,    &at->file,
+                          &at->op_name, &at->source_file, &at->module};
   for (int i = 0; i < COUNT_OF(texts); i++)
     *texts[i] = *texts[i] ? context_strdup(context, *texts[i]) : NULL;
   at->parent = NULL;

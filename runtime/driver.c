@@ -34,6 +34,7 @@ typedef struct FlowStep {
   { #pass, pass, level }
 
 static const FlowStep FLOW[] = {
+    STEP(promote_floats, LEVEL_TENSOR),
     STEP(simplify_ops, LEVEL_TENSOR),
     STEP(apply_auto_cast, LEVEL_TENSOR),
     STEP(recognize_activations, LEVEL_TENSOR),
@@ -82,6 +83,10 @@ typedef struct Compilation {
   const char *recorded_target; // NULL unless the model is emitted Python
 } Compilation;
 
+DType auto_cast_type(const Options *options) {
+  return options->auto_cast ? AUTO_CAST_TYPES[options->auto_cast_type] : DTYPE_NONE;
+}
+
 double seconds_now(void) {
   struct timespec now;
   clock_gettime(CLOCK_MONOTONIC, &now);
@@ -96,6 +101,10 @@ static void record_options(const Compilation *job, Text *text) {
     text_printf(text, " lnc=%d", job->passes.lnc);
   if (job->options.weights)
     text_printf(text, " weights=%s", job->options.weights);
+  if (job->options.keep_f32)
+    text_printf(text, " keep-f32=%s", job->options.keep_f32);
+  if (job->options.promote_f32)
+    text_puts(text, " promote-f32=true");
   text_puts(text, "\n");
 }
 
@@ -192,10 +201,15 @@ static Compilation begin(Context *context, const Model *model, const Options *op
     recall_options(&job);
   if (job.options.weights)
     check_weight_ranges(context, job.options.weights);
+  for (const char *at = job.options.keep_f32; at && *at; at++)
+    if ((unsigned char)*at <= ' ') // it is recorded as one word of a comment
+      fail(context, NULL, NCC_USAGE, "--keep-f32 takes names between commas; write ? for a space");
   job.passes = (CompileOptions){.target = target_load(context, job.options.target),
                                 .level = job.options.level,
                                 .auto_cast = job.options.auto_cast,
                                 .auto_cast_type = AUTO_CAST_TYPES[job.options.auto_cast_type],
+                                .kept_f32 = job.options.keep_f32,
+                                .promotes_f32 = job.options.promote_f32,
                                 .transposes = job.options.exact_transposes ? TRANSPOSES_WATCHED
                                                                            : TRANSPOSES_UNWATCHED,
                                 .price_nest = price_nest,
@@ -342,7 +356,7 @@ static BirModule *build_module(Compilation *job, const StoredArrays *arguments,
   } else {
     load_graph(job, arguments);
     if (edit)
-      edit->apply(context, job->function, edit->data);
+      edit->apply(context, job->function, &job->passes, edit->data);
     run_flow(job, LEVEL_ALLOCATED);
     module = codegen_function(context, job->function, &job->passes);
     if (job->function->load)

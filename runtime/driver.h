@@ -36,8 +36,10 @@ static inline HostArray block_array(const BirAllocation *allocation, void *data)
 
 // A change to the graph as it was loaded, before any pass.
 struct Function;
+struct CompileOptions;
 typedef struct GraphEdit {
-  void (*apply)(Context *context, struct Function *function, void *data);
+  void (*apply)(Context *context, struct Function *function, const struct CompileOptions *options,
+                void *data);
   void *data;
 } GraphEdit;
 
@@ -49,5 +51,8 @@ Program compile_model(Context *context, const Model *model, const Options *optio
 // is called before any file is opened, unless it is NULL.
 void emit_model(OutputBatch *batch, const Model *model, const Options *options, Stage stage,
                 const char *path, void (*on_compiled)(const OutputBatch *));
+
+// What --auto-cast narrows to, or DTYPE_NONE if it is off.
+DType auto_cast_type(const Options *options);
 
 double seconds_now(void);

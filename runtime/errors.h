@@ -22,5 +22,6 @@
 #define NCC_CUSTOM_LIBRARY "NCC_ECOP001"  // a custom operator library does not load
 #define NCC_CUSTOM_UNBOUND "NCC_ECOP002"  // no library defines a custom operator
 #define NCC_TRACE_SUMMED "NCC_WTRC001"    // a trace has too many instructions to show each
+#define NCC_NO_FINDINGS "NCC_WDRV005"     // the options do not compile the same program again
 
 #define OUT_OF_MEMORY_MESSAGE "this computer is out of memory"

@@ -20,6 +20,10 @@ const OptionInfo OPTIONS[] = {
      "which float32 ops run in a narrower type; none by default"},
     {"auto-cast-type", "bf16|fp16|tf32|fp8_e4m3", OPTION_CHOICE, AT(auto_cast_type), FOR_ALL,
      "that type; bf16 by default"},
+    {"keep-f32", "NAME,...", OPTION_STRING, AT(keep_f32), FOR_ALL,
+     "the ops, modules or FILE:LINEs that --auto-cast leaves alone"},
+    {"promote-f32", NULL, OPTION_FLAG, AT(promote_f32), FOR_ALL,
+     "compute bfloat16 and float16 in float32"},
     {"demote-f64", NULL, OPTION_FLAG, AT(demote_f64), FOR_ALL, "compute float64 in float32"},
     {"exact-transposes", NULL, OPTION_FLAG, AT(exact_transposes), FOR_ALL,
      "never let a transpose spread NaN or infinity; on by default"},
@@ -43,6 +47,10 @@ const OptionInfo OPTIONS[] = {
     {"time-passes", NULL, OPTION_FLAG, AT(time_passes), FOR_ALL, "print the time of each pass"},
     {"report", "FILE.html", OPTION_STRING, AT(report), FOR_TIMING,
      "write a page of charts on where the time goes"},
+    {"findings", NULL, OPTION_FLAG, AT(findings), FOR_TIMING,
+     "simulate changes that may help, and list those that do; on with --report"},
+    {"baseline", "FILE", OPTION_STRING, AT(baseline), FOR_TIMING,
+     "an earlier --json or --report file, to show beside this run"},
     {"trace", "FILE", OPTION_STRING, AT(trace), FOR_TIMING, "write a timeline for Perfetto"},
     {"trace-window", "FROM:TO", OPTION_STRING, AT(trace_window), FOR_TIMING,
      "keep only these simulated microseconds in a timeline"},
@@ -158,8 +166,12 @@ void options_set(Context *context, Options *options, const char *name, const cha
   options->given |= option_bit(option);
 }
 
+bool options_has(Context *context, const Options *options, const char *name) {
+  return options->given & option_bit(require_option(context, name));
+}
+
 void options_suggest(Context *context, Options *options, const char *name, const char *value) {
-  if (!(options->given & option_bit(require_option(context, name))))
+  if (!options_has(context, options, name))
     options_set(context, options, name, value);
 }
 

@@ -48,8 +48,8 @@ void option_store(Context *context, const OptionInfo *option, void *record, cons
 typedef struct Options {
   const char *target;
   int level, auto_cast, auto_cast_type;
-  bool demote_f64, exact_transposes;
-  const char *weights, *jax_python;
+  bool demote_f64, exact_transposes, promote_f32;
+  const char *keep_f32, *weights, *jax_python;
   const char *kernel;
   Strings shapes, kernel_arguments;
   int64_t lnc, ranks;
@@ -62,6 +62,8 @@ typedef struct Options {
   Strings custom_ops, trips;
   const char *report, *trace, *trace_window;
   int64_t trace_limit;
+  bool findings;
+  const char *baseline;
 
   uint64_t given;                  // a bit for each row of OPTIONS that has been set
   const atomic_bool *is_cancelled; // may be NULL
@@ -74,6 +76,7 @@ extern const OptionInfo OPTIONS[];
 extern const Options DEFAULT_OPTIONS;
 
 void options_set(Context *context, Options *options, const char *name, const char *value);
+bool options_has(Context *context, const Options *options, const char *name); // set by the user
 // Sets an option unless the user has.
 void options_suggest(Context *context, Options *options, const char *name, const char *value);
 // A choice or a flag as it stands: "O=2", "demote-f64=true" or "no-demote-f64=true".

@@ -1,7 +1,9 @@
 #include "runtime/simulation.h"
 
+#include "runtime/advice/advice.h"
 #include "runtime/errors.h"
 #include "runtime/report/host_time.h"
+#include "runtime/report/baseline.h"
 #include "runtime/report/trace.h"
 
 #include <stdlib.h>
@@ -16,6 +18,8 @@ typedef struct Simulation {
   CriticalPath *path;
   VECTOR(Recording) recordings;
   const CustomOps *custom_ops;
+  HbmUse hbm;
+  SimOptions sim; // of the call part, once it has run
 } Simulation;
 
 static void on_slice(void *data, const SimSlice *slice) {
@@ -34,9 +38,12 @@ static void on_path(void *data, const BirStmt *stmt, Activity activity, double f
                     double to_ns) {
   Simulation *simulation = data;
   profile_add_path(&simulation->profile, stmt, activity, to_ns - from_ns);
-  FOR_EACH (recording, simulation->recordings)
-    if (recording->page)
-      series_add(&recording->page->path[activity], from_ns, to_ns, 1);
+  FOR_EACH (recording, simulation->recordings) {
+    if (!recording->page)
+      continue;
+    series_add(&recording->page->path[activity], from_ns, to_ns, 1);
+    series_add(&recording->page->hbm, from_ns, to_ns, (double)simulation->hbm.live_bytes[stmt->id]);
+  }
 }
 
 static void on_progress(void *data, double fraction) {
@@ -199,11 +206,17 @@ static Report run_simulator(Simulation *simulation) {
   sim.hooks.call_custom_op = simulation->custom_ops ? call_custom_op : NULL;
   FOR_EACH (text, options->trips)
     PUSH(context, sim.trips, parse_trips(context, *text));
+  simulation->sim = sim;
   return (Report){
       run->program,
       (run->outputs ? simulate : simulate_estimate)(context, module, run->program->target, &sim),
       .load_time_ns = prepared.time_ns,
       .copy_ns = run->is_from_host ? host_copy_ns(run->program) : 0};
+}
+
+// A report has them unless the user says no.
+static bool wants_findings(Context *context, const Options *options) {
+  return options->findings || (options->report && !options_has(context, options, "findings"));
 }
 
 Report simulate_run(Context *context, const ProgramRun *run) {
@@ -223,12 +236,23 @@ Report simulate_run(Context *context, const ProgramRun *run) {
     PUSH(context, simulation.recordings, *recording);
   OutputFile *trace_file = output_open(run->batch, options->trace);
   OutputFile *page_file = output_open(run->batch, options->report);
+  const json_t *baseline = baseline_read(context, options->baseline);
+  simulation.hbm = hbm_use(context, program);
+  FOR_EACH (recording, simulation.recordings) // the critical path begins after the launch
+    if (recording->page)
+      series_add(&recording->page->hbm, 0, program->target->launch_ns,
+                 (double)(simulation.hbm.peak.bytes - simulation.hbm.peak.by_role[HBM_SCRATCH]));
   double started = seconds_now();
   Report report = run_simulator(&simulation);
   report.simulate_s = seconds_now() - started;
   path_finish(simulation.path);
   profile_finish(context, &simulation.profile, &report.sim);
   report.profile = simulation.profile;
+  report.hbm = simulation.hbm.peak;
+  report.baseline = baseline;
+  report.has_sought_remedies = wants_findings(context, options);
+  if (report.has_sought_remedies)
+    report.remedies = find_remedies(context, &report, options, &simulation.sim);
   if (trace_file)
     trace_write(context, trace_file, own.trace, module->stmt_count);
   if (page_file)

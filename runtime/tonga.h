@@ -114,6 +114,18 @@ TONGA_API TongaError *tonga_diff(const char *path, const void *contents, size_t 
                                  const TongaOptions *first, const TongaOptions *second,
                                  const TongaArray *inputs, int input_count, double rtol,
                                  double atol, TongaReport **report);
+// One value of a model, as Tonga and as a reference such as a framework computed it.
+typedef struct TongaStep {
+  const char *op, *module, *file; // the last two may be NULL
+  int line;
+  bool is_output;
+  TongaArray got, expected;
+} TongaStep;
+// Finds the same in values that the caller has gathered, in the order in which they were computed.
+// `options` are Tonga's, and `reference` names the other side.
+TONGA_API TongaError *tonga_diff_steps(const TongaOptions *options, const char *reference,
+                                       const TongaStep *steps, int count, double rtol, double atol,
+                                       TongaReport **report);
 TONGA_API double tonga_report_time_ns(const TongaReport *report);
 // Every figure, as --json writes them.
 TONGA_API const char *tonga_report_json(const TongaReport *report);

@@ -21,7 +21,9 @@ typedef struct TileLife {
 typedef struct LifeWalk {
   Context *context;
   const BirModule *module;
+  MemorySpace space;
   TileLife *lives; // by allocation
+  int *positions;
   int position;
 } LifeWalk;
 
@@ -60,7 +62,7 @@ static void note_use(LifeWalk *walk, const BirRegion *region, const AccessPatter
 
 static void walk_instruction(LifeWalk *walk, const BirRegion *region, const IsaInstruction *isa) {
   FOR_EACH_ACCESS (access, i, isa)
-    if (walk->module->allocations.items[access->tensor].space == MEMORY_SBUF)
+    if (walk->module->allocations.items[access->tensor].space == walk->space)
       note_use(walk, region, access, i < isa->in_count);
   walk->position++;
 }
@@ -69,6 +71,7 @@ static void walk_block(LifeWalk *walk, const BirRegion *parent, const BirBlock *
   FOR_EACH (item, *block) {
     const BirStmt *stmt = *item;
     if (stmt->kind == BIR_INSTRUCTION) {
+      walk->positions[stmt->id] = walk->position;
       walk_instruction(walk, parent, &stmt->instruction.isa);
       continue;
     }
@@ -101,23 +104,37 @@ static void widen(TileLife *life) {
     cover(life, life->carrier);
 }
 
-int64_t sbuf_peak_bytes(Context *context, const BirModule *module) {
-  LifeWalk walk = {context, module, NEW_ARRAY(context, TileLife, module->allocations.count)};
+Lifetimes find_lifetimes(Context *context, const BirModule *module, MemorySpace space) {
+  int count = module->allocations.count;
+  LifeWalk walk = {context, module, space, NEW_ARRAY(context, TileLife, count),
+                   NEW_ARRAY(context, int, module->stmt_count)};
   BirRegion program = {0};
   walk_block(&walk, &program, &module->body);
-  int64_t *changes = NEW_ARRAY(context, int64_t, walk.position + 1), end = 0;
-  for (int i = 0; i < module->allocations.count; i++) {
-    const BirAllocation *tile = &module->allocations.items[i];
+  Lifetimes found = {NEW_ARRAY(context, Lifetime, count), walk.positions, walk.position};
+  for (int i = 0; i < count; i++) {
     TileLife *life = &walk.lives[i];
     if (!life->first_region)
       continue;
     widen(life);
-    changes[life->first] += tile->bytes;
-    changes[life->last + 1] -= tile->bytes;
+    found.of_allocations[i] = (Lifetime){life->first, life->last + 1};
+  }
+  return found;
+}
+
+int64_t sbuf_peak_bytes(Context *context, const BirModule *module) {
+  Lifetimes lifetimes = find_lifetimes(context, module, MEMORY_SBUF);
+  int64_t *changes = NEW_ARRAY(context, int64_t, lifetimes.end + 1), end = 0;
+  for (int i = 0; i < module->allocations.count; i++) {
+    const BirAllocation *tile = &module->allocations.items[i];
+    Lifetime life = lifetimes.of_allocations[i];
+    if (!life.end)
+      continue;
+    changes[life.first] += tile->bytes;
+    changes[life.end] -= tile->bytes;
     end = max64(end, tile->address + tile->bytes);
   }
   int64_t live = 0, peak = 0;
-  for (int position = 0; position < walk.position; position++) {
+  for (int position = 0; position < lifetimes.end; position++) {
     live += changes[position];
     peak = max64(peak, live);
   }

@@ -19,6 +19,8 @@ typedef struct Location {
   const char *source_file; // the user's own program, where the model records it
   int source_line;
   const struct Location *parent; // the enclosing composite
+  const char *module;            // the part of the user's model, such as "layers.0.attention"
+  bool is_backward;              // it computes a gradient
 } Location;
 
 typedef struct Diagnostic {

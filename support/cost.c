@@ -408,7 +408,7 @@ static IsaCost transfer_cost(const CostQuery *query) {
   if (is_in(query, src, MEMORY_HBM) != is_in(query, dst, MEMORY_HBM))
     element_bytes = dtype_bytes((is_in(query, src, MEMORY_HBM) ? src : dst)->dtype);
   int64_t pieces = ceil_div(run * element_bytes, MAX_DESCRIPTOR_BYTES);
-  int64_t descriptors = ceil_div(elements, run) * pieces;
+  int64_t descriptors = cost.descriptors = ceil_div(elements, run) * pieces;
   cost.shares =
       (int)(cost.tile ? count_of(query, cost.tile->dims) : min64(descriptors, target->dma_engines));
   cost.busy_ns = (double)descriptors * descriptor_ns(target, run * element_bytes / pieces) *

@@ -20,6 +20,7 @@ typedef struct IsaCost {
   const AccessPattern *tile; // a DMA's SBUF side, whose partitions choose its engines; or NULL
   int shares;                // those partitions, or without them the engines that it takes
   bool is_empty;             // for the caller to set: it only waits and signals
+  int64_t descriptors;       // a DMA's contiguous runs
   int64_t flops, hbm_read_bytes, hbm_write_bytes;
 } IsaCost;
 

@@ -212,7 +212,9 @@ static const Location *read_location(const JsonReader *reader, const json_t *jso
                          .op_name = get_string_copy(reader, json, "op_name"),
                          .source_file = get_string_copy(reader, json, "filename"),
                          .source_line = get_int_or(reader, json, "lineno", 0),
-                         .parent = read_location(reader, get_member(json, "parent"))};
+                         .parent = read_location(reader, get_member(json, "parent")),
+                         .module = get_string_copy(reader, json, "module"),
+                         .is_backward = get_int_or(reader, json, "backward", 0)};
   return location;
 }
 

@@ -181,6 +181,10 @@ static json_t *location_json(Context *context, const Location *at) {
   if (at->source_file)
     json = with(with(json, "filename", json_text(context, at->source_file)), "lineno",
                 json_integer(at->source_line));
+  if (at->module)
+    json = with(json, "module", json_text(context, at->module));
+  if (at->is_backward)
+    json = with(json, "backward", json_integer(1));
   return at->parent ? with(json, "parent", location_json(context, at->parent)) : json;
 }
 

@@ -16,6 +16,8 @@ static void read_debug_location(Reader *reader, Field node, Location *location) 
   const char *source = read_string(reader, node_field(reader, node, "file"));
   location->source_file = source && *source ? source : NULL;
   location->source_line = read_small_int(reader, node_field(reader, node, "line"), 0);
+  location->module = read_string(reader, node_field(reader, node, "module"));
+  location->is_backward = read_small_int(reader, node_field(reader, node, "backward"), 0);
   if (reader->script->is_generated) {
     const char *model = read_string(reader, node_field(reader, node, "model_file"));
     location->file = model ? model : location->file;

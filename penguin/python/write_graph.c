@@ -45,6 +45,7 @@ static bool same_location(const Location *a, const Location *b) {
   return a == b || (a && b && a->line == b->line && a->column == b->column &&
                     a->source_line == b->source_line && same_string(a->op_name, b->op_name) &&
                     same_string(a->file, b->file) && same_string(a->source_file, b->source_file) &&
+                    same_string(a->module, b->module) && a->is_backward == b->is_backward &&
                     same_location(a->parent, b->parent));
 }
 
@@ -64,6 +65,10 @@ static int declare_location(Writer *writer, const Location *location) {
   if (location->file)
     print_string_keyword(text, ", model_file=", location->file);
   text_printf(text, ", model_line=%d, model_column=%d", location->line, location->column);
+  if (location->module)
+    print_string_keyword(text, ", module=", location->module);
+  if (location->is_backward)
+    text_puts(text, ", backward=1");
   if (parent >= 0)
     text_printf(text, ", parent=d%d", parent);
   text_puts(text, ")\n");

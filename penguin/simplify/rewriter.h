@@ -51,6 +51,9 @@ static inline ScalarOp scalar_op_of(const Stmt *stmt) {
 }
 // Whether each element of an op's result is an element of one of its sources, at a fixed place.
 static inline bool op_only_moves(OpKind kind) { return kind >= OP_COPY && kind <= OP_CONCATENATE; }
+static inline bool op_is_matmul(OpKind kind) {
+  return kind == OP_DOT || kind == OP_RAGGED_DOT || kind == OP_CONVOLUTION;
+}
 // Whether a real tensor is a splat of that value; the zeros are equal.
 bool is_splat_of(const Tensor *tensor, double value);
 // The same op on other sources, for another result.

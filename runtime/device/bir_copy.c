@@ -42,6 +42,7 @@ static void own_location(Copier *self, const Location **place) {
   own_text(self, &copy->file);
   own_text(self, &copy->op_name);
   own_text(self, &copy->source_file);
+  own_text(self, &copy->module);
   own_location(self, &copy->parent);
 }
 

@@ -1,6 +1,7 @@
 #include "runtime/device/gathering.h"
 
 #include "runtime/device/store.h"
+#include "runtime/report/baseline.h"
 #include "runtime/report/trace.h"
 
 #include <pthread.h>
@@ -92,6 +93,7 @@ static void write_report(Context *context, void *data) {
   const Options *options = self->call.options;
   const RunTally *tally = &self->profile->tally;
   Report report = tally_report(context, tally, self->name);
+  report.baseline = baseline_read(context, self->name ? NULL : options->baseline);
   OutputBatch batch = {context};
   OutputFile *trace = output_open(&batch, self->name ? NULL : options->trace);
   OutputFile *page = output_open(&batch, self->name ? NULL : options->report);

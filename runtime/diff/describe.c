@@ -13,6 +13,8 @@ static const char *const KIND_KEYS[] = {
 // The target and level, and the other choices that are not the defaults.
 static const char *configuration_text(Context *context, const Diff *diff, int side) {
   const Options *options = diff->options[side];
+  if (!options)
+    return diff->reference;
   Text text = text_create(context);
   text_printf(&text, "--target %s -O%d", diff->programs[side].target->name, options->level);
   for (const OptionInfo *option = OPTIONS; option->name; option++) {
@@ -26,6 +28,8 @@ static const char *configuration_text(Context *context, const Diff *diff, int si
     if (option->kind == OPTION_CHOICE)
       text_printf(&text, " %s", value + 1);
   }
+  if (options->keep_f32)
+    text_printf(&text, " --keep-f32 %s", options->keep_f32);
   return text.data;
 }
 
@@ -34,6 +38,8 @@ static const char *sighting_text(Context *context, Sighting at) {
   const char *source = op_source(context, at.probe->location);
   if (source)
     title = context_format(context, "%s at %s", title, source);
+  if (at.probe->location && at.probe->location->module)
+    title = context_format(context, "%s, in %s", title, at.probe->location->module);
   if (at.core)
     title = context_format(context, "%s, on core %d", title, at.core);
   return at.probe->is_in_loop
@@ -145,9 +151,10 @@ static json_t *add_sighting(Context *context, json_t *parent, const char *key, S
   }
   const Location *location = at.probe->location;
   return json_add(context, parent, key,
-                  json_pack("{s:o, s:o, s:i, s:I, s:i}", "op",
+                  json_pack("{s:o, s:o, s:o, s:i, s:I, s:i}", "op",
                             json_text(context, op_title(context, location)), "source",
-                            json_text(context, op_source(context, location)), "model_line",
+                            json_text(context, op_source(context, location)), "module",
+                            json_text(context, location ? location->module : NULL), "model_line",
                             location ? location->line : 0, "execution", (json_int_t)at.execution,
                             "core", at.core));
 }

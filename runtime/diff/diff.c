@@ -2,6 +2,7 @@
 
 #include "runtime/diff/lockstep.h"
 #include "runtime/errors.h"
+#include "support/numeric.h"
 
 enum { JUMP_FACTOR = 4 };
 
@@ -10,9 +11,10 @@ typedef struct Probing {
   Probes probes;
 } Probing;
 
-static void apply_probing(Context *context, Function *function, void *data) {
+static void apply_probing(Context *context, Function *function, const CompileOptions *options,
+                          void *data) {
   Probing *probing = data;
-  probing->probes = add_probes(context, function, probing->selection);
+  probing->probes = add_probes(context, function, options, probing->selection);
 }
 
 static Program compile_side(Context *context, const Diff *diff, int side, Probing *probing) {
@@ -27,18 +29,28 @@ static bool same_types(const HostArrays *a, const HostArrays *b) {
   return are_same;
 }
 
+static int device_count(const Program *program) {
+  return program->module->cores / program->device_cores;
+}
+
 Diff *diff_create(Context *context, const Model *model, const Options *first, const Options *second,
                   const StoredArrays *arguments) {
   Diff *diff = NEW(context, Diff);
-  *diff = (Diff){model, arguments, second ? 2 : 1, {first, second}};
-  Probing probing = {NO_PROBES};
-  for (int side = 0; side < diff->count; side++)
+  *diff = (Diff){model, NULL, arguments, second ? 2 : 1, {first, second}};
+  for (int side = 0; side < diff->count; side++) {
+    Probing probing = {NO_PROBES};
     diff->programs[side] = compile_side(context, diff, side, &probing);
-  diff->probes = probing.probes;
-  if (second && !(same_types(&diff->programs[0].inputs, &diff->programs[1].inputs) &&
+    for (int i = 0; i < probing.probes.count && i < diff->probes.count; i++)
+      probing.probes.items[i].coarsest =
+          coarser_float(probing.probes.items[i].coarsest, diff->probes.items[i].coarsest);
+    diff->probes = probing.probes;
+  }
+  if (second && !(device_count(&diff->programs[0]) == device_count(&diff->programs[1]) &&
+                  same_types(&diff->programs[0].inputs, &diff->programs[1].inputs) &&
                   same_types(&diff->programs[0].outputs, &diff->programs[1].outputs)))
     fail(context, NULL, NCC_USAGE,
-         "the two configurations must have inputs and outputs of the same types and shapes");
+         "the two configurations must have as many devices, and inputs and outputs of the same "
+         "types and shapes");
   return diff;
 }
 
@@ -50,7 +62,9 @@ typedef struct ProbedPair {
   // For each configuration, by core and probe.
   int64_t *executions[2];
   NonFinite *census[2];
-  Sighting latest;
+  Sighting *latest; // by core
+  int reached;      // the probes so far, whose coarsest type sets the tolerance
+  Tolerance tolerance;
   bool has_forked;
 } ProbedPair;
 
@@ -81,7 +95,7 @@ static Sighting watch(ProbedPair *trial, int side, Reading reading) {
   return at;
 }
 
-static void note_difference(Findings *findings, Difference difference) {
+void note_difference(Findings *findings, Difference difference) {
   if (!findings->first_difference.at.probe)
     findings->first_difference = difference;
   if (!difference.comparison.failures)
@@ -94,23 +108,32 @@ static void note_difference(Findings *findings, Difference difference) {
     findings->jumps[findings->jump_count++] = difference;
 }
 
+static Tolerance tolerance_through(const Diff *diff, Tolerance tolerance, int first, int end) {
+  for (int i = first; i < end; i++)
+    tolerance.narrowest = coarser_float(tolerance.narrowest, diff->probes.items[i].coarsest);
+  return tolerance;
+}
+
 static void visit_readings(void *data, const Reading readings[2]) {
   ProbedPair *trial = data;
   Sighting at = {0};
   for (int side = 0; side < 2; side++)
     if (readings[side].array)
       at = watch(trial, side, readings[side]);
-  if (trial->diff->count < 2 || trial->has_forked || at.core)
+  if (trial->diff->count < 2 || trial->has_forked)
     return;
   if (!readings[0].array || !readings[1].array || readings[0].probe != readings[1].probe ||
-      !array_same_type(readings[0].array, readings[1].array)) {
+      !array_same_shape(readings[0].array, readings[1].array)) {
     trial->has_forked = true;
-    trial->findings.fork = trial->latest;
+    trial->findings.fork = trial->latest[at.core];
     return;
   }
-  trial->latest = at;
+  trial->latest[at.core] = at;
+  trial->tolerance =
+      tolerance_through(trial->diff, trial->tolerance, trial->reached, readings->probe + 1);
+  trial->reached = (int)max64(trial->reached, readings->probe + 1);
   Comparison comparison =
-      compare_arrays("result", readings[1].array, readings[0].array, trial->diff->tolerance);
+      compare_arrays("result", readings[1].array, readings[0].array, trial->tolerance);
   if (comparison.worst >= 0)
     note_difference(&trial->findings, (Difference){at, comparison});
 }
@@ -128,6 +151,7 @@ static void run_trial(Context *context, void *data) {
     trial->executions[side] = NEW_ARRAY(context, int64_t, count);
     trial->census[side] = NEW_ARRAY(context, NonFinite, count);
   }
+  trial->latest = NEW_ARRAY(context, Sighting, programs[0].module->cores);
   run_in_lockstep(context, runs, diff->count, visit_readings, trial);
   for (int side = 0; side < diff->count; side++)
     for (int i = 0; i < programs[side].outputs.count; i++)
@@ -138,7 +162,7 @@ static void run_trial(Context *context, void *data) {
 
 // Each trial has a pool of its own, since a bisection compiles many times.
 static Findings try_probes(Context *context, const Diff *diff, int selection) {
-  ProbedPair trial = {diff, selection};
+  ProbedPair trial = {diff, selection, .tolerance = diff->tolerance};
   context_destroy(run_in_new_context(context, run_trial, &trial));
   return trial.findings;
 }
@@ -166,7 +190,9 @@ static void ignore_print(void *data, int core, const char *prefix, const HostArr
 void diff_run(Context *context, Diff *diff, const HostArray *inputs, Tolerance tolerance) {
   const Program *first = &diff->programs[0];
   diff->inputs = inputs;
+  tolerance.narrowest = DTYPE_F32;
   diff->tolerance = tolerance;
+  tolerance = tolerance_through(diff, tolerance, 0, diff->probes.count);
   diff->input_census = NEW_ARRAY(context, NonFinite, first->inputs.count);
   for (int i = 0; i < first->inputs.count; i++)
     diff->input_census[i] = find_non_finite(&inputs[i]);

@@ -38,6 +38,7 @@ typedef struct Findings {
 
 typedef struct Diff {
   const Model *model;
+  const char *reference; // what stands for the first configuration, if it is not a run of Tonga's
   const StoredArrays *arguments;
   int count; // of configurations
   const Options *options[2];
@@ -54,6 +55,9 @@ typedef struct Diff {
   Findings findings;
   bool is_bisected; // probing every op hid the difference, so the parting was found with a few
 } Diff;
+
+// Takes a difference that is found after all those so far.
+void note_difference(Findings *findings, Difference difference);
 
 // Compiles both. `second` may be NULL, to look for NaNs and infinities alone.
 Diff *diff_create(Context *context, const Model *model, const Options *first, const Options *second,

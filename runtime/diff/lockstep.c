@@ -7,6 +7,19 @@
 
 #include <pthread.h>
 #include <semaphore.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/queue.h>
+
+// Cores interleave as their timing has it, so a reading may have to wait for the leader's.
+typedef struct KeptReading {
+  STAILQ_ENTRY(KeptReading) link;
+  int probe;
+  HostArray array;
+  max_align_t data[];
+} KeptReading;
+
+typedef STAILQ_HEAD(, KeptReading) Backlog;
 
 typedef struct Lockstep {
   Context *context, *follower_context;
@@ -15,7 +28,10 @@ typedef struct Lockstep {
   void *data;
   pthread_t thread;
   sem_t leader_turn, follower_turn;
-  Reading reading; // the follower's latest; without an array if it only paused to show progress
+  Reading reading;   // the follower's latest; without an array if it only paused to show progress
+  Backlog *backlogs; // the follower's, by core
+  int cores;
+  KeptReading *taken; // from a backlog, until the next is
   double fraction;
   bool has_ended, has_failed, is_abandoned;
 } Lockstep;
@@ -33,9 +49,15 @@ static void yield(Lockstep *self, Reading reading) {
     fail(self->follower_context, NULL, NCC_CANCELLED, "cancelled");
 }
 
+static Reading reading_of(const ProgramRun *run, int core, const char *prefix,
+                          const HostArray *arrays) {
+  return (Reading){probe_index(prefix), arrays, core / run->program->device_cores};
+}
+
 static void yield_reading(void *data, int core, const char *prefix, const HostArray *arrays) {
+  Lockstep *self = data;
   if (probe_index(prefix) >= 0)
-    yield(data, (Reading){probe_index(prefix), arrays, core});
+    yield(self, reading_of(self->follower, core, prefix, arrays));
 }
 
 static bool yield_progress(void *data, const char *stage, double fraction) {
@@ -73,19 +95,45 @@ static Reading next_reading(Lockstep *self) {
       fail_like(self->context, self->follower_context);
     if (self->has_ended || !self->reading.array)
       send_progress(self->context, self->leader->options, "simulating", self->fraction);
-    else if (self->reading.core)
-      self->visit(self->data, (Reading[]){{-1}, self->reading});
     else
       return self->reading;
   }
   return (Reading){-1};
 }
 
+static void keep_reading(Lockstep *self, Reading reading) {
+  size_t bytes = host_array_bytes(reading.array);
+  KeptReading *kept = malloc(sizeof *kept + bytes);
+  if (!kept)
+    fail(self->context, NULL, NCC_OUT_OF_HOST_MEMORY, OUT_OF_MEMORY_MESSAGE);
+  *kept = (KeptReading){.probe = reading.probe, *reading.array};
+  kept->array.data = memcpy(kept->data, reading.array->data, bytes);
+  STAILQ_INSERT_TAIL(&self->backlogs[reading.core], kept, link);
+}
+
+static Reading take_kept(Lockstep *self, int core) {
+  free(self->taken);
+  self->taken = STAILQ_FIRST(&self->backlogs[core]);
+  if (!self->taken)
+    return (Reading){-1};
+  STAILQ_REMOVE_HEAD(&self->backlogs[core], link);
+  return (Reading){self->taken->probe, &self->taken->array, core};
+}
+
+static Reading next_reading_of(Lockstep *self, int core) {
+  Reading reading = take_kept(self, core);
+  while (!reading.array && (reading = next_reading(self)).array && reading.core != core) {
+    keep_reading(self, reading);
+    reading.array = NULL;
+  }
+  return reading;
+}
+
 static void meet(void *data, int core, const char *prefix, const HostArray *arrays) {
   Lockstep *self = data;
-  if (probe_index(prefix) >= 0)
-    self->visit(self->data, (Reading[]){{probe_index(prefix), arrays, core},
-                                        core ? (Reading){-1} : next_reading(self)});
+  Reading reading = reading_of(self->leader, core, prefix, arrays);
+  if (reading.probe >= 0)
+    self->visit(self->data, (Reading[]){reading, next_reading_of(self, reading.core)});
 }
 
 static void dismiss(void *resource) {
@@ -96,6 +144,9 @@ static void dismiss(void *resource) {
   sem_destroy(&self->leader_turn);
   sem_destroy(&self->follower_turn);
   context_destroy(self->follower_context);
+  for (int core = 0; core < self->cores; core++)
+    while (take_kept(self, core).array) {
+    }
 }
 
 static void start_follower(Lockstep *self) {
@@ -114,9 +165,16 @@ static void lead(Context *context, void *data) {
   ProgramRun run = *self->leader;
   run.take_print = meet;
   run.print_data = self;
+  self->cores = run.program->module->cores / run.program->device_cores;
+  self->backlogs = NEW_ARRAY(context, Backlog, self->cores);
+  for (int core = 0; core < self->cores; core++)
+    STAILQ_INIT(&self->backlogs[core]);
   if (!self->has_ended)
     start_follower(self);
   run_on_host_arrays(context, run, NULL);
+  for (int core = 0; core < self->cores; core++)
+    for (Reading reading; (reading = take_kept(self, core)).array;)
+      self->visit(self->data, (Reading[]){{-1}, reading});
   for (Reading reading; (reading = next_reading(self)).array;)
     self->visit(self->data, (Reading[]){{-1}, reading});
 }

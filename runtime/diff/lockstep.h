@@ -7,11 +7,10 @@
 typedef struct Reading {
   int probe; // negative if that program has ended
   const HostArray *array;
-  int core;
+  int core; // a logical one
 } Reading;
 
-// Receives the next reading of each program's first core. Cores interleave as their timing has it,
-// so the others' readings come singly, as if the other program had ended. It must not fail.
+// Receives the next reading of one core in each program. It must not fail.
 typedef void ReadingVisitor(void *data, const Reading readings[2]);
 
 // `count` is 1 or 2. Every callback runs on the calling thread.

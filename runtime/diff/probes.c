@@ -11,6 +11,7 @@ static const char PREFIX[] = "probe ";
 typedef struct Prober {
   Context *context;
   Function *function;
+  const CompileOptions *options;
   Probes probes;
   // By tensor id.
   int *probe_of; // plus one
@@ -79,6 +80,9 @@ static void list_block(Prober *self, const Block *block, bool is_in_loop) {
     Probe probe = reader_of(self, &op->srcs);
     probe.location = (*item)->location;
     probe.is_relayed = is_control_flow(op);
+    probe.coarsest = auto_cast_of(self->context, *item, self->options);
+    FOR_EACH (dst, op->dsts)
+      probe.coarsest = coarser_float(probe.coarsest, (*dst)->dtype);
     for (int i = 0; i < op->regions.count && probe.is_relayed; i++) {
       const Region *region = op->regions.items[i];
       probe.is_in_loop = is_in_loop || op->kind == OP_WHILE;
@@ -123,11 +127,15 @@ static void probe_block(const Prober *self, Block *block, const Tensors *paramet
   *block = probed;
 }
 
-Probes add_probes(Context *context, Function *function, int selection) {
+Probes add_probes(Context *context, Function *function, const CompileOptions *options,
+                  int selection) {
   if (function->level != LEVEL_TENSOR)
     return (Probes){0};
   int tensors = function->tensors.count;
-  Prober self = {context, function, .probe_of = NEW_ARRAY(context, int, tensors),
+  Prober self = {context,
+                 function,
+                 options,
+                 .probe_of = NEW_ARRAY(context, int, tensors),
                  .moves = NEW_ARRAY(context, const Stmt *, tensors),
                  .visits = NEW_ARRAY(context, int, tensors)};
   list_block(&self, &function->body, false);

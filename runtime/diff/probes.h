@@ -1,7 +1,7 @@
 // Probes: device prints of the source ops' results, added to a model before it is compiled.
 #pragma once
 
-#include "penguin/graph.h"
+#include "penguin/passes.h"
 
 typedef VECTOR(int) ProbeIndices;
 
@@ -11,7 +11,8 @@ typedef struct Probe {
   const Location *location;
   bool is_relayed; // it only enters or leaves a loop or branch
   bool is_in_loop;
-  int last_use; // the index of the last probe that is computed from it
+  DType coarsest; // the float type that the op computes in, if any
+  int last_use;   // the index of the last probe that is computed from it
   // What the op reads, through any moves:
   ProbeIndices operands, inputs;
   bool reads_written_infinity; // a constant, such as a mask's
@@ -24,6 +25,7 @@ enum { ALL_PROBES = -1, NO_PROBES = -2 };
 
 // Lists a function's probes in program order, and adds the prints of those that `selection` names.
 // A function past the tensor level has none.
-Probes add_probes(Context *context, Function *function, int selection);
+Probes add_probes(Context *context, Function *function, const CompileOptions *options,
+                  int selection);
 // The probe that a print with this prefix shows; negative for a print of the model's own.
 int probe_index(const char *prefix);

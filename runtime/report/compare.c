@@ -1,5 +1,6 @@
 #include "runtime/report/compare.h"
 
+#include "runtime/errors.h"
 #include "support/numeric.h"
 
 #include <complex.h>
@@ -7,7 +8,11 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { CHUNK = 1024 };
+enum { CHUNK = 1024, SAMPLES = 4093 };
+// A ULP is of the element's own size, so beyond this the figure only says that one is near zero.
+enum { MOST_ULPS_SHOWN = 64 };
+// The share of its tolerance that an offset common to all elements gets: about one ULP of bfloat16.
+static const double OFFSET_SHARE = 0.25;
 
 // Wide enough for a whole model whose sums are ordered differently.
 static double default_tolerance(DType dtype) {
@@ -21,6 +26,11 @@ static double default_tolerance(DType dtype) {
   case DTYPE_BF16: return 3e-2;
   default: return dtype_is_fp8(dtype) ? ldexp(1, -dtype_info(dtype)->mantissa_bits) : 0;
   }
+}
+
+DType coarser_float(DType a, DType b) {
+  DType coarser = default_tolerance(b) > default_tolerance(a) ? b : a;
+  return default_tolerance(coarser) > 0 ? coarser : DTYPE_NONE;
 }
 
 // A long double holds every 64-bit integer.
@@ -46,19 +56,48 @@ static int compare_doubles(const void *left, const void *right) {
   return (a > b) - (a < b);
 }
 
-// The 90th percentile of the finite, nonzero magnitudes in a sample, which a few masks do not sway.
-static double typical_magnitude(const HostArray *array) {
-  enum { SAMPLES = 4093 };
+typedef enum Measure { MEASURE_VALUE, MEASURE_DISTANCE } Measure;
+
+// Among the finite elements of a sample that are not at `centre`. A few masks do not sway it.
+static double percentile(const HostArray *array, int percent, Measure measure, double centre) {
   double sample[SAMPLES];
   int count = 0;
   int64_t elements = shape_elements(&array->shape), step = elements / SAMPLES + 1;
   for (int64_t i = 0; i < elements; i += step | 1) {
-    double size = magnitude(element(array, i));
-    if (isfinite(size) && size > 0)
-      sample[count++] = size;
+    long double complex value = element(array, i);
+    double distance = magnitude(value - centre);
+    if (isfinite(distance) && distance > 0)
+      sample[count++] = measure == MEASURE_DISTANCE ? distance : (double)creall(value);
   }
   qsort(sample, count, sizeof *sample, compare_doubles);
-  return count ? sample[(count - 1) * 9 / 10] : 0;
+  return count ? sample[(count - 1) * percent / 100] : 0;
+}
+
+static double typical_distance(const HostArray *array, double centre) {
+  return percentile(array, 90, MEASURE_DISTANCE, centre);
+}
+
+// The median, if the elements lie much nearer to it than to zero.
+static double common_offset(const HostArray *array) {
+  enum { LEAST_ELEMENTS = 16, NEARER = 2 };
+  if (shape_elements(&array->shape) < LEAST_ELEMENTS || !dtype_is_float(array->dtype))
+    return 0;
+  double median = percentile(array, 50, MEASURE_VALUE, 0), spread = typical_distance(array, median);
+  return spread > 0 && NEARER * spread < fabs(median) ? median : 0;
+}
+
+static Tolerance settle(Tolerance given, const HostArray *got, const HostArray *expected) {
+  if (!default_tolerance(got->dtype)) // integers must be equal
+    return (Tolerance){0};
+  Tolerance settled = given;
+  if (given.relative < 0)
+    settled.relative = default_tolerance(coarser_float(got->dtype, given.narrowest));
+  if (given.narrowest && given.relative < 0 && given.absolute < 0)
+    settled.centre = common_offset(expected);
+  if (given.absolute < 0)
+    settled.absolute = settled.relative * (typical_distance(expected, settled.centre) +
+                                           OFFSET_SHARE * fabs(settled.centre));
+  return settled;
 }
 
 static double ulp_at(DType dtype, double size) {
@@ -87,13 +126,13 @@ typedef struct Tally {
 
 static double larger(double a, double b) { return a > b ? a : b; }
 
-static void tally_error(Tally *tally, int64_t index, double error, double size) {
+static void tally_error(Tally *tally, int64_t index, double error, double size, double distance) {
   Comparison *result = tally->result;
   if (!isfinite(error)) {
     error = INFINITY;
-    size = 0;
+    size = distance = 0;
   }
-  double allowed = result->tolerance.absolute + result->tolerance.relative * size;
+  double allowed = result->tolerance.absolute + result->tolerance.relative * distance;
   double excess = allowed > 0 ? error / allowed : error;
   result->failures += error > allowed;
   result->max_absolute = larger(error, result->max_absolute);
@@ -114,7 +153,8 @@ static void tally_any(Tally *tally, int64_t count) {
     long double complex a = element(&tally->result->got, i),
                         b = element(&tally->result->expected, i);
     if (!same_part(creall(a), creall(b)) || !same_part(cimagl(a), cimagl(b)))
-      tally_error(tally, i, magnitude(a - b), magnitude(b));
+      tally_error(tally, i, magnitude(a - b), magnitude(b),
+                  magnitude(b - tally->result->tolerance.centre));
   }
 }
 
@@ -134,22 +174,26 @@ static void tally_floats(Tally *tally, int64_t count) {
     widen_chunk(&tally->result->got, first, a);
     for (int i = 0, length = widen_chunk(&tally->result->expected, first, b); i < length; i++)
       if (a[i] != b[i] && !(isnan(a[i]) && isnan(b[i])))
-        tally_error(tally, first + i, fabs((double)a[i] - b[i]), fabsf(b[i]));
+        tally_error(tally, first + i, fabs((double)a[i] - b[i]), fabsf(b[i]),
+                    fabs(b[i] - tally->result->tolerance.centre));
   }
+}
+
+void require_comparable(Context *context, const char *label, const HostArray *got,
+                        const HostArray *expected) {
+  if (!array_same_shape(got, expected) ||
+      dtype_is_complex(got->dtype) != dtype_is_complex(expected->dtype))
+    fail(context, NULL, NCC_MISMATCH, "%s is %s, but %s is expected", label,
+         array_type_text(context, got), array_type_text(context, expected));
 }
 
 Comparison compare_arrays(const char *label, const HostArray *got, const HostArray *expected,
                           Tolerance tolerance) {
-  if (tolerance.relative < 0)
-    tolerance.relative = default_tolerance(got->dtype);
-  int64_t count = same_bits(got, expected) ? 0 : shape_elements(&got->shape);
-  double typical = count ? typical_magnitude(expected) : 0;
-  if (tolerance.absolute < 0)
-    tolerance.absolute = tolerance.relative * typical;
-  if (!default_tolerance(got->dtype)) // integers must be equal
-    tolerance = (Tolerance){0};
-  Comparison result = {label, *got, *expected, tolerance, .worst = -1};
-  Tally tally = {&result, typical, -1,
+  if (same_bits(got, expected))
+    return (Comparison){label, {got->name, got->dtype, got->shape}, .worst = -1};
+  int64_t count = shape_elements(&got->shape);
+  Comparison result = {label, *got, *expected, settle(tolerance, got, expected), .worst = -1};
+  Tally tally = {&result, typical_distance(expected, 0), -1,
                  default_tolerance(got->dtype) ? ulp_at(got->dtype, 1) / 2 : 0};
   if (is_within_float(got->dtype) && is_within_float(expected->dtype))
     tally_floats(&tally, count);
@@ -195,11 +239,15 @@ void comparison_print(Text *text, const Comparison *comparison) {
                 (long long)shape_elements(&got->shape));
   else
     text_puts(text, "matches");
-  text_printf(text, " (rtol %.3g, atol %.3g)\n", comparison->tolerance.relative,
+  text_printf(text, " (rtol %.3g, atol %.3g", comparison->tolerance.relative,
               comparison->tolerance.absolute);
-  text_printf(text, "  largest error: %.3g absolute, %.3g relative, %.3g ULP\n",
-              comparison->max_absolute, comparison->max_relative, comparison->max_ulps);
-  text_printf(text, "  worst element: %s is ",
+  if (comparison->tolerance.centre != 0)
+    text_printf(text, ", around %.4g", comparison->tolerance.centre);
+  text_printf(text, ")\n  largest error: %.3g absolute, %.3g relative", comparison->max_absolute,
+              comparison->max_relative);
+  if (default_tolerance(got->dtype) > 0 && comparison->max_ulps <= MOST_ULPS_SHOWN)
+    text_printf(text, ", %.3g ULP", comparison->max_ulps);
+  text_printf(text, "\n  worst element: %s is ",
               array_index_text(context, &got->shape, comparison->worst));
   array_print_element(text,
                       &(HostArray){.dtype = got->dtype, .data = (void *)comparison->worst_got}, 0);

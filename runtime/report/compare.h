@@ -6,8 +6,12 @@
 
 // An element passes if |got - expected| <= absolute + relative * |expected|. Negative means the
 // default: by type for `relative`, and that share of a typical element for `absolute`.
+// With `narrowest`, the default is by that type if it is the coarser, and where all elements lie
+// near one `centre`, as logits may, it is their distance from there that counts as their size.
 typedef struct Tolerance {
   double relative, absolute;
+  DType narrowest;
+  double centre;
 } Tolerance;
 
 typedef struct Comparison {
@@ -22,7 +26,13 @@ typedef struct Comparison {
                         // to 1
 } Comparison;
 
-// The arrays have one shape, and both or neither are complex.
+// Of two types, the float with the fewer digits. DTYPE_NONE if neither is a float.
+DType coarser_float(DType a, DType b);
+
+// Fails unless the arrays have one shape, and both or neither are complex.
+void require_comparable(Context *context, const char *label, const HostArray *got,
+                        const HostArray *expected);
+// They must be so.
 Comparison compare_arrays(const char *label, const HostArray *got, const HostArray *expected,
                           Tolerance tolerance);
 void comparison_print(Text *text, const Comparison *comparison);

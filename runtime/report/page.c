@@ -27,6 +27,7 @@ void page_append(Page *page, Page *run, double start_ns, double length_ns, int f
   timeline_append(page->timeline, run->timeline, start_ns, first_statement);
   occupancy_finish(&run->sbuf);
   series_append(&page->sbuf.bytes, &run->sbuf.bytes, start_ns, length_ns);
+  series_append(&page->hbm, &run->hbm, start_ns, length_ns);
   for (Activity activity = 0; activity < ACTIVITY_COUNT; activity++)
     series_append(&page->path[activity], &run->path[activity], start_ns, length_ns);
 }
@@ -148,12 +149,12 @@ static void add_statements(Context *context, json_t *root, const Profile *profil
   }
 }
 
-// Of one core, a nanosecond. The Tensor engine's is for 16-bit operands.
-static json_t *peaks_json(const Target *target) {
-  double dma = (double)target->dma_engines * target->dma_engine_bytes_per_ns;
-  return json_pack("{s:f, s:f, s:f}", "matmul", 2.0 * PARTITIONS * PARTITIONS * target->tensor_ghz,
-                   "elementwise", PARTITIONS * (target->vector_ghz + target->scalar_ghz), "bytes",
-                   fmin(dma, target->hbm_stack_bytes_per_ns));
+// Of one core, a nanosecond.
+static json_t *peaks_json(const Program *program) {
+  const Target *target = program->target;
+  return json_pack("{s:f, s:f, s:f}", "matmul", peak_flops(target), "elementwise",
+                   PARTITIONS * (target->vector_ghz + target->scalar_ghz), "bytes",
+                   peak_hbm_bytes(target, program->module->cores));
 }
 
 static json_t *page_json(Context *context, Page *page, const Report *report) {
@@ -166,10 +167,11 @@ static json_t *page_json(Context *context, Page *page, const Report *report) {
   json_add(context, root, "launch_ns", json_real(report_launch_ns(report)));
   json_add(context, root, "sbuf_bytes",
            json_integer(program->target->sbuf_partition_bytes * PARTITIONS));
-  json_add(context, root, "peaks", peaks_json(program->target));
+  json_add(context, root, "peaks", peaks_json(program));
   json_add(context, root, "timeline", timeline_json(context, page->timeline, end_ns));
   occupancy_finish(&page->sbuf);
   json_add(context, root, "sbuf_kib", series_json(context, &page->sbuf.bytes, end_ns, 1.0 / 1024));
+  json_add(context, root, "hbm_in_use", series_json(context, &page->hbm, end_ns, 1));
   add_activities(context, root, page, end_ns);
   add_statements(context, root, &report->profile);
   return root;

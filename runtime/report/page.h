@@ -9,6 +9,7 @@
 typedef struct Page {
   Timeline *timeline;
   Occupancy sbuf;
+  Series hbm; // bytes in use
   Series path[ACTIVITY_COUNT];
 } Page;
 

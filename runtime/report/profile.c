@@ -28,7 +28,7 @@ void profile_add_path(Profile *profile, const BirStmt *stmt, Activity activity, 
   cost->time_ns += ns;
 }
 
-static void cost_add(Cost *total, const Cost *part) {
+void cost_add(Cost *total, const Cost *part) {
   total->time_ns += part->time_ns;
   for (Activity activity = 0; activity < ACTIVITY_COUNT; activity++)
     total->path_ns[activity] += part->path_ns[activity];

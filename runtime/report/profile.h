@@ -38,6 +38,7 @@ void profile_add_run(Profile *sum, const Profile *run);
 // Finishes a sum.
 void profile_find_ops(Context *context, Profile *profile);
 
+void cost_add(Cost *total, const Cost *part);
 // "compute", "memory", "network" or "waiting": what took most of its time on the critical path.
 const char *cost_bound(const Cost *cost);
 Engine busiest_engine(const double busy_ns[ENGINE_COUNT]);

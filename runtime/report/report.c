@@ -1,8 +1,13 @@
 #include "runtime/report/report.h"
 
 #include "runtime/report/band.h"
+#include "runtime/report/baseline.h"
+#include "runtime/report/groups.h"
+#include "runtime/report/units.h"
 #include "support/isa_table.h"
+#include "support/numeric.h"
 
+#include <math.h>
 #include <string.h>
 
 enum { BAR_COLUMNS = 30, OPS_SHOWN = 5, TITLE_COLUMNS = 36 };
@@ -11,21 +16,6 @@ enum { BAR_COLUMNS = 30, OPS_SHOWN = 5, TITLE_COLUMNS = 36 };
 static const char *const ENGINE_KEYS[ENGINE_COUNT] = {
     [ENGINE_TENSOR] = "tensor", [ENGINE_VECTOR] = "vector",         [ENGINE_SCALAR] = "scalar",
     [ENGINE_GPSIMD] = "gpsimd", [ENGINE_COLLECTIVE] = "collective", [ENGINE_DMA] = "dma"};
-
-static const char *scaled(Context *context, double value, double base, const char *const units[4]) {
-  int unit = 0;
-  for (; value >= base && unit < 3; unit++)
-    value /= base;
-  return context_format(context, "%.*f %s", !unit ? 0 : value < 100 ? 2 : 1, value, units[unit]);
-}
-
-static const char *time_text(Context *context, double ns) {
-  return scaled(context, ns, 1000, (const char *const[]){"ns", "us", "ms", "s"});
-}
-
-static const char *bytes_text(Context *context, int64_t bytes) {
-  return scaled(context, (double)bytes, 1024, (const char *const[]){"B", "KiB", "MiB", "GiB"});
-}
 
 static double share(const Report *report, double ns) {
   return report->sim.time_ns > 0 ? ns / report->sim.time_ns : 0;
@@ -56,6 +46,27 @@ static double work_ns(const Report *report, Engine engine) {
 static Engine limiting_engine(const Report *report) {
   Engine engine = busiest_engine(report->sim.busy_ns);
   return work_ns(report, ENGINE_TENSOR) > work_ns(report, engine) ? ENGINE_TENSOR : engine;
+}
+
+double peak_flops(const Target *target) {
+  return 2.0 * PARTITIONS * PARTITIONS * target->tensor_ghz;
+}
+
+double peak_hbm_bytes(const Target *target, int cores) {
+  return fmin((double)target->dma_engines * target->dma_engine_bytes_per_ns,
+              target->hbm_stack_bytes_per_ns / (double)target_stack_cores(target, cores));
+}
+
+static double flops_share(const Report *report) {
+  const Program *program = report->program;
+  return share(report, (double)report->sim.flops / program->module->cores) /
+         peak_flops(program->target);
+}
+
+static double bandwidth_share(const Report *report) {
+  int cores = report->program->module->cores;
+  double bytes = (double)(report->sim.hbm_read_bytes + report->sim.hbm_write_bytes);
+  return share(report, bytes / cores) / peak_hbm_bytes(report->program->target, cores);
 }
 
 const char *program_name(Context *context, const Program *program) {
@@ -122,20 +133,53 @@ static void print_engines(Text *text, const Report *report) {
   }
 }
 
-static void print_ops(Text *text, const Report *report) {
+static void print_groups(Text *text, const Report *report, const char *heading, CostGroups groups) {
   Context *context = text->context;
-  if (report->profile.ops.count)
-    text_puts(text, "\nCostliest ops\n");
-  for (int i = 0; i < report->profile.ops.count && i < OPS_SHOWN; i++) {
-    const OpCost *op = &report->profile.ops.items[i];
-    const char *title = op_title(context, op->location), *source = op_source(context, op->location);
-    size_t length = strlen(title);
-    if (length > TITLE_COLUMNS) // a scoped name ends with the op
-      title = context_format(context, "...%s", title + length - TITLE_COLUMNS + strlen("..."));
-    text_printf(text, "  %5.1f%% %10s  %-7s  %-*s  %s\n", 100 * share(report, op->cost.time_ns),
-                time_text(context, op->cost.time_ns), cost_bound(&op->cost), TITLE_COLUMNS, title,
-                source ? source : "");
-  }
+  if (groups.count)
+    text_printf(text, "\nCostliest %s\n", heading);
+  groups.count = (int)min64(groups.count, OPS_SHOWN);
+  FOR_EACH (group, groups)
+    text_printf(text, "  %5.1f%% %10s  %-7s  %-*s  %s%s\n",
+                100 * share(report, group->cost.time_ns), time_text(context, group->cost.time_ns),
+                cost_bound(&group->cost), TITLE_COLUMNS,
+                clipped(context, group->name, TITLE_COLUMNS), group->source ? group->source : "",
+                group->is_backward ? ", backward" : "");
+}
+
+static void print_ops(Text *text, const Report *report) {
+  CostGroups modules = group_by_module(text->context, &report->profile);
+  if (modules.count > 1)
+    print_groups(text, report, "modules", modules);
+  print_groups(text, report, "ops", group_by_line(text->context, &report->profile));
+}
+
+static void print_passes(Text *text, const Report *report) {
+  double backward = backward_ns(&report->profile);
+  if (backward > 0)
+    text_printf(text, "Passes          %s backward, %s forward and the rest\n",
+                time_text(text->context, backward),
+                time_text(text->context, report->profile.total.time_ns - backward));
+}
+
+static const char *gain_text(Context *context, const Report *report, const Remedy *remedy) {
+  Text text = text_create(context);
+  if (remedy->saved_ns > 0)
+    text_printf(&text, "%s%s (%.0f%%)", remedy->is_bound ? "up to " : "",
+                time_text(context, remedy->saved_ns), 100 * share(report, remedy->saved_ns));
+  if (100 * remedy->saved_hbm_bytes > report->hbm.bytes)
+    text_printf(&text, "%s%s of HBM", text.length ? " and " : "",
+                bytes_text(context, remedy->saved_hbm_bytes));
+  return context_format(context, "Saves %s", text.data);
+}
+
+static void print_remedies(Text *text, const Report *report) {
+  if (report->has_sought_remedies)
+    text_printf(text, "\nFindings%s\n",
+                report->remedies.count ? "" : ": no change that was tried helps");
+  FOR_EACH (remedy, report->remedies)
+    text_printf(text, "  %s%s%s\n    %s.\n", gain_text(text->context, report, remedy),
+                remedy->source ? ", at " : "", remedy->source ? remedy->source : "",
+                remedy->advice);
 }
 
 static void print_parts(Text *text, const Report *report) {
@@ -179,29 +223,51 @@ const char *report_text(Context *context, const Report *report) {
     text_printf(&text, "Runs            %lld, laid end to end\n", (long long)report->runs);
   print_cores(&text, report);
   if (sim->flops)
-    text_printf(&text, "Matmul rate     %.3g TFLOP/s\n", share(report, (double)sim->flops) / 1e3);
-  text_printf(&text, "HBM traffic     %s read, %s written (%.1f GB/s)\n",
+    text_printf(&text, "Matmul rate     %.3g TFLOP/s, %.0f%% of the 16-bit peak\n",
+                share(report, (double)sim->flops) / 1e3, 100 * flops_share(report));
+  text_printf(&text, "HBM traffic     %s read, %s written (%.1f GB/s, %.0f%% of the peak)\n",
               bytes_text(context, sim->hbm_read_bytes), bytes_text(context, sim->hbm_write_bytes),
-              share(report, (double)(sim->hbm_read_bytes + sim->hbm_write_bytes)));
+              share(report, (double)(sim->hbm_read_bytes + sim->hbm_write_bytes)),
+              100 * bandwidth_share(report));
+  text_printf(&text, "HBM peak        %s\n", hbm_peak_text(context, &report->hbm));
   text_printf(&text, "SBUF peak       %s of %s\n", bytes_text(context, sim->sbuf_peak_bytes),
               bytes_text(context, target->sbuf_partition_bytes * PARTITIONS));
   text_printf(&text, "Bottleneck      %s\n", report_verdict(context, report));
   print_path(&text, report);
+  print_passes(&text, report);
   FOR_EACH (assumption, sim->assumptions)
     text_printf(&text, "Assumed         %s\n", *assumption);
   print_engines(&text, report);
   print_parts(&text, report);
   print_ops(&text, report);
+  print_remedies(&text, report);
+  if (report->baseline)
+    baseline_print(&text, json_object_get(report_json(context, report), "baseline"));
   return printable(context, text.data);
 }
 
 static json_t *op_json(Context *context, const OpCost *op) {
   const char *title = op_title(context, op->location), *source = op_source(context, op->location);
-  return json_pack("{s:o, s:o, s:f, s:s, s:s, s:I, s:I, s:I}", "name", json_text(context, title),
-                   "source", json_text(context, source), "time_ns", op->cost.time_ns, "bound",
-                   cost_bound(&op->cost), "engine", ENGINE_KEYS[busiest_engine(op->cost.busy_ns)],
-                   "instructions", (json_int_t)op->cost.instructions, "hbm_bytes",
-                   (json_int_t)op->cost.hbm_bytes, "flops", (json_int_t)op->cost.flops);
+  return json_pack("{s:o, s:o, s:o, s:b, s:f, s:s, s:s, s:I, s:I, s:I}", "name",
+                   json_text(context, title), "source", json_text(context, source), "module",
+                   json_text(context, op->location->module), "backward", op->location->is_backward,
+                   "time_ns", op->cost.time_ns, "bound", cost_bound(&op->cost), "engine",
+                   ENGINE_KEYS[busiest_engine(op->cost.busy_ns)], "instructions",
+                   (json_int_t)op->cost.instructions, "hbm_bytes", (json_int_t)op->cost.hbm_bytes,
+                   "flops", (json_int_t)op->cost.flops);
+}
+
+static void add_remedies_json(Context *context, json_t *root, const Report *report) {
+  json_t *findings = json_add(context, root, "findings", json_array());
+  FOR_EACH (remedy, report->remedies) {
+    const char *gain = gain_text(context, report, remedy);
+    json_add(context, findings, NULL,
+             json_pack("{s:s, s:o, s:o, s:s, s:f, s:I, s:b}", "kind", remedy->kind, "advice",
+                       json_text(context, remedy->advice), "source",
+                       json_text(context, remedy->source), "gain", gain, "saved_ns",
+                       remedy->saved_ns, "saved_hbm_bytes", (json_int_t)remedy->saved_hbm_bytes,
+                       "is_bound", remedy->is_bound));
+  }
 }
 
 static void add_cores_json(Context *context, json_t *root, const Report *report) {
@@ -257,6 +323,9 @@ json_t *report_json(Context *context, const Report *report) {
                          share(report, sim->busy_ns[engine])));
   json_add(context, root, "hbm_read_bytes", json_integer(sim->hbm_read_bytes));
   json_add(context, root, "hbm_write_bytes", json_integer(sim->hbm_write_bytes));
+  json_add(context, root, "peak_flops_share", json_real(flops_share(report)));
+  json_add(context, root, "peak_bandwidth_share", json_real(bandwidth_share(report)));
+  hbm_peak_add_json(context, root, &report->hbm);
   json_add(context, root, "sbuf_peak_bytes", json_integer(sim->sbuf_peak_bytes));
   if (report->program->module->cores > 1)
     add_cores_json(context, root, report);
@@ -272,6 +341,14 @@ json_t *report_json(Context *context, const Report *report) {
   for (Activity activity = 0; activity < ACTIVITY_COUNT; activity++)
     json_add(context, path, activity_info(activity)->key,
              json_real(report->profile.total.path_ns[activity]));
+  json_add(context, root, "backward_ns", json_real(backward_ns(&report->profile)));
+  if (report->has_sought_remedies)
+    add_remedies_json(context, root, report);
+  groups_add_json(context, root, "modules", group_by_module(context, &report->profile));
+  groups_add_json(context, root, "lines", group_by_line(context, &report->profile));
+  if (report->baseline)
+    json_add(context, root, "baseline",
+             json_incref(baseline_rows(context, report->baseline, root)));
   json_t *ops = json_add(context, root, "ops", json_array());
   FOR_EACH (op, report->profile.ops)
     json_add(context, ops, NULL, op_json(context, op));

@@ -40,6 +40,8 @@ static void add_figures(Context *context, Report *total, const Report *part) {
   total->simulate_s += part->simulate_s;
   total->load_time_ns += part->load_time_ns;
   total->copy_ns += part->copy_ns;
+  if (part->hbm.bytes > total->hbm.bytes || !total->hbm.capacity)
+    total->hbm = part->hbm;
   sum->time_ns += sim->time_ns;
   sum->cycles += sim->cycles;
   sum->instructions += sim->instructions;

@@ -13,7 +13,7 @@ static TongaError *diff_with_cast(const TongaOptions *first, TongaReport **repor
   TongaArray inputs[] = {{NULL, "float32", 2, (int64_t[]){2, 3}, a},
                          {NULL, "float32", 2, (int64_t[]){3, 2}, b}};
   TongaError *error =
-      tonga_diff("model.mlir", MODEL, strlen(MODEL), first, second, inputs, 2, -1, -1, report);
+      tonga_diff("model.mlir", MODEL, strlen(MODEL), first, second, inputs, 2, 1e-4, -1, report);
   tonga_options_destroy(second);
   return error;
 }

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from harness import ROOT, emit, module, round_bf16, tonga
+from harness import ROOT, bf16, emit, module, round_bf16, run, run_with_report, tonga
 from models import CONTROL_FLOW, LOG_SUM, SUBTRACT, TRANSFORMER
 
 ROW, SQUARE = "tensor<4xf32>", "tensor<32x32xf32>"
@@ -52,7 +52,7 @@ def kind(finding):
 def test_a_cast_parts_at_the_matmul_by_its_rounding_error():
     Path("net.py").write_text("y = x + x\nz = y @ w\nreturn tanh(z)\n")
     x, w = np.random.default_rng(0).standard_normal((2, 32, 32), np.float32)
-    found, text = diff(LAYER, [x, w], "--vs", "--auto-cast", "matmult", status=3)
+    found, text = diff(LAYER, [x, w], "--vs", "--auto-cast", "matmult", "--rtol", "1e-4", status=3)
     assert found["parting"] == found["first_difference"]
     assert (kind(found["parting"]), found["parting"]["source"]) == ("dot", "net.py:2")
     error = np.abs(round_bf16(2 * x) @ round_bf16(w) - 2 * x @ w).max()
@@ -63,6 +63,86 @@ def test_a_cast_parts_at_the_matmul_by_its_rounding_error():
     found, _ = diff(LAYER, [x, w], "--vs", "--auto-cast", "matmult", "--rtol", "0.2")
     assert found["parting"] is None
     assert kind(found["first_difference"]) == "dot"
+
+
+def test_a_cast_is_not_blamed_for_its_rounding_but_a_cancellation_after_it_is():
+    body = f"""%0 = stablehlo.dot %arg0, %arg1 : ({SQUARE}, {SQUARE}) -> {SQUARE}
+               %1 = stablehlo.subtract %0, %arg2 : {SQUARE}"""
+    model = module(body, [SQUARE] * 3, {"%1": SQUARE})
+    x, w, noise = np.random.default_rng(0).standard_normal((3, 32, 32), np.float32)
+    found, text = diff(model, [x, w, noise], "--vs", "--auto-cast", "matmult")
+    assert (kind(found["first_difference"]), found["parting"]) == ("dot", None)
+    assert "matches (rtol 0.03" in text
+    assert "ULP" not in text
+    found, _ = diff(model, [x, w, x @ w + noise / 100], "--vs", "--auto-cast", "matmult", status=3)
+    assert kind(found["parting"]) == "subtract"
+
+
+def test_logits_are_judged_by_their_spread_and_not_their_offset():
+    """Both runs give about -100, where bfloat16 steps by 0.5, but one has lost the third input."""
+    row = "tensor<64xbf16>"
+    body = f"""%0 = stablehlo.add %arg1, %arg2 : {row}
+               %1 = stablehlo.subtract %0, %arg1 : {row}
+               %2 = stablehlo.add %arg0, %1 : {row}"""
+    model = module(body, [row] * 3, {"%2": row})
+    logits = bf16(np.random.default_rng(0).normal(-100, 4, 64))
+    for lost, status in (0.25, 0), (2.75, 3):
+        inputs = [logits, bf16(np.full(64, 4096.0)), bf16(np.full(64, lost))]
+        found, text = diff(model, inputs, "-O0", "--vs", "--promote-f32", status=status)
+        assert found["outputs"][0]["max_absolute_error"] == pytest.approx(lost, abs=0.26)
+        assert re.search(r"around -(99|100)", text)
+    assert kind(found["parting"]) == "subtract"
+
+
+def test_the_float32_twin_rounds_only_at_the_end():
+    row, bits = "tensor<8xbf16>", "tensor<8xui16>"
+    body = f"""%zero = stablehlo.constant dense<0> : tensor<i32>
+      %one = stablehlo.constant dense<1> : tensor<i32>
+      %trips = stablehlo.constant dense<64> : tensor<i32>
+      %step = stablehlo.constant dense<[1.0, 0.5, 1.0, 0.5, 1.0, 0.5, 1.0, 0.5]> : {row}
+      %0:2 = stablehlo.while(%i = %zero, %sum = %arg0) : tensor<i32>, {row}
+      cond {{
+        %more = stablehlo.compare LT, %i, %trips : (tensor<i32>, tensor<i32>) -> tensor<i1>
+        stablehlo.return %more : tensor<i1>
+      }} do {{
+        %next = stablehlo.add %i, %one : tensor<i32>
+        %more = stablehlo.add %sum, %step : {row}
+        stablehlo.return %next, %more : tensor<i32>, {row}
+      }}
+      %1 = stablehlo.bitcast_convert %0#1 : ({row}) -> {bits}"""
+    model, start = module(body, [row], {"%0#1": row, "%1": bits}), bf16(np.full(8, 1024.0))
+    assert (run(model, start)[0] == 1024).all()
+    total, pattern = run(model, start, flags=["--promote-f32"])
+    assert total.tolist() == [1088, 1056] * 4
+    assert (pattern == bf16(total).view(np.uint16)).all()
+
+
+@pytest.mark.parametrize("name", ["dot", "dot.1", "net.py:2", "head", "block.head", "h*d,tanh"])
+def test_named_ops_stay_float32(name):
+    model = LAYER.replace('loc("net.py":2:1)', 'loc("jit(f)/block/head/dot"("net.py":2:1))')
+    x, w = np.random.default_rng(0).standard_normal((2, 32, 32), np.float32)
+    flags = ["--auto-cast", "matmult", "--keep-f32", name]
+    for form in model, emit(model, "penguin", flags):
+        kept = run_with_report(form, x, w, flags=flags if form is model else ())
+        np.testing.assert_allclose(kept.outputs[0], np.tanh(2 * x @ w), atol=1e-4)
+        assert not kept.stderr
+
+
+def test_a_name_that_matches_nothing_keeps_nothing_and_says_so():
+    x, w = np.random.default_rng(0).standard_normal((2, 32, 32), np.float32)
+    cast = run_with_report(LAYER, x, w, flags=["--auto-cast", "matmult", "--keep-f32", "do,t.py:2"])
+    wanted = np.tanh(round_bf16(2 * x) @ round_bf16(w))
+    np.testing.assert_allclose(cast.outputs[0], wanted, atol=1e-4)
+    assert cast.stderr.count("NCC_WARG002") == 2
+
+
+@pytest.mark.parametrize("target", ["trn1", "trn2"])
+def test_ops_are_compared_on_every_core(target):
+    inputs = [[[1, 1, 1, 1], [1, 1, 1e6, 1]]]
+    found, text = diff(LOG_SUM, inputs, *HALF, "--target", target, status=3)
+    assert (kind(found["parting"]), found["parting"]["core"]) == ("log", 1)
+    assert found["control_flow_differs_after"] is None
+    assert "on core 1" in text
 
 
 def test_the_second_configuration_inherits_from_the_first():

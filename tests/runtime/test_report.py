@@ -1,11 +1,9 @@
-import html
 import json
 import re
-import shutil
-import subprocess
 from pathlib import Path
 
 import pytest
+from browser import in_browser, needs_browser
 from harness import estimate, tonga
 from models import LOG_SUM, SUBTRACT, TRANSFORMER
 
@@ -33,30 +31,11 @@ func.func @main(%a: {SQUARE}, %b: {WIDE}) -> ({SQUARE}, {WIDE}) {{
 
 HOSTILE = "</script><!--<img src=x onerror=document.title='owned'>{{data}}\"\\&amp;\u2028.py"
 
-needs_browser = pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium")
-
 
 def write_page(model, *flags):
     """Return the figures that the page holds."""
     tonga("estimate", model, "--report", "page.html", *flags)
     return json.loads(re.search(r'id="data"[^>]*>(.*?)</script>', Path("page.html").read_text())[1])
-
-
-def in_browser(script):
-    """Open page.html with no network, and return what the body of a JavaScript function does."""
-    watch = "<script>const errors = []; onerror = (text) => errors.push(text);</script>"
-    probe = f"""<script>const answer = (() => {{ {script} }})();
-        document.body.appendChild(document.createElement("output")).textContent =
-            JSON.stringify({{errors, answer}});</script>"""
-    page = Path("probed.html").resolve()
-    page.write_text(Path("page.html").read_text().replace("<style>", watch + "<style>", 1) + probe)
-    flags = ["--headless", "--no-sandbox", "--disable-gpu", "--window-size=1280,1500"]
-    offline = ["--disable-background-networking", "--host-resolver-rules=MAP * ~NOTFOUND"]
-    command = ["chromium", *flags, *offline, "--user-data-dir=browser", "--dump-dom", page.as_uri()]
-    dom = subprocess.run(command, capture_output=True, text=True, check=True, timeout=120).stdout
-    result = json.loads(html.unescape(re.search(r"<output>(.*)</output>", dom, re.DOTALL)[1]))
-    assert not result["errors"]
-    return result["answer"]
 
 
 def test_ops_in_one_loop_keep_their_own_bounds():
@@ -118,7 +97,7 @@ def test_the_page_draws_sorts_and_leads_to_instructions():
             .getImageData(0, 0, canvas.width, canvas.height).data
             .filter((red, i, pixels) => i % 4 === 0 && Math.abs(red - pixels[i + 2]) > 35).length;
         const seen = {ink: all("canvas").map(colored), byTime: names(0)};
-        all("th")[0].click();
+        all("#table th")[0].click();
         seen.byName = names(0);
         all(".depth0").find((row) => row.textContent.startsWith("generate.py:21")).click();
         all(".depth1").find((row) => row.textContent.startsWith("dot_general")).click();
@@ -136,7 +115,7 @@ def test_the_page_draws_sorts_and_leads_to_instructions():
         point("pointerup", start + length / 2);
         seen.clicked = [id, all("tr.selected")[0].textContent];
         return seen;""")
-    assert len(seen["ink"]) == 5
+    assert len(seen["ink"]) == 6
     assert min(seen["ink"]) > 200
     assert seen["byName"] == sorted(seen["byTime"]) != seen["byTime"]
     assert any(re.match(r"I-\d+ Matmult.*→ PSUM", row) for row in seen["instructions"])

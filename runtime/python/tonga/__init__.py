@@ -13,13 +13,14 @@ from ._errors import (
     UnsupportedError,
     UsageError,
 )
+from ._framework_diff import diff
 from ._jit import Function, jit
 from ._library import TensorSpec, c
 from ._model import Ranks
 from ._options import Options, SimulationOptions
 from ._profile import Profile, profile
 from ._program import Program, compile
-from ._report import Diff, Engine, Op, Report, Result
+from ._report import Diff, Engine, Finding, Op, Report, Result
 from ._sweep import Table, sweep
 
 __version__ = c.tonga_version().decode()
@@ -33,6 +34,7 @@ __all__ = [
     "Error",
     "Executable",
     "FileError",
+    "Finding",
     "Function",
     "InputError",
     "Instance",
@@ -51,6 +53,7 @@ __all__ = [
     "UnsupportedError",
     "UsageError",
     "compile",
+    "diff",
     "jit",
     "profile",
     "sweep",

@@ -71,3 +71,16 @@ class Convention:
 class Model:
     source: Source
     convention: Convention = field(default_factory=Convention)
+
+
+@dataclass(frozen=True)
+class Step:
+    """One value of a model, from the simulator and from the model's framework."""
+
+    op: str
+    got: Any
+    expected: Any
+    module: str = ""
+    file: str = ""
+    line: int = 0
+    is_output: bool = False

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Literal, TypedDict
 
 from ._errors import USAGE, refusal
+from ._report import Report
 
 StrPath = str | os.PathLike[str]
 Target = StrPath | Mapping[str, Any]
@@ -19,6 +20,8 @@ class SimulationOptions(TypedDict, total=False):
     trace_window: tuple[float | None, float | None] | None
     trace_limit: int | None
     report: StrPath | None
+    findings: bool
+    baseline: StrPath | Report | None
     check_hazards: bool
     threads: int | None
     trips: Mapping[str, int] | None
@@ -34,6 +37,8 @@ class Options(SimulationOptions, total=False):
     opt_level: int
     auto_cast: Literal["none", "matmult", "all"]
     auto_cast_type: Literal["bf16", "fp16", "tf32", "fp8_e4m3"]
+    keep_f32: str | Sequence[str]
+    promote_f32: bool
     demote_f64: bool
     exact_transposes: bool
     weights: InputRange | Sequence[InputRange] | None
@@ -103,6 +108,10 @@ def settings(options: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
             yield from ((spelling, f"{loop}={trips}") for loop, trips in value.items())
         elif name == "weights":
             yield spelling, _ranges(value)
+        elif name == "keep_f32" and is_list:
+            yield spelling, ",".join(value)
+        elif isinstance(value, Report):
+            yield spelling, json.dumps(value.json)
         elif name == "trace_window" and is_list:
             yield spelling, ":".join("" if end is None else str(end) for end in value)
         elif name in ("custom_op", "shapes", "dump_after") and is_list:

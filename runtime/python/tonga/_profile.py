@@ -52,10 +52,16 @@ class Profile:
         """The same for the programs of each name, the costliest first."""
         return {row["name"]: self._report(row["name"]) for row in self.report.json["programs"]}
 
-    def save(self, *, trace: StrPath | None = None, report: StrPath | None = None) -> None:
-        """Writes a trace for Perfetto, an HTML page, or both."""
+    def save(
+        self,
+        *,
+        trace: StrPath | None = None,
+        report: StrPath | None = None,
+        baseline: StrPath | Report | None = None,
+    ) -> None:
+        """Writes a trace for Perfetto, an HTML page, or both. The page can show a `baseline`."""
         handle = self._started()
-        Session({"trace": trace, "report": report}).call(
+        Session({"trace": trace, "report": report, "baseline": baseline}).call(
             lambda given: c.tonga_profile_report(handle, given, None, None), Error
         )
 

@@ -26,12 +26,26 @@ class Op:
 
     name: str
     source: str | None
+    module: str | None
+    backward: bool
     time_ns: float
     bound: str
     engine: str
     instructions: int
     hbm_bytes: int
     flops: int
+
+
+@dataclass(frozen=True)
+class Finding:
+    """Something to change, and what a simulation of that change saved."""
+
+    kind: str
+    advice: str
+    source: str | None
+    saved_ns: float
+    saved_hbm_bytes: int
+    is_bound: bool
 
 
 @dataclass(frozen=True)
@@ -49,11 +63,15 @@ class Report:
     bottleneck: str
     hbm_read_bytes: int
     hbm_write_bytes: int
+    hbm_peak_bytes: int
     sbuf_peak_bytes: int
+    peak_flops_share: float
+    peak_bandwidth_share: float
     assumptions: list[str]
     runs: int
     engines: dict[str, Engine] = dataclasses.field(repr=False)
     ops: list[Op] = dataclasses.field(repr=False)
+    findings: list[Finding] = dataclasses.field(repr=False)
     json: dict[str, Any] = dataclasses.field(repr=False, compare=False)
     summary: str = dataclasses.field(repr=False)
 
@@ -63,6 +81,7 @@ class Report:
         parts = {
             "engines": {name: _record(Engine, row) for name, row in figures["engines"].items()},
             "ops": [_record(Op, row) for row in figures["ops"]],
+            "findings": [_record(Finding, row) for row in figures.get("findings", [])],
             "json": figures,
             "summary": decode(c.tonga_report_text(handle)),
         }

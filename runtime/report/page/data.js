@@ -16,6 +16,7 @@ const timeText = (ns, digits) => scaled(ns, 1000, ["ns", "µs", "ms", "s"], digi
 const bytesText = (bytes) => scaled(bytes, 1024, ["B", "KiB", "MiB", "GiB", "TiB"]);
 const countText = (count) => scaled(count, 1000, ["", "k", "M", "G", "T", "P"]);
 const shareText = (ns) => `${(100 * ns / (run.time_ns || 1)).toFixed(1)}%`;
+const percent = (share) => `${(100 * share).toFixed(0)}%`;
 const sum = (values) => values.reduce((a, b) => a + b, 0);
 const largest = (items, key) => items.reduce((a, b) => (key(b) > key(a) ? b : a));
 
@@ -63,9 +64,10 @@ function showHeading() {
   for (const [label, value, note] of [
     ["Simulated time", timeText(run.time_ns, 4), `${run.instructions.toLocaleString("en")} instructions${run.runs > 1 ? ` in ${run.runs} runs` : ""}`],
     ["With the host", timeText(run.end_to_end_ns, 4), "dispatch and copies over PCIe"],
-    ["Matmul rate", `${countText(run.flops / ns * 1e9)}FLOP/s`, `Tensor engine busy ${use("tensor")}`],
+    ["Matmul rate", `${countText(run.flops / ns * 1e9)}FLOP/s`, `${percent(run.peak_flops_share)} of peak, Tensor busy ${use("tensor")}`],
     ["Vector engine busy", use("vector"), `Scalar ${use("scalar")}, GpSimd ${use("gpsimd")}`],
-    ["HBM traffic", `${countText(bytes / ns * 1e9)}B/s`, `${bytesText(bytes)}, DMA busy ${use("dma")}`],
+    ["HBM traffic", `${countText(bytes / ns * 1e9)}B/s`, `${percent(run.peak_bandwidth_share)} of peak, ${bytesText(bytes)} in all`],
+    ["HBM peak", bytesText(run.hbm_peak_bytes), `of ${bytesText(run.hbm_capacity_bytes)}`],
     ["SBUF peak", bytesText(run.sbuf_peak_bytes), `of ${bytesText(run.sbuf_bytes)}`],
   ]) {
     const card = element(byId("figures"), "div", label);

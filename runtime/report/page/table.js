@@ -1,7 +1,8 @@
 // A tree of source lines, their ops and their instructions. Only open rows exist as elements.
 const ROWS_AT_ONCE = 25;
+const lineOf = ({ op }) => `${op.source ?? "(no source line)"}${op.backward ? ", backward" : ""}`;
 const LEVELS = [
-  { key: (s) => s.op.source, name: (s) => s.op.source ?? "(no source line)" },
+  { key: lineOf, name: lineOf },
   { key: (s) => s.op, name: (s) => s.op.name },
   { key: (s) => s.id, name: (s) => `${s.name} ${s.opcode}` },
 ];
@@ -90,9 +91,18 @@ function showRows() {
   addRows(body, root);
 }
 
+function holdsInOrder(text, pieces) {
+  let from = 0;
+  return pieces.every((piece) => {
+    const at = text.indexOf(piece, from);
+    from = at + piece.length;
+    return at >= 0;
+  });
+}
+
 function applyFilter() {
-  const word = byId("filter").value.toLowerCase();
-  const matches = ({ op, opcode }) => `${op.source} ${op.name} ${opcode}`.toLowerCase().includes(word);
+  const pieces = byId("filter").value.toLowerCase().split("*");
+  const matches = ({ op, opcode }) => holdsInOrder(`${op.source} ${op.module} ${op.name} ${opcode}`.toLowerCase(), pieces);
   root = { depth: -1, members: [...statements.values()].filter(matches), shown: ROWS_AT_ONCE };
   select(null);
 }

@@ -74,6 +74,9 @@ const timeCharts = [
   timeChart("sbuf", true,
     { min: 0, max: run.sbuf_bytes, ticks: { stepSize: run.sbuf_bytes / 2, callback: bytesText } },
     [{ data: stepsOf(run.sbuf_kib, 1024), fill: true, backgroundColor: "#c5d3ea", borderColor: "#4e79a7", borderWidth: 1 }]),
+  timeChart("hbm", true,
+    { min: 0, max: run.hbm_peak_bytes || 1, ticks: { stepSize: (run.hbm_peak_bytes || 1) / 2, callback: bytesText } },
+    [{ data: stepsOf(run.hbm_in_use, 1), fill: true, backgroundColor: "#b9e3dd", borderColor: "#1aa392", borderWidth: 1 }]),
 ];
 
 function zoom(from, to) {

@@ -1,5 +1,6 @@
 """Finds the user's line and module behind an op."""
 
+import dataclasses
 import os
 import re
 import sys
@@ -37,6 +38,21 @@ def of_running_code(modules: Mapping[int, str], outermost: FrameType) -> Origin:
     return Origin(*(own or layer or (Origin.file, Origin.line)), module or "")
 
 
+class Gradients:
+    """An op of a backward pass belongs to the line of the op that it differentiates."""
+
+    def __init__(self) -> None:
+        self._forward: dict[int, Origin] = {}  # by the sequence number of autograd's node
+
+    def adjust(self, found: Origin) -> Origin:
+        node = torch._C._current_autograd_node()
+        if torch.is_grad_enabled():  # which within a backward pass means recomputing
+            self._forward.setdefault(torch.autograd._get_sequence_nr() - 1, found)
+        elif node is not None:
+            found = self._forward.get(node._sequence_nr(), found)
+        return found if node is None else dataclasses.replace(found, is_backward=True)
+
+
 def of_node(node: Any) -> Origin:
     frames = re.findall(r'File "([^"]+)", line (\d+)', node.meta.get("stack_trace") or "")
     file, line = ([frame for frame in frames if _is_users(frame[0])] or frames or [("<graph>", 1)])[
@@ -46,7 +62,8 @@ def of_node(node: Any) -> Origin:
     path = [path for path, _ in stack.values()][-1] if stack else ""
     # Dynamo spells layers.0 as L['self']._modules['layers']._modules['0'].
     path = re.sub(r"\._modules\['([^']*)'\]", r".\1", path)
-    return Origin(file, int(line), re.sub(r"^[LG]\['\w+'\]\.?", "", path))
+    is_backward = node.meta.get("partitioner_tag") == "is_backward"
+    return Origin(file, int(line), re.sub(r"^[LG]\['\w+'\]\.?", "", path), is_backward)
 
 
 def of_traceback(error: BaseException) -> Origin:

@@ -1,5 +1,6 @@
 """Writes StableHLO in MLIR's generic form."""
 
+import functools
 import itertools
 from collections.abc import Callable, Iterable, Sequence
 from contextvars import ContextVar
@@ -46,6 +47,14 @@ class Origin:
     file: str = "<model>"
     line: int = 1
     module: str = ""  # as in named_modules()
+    is_backward: bool = False
+
+    @functools.cached_property
+    def location(self) -> str:
+        """Its scope is spelled as JAX's are, where a gradient is a transpose."""
+        position = f"{quoted(self.file)}:{self.line}:1"
+        scope = f"transpose({self.module})" if self.is_backward else self.module
+        return f"loc({quoted(f'{scope}/op')}({position}))" if scope else f"loc({position})"
 
 
 def type_name(dtype: torch.dtype) -> str:
@@ -106,8 +115,7 @@ class Writer:
         names = [self.fresh_name() for _ in results]
         assigned, used = ", ".join(names) + " = " * bool(names), ", ".join(x.name for x in operands)
         types = f"({tensor_types(operands)}) -> ({tensor_types(results)})"
-        where = f"loc({quoted(self.origin.file)}:{self.origin.line}:1)"
-        self.lines.append(f'{assigned}"{name}"({used}){tail} : {types} {where}')
+        self.lines.append(f'{assigned}"{name}"({used}){tail} : {types} {self.origin.location}')
         return names
 
     def block(self, arguments: Sequence[Any], fill: Callable[[], Sequence[Any]]) -> str:

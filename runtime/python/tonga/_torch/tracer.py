@@ -87,6 +87,7 @@ class Tracer(TorchDispatchMode):
         self._active: list[Any] = []  # the user's op, and those that it has led to
         self.positions = Positions(self.storage_of)
         self._functions = _Functions(self)
+        self._gradients = origin.Gradients()
 
     @contextlib.contextmanager
     def tracing(self) -> Iterator[None]:
@@ -208,7 +209,7 @@ class Tracer(TorchDispatchMode):
     def _origin(self) -> Origin:
         if self.node is not None:
             return origin.of_node(self.node)
-        return origin.of_running_code(self.modules, self._outermost)
+        return self._gradients.adjust(origin.of_running_code(self.modules, self._outermost))
 
     def note_type(self, result: Any) -> None:
         if isinstance(result, torch.Tensor) and result.dtype in (torch.float64, torch.complex128):
