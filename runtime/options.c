@@ -60,6 +60,8 @@ const OptionInfo OPTIONS[] = {
      "host threads; one per processor by default"},
     {"trips", "NAME=N", OPTION_REPEATED, AT(trips), FOR_ESTIMATE,
      "the trips of a loop that depends on data"},
+    {"alike-cores", NULL, OPTION_FLAG, AT(alike_cores), FOR_ESTIMATE,
+     "all devices do the same work, so simulate only the first HBM stack's"},
     {"trip-limit", "N", OPTION_INTEGER, AT(trip_limit), FOR_SIMULATING,
      "stop a while loop after this many trips"},
     {"instruction-limit", "N", OPTION_INTEGER, AT(instruction_limit), FOR_SIMULATING,

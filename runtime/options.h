@@ -56,7 +56,7 @@ typedef struct Options {
   bool verify_each, time_passes;
   Strings dump_after;
 
-  bool check_hazards;
+  bool check_hazards, alike_cores;
   int64_t threads, trip_limit, instruction_limit;
   int64_t rounding_seed; // -1 to round to nearest
   Strings custom_ops, trips;

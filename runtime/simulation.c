@@ -105,6 +105,7 @@ static SimOptions sim_options(Simulation *simulation, const HostArray *inputs, H
                       .check_hazards = options->check_hazards,
                       .rounds_stochastically = seed >= 0,
                       .rounding_seed = (uint64_t)seed + (simulation->run->earlier_runs << 32),
+                      .has_alike_cores = options->alike_cores,
                       .threads =
                           options->threads < MAX_THREADS ? (int)options->threads : MAX_THREADS,
                       .trip_limit = options->trip_limit,

@@ -56,6 +56,7 @@ typedef struct SimOptions {
   bool check_hazards;
   bool rounds_stochastically;
   uint64_t rounding_seed;
+  bool has_alike_cores;      // so an estimate simulates one HBM stack's, which stand for all
   int threads;               // 0 for one per processor
   int64_t trip_limit;        // of one while loop; 0 for the default
   int64_t instruction_limit; // on one core; 0 for the default
@@ -79,6 +80,7 @@ typedef struct SimReport {
   VECTOR(const char *) assumptions; // about control flow that depends on data
   int64_t exchanges, link_bytes;
   SimCoreReport *cores;
+  int simulated_cores; // the first ones; slices come from these alone
 } SimReport;
 
 // Whether cores 2k and 2k + 1 share memory, and so are one logical core.

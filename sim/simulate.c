@@ -70,13 +70,13 @@ static void create_memories(Simulator *sim, Core *core) {
 static void create_cores(Simulator *sim) {
   Context *context = sim->context;
   const Target *target = sim->target;
-  size_t cores = sim->module->cores, streams = sim->program.streams.count;
+  size_t cores = sim->report.simulated_cores, streams = sim->program.streams.count;
   sim->cores = NEW_ARRAY(context, Core, cores);
   sim->streams = NEW_ARRAY(context, Stream, cores * streams);
   sim->events = NEW_ARRAY(context, Event, cores * streams * EVENTS_PER_STREAM);
   double *stacks = NEW_ARRAY(context, double, cores);
   double *chips = NEW_ARRAY(context, double, cores);
-  sim->report.cores = NEW_ARRAY(context, SimCoreReport, cores);
+  sim->report.cores = NEW_ARRAY(context, SimCoreReport, sim->module->cores);
   for (int engine = 0; engine <= target->dma_engines; engine++)
     sim->dma_engine_partitions[engine] = engine * PARTITIONS / (int)target->dma_engines;
   for (int id = 0; id < (int)cores; id++) {
@@ -86,6 +86,8 @@ static void create_cores(Simulator *sim) {
     core->last_transfer = -1;
     core->hbm_free_ns = &stacks[id / target->hbm_stack_cores];
     core->chip_paid_ns = &chips[id / target->device_cores];
+    core->chip_twins =
+        fmax(1, fmin(sim->module->cores, (double)target->device_cores) / (double)cores);
     create_memories(sim, core);
     for (int index = 0; index < (int)streams; index++)
       create_stream(sim, core, index);
@@ -123,7 +125,7 @@ static void check_for_deadlock(const Simulator *sim, const Core *core) {
 }
 
 static void finish_cores(const Simulator *sim) {
-  int cores = sim->module->cores;
+  int cores = sim->report.simulated_cores;
   exchange_check_stalled(sim);
   for (int id = 0; id < cores; id++)
     check_for_deadlock(sim, &sim->cores[id]);
@@ -139,11 +141,28 @@ static void finish_cores(const Simulator *sim) {
   }
 }
 
+static int cores_to_simulate(const BirModule *module, const Target *target,
+                             const SimOptions *options) {
+  bool has_twins = options->has_alike_cores && !options->compute_values &&
+                   module->cores % target->hbm_stack_cores == 0;
+  return has_twins ? (int)target->hbm_stack_cores : module->cores;
+}
+
+static void count_twins(SimReport *report, int cores) {
+  int64_t *counts[] = {&report->instructions, &report->hbm_read_bytes, &report->hbm_write_bytes,
+                       &report->flops,        &report->exchanges,      &report->link_bytes};
+  for (int i = 0; i < COUNT_OF(counts); i++)
+    *counts[i] *= cores / report->simulated_cores;
+  for (int id = report->simulated_cores; id < cores; id++)
+    report->cores[id] = report->cores[id % report->simulated_cores];
+}
+
 static void finish_report(Simulator *sim) {
   SimReport *report = &sim->report;
+  count_twins(report, sim->module->cores);
   report->cycles = (int64_t)fmin(ceil(report->time_ns * sim->target->tensor_ghz), 0x1p62);
   for (int engine = 0; engine < ENGINE_COUNT; engine++)
-    report->busy_ns[engine] /= sim->module->cores;
+    report->busy_ns[engine] /= report->simulated_cores;
   report->sbuf_peak_bytes = sbuf_peak_bytes(sim->context, sim->module);
 }
 
@@ -159,6 +178,7 @@ SimReport simulate_forecast(Context *context, const BirModule *module, const Tar
   Simulator sim = {context, module,  memories,
                    target,  options, program_create(context, module, target)};
   sim.report.time_ns = target->launch_ns;
+  sim.report.simulated_cores = cores_to_simulate(module, target, options);
   sim.rules = walk_rules_create(context, module, &sim.program, options, forecast, &sim.report);
   create_cores(&sim);
   EventKind kind = EVENT_RUN;

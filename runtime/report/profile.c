@@ -58,7 +58,7 @@ static void scale_to_one_core(Profile *profile, const SimReport *report) {
   double dma_scale = queues_ns > 0 ? report->busy_ns[ENGINE_DMA] / queues_ns : 0;
   FOR_EACH (statement, profile->statements) {
     Cost *cost = &statement->cost;
-    int cores = statement->module->cores;
+    int cores = report->simulated_cores;
     for (Engine engine = 0; engine < ENGINE_COUNT; engine++)
       cost->busy_ns[engine] *= engine == ENGINE_DMA ? dma_scale : 1.0 / cores;
     cost->instructions = (cost->instructions + cores - 1) / cores;

@@ -79,6 +79,28 @@ static Message *create_message(Simulator *sim, Stream *stream, const Step *step)
   return message;
 }
 
+// A twin can stand for a core only in a group where all do the same.
+static void keep_simulated(Simulator *sim, Stream *stream, const Step *step) {
+  Mailbox *box = stream->core->mailbox;
+  int simulated = sim->report.simulated_cores, targets = 0;
+  box->awaited.count = 0;
+  FOR_EACH (source, box->sources)
+    if (*source < simulated)
+      PUSH(sim->context, box->awaited, *source);
+  FOR_EACH (target, box->targets)
+    if (*target < simulated)
+      box->targets.items[targets++] = *target;
+  bool leaves_stack = box->awaited.count < box->sources.count || targets < box->targets.count;
+  if (leaves_stack &&
+      (isa_has_pairs(isa_in(step->stmt)) || box->sources.count != box->targets.count ||
+       machine_for(sim, stream->core, step->stmt)))
+    fail(
+        sim->context, step->stmt->location, NCC_MISMATCHED_COLLECTIVE,
+        "--alike-cores takes no permute, send or broadcast between stacks, and no collective whose "
+        "result decides a loop or a branch; leave it out");
+  box->targets.count = targets;
+}
+
 static void post(Simulator *sim, Stream *stream, const Step *step) {
   const IsaInstruction *isa = isa_in(step->stmt);
   int id = stream->core->id;
@@ -89,6 +111,7 @@ static void post(Simulator *sim, Stream *stream, const Step *step) {
     route_pairs(sim->context, box, isa, id);
   else
     route_group(&stream->walker.check, box, id);
+  keep_simulated(sim, stream, step);
   box->sent_bytes = box->targets.count ? payload_bytes(isa) : 0;
   if (box->sent_bytes && step->unproved_operands.count)
     bir_check_placement(&stream->walker.check, payload_of(isa));
@@ -98,7 +121,7 @@ static void post(Simulator *sim, Stream *stream, const Step *step) {
     PUSH(sim->context, other->mailbox->unread[id], message);
     Stream *waiter = &other->streams[stream->index];
     if (waiter->state == STREAM_MEETING &&
-        other->mailbox->sources.items[other->mailbox->received.count] == id) {
+        other->mailbox->awaited.items[other->mailbox->received.count] == id) {
       waiter->state = STREAM_RUNNING;
       schedule_event(sim, EVENT_RUN, waiter, sim->now);
     }
@@ -162,8 +185,8 @@ bool exchange_meet(Simulator *sim, Stream *stream, const Step *step) {
   Mailbox *box = core->mailbox;
   if (!box->has_posted)
     post(sim, stream, step);
-  while (box->received.count < box->sources.count) {
-    int source = box->sources.items[box->received.count];
+  while (box->received.count < box->awaited.count) {
+    int source = box->awaited.items[box->received.count];
     Message *message = take(&box->unread[source], isa_in(step->stmt));
     if (!message) {
       stream->state = STREAM_MEETING;
@@ -213,12 +236,12 @@ static const Stream *meeting_stream(const Simulator *sim, const Core *core) {
 
 void exchange_check_stalled(const Simulator *sim) {
   Context *context = sim->context;
-  for (const Core *core = sim->cores; core < sim->cores + sim->module->cores; core++) {
+  for (const Core *core = sim->cores; core < sim->cores + sim->report.simulated_cores; core++) {
     const Stream *stream = meeting_stream(sim, core);
     if (!stream)
       continue;
     const BirStmt *stmt = stream->walker.check.stmt;
-    int source = core->mailbox->sources.items[core->mailbox->received.count];
+    int source = core->mailbox->awaited.items[core->mailbox->received.count];
     const Stream *other = meeting_stream(sim, &sim->cores[source]);
     fail(context, stmt->location, NCC_MISMATCHED_COLLECTIVE,
          "core %d waits at %s for core %d, which %s; the cores of a group must run the same "
@@ -232,7 +255,7 @@ void exchange_check_stalled(const Simulator *sim) {
 }
 
 void exchange_check_unread(const Simulator *sim) {
-  int cores = sim->module->cores;
+  int cores = sim->report.simulated_cores;
   // An estimate may have skipped the branch that reads it.
   for (int id = 0; id < cores && sim->cores->mailbox && !sim->report.assumptions.count; id++)
     for (int sender = 0; sender < cores; sender++)

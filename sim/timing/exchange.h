@@ -25,7 +25,8 @@ struct Mailbox {
   // Of the core's current exchange.
   bool has_posted;
   VECTOR(int) sources, targets;
-  int rank; // in its group
+  VECTOR(int) awaited; // the sources that are simulated; the rest come when their twins do
+  int rank;            // in its group
   Messages received;
   int64_t sent_bytes;
 };

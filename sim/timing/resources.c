@@ -34,7 +34,7 @@ void report_slice(Simulator *sim, Stream *stream, Flight *flight, Moment start, 
                                              .flops = cost->flops});
   enum { PROGRESS_INTERVAL = 1024 };
   if (hooks->on_progress && flight->slice % PROGRESS_INTERVAL == 0) {
-    double expected = sim->program.expected_steps * sim->module->cores;
+    double expected = sim->program.expected_steps * report->simulated_cores;
     hooks->on_progress(hooks->data,
                        (double)flight->slice / later(expected, (double)report->instructions));
   }
@@ -126,7 +126,9 @@ static void throttle(const Target *target, Core *core, double active_ns, Moment 
     pay_for_power(target, &core->core_paid_ns, active_ns / target->core_activity_limit, start);
   if (target->chip_activity_limit < 1)
     pay_for_power(target, core->chip_paid_ns,
-                  active_ns / (target->chip_activity_limit * (double)target->device_cores), start);
+                  core->chip_twins * active_ns /
+                      (target->chip_activity_limit * (double)target->device_cores),
+                  start);
 }
 
 static bool covers(ArrayRange range, int block) {

@@ -23,6 +23,7 @@ class SimulationOptions(TypedDict, total=False):
     findings: bool
     baseline: StrPath | Report | None
     check_hazards: bool
+    alike_cores: bool
     threads: int | None
     trips: Mapping[str, int] | None
     trip_limit: int | None
