@@ -19,6 +19,7 @@
 #define NCC_CANCELLED "NCC_EDRV002"       // Ctrl-C, or the progress callback said to stop
 #define NCC_NOT_A_MODEL "NCC_EDRV003"     // an empty or tensor file stands where the model should
 #define NCC_MISMATCH "NCC_EDRV004"        // an array differs from the one expected
+#define NCC_MISSING_PACKAGE "NCC_EDRV006" // plan lacks Python, or a package there
 #define NCC_CUSTOM_LIBRARY "NCC_ECOP001"  // a custom operator library does not load
 #define NCC_CUSTOM_UNBOUND "NCC_ECOP002"  // no library defines a custom operator
 #define NCC_TRACE_SUMMED "NCC_WTRC001"    // a trace has too many instructions to show each

@@ -2,8 +2,8 @@
 
 #include "runtime/advice/advice.h"
 #include "runtime/errors.h"
-#include "runtime/report/host_time.h"
 #include "runtime/report/baseline.h"
+#include "runtime/report/host_time.h"
 #include "runtime/report/trace.h"
 
 #include <stdlib.h>

@@ -15,7 +15,7 @@
 enum { MOST_REMEDIES = 5, NARROW_BYTES = 256 };
 static const double LEAST_TIME_GAIN = 0.03, LEAST_HBM_GAIN = 0.1;
 
-typedef struct Trial {
+typedef struct WhatIf {
   Program program; // the original, or without a module one to compile from its model
   Options options;
   const GraphEdit *edit;
@@ -23,10 +23,10 @@ typedef struct Trial {
   int given_inputs, input_pitch; // of a core, in `sim`
   double time_ns;
   int64_t hbm_peak_bytes;
-} Trial;
+} WhatIf;
 
 // The inputs that a change has left as they were keep their values, which may decide a loop.
-static const HostArray *adapt_inputs(Context *context, const Trial *trial,
+static const HostArray *adapt_inputs(Context *context, const WhatIf *trial,
                                      const BirModule *module) {
   int count = module->inputs.count;
   HostArray *inputs = NEW_ARRAY(context, HostArray, (size_t)module->cores * count);
@@ -42,7 +42,7 @@ static const HostArray *adapt_inputs(Context *context, const Trial *trial,
 }
 
 static void run_trial(Context *context, void *data) {
-  Trial *trial = data;
+  WhatIf *trial = data;
   Program program = trial->program;
   SimOptions sim = trial->sim;
   if (!program.module) {
@@ -69,14 +69,14 @@ static bool succeeds(Context *context, void (*body)(Context *, void *), void *da
 typedef struct Adviser {
   Context *context;
   const Report *report;
-  Trial original;
+  WhatIf original;
   Remedies remedies;
 } Adviser;
 
-static void weigh(Adviser *self, Trial trial, Remedy remedy, double lost_work) {
+static void weigh(Adviser *self, WhatIf trial, Remedy remedy, double lost_work) {
   if (!succeeds(self->context, run_trial_apart, &trial))
     return;
-  const Trial *original = &self->original;
+  const WhatIf *original = &self->original;
   remedy.saved_ns = original->time_ns - trial.time_ns;
   remedy.saved_hbm_bytes = original->hbm_peak_bytes - trial.hbm_peak_bytes;
   double time_gain = remedy.saved_ns / original->time_ns;
@@ -87,7 +87,7 @@ static void weigh(Adviser *self, Trial trial, Remedy remedy, double lost_work) {
 }
 
 typedef struct Surveying {
-  const Trial *trial;
+  const WhatIf *trial;
   Changes changes;
   Context *context; // that holds them
   bool is_same_program;
@@ -120,7 +120,7 @@ static void try_changes(Adviser *self) {
     return;
   }
   FOR_EACH (change, surveying.changes) {
-    Trial trial = self->original;
+    WhatIf trial = self->original;
     trial.program.module = NULL;
     trial.edit = change->edit.apply ? &change->edit : NULL;
     if (change->option)
@@ -131,7 +131,7 @@ static void try_changes(Adviser *self) {
 
 // Bounds what a cost takes, by moving the constants that match a pattern to their cheap ends.
 static void try_ideal_target(Adviser *self, Remedy remedy, const char *const *patterns) {
-  Trial trial = self->original;
+  WhatIf trial = self->original;
   Target *target = context_copy(self->context, trial.program.target, 1, sizeof *target);
   for (; *patterns; patterns++)
     for (const TargetField *field = TARGET_FIELDS; field->key; field++)
@@ -221,14 +221,14 @@ static void advise(Context *context, void *data) {
 Remedies find_remedies(Context *context, const Report *report, const Options *options,
                        const SimOptions *sim) {
   const BirModule *module = report->program->module;
-  Trial original = {*report->program,
-                    *options,
-                    NULL,
-                    *sim,
-                    bir_given_inputs(module),
-                    module->inputs.count,
-                    report->sim.time_ns,
-                    report->hbm.bytes};
+  WhatIf original = {*report->program,
+                     *options,
+                     NULL,
+                     *sim,
+                     bir_given_inputs(module),
+                     module->inputs.count,
+                     report->sim.time_ns,
+                     report->hbm.bytes};
   original.options.on_message = NULL;
   original.sim.compute_values = original.sim.check_hazards = false;
   original.sim.outputs = NULL;

@@ -7,7 +7,7 @@
 
 enum { NAMES_LISTED = 3, MOST_EXCESS = PARTITIONS / 8 };
 
-typedef struct Survey {
+typedef struct OpSurvey {
   Context *context;
   const Function *function;
   const CompileOptions *options;
@@ -17,7 +17,7 @@ typedef struct Survey {
   const Stmt **producers;
   const Tensor **ancestors; // the input of which it is an updated copy, or NULL
   bool *is_changing;        // of an input: the caller gets a new one back
-} Survey;
+} OpSurvey;
 
 typedef struct Donation {
   int output, input; // tensor ids, which every compilation of a model gives alike
@@ -26,7 +26,7 @@ typedef struct Donation {
 typedef VECTOR(Donation) Donations;
 
 // An op may update an operand that has its result's shape. A loop carries each value in its place.
-static const Tensor *ancestor_of(const Survey *self, const TensorOp *op, int result) {
+static const Tensor *ancestor_of(const OpSurvey *self, const TensorOp *op, int result) {
   const Tensor *dst = op->dsts.items[result];
   for (int i = 0; i < op->srcs.count && !op_is_matmul(op->kind); i++) {
     const Tensor *src = op->srcs.items[i];
@@ -37,7 +37,7 @@ static const Tensor *ancestor_of(const Survey *self, const TensorOp *op, int res
   return NULL;
 }
 
-static void survey_block(Survey *self, const Block *block) {
+static void survey_block(OpSurvey *self, const Block *block) {
   FOR_EACH (item, *block) {
     const TensorOp *op = &(*item)->op;
     if (op_is_matmul(op->kind))
@@ -51,7 +51,7 @@ static void survey_block(Survey *self, const Block *block) {
   }
 }
 
-static const char *list_inputs(const Survey *self, const bool *is_listed) {
+static const char *list_inputs(const OpSurvey *self, const bool *is_listed) {
   Text names = text_create(self->context);
   int count = 0;
   FOR_EACH (input, self->function->inputs)
@@ -71,7 +71,7 @@ static void donate(Context *context, Function *function, const CompileOptions *o
          (TensorAlias){tensors[donation->output], tensors[donation->input]});
 }
 
-static void suggest_donation(Survey *self) {
+static void suggest_donation(OpSurvey *self) {
   Context *context = self->context;
   int tensors = self->function->tensors.count;
   bool *has_donor = NEW_ARRAY(context, bool, tensors), *is_new = NEW_ARRAY(context, bool, tensors);
@@ -104,7 +104,7 @@ static double matmul_work(const Stmt *stmt) {
               (double)tensor_elements(op->dsts.items[0]));
 }
 
-static void suggest_auto_cast(Survey *self) {
+static void suggest_auto_cast(OpSurvey *self) {
   const Stmt *largest = NULL;
   int count = 0;
   FOR_EACH (stmt, self->matmuls) {
@@ -127,7 +127,7 @@ static void suggest_auto_cast(Survey *self) {
 }
 
 // The input that a tensor is a cast or a rearrangement of, or NULL.
-static const Tensor *input_behind(const Survey *self, const Tensor *tensor, bool *is_cast) {
+static const Tensor *input_behind(const OpSurvey *self, const Tensor *tensor, bool *is_cast) {
   for (const Stmt *stmt; (stmt = self->producers[tensor->id]); tensor = stmt->op.srcs.items[0]) {
     bool casts = scalar_op_of(stmt) == SCALAR_CONVERT;
     if (!casts && !op_only_moves(stmt->op.kind))
@@ -137,7 +137,7 @@ static const Tensor *input_behind(const Survey *self, const Tensor *tensor, bool
   return tensor->kind == TENSOR_INPUT ? tensor : NULL;
 }
 
-static const char *input_ranges(const Survey *self, const bool *is_listed) {
+static const char *input_ranges(const OpSurvey *self, const bool *is_listed) {
   const Tensors *inputs = &self->function->inputs;
   Text ranges = text_create(self->context);
   for (int first = 0, end = 0; first < inputs->count; first = ++end) {
@@ -150,7 +150,7 @@ static const char *input_ranges(const Survey *self, const bool *is_listed) {
 }
 
 // A weight is taken to be an input that is a matmul's second operand, and that is not updated.
-static void suggest_weights(Survey *self) {
+static void suggest_weights(OpSurvey *self) {
   Context *context = self->context;
   bool *is_weight = NEW_ARRAY(context, bool, self->function->tensors.count), any_is_cast = false;
   FOR_EACH (stmt, self->matmuls) {
@@ -180,7 +180,7 @@ static bool is_just_past_tiles(int64_t size) {
 }
 
 // The size whose last, nearly empty tile is the most work.
-static void suggest_size(Survey *self) {
+static void suggest_size(OpSurvey *self) {
   const Stmt *worst = NULL;
   int64_t size = 0;
   double most = 0;
@@ -217,13 +217,13 @@ void suggest_changes(Context *context, Function *function, const CompileOptions 
   if (function->level != LEVEL_TENSOR)
     return;
   int tensors = function->tensors.count;
-  Survey self = {context,
-                 function,
-                 options,
-                 changes,
-                 .producers = NEW_ARRAY(context, const Stmt *, tensors),
-                 .ancestors = NEW_ARRAY(context, const Tensor *, tensors),
-                 .is_changing = NEW_ARRAY(context, bool, tensors)};
+  OpSurvey self = {context,
+                   function,
+                   options,
+                   changes,
+                   .producers = NEW_ARRAY(context, const Stmt *, tensors),
+                   .ancestors = NEW_ARRAY(context, const Tensor *, tensors),
+                   .is_changing = NEW_ARRAY(context, bool, tensors)};
   FOR_EACH (input, function->inputs)
     self.ancestors[(*input)->id] = *input;
   survey_block(&self, &function->body);

@@ -45,7 +45,9 @@ static void print_help(Context *context) {
   puts("Tonga compiles a model for the AWS NeuronCore and simulates it.\n\nUsage:");
   for (const CommandInfo *command = COMMANDS; command->name; command++)
     printf("  tonga %-8s %s\n      %s\n", command->name, command->usage, command->help);
-  puts("  tonga --help | --version\n\n"
+  puts("  tonga plan     CONFIG --instance NAME [--input N] [--output N]\n"
+       "      find how a language model fits an instance; tonga plan --help has its options\n"
+       "  tonga --help | --version\n\n"
        "MODEL is StableHLO, Penguin Python, an NKI kernel or BIR JSON.\n"
        "--no- turns a flag off, as in --no-exact-transposes.");
   for (int commands = 1; commands <= FOR_ALL; commands++) {

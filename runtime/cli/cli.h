@@ -34,6 +34,9 @@ extern const CommandInfo COMMANDS[];
 
 void parse_arguments(Context *context, Invocation *invocation, int count, char **words);
 
+// Hands the command line to Python, whose process this becomes.
+_Noreturn void run_plan(Context *context, int count, char **words);
+
 // Sets the callbacks that show progress and messages, and makes Ctrl-C end the process.
 void terminal_attach(Invocation *invocation);
 // From now on there may be scratch files, so Ctrl-C cancels through the progress callback.

@@ -28,6 +28,8 @@ static OutputBatch *claim_files(Context *context, const Invocation *invocation) 
 static void run_command(Context *context, void *data) {
   Process *process = data;
   Invocation *invocation = &process->invocation;
+  if (process->count > 1 && !strcmp(process->words[1], "plan"))
+    run_plan(context, process->count, process->words);
   parse_arguments(context, invocation, process->count, process->words);
   if (!invocation->command)
     return;

@@ -26,6 +26,7 @@ else()
   file(WRITE ${metadata}/entry_points.txt
     "[torch_dynamo_backends]\ntonga = tonga._torch.backend:compile_graph\n")
   file(CREATE_LINK ${CMAKE_CURRENT_LIST_DIR}/tonga/_torch ${package}/_torch SYMBOLIC)
+  file(CREATE_LINK ${CMAKE_CURRENT_LIST_DIR}/tonga/_plan ${package}/_plan SYMBOLIC)
   file(CREATE_LINK ${CMAKE_CURRENT_LIST_DIR}/jax_plugins ${PROJECT_BINARY_DIR}/python/jax_plugins
     SYMBOLIC)
   file(CREATE_LINK ${PROJECT_SOURCE_DIR}/nki ${package}/nki SYMBOLIC)

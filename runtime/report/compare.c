@@ -56,10 +56,10 @@ static int compare_doubles(const void *left, const void *right) {
   return (a > b) - (a < b);
 }
 
-typedef enum Measure { MEASURE_VALUE, MEASURE_DISTANCE } Measure;
+typedef enum SampleKind { SAMPLE_VALUE, SAMPLE_DISTANCE } SampleKind;
 
 // Among the finite elements of a sample that are not at `centre`. A few masks do not sway it.
-static double percentile(const HostArray *array, int percent, Measure measure, double centre) {
+static double percentile(const HostArray *array, int percent, SampleKind kind, double centre) {
   double sample[SAMPLES];
   int count = 0;
   int64_t elements = shape_elements(&array->shape), step = elements / SAMPLES + 1;
@@ -67,14 +67,14 @@ static double percentile(const HostArray *array, int percent, Measure measure, d
     long double complex value = element(array, i);
     double distance = magnitude(value - centre);
     if (isfinite(distance) && distance > 0)
-      sample[count++] = measure == MEASURE_DISTANCE ? distance : (double)creall(value);
+      sample[count++] = kind == SAMPLE_DISTANCE ? distance : (double)creall(value);
   }
   qsort(sample, count, sizeof *sample, compare_doubles);
   return count ? sample[(count - 1) * percent / 100] : 0;
 }
 
 static double typical_distance(const HostArray *array, double centre) {
-  return percentile(array, 90, MEASURE_DISTANCE, centre);
+  return percentile(array, 90, SAMPLE_DISTANCE, centre);
 }
 
 // The median, if the elements lie much nearer to it than to zero.
@@ -82,7 +82,7 @@ static double common_offset(const HostArray *array) {
   enum { LEAST_ELEMENTS = 16, NEARER = 2 };
   if (shape_elements(&array->shape) < LEAST_ELEMENTS || !dtype_is_float(array->dtype))
     return 0;
-  double median = percentile(array, 50, MEASURE_VALUE, 0), spread = typical_distance(array, median);
+  double median = percentile(array, 50, SAMPLE_VALUE, 0), spread = typical_distance(array, median);
   return spread > 0 && NEARER * spread < fabs(median) ? median : 0;
 }
 

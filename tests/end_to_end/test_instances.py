@@ -25,6 +25,41 @@ def program(op, groups, elements):
     }}"""
 
 
+def matmul_and_gather(cores):
+    x, whole = typed((1024, 1024), "bf16"), typed((1024 * cores, 1024), "bf16")
+    members = f"dense<{[list(range(cores))]}> : tensor<1x{cores}xi64>"
+    return f"""module attributes {{mhlo.num_replicas = {cores} : i32}} {{
+      func.func @main(%x: {x}) -> {whole} {{
+        %0 = stablehlo.dot %x, %x : ({x}, {x}) -> {x}
+        %1 = stablehlo.dot %0, %x : ({x}, {x}) -> {x}
+        %2 = stablehlo.dot %1, %x : ({x}, {x}) -> {x}
+        %y = "stablehlo.all_gather"(%2) {{all_gather_dim = 0 : i64, replica_groups = {members}}} : ({x}) -> {whole}
+        return %y : {whole}
+      }}
+    }}"""
+
+
+@pytest.mark.parametrize(("target", "lnc"), [("trn1", "1"), ("trn2", "1"), ("trn2", "2")])
+def test_one_stack_stands_for_cores_that_are_alike(target, lnc):
+    flags = ["--target", target, "--lnc", lnc]
+    every, one = (estimate(matmul_and_gather(8), flags + more) for more in ([], ["--alike-cores"]))
+    assert one["time_ns"] == pytest.approx(every["time_ns"], rel=0.01)
+    for key in "instructions", "flops", "hbm_read_bytes", "collectives", "cores":
+        assert one[key] == every[key]
+    assert sum(op["flops"] for op in one["ops"]) == sum(op["flops"] for op in every["ops"])
+    assert one["engines"]["tensor"]["busy_ns"] == pytest.approx(
+        every["engines"]["tensor"]["busy_ns"]
+    )
+
+
+def test_cores_that_send_to_each_other_are_not_alike(tmp_path):
+    (tmp_path / "model.mlir").write_text(program("collective_permute", [[0, 1], [2, 3]], 8))
+    assert (
+        "leave it out"
+        in tonga("estimate", tmp_path / "model.mlir", "--alike-cores", status=1).stderr
+    )
+
+
 def time_ns(target, op, groups, elements):
     report = estimate(program(op, groups, elements), ["--target", target, "--lnc", "1"])
     return report["critical_path_ns"]["collective"]

@@ -18,6 +18,8 @@ from ._jit import Function, jit
 from ._library import TensorSpec, c
 from ._model import Ranks
 from ._options import Options, SimulationOptions
+from ._plan.api import plan
+from ._plan.result import Plan, Point
 from ._profile import Profile, profile
 from ._program import Program, compile
 from ._report import Diff, Engine, Finding, Op, Report, Result
@@ -40,6 +42,8 @@ __all__ = [
     "Instance",
     "Op",
     "Options",
+    "Plan",
+    "Point",
     "Profile",
     "Program",
     "Ranks",
@@ -55,6 +59,7 @@ __all__ = [
     "compile",
     "diff",
     "jit",
+    "plan",
     "profile",
     "sweep",
     "testing",

@@ -6,9 +6,12 @@ import signal
 import sys
 
 from ._library import c
+from ._plan import command
 
 
 def main() -> int:
+    if sys.argv[1:2] == ["plan"]:
+        return command.main(sys.argv[2:])
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # Python ignores it, but commands should not
     # Binary models go through the `python3` on PATH, and this environment may not be activated.
     os.environ["PATH"] = os.pathsep.join([os.path.dirname(sys.executable), *os.get_exec_path()])

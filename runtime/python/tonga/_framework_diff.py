@@ -10,7 +10,7 @@ from ._arrays import as_array, is_instance
 from ._calls import Session
 from ._errors import USAGE, InputError, refusal
 from ._library import Array, Handle, c, describe
-from ._model import Call, Step
+from ._model import Call, ValuePair
 from ._options import Options, tolerances
 from ._program import compile
 from ._report import Diff
@@ -31,7 +31,7 @@ class _CStep(ctypes.Structure):
 @dataclass(frozen=True)
 class _Framework:
     name: str
-    steps: Callable[[Any, Call, Runner], Sequence[Step]]
+    steps: Callable[[Any, Call, Runner], Sequence[ValuePair]]
 
 
 def _framework_of(model: Any) -> _Framework:

@@ -7,7 +7,7 @@ import jax
 from jax._src.source_info_util import user_frame  # has no public name
 from jax.extend import core, source_info_util
 
-from ._model import Call, Step
+from ._model import Call, ValuePair
 
 _CALLS = ("jit", "closed_call", "custom_jvp_call", "custom_vjp_call", "remat2")
 # These cannot change a number, and a broadcast would take the most room.
@@ -47,7 +47,7 @@ def _evaluate(function: Any, args: Sequence[Any], taps: list[Tap], caller: Any =
     return read(jaxpr.outvars)
 
 
-def gather(function: Any, call: Call, simulate: Callable[[Any, Call], Any]) -> list[Step]:
+def gather(function: Any, call: Call, simulate: Callable[[Any, Call], Any]) -> list[ValuePair]:
     flat = Call(tuple(jax.tree.leaves((call.args, dict(call.kwargs)))), {})
     closed = jax.make_jaxpr(function)(*call.args, **call.kwargs)
     taps: list[Tap] = []
@@ -68,6 +68,6 @@ def gather(function: Any, call: Call, simulate: Callable[[Any, Call], Any]) -> l
     for pair, (equation, frame, _) in zip(on_both(tapped), taps, strict=True):
         module = str(equation.source_info.name_stack) or (frame.function_name if frame else "")
         place = (frame.file_name, frame.start_line) if frame else ("", 0)
-        steps.append(Step(equation.primitive.name, pair[0], pair[1], module, *place))
+        steps.append(ValuePair(equation.primitive.name, pair[0], pair[1], module, *place))
     ends = enumerate(on_both(outputs))
-    return steps + [Step(f"output{at}", got, own, is_output=True) for at, (got, own) in ends]
+    return steps + [ValuePair(f"output{at}", got, own, is_output=True) for at, (got, own) in ends]

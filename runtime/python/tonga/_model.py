@@ -74,7 +74,7 @@ class Model:
 
 
 @dataclass(frozen=True)
-class Step:
+class ValuePair:
     """One value of a model, from the simulator and from the model's framework."""
 
     op: str

@@ -11,7 +11,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils import _pytree as pytree
 
-from .._model import Call, Step
+from .._model import Call, ValuePair
 from . import objects, origin
 from .text import Origin
 
@@ -74,7 +74,9 @@ def _afresh(model: torch.nn.Module, call: Call) -> Iterator[Call]:
                 buffer.copy_(before[name])
 
 
-def gather(model: torch.nn.Module, call: Call, simulate: Callable[[Any, Call], Any]) -> list[Step]:
+def gather(
+    model: torch.nn.Module, call: Call, simulate: Callable[[Any, Call], Any]
+) -> list[ValuePair]:
     """Code may take another path when it is traced, so only the ops that both ran are compared."""
     places: list[Place] = []
     with _afresh(model, call) as fresh:
@@ -86,9 +88,11 @@ def gather(model: torch.nn.Module, call: Call, simulate: Callable[[Any, Call], A
             result = model(*fresh.args, **fresh.kwargs)
         own_outputs = [tensor.clone() for tensor in objects.flatten(result)[0]]
     steps = [
-        Step(place[0], got, own.values[place], place[1].module, place[1].file, place[1].line)
+        ValuePair(place[0], got, own.values[place], place[1].module, place[1].file, place[1].line)
         for place, got in zip(places, values, strict=True)
         if place in own.values and own.values[place].shape == got.shape
     ]
     ends = enumerate(zip(outputs, own_outputs, strict=True))
-    return steps + [Step(f"output{at}", got, wanted, is_output=True) for at, (got, wanted) in ends]
+    return steps + [
+        ValuePair(f"output{at}", got, wanted, is_output=True) for at, (got, wanted) in ends
+    ]

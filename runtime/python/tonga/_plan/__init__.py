@@ -1,0 +1,1 @@
+"""`tonga plan`: how to serve or train a Hugging Face language model on an instance."""

@@ -1,0 +1,89 @@
+"""The work of one task: a step's short stacks of layers are traced, compiled and estimated."""
+
+import collections
+import tempfile
+import threading
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from .._errors import CapacityError, Error
+from .._model import Model, Source
+from .._program import Program
+from .._report import Report
+from . import architecture, programs
+from .steps import Measurement, Step
+
+_TRACING = threading.Lock()  # a model is changed while it is traced, and threads may share it
+
+
+def _traces(step: Step) -> list[tuple[Source, dict[str, float], int]]:
+    with _TRACING:
+        replica = architecture.replica(step.config, step.layout)
+        return [(*programs.trace(replica, step, at), factor) for at, factor in replica.stacks()]
+
+
+def _guarded(work: Callable[[], Measurement]) -> Measurement:
+    """A point that is refused is a finding like any other."""
+    try:
+        return work()
+    except Error as error:
+        overflows = isinstance(error, CapacityError) and "HBM" in error.message
+        return Measurement(overflows=overflows, error=f"{error.code}: {error.message}")
+
+
+def footprint(step: Step) -> Measurement:
+    """The bytes of weights and cache alone, which take no compiling."""
+
+    def work() -> Measurement:
+        figures = collections.defaultdict[str, float](float)
+        for _, sizes, factor in _traces(step):
+            for name, size in sizes.items():
+                figures[name] += factor * size
+        return Measurement(dict(figures))
+
+    return _guarded(work)
+
+
+def _figures(report: Report, resident_bytes: float) -> dict[str, float]:
+    path: dict[str, Any] = report.json["critical_path_ns"]
+    causes = {
+        "compute": path["compute"] + path["throttle"],
+        "memory": path["transfer"],
+        "network": path["collective"],
+    }
+    forward_flops = sum(op.flops for op in report.ops if not op.backward)
+    return causes | {
+        "waiting": report.time_ns - sum(causes.values()),
+        "time_ns": report.time_ns,
+        "scratch": report.hbm_peak_bytes - resident_bytes,
+        "forward_ns_at_peak": report.time_ns
+        * report.peak_flops_share
+        * (forward_flops * report.cores / max(report.flops, 1)),
+    }
+
+
+def _estimate(source: Source, step: Step, with_page: bool) -> tuple[Report, str | None]:
+    options = {"target": step.target, "lnc": step.layout.lnc, "alike_cores": True}
+    program = Program(Model(source), options)
+    if not with_page:
+        return program.estimate(), None
+    with tempfile.TemporaryDirectory() as folder:  # a worker may not see the caller's files
+        path = Path(folder) / "page.html"
+        return program.estimate(report=path, findings=False), path.read_text(encoding="utf-8")
+
+
+def measure(step: Step, with_page: bool) -> Measurement:
+    def work() -> Measurement:
+        total, traces, scratch = collections.defaultdict[str, float](float), _traces(step), 0.0
+        for source, sizes, factor in traces:
+            report, page = _estimate(source, step, with_page and source is traces[-1][0])
+            figures = _figures(report, sum(sizes.values()))
+            scratch = max(scratch, figures["scratch"])
+            for name, value in figures.items():
+                total[name] += factor * value
+        # Serving frees each layer's scratch for the next. Training keeps some for the gradients.
+        total["scratch"] = max(scratch, total["scratch"]) if step.phase == "train" else scratch
+        return Measurement(dict(total), report.json.get("error_band"), page)
+
+    return _guarded(work)
