@@ -3,6 +3,7 @@
 import argparse
 import re
 from collections.abc import Iterator
+from itertools import product
 from pathlib import Path
 from statistics import mean
 
@@ -21,11 +22,11 @@ def predictions(folder: Path | None, rows: str, keys: dict[str, float]) -> Itera
 
 
 def scan(folder: Path | None, key: str, values: list[str]) -> None:
-    (rows,) = (fit["rows"] for fit in FITS if key in fit["keys"])
-    for value in values:
-        ratios = [result.ratio for result in predictions(folder, rows, {key: float(value)})]
+    for fit, value in product((fit for fit in FITS if key in fit["keys"]), values):
+        ratios = [result.ratio for result in predictions(folder, fit["rows"], {key: float(value)})]
         error = mean(abs(ratio - 1) for ratio in ratios)
-        print(f"{key} = {value}: mean error {error:.1%};", *(f"{x:.2f}" for x in ratios))
+        name = f"{fit.get('core', 'every')} {key}"
+        print(f"{name} = {value}: mean error {error:.1%};", *(f"{x:.2f}" for x in ratios))
 
 
 def publish(folder: Path | None, rows: str) -> None:

@@ -143,7 +143,7 @@ def program_us(
 ) -> tuple[float, str]:
     """Its time, and the kind that Tonga's report gives it."""
     model, weights = export(folder, row["builder"], row["params"] | params)
-    flags = list(row.get("flags", []))
+    flags = [*row.get("flags", []), "--lnc", "1"]  # the programs are written for physical cores
     if row.get("weights_inlined"):
         flags += ["--weights", f"0:{weights}"]
     report = estimate_file(model, row["target"], keys, *flags)

@@ -3,6 +3,7 @@
 import math
 import re
 from collections import defaultdict
+from itertools import permutations
 from pathlib import Path
 from statistics import median
 
@@ -37,6 +38,19 @@ def table(head: str, rows: list[str]) -> str:
     )
 
 
+def ranking(results: list[Result]) -> str:
+    programs = [r for group in ("matmul", *GROUPS[4:]) for r in held_out(results, group)]
+    are_right = [
+        fast.tonga < slow.tonga
+        for fast, slow in permutations(programs, 2)
+        if fast.target == slow.target and 1.1 <= slow.measured / fast.measured <= 1.5
+    ]
+    return (
+        f"\nOf {len(are_right)} pairs of held-out programs that measure 10 to 50% apart on one chip, "
+        f"Tonga picks the\nfaster in {100 * sum(are_right) // len(are_right)}%.\n"
+    )
+
+
 def error_table(results: list[Result]) -> str:
     rows = []
     for group in GROUPS:
@@ -49,13 +63,14 @@ def error_table(results: list[Result]) -> str:
             f"{len(every)} | {errors(every)[0]}%"
         )
     head = "Workload | Held out | Median error | Largest | Tonga over measured: least, median, most"
-    return table(f"{head} | All rows | Their median error", rows)
+    return table(f"{head} | All rows | Their median error", rows) + ranking(results)
 
 
 def fit_table(results: list[Result]) -> str:
     rows = []
     for fit in FITS:
         keys = ", ".join(f"`{key}`" for key in fit["keys"])
+        keys += f" of {fit['core']}" if "core" in fit else ""
         ids = [result.id for result in results if re.fullmatch(fit["rows"], result.id)]
         rows.append(f"{keys} | {len(ids)} | {', '.join(ids)}")
     fitted = sum(len(fit["keys"]) for fit in FITS)

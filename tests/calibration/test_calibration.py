@@ -62,7 +62,7 @@ def test_collectives_are_as_close_as_claimed(tmp_path):
     for result in held_out(RESULTS, "collective"):
         op, ranks, size = re.fullmatch(r"\w+-(\w+)-r(\d+)-(\d+)B", result.id).groups()
         model.write_text(nccom_test(op, int(ranks), int(size), 2 if result.target == "trn2" else 1))
-        report = estimate_file(model, result.target, {})
+        report = estimate_file(model, result.target, {}, "--lnc", "1")
         results.append(replace(result, tonga=sum(report["critical_path_ns"].values()) / 1e3))
     expect_claimed_errors(results, "collective")
 

@@ -8,6 +8,7 @@ import nki.language as nl
 
 @nki.jit
 def all_reduce(x, ranks):
+    """The call is timed with its barriers, which a buffer that two cores share needs."""
     out = nl.ndarray(x.shape, x.dtype, nl.shared_hbm)
     ncc.all_reduce([x], [out], ncc.ReplicaGroup([list(range(ranks))]), nl.add)
     return out
