@@ -284,11 +284,15 @@ static double matmul_cycles(const CostQuery *query) {
   return fmax(least, streamed) * precision_factor(query) + query->target->matmul_gap_cycles;
 }
 
-// Its work, as cycles in which every cell of the array multiplies.
+// Its work, as cycles in which every cell of the array is active. The gap counts: with it, the
+// profiler's limits give the rates that trn1 and inf2 sustain, and without it 2% more.
 static double array_cycles(const CostQuery *query) {
   const AccessPattern *dst = isa_output(query->isa, 0);
   double cells = partitions_of(query, isa_input(query->isa, 0)) * partitions_of(query, dst);
-  return elements_of(query, dst) * precision_factor(query) * cells / (PARTITIONS * PARTITIONS);
+  double streamed = elements_of(query, dst);
+  double gap =
+      query->target->matmul_gap_cycles * fmin(1, streamed / query->target->min_issue_cycles);
+  return (streamed * precision_factor(query) + gap) * cells / (PARTITIONS * PARTITIONS);
 }
 
 static const struct {

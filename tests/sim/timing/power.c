@@ -18,8 +18,8 @@ static double sustained_rate(Script *s, int cores, int depth) {
 
 // Measured in pantheongpu/pantheonneuron, docs/inf2_sustains_less_than_trn1.md.
 Test(power, a_long_matmul_runs_at_the_measured_rates) {
-  cr_expect_float_eq(sustained_rate(script("trn1"), 1, 128), 78.6, 2);
-  cr_expect_float_eq(sustained_rate(script("inf2"), 1, 128), 56.85, 2);
+  cr_expect_float_eq(sustained_rate(script("trn1"), 1, 128), 78.6, 1);
+  cr_expect_float_eq(sustained_rate(script("inf2"), 1, 128), 56.85, 1);
 }
 
 Test(power, light_work_and_an_unthrottled_target_run_at_the_clock) {
