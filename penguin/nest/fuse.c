@@ -272,9 +272,16 @@ static void fuse_common_sums(Fusion *fusion, const Tensor *terms) {
   }
 }
 
+static bool assigns_variable(const Fusion *fusion, const NestSite *site) {
+  return nest_copied_tensor(site->stmt->nest) &&
+         uses_of(&fusion->uses, written(site))->writers.count > 1;
+}
+
 // Backwards, so that a value's users have all found their final nests before it is judged: one
-// that many ops use still fuses if they end up together.
+// that many ops use still fuses if they end up together. Copies to a loop's variables come last,
+// since nothing that reads the old value can join a nest that overwrites it.
 static void fuse_into_users(Fusion *fusion) {
+  NestSites assigned = {0};
   for (int i = fusion->uses.sites.count - 1; i >= 0; i--) {
     NestSite *site = fusion->uses.sites.items[i];
     const Tensor *tensor = written(site);
@@ -284,10 +291,14 @@ static void fuse_into_users(Fusion *fusion) {
       fuse_common_sums(fusion, tensor);
     int readers = 0;
     NestSite *reader = sole_reader(fusion, tensor, &readers);
-    site->is_removed =
-        !readers || (reader && fusion->options->level > 0 && is_only_definition(fusion, site) &&
-                     try_fusing(fusion, site, reader));
+    bool can_fuse = reader && fusion->options->level > 0 && is_only_definition(fusion, site);
+    if (can_fuse && assigns_variable(fusion, reader))
+      PUSH(fusion->context, assigned, site);
+    else
+      site->is_removed = !readers || (can_fuse && try_fusing(fusion, site, reader));
   }
+  FOR_EACH (site, assigned)
+    (*site)->is_removed = try_fusing(fusion, *site, sole_reader(fusion, written(*site), &(int){0}));
 }
 
 static void remove_unread(Fusion *fusion) {

@@ -126,6 +126,18 @@ def update_in_branch(p):
     return count(p, 200, [donated(p, "f32", small(200, 512))], step)
 
 
+def repeated_attention(p, is_unrolled=False):
+    """The query is read by the first matmul, and replaced by the second."""
+    query, keys = (p.input("bf16", small(2, steps, 64)) for steps in (512, 1024))
+
+    def attend(_, h):
+        scores = clip(p, ops.dot(p, h, keys, ops.DotAxes([0], [0], [2], [2]), "f32"))
+        mixed = ops.dot(p, p.convert(scores, "bf16"), keys, ops.DotAxes([0], [0], [2], [1]), "f32")
+        return [p.convert(clip(p, mixed), "bf16")]
+
+    return attend(0, query) if is_unrolled else count(p, 2, [query], attend)
+
+
 def swap_rows(p):
     """The second row is read after the first has been stored."""
 
@@ -252,6 +264,7 @@ CASES = [
     chosen_experts,
     old_value_is_returned,
     both_values_meet,
+    repeated_attention,
     view_from_before_the_loop,
     variables_change_places,
     variable_is_turned,
@@ -370,6 +383,12 @@ def test_scanned_layers_cost_what_unrolled_ones_do(target):
     )
     assert scanned["time_ns"] < 1.05 * unrolled["time_ns"]
     assert traffic(scanned) < 1.01 * traffic(unrolled)
+
+
+@pytest.mark.parametrize("is_unrolled", [False, True])
+def test_assigning_a_variable_hinders_no_fusion(is_unrolled):
+    nests = emit(text_of(repeated_attention, is_unrolled=is_unrolled), "graph").split("LoopNest(")
+    assert max(nest.count('"contract"') for nest in nests) == 2
 
 
 def test_a_counted_loop_has_no_barrier():
