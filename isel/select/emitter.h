@@ -348,10 +348,15 @@ bool is_sum_of_taps(const LoopNest *nest, const Node *node);
 // NULL if the frame does not suit that.
 const Tile *sum_taps_by_matmul(Emitter *e, const Node *node, const Layout *layout);
 
+// outer.c: x * (column * row) + y; NULL if the node or the frame does not suit that.
+Producer produce_scaled_sum;
+
 // transpose.c: changes of layout.
 bool can_transpose(const Emitter *e, DType dtype, const Layout *from, const Layout *to,
                    bool feeds_matmul);
 void transpose_tile(Emitter *e, const Tile *from, const Tile *to);
+// Lays out in one partition a tile that varies only along its layout's one axis.
+const Tile *turn_column(Emitter *e, const Tile *column);
 // For a matmul. Multiplies by the constant `factor`, if there is one, at no cost where it can.
 void transpose_operand(Emitter *e, const Tile *from, const Tile *to, const Tile *factor);
 // To be called once transpose_operand has filled the tile, which covers just the frame.

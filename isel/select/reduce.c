@@ -12,6 +12,7 @@ enum {
   MOST_LISTED = 256,
   MOST_FOLDED_AXES = 3,
   LEAST_FUSED_ROW = 64,
+  LEAST_LONE_ROW = 512,
   LEAST_PARTITIONS_WORTH_USING = 16
 };
 
@@ -33,6 +34,9 @@ void emit_fold(Emitter *e, const Fold *fold, const Layout *layout, const Tile *v
     work.engine = ENGINE_GPSIMD;
     work.attributes.routine = (RoutineAttributes){ROUTINE_REDUCE, routine_for(op)};
   }
+  // The Scalar engine can take a sum only if it has one row.
+  work.is_one_row = alu == ALU_ADD && e->nest->schedule.engines == ENGINES_PREFER_SCALAR &&
+                    frame_volume(e, fold->along) >= LEAST_LONE_ROW;
   emit_work(e, &work);
 }
 

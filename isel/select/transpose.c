@@ -129,6 +129,17 @@ static void transpose_on_vector_engine(Emitter *e, const Tile *from, const Tile 
   transpose_blocks(e, (IsaInstruction){OPCODE_STREAM_TRANSPOSE, ENGINE_VECTOR}, from, to, &repeats);
 }
 
+const Tile *turn_column(Emitter *e, const Tile *column) {
+  const Frame *outer = e->frame;
+  const Tile *row = tile_create(e, column->dtype, &(Layout){0}, column->axes);
+  int lead = layout_lead(&column->layout);
+  narrow(e, lead, column->layout.sizes[0]);
+  narrow(e, lead, STREAM_BLOCK);
+  transpose_blocks(e, (IsaInstruction){OPCODE_STREAM_TRANSPOSE, ENGINE_VECTOR}, column, row, NULL);
+  close_frames(e, outer);
+  return row;
+}
+
 void transpose_tile(Emitter *e, const Tile *from, const Tile *to) {
   const Frame *outer = e->frame;
   if (tensor_engine_may(e, from->dtype, false))

@@ -132,6 +132,44 @@ def transpose(shape, element="f32"):
     return one_op("transpose", [typed(shape, element)], result, "permutation = array<i64: 1, 0>")
 
 
+def layer_norm(shape, element="bf16"):
+    """As Flax writes it."""
+    x, row = typed(shape, element), typed(shape[1:], element)
+    wide, column = typed(shape, "f32"), typed(shape[:1], "f32")
+
+    def mean(name):
+        return f"""%{name}_sum = stablehlo.reduce(%{name} init: %zero) applies stablehlo.add
+          across dimensions = [1] : ({wide}, tensor<f32>) -> {column}
+          %{name}_mean = stablehlo.divide %{name}_sum, %count : {column}"""
+
+    def spread_row(name, argument):
+        return f"""%{name}_row = stablehlo.broadcast_in_dim {argument}, dims = [1] : ({row}) -> {x}
+          %{name} = stablehlo.convert %{name}_row : ({x}) -> {wide}"""
+
+    body = f"""
+      %zero = stablehlo.constant dense<0.0> : tensor<f32>
+      %count = stablehlo.constant dense<{shape[1]}.0> : {column}
+      %epsilon = stablehlo.constant dense<1.0e-6> : {column}
+      %x = stablehlo.convert %arg0 : ({x}) -> {wide}
+      %squares = stablehlo.multiply %x, %x : {wide}
+      {mean("x")}
+      {mean("squares")}
+      %excess = stablehlo.multiply %x_mean, %x_mean : {column}
+      %variance = stablehlo.subtract %squares_mean, %excess : {column}
+      %padded = stablehlo.add %variance, %epsilon : {column}
+      %root = stablehlo.rsqrt %padded : {column}
+      %roots = stablehlo.broadcast_in_dim %root, dims = [0] : ({column}) -> {wide}
+      %means = stablehlo.broadcast_in_dim %x_mean, dims = [0] : ({column}) -> {wide}
+      {spread_row("gain", "%arg1")}
+      {spread_row("bias", "%arg2")}
+      %centred = stablehlo.subtract %x, %means : {wide}
+      %factor = stablehlo.multiply %roots, %gain : {wide}
+      %scaled = stablehlo.multiply %centred, %factor : {wide}
+      %sum = stablehlo.add %scaled, %bias : {wide}
+      %r = stablehlo.convert %sum : ({wide}) -> {x}"""
+    return module(body, [x, row, row], {"%r": x})
+
+
 def slowdown(model):
     """The time over that of the program's own traffic at 272 bytes a nanosecond."""
     signature = model[model.index("@main") : model.index("{\n", model.index("@main"))]
@@ -348,6 +386,22 @@ def test_transposes_by_dma(element):
     np.testing.assert_array_equal(run(graph, x)[0], x.T)
 
 
+@pytest.mark.parametrize(
+    "shape, flags", [((4100, 700), flags) for flags in LEVELS] + [((1050, 4500), ["-O2"])], ids=str
+)
+def test_layer_norm_keeps_nan_to_its_own_rows_and_columns(shape, flags):
+    x, gain, bias = (round_bf16(normal(*s)) for s in (shape, shape[1:], shape[1:]))
+    x[5, 7], x[-1, -1], gain[3], gain[-2], gain[9] = np.nan, np.inf, np.inf, np.nan, 0
+    model = layer_norm(shape)
+    (got,) = run(model, bf16(x), bf16(gain), bf16(bias), flags=flags)
+    x = x.astype(float)
+    with np.errstate(invalid="ignore"):
+        mean, variance = x.mean(1, keepdims=True), x.var(1, keepdims=True)
+        want = (x - mean) / np.sqrt(variance + 1e-6) * gain + bias
+    np.testing.assert_allclose(got, want, rtol=2**-8, atol=1e-5)
+    assert flags != ["-O2"] or estimate(model)["engines"]["tensor"]["busy_ns"]
+
+
 def spread(shape, low, high):
     """Both signs, and magnitudes from 2^low to 2^high."""
     return (RNG.choice([-1, 1], shape) * 2 ** RNG.uniform(low, high, shape)).astype(np.float32)
@@ -424,6 +478,7 @@ def scheduled_cases():
         "transpose": (transpose((256, 768)), [normal(256, 768)]),
         "gather": (take_along_axis(x.shape, 1, 70), [x, index]),
         "taps": (depthwise(image.shape, 3), [bf16(image), bf16(np.round(normal(50, 1, 3, 3)))]),
+        "norm": (layer_norm((300, 900), "f32"), [np.round(normal(300, 900)), *normal(2, 900)]),
         "divide": (divide(x.shape, [0, 2]), [x, x[:, 0] + 0.5]),
         "divide_redone": (divide(x.shape, [0, 2]), [x * 2**-140, x[:, 0] + 0.5]),
     }
@@ -458,6 +513,7 @@ GOALS = {
     "sqrt": (unary("sqrt", SQUARE), 1.3),
     "divide_by_scalar": (divide(SQUARE, []), 1.6),
     "divide": (divide(SQUARE, [0, 1]), 2.5),
+    "layer_norm": (layer_norm((16384, 4096)), 1.4),
 }
 
 
