@@ -84,6 +84,11 @@ static bool serves_as_scalar(const Emitter *e, const Node *node, const Node *arg
   return arg->kind == NODE_CONSTANT || served >= own * (own == 1 ? 2 : LEAST_SCALAR_REUSE);
 }
 
+static bool takes_two_tensors(const Emitter *e, const Node *node, const Layout *layout) {
+  return !serves_as_scalar(e, node, arg_of(e, node, 0), layout) &&
+         !serves_as_scalar(e, node, arg_of(e, node, 1), layout);
+}
+
 static bool match_step(const Emitter *e, const Node *node, const Layout *layout, AluStep *step) {
   AluOp op = is_biased_contraction(e, node, layout) ? ALU_COUNT : float_alu(e, node);
   for (int side = 1; op != ALU_COUNT && side >= 0; side--) {
@@ -112,10 +117,16 @@ static bool widens_bytes(const Emitter *e, const Node *node) {
          arg_of(e, node, 0)->kind != NODE_CONSTANT;
 }
 
+// Two tensors of bfloat16 go twice as fast as they would with bytes for one of them.
+static bool pairs_halves(const Emitter *e, const Node *user, const Layout *layout) {
+  return user && user->dtype == DTYPE_BF16 && user->arg_count == 2 &&
+         takes_two_tensors(e, user, layout);
+}
+
 // A value from PSUM is not yet rounded to its own type, and a comparison must see it so.
 static const Tile *input_tile(Emitter *e, const Node *user, const Node *node,
                               const Layout *layout) {
-  if (widens_bytes(e, node))
+  if (widens_bytes(e, node) && !pairs_halves(e, user, layout))
     return stored_arg(e, node, 0, layout);
   const Tile *tile = evaluate(e, node, layout);
   bool must_round =
@@ -368,11 +379,6 @@ static bool is_vector_word(const Emitter *e, const Node *node) {
          (alu_for(node->op, node->dtype) != ALU_COUNT || constant_shift(e, node) != ALU_COUNT);
 }
 
-static bool takes_two_tensors(const Emitter *e, const Node *node, const Layout *layout) {
-  return !serves_as_scalar(e, node, arg_of(e, node, 0), layout) &&
-         !serves_as_scalar(e, node, arg_of(e, node, 1), layout);
-}
-
 // The operand that should reach an op of two tensors through PSUM, or -1. One that is such an op
 // itself comes first, since it makes the chain longer.
 static int side_to_chain(const Emitter *e, const Node *node, const Layout *layout) {
@@ -416,9 +422,10 @@ static const Tile *produce_chained(Emitter *e, const Node *node, const Layout *l
 
 const Tile *produce_arithmetic(Emitter *e, const Node *node, const Layout *layout,
                                const Tile *into) {
-  const Tile *biased = produce_biased(e, node, layout, into);
-  if (biased)
-    return biased;
+  const Tile *by_tensor = produce_biased(e, node, layout, into);
+  by_tensor = by_tensor ? by_tensor : produce_scaled_sum(e, node, layout, into);
+  if (by_tensor)
+    return by_tensor;
   int chained = side_to_chain(e, node, layout);
   if (chained >= 0)
     return produce_chained(e, node, layout, into, chained);

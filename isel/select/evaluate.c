@@ -78,8 +78,7 @@ const Tile *produce(Emitter *e, const Node *node, const Layout *layout, const Ti
     into = into ? into : tile_create(e, node->dtype, layout, node->axes);
     narrow_to_psum(e, oversized, layout);
   }
-  const Tile *tile = produce_scaled_sum(e, node, layout, into);
-  tile = tile ? tile : producers[node->kind](e, node, layout, into);
+  const Tile *tile = producers[node->kind](e, node, layout, into);
   if (into && tile != into)
     emit_copy(e, layout, tile, into);
   close_frames(e, outer);

@@ -35,7 +35,7 @@ static bool match_outer(const Emitter *e, const Node *product, const Layout *lay
 
 static bool match_scaled_sum(const Emitter *e, const Node *node, const Layout *layout,
                              ScaledSum *sum) {
-  if (node->kind != NODE_MAP || node->op != SCALAR_ADD)
+  if (node->op != SCALAR_ADD)
     return false;
   for (int sides = 0; sides < 4; sides++) {
     const Node *term = arg_of(e, node, sides / 2);

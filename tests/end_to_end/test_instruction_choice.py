@@ -114,6 +114,18 @@ def matmul(m, k, n, elements, result, through=None):
     return module(body, sources, {"%r": typed((m, n), result)})
 
 
+def scaled_matmul(m, k, n):
+    """By int8 weights with a scale for each column."""
+    x, weights, scales = typed((m, k), "bf16"), typed((k, n), "i8"), typed((n,), "bf16")
+    wide, result = typed((k, n), "bf16"), typed((m, n), "f32")
+    body = f"""
+      %w = stablehlo.convert %arg1 : ({weights}) -> {wide}
+      %s = stablehlo.broadcast_in_dim %arg2, dims = [1] : ({scales}) -> {wide}
+      %b = stablehlo.multiply %w, %s : {wide}
+      %r = stablehlo.dot_general %arg0, %b, contracting_dims = [1] x [0] : ({x}, {wide}) -> {result}"""
+    return module(body, [x, weights, scales], {"%r": result})
+
+
 def unary(op, shape, element="f32"):
     return one_op(op, [typed(shape, element)], typed(shape, element))
 
@@ -358,6 +370,9 @@ def test_int8_weights(flags):
     x, weights = np.round(normal(2, 700)), RNG.integers(-128, 128, (700, 4500), np.int8)
     model = matmul(2, 700, 4500, ("bf16", "i8"), "f32", "bf16")
     np.testing.assert_array_equal(run(model, bf16(x), weights, flags=flags)[0], x @ weights)
+    scales = 2.0 ** RNG.integers(-3, 3, 4500)
+    (got,) = run(scaled_matmul(2, 700, 4500), bf16(x), weights, bf16(scales), flags=flags)
+    np.testing.assert_array_equal(got, x @ weights * scales)
 
 
 @every_level
@@ -507,6 +522,7 @@ GOALS = {
     "depthwise": (depthwise((8, 96, 56, 56), 7), 12),
     "uint8_matmul": (matmul(4096, 4096, 4096, ("ui8", "ui8"), "i32"), 10),
     "int8_weights": (matmul(1, 4096, 14336, ("bf16", "i8"), "bf16", "bf16"), 1.3),
+    "scaled_int8_weights": (scaled_matmul(8, 4096, 14336), 2.5),
     "fp8_weights": (matmul(1, 4096, 14336, ("bf16", "f8E5M2"), "bf16", "bf16"), 1.3),
     "transpose": (transpose(SQUARE), 1.9),
     "sine": (unary("sine", SQUARE), 2.5),
