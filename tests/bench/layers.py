@@ -33,12 +33,12 @@ class Program:
 
 
 def estimate(text, target="trn1", tonga=ROOT / "build" / "tonga"):
-    """What --json holds. A schedule is judged without the chip's power limit."""
+    """What --json holds. A schedule is judged on one core, without the chip's power limit."""
     unthrottled = json.dumps({"base": target, "throttling": 0})
     with tempfile.TemporaryDirectory() as scratch:
         model = Path(scratch) / "model.mlir"
         model.write_text(text)
-        command = [tonga, "estimate", model, "--target", unthrottled, "--json", "-"]
+        command = [tonga, "estimate", model, "--target", unthrottled, "--lnc", "1", "--json", "-"]
         done = subprocess.run(command, capture_output=True, text=True)
     if done.returncode:
         raise RuntimeError(done.stderr)
