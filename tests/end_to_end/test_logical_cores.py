@@ -157,6 +157,15 @@ def test_twice_the_cores_nearly_halve_the_time():
     assert two["flops"] == pytest.approx(one["flops"], rel=0.05)
 
 
+@pytest.mark.parametrize(("stack_rate", "limit"), [(200, 200), (10_000, 2 * 16 * 23)])
+def test_the_cores_have_their_own_dma_engines_and_one_stack(stack_rate, limit):
+    rows = "tensor<8192x8192xf32>"
+    model = program(f"%y = stablehlo.negate %x : {rows}", rows, rows, replicas=1)
+    target = json.dumps({"base": "trn2", "hbm_stack_bytes_per_ns": stack_rate})
+    report = estimate(model, ["--target", target])
+    assert 0.8 * limit < 2 * 4 * 8192**2 / report["time_ns"] <= limit
+
+
 def test_a_tiny_program_leaves_the_second_core_idle():
     one, two = (estimate(layers(Program(), 2, 8, 16), [*TRN2, "--lnc", n]) for n in "12")
     assert traffic_by_core(two)[1] == 0
