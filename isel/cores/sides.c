@@ -29,7 +29,7 @@ static bool is_for_one_core(Context *context, const Stmt *stmt) {
     return false;
   FOR_EACH (dst, stmt->op.dsts)
     writes_shared |= tensor_is_shared(*dst);
-  return happens_once(stmt) || (writes_shared && !is_even_exchange(context, stmt));
+  return happens_once(stmt) || (writes_shared && !has_even_halves(context, stmt));
 }
 
 void confine_to_first_core(Context *context, Function *function, Block *block) {

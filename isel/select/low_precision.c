@@ -1,5 +1,6 @@
 // How MX and sparse operands lie on the chip, and quantization to MX.
 #include "isel/select/emitter.h"
+#include "penguin/cores/pair.h"
 #include "support/numeric.h"
 #include "support/packing.h"
 
@@ -38,9 +39,12 @@ bool has_even_rows(const Emitter *e, const Layout *layout) {
 // The axes of a quantization. Blocks of a quadrant, rows of a block and lanes of a word walk depth.
 enum { AT_QUADRANT, BLOCK, ROW, LANE, COLUMN, AXIS_COUNT };
 
-// A matrix in HBM whose dimension `dim` is walked by the axes up to `innermost`.
+// A matrix in HBM whose dimension `dim` is walked by the axes up to `innermost`. The columns that
+// the first core leaves are the second's.
 static const Tile *matrix_view(Emitter *e, Tensor *tensor, int dim, int innermost) {
   Access access = {tensor, .strides[COLUMN] = dim ? tensor->shape.dims[1] : 1};
+  access.core_stride =
+      (tensor->shape.dims[1 - dim] - e->nest->extents[COLUMN]) * access.strides[COLUMN];
   int64_t stride = dim ? 1 : tensor->shape.dims[1];
   for (int axis = innermost; axis >= 0; stride *= e->nest->extents[axis--])
     access.strides[axis] = stride;
@@ -84,9 +88,12 @@ void select_quantize(Context *context, Function *function, Stmt *stmt,
                      const CompileOptions *options) {
   Tensor *source = stmt->op.srcs.items[0], *const *results = stmt->op.dsts.items;
   int dim = (int)op_int(context, stmt, "dim");
+  bool is_halved = function_is_divided(function) && tensor_is_shared(results[0]) &&
+                   has_even_halves(context, stmt);
+  int64_t columns = source->shape.dims[1 - dim] / (is_halved ? LOGICAL_CORE_SIZE : 1);
   const LoopNest space = {AXIS_COUNT,
                           {source->shape.dims[dim] / MX_QUADRANT, MX_QUADRANT_BLOCKS, MX_BLOCK_ROWS,
-                           MX_PACKING, source->shape.dims[1 - dim]}};
+                           MX_PACKING, columns}};
   Emitter e = {context, function, options, &space, stmt->location};
   open_root(&e);
   Layout layout = layout_create(&e, AT_QUADRANT, axis_bit(BLOCK) | axis_bit(ROW));

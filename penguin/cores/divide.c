@@ -17,22 +17,28 @@ static bool is_donated_copy(const Function *function, const LoopNest *copy) {
   return false;
 }
 
+// For work that takes as long as reading its source. Counts what halving saves.
+static Workers plan_stream(WorkDivision *self, const Tensor *source, double trips) {
+  const Target *target = self->options->target;
+  double ns = dma_stream_ns(target, (double)tensor_bytes(source));
+  double saved_ns = ns / LOGICAL_CORE_SIZE - meeting_ns(target);
+  if (saved_ns <= 0)
+    return BOTH_ALIKE;
+  self->saved_ns += saved_ns * trips;
+  return EACH_HALF;
+}
+
 // A whole copy stays one, so that the allocator may drop it. join_cores halves those that are left.
 static void plan_copy(WorkDivision *self, Task task) {
-  const Target *target = self->options->target;
-  double ns = dma_stream_ns(target, (double)tensor_bytes(nest_copied_tensor(task.nest)));
-  double saved_ns = ns / LOGICAL_CORE_SIZE - meeting_ns(target);
-  if (saved_ns > 0 && !is_donated_copy(self->function, task.nest)) {
-    task.workers = EACH_HALF;
-    self->saved_ns += saved_ns * task.trips;
-  }
+  if (!is_donated_copy(self->function, task.nest))
+    task.workers = plan_stream(self, nest_copied_tensor(task.nest), task.trips);
   PUSH(self->context, self->tasks, task);
 }
 
 // Under a branch a collective may meet another statement, so only its size may decide who runs it.
-static Workers workers_of_op(const WorkDivision *self, const Stmt *op, bool is_in_branch) {
-  if (is_even_exchange(self->context, op))
-    return EACH_HALF;
+static Workers plan_op(WorkDivision *self, const Stmt *op, double trips, bool is_in_branch) {
+  if (has_even_halves(self->context, op))
+    return op->op.kind == OP_EXCHANGE ? EACH_HALF : plan_stream(self, op->op.srcs.items[0], trips);
   return happens_once(op) || (is_in_branch && op->op.kind == OP_EXCHANGE) ? FIRST_ALONE
                                                                           : BOTH_ALIKE;
 }
@@ -53,7 +59,7 @@ static void plan_block(WorkDivision *self, const Block *block, double trips, boo
       (nest_copied_tensor(task.nest) ? plan_copy : plan_nest_tasks)(self, task);
       continue;
     }
-    task.workers = stmt->kind == STMT_OP ? workers_of_op(self, stmt, is_in_branch) : BOTH_ALIKE;
+    task.workers = stmt->kind == STMT_OP ? plan_op(self, stmt, trips, is_in_branch) : BOTH_ALIKE;
     PUSH(self->context, self->tasks, task);
     for (int i = 0; stmt->kind != STMT_OP && stmt_block(stmt, i); i++)
       plan_block(self, stmt_block(stmt, i), trips * trips_of(stmt),
@@ -119,7 +125,8 @@ static bool settle_writers(WorkDivision *self) {
   FOR_EACH (task, self->tasks) {
     if (task->workers != BOTH_ALIKE || !writes_shared(self, task))
       continue;
-    bool halves = task->nest && (nest_copied_tensor(task->nest) || force_halves(self, task));
+    bool halves = task->nest ? nest_copied_tensor(task->nest) || force_halves(self, task)
+                             : has_even_halves(self->context, task->stmt);
     task->workers = halves ? EACH_HALF : FIRST_ALONE;
     has_changed = true;
   }

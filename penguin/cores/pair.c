@@ -6,7 +6,9 @@ static bool is_collective(const TensorOp *op) {
   return op->kind == OP_EXCHANGE && op->srcs.count && op->dsts.count;
 }
 
-bool is_even_exchange(Context *context, const Stmt *op) {
+bool has_even_halves(Context *context, const Stmt *op) {
+  if (op->op.kind == OP_QUANTIZE_COLUMNS)
+    return op->op.dsts.items[0]->shape.dims[1] % LOGICAL_CORE_SIZE == 0;
   if (!is_collective(&op->op))
     return false;
   CollectiveKind kind = enum_find(&COLLECTIVE_NAMES, op_string(context, op, "kind"));

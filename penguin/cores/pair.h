@@ -25,7 +25,8 @@ static inline void set_flag(Context *context, Attributes *attributes, const char
     PUSH(context, *attributes, (Attribute){name, ATTRIBUTE_INT, .integer = 1});
 }
 
-// Whether an op is a collective of which each core can exchange half of every part.
-bool is_even_exchange(Context *context, const Stmt *op);
+// Whether each core can do half of an op: of every part of a collective, or of the columns that it
+// quantizes. They do so whenever its results are shared.
+bool has_even_halves(Context *context, const Stmt *op);
 // Whether an op must happen just once for the pair, whatever its tensors are.
 bool happens_once(const Stmt *op);

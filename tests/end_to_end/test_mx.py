@@ -51,6 +51,7 @@ def dot_config(contracted, batch=((), ()), **more):
         ((2, 3, 36), 2, E5, E5),
         ((128, 2100), 0, E4, E4),
         ((2100, 644), 1, E5, "ui32"),
+        ((2101, 384), 1, E5, "ui32"),
     ],
 )
 def test_quantize(shape, dim, element, data):
@@ -68,6 +69,16 @@ def test_quantize(shape, dim, element, data):
     expected = quantize(x, dim, element)
     assert_array_equal(values, expected[0])
     assert_array_equal(scales, expected[1])
+
+
+@pytest.mark.parametrize("dim", [0, 1])
+def test_two_cores_each_quantize_half(dim):
+    shape, config = (4096, 4096), {"dtype": MX_NAMES[E4], "dim": dim}
+    results = quantized_types(shape, dim, "ui32")
+    model = model_of_call("QuantizeMX", [typed(shape, "bf16")], results, config)
+    one, two = (estimate(model, [*TRN3, "--lnc", count]) for count in "12")
+    assert two["hbm_read_bytes"] < 1.1 * one["hbm_read_bytes"]
+    assert one["time_ns"] > 1.5 * two["time_ns"]
 
 
 @pytest.mark.parametrize(
