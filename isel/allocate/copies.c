@@ -114,6 +114,9 @@ static bool can_reuse_destination(const Coalescer *coalescer, const Site *copy, 
   if (!is_local(coalescer, source, copy))
     return false;
   Slot lifetime = slot_for(&coalescer->sites, source, 0);
+  if (function_is_divided(coalescer->function) &&
+      tensor_is_shared(source)) // no barrier parts a nest
+    lifetime.first = widen_to_nests(&coalescer->sites, lifetime).first;
   FOR_EACH (use, coalescer->sites.tensors[destination->id].uses) {
     if (use->site != copy && lifetime.first <= use->site->first && use->site->first <= copy->first)
       return false;
@@ -166,8 +169,11 @@ bool is_ordered(const Function *function, const Tensor *tensor) {
   return false;
 }
 
-// The lifetimes here are one core's, and say nothing of how far another has got.
+// The lifetimes here are one core's. A model's barriers come later and will order the other's, but
+// a kernel's are already written. Which cores write a tensor depends on whether it is shared.
 static bool may_be_one(const Function *function, const Tensor *a, const Tensor *b) {
+  if (function_is_divided(function))
+    return tensor_is_shared(a) == tensor_is_shared(b);
   return function_is_undivided(function) || !(tensor_is_shared(a) || tensor_is_shared(b));
 }
 
