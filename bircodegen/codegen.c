@@ -37,6 +37,15 @@ static BirSharding codegen_sharding(Context *context, const Tensor *tensor) {
   return sharding;
 }
 
+static void codegen_packing(const Tensor *tensor, BirAllocation *allocation) {
+  const Attribute *dtype = attribute_find(&tensor->attributes, "packed_dtype");
+  const Attribute *length = attribute_find(&tensor->attributes, "packed_length");
+  if (!dtype || !length || dtype->kind != ATTRIBUTE_STRING || length->kind != ATTRIBUTE_INT)
+    return;
+  allocation->packed_dtype = dtype_find(SPELLING_PENGUIN, dtype->string);
+  allocation->packed_length = length->integer;
+}
+
 static int codegen_memory_loc(BirCodeGenLoop *self, const Tensor *tensor) {
   static const BirAllocationKind kinds[] = {[TENSOR_INPUT] = BIR_EXTERNAL_INPUT,
                                             [TENSOR_OUTPUT] = BIR_EXTERNAL_OUTPUT,
@@ -46,6 +55,7 @@ static int codegen_memory_loc(BirCodeGenLoop *self, const Tensor *tensor) {
   BirAllocation allocation = {tensor->name,         kinds[tensor->kind], tensor->dtype,
                               tensor->shape,        placement->space,    placement->address,
                               tensor_bytes(tensor), .partitions = 1,     .alias = -1};
+  codegen_packing(tensor, &allocation);
   if (placement->space != MEMORY_HBM) {
     allocation.bytes = buffer_bytes(tensor, self->target) * max64(1, placement->buffers);
     allocation.partitions = tensor->shape.rank ? tensor->shape.dims[0] : 1;

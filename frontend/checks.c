@@ -16,7 +16,8 @@ void refuse(const Op *op, const char *code, const char *format, ...) {
 static DType read_element_type(const Op *op, const IrType *type) {
   if (type->dtype == DTYPE_NONE || type->dtype == DTYPE_TF32)
     refuse(op, NCC_UNSUPPORTED_SOURCE_TYPE,
-           "a NeuronCore has no %s; use integers of 8 to 64 bits, or floats of 8 to 32",
+           "a NeuronCore has no %s; use integers of 2, 4, 8, 16, 32 or 64 bits, or floats of 4, 8, "
+           "16 or 32",
            type->element_text);
   if (!type->holds_double)
     return type->dtype;

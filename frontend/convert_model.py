@@ -1,4 +1,5 @@
 """Converts a model to StableHLO text with jaxlib: `convert_model.py FORMAT PATH < bytes > text`.
+The format `specialise` takes JSON in the place of the path, with a shape for each argument.
 
 frontend/import.c runs this in the user's Python, and reports the last line of its standard error.
 """
@@ -164,7 +165,29 @@ def dense(ir: Any, array: Any, tensor_type: Any) -> Any:
     return ir.DenseElementsAttr.get(array.reshape(-1).view("u1"), type=tensor_type)
 
 
+def specialise(module: Any, shapes: list[list[int]]) -> Any:
+    """XLA carries the arguments' sizes through the module, and checks JAX's constraints on them."""
+    ir = importlib.import_module("jaxlib.mlir.ir")
+    arguments = ir.SymbolTable(module.operation)["main"].regions[0].blocks[0].arguments
+    with module.context, ir.Location.unknown():
+        types = [
+            ir.RankedTensorType.get(shape, each.type.element_type) if shape else each.type
+            for each, shape in zip(arguments, shapes, strict=True)
+        ]
+        passes = importlib.import_module("jaxlib.mlir.passmanager").PassManager
+        listed = ",".join(map(str, types))
+        importlib.import_module("jaxlib.mlir.dialects.stablehlo").register_stablehlo_passes()
+        if types:
+            pipeline = f"builtin.module(stablehlo-refine-arguments{{types='{listed}'}})"
+            passes.parse(pipeline).run(module.operation)
+    text = module.operation.get_asm(binary=True, enable_debug_info=True)
+    refine = native("mlir").refine_polymorphic_shapes
+    return parse(refine(text, validate_static_shapes=False, enable_shardy=True))
+
+
 def convert(kind: str, path: str, data: bytes) -> Any:
+    if kind == "specialise":
+        return specialise(parse(data.decode()), json.loads(path))
     if kind == "folder":
         return from_torch_xla_folder(Path(path))
     if kind == "hlo-text":

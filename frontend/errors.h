@@ -13,6 +13,8 @@
 #define NCC_ILL_TYPED "NCC_EPRS005"
 // A shape is not static.
 #define NCC_DYNAMIC_SHAPE "NCC_EMOD025"
+// An output of bounded size is padded to its bound.
+#define NCC_PADDED_OUTPUT "NCC_WMOD001"
 // The op is unknown, or has no meaning on a NeuronCore.
 #define NCC_UNSUPPORTED_SOURCE_OP "NCC_EUOC002"
 // A custom call into a CPU or GPU library, or back into Python.

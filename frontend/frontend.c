@@ -1,8 +1,10 @@
 #include "frontend/frontend.h"
 
 #include "frontend/annotations.h"
+#include "frontend/differences.h"
 #include "frontend/import.h"
 #include "frontend/penguinize.h"
+#include "frontend/symbolic.h"
 
 #include <string.h>
 
@@ -80,10 +82,22 @@ static int choose_platform(Context *context, const Printer *blank) {
   return best.index >= 0 ? best.index : tpu >= 0 ? tpu : count - 1;
 }
 
+static void specialise_if_symbolic(Context *context, PrintJob *job) {
+  Printer *printer = &job->printer;
+  Op entry = entry_op(printer);
+  const char *shapes = symbolic_shapes(&entry);
+  if (!shapes)
+    return;
+  ImportedModel fixed = frontend_specialise(context, job->path, job->text.start, job->text.length,
+                                            shapes, printer->options->python);
+  job->text = (TextSpan){fixed.text, fixed.length};
+  printer->module =
+      ir_parse(context, context_format(context, "%s (specialised)", job->path), job->text);
+}
+
 // Messages then give lines of the partitioner's text, so they must not name the user's file alone.
 static void partition_if_annotated(Context *context, PrintJob *job) {
   Printer *printer = &job->printer;
-  printer->context = context;
   Op entry = entry_op(printer);
   int partitions = annotated_partitions(&entry);
   if (partitions == 1)
@@ -98,11 +112,14 @@ static void print_model(Context *context, void *data) {
   PrintJob *job = data;
   Printer *printer = &job->printer;
   printer->module = ir_parse(context, job->path, job->text);
+  printer->context = context;
+  specialise_if_symbolic(context, job);
   partition_if_annotated(context, job);
   if (takes_platform_index(find_entry(context, &printer->module)))
     printer->platform.index = choose_platform(context, printer);
   print_entry(context, printer);
   job->source = writer_finish(&printer->writer);
+  job->source.differences = differences_text(printer);
 }
 
 PenguinSource frontend_print(Context *context, const char *path, const char *text, size_t length,

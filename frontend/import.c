@@ -154,3 +154,13 @@ ImportedModel frontend_partition(Context *context, const char *path, const char 
       (Conversion){
           {path}, {text, length}, command, "partition this sharded model", NCC_NOT_PARTITIONED});
 }
+
+ImportedModel frontend_specialise(Context *context, const char *path, const char *text,
+                                  size_t length, const char *shapes, const char *python) {
+  const char *command[] = {
+      python ? python : "python3", "-c", frontend_scripts[0].data, "specialise", shapes, NULL};
+  return converted(
+      context,
+      (Conversion){
+          {path}, {text, length}, command, "fix this model's symbolic sizes", NCC_DYNAMIC_SHAPE});
+}

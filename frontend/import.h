@@ -16,3 +16,6 @@ ImportedModel frontend_import(Context *context, const char *path, const char *by
 // Gives the text that each partition of a model with sharding annotations runs, likewise.
 ImportedModel frontend_partition(Context *context, const char *path, const char *text,
                                  size_t length, int partitions, const char *python);
+// Gives the text of a model with symbolic sizes for these shapes, a JSON list of lists, likewise.
+ImportedModel frontend_specialise(Context *context, const char *path, const char *text,
+                                  size_t length, const char *shapes, const char *python);

@@ -5,6 +5,7 @@
 #include "frontend/modules.h"
 #include "frontend/pointer_map.h"
 #include "frontend/syntax/generic.h"
+#include "support/shape.h"
 
 #include <mlir-c/BuiltinAttributes.h>
 #include <mlir-c/BuiltinTypes.h>
@@ -72,19 +73,70 @@ static const char *type_text(IrCopier *copier, MlirType mlir) {
   return context_strdup(copier->context, text.data);
 }
 
+// What is between the brackets of a dialect's type that starts with `opening`, or NULL.
+static char *type_parameters(IrCopier *copier, MlirType mlir, const char *opening) {
+  if (!mlirTypeIsAOpaque(mlir))
+    return NULL;
+  TextSpan text = span_of_mlir(mlirOpaqueTypeGetData(mlir));
+  size_t length = strlen(opening);
+  return span_starts_with(text, opening) && text.length > length
+             ? context_strndup(copier->context, text.start + length, text.length - length - 1)
+             : NULL;
+}
+
+// The encoding is bounds<8, ?>, or the older type_extensions<bounds = [8, ?]>.
+static void read_bounds(IrCopier *copier, IrType *type, MlirAttribute encoding) {
+  if (!encoding.ptr || !mlirAttributeIsAOpaque(encoding) || type->dims.count > MAX_RANK)
+    return;
+  char *at = strstr(copy_string(copier, mlirOpaqueAttrGetData(encoding)), "bounds");
+  type->is_dynamic = false;
+  for (int d = 0; d < type->dims.count; d++) {
+    at = at ? strpbrk(at, "?-0123456789") : NULL;
+    int64_t bound = at && *at != '?' ? strtoll(at, NULL, 10) : -1;
+    at = at ? strchr(at, ',') : NULL;
+    if (type->dims.items[d] < 0 && bound >= 0) {
+      type->dims.items[d] = bound;
+      type->bounded |= 1U << d;
+    }
+    type->is_dynamic |= type->dims.items[d] < 0;
+  }
+}
+
+static const char *storage_type(IrCopier *copier, const char *quantization) {
+  bool is_unsigned = quantization[0] == 'u' && quantization[1] != 'i';
+  const char *rest = quantization + is_unsigned;
+  return context_format(copier->context, "%s%.*s", is_unsigned ? "ui" : "",
+                        (int)strcspn(rest, "<: "), rest);
+}
+
 static void describe_leaf(IrCopier *copier, IrType *type, MlirType mlir) {
   type->is_tensor = mlirTypeIsATensor(mlir);
   type->is_dynamic = type->is_tensor && !mlirShapedTypeHasStaticShape(mlir);
   for (int i = 0; mlirTypeIsARankedTensor(mlir) && i < mlirShapedTypeGetRank(mlir); i++)
     PUSH(copier->context, type->dims, mlirShapedTypeGetDimSize(mlir, i));
+  if (type->is_dynamic && mlirTypeIsARankedTensor(mlir))
+    read_bounds(copier, type, mlirRankedTensorTypeGetEncoding(mlir));
   type->text = type_text(copier, mlir);
   const char *name = type->element_text =
       type->is_tensor ? type_text(copier, mlirShapedTypeGetElementType(mlir)) : type->text;
+  if (type->is_tensor)
+    type->quantization = type_parameters(copier, mlirShapedTypeGetElementType(mlir), "uniform<");
+  name = type->quantization ? storage_type(copier, type->quantization) : name;
   name = strcmp(name, "index") ? name + span_starts_with(span_of(name), "si") : "i64";
   type->dtype = dtype_find(SPELLING_MLIR, name);
   type->holds_double = type->dtype == DTYPE_F64 || type->dtype == DTYPE_C128;
   if (!mlirTypeIsAOpaque(mlir) || !span_equals(span_of_mlir(mlirOpaqueTypeGetData(mlir)), "token"))
     PUSH(copier->context, type->leaves, type);
+}
+
+// An asynchronous op's future stands for the tuple of its results.
+static MlirType tuple_if_future(IrCopier *copier, MlirType mlir) {
+  const char *results = type_parameters(copier, mlir, "future<");
+  if (!results)
+    return mlir;
+  const char *text = context_format(copier->context, "tuple<%s>", results);
+  MlirType tuple = mlirTypeParseGet(copier->parse->mlir, mlirStringRefCreateFromCString(text));
+  return tuple.ptr ? tuple : mlir;
 }
 
 static const IrType *copy_type(IrCopier *copier, MlirType mlir, int depth) {
@@ -93,6 +145,7 @@ static const IrType *copy_type(IrCopier *copier, MlirType mlir, int depth) {
     return type;
   check_nesting(copier, depth, 0);
   type = new_copy(copier, mlir.ptr, sizeof *type);
+  mlir = tuple_if_future(copier, mlir);
   type->is_tuple = mlirTypeIsATuple(mlir);
   if (!type->is_tuple)
     describe_leaf(copier, type, mlir);

@@ -11,6 +11,8 @@ typedef struct IrType {
   bool holds_double; // f64 or complex<f64>, anywhere inside
   DType dtype;       // of a tensor's elements, or of a number; DTYPE_NONE if Tonga has no such
   const char *text, *element_text; // cut short if long; a tuple has none
+  const char *quantization;        // inside !quant.uniform<>, whose storage type is `dtype`
+  uint32_t bounded;                // a bit for each dimension that is only a bound
   Integers dims;
   VECTOR(const struct IrType *) parts, leaves; // leaves are neither tuples nor tokens
   int depth;

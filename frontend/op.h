@@ -30,6 +30,8 @@ typedef struct Printer {
   int composite; // the variable of the enclosing composite's DebugLocation, or 0
   int replicas, partitions, cores;
   int stacked; // the length of a leading axis that the host's arrays have, unless it is 1
+  VECTOR(const char *) refused; // these two are for differences.h
+  bool has_long_integers;
 } Printer;
 
 struct Op {

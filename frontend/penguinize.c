@@ -3,6 +3,7 @@
 #include "frontend/penguinize.h"
 
 #include "frontend/annotations.h"
+#include "frontend/bounded.h"
 #include "frontend/print/printers.h"
 #include "frontend/sharding.h"
 
@@ -53,12 +54,18 @@ static const char *listed_name(const Op *entry, const char *list, int index) {
   return ir_element(names, index)->string;
 }
 
-static const char *model_input_name(const Boundary *boundary, const Op *marks, int argument) {
-  const char *name = listed_name(&boundary->entry, "input_names", boundary->inputs.count);
+static const Op *argument_marks(const Op *entry, int argument) {
+  return attr_view(entry, ir_element(attr_find(entry, "arg_attrs"), argument));
+}
+
+const char *input_name(const Op *entry, int argument, int input) {
+  const Op *marks = argument_marks(entry, argument);
+  const char *name = listed_name(entry, "input_names", input);
   name = name ? name : attr_string(marks, "jax.arg_info");
   name = name ? name
               : ir_entry(attr_find(marks, "mhlo.frontend_attributes"), "neff_input_names")->string;
-  return name ? name : boundary->body->arguments.items[argument]->name;
+  name = name ? name : ir_body(entry->ir)->arguments.items[argument]->name;
+  return name && *name ? name : context_format(entry->context, "input%d", input);
 }
 
 static int compare_names(const void *a, const void *b) {
@@ -86,14 +93,11 @@ static void make_names_unique(const Boundary *boundary) {
 
 static HloValue *add_input(Boundary *boundary, int argument, const TensorType *type) {
   Op *entry = &boundary->entry;
-  int index = boundary->inputs.count;
-  const Op *marks = attr_view(entry, ir_element(attr_find(entry, "arg_attrs"), argument));
+  const Op *marks = argument_marks(entry, argument);
   PUSH(entry->context, boundary->marks, marks);
-  const char *name = model_input_name(boundary, marks, argument);
-  HloValue *input = value_create(
-      entry->context,
-      (HloValue){VALUE_ARGUMENT, type->dtype, type->shape,
-                 name && *name ? name : context_format(entry->context, "input%d", index)});
+  const char *name = input_name(entry, argument, boundary->inputs.count);
+  HloValue *input =
+      value_create(entry->context, (HloValue){VALUE_ARGUMENT, type->dtype, type->shape, name});
   value_add_attr(entry->context, input, "CrossPassTensor", "\"\"");
   attr_mark_tensor(marks, input);
   writer_declare(&entry->printer->writer, input);
@@ -136,6 +140,11 @@ static void flat_outputs(Boundary *boundary, HloValues returned) {
   for (int i = 0; i < returned.count; i++) {
     const Tiling *tiling = returned.items[i]->tiling;
     HloValue *output = tiling ? returned.items[i]->block : whole_value(entry, returned.items[i]);
+    if (output->sizes) {
+      warn(entry->context, &entry->location, NCC_PADDED_OUTPUT,
+           "output%d has a bounded size, and comes back at its bound, with zeros past the size", i);
+      output = padded_with_zeros(entry, output);
+    }
     if (output->kind != VALUE_RESULT || output->is_output) {
       entry->statements = 0;
       output = emit_memcpy(entry, output, output->dtype, &output->shape);

@@ -12,3 +12,5 @@ void penguinize_and_print(Printer *printer);
 bool takes_platform_index(const IrOp *entry);
 // Stands for the entry function in checks and messages.
 Op entry_op(Printer *printer);
+// Of an argument that is, or starts with, that flat input.
+const char *input_name(const Op *entry, int argument, int input);

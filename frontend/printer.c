@@ -1,6 +1,9 @@
 #include "frontend/printer.h"
 
+#include "frontend/bounded.h"
+#include "frontend/differences.h"
 #include "frontend/model_limits.h"
+#include "frontend/quantized.h"
 #include "frontend/sharding.h"
 
 typedef struct Binding {
@@ -45,7 +48,8 @@ void printer_gather_operands(Op *op) {
   }
   if (wanted == VARIADIC)
     REQUIRE(op, op->operands.count, "it needs at least one operand");
-  require_operands(op, wanted < 0 ? op->operands.count : wanted, op->kind->accepts);
+  require_operands(op, wanted < 0 ? op->operands.count : wanted,
+                   computes_on_quantized(op) ? 0 : op->kind->accepts);
 }
 
 static Op print_op(const Op *outer, const IrOp *ir) {
@@ -65,8 +69,9 @@ static Op print_op(const Op *outer, const IrOp *ir) {
   if (!source_op_keeps_blocks(op.kind))
     make_whole(&op, op.operands);
   op.declared = type_leaves(&op, ir->results.type);
-  op.kind->print(&op);
+  (computes_on_quantized(&op) ? print_quantized : print_with_sizes)(&op);
   require_types(&op, "result", op.declared, types_of(&op, op.results));
+  differences_note(&op);
   bind_values(&op, ir->results, op.results, op.statements ? (HloValues){0} : op.after);
   FOR_EACH (result, op.results)
     attr_mark_tensor(&op, *result);
@@ -135,6 +140,10 @@ int printer_nest(Op *op, const IrRegion *body, TensorTypes arguments, TensorType
   inside.after = (HloValues){0};
   HloValues outputs = printer_inline(&inside, body, region.arguments);
   make_whole(&inside, outputs);
+  FOR_EACH (result, outputs)
+    if ((*result)->sizes)
+      refuse(op, NCC_DYNAMIC_SHAPE,
+             "its body gives a tensor of bounded size; give the whole bound and the size apart");
   require_types(op, "body result", types_of(op, outputs), results);
   return printer_close_region(op, &region, outputs);
 }

@@ -37,6 +37,7 @@ typedef struct HloValue {
   struct HloValue *block, *gathered;
   const Tiling *tiling;
   bool is_placed;
+  struct HloValue **sizes; // by dimension, if any has a size at run time: see bounded.h
 } HloValue;
 
 typedef VECTOR(HloValue *) HloValues;

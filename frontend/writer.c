@@ -73,7 +73,8 @@ const char *writer_values(ScriptWriter *writer, HloValues values) {
 }
 
 const char *writer_dtype(ScriptWriter *writer, DType dtype) {
-  if (dtype == DTYPE_BF16 || dtype_is_fp8(dtype) || dtype_info(dtype)->kind == KIND_PACKED)
+  if (dtype == DTYPE_BF16 || dtype_is_fp8(dtype) || dtype_is_sub_byte(dtype) ||
+      dtype_info(dtype)->kind == KIND_PACKED)
     return context_format(writer->context, "m%d.dtype.%s", writer_import(writer, MODULE_SUPPORT),
                           dtype_name(dtype));
   return python_string(writer->context, dtype_name(dtype), '"');

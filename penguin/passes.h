@@ -45,6 +45,8 @@ PlanCache *plan_cache_create(Context *context);
 
 typedef void Pass(Context *context, Function *function, const CompileOptions *options);
 
+// Leaves no type narrower than a byte, but keeps inputs, outputs and constants packed.
+Pass widen_sub_bytes;
 // Computes 16-bit floats in float32, if the options ask.
 Pass promote_floats;
 // Folds scalars and splats, shares common subexpressions and drops dead ops. Runs before and

@@ -1,5 +1,6 @@
 #include "runtime/arrays.h"
 #include "support/dims.h"
+#include "support/sub_byte.h"
 
 #include <ctype.h>
 #include <stdlib.h>
@@ -52,6 +53,10 @@ int64_t array_checked_bytes(const HostArray *array) {
   return host_array_bytes(array);
 }
 
+int64_t array_stored_bytes(const HostArray *array) {
+  return dims_product(packed_shape(array->dtype, array->shape)) * dtype_bytes(array->dtype);
+}
+
 bool array_same_shape(const HostArray *a, const HostArray *b) {
   return dims_equal(a->shape, b->shape);
 }
@@ -60,8 +65,10 @@ bool array_same_type(const HostArray *a, const HostArray *b) {
   return a->dtype == b->dtype && array_same_shape(a, b);
 }
 
-bool is_saved_widened(DType dtype) {
-  return dtype == DTYPE_BF16 || dtype == DTYPE_TF32 || dtype_is_fp8(dtype);
+DType saved_type(DType dtype) {
+  if (dtype_is_integer(dtype) && dtype_is_sub_byte(dtype))
+    return dtype_is_signed(dtype) ? DTYPE_I8 : DTYPE_U8;
+  return dtype_is_float(dtype) && dtype != DTYPE_F16 && dtype != DTYPE_F64 ? DTYPE_F32 : dtype;
 }
 
 HostArray array_as_real(const HostArray *array) {
@@ -194,7 +201,7 @@ static uint64_t palette_entry(DType dtype, int index) {
     return scalar_from_double(dtype, 2.0 * (index + 1) / PALETTE_SIZE).bits;
   if (dtype_is_float(dtype))
     return scalar_from_double(dtype, 2.0 * index / PALETTE_SIZE - 1).bits;
-  return index % (dtype == DTYPE_BOOL ? 2 : 16);
+  return index % (dtype == DTYPE_BOOL ? 2 : dtype_bits(dtype) == 2 ? 4 : 16);
 }
 
 void array_randomize(HostArray *array, uint64_t seed, uint64_t stream) {
@@ -224,4 +231,16 @@ HostArray *arrays_allocate(Context *context, const HostArrays *types) {
   for (int i = 0; i < types->count; i++)
     arrays[i].data = context_alloc(context, host_array_bytes(&arrays[i]), 1);
   return arrays;
+}
+
+TongaArray export_array(const HostArray *array) {
+  return (TongaArray){array->name, dtype_name(array->dtype), array->shape.rank, array->shape.dims,
+                      array->data};
+}
+
+const TongaArray *export_arrays(Context *context, const HostArrays *arrays) {
+  TongaArray *exported = NEW_ARRAY(context, TongaArray, arrays->count);
+  for (int i = 0; i < arrays->count; i++)
+    exported[i] = export_array(&arrays->items[i]);
+  return exported;
 }

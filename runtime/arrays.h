@@ -1,6 +1,7 @@
 // Host arrays: their types as text, conversions, random contents and printing.
 #pragma once
 
+#include "runtime/tonga.h"
 #include "support/shape.h"
 #include "support/text.h"
 
@@ -15,11 +16,13 @@ const char *array_type_text(Context *context, const HostArray *array);
 bool array_type_parse(Context *context, const char *text, HostArray *array);
 // Negative if a size is, or if the product is beyond any memory.
 int64_t array_checked_bytes(const HostArray *array);
+// In HBM, where a type narrower than a byte is packed.
+int64_t array_stored_bytes(const HostArray *array);
 bool array_same_shape(const HostArray *a, const HostArray *b);
 bool array_same_type(const HostArray *a, const HostArray *b); // and shape
 
-// Whether numpy lacks the float type, so that its files hold float32 instead.
-bool is_saved_widened(DType dtype);
+// The type itself; or if numpy lacks it, the wider one that its files hold instead.
+DType saved_type(DType dtype);
 // Between real types, or between complex ones.
 HostArray array_convert(Context *context, const HostArray *array, DType dtype);
 // Between real types.
@@ -40,3 +43,7 @@ void array_print(Text *text, const HostArray *array);
 
 // Floats are uniform in [-1, 1) and integers in [0, 16). Each `stream` is a sequence of its own.
 void array_randomize(HostArray *array, uint64_t seed, uint64_t stream);
+
+// It points into the array.
+TongaArray export_array(const HostArray *array);
+const TongaArray *export_arrays(Context *context, const HostArrays *arrays);

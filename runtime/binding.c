@@ -171,6 +171,13 @@ StoredArray *match_arrays(Context *context, const HostArrays *wanted, const char
   return matching.places;
 }
 
+void match_shapes(Context *context, const HostArrays *wanted, const StoredArrays *given) {
+  Matching matching = {context, wanted, "input"};
+  place_all(&matching, given);
+  for (int i = 0; i < wanted->count; i++)
+    wanted->items[i].shape = matching.places[i].path ? matching.places[i].array.shape : (Shape){-1};
+}
+
 static HostArray narrow_exactly(Context *context, const StoredArray *stored,
                                 const HostArray *wanted, const char *label) {
   const HostArray *wide = &stored->array;
@@ -189,7 +196,7 @@ static HostArray narrow_exactly(Context *context, const StoredArray *stored,
 
 // Whether the voids may hold that type.
 static bool is_void_of(DType dtype, const StoredArray *stored) {
-  bool is_foreign = is_saved_widened(dtype) || dtype_info(dtype)->kind == KIND_PACKED;
+  bool is_foreign = saved_type(dtype) != dtype || dtype_info(dtype)->kind == KIND_PACKED;
   return is_foreign && dtype_bytes(dtype) == dtype_bytes(stored->array.dtype) &&
          !(dtype == DTYPE_F8E5M2 && stored->is_from_ml_dtypes);
 }
@@ -202,7 +209,7 @@ HostArray coerce_array(Context *context, const StoredArray *stored, const HostAr
     array.dtype = to;
     return array;
   }
-  if (from == DTYPE_F32 && is_saved_widened(to))
+  if (!stored->is_void && from == saved_type(to))
     return narrow_exactly(context, stored, wanted, label);
   if (demotes_f64 &&
       ((from == DTYPE_F64 && to == DTYPE_F32) || (from == DTYPE_C128 && to == DTYPE_C64)))

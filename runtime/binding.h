@@ -19,3 +19,6 @@ void check_array(Context *context, const HostArray *given, const HostArray *want
 const char *array_label(Context *context, const HostArrays *wanted, const char *role, int index);
 // The tensors that the arrays stand for when there is no program yet to compare with.
 HostArrays kernel_signature(Context *context, const StoredArrays *given);
+
+// Gives each input the shape of the array that matches it, or else a rank of -1.
+void match_shapes(Context *context, const HostArrays *wanted, const StoredArrays *given);

@@ -2,6 +2,7 @@
 
 #include "runtime/arrays.h"
 #include "runtime/errors.h"
+#include "runtime/host_link.h"
 
 #include <dlfcn.h>
 #include <ffi.h>
@@ -69,7 +70,8 @@ const CustomOps *custom_ops_load(Context *context, const Strings *paths, const B
   }
   BirBlock all = bir_statements(context, &module->body);
   FOR_EACH (stmt, all)
-    if ((*stmt)->kind == BIR_INSTRUCTION && (*stmt)->instruction.isa.opcode == OPCODE_CUSTOM_OP)
+    if ((*stmt)->kind == BIR_INSTRUCTION && (*stmt)->instruction.isa.opcode == OPCODE_CUSTOM_OP &&
+        !is_host_call(*stmt))
       find_function(context, ops, *stmt);
   return ops;
 }

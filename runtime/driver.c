@@ -34,6 +34,7 @@ typedef struct FlowStep {
   { #pass, pass, level }
 
 static const FlowStep FLOW[] = {
+    STEP(widen_sub_bytes, LEVEL_TENSOR),
     STEP(promote_floats, LEVEL_TENSOR),
     STEP(simplify_ops, LEVEL_TENSOR),
     STEP(apply_auto_cast, LEVEL_TENSOR),
@@ -187,16 +188,23 @@ static int choose_lnc(const Compilation *job, const Options *given) {
   return job->options.lnc > 1 ? options_lnc(job->context, &(Options){0}, target) : 1;
 }
 
+static void refuse_shapes(Context *context, const Options *options) {
+  if (options->shapes.count)
+    fail(context, NULL, NCC_USAGE,
+         "--shapes is for NKI kernels and symbolic sizes; this model's shapes are fixed");
+}
+
 static Compilation begin(Context *context, const Model *model, const Options *options) {
   Compilation job = {context, model, *options, .step_started = seconds_now(),
                      .asked_lnc = options->lnc};
   FOR_EACH (word, options->dump_after)
     check_dump_name(context, *word);
-  if (model->kind != MODEL_NKI && (options->kernel || options->shapes.count ||
-                                   options->kernel_arguments.count || options->ranks))
+  if (model->kind != MODEL_NKI &&
+      (options->kernel || options->kernel_arguments.count || options->ranks))
     fail(context, NULL, NCC_USAGE,
-         "--kernel, --shapes, --arg and --ranks are for NKI kernels; this model's shapes "
-         "and cores are fixed");
+         "--kernel, --arg and --ranks are for NKI kernels; this model's cores are fixed");
+  if (model->kind == MODEL_PENGUIN || model->kind == MODEL_BIR)
+    refuse_shapes(context, options);
   if (model->kind == MODEL_PENGUIN || model->kind == MODEL_NKI)
     recall_options(&job);
   if (job.options.weights)
@@ -242,30 +250,64 @@ static void end_graph_step(Compilation *job, const char *name, bool verifies) {
   job->step_started = seconds_now();
 }
 
-static PenguinSource print_penguin(Compilation *job, const char *constant_prefix) {
+static HostArrays listed_shapes(const Compilation *job) {
+  HostArrays tensors = {0};
+  FOR_EACH (text, job->options.shapes) {
+    HostArray array;
+    if (!array_type_parse(job->context, *text, &array))
+      fail(job->context, NULL, NCC_USAGE, "--shapes takes types such as 'bf16[128,512]', not '%s'",
+           *text);
+    PUSH(job->context, tensors, array);
+  }
+  return tensors;
+}
+
+typedef struct ShapeSource {
+  const Compilation *job;
+  const StoredArrays *arguments; // may be NULL
+  bool was_asked;
+} ShapeSource;
+
+static void find_shapes(void *data, HostArray *inputs, int count) {
+  ShapeSource *self = data;
+  Context *context = self->job->context;
+  HostArrays listed = listed_shapes(self->job);
+  StoredArrays given = {0};
+  FOR_EACH (array, listed)
+    PUSH(context, given, (StoredArray){*array, "--shapes"});
+  match_shapes(context, &(HostArrays){inputs, count},
+               given.count || !self->arguments ? &given : self->arguments);
+  self->was_asked = true;
+}
+
+static PenguinSource print_penguin(Compilation *job, const char *constant_prefix,
+                                   const StoredArrays *arguments) {
   const Model *model = job->model;
+  const Target *target = job->passes.target;
   send_progress(job->context, &job->options, "reading", 0);
-  bool has_mx = job->passes.target->has_mx;
+  ShapeSource shapes = {job, arguments};
+  FrontendOptions options = {job->options.demote_f64,
+                             constant_prefix,
+                             target->has_mx,
+                             job->options.jax_python,
+                             target_has_type(target, DTYPE_F8E4M3FN),
+                             find_shapes,
+                             &shapes};
   PenguinSource source =
-      frontend_print(job->context, model->path, model->text.data, model->text.length,
-                     &(FrontendOptions){job->options.demote_f64, constant_prefix, has_mx,
-                                        job->options.jax_python});
+      frontend_print(job->context, model->path, model->text.data, model->text.length, &options);
+  if (!shapes.was_asked)
+    refuse_shapes(job->context, &job->options);
+  if (source.differences)
+    send_message(&job->options, "note",
+                 printable(job->context,
+                           context_format(job->context, "tonga: note: %s", source.differences)));
   end_step(job, "frontend");
   return source;
 }
 
 static HostArrays kernel_tensors(const Compilation *job, const StoredArrays *arguments) {
-  Context *context = job->context;
-  const Options *options = &job->options;
-  HostArrays tensors = {0};
-  FOR_EACH (text, options->shapes) {
-    HostArray array;
-    if (!array_type_parse(context, *text, &array))
-      fail(context, NULL, NCC_USAGE, "--shapes takes types such as 'bf16[128,512]', not '%s'",
-           *text);
-    PUSH(context, tensors, array);
-  }
-  return !tensors.count && arguments ? kernel_signature(context, arguments) : tensors;
+  HostArrays tensors = listed_shapes(job);
+  return !tensors.count && arguments ? kernel_signature(job->context, arguments) : tensors;
 }
 
 static void check_recorded_target(const Compilation *job, SavedForm form) {
@@ -300,7 +342,7 @@ static void load_graph(Compilation *job, const StoredArrays *arguments) {
   const Model *model = job->model;
   PythonScript script = {model->path, model->text.data, model->text.length}, load = {0};
   if (model->kind == MODEL_MLIR) {
-    PenguinSource source = print_penguin(job, NULL);
+    PenguinSource source = print_penguin(job, NULL, arguments);
     script = (PythonScript){model->path,
                             source.text,
                             source.length,
@@ -371,7 +413,10 @@ static BirModule *build_module(Compilation *job, const StoredArrays *arguments,
 
 static HostArray describe(const BirModule *module, int index) {
   const BirAllocation *allocation = &module->allocations.items[index];
-  return (HostArray){allocation->name, allocation->dtype, *bir_host_shape(allocation)};
+  HostArray array = bir_block_array(allocation, NULL);
+  if (allocation->sharding.offsets.count)
+    array.shape = allocation->sharding.shape;
+  return array;
 }
 
 // A kernel's output "output1.updates_input0" is also that input's new value. Those that the kernel
@@ -443,7 +488,7 @@ static WrittenPython write_graph(Compilation *job, Stage stage, const char *stem
                                       [STAGE_ISA] = LEVEL_ALLOCATED,
                                       [STAGE_NKI] = LEVEL_ISA};
   if (stage == STAGE_PENGUIN && job->model->kind == MODEL_MLIR) {
-    PenguinSource source = print_penguin(job, context_format(job->context, "%s.", stem));
+    PenguinSource source = print_penguin(job, context_format(job->context, "%s.", stem), NULL);
     return (WrittenPython){
         source.text, source.length, {source.constants.items, source.constants.count}};
   }

@@ -29,11 +29,6 @@ typedef struct Program {
 Program describe_program(Context *context, const Model *model, const Target *target,
                          const BirModule *module);
 
-// One core's part of an input or output.
-static inline HostArray block_array(const BirAllocation *allocation, void *data) {
-  return (HostArray){allocation->name, allocation->dtype, allocation->shape, data};
-}
-
 // A change to the graph as it was loaded, before any pass.
 struct Function;
 struct CompileOptions;

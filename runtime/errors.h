@@ -22,6 +22,7 @@
 #define NCC_MISSING_PACKAGE "NCC_EDRV006" // plan lacks Python, or a package there
 #define NCC_CUSTOM_LIBRARY "NCC_ECOP001"  // a custom operator library does not load
 #define NCC_CUSTOM_UNBOUND "NCC_ECOP002"  // no library defines a custom operator
+#define NCC_HOST_FAILED "NCC_ECOP003"     // a callback is absent or raises, or the infeed ends
 #define NCC_TRACE_SUMMED "NCC_WTRC001"    // a trace has too many instructions to show each
 #define NCC_NO_FINDINGS "NCC_WDRV005"     // the options do not compile the same program again
 

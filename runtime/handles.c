@@ -126,6 +126,11 @@ void tonga_options_on_message(TongaOptions *options, TongaMessageCallback *callb
   options->options.message_data = data;
 }
 
+void tonga_options_on_callback(TongaOptions *options, TongaHostCallback *callback, void *data) {
+  options->options.on_callback = callback;
+  options->options.callback_data = data;
+}
+
 void tonga_options_cancel(TongaOptions *options) { options->is_cancelled = true; }
 
 void tonga_options_destroy(TongaOptions *options) {
@@ -173,18 +178,6 @@ HostArray *import_arrays(Context *context, const TongaArray *given, int count,
   return arrays;
 }
 
-TongaArray export_array(const HostArray *array) {
-  return (TongaArray){array->name, dtype_name(array->dtype), array->shape.rank, array->shape.dims,
-                      array->data};
-}
-
-const TongaArray *export_arrays(Context *context, const HostArrays *arrays) {
-  TongaArray *exported = NEW_ARRAY(context, TongaArray, arrays->count);
-  for (int i = 0; i < arrays->count; i++)
-    exported[i] = export_array(&arrays->items[i]);
-  return exported;
-}
-
 TongaReport *export_report(Context *context, double time_ns, const json_t *json, const char *text) {
   const char *figures = report_json_text(context, json);
   size_t figures_size = strlen(figures) + 1, text_size = strlen(text) + 1;
@@ -203,7 +196,8 @@ const char *tonga_report_text(const TongaReport *report) { return report->text; 
 void tonga_report_destroy(TongaReport *report) { free(report); }
 
 OutputBatch *api_open_batch(Context *context, const ApiCall *call, TongaReport **wanted) {
-  bool is_needed = wanted || call->options->trace || call->options->report;
+  bool is_needed =
+      wanted || call->options->trace || call->options->report || call->options->outfeed;
   return is_needed ? model_output_batch(context, call->model->path, call->options) : NULL;
 }
 

@@ -29,9 +29,6 @@ HostArray import_array(Context *context, const TongaArray *given, const char *la
 // The same, and that they are the arrays that a program has.
 HostArray *import_arrays(Context *context, const TongaArray *given, int count,
                          const HostArrays *wanted, const char *role, bool needs_data);
-// It points into the array.
-TongaArray export_array(const HostArray *array);
-const TongaArray *export_arrays(Context *context, const HostArrays *arrays);
 TongaReport *export_report(Context *context, double time_ns, const json_t *json, const char *text);
 
 // For a run's files. NULL if there are none and no report is wanted, which spares the profiling.

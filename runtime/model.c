@@ -74,6 +74,9 @@ OutputBatch *model_output_batch(Context *context, const char *path, const Option
     output_claim(batch, options->target, "the target");
   FOR_EACH (library, options->custom_ops)
     output_claim(batch, *library, "a custom operator library");
+  FOR_EACH (file, options->infeed)
+    output_claim(batch, *file, "the infeed");
+  output_claim(batch, options->outfeed, NULL);
   output_claim(batch, options->trace, NULL);
   output_claim(batch, options->report, NULL);
   return batch;

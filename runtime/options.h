@@ -59,7 +59,8 @@ typedef struct Options {
   bool check_hazards, alike_cores;
   int64_t threads, trip_limit, instruction_limit;
   int64_t rounding_seed; // -1 to round to nearest
-  Strings custom_ops, trips;
+  Strings custom_ops, trips, infeed;
+  const char *outfeed;
   const char *report, *trace, *trace_window;
   int64_t trace_limit;
   bool findings;
@@ -69,7 +70,8 @@ typedef struct Options {
   const atomic_bool *is_cancelled; // may be NULL
   TongaProgressCallback *on_progress;
   TongaMessageCallback *on_message;
-  void *progress_data, *message_data;
+  TongaHostCallback *on_callback;
+  void *progress_data, *message_data, *callback_data;
 } Options;
 
 extern const OptionInfo OPTIONS[];

@@ -2,9 +2,11 @@
 
 #include "runtime/advice/advice.h"
 #include "runtime/errors.h"
+#include "runtime/host_link.h"
 #include "runtime/report/baseline.h"
 #include "runtime/report/host_time.h"
 #include "runtime/report/trace.h"
+#include "support/sub_byte.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -20,6 +22,7 @@ typedef struct Simulation {
   const CustomOps *custom_ops;
   HbmUse hbm;
   SimOptions sim; // of the call part, once it has run
+  HostLink link;
 } Simulation;
 
 static void on_slice(void *data, const SimSlice *slice) {
@@ -59,19 +62,33 @@ static void on_print(void *data, int core, const char *prefix, const HostArray *
       run->take_print(run->print_data, core, prefix, arrays);
     return;
   }
-  Text text = text_create(simulation->context);
-  text_puts(&text, prefix ? prefix : "");
-  for (int i = 0; i < count; i++) {
-    if (text.length)
-      text_puts(&text, arrays[i].shape.rank > 1 ? "\n" : " ");
-    array_print(&text, &arrays[i]);
-  }
-  send_message(run->options, "print", printable(simulation->context, text.data));
+  print_arrays(simulation->context, run->options, prefix, arrays, count);
 }
 
 static void call_custom_op(void *data, const BirStmt *stmt, const HostArray *ins, HostArray *outs) {
-  const Simulation *simulation = data;
-  custom_op_call(simulation->context, simulation->custom_ops, stmt, ins, outs);
+  Simulation *simulation = data;
+  if (is_host_call(stmt))
+    host_link_call(&simulation->link, stmt, ins, outs);
+  else
+    custom_op_call(simulation->context, simulation->custom_ops, stmt, ins, outs);
+}
+
+// The arrays as they lie in HBM. They are the same list, unless one has to be packed.
+static HostArray *as_stored(Context *context, const HostArray *arrays, int count) {
+  HostArray *stored = (HostArray *)arrays;
+  for (int i = 0; arrays && i < count; i++) {
+    if (!dtype_is_sub_byte(arrays[i].dtype))
+      continue;
+    if (stored == arrays)
+      stored = context_copy(context, arrays, count, sizeof *arrays);
+    stored[i] = array_packed(context, &arrays[i]);
+  }
+  return stored;
+}
+
+static const HostArray *stored_inputs(Context *context, const ProgramRun *run) {
+  const Program *program = run->program;
+  return as_stored(context, run->inputs, program->module->cores * program->inputs.count);
 }
 
 static TripCount parse_trips(Context *context, const char *text) {
@@ -151,8 +168,8 @@ static void run_load_part(Context *context, void *data) {
   const Program *program = self->run->program;
   Prepared *prepared = &self->prepared;
   Simulation simulation = {context, self->run};
-  SimOptions sim =
-      sim_options(&simulation, self->run->inputs, prepared->has_values ? prepared->arrays : NULL);
+  SimOptions sim = sim_options(&simulation, stored_inputs(context, self->run),
+                               prepared->has_values ? prepared->arrays : NULL);
   prepared->time_ns = (prepared->has_values ? simulate : simulate_estimate)(
                           context, program->module->load, program->target, &sim)
                           .time_ns;
@@ -165,7 +182,7 @@ Prepared simulate_load(Context *context, const ProgramRun *run) {
       run, {NEW_ARRAY(context, HostArray, (size_t)load->cores * count), load_needs_values(run)}};
   for (int i = 0; i < load->cores * count; i++) {
     const BirAllocation *output = &load->allocations.items[load->outputs.items[i % count]];
-    self.prepared.arrays[i] = block_array(
+    self.prepared.arrays[i] = bir_block_array(
         output,
         self.prepared.has_values ? context_alloc(context, bir_tensor_bytes(output), 1) : NULL);
   }
@@ -179,12 +196,13 @@ static const HostArray *call_inputs(Context *context, const ProgramRun *run,
                                     const Prepared *prepared) {
   const BirModule *module = run->program->module;
   int count = module->inputs.count, given = bir_given_inputs(module);
-  if (!run->inputs || count == given)
-    return run->inputs;
+  const HostArray *inputs = stored_inputs(context, run);
+  if (!inputs || count == given)
+    return inputs;
   HostArray *arrays = NEW_ARRAY(context, HostArray, (size_t)module->cores * count);
   for (int i = 0; i < module->cores * count; i++) {
     int core = i / count, input = i % count;
-    arrays[i] = input < given ? run->inputs[core * given + input]
+    arrays[i] = input < given ? inputs[core * given + input]
                               : prepared->arrays[core * (count - given) + input - given];
   }
   return arrays;
@@ -202,17 +220,26 @@ static Report run_simulator(Simulation *simulation) {
   Prepared prepared = run->prepared  ? *run->prepared
                       : module->load ? simulate_load(context, run)
                                      : (Prepared){0};
-  SimOptions sim = sim_options(simulation, call_inputs(context, run, &prepared), run->outputs);
+  int output_count = module->cores * module->outputs.count;
+  HostArray *outputs = as_stored(context, run->outputs, output_count);
+  simulation->link = (HostLink){context, options};
+  SimOptions sim = sim_options(simulation, call_inputs(context, run, &prepared), outputs);
   sim.hooks.on_slice = simulation->path ? on_slice : NULL;
   sim.hooks.call_custom_op = simulation->custom_ops ? call_custom_op : NULL;
   FOR_EACH (text, options->trips)
     PUSH(context, sim.trips, parse_trips(context, *text));
   simulation->sim = sim;
-  return (Report){
+  Report report = {
       run->program,
       (run->outputs ? simulate : simulate_estimate)(context, module, run->program->target, &sim),
       .load_time_ns = prepared.time_ns,
       .copy_ns = run->is_from_host ? host_copy_ns(run->program) : 0};
+  if (simulation->link.was_called) // a trial that times the run again must not repeat the calls
+    simulation->sim.hooks.call_custom_op = NULL;
+  for (int i = 0; outputs != run->outputs && i < output_count; i++)
+    if (dtype_is_sub_byte(run->outputs[i].dtype))
+      array_unpack(&outputs[i], &run->outputs[i]);
+  return report;
 }
 
 // A report has them unless the user says no.
@@ -243,6 +270,8 @@ Report simulate_run(Context *context, const ProgramRun *run) {
     if (recording->page)
       series_add(&recording->page->hbm, 0, program->target->launch_ns,
                  (double)(simulation.hbm.peak.bytes - simulation.hbm.peak.by_role[HBM_SCRATCH]));
+  OutputFile *outfeed_file =
+      run->batch && run->outputs ? output_open(run->batch, options->outfeed) : NULL;
   double started = seconds_now();
   Report report = run_simulator(&simulation);
   report.simulate_s = seconds_now() - started;
@@ -254,6 +283,9 @@ Report simulate_run(Context *context, const ProgramRun *run) {
   report.has_sought_remedies = wants_findings(context, options);
   if (report.has_sought_remedies)
     report.remedies = find_remedies(context, &report, options, &simulation.sim);
+  if (outfeed_file)
+    tensor_file_write(context, outfeed_file, simulation.link.outfeed.items,
+                      simulation.link.outfeed.count);
   if (trace_file)
     trace_write(context, trace_file, own.trace, module->stmt_count);
   if (page_file)

@@ -51,8 +51,13 @@ TONGA_API void tonga_error_destroy(TongaError *error);
 
 // Callbacks run on the thread that made the call. A progress callback returns false to cancel.
 typedef bool TongaProgressCallback(void *data, const char *stage, double fraction);
-// `kind` is "warning", "print" (from the device) or "debug". Ignore kinds that you do not know.
+// `kind` is "warning", "note", "print" (from the device) or "debug". Ignore any other.
 typedef void TongaMessageCallback(void *data, const char *kind, const char *text);
+// Serves the model's Python callback of that number, and fills the outputs. With `has_token` it is
+// an ordered one. Returns NULL, or a message that ends the run and lasts until then.
+typedef const char *TongaHostCallback(void *data, int64_t index, bool has_token,
+                                      const TongaArray *inputs, int input_count,
+                                      const TongaArray *outputs, int output_count);
 
 TONGA_API TongaError *tonga_options_create(TongaOptions **options);
 // Names and values are the command line's, without dashes: ("target", "trn2"), ("O", "3"),
@@ -62,6 +67,8 @@ TONGA_API void tonga_options_on_progress(TongaOptions *options, TongaProgressCal
                                          void *data);
 TONGA_API void tonga_options_on_message(TongaOptions *options, TongaMessageCallback *callback,
                                         void *data);
+TONGA_API void tonga_options_on_callback(TongaOptions *options, TongaHostCallback *callback,
+                                         void *data);
 // Makes every call that has these options, now or later, fail at its next step. Unlike other
 // changes, this one may come from any thread or a signal handler while they are in use.
 TONGA_API void tonga_options_cancel(TongaOptions *options);

@@ -38,6 +38,12 @@ static const DTypeInfo DTYPES[DTYPE_COUNT] = {
         {{NULL, "float4_e2m1fn_x4", "float4_e2m1fn_x4", "V2"}, KIND_PACKED, 2, 2, 1},
     [DTYPE_C64] = {{"complex<f32>", "complex64", "complex64", "c8"}, KIND_COMPLEX, 8, 8, 23},
     [DTYPE_C128] = {{"complex<f64>", "complex128", "complex128", "c16"}, KIND_COMPLEX, 16, 11, 52},
+    [DTYPE_I4] = {{"i4", "int4", "int4", "V1"}, KIND_SIGNED, 1, .unused_bits = 4},
+    [DTYPE_U4] = {{"ui4", "uint4", "uint4", "V1"}, KIND_UNSIGNED, 1, .unused_bits = 4},
+    [DTYPE_I2] = {{"i2", "int2", "int2", "V1"}, KIND_SIGNED, 1, .unused_bits = 6},
+    [DTYPE_U2] = {{"ui2", "uint2", "uint2", "V1"}, KIND_UNSIGNED, 1, .unused_bits = 6},
+    [DTYPE_F4E2M1FN] =
+        {{"f4E2M1FN", "float4_e2m1fn", "float4_e2m1fn", "V1"}, KIND_FLOAT, 1, 2, 1, 4},
 };
 
 const DTypeInfo *dtype_info(DType dtype) { return &DTYPES[dtype]; }
@@ -62,6 +68,8 @@ FloatFormat float_format(DType dtype) {
   int bias = (1 << (exponent_bits - 1)) - 1;
   if (dtype == DTYPE_F8E4M3FN)
     return (FloatFormat){mantissa_bits, bias, sign, sign - 2, sign - 1, sign - 1, false};
+  if (dtype == DTYPE_F4E2M1FN) // which saturates, and makes -0 of NaN
+    return (FloatFormat){mantissa_bits, bias, sign, sign - 1, sign - 1, sign, false};
   if (dtype == DTYPE_F8E4M3B11FNUZ)
     return (FloatFormat){mantissa_bits, 11, sign, sign - 1, sign, sign, true};
   if (dtype == DTYPE_F8E4M3FNUZ || dtype == DTYPE_F8E5M2FNUZ)
@@ -110,8 +118,8 @@ static uint64_t encode_e8m0(double value) {
 }
 
 static uint64_t width_mask(DType dtype) {
-  int bytes = dtype_bytes(dtype);
-  return bytes >= 8 ? UINT64_MAX : (UINT64_C(1) << (8 * bytes)) - 1;
+  int bits = dtype_bits(dtype);
+  return bits >= 64 ? UINT64_MAX : (UINT64_C(1) << bits) - 1;
 }
 
 static uint64_t truncate_to_integer(DType dtype, double value) {
@@ -204,6 +212,7 @@ static size_t scalar_bytes(DType dtype) { return dtype_bytes(dtype) < 8 ? dtype_
 Scalar scalar_load(DType dtype, const void *element) {
   Scalar value = {dtype, 0};
   memcpy(&value.bits, element, scalar_bytes(dtype));
+  value.bits &= width_mask(dtype);
   return value;
 }
 

@@ -34,6 +34,11 @@ typedef enum DType {
   DTYPE_F4E2M1FN_X4,
   DTYPE_C64,
   DTYPE_C128, // only on the host
+  DTYPE_I4,   // these five only in tensor ops and on the host: see sub_byte.h
+  DTYPE_U4,
+  DTYPE_I2,
+  DTYPE_U2,
+  DTYPE_F4E2M1FN,
   DTYPE_COUNT
 } DType;
 
@@ -60,6 +65,7 @@ typedef struct DTypeInfo {
   DTypeKind kind;
   int bytes;
   int exponent_bits, mantissa_bits;
+  int unused_bits; // of its byte
 } DTypeInfo;
 
 const DTypeInfo *dtype_info(DType dtype);
@@ -68,10 +74,12 @@ DType dtype_find(DTypeSpelling spelling, const char *name);
 
 static inline const char *dtype_name(DType t) { return dtype_info(t)->names[SPELLING_PENGUIN]; }
 static inline int dtype_bytes(DType t) { return dtype_info(t)->bytes; }
+static inline int dtype_bits(DType t) { return 8 * dtype_bytes(t) - dtype_info(t)->unused_bits; }
+static inline bool dtype_is_sub_byte(DType t) { return dtype_info(t)->unused_bits; }
 static inline bool dtype_is_float(DType t) { return dtype_info(t)->kind == KIND_FLOAT; }
 static inline bool dtype_is_signed(DType t) { return dtype_info(t)->kind == KIND_SIGNED; }
 static inline bool dtype_is_complex(DType t) { return dtype_info(t)->kind == KIND_COMPLEX; }
-static inline bool dtype_is_fp8(DType t) { return dtype_is_float(t) && dtype_bytes(t) == 1; }
+static inline bool dtype_is_fp8(DType t) { return dtype_is_float(t) && dtype_bits(t) == 8; }
 static inline bool dtype_is_integer(DType t) {
   return dtype_is_signed(t) || dtype_info(t)->kind == KIND_UNSIGNED;
 }

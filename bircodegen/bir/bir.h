@@ -38,6 +38,9 @@ typedef struct BirAllocation {
   BirSharding sharding;
   bool is_shared;   // in HBM: cores 2k and 2k + 1 have one copy between them
   bool is_resident; // it stays on the device between calls: a weight, a donated input or its heir
+  // If its bytes are packed rows of a narrower type (support/sub_byte.h): that, and their length.
+  DType packed_dtype;
+  int64_t packed_length;
 } BirAllocation;
 
 // Of its tensor, without padding or further buffers.
@@ -45,9 +48,14 @@ static inline int64_t bir_tensor_bytes(const BirAllocation *allocation) {
   return shape_elements(&allocation->shape) * dtype_bytes(allocation->dtype);
 }
 
-// The shape of an input or output as the host sees it.
-static inline const Shape *bir_host_shape(const BirAllocation *allocation) {
-  return allocation->sharding.offsets.count ? &allocation->sharding.shape : &allocation->shape;
+// One core's part of an input or output, as the host sees it.
+static inline HostArray bir_block_array(const BirAllocation *allocation, void *data) {
+  HostArray block = {allocation->name, allocation->dtype, allocation->shape, data};
+  if (allocation->packed_dtype)
+    block.dtype = allocation->packed_dtype;
+  if (allocation->packed_dtype && block.shape.rank)
+    block.shape.dims[block.shape.rank - 1] = allocation->packed_length;
+  return block;
 }
 
 // Blocks until semaphore >= value.

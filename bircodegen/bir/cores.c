@@ -110,7 +110,8 @@ static bool block_fits(const Shape *whole, const Shape *block, int64_t offset) {
 
 static bool is_valid_sharding(const BirModule *module, const BirAllocation *allocation) {
   const BirSharding *sharding = &allocation->sharding;
-  double bytes = dtype_bytes(allocation->dtype);
+  HostArray block = bir_block_array(allocation, NULL);
+  double bytes = dtype_bits(block.dtype) / 8.0;
   for (int d = 0; d < sharding->shape.rank; d++)
     bytes *= sharding->shape.dims[d] < 0 ? INFINITY : (double)sharding->shape.dims[d];
   bool is_valid =
@@ -118,7 +119,7 @@ static bool is_valid_sharding(const BirModule *module, const BirAllocation *allo
       sharding->offsets.count == module->cores && sharding->shape.rank >= allocation->shape.rank &&
       bytes <= (double)allocation->bytes * module->cores;
   FOR_EACH (offset, sharding->offsets)
-    is_valid = is_valid && block_fits(&sharding->shape, &allocation->shape, *offset);
+    is_valid = is_valid && block_fits(&sharding->shape, &block.shape, *offset);
   return is_valid;
 }
 

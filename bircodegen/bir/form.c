@@ -103,7 +103,8 @@ static void check_operand(const BirCheck *check, const OperandSlot *slot,
     return;
   }
   DType dtype = type_among(operand, 1, 0);
-  if (dtype <= DTYPE_NONE || dtype >= DTYPE_COUNT || dtype == DTYPE_F64 || dtype == DTYPE_C128)
+  if (dtype <= DTYPE_NONE || dtype >= DTYPE_COUNT || dtype == DTYPE_F64 || dtype == DTYPE_C128 ||
+      dtype_is_sub_byte(dtype))
     bir_fail(check, NCC_BIR_TYPE, "%s has no type that the chip holds", slot->name);
   if (operand->kind == OPERAND_ACCESS)
     check_access(check, slot, &operand->access);

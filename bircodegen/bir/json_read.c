@@ -361,6 +361,11 @@ static BirAllocation read_allocation(JsonReader *reader, const json_t *json) {
       .alias = get_int_or(reader, json, "alias", -1)};
   allocation.shape.rank =
       read_numbers(reader, json, "tensor_shape", MAX_RANK, 0, allocation.shape.dims);
+  const json_t *packed = get_member(json, "packed");
+  if (packed) {
+    allocation.packed_dtype = get_type(reader, packed);
+    allocation.packed_length = as_number(reader, get_member(packed, "length"), "length");
+  }
   if (get_member(json, "value"))
     allocation.data = read_constant(reader, get_string(reader, json, "value"), &allocation);
   return allocation;

@@ -298,6 +298,10 @@ static json_t *allocation_json(Context *context, const BirAllocation *allocation
   }
   if (allocation->is_resident)
     json = with(json, "resident", json_true());
+  if (allocation->packed_dtype)
+    json = with(json, "packed",
+                json_pack("{s:s, s:I}", "dtype", type_name(allocation->packed_dtype), "length",
+                          (json_int_t)allocation->packed_length));
   if (allocation->is_shared)
     json = with(json, "shared", json_true());
   if (allocation->kind == BIR_EXTERNAL_OUTPUT && allocation->alias >= 0)

@@ -5,6 +5,8 @@
 #include "bircodegen/bir/errors.h"
 #include "bircodegen/bir/limits.h"
 #include "bircodegen/bir/retarget.h"
+#include "support/dims.h"
+#include "support/sub_byte.h"
 
 enum { MAX_NESTING = 256 };
 
@@ -14,6 +16,16 @@ typedef struct BirVerifier {
   bool *seen_stmts;
   int depth;
 } BirVerifier;
+
+static bool is_packed_rightly(const BirAllocation *allocation) {
+  if (!allocation->packed_dtype)
+    return !dtype_is_sub_byte(allocation->dtype);
+  HostArray block = bir_block_array(allocation, NULL);
+  return allocation->dtype == DTYPE_U8 && dtype_is_sub_byte(block.dtype) &&
+         allocation->packed_length >= 0 &&
+         allocation->packed_length / 4 <= row_length(allocation->shape) &&
+         dims_equal(packed_shape(block.dtype, block.shape), allocation->shape);
+}
 
 // Whether the allocation is large enough for the array that the host copies in or out.
 static bool holds_its_shape(const BirAllocation *allocation) {
@@ -26,7 +38,7 @@ static bool holds_its_shape(const BirAllocation *allocation) {
       return false;
     bytes *= (double)allocation->shape.dims[d];
   }
-  return bytes <= (double)allocation->bytes;
+  return bytes <= (double)allocation->bytes && is_packed_rightly(allocation);
 }
 
 static void verify_allocation(const BirCheck *check, const BirAllocation *allocation) {

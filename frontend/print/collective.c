@@ -1,5 +1,6 @@
 // Collectives. Their groups are printed as core numbers: replica * partitions + partition.
 #include "frontend/print/printers.h"
+#include "frontend/printer.h"
 #include "frontend/sharding.h"
 
 #include <string.h>
@@ -153,8 +154,6 @@ void print_all_to_all(Op *op) {
 }
 
 static const char *route_keywords(Op *op) {
-  if (attr_int_or(op, "is_host_transfer", false))
-    refuse_host_transfer(op);
   if (!attr_find(op, "source_target_pairs")->kind)
     refuse(op, NCC_BAD_GROUPS, "it needs source_target_pairs, to say which cores it joins");
   return context_format(op->context, "replica_groups=%s, channel=%d",
@@ -163,6 +162,10 @@ static const char *route_keywords(Op *op) {
 }
 
 void print_send(Op *op) {
+  if (attr_flag(op, "is_host_transfer")) {
+    print_outfeed(op);
+    return;
+  }
   const char *keywords = route_keywords(op);
   if (op->operands.count)
     emit_results(op, "mhlo.send", op->operands, (TensorTypes){0}, "%s", keywords);
@@ -170,6 +173,10 @@ void print_send(Op *op) {
 }
 
 void print_recv(Op *op) {
+  if (attr_flag(op, "is_host_transfer")) {
+    print_infeed(op);
+    return;
+  }
   const char *keywords = route_keywords(op);
   if (op->declared.count)
     op->results = emit_results(op, "mhlo.recv", (HloValues){0}, op->declared, "%s", keywords);

@@ -1,5 +1,6 @@
 // stablehlo.composite and mhlo.fusion: a summary op that names the kind, and then the body.
 #include "frontend/print/printers.h"
+#include "frontend/printer.h"
 
 #include <string.h>
 

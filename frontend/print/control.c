@@ -1,5 +1,6 @@
 // Calls, loops and branches, and the ops that only pass values on.
 #include "frontend/print/printers.h"
+#include "frontend/printer.h"
 
 void print_nothing(Op *op) { (void)op; }
 
@@ -88,9 +89,4 @@ void print_case(Op *op) {
 void refuse_collective(Op *op) {
   refuse(op, NCC_UNSUPPORTED_SOURCE_OP,
          "it is a compiler's internal form; use the text of jax.jit(f).lower(...), with shard_map");
-}
-
-void refuse_host_transfer(Op *op) {
-  refuse(op, NCC_UNSUPPORTED_SOURCE_OP,
-         "a running model cannot talk to the host; pass the data as arguments and results");
 }

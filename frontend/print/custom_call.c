@@ -1,5 +1,6 @@
 // Dispatches custom calls on their target's name.
 #include "frontend/print/printers.h"
+#include "frontend/printer.h"
 #include "frontend/sharding.h"
 
 #include <fnmatch.h>
@@ -88,6 +89,7 @@ static const SourceOp targets[] = {
     {"LayoutConstraint", NULL, print_forward, STRUCTURED},
     {"annotate_device_placement", NULL, print_forward, STRUCTURED},
     {"AllocateBuffer", NULL, print_allocation, 0},
+    {"xla_ffi*_python_[cg]pu_callback", NULL, print_callback, STRUCTURED},
 
     {"@(Qr|" SOLVER("geqrf") ")", NULL, print_qr, 1, ON_INEXACT},
     {"@(ProductOfElementaryHouseholderReflectors|" SOLVER("orgqr|ungqr") ")", NULL,
@@ -118,7 +120,7 @@ static const struct {
     {"@(AwsNeuron*|TorchNeuron*|FusedSend|FusedRecv)", NCC_PRIVATE_CALL,
      "what neuronx-cc computes for it is not public; export the model with plain ops instead"},
     {"xla_*python_*callback", NCC_HOST_ONLY_CALL,
-     "it calls back into Python; remove jax.debug.print and other callbacks before exporting"},
+     "it calls back into Python as old versions of JAX did; export it with a newer one"},
     {"@(tpu_custom_call|lapack_*|blas_?trsm*|*ducc_fft|cusolver_*|cusparse_*|"
      "hipsolver_*|cu_threefry2x32*|__cublas*|__cudnn*)",
      NCC_HOST_ONLY_CALL,

@@ -1,5 +1,6 @@
 // Ops whose every element depends on the same element of their operands.
 #include "frontend/print/printers.h"
+#include "frontend/printer.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -113,7 +114,7 @@ static HloValue *emit_multiply_add(Op *op, HloValue *a, HloValue *b, HloValue *a
 void print_multiply_high(Op *op) {
   require_alike(op);
   DType dtype = operand(op, 0)->dtype;
-  int bits = 4 * dtype_bytes(dtype);
+  int bits = dtype_bits(dtype) / 2;
   HloValue *half = constant_splat(op, scalar_from_int(dtype, bits), &(Shape){0});
   HloValue *mask =
       constant_splat(op, scalar_from_int(dtype, (INT64_C(1) << bits) - 1), &(Shape){0});

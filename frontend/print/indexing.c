@@ -1,5 +1,6 @@
 // Ops that read or write at positions held in tensors.
 #include "frontend/print/printers.h"
+#include "frontend/printer.h"
 
 #include <inttypes.h>
 

@@ -1,4 +1,5 @@
 // Ops that rearrange elements at positions known when compiling.
+#include "frontend/bounded.h"
 #include "frontend/print/printers.h"
 
 #include <inttypes.h>
@@ -67,7 +68,7 @@ void print_bitcast_convert(Op *op) {
     refuse(op, NCC_UNSUPPORTED_SOURCE_TYPE,
            "an i1 takes a whole byte here; use shifts and convert");
   Shape shape = source->shape;
-  int from = dtype_bytes(source->dtype), to = dtype_bytes(dtype);
+  int from = dtype_bits(source->dtype), to = dtype_bits(dtype);
   if (from > to)
     dims_append(op, &shape, from / to);
   else if (from < to)
@@ -144,8 +145,14 @@ void print_concatenate(Op *op) {
 void print_set_dimension_size(Op *op) {
   HloValue *source = operand(op, 0);
   int dim = attr_axis(op, "dimension", source->shape.rank);
+  declared_type(op);
+  if (dims_contain(op->ir->results.type->leaves.items[0]->bounded, dim)) {
+    require_type(op, "the size", operand(op, 1), DTYPE_I32, &(Shape){0});
+    yield_value(op, with_size(op, source, dim, operand(op, 1)));
+    return;
+  }
   Integers size = constant_integers(op, "the size", operand(op, 1));
   if (size.count != 1 || size.items[0] != source->shape.dims[dim])
-    refuse(op, NCC_DYNAMIC_SHAPE, "it makes a shape dynamic; export the model with fixed sizes");
-  yield_value(op, source);
+    refuse(op, NCC_DYNAMIC_SHAPE, "it makes a shape dynamic; give its result's type a bound");
+  yield_value(op, source->sizes ? with_size(op, source, dim, NULL) : source);
 }

@@ -1,6 +1,7 @@
 // How many cores a module has, and the ops that divide values among them.
 #include "frontend/annotations.h"
 #include "frontend/print/printers.h"
+#include "frontend/printer.h"
 #include "frontend/sharding.h"
 
 #include <string.h>

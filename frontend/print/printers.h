@@ -1,7 +1,7 @@
 // The printers that frontend/source_ops.def names, by file, and the pieces that they share.
 #pragma once
 
-#include "frontend/printer.h"
+#include "frontend/op.h"
 
 typedef void OpPrinter(Op *op);
 
@@ -74,7 +74,7 @@ OpPrinter print_cholesky, print_potrf, print_triangular_solve, print_trsm, print
 
 // control.c
 OpPrinter print_nothing, print_return, print_forward, print_get_tuple_element, print_call,
-    print_inline_region, print_while, print_if, print_case, refuse_collective, refuse_host_transfer;
+    print_inline_region, print_while, print_if, print_case, refuse_collective;
 
 // scan.c
 OpPrinter print_scan;
@@ -100,6 +100,9 @@ OpPrinter print_composite, print_fusion;
 
 // custom_call.c
 OpPrinter print_custom_call;
+
+// host_calls.c
+OpPrinter print_callback, print_infeed, print_outfeed;
 
 // user_call.c
 OpPrinter print_user_call, print_neuron_custom_op;

@@ -1,5 +1,6 @@
 // Reductions and sorts, and the scalar bodies that they share with scatters and windows.
 #include "frontend/print/printers.h"
+#include "frontend/printer.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -39,7 +40,7 @@ const IrOp *sole_binary_op(const IrRegion *body, bool in_either_order) {
   const IrValue *a = body->arguments.items[0], *b = body->arguments.items[1];
   if (op->operands.count != 2 || op->results.count != 1 || last->operands.count != 1 ||
       !prints_with(last, print_return) || last->operands.items[0]->owner != op ||
-      !a->type->is_tensor)
+      !a->type->is_tensor || a->type->quantization)
     return NULL;
   const IrValue *left = op->operands.items[0], *right = op->operands.items[1];
   return (left == a && right == b) || (in_either_order && left == b && right == a) ? op : NULL;

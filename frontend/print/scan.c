@@ -1,6 +1,7 @@
 // chlo.scan: a body that takes a slice of each input and the carries, and gives a slice of each
 // output and the next carries.
 #include "frontend/print/printers.h"
+#include "frontend/printer.h"
 
 #include <inttypes.h>
 
@@ -98,6 +99,8 @@ static bool is_running_sum(const Op *op, const Scan *scan) {
     return false;
   const IrOp *sum = body->ops.items[0], *last = body->ops.items[1];
   const HloValue *initial = scan->initial.items[0];
+  if (body->arguments.type->leaves.items[0]->quantization)
+    return false;
   return initial->kind == VALUE_SPLAT && !initial->splat.bits &&
          initial->dtype == operand(op, 0)->dtype && initial->dtype != DTYPE_BOOL &&
          source_op_find(sum->name) == source_op_find("add") && sum->operands.count == 2 &&

@@ -1,4 +1,5 @@
 // Ops that make a tensor from no data.
+#include "frontend/bounded.h"
 #include "frontend/print/printers.h"
 
 #include <string.h>
@@ -42,7 +43,8 @@ void print_iota(Op *op) {
 }
 
 void print_dimension_size(Op *op) {
-  const Shape *shape = &operand(op, 0)->shape;
-  int64_t size = shape->dims[attr_axis(op, "dimension", shape->rank)];
-  yield_value(op, constant_splat(op, scalar_from_int(DTYPE_I32, size), &(Shape){0}));
+  const HloValue *source = operand(op, 0);
+  int dim = attr_axis(op, "dimension", source->shape.rank);
+  HloValue *size = size_of(source, dim);
+  yield_value(op, size ? size : constant_integer(op, source->shape.dims[dim]));
 }

@@ -1,5 +1,6 @@
 // Ops that slide a window over a tensor.
 #include "frontend/print/printers.h"
+#include "frontend/printer.h"
 
 #include <ctype.h>
 #include <inttypes.h>

@@ -171,7 +171,12 @@ static TextSpan read_typed_value(OpDraft *draft) {
   return type;
 }
 
+// One whose value has another type than its result, as a quantized one has, is in generic form.
 static void read_constant(OpDraft *draft) {
+  if (scan_peek(input(draft)) == '(') {
+    draft_read_format(draft, "( ) ?( < DICTIONARY > )? DICTIONARY : TYPES");
+    return;
+  }
   add(draft, &draft->result_types, read_typed_value(draft));
 }
 

@@ -43,7 +43,10 @@ static void check_elementwise(const OpCheck *check) {
 }
 
 static void check_copy(const OpCheck *check) {
-  require_that(check, tensor_bytes(check->srcs[0]) == tensor_bytes(check->dsts[0]),
+  const Tensor *from = check->srcs[0], *to = check->dsts[0];
+  require_that(check,
+               tensor_elements(from) * dtype_bits(from->dtype) ==
+                   tensor_elements(to) * dtype_bits(to->dtype),
                "a result of as many bytes as its source");
 }
 

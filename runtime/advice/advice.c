@@ -32,7 +32,7 @@ static const HostArray *adapt_inputs(Context *context, const WhatIf *trial,
   HostArray *inputs = NEW_ARRAY(context, HostArray, (size_t)module->cores * count);
   for (int i = 0; i < module->cores * count; i++) {
     int core = i / count, input = i % count;
-    inputs[i] = block_array(&module->allocations.items[module->inputs.items[input]], NULL);
+    inputs[i] = bir_block_array(&module->allocations.items[module->inputs.items[input]], NULL);
     const HostArray *given =
         input < trial->given_inputs ? &trial->sim.inputs[core * trial->input_pitch + input] : NULL;
     if (given && array_same_type(given, &inputs[i]))

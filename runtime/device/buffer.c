@@ -33,8 +33,8 @@ TongaBuffer *buffer_create(Context *context, TongaInstance *instance, int device
 
 void buffer_allocate(Context *context, TongaBuffer *buffer, bool has_values, const char *purpose) {
   int64_t bytes = host_array_bytes(&buffer->array);
-  buffer->room =
-      hbm_reserve(context, (Reservation){buffer->instance, buffer->device, bytes, true}, purpose);
+  Reservation room = {buffer->instance, buffer->device, array_stored_bytes(&buffer->array), true};
+  buffer->room = hbm_reserve(context, room, purpose);
   if (has_values)
     set_data(buffer, allocate(context, bytes));
 }

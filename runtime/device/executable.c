@@ -64,9 +64,9 @@ static void describe_blocks(Context *context, TongaExecutable *self) {
   const BirModule *module = program->module;
   for (int i = 0; i < program->inputs.count; i++)
     PUSH(context, self->inputs,
-         block_array(&module->allocations.items[module->inputs.items[i]], NULL));
+         bir_block_array(&module->allocations.items[module->inputs.items[i]], NULL));
   for (int i = 0; i < module->outputs.count; i++) {
-    HostArray block = block_array(&module->allocations.items[module->outputs.items[i]], NULL);
+    HostArray block = bir_block_array(&module->allocations.items[module->outputs.items[i]], NULL);
     block.name = i < program->outputs.count ? program->outputs.items[i].name : NULL;
     PUSH(context, self->outputs, block);
   }

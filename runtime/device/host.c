@@ -7,9 +7,15 @@
 
 #include <string.h>
 
+static int64_t block_bytes(const BirAllocation *allocation) {
+  HostArray block = bir_block_array(allocation, NULL);
+  return host_array_bytes(&block);
+}
+
 static void copy_block(const BirAllocation *allocation, int core, char *whole, char *block,
                        bool to_block) {
-  const Shape *shape = &allocation->shape, *outer = &allocation->sharding.shape;
+  HostArray type = bir_block_array(allocation, NULL);
+  const Shape *shape = &type.shape, *outer = &allocation->sharding.shape;
   int64_t bytes = dtype_bytes(allocation->dtype);
   int64_t row = shape->rank ? shape->dims[shape->rank - 1] : 1;
   for (int64_t at = 0, count = shape_elements(shape); at < count; at += row) {
@@ -26,7 +32,8 @@ static void copy_block(const BirAllocation *allocation, int core, char *whole, c
 
 // Whether each block lies in one piece in the whole array.
 static bool has_dense_blocks(const BirAllocation *allocation) {
-  const Shape *shape = &allocation->shape, *outer = &allocation->sharding.shape;
+  HostArray type = bir_block_array(allocation, NULL);
+  const Shape *shape = &type.shape, *outer = &allocation->sharding.shape;
   for (int back = 1; back < shape->rank; back++)
     if (shape->dims[shape->rank - back] != outer->dims[outer->rank - back])
       return false;
@@ -38,7 +45,7 @@ static void *block_of_input(Context *context, const BirAllocation *input, int co
     return whole;
   if (has_dense_blocks(input))
     return whole + input->sharding.offsets.items[core] * dtype_bytes(input->dtype);
-  char *block = context_alloc(context, bir_tensor_bytes(input), 1);
+  char *block = context_alloc(context, block_bytes(input), 1);
   copy_block(input, core, whole, block, true);
   return block;
 }
@@ -53,7 +60,7 @@ static HostArray *scatter_inputs(Context *context, const BirModule *module,
     array_normalize_bools(context, &whole);
     for (int core = 0; core < module->cores; core++)
       blocks[core * count + i] =
-          block_array(input, block_of_input(context, input, core, whole.data));
+          bir_block_array(input, block_of_input(context, input, core, whole.data));
   }
   return blocks;
 }
@@ -67,11 +74,11 @@ static HostArray *place_outputs(Context *context, const Program *program,
   for (int i = 0; i < count; i++) {
     const BirAllocation *output = &module->allocations.items[module->outputs.items[i]];
     int direct = i < program->outputs.count && !output->sharding.offsets.count;
-    int64_t pitch = round_up(bir_tensor_bytes(output), sizeof(max_align_t));
+    int64_t pitch = round_up(block_bytes(output), sizeof(max_align_t));
     char *room = context_alloc(context, module->cores - direct, pitch);
     for (int core = 0; core < module->cores; core++)
       blocks[core * count + i] =
-          block_array(output, core < direct ? outputs[i].data : room + (core - direct) * pitch);
+          bir_block_array(output, core < direct ? outputs[i].data : room + (core - direct) * pitch);
   }
   return blocks;
 }
@@ -80,8 +87,8 @@ static HostArray *place_outputs(Context *context, const Program *program,
 static void gather_output(const BirModule *module, const HostArray *blocks, int index,
                           void *whole) {
   const BirAllocation *output = &module->allocations.items[module->outputs.items[index]];
-  if (!output->sharding.offsets.count && whole != blocks[index].data && bir_tensor_bytes(output))
-    memcpy(whole, blocks[index].data, bir_tensor_bytes(output));
+  if (!output->sharding.offsets.count && whole != blocks[index].data && block_bytes(output))
+    memcpy(whole, blocks[index].data, block_bytes(output));
   for (int core = module->cores - 1; core >= 0 && output->sharding.offsets.count; core--)
     copy_block(output, core, whole, blocks[core * module->outputs.count + index].data, false);
 }

@@ -122,7 +122,7 @@ static Bytes make_header(Context *context, const HostArray *array) {
 
 NpyStream npy_stream(Context *context, const HostArray *array, bool widens) {
   HostArray saved = *array;
-  saved.dtype = widens && is_saved_widened(array->dtype) ? DTYPE_F32 : array->dtype;
+  saved.dtype = widens ? saved_type(array->dtype) : array->dtype;
   Bytes header = make_header(context, &saved);
   return (NpyStream){array, saved.dtype, header, 0, header.length + host_array_bytes(&saved)};
 }

@@ -266,7 +266,7 @@ static PjrtError *no_axes(PjrtListArgs *args) { return answer_list(args, NULL, 0
 
 static PjrtError *size_in_bytes(PjrtValueArgs *args) {
   const TongaBuffer *inner = ((const PjrtBuffer *)args->handle)->inner;
-  args->count = inner ? host_array_bytes(&inner->array) : 0;
+  args->count = inner ? array_stored_bytes(&inner->array) : 0;
   return NULL;
 }
 

@@ -76,6 +76,28 @@ static void on_message(void *data, const char *kind, const char *text) {
   PyGILState_Release(lock);
 }
 
+static const char *on_callback(void *data, int64_t index, bool has_token, const TongaArray *inputs,
+                               int input_count, const TongaArray *outputs, int output_count) {
+  (void)data;
+  static _Thread_local char message[1 << 12];
+  PyGILState_STATE lock = PyGILState_Ensure();
+  PyObject *module = PyImport_ImportModule(PACKAGE);
+  PyObject *result =
+      module ? PyObject_CallMethod(module, "call_back", "LiKiKi", (long long)index, has_token,
+                                   (unsigned long long)(uintptr_t)inputs, input_count,
+                                   (unsigned long long)(uintptr_t)outputs, output_count)
+             : NULL;
+  bool has_failed = result != Py_None;
+  const char *text = result && has_failed ? PyBytes_AsString(result) : NULL;
+  snprintf(message, sizeof message, "%s", text ? text : "it could not be called");
+  if (PyErr_Occurred())
+    PyErr_WriteUnraisable(module);
+  Py_DecRef(result);
+  Py_DecRef(module);
+  PyGILState_Release(lock);
+  return has_failed ? message : NULL;
+}
+
 static int raise_again(void *exception) {
   PyErr_SetObject((PyObject *)Py_TYPE(exception), exception);
   Py_DecRef(exception);
@@ -106,5 +128,6 @@ static bool on_progress(void *data, const char *stage, double fraction) {
 
 void package_listen(TongaOptions *options) {
   tonga_options_on_message(options, on_message, NULL);
+  tonga_options_on_callback(options, on_callback, NULL);
   tonga_options_on_progress(options, on_progress, NULL);
 }

@@ -11,5 +11,5 @@ typedef struct ReadModel {
 } ReadModel;
 
 ReadModel package_read(Context *context, Bytes bytecode, int partitions);
-// Sends warnings and prints to Python, and lets its signal handlers stop a long run.
+// Sends warnings, prints and callbacks to Python, and lets its signal handlers stop a long run.
 void package_listen(TongaOptions *options);

@@ -104,7 +104,7 @@ const char *hbm_peak_text(Context *context, const HbmPeak *peak) {
 static json_t *tensor_json(Context *context, const HbmTensor *tensor) {
   const BirAllocation *allocation = tensor->allocation;
   bool is_written = tensor->role == HBM_SCRATCH && tensor->writer;
-  HostArray array = block_array(allocation, NULL);
+  HostArray array = bir_block_array(allocation, NULL);
   const char *type = array_type_text(context, &array);
   const char *name = is_written ? op_title(context, tensor->writer) : allocation->name;
   const char *source = op_source(context, tensor->writer);

@@ -54,7 +54,7 @@ Test(custom_calls, native_kernel_is_refused_by_name) {
 Test(custom_calls, host_only_calls_say_how_to_export_without_them) {
   expect_refusal(CALL("lapack_sgeev_ffi", ""), NCC_HOST_ONLY_CALL, "platforms=");
   expect_refusal(CALL("dynamic_ducc_fft", ""), NCC_HOST_ONLY_CALL, "platforms=");
-  expect_refusal(CALL("xla_ffi_python_cpu_callback", ""), NCC_HOST_ONLY_CALL, "jax.debug.print");
+  expect_refusal(CALL("xla_python_cpu_callback", ""), NCC_HOST_ONLY_CALL, "old versions");
 }
 
 Test(custom_calls, the_vendors_private_calls_are_not_taken_for_the_users) {

@@ -77,7 +77,7 @@ Test(limits, recursion_and_missing_functions) {
 
 Test(limits, dynamic_shapes) {
   expect_refusal(MAIN("%x: tensor<?x3xf32>", ""), NCC_DYNAMIC_SHAPE, "tensor<?x3xf32>");
-  expect_refusal(MAIN("%x: tensor<*xf32>", ""), NCC_DYNAMIC_SHAPE, "fixed sizes");
+  expect_refusal(MAIN("%x: tensor<*xf32>", ""), NCC_DYNAMIC_SHAPE, "--shapes");
   expect_refusal(MAIN("%x: " VECTOR4 ", %i: tensor<1xi32>",
                       "%0 = stablehlo.real_dynamic_slice %x, %i, %i, %i : (" VECTOR4
                       ", tensor<1xi32>, tensor<1xi32>, tensor<1xi32>) -> tensor<2xf32>"),
@@ -85,7 +85,7 @@ Test(limits, dynamic_shapes) {
 }
 
 Test(limits, element_types) {
-  expect_refusal(MAIN("%x: tensor<2xi4>", ""), NCC_UNSUPPORTED_SOURCE_TYPE, "i4");
+  expect_refusal(MAIN("%x: tensor<2xi3>", ""), NCC_UNSUPPORTED_SOURCE_TYPE, "i3");
   expect_refusal(MAIN("%x: tensor<2xf64>", ""), NCC_F64_IN_MODEL, "--demote-f64");
   expect_refusal(MAIN("%x: tensor<2xcomplex<f64>>", ""), NCC_F64_IN_MODEL, "--demote-f64");
 }

@@ -37,7 +37,7 @@ static HostArray *random_blocks(Context *context, const BirModule *module, const
                                 int count) {
   HostArrays types = {0};
   for (int i = 0; i < module->cores * count; i++)
-    PUSH(context, types, block_array(&module->allocations.items[indices[i % count]], NULL));
+    PUSH(context, types, bir_block_array(&module->allocations.items[indices[i % count]], NULL));
   HostArray *arrays = arrays_allocate(context, &types);
   for (int i = 0; i < types.count; i++)
     array_randomize(&arrays[i], 0, i);

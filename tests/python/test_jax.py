@@ -84,12 +84,9 @@ def test_random_keys_go_in_and_out():
     assert got[0] == expected[0] and np.array_equal(got[1], expected[1])
 
 
-def test_linear_algebra_avoids_lapack():
-    matrix = random(6, 6) @ random(6, 6).T + 6 * np.eye(6, dtype=np.float32)
-    for function in (jnp.linalg.cholesky, jnp.linalg.inv, lambda a: jnp.linalg.qr(a).Q):
-        assert_matches(tonga.jit(function)(matrix), function(matrix))
-    with pytest.raises(tonga.UnsupportedError, match="eigh"):
-        tonga.jit(jnp.linalg.eigh)(matrix)
+def test_an_op_that_jax_cannot_lower_is_refused():
+    with pytest.raises(tonga.UnsupportedError, match="eig"):
+        tonga.jit(jnp.linalg.eig)(random(6, 6))
 
 
 def test_a_donated_array_is_left_as_it_was():

@@ -1,12 +1,15 @@
 """Calls of the library that take options: their messages, their warnings, and Ctrl-C."""
 
 import ctypes
+import functools
+import logging
 import sys
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
+from ._callbacks import as_host_callback
 from ._errors import Error, SimulationError, warn
 from ._library import Handle, MessageCallback, c, check, decode, encode
 from ._options import SimulationOptions, check_names, settings
@@ -18,9 +21,16 @@ _QUICK_SECONDS = 0.01
 LibraryCall = Callable[[Handle], int | None]
 
 
+@functools.cache
+def _note_once(text: bytes) -> None:
+    logging.getLogger("tonga").warning(decode(text))
+
+
 def show(kind: bytes, text: bytes) -> None:
     """A message of the library's, other than a warning."""
-    if kind in (b"print", b"debug"):
+    if kind == b"note":
+        _note_once(text)
+    elif kind in (b"print", b"debug"):
         print(decode(text), file=sys.stdout if kind == b"print" else sys.stderr)
 
 
@@ -72,7 +82,10 @@ class Session:
     def __init__(self, options: Mapping[str, Any]) -> None:
         self.handle = Handle(c.tonga_options_destroy)
         check(c.tonga_options_create(self.handle.out))
-        for name, value in settings(options):
+        if "callbacks" in options:
+            self._on_callback = as_host_callback(options["callbacks"])
+            c.tonga_options_on_callback(self.handle, self._on_callback, None)
+        for name, value in settings({**options, "callbacks": None}):
             check(c.tonga_options_set(self.handle, encode(name), encode(value)))
         warnings: list[str] = []
 

@@ -8,16 +8,20 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax._src.interpreters import mlir
 from jax.extend import source_info_util
 from numpy.typing import NDArray
 
-from ._arrays import is_random_key
+from ._arrays import is_random_key, type_text
+from ._callbacks import Callbacks
 from ._errors import ARRAY_COUNT, NOT_PARTITIONED, UNSUPPORTED_OP, refusal
 from ._library import TensorSpec
 from ._model import Call, Convention, Model, Source
+from ._rules import rules
 
-# Lowering for the CPU would call LAPACK. JAX needs no plugin to lower for a platform.
+# JAX needs no plugin to lower for a platform.
 PLATFORM = "neuron"
+_PARAMETERS = mlir.LoweringParameters(override_lowering_rules=rules())  # type: ignore[arg-type]
 MANUAL_REGION = r"sdy\.manual_computation|@SPMDFullToShardShape"
 
 source_info_util.register_exclusion(os.path.dirname(__file__))  # from the ops' source locations
@@ -67,7 +71,7 @@ def trace(function: Any, example: Call) -> Any:
 
 def lower(traced: Any) -> Any:
     try:
-        return traced.lower(lowering_platforms=(PLATFORM,))
+        return traced.lower(lowering_platforms=(PLATFORM,), _private_parameters=_PARAMETERS)
     except NotImplementedError as error:
         raise refusal(UNSUPPORTED_OP, f"JAX has no StableHLO for this function: {error}") from error
 
@@ -84,14 +88,31 @@ def _partitioned(text: str) -> str:
         raise refusal(NOT_PARTITIONED, f"XLA cannot partition this model: {error}") from error
 
 
-def load(staged: Any) -> Model:
+def _shapes(exported: Any, example: Call) -> list[str]:
+    """For an export with symbolic sizes: the types of the inputs that its module has."""
+    leaves, tree = jax.tree.flatten((example.args, dict(example.kwargs)))
+    if not leaves or all(
+        isinstance(size, int) for each in exported.in_avals for size in each.shape
+    ):
+        return []
+    if tree != exported.in_tree:
+        raise refusal(ARRAY_COUNT, f"the export takes {exported.in_tree}, not {tree}")
+    return [type_text(jax.typeof(leaves[position])) for position in exported.module_kept_var_idx]
+
+
+def load(staged: Any, example: Call) -> Model:
+    options: dict[str, Any] = {}
     if isinstance(staged, jax.export.Exported):
         name, text = staged.fun_name, staged.mlir_module()
         kept, results = staged.module_kept_var_idx, staged.out_avals
+        options["shapes"] = _shapes(staged, example)
     else:
         name = getattr(staged, "fun_name", "lowered")
         staged = lower(staged) if isinstance(staged, jax.stages.Traced) else staged
         text, results = staged.as_text(debug_info=True), tuple(jax.tree.leaves(staged.out_info))
-        kept = tuple(sorted(staged._lowering.compile_args["kept_var_idx"]))  # has no public name
+        details = staged._lowering.compile_args  # which have no public names
+        kept = tuple(sorted(details["kept_var_idx"]))
+        if details["host_callbacks"]:
+            options["callbacks"] = Callbacks(details["host_callbacks"])
     convention = Pytrees(staged.in_tree, kept, staged.out_tree, [leaf.dtype for leaf in results])
-    return Model(Source(f"<{name}>.mlir", _partitioned(text).encode()), convention)
+    return Model(Source(f"<{name}>.mlir", _partitioned(text).encode(), options), convention)

@@ -28,6 +28,9 @@ class Array(ctypes.Structure):
 
 
 MessageCallback = ctypes.CFUNCTYPE(None, c_void_p, c_char_p, c_char_p)
+HostCallback = ctypes.CFUNCTYPE(
+    c_void_p, c_void_p, c_int64, ctypes.c_bool, c_void_p, c_int, c_void_p, c_int
+)
 BytesCallback = ctypes.CFUNCTYPE(None, c_void_p, POINTER(ctypes.c_char), c_size_t)
 _TYPES = {"void": None, "bool": ctypes.c_bool, "double": ctypes.c_double, "size_t": c_size_t}
 _POINTERS = {"char": c_char_p, "TongaArray": POINTER(Array)}
@@ -102,7 +105,7 @@ class Handle:
 def numpy_dtype(name: str) -> np.dtype[Any]:
     if name.endswith("_x4"):  # four packed floats, which numpy can only hold as bits
         return np.dtype("V2" if name.startswith("float4") else "V4")
-    if name.startswith(("bfloat", "float8")):
+    if name.startswith(("bfloat", "float8", "float4")) or name.endswith(("int4", "int2")):
         return np.dtype(getattr(importlib.import_module("ml_dtypes"), name))
     return np.dtype("float32" if name == "tfloat32" else name)
 

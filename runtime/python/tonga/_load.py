@@ -49,4 +49,4 @@ def load(model: Any, example: Call) -> Model:
         )
     from . import _jax
 
-    return _jax.load(model if is_staged else _jax.trace(model, example))
+    return _jax.load(model if is_staged else _jax.trace(model, example), example)

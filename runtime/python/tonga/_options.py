@@ -28,6 +28,8 @@ class SimulationOptions(TypedDict, total=False):
     trips: Mapping[str, int] | None
     trip_limit: int | None
     instruction_limit: int | None
+    infeed: StrPath | Sequence[StrPath] | None
+    outfeed: StrPath | None
     stochastic_rounding: int | None
 
 
@@ -115,7 +117,7 @@ def settings(options: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
             yield spelling, json.dumps(value.json)
         elif name == "trace_window" and is_list:
             yield spelling, ":".join("" if end is None else str(end) for end in value)
-        elif name in ("custom_op", "shapes", "dump_after") and is_list:
+        elif name in ("custom_op", "shapes", "dump_after", "infeed") and is_list:
             yield from ((spelling, _word(item)) for item in value)
         else:
             yield spelling, _word(value)

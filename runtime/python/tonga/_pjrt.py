@@ -19,9 +19,11 @@ from jax._src.interpreters import mlir
 from jax.extend.core import primitives
 from jaxlib import xla_client
 
+from ._callbacks import Callbacks, invoke
 from ._calls import show
 from ._errors import NOT_PARTITIONED, UNSUPPORTED_OP, USAGE, refusal, warn
 from ._library import decode
+from ._rules import rules
 
 # Their stubs leave out much of what they do.
 ir: Any = importlib.import_module("jaxlib.mlir.ir")
@@ -33,6 +35,9 @@ _OLDEST_JAXLIB = (0, 10, 2)  # which speaks the plugin's version of PJRT
 _LIBRARY = importlib.resources.files(__package__) / "libtonga.so"
 _WRAPPED_HERE = ("erfc", "erf_inv", "lgamma", "digamma", "bessel_i1e")
 _CONTEXT_BYTES = 1 << 20
+# jaxlib hands a plugin no functions, so those of all programs are numbered here, and stay.
+_callbacks = Callbacks()
+call_back = functools.partial(invoke, _callbacks)
 _idle_contexts: list[tuple[Any, int]] = []
 
 
@@ -70,6 +75,8 @@ def _load_plugin() -> None:
     for name in _WRAPPED_HERE:
         rule = functools.partial(_lower_wrapped, f"chlo.{name}")
         mlir.register_lowering(getattr(primitives, f"{name}_p"), rule, platform=PLATFORM)
+    for primitive, lowering in rules(_callbacks):
+        mlir.register_lowering(primitive, lowering, platform=PLATFORM)
     mlir._platforms_with_donation.append(PLATFORM)
     is_cache_used, neuron = (
         compilation_cache.is_cache_used,

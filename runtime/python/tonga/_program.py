@@ -46,7 +46,8 @@ class Program:
         parts: list[bytes] = []
         receive = BytesCallback(lambda _, start, length: parts.append(start[:length]))
         check(c.tonga_program_serialize(self._handle, receive, None))
-        return Program, (self._model, self._options, parts[0])
+        options = {name: value for name, value in self._options.items() if name != "callbacks"}
+        return Program, (self._model, options, parts[0])
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         """The outputs alone."""
