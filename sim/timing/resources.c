@@ -232,8 +232,10 @@ void time_transfer_issue(Simulator *sim, Stream *stream, Flight *flight) {
   flight->issue_ns = stream->time.ns;
   flight->ready = stream->time;
   flight->ready.ns += sim->target->dma_latency_ns;
-  // The next transfer's blocker is this one, which has no slice until it starts.
-  stream->time = (Moment){stream->time.ns, -1, CAUSE_DMA_ISSUE};
+  // The next transfer's blocker is this one, which has no slice until it starts. A register
+  // instruction that comes first takes this one's own, or the critical path would end there.
+  int64_t blocker = stream->time.slice >= 0 ? stream->time.slice : stream->core->last_transfer;
+  stream->time = (Moment){stream->time.ns, blocker, CAUSE_DMA_ISSUE};
   if (flight->cost.tile)
     flight->first_partition = (int)evaluate(flight->cost.tile->partition, &stream->walker.values);
 }
