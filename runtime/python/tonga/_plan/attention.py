@@ -12,8 +12,8 @@ from .._errors import UNSUPPORTED_OP, refusal
 from .._torch import hlo
 from .._torch.hlo import Value
 from .._torch.tracer import TRACER
-from . import storage
 from .groups import emitted
+from .storage import Rows
 
 IMPLEMENTATION = "tonga"
 CACHE_PREFIX = "cache."
@@ -37,15 +37,25 @@ class _Ring(cache_utils.DynamicLayer):
         return self._store("keys", keys), self._store("values", values)
 
     def _store(self, name: str, x: Tensor) -> Tensor:
-        stored = storage.encode(x[:, :, -self._length :], self._dtype)
-        for part, new in stored.items():
-            like = new.new_empty(*new.shape[:2], self._length, new.shape[3])
-            ring = stored[part] = TRACER.get().input(f"{self._name}.{name}.{part}", like)
-            if self._position is None:
-                ring[:, :, : new.shape[2]] = new
-            else:
-                ring.copy_(emitted("store", _updated, ring, new, self._position % self._length))
-        return x if self._position is None else storage.decode(stored, self._dtype, x.dtype)
+        new = vars(Rows.encode(x[:, :, -self._length :], self._dtype)).items()
+        rows = Rows(
+            *(self._write(f"{name}.{part}", each) for part, each in new if each is not None)
+        )
+        if self._position is None:
+            return x
+        decoded = rows.decode(x.dtype)
+        if rows.scales is not None:  # attention scales its results instead, if it gets this tensor
+            vars(decoded)["rows"] = rows
+        return decoded
+
+    def _write(self, name: str, new: Tensor) -> Tensor:
+        like = new.new_empty(*new.shape[:2], self._length, new.shape[3])
+        ring = TRACER.get().input(f"{self._name}.{name}", like)
+        if self._position is None:
+            ring[:, :, : new.shape[2]] = new
+        else:
+            ring.copy_(emitted("store", _updated, ring, new, self._position % self._length))
+        return ring
 
 
 def cache(config: Any, context: int, dtype: str, position: Tensor | None) -> Any:
@@ -78,7 +88,8 @@ def _spelled_out(
 ) -> Tensor:
     batch, heads, tokens, _ = query.shape
     by_group = batch, key.shape[1], -1
-    scores = (query.reshape(*by_group, query.shape[-1]) @ key.mT).float() * scale
+    keys, values = (vars(x).get("rows") or Rows(x) for x in (key, value))
+    scores = keys.scores(query.reshape(*by_group, query.shape[-1])).float() * scale
     scores = scores.view(batch, heads, tokens, -1)
     scores = torch.tanh(scores / cap) * cap if cap else scores
     scores = scores.masked_fill(~visible, -math.inf)
@@ -87,7 +98,7 @@ def _spelled_out(
     total = weights.sum(-1, keepdim=True)
     if sinks is not None:
         total = total + (sinks[:heads].view(-1, 1, 1) - largest).exp()
-    mixed = weights.to(value.dtype).view(*by_group, key.shape[2]) @ value
+    mixed = values.mixed(weights.to(value.dtype).view(*by_group, key.shape[2]))
     return (mixed.view(batch, heads, tokens, -1) / total).to(value.dtype)
 
 
@@ -107,7 +118,8 @@ def _attend(
     window = sliding_window if sliding_window and sliding_window < key.shape[2] else None
     is_causal, scale = decoded_position is None and not window, scaling or query.shape[-1] ** -0.5
     visible = None if is_causal else _visible(query, key, window, decoded_position)
-    if softcap or s_aux is not None or (query.requires_grad and not is_causal):
+    is_plain = not softcap and s_aux is None and "rows" not in vars(key)
+    if not is_plain or (query.requires_grad and not is_causal):
         visible = _visible(query, key, window, decoded_position)
         mixed = _spelled_out(query, key, value, visible, scale, softcap, s_aux)
     elif query.requires_grad:  # PyTorch would pick the form that keeps the scores for the gradient

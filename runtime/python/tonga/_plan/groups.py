@@ -14,10 +14,11 @@ from .._torch.tracer import TRACER, on_values
 Move = Callable[[Tensor], Tensor]
 
 
-def emitted(name: str, function: Callable[..., Value], *tensors: Tensor) -> Any:
+def emitted(name: str, function: Callable[..., Value], *tensors: Tensor) -> Tensor:
     """Applies a function of StableHLO values, as an op of the line that is running."""
     with TRACER.get().lowering(name):
-        return on_values(function, *tensors)
+        result: Tensor = on_values(function, *tensors)
+    return result
 
 
 class _Paired(torch.autograd.Function):

@@ -5,7 +5,6 @@ import tempfile
 import threading
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 from .._errors import CapacityError, Error
 from .._model import Model, Source
@@ -46,20 +45,17 @@ def footprint(step: Step) -> Measurement:
 
 
 def _figures(report: Report, resident_bytes: float) -> dict[str, float]:
-    path: dict[str, Any] = report.json["critical_path_ns"]
-    causes = {
-        "compute": path["compute"] + path["throttle"],
-        "memory": path["transfer"],
-        "network": path["collective"],
-    }
-    forward_flops = sum(op.flops for op in report.ops if not op.backward)
-    return causes | {
-        "waiting": report.time_ns - sum(causes.values()),
+    engines, path = report.engines, report.json["critical_path_ns"]
+    forward_flops = sum(op.flops for op in report.ops if not op.backward) * report.cores
+    ns_at_peak = report.time_ns * report.peak_flops_share
+    return {
         "time_ns": report.time_ns,
+        "compute": engines["tensor"].busy_ns + path["throttle"],
+        "memory": engines["dma"].busy_ns,
+        "network": path["collective"],
+        **{name: engines[name].busy_ns for name in ("vector", "scalar", "gpsimd")},
         "scratch": report.hbm_peak_bytes - resident_bytes,
-        "forward_ns_at_peak": report.time_ns
-        * report.peak_flops_share
-        * (forward_flops * report.cores / max(report.flops, 1)),
+        "forward_ns_at_peak": ns_at_peak * forward_flops / max(report.flops, 1),
     }
 
 

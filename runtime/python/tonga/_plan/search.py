@@ -23,8 +23,8 @@ from .result import Plan, Point
 from .steps import Layout, Measurement, Step
 
 PREFILL_TOKENS = 8192  # that one call takes, unless a single prompt is longer
-SERVING_BATCHES, TRAINING_BATCHES = [2**power for power in range(9)], [1, 2, 4, 8]
-_CAUSES = ("compute", "memory", "network", "waiting")
+SERVING_BATCHES, TRAINING_BATCHES = [2**power for power in range(9)], [1, 2, 4]
+_CAUSES = ("compute", "memory", "network", "vector", "scalar", "gpsimd")
 
 
 @dataclass(frozen=True)
@@ -108,6 +108,13 @@ def _sized(layout: Layout, machine: _Machine, batch: int, footprint: Measurement
     )
 
 
+def _bottleneck(figures: Mapping[str, float]) -> str:
+    """The busiest unit, unless most of the time passes without it or an exchange."""
+    cause = max(_CAUSES, key=figures.__getitem__)
+    accounted = sum(figures[name] for name in {cause, "network"})
+    return cause if 2 * accounted > figures["time_ns"] else "waiting"
+
+
 def _timed(
     request: Request, point: Point, steps: Mapping[str, Step], found: Mapping[Step, Measurement]
 ) -> Point:
@@ -136,7 +143,7 @@ def _timed(
         point,
         tokens_per_s=tokens_per_s,
         cost_per_million_tokens=request.price and request.price / 3600 * 1e6 / tokens_per_s,
-        bottleneck=max(_CAUSES, key=main.__getitem__),
+        bottleneck=_bottleneck(main),
         error_band={phase: each.error_band for phase, each in phases.items()},
         within_limits=all(getattr(point, name) <= most for name, most in request.limits.items()),
     )

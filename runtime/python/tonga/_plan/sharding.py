@@ -1,6 +1,7 @@
 """One device's part of a model, by the tensor-parallel plan that transformers gives it."""
 
 import fnmatch
+import functools
 from typing import Any
 
 import torch
@@ -34,8 +35,7 @@ class Linear(Matrix):
         self.in_features, self.out_features = whole.in_features, whole.out_features
         rows = parts(whole.in_features, group.size if self.axis == "rows" else 1)
         columns = parts(whole.out_features, group.size if self.axis == "columns" else 1)
-        super().__init__([rows, columns], name, whole.weight.dtype)
-        self.bias = None if whole.bias is None else meta([columns], whole.bias.dtype)
+        super().__init__([rows, columns], name, whole.weight.dtype, whole.bias is not None)
         self.group = group
 
     def forward(self, x: Tensor) -> Tensor:
@@ -43,10 +43,8 @@ class Linear(Matrix):
             x = self.group.shared(x)
         elif self.axis == "rows" and self.looks_whole:
             x = self.group.own_part(torch.nn.functional.pad(x, (0, -x.shape[-1] % self.group.size)))
-        y = self.unscaled(x, torch.matmul)
-        y = y if self.scales is None else y * self.scales
-        y = self.group.total(y) if self.axis == "rows" else y
-        y = y if self.bias is None else y + self.bias
+        y = self.multiply(x)
+        y = self.add_bias(self.group.total(y) if self.axis == "rows" else y)
         is_joined = self.axis == "columns" and self.looks_whole
         return self.group.joined(y)[..., : self.out_features] if is_joined else y
 
@@ -92,31 +90,42 @@ class Experts(torch.nn.Module):
         inner, hidden = sizes if whole.is_transposed else sizes[::-1]
         self.count, inner = count // layout.ep, parts(inner, layout.tp // layout.ep)
         wide, dtype = inner * (2 if whole.has_gate else 1), whole.down_proj.dtype
-        self.up = Matrix([self.count, hidden, wide], layout.dtype, dtype)
-        self.down = Matrix([self.count, inner, hidden], layout.dtype, dtype)
-        self.up_bias = meta([self.count, wide], dtype) if whole.has_bias else None
-        self.down_bias = meta([self.count, hidden], dtype) if whole.has_bias else None
+        self.up = Matrix([self.count, hidden, wide], layout.dtype, dtype, whole.has_bias)
+        self.down = Matrix([self.count, inner, hidden], layout.dtype, dtype, whole.has_bias)
         self.activate = whole._apply_gate if whole.has_gate else whole.act_fn
         self.group, self.ways = group, layout.ep
 
     def forward(self, x: Tensor, chosen: Tensor, weights: Tensor) -> Any:
-        x, weights, picks = self.group.shared(x), self.group.shared(weights), chosen.shape[-1]
-        rows = parts(chosen.numel(), self.ways)
-        experts, order = chosen.flatten().int().sort()
-        own = experts[:rows].clamp(max=self.count - 1)
-        ids = torch.arange(self.count, dtype=own.dtype, device=own.device)
-        ends = (experts[:rows] <= ids[:, None]).sum(1, dtype=torch.int32)
+        """Each choice of an expert takes a slot. Every expert has as many, unless there are fewer
+        choices than experts: then each slot has the expert that it needs."""
+        x, weights = self.group.shared(x), self.group.shared(weights)
+        experts, choices = chosen.flatten().int(), parts(chosen.numel(), self.ways)
+        numbers = torch.arange(len(experts), dtype=torch.int32, device=x.device)
+        is_sparse = choices < self.count and not torch.is_grad_enabled()
+        stack, depth = (choices, 1) if is_sparse else (self.count, parts(choices, self.count))
+        slots = self._sparse_slots(experts) if is_sparse else self._dense_slots(experts, depth)
+        has_slot = (experts < self.count) & (slots < stack * depth)
+        slots = torch.where(has_slot, slots, stack * depth)
 
-        def project(x: Tensor, matrix: Matrix, bias: Tensor | None) -> Tensor:
-            y = matrix.unscaled(x, lambda x, weight: torch._grouped_mm(x, weight, ends))
-            y = y if matrix.scales is None else y * matrix.scales[own]
-            return y if bias is None else y + bias[own]
+        def by_slot(values: Tensor) -> Tensor:
+            return values.new_zeros(stack * depth + 1).index_put([slots], values)[:-1]
 
-        y = self.activate(project(x[order[:rows].int() // picks], self.up, self.up_bias))
-        y = project(y, self.down, self.down_bias)
-        places = order.int().argsort().int().view_as(chosen)
-        shares = (weights * (chosen < self.count)).to(y.dtype)
-        return self.group.total((y[places.clamp(max=rows - 1)] * shares.unsqueeze(-1)).sum(1))
+        picks = by_slot(experts) if is_sparse else None
+        y = x[by_slot(numbers // chosen.shape[-1])].view(stack, depth, -1)
+        y = self.activate(self.up.add_bias(self.up.multiply(y, picks), picks))
+        y = self.down.add_bias(self.down.multiply(y, picks), picks).flatten(0, 1)
+        shares = (weights * has_slot.view_as(chosen)).to(y.dtype).T.unsqueeze(-1)
+        places = slots.clamp(max=len(y) - 1).view_as(chosen).T
+        terms = (y[place] * share for place, share in zip(places, shares, strict=True))
+        return self.group.total(functools.reduce(torch.add, terms))
+
+    def _sparse_slots(self, experts: Tensor) -> Tensor:
+        return (experts < self.count).float().cumsum(0).int() - 1
+
+    def _dense_slots(self, experts: Tensor, depth: int) -> Tensor:
+        own = torch.arange(self.count, dtype=torch.int32, device=experts.device)
+        is_chosen = (experts == own[:, None]).float()
+        return experts * depth + (is_chosen.cumsum(1) * is_chosen).sum(0).int() - 1
 
 
 def _style_of(plan: dict[str, str], path: str) -> str | None:
