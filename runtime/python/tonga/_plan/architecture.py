@@ -17,7 +17,7 @@ from .groups import Group, mesh, parts
 from .steps import FLOATS, Layout
 
 
-def _one_line(error: Exception) -> str:
+def one_line(error: Exception) -> str:
     return " ".join(str(error).split())[:300]
 
 
@@ -34,7 +34,7 @@ def read_config(model: Any) -> Any:
             path, trust_remote_code=False, local_files_only=is_local
         )
     except Exception as error:  # transformers raises every kind
-        message = f"cannot read a model's config from '{path}': {_one_line(error)}"
+        message = f"cannot read a model's config from '{path}': {one_line(error)}"
         raise refusal(CANNOT_READ, message) from error
     return config.get_text_config(decoder=True)
 
@@ -52,7 +52,7 @@ def _instantiate(config: Any, dtype: str) -> Any:
                 config, dtype=getattr(torch, FLOATS[dtype]), trust_remote_code=False
             )
     except Exception as error:
-        message = f"transformers builds no causal language model from it: {_one_line(error)}"
+        message = f"transformers builds no causal language model from it: {one_line(error)}"
         raise refusal(UNSUPPORTED_OP, f"plan cannot use this config; {message}") from error
     if not model._supports_attention_backend:
         message = "does not use transformers' attention interface, which plan needs"

@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable
 from pathlib import Path
 
-from .._errors import CapacityError, Error
+from .._errors import UNSUPPORTED_OP, CapacityError, Error, refusal
 from .._model import Model, Source
 from .._program import Program
 from .._report import Report
@@ -19,7 +19,13 @@ _TRACING = threading.Lock()  # a model is changed while it is traced, and thread
 def _traces(step: Step) -> list[tuple[Source, dict[str, float], int]]:
     with _TRACING:
         replica = architecture.replica(step.config, step.layout)
-        return [(*programs.trace(replica, step, at), factor) for at, factor in replica.stacks()]
+        try:
+            return [(*programs.trace(replica, step, at), factor) for at, factor in replica.stacks()]
+        except (RuntimeError, TypeError, AttributeError, IndexError, KeyError) as error:
+            message = (
+                f"the model's code fails at tp {step.layout.tp}: {architecture.one_line(error)}"
+            )
+            raise refusal(UNSUPPORTED_OP, message) from error
 
 
 def _guarded(work: Callable[[], Measurement]) -> Measurement:
