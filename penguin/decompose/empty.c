@@ -56,6 +56,8 @@ bool decompose_empty(Builder *b, const Stmt *stmt, Tensor **results) {
     drop_empty_values(b, op);
     return true;
   }
+  if (op->kind == OP_CUSTOM_OP && !op->dsts.count) // it is there for its side effect
+    return false;
   if (empty_dsts == op->dsts.count)
     return true;
   results[0] = result_without_data(b, stmt);

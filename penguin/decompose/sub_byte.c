@@ -9,7 +9,8 @@
 
 typedef struct Widening {
   Builder *b;
-  DType *types; // by id: what each tensor was, if it was narrower than a byte
+  DType *types;      // by id: what each tensor was, if it was narrower than a byte
+  Tensor **unpacked; // by id: an input or a constant as float32, on its way to the carrier
   int count;
 } Widening;
 
@@ -62,16 +63,20 @@ static Value encode(Value x, DType dtype) {
   return add(code, where(is_negative, 8, 0));
 }
 
+// With its sign bit flipped, a signed code is the value plus a constant. Flipping whole bytes
+// before they are split saves the Vector engine several passes over the elements.
+static Tensor *biased(Value bytes, DType dtype) {
+  int signs = UINT8_MAX / (code_count(dtype) - 1) * (code_count(dtype) / 2);
+  return (dtype_is_signed(dtype) ? bit_xor(bytes, signs) : bytes).tensor;
+}
+
+// From a biased code to a float32. Spread over an fp8's fields, fp4's are its value over 64.
 static Value decode(Value code, DType dtype) {
   int half = code_count(dtype) / 2;
-  if (dtype_is_signed(dtype))
-    code = sub(code, mul(indicator(greater_equal(code, half)), 2 * half));
   if (!dtype_is_float(dtype))
-    return convert(code, carrier_of(dtype));
-  Value is_negative = indicator(greater_equal(code, half));
-  code = sub(code, mul(is_negative, half));
-  Value size = maximum(maximum(mul(code, 0.5), sub(code, 2)), sub(mul(code, 2), 8));
-  return convert(mul(size, add(mul(is_negative, -2), 1)), DTYPE_BF16);
+    return dtype_is_signed(dtype) ? sub(code, half) : code;
+  Value bits = add(mul(code, 4), mul(indicator(greater_equal(code, half)), 0x80 - 4 * half));
+  return mul(convert(bitcast(convert(bits, DTYPE_U8), DTYPE_F8E4M3), DTYPE_F32), 64);
 }
 
 // `first * ratio ** i` at place i of the shape's last axis.
@@ -111,9 +116,13 @@ static Shape padded_rows(const Tensor *bytes, DType dtype) {
   return shape;
 }
 
+// Gives float32.
 static Tensor *unpack(Builder *b, Tensor *bytes, DType dtype, Shape shape) {
   Shape rows = padded_rows(bytes, dtype);
-  Tensor *x = decode(split_codes(b, bytes, dtype, elements_per_byte(dtype)), dtype).tensor;
+  Tensor *x =
+      decode(split_codes(b, biased((Value){b, bytes}, dtype), dtype, elements_per_byte(dtype)),
+             dtype)
+          .tensor;
   x = build_slice(b, build_reshape(b, x, rows), rows.rank - 1, 0, row_length(shape), 1);
   return build_reshape(b, x, shape);
 }
@@ -139,7 +148,11 @@ static Tensor *recast(Builder *b, Tensor *x, DType from, DType to, const Tensor 
   else if (lanes > 1)
     codes =
         join_codes((Value){b, build_reshape(b, codes.tensor, DIMS(count / lanes, lanes))}, from);
-  x = (to ? decode(codes, to) : convert(codes, DTYPE_U8)).tensor;
+  codes = convert(codes, DTYPE_U8);
+  if (to)
+    codes = convert(decode(convert(low_bits((Value){b, biased(codes, to)}, to), DTYPE_F32), to),
+                    result->dtype);
+  x = codes.tensor;
   return build_copy(b, x, result->dtype, result->shape);
 }
 
@@ -181,7 +194,7 @@ static bool only_chooses(const TensorOp *op) {
 }
 
 // Replaces an op of one result whose meaning depends on its types' widths.
-static bool replace_op(const Widening *self, const Stmt *stmt) {
+static bool replace_op(const Widening *self, const Stmt *stmt, bool is_outermost) {
   if (stmt->op.kind != OP_COPY && stmt->op.kind != OP_ELEMENTWISE)
     return false;
   Builder *b = self->b;
@@ -189,6 +202,9 @@ static bool replace_op(const Widening *self, const Stmt *stmt) {
   DType from = narrow_type(self, src), to = narrow_type(self, dst);
   if (stmt->op.kind == OP_COPY && from != to)
     value = recast(b, src, from, to, dst);
+  if (is_outermost && from && !to && self->unpacked[src->id] && dtype_is_float(dst->dtype) &&
+      callable_of(&stmt->op) == SCALAR_CONVERT)
+    value = build_convert(b, self->unpacked[src->id], dst->dtype);
   Value wide = to ? on_own_bits(b, stmt, to) : (Value){0};
   if (wide.tensor)
     value = narrowed(wide, to).tensor;
@@ -205,7 +221,7 @@ static void widen_block(const Widening *self, Block *block, Block done) {
       widen_block(self, &(*region)->body, (Block){0});
     b->block = &done;
     b->location = stmt->location;
-    if (replace_op(self, stmt))
+    if (replace_op(self, stmt, block == &b->function->body))
       continue;
     PUSH(b->context, done, stmt);
     FOR_EACH (dst, stmt->op.dsts) {
@@ -259,7 +275,9 @@ void widen_sub_bytes(Context *context, Function *function, const CompileOptions 
   Block first = {0};
   const Location *where = function->body.count ? function->body.items[0]->location : NULL;
   Builder b = {context, function, &first, where, options};
-  Widening self = {&b, NEW_ARRAY(context, DType, function->tensors.count), function->tensors.count};
+  int count = function->tensors.count;
+  Widening self = {&b, NEW_ARRAY(context, DType, count), NEW_ARRAY(context, Tensor *, count),
+                   count};
   for (int id = 0; id < self.count; id++) {
     Tensor *tensor = function->tensors.items[id];
     if (!dtype_is_sub_byte(tensor->dtype))
@@ -268,8 +286,10 @@ void widen_sub_bytes(Context *context, Function *function, const CompileOptions 
     tensor->dtype = carrier_of(dtype);
     if (tensor->kind == TENSOR_SPLAT)
       tensor->value = scalar_convert(tensor->value, tensor->dtype);
-    if (tensor->kind == TENSOR_INPUT || tensor->kind == TENSOR_CONSTANT)
-      build_assign(&b, tensor, unpack(&b, pack_in_hbm(&b, tensor, dtype), dtype, tensor->shape));
+    if (tensor->kind != TENSOR_INPUT && tensor->kind != TENSOR_CONSTANT)
+      continue;
+    self.unpacked[id] = unpack(&b, pack_in_hbm(&b, tensor, dtype), dtype, tensor->shape);
+    build_assign(&b, tensor, build_convert(&b, self.unpacked[id], tensor->dtype));
   }
   widen_block(&self, &function->body, first);
   FOR_EACH (output, function->outputs) {

@@ -118,13 +118,15 @@ static void prepare_signal(const Simulator *sim, const Stream *stream, Flight *f
 static void prepare_effect(const Simulator *sim, Stream *stream, Step *step, Flight *flight) {
   const IsaInstruction *isa = &step->stmt->instruction.isa;
   Core *core = stream->core;
+  bool is_call = isa->opcode == OPCODE_CUSTOM_OP; // which is made even if it passes no elements
   bool has_addresses =
-      !flight->cost.is_empty && !(step->registers & stream->walker.unknown_registers);
+      (is_call || !flight->cost.is_empty) && !(step->registers & stream->walker.unknown_registers);
   if (has_addresses && step->unproved_operands.count)
     step_check_placement(step, &stream->walker.check);
   flight->machine = machine_for(sim, core, step->stmt);
-  flight->has_effect = (flight->machine || core->checker) && has_addresses &&
-                       (isa->in_count || isa->out_count || isa->opcode == OPCODE_DEVICE_PRINT);
+  flight->has_effect =
+      (flight->machine || core->checker) && has_addresses &&
+      (isa->in_count || isa->out_count || is_call || isa->opcode == OPCODE_DEVICE_PRINT);
   if (flight->has_effect)
     bind_flight(sim, stream, flight);
   if (!core->checker)

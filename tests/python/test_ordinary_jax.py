@@ -66,6 +66,17 @@ def test_narrow_types(door):
     assert_close(door(function)(A, w), jax.jit(function)(A, w))
 
 
+def test_narrow_integers_move_sort_and_fold():
+    def function(w):
+        moved = w.T, jnp.concatenate([w, w], 1), w[jnp.array([2, 0])], w.at[1].set(w[0])
+        total = jax.lax.reduce(w, np.array(0, w.dtype), jax.lax.add, (1,))
+        recast = [jax.lax.bitcast_convert_type(w, to) for to in (jnp.uint4, jnp.int2)]
+        return moved, jax.lax.sort(w), w.max(0), total, jax.lax.iota(jnp.uint4, 20), recast
+
+    w = (np.arange(15).reshape(3, 5) * 7).astype(jnp.int4)
+    assert_close(tonga.jit(function)(w), jax.jit(function)(w))
+
+
 def test_a_device_holds_narrow_arrays_packed():
     device = jax.devices("tonga")[5]
     before = device.memory_stats()["bytes_in_use"]
@@ -97,6 +108,16 @@ def test_callbacks_run_in_order_and_give_values(door, capsys):
     assert_close(total, np.sort(A).sum(0))
     np.testing.assert_array_equal(seen, A)
     assert capsys.readouterr().out.splitlines() == [f"row {first > 0}" for first in A[:, 0]]
+
+
+def test_callbacks_without_elements_are_still_made(capsys):
+    def function(x):
+        jax.debug.print("nothing", ordered=True)
+        jax.debug.print("{}", x[:0], ordered=True)
+        return jax.pure_callback(lambda x: (x[:0], -x), (x[:0], x), x)
+
+    assert_close(tonga.jit(function, check_hazards=True)(A), [A[:0], -A])
+    assert capsys.readouterr().out.split() == ["nothing", "[]"]
 
 
 def test_a_callbacks_exception_stops_the_run(door):
