@@ -14,7 +14,7 @@ static const double NEGLIGIBLE = 0x1p-120;  // a smaller squared coupling is not
 static const double NOISE_SQUARE = 0x1p-50; // a row with a smaller squared norm is rounding error
 
 typedef struct Rows {
-  Tensor *x, *basis; // the latter is NULL if it is not needed
+  Tensor *x, *basis; // the same, if no basis is needed
 } Rows;
 
 typedef struct Jacobi {
@@ -93,7 +93,7 @@ static Tensor *rows_of(Builder *b, Tensor *x, int64_t first, int64_t count) {
 }
 
 static Tensor *half_of(Builder *b, Tensor *x, int which) {
-  return x ? rows_of(b, x, which * x->shape.dims[ROW] / 2, x->shape.dims[ROW] / 2) : NULL;
+  return rows_of(b, x, which * x->shape.dims[ROW] / 2, x->shape.dims[ROW] / 2);
 }
 
 // Rotates row i of each half with the other's. Then all rows but the first move on in a ring.
@@ -120,7 +120,7 @@ static Tensors sweep(const Jacobi *job, Tensors state) {
   CountedLoop loop =
       build_loop_begin(b, first_of(matrices)->shape.dims[ROW] - 1,
                        join_tensors(b, TENSORS(build_int(b, DTYPE_F32, 0)), matrices));
-  Tensor **now = loop.carried.items, *basis = matrices.count > 1 ? now[2] : NULL;
+  Tensor **now = loop.carried.items, *basis = now[matrices.count];
   Rotation by = find_rotation(job, (Rows){half_of(b, now[1], 0), half_of(b, basis, 0)},
                               (Rows){half_of(b, now[1], 1), half_of(b, basis, 1)});
   Tensors next = {0};
@@ -149,7 +149,7 @@ static Rows diagonalise(const Jacobi *job, Tensor *x, bool needs_basis) {
   CountedLoop loop = build_loop_begin(b, MOST_SWEEPS, (Tensors){initial, 2 + needs_basis});
   also_while_flagged(b, &loop);
   Tensor **done = build_loop_end(b, &loop, sweep(job, loop.carried)).items;
-  return (Rows){rows_of(b, done[1], 0, count), needs_basis ? rows_of(b, done[2], 0, count) : NULL};
+  return (Rows){rows_of(b, done[1], 0, count), rows_of(b, done[1 + needs_basis], 0, count)};
 }
 
 // A power of two near each matrix's largest element, or NaN if any is not finite.

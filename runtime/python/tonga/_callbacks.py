@@ -26,7 +26,7 @@ class Callbacks(list[Callable[..., Sequence[Any]]]):
 def _view(array: Array) -> NDArray[Any]:
     spec = TensorSpec.read(array)
     size = int(np.prod(spec.shape)) * spec.dtype.itemsize
-    memory = (ctypes.c_char * size).from_address(array.data) if size else bytearray()
+    memory: Any = (ctypes.c_char * size).from_address(array.data) if size else bytearray()
     return np.frombuffer(memory, spec.dtype).reshape(spec.shape)
 
 
