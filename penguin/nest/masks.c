@@ -208,6 +208,44 @@ static bool split_distance_tests(Context *context, LoopNest *nest) {
   return nest->nodes.count > count;
 }
 
+static int push_clamp(Context *context, LoopNest *nest, int value, ScalarOp op, int64_t limit) {
+  int bound = nest_push(context, nest, (Node){NODE_CONSTANT, DTYPE_I64, .bits = (uint64_t)limit});
+  return nest_push(context, nest,
+                   (Node){NODE_MAP,
+                          DTYPE_I64,
+                          op,
+                          2,
+                          {value, bound},
+                          .location = nest->nodes.items[value].location});
+}
+
+// A position compares with an int64 length as it does with the nearest int32.
+static bool narrow_length_tests(Context *context, LoopNest *nest) {
+  int count = nest->nodes.count;
+  for (int i = 0; i < 2 * count && nest->nodes.count < NEST_MAX_NODES / 2; i++) {
+    Node test = nest->nodes.items[i / 2];
+    int side = i % 2;
+    if (test.kind != NODE_MAP || !scalar_op_compares(test.op))
+      continue;
+    const Node *wide = nest_arg(nest, &test, side);
+    if (wide->dtype != DTYPE_I64 || !node_is_map(wide, SCALAR_CONVERT) ||
+        nest_arg(nest, wide, 0)->kind != NODE_INDEX ||
+        !(wide->axes & ~nest_arg(nest, &test, !side)->axes))
+      continue;
+    Interval positions = access_range(nest, nest_arg(nest, wide, 0)->access);
+    if (positions.low <= INT32_MIN || positions.high >= INT32_MAX)
+      continue;
+    test.args[side] = wide->args[0];
+    int length = push_clamp(context, nest, test.args[!side], SCALAR_MAXIMUM, INT32_MIN);
+    length = push_clamp(context, nest, length, SCALAR_MINIMUM, INT32_MAX);
+    test.args[!side] = nest_push(
+        context, nest,
+        (Node){NODE_MAP, DTYPE_I32, SCALAR_CONVERT, 1, {length}, .location = test.location});
+    nest->nodes.items[i / 2] = test;
+  }
+  return nest->nodes.count > count;
+}
+
 void nest_simplify_masks(Context *context, LoopNest *nest) {
   // One node may become a select, a test and its two operands for each margin of each conjunct.
   enum { MOST_ADDED = 4 * MOST_MARGINS * MOST_CONJUNCTS };
@@ -215,6 +253,9 @@ void nest_simplify_masks(Context *context, LoopNest *nest) {
   if (!nest_count(nest, NODE_INDEX) || nest_tidied_size(nest) > NEST_MAX_NODES / 4)
     return;
   if (split_distance_tests(context, nest))
+    nest_tidy(context, nest, count - 1);
+  count = nest->nodes.count;
+  if (narrow_length_tests(context, nest))
     nest_tidy(context, nest, count - 1);
   count = nest->nodes.count;
   LoopNest *result = nest_clone(context, nest);

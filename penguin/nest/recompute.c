@@ -105,18 +105,42 @@ static void assign_role(Families *all, Relative *relative) {
   }
 }
 
-// Ordinary fusion suffices unless two contractions, or one and a further sum, need the softmax.
-static bool is_worth_recomputing(const Relatives *family) {
-  int contractions = 0, reductions = 0, maxima = 0, exponentials = 0;
+static bool finds_maximum(const Relatives *family) {
   FOR_EACH (relative, *family) {
+    FOR_EACH (node, nest_of(*relative)->nodes)
+      if (node_is_fold(node, SCALAR_MAXIMUM))
+        return true;
+  }
+  return false;
+}
+
+// Whether a nest that stays, other than a reader of scores, needs the result of this one.
+static bool is_read_apart(const Families *all, const Relative *relative) {
+  FOR_EACH (site, uses_of(all->uses, result_of(relative))->readers) {
+    const Relative *reader = &all->relatives[(*site)->position];
+    if (!(*site)->is_removed && !reader->is_absorbed && reader->role != ROLE_READER &&
+        nest_find_load(nest_of(reader), result_of(relative), 0) >= 0)
+      return true;
+  }
+  return false;
+}
+
+// Ordinary fusion suffices unless two contractions need the exponentials; or one does, and there is
+// a further sum or a further use of the rows' maxima, as in their logsumexp.
+static bool is_worth_recomputing(const Families *all, const Relatives *family) {
+  int contractions = 0, reductions = 0, exponentials = 0;
+  bool keeps_maxima = false;
+  FOR_EACH (relative, *family) {
+    bool is_reader = (*relative)->role == ROLE_READER;
     FOR_EACH (node, nest_of(*relative)->nodes) {
-      contractions += (*relative)->role == ROLE_READER && node->kind == NODE_CONTRACT;
+      contractions += is_reader && node->kind == NODE_CONTRACT;
       reductions += node_is_fold(node, SCALAR_ADD);
-      maxima += node_is_fold(node, SCALAR_MAXIMUM);
       exponentials += (*relative)->role == ROLE_SCORES && node_is_map(node, SCALAR_EXP);
+      keeps_maxima |= node_is_fold(node, SCALAR_MAXIMUM) && is_read_apart(all, *relative);
     }
   }
-  return maxima && exponentials && contractions && contractions + reductions > 2;
+  bool has_further_use = finds_maximum(family) && reductions + keeps_maxima > 1;
+  return exponentials && contractions + has_further_use > 1;
 }
 
 static bool inputs_stay(const Families *all, const Relatives *family) {
@@ -186,7 +210,8 @@ static LoopNest *rebuild(Context *context, const Relatives *family, const Relati
   }
   if (nest) {
     nest_pin_roundings(context, nest);
-    nest_advance_constant_scales(context, nest);
+    if (finds_maximum(family))
+      nest_advance_constant_scales(context, nest);
     nest_defer_softmax_scale(context, nest);
   }
   return nest;
@@ -291,14 +316,14 @@ static void share_one_pass(const Families *all, const Relatives *family) {
 
 // All readers or none: scores from memory might differ in their rounding from those computed again.
 static bool recompute_family(const Families *all, const Relatives *family) {
-  if (!is_worth_recomputing(family) || !inputs_stay(all, family))
+  find_absorbed(all, family);
+  if (!is_worth_recomputing(all, family) || !inputs_stay(all, family))
     return false;
   FOR_EACH (relative, *family) {
     if ((*relative)->role == ROLE_READER &&
         !((*relative)->rebuilt = rebuild(all->context, family, *relative, &(Relatives){0})))
       return false;
   }
-  find_absorbed(all, family);
   share_one_pass(all, family);
   FOR_EACH (relative, *family) {
     (*relative)->site->is_removed = (*relative)->is_absorbed;

@@ -44,11 +44,17 @@ static int keep(Sorter *sorter, Node node) {
   return sorter->count++;
 }
 
-static bool as_index(const Node *node, Access *index) {
+// Positions are int32. In int64, as PyTorch has them, they are conversions of those.
+static bool as_index(const Sorter *sorter, const Node *node, Access *index) {
+  if (node->dtype == DTYPE_I64 && node->kind == NODE_MAP && node->op == SCALAR_CONVERT)
+    return sorter->kept[node->args[0]].kind == NODE_INDEX &&
+           as_index(sorter, &sorter->kept[node->args[0]], index);
   if (node->kind == NODE_INDEX)
     *index = *node->access;
   else
     *index = (Access){.offset = (int32_t)node->bits};
+  if (node->dtype == DTYPE_I64)
+    return node->kind == NODE_CONSTANT && (int64_t)node->bits == index->offset;
   return node->dtype == DTYPE_I32 && (node->kind == NODE_INDEX || node->kind == NODE_CONSTANT);
 }
 
@@ -56,8 +62,8 @@ static bool as_index(const Node *node, Access *index) {
 static bool combine_indices(const Sorter *sorter, const Node *node, Access *result) {
   Access left, right;
   if (node->kind != NODE_MAP || node->arg_count != 2 ||
-      !as_index(&sorter->kept[node->args[0]], &left) ||
-      !as_index(&sorter->kept[node->args[1]], &right))
+      !as_index(sorter, &sorter->kept[node->args[0]], &left) ||
+      !as_index(sorter, &sorter->kept[node->args[1]], &right))
     return false;
   *result = node->op == SCALAR_MULTIPLY ? (Access){0} : left;
   if (node->op == SCALAR_ADD)
@@ -75,7 +81,9 @@ static bool combine_indices(const Sorter *sorter, const Node *node, Access *resu
   return range.low > INT32_MIN / 2 && range.high < INT32_MAX / 2;
 }
 
-static bool is_zero(const Node *node) { return node->kind == NODE_CONSTANT && !node->bits; }
+static bool is_zero(const Node *node) {
+  return node->kind == NODE_CONSTANT && node->dtype == DTYPE_I32 && !node->bits;
+}
 
 static int keep_simplified(Sorter *sorter, Node node) {
   bool changes_type = node.op == SCALAR_CONVERT || node.op == SCALAR_BITCAST;
@@ -94,6 +102,10 @@ static int keep_simplified(Sorter *sorter, Node node) {
   Access *access = context_copy(sorter->context, &index, 1, sizeof index);
   int folded =
       keep(sorter, (Node){NODE_INDEX, DTYPE_I32, .access = access, .location = node.location});
+  if (node.dtype == DTYPE_I64)
+    return keep(
+        sorter,
+        (Node){NODE_MAP, DTYPE_I64, SCALAR_CONVERT, 1, {folded}, .location = node.location});
   if (!scalar_op_compares(node.op))
     return folded;
   node.args[0] = folded;
@@ -240,7 +252,9 @@ void nest_split_in_order(LoopNest *nest, int axis, int64_t inner) {
 int nest_tidied_size(const LoopNest *nest) {
   int size = nest_full_size(nest);
   FOR_EACH (node, nest->nodes)
-    size += node->kind == NODE_MAP && scalar_op_compares(node->op) ? 2 : 0;
+    size += node->kind != NODE_MAP         ? 0
+            : scalar_op_compares(node->op) ? 2
+                                           : node->dtype == DTYPE_I64;
   return size;
 }
 

@@ -239,6 +239,20 @@ def test_gradients_stop_at_a_length(rows, is_causal):
     assert result.report["time_ns"] < 0.7 * estimate(model)["time_ns"]
 
 
+def test_positions_and_lengths_in_int64():
+    def function(x, lengths):
+        row, column = positions(x)
+        in_band = (3 * row - column + 2**29 < 2**29 + 40) & (column - 2**40 < 0)
+        return jnp.where(in_band & (column < lengths[:, None]), x, -1), row - column
+
+    lengths = np.resize(np.int64([0, 7, 2**32, 2**32 + 5, -(2**32) + 9, 2**63 - 1, -(2**63)]), 130)
+    (x,) = normal(1, (130, 140))
+    with jax.enable_x64():
+        model, expected = lowered(function, x, lengths), function(x, lengths)
+    for got, want in zip(run(model, x, lengths), expected, strict=True):
+        np.testing.assert_array_equal(got, want)
+
+
 @pytest.mark.parametrize("block", [None, 256])
 def test_float32_keeps_its_accuracy(block):
     function = with_gradients(MASKED["window"])
@@ -342,6 +356,13 @@ def test_gradients_store_no_scores(name):
     report = estimate(lowered(gradients(MASKED[name]), *[shape] * 4))
     assert traffic(report) < 4 * 7 * 2 * np.prod(shape)
     assert utilisation(report, 5, shape) > 0.22
+
+
+@pytest.mark.parametrize("heads", [2, 8])
+def test_decoding_runs_at_the_speed_of_memory(heads):
+    cache = (8, 8192, 2, 128)
+    report = estimate(lowered(library(), (8, 1, heads, 128), cache, cache))
+    assert report["time_ns"] < 1.4 * 2 * 2 * np.prod(cache) / DMA_BYTES_PER_NS
 
 
 @pytest.mark.parametrize("target", ["trn1", "trn2"])

@@ -101,6 +101,53 @@ def test_a_training_step_on_the_meta_device_is_only_timed():
     assert profile.report.flops == 2 * 2 * 512 * 4096**2
 
 
+def attend(name):
+    def function(q, k, v):
+        places = torch.arange(q.shape[2], device=q.device)
+        behind = places[:, None] - places
+        padded = (behind >= 0) & (places >= 3)  # the first rows see nothing
+        bias = torch.where(padded, behind / -64, -torch.inf).to(q.dtype)
+        mask = {"window": (behind >= 0) & (behind < 200), "padded": padded, "bias": bias}.get(name)
+        return nn.functional.scaled_dot_product_attention(
+            q, k, v, mask, is_causal=mask is None, enable_gqa=True
+        )
+
+    return function
+
+
+def attention_inputs(length, width, dtype):
+    return [torch.randn(1, heads, length, width).to(dtype) for heads in (4, 2, 2, 4)]
+
+
+def with_gradients(function, q, k, v, cotangent):
+    inputs = [x.detach().requires_grad_() for x in (q, k, v)]
+    result = function(*inputs)
+    return result, *torch.autograd.grad(result, inputs, cotangent)
+
+
+@pytest.mark.parametrize(
+    ("name", "dtype"),
+    [(name, torch.float32) for name in ("causal", "window", "padded", "bias")]
+    + [("bias", torch.bfloat16)],
+)
+def test_attention_and_its_gradients(name, dtype):
+    inputs = attention_inputs(700, 32, dtype)
+    compiled = torch.compile(attend(name), backend="tonga", options={"check_hazards": True})
+    expected = with_gradients(attend(name), *(x.double() for x in inputs))
+    tolerance = 2e-5 if dtype == torch.float32 else 0.03
+    for got, want in zip(with_gradients(compiled, *inputs), expected, strict=True):
+        torch.testing.assert_close(got.double(), want, rtol=tolerance, atol=tolerance)
+
+
+@pytest.mark.parametrize("name", ["causal", "window"])
+def test_training_attention_stores_no_scores(name):
+    with torch.device("meta"), tonga.profile(values=False) as profile:
+        inputs = attention_inputs(4096, 128, torch.bfloat16)
+        with_gradients(torch.compile(attend(name), backend="tonga"), *inputs)
+    scores_bytes = 4 * 4096**2 * 2
+    assert profile.report.hbm_write_bytes < scores_bytes / 3
+
+
 def perceptron():
     return nn.Sequential(nn.Linear(16, 64), nn.GELU(), nn.Linear(64, 16))
 

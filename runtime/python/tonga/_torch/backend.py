@@ -24,6 +24,7 @@ from .._program import Program
 from .function import Output, Traced, changed_inputs, source, to_torch
 from .strided import Strides
 from .tracer import Tracer
+from .whole_attention import keep_attention_whole
 
 
 def _as_stored(tensor: torch.Tensor) -> torch.Tensor:
@@ -217,6 +218,7 @@ def compile_graph(graph: Any, examples: Any, options: Any = None, mode: str | No
     options = dict(options or {})
     check_names(options, Options)
     _announce_break(graph)
+    keep_attention_whole(graph)
     return aot_autograd(
         fw_compiler=_compiler("forward", options),
         bw_compiler=_compiler("backward", options),

@@ -22,23 +22,34 @@ def _by_group(x: Value, k: Value) -> Value:
 
 
 def _scores(
-    q: Value, k: Value, mask: Value | None, is_causal: bool, scale: float
-) -> tuple[Value, Value | None]:
-    """And the rows that see any key at all. The others give zeros, so their scores stay finite."""
+    q: Value, k: Value, mask: Value | None, is_causal: bool, scale: float, fill: float
+) -> Value:
+    """`fill` is for those that a mask of truths hides."""
     scores = hlo.dot(_by_group(q, k), k, (-1, -1), k.rank - 2, hlo.working_type(q.dtype)) * scale
+    if mask is not None and mask.dtype == torch.bool:
+        scores = where(_like(mask, q, scores), scores, fill)
+    elif mask is not None:
+        scores = scores + _like(mask.to(scores.dtype), q, scores)
     if is_causal:
         sizes = scores.shape[-2:]
         scores = where(hlo.iota(sizes, 0) >= hlo.iota(sizes, 1), scores, -math.inf)
-    if mask is None:
-        return scores, None
-    mask = mask.reshape((1,) * (2 - mask.rank) + mask.shape)
-    if mask.dtype == torch.bool:
+    return scores
+
+
+def _finite_scores(
+    q: Value, k: Value, mask: Value | None, is_causal: bool, scale: float
+) -> tuple[Value, Value | None]:
+    """And the rows that see any key at all. The others give zeros, so their scores stay finite."""
+    least, sees = torch.finfo(torch.float32).min, None
+    if mask is not None:
+        mask = mask.reshape((1,) * (2 - mask.rank) + mask.shape)
         sees = reduce("maximum", mask, [-1], keep=True)
-        masked = where(_like(mask, q, scores), scores, torch.finfo(torch.float32).min)
-    else:
-        sees = reduce("maximum", mask, [-1], keep=True).differs(-math.inf)
-        masked = scores + _like(where(sees, mask, 0).to(scores.dtype), q, scores)
-    return masked, sees
+        if mask.dtype != torch.bool:
+            sees = sees.differs(-math.inf)
+            # `least` is far below any finite 16-bit value, and keeps the mask's edges in sight.
+            is_narrow = mask.dtype.itemsize < torch.float32.itemsize
+            mask = apply("maximum", mask.widened(), least) if is_narrow else where(sees, mask, 0)
+    return _scores(q, k, mask, is_causal, scale, least), sees
 
 
 def _like(mask: Value, q: Value, scores: Value) -> Value:
@@ -58,7 +69,7 @@ def _scale(q: Value, scale: float | None) -> float:
 def _attend(
     q: Value, k: Value, v: Value, mask: Any, dropout: float, is_causal: bool, scale: Any
 ) -> Value:
-    scores, sees = _scores(q, k, mask, is_causal, _scale(q, scale))
+    scores, sees = _finite_scores(q, k, mask, is_causal, _scale(q, scale))
     weights = softmax(scores, -1)
     if dropout:
         weights = where(
@@ -114,7 +125,7 @@ def attention_for_training(
     attn_mask: Value | None = None,
     scale: float | None = None,
 ) -> tuple[Value, Value]:
-    scores, sees = _scores(q, k, attn_mask, is_causal, _scale(q, scale))
+    scores, sees = _finite_scores(q, k, attn_mask, is_causal, _scale(q, scale))
     largest = reduce("maximum", scores, [-1], keep=True)
     total = reduce("add", apply("exponential", scores - largest), [-1], keep=True)
     return _weighted(softmax(scores, -1), q, v, sees), largest + apply("log", total)
@@ -140,12 +151,13 @@ def attention_backward(
     attn_mask: Value | None = None,
     scale: float | None = None,
 ) -> tuple[Value, Value, Value]:
-    scores, sees = _scores(q, k, attn_mask, is_causal, _scale(q, scale))
-    gradient = _by_group(gradient if sees is None else where(sees, gradient, 0), k)
+    # A row that sees no key has a finite log_total, and so weights of zero.
+    scores = _scores(q, k, attn_mask, is_causal, _scale(q, scale), -math.inf)
+    gradient = _by_group(gradient, k)
     weights = apply("exponential", scores - log_total.reshape((*scores.shape[:-1], 1)))
     shift = reduce("add", gradient.widened() * _by_group(result, k).widened(), [-1], keep=True)
     by_weight = hlo.dot(gradient, v, (-1, -1), v.rank - 2, scores.dtype)
-    by_score = (weights * (by_weight - shift) * _scale(q, scale)).to(q.dtype)
+    by_score = ((by_weight - shift) * _scale(q, scale) * weights).to(q.dtype)
     return (
         hlo.dot(by_score, k, (-1, -2), k.rank - 2, q.dtype),
         _over_queries(by_score, _by_group(q, k), k.dtype),
