@@ -139,9 +139,9 @@ static bool holds_quantized(IrValues values) {
 // A body does its own arithmetic, on the types that it names.
 static bool only_moves_integers(const Op *op) {
   static OpPrinter *const movers[] = {
-      print_constant,      print_global,  print_reshape,       print_bitcast_convert,
-      print_transpose,     print_reverse, print_slice,         print_broadcast_in_dim,
-      print_dynamic_slice, print_gather,  print_dimension_size};
+      print_constant,      print_global,  print_reshape,        print_bitcast_convert,
+      print_transpose,     print_reverse, print_slice,          print_broadcast_in_dim,
+      print_dynamic_slice, print_gather,  print_dimension_size, print_set_dimension_size};
   for (int i = 0; i < COUNT_OF(movers); i++)
     if (op->kind->print == movers[i])
       return true;

@@ -66,3 +66,13 @@ def test_arithmetic_is_on_the_values_that_the_integers_stand_for():
 )
 def test_other_quantizations_are_refused(parameters, cause):
     assert cause in refusal(round_trip(parameters), X)
+
+
+def test_arithmetic_on_a_bounded_size_is_refused():
+    whole = quantized("i8:f32, 0.5", "4x")
+    part = quantized("i8:f32, 0.5", "?x")[:-1] + ", #stablehlo.bounds<4>>"
+    body = f"""%x = stablehlo.set_dimension_size %arg0, %arg1, dim = 0
+      : ({whole}, tensor<i32>) -> {part}
+    %y = stablehlo.add %x, %x : {part}"""
+    model = module(body, [whole, "tensor<i32>"], {"%y": part})
+    assert "fixed sizes" in refusal(model, np.zeros(4, np.int8), np.int32(2))
