@@ -22,3 +22,7 @@ Pass pipeline_loops;
 Pass allocate_memory;
 // Makes a logical core's program that of its two physical ones, with barriers between them.
 Pass join_cores;
+
+// The name of a custom operator that stands for an NKI kernel, until the driver inlines it.
+#define KERNEL_CALL_PREFIX "TongaKernel."
+bool calls_kernel(const Stmt *stmt);

@@ -57,9 +57,9 @@ def trace_programs(trace: Trace, run: Callable[[], Any]) -> Any:
     """Each core's program is traced by itself, so that nl.program_id is a plain number."""
     if trace.lnc == 1:
         return run()
-    registers, branch = trace.register_count, split_by_core()
+    branch = split_by_core()
     for program_id, block in (1, branch.on_true), (0, branch.on_false):
-        trace.program_id, trace.shared_counts, trace.register_count = program_id, {}, registers
+        trace.program_id, trace.shared_counts = program_id, {}
         with _trace.inside(block):
             result = run()
     return result

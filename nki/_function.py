@@ -1,6 +1,6 @@
 """Gives a kernel its arguments, traces it once, and finishes the function."""
 
-from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 from tonga_penguin import affine
@@ -8,25 +8,25 @@ from tonga_penguin.graph import Function, Statement, Tensor, start_afresh
 from tonga_penguin.lowered import Access, Instruction, Loop, ScopeRegion
 
 from . import _cores, _trace, language
+from ._imports import read_pickle
 from ._pinned import pin_tiles
-from ._psum import Placed, axes_in, decide_accumulation, replace_zeros, widen_transposes
+from ._psum import axes_in, decide_accumulation, widen_transposes
+from ._registers import AVAILABLE, assign_registers
+from ._statements import WRITTEN_SLOTS, Placed, accesses, insert_after, statements
 from ._tensor import MemoryRegion, NkiTensor, allocate
 from ._trace import BAD_CALL, Trace, refuse, request
-from .isa import dma_copy
+from .isa.movement import dma_copy
 
 Signature = dict[str, Any]  # what `--emit nki` records of a kernel's tensors
-BLOCKS = ("test", "body", "on_true", "on_false")
-OUTPUT_SLOTS = ("dst", "result")  # those that may be in HBM
-PSUM_OUTPUT_SLOTS = ("dst", "dst_idx", "reduce_res")
 
 
-def read_options(scope: dict[str, Any]) -> dict[str, Any]:
-    """A value is Python, in the kernel's own scope."""
-    options = {}
+def read_options(scope: dict[str, Any], find_module: Any) -> dict[str, Any]:
+    """A value is Python, in the kernel's own scope. The Python package sends some pickled."""
+    options, unpickle = {}, partial(read_pickle, scope, find_module)
     for option in request().options:
         name, _, text = option.partition("=")
         try:
-            options[name] = eval(text, {"nl": language, **scope})
+            options[name] = eval(text, {"nl": language, "tonga_pickle": unpickle, **scope})
         except Exception as error:
             refuse(f"--arg takes name=<Python value>, and {option} gives {error!r}", BAD_CALL)
     return options
@@ -40,10 +40,15 @@ def declare_input(name: str, shape: Any, dtype: str) -> NkiTensor:
     return view
 
 
+def unwrapped(function: Any) -> Any:
+    while hasattr(function, "__wrapped__"):
+        function = function.__wrapped__
+    return function
+
+
 def bind_arguments(kernel: Any, options: dict[str, Any]) -> dict[str, Any]:
     """Tensors go to the parameters of their names, and the rest to the first that are free."""
-    while hasattr(kernel, "__wrapped__"):
-        kernel = kernel.__wrapped__
+    kernel = unwrapped(kernel)
     code, given = kernel.__code__, request().tensors
     parameters = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
     described = f"{kernel.__name__}({', '.join(parameters)})"
@@ -65,21 +70,6 @@ def bind_arguments(kernel: Any, options: dict[str, Any]) -> dict[str, Any]:
         )
     tensors: dict[str, Any] = {name: types[name] for name in parameters if name in types}
     return {**{name: declare_input(name, *rest) for name, rest in tensors.items()}, **options}
-
-
-def statements(block: list[Statement], loops: tuple[int, ...] = ()) -> Iterator[Placed]:
-    for statement in block:
-        yield statement, loops
-        inner = (*loops, statement.axis) if "axis" in vars(statement) else loops
-        for name in () if isinstance(statement, Instruction) else BLOCKS:
-            yield from statements(vars(statement).get(name, ()), inner)
-
-
-def accesses(statement: Statement, slots: Any = None) -> Iterator[Access]:
-    for name, value in vars(statement).items():
-        if isinstance(statement, Instruction) and (slots is None or name in slots):
-            items = value if type(value) is list else [value]
-            yield from (item for item in items if type(item) is Access)
 
 
 def check_scope(statement: Statement, loops: tuple[int, ...]) -> None:
@@ -105,7 +95,6 @@ def settle_tiles(function: Function, placed: list[Placed]) -> None:
     uses: dict[Tensor, list[Access]] = {}
     enclosing: dict[Tensor, tuple[int, ...]] = {}
     matmuls: dict[Tensor, list[Placed]] = {}
-    other_writes: dict[Tensor, int] = {}
     for statement, loops in placed:
         check_scope(statement, loops)
         for access in accesses(statement):
@@ -113,18 +102,19 @@ def settle_tiles(function: Function, placed: list[Placed]) -> None:
             enclosing[access.tensor] = shared_prefix(enclosing.get(access.tensor, loops), loops)
         if isinstance(statement, Instruction) and statement.opcode.startswith("MatMul"):
             matmuls.setdefault(statement.dst.tensor, []).append((statement, loops))
-        else:
-            for access in accesses(statement, PSUM_OUTPUT_SLOTS):
-                other_writes[access.tensor] = other_writes.get(access.tensor, 0) + 1
+    pieces: dict[Statement, list[Statement]] = {}
     for tensor, loops in enclosing.items():
         outer = shared_prefix(tensor.declared_in, loops)
         if tensor.memory != "HBM" and "is_carried" not in vars(tensor):
             tensor.is_carried = len(loops) > len(outer)
         if tensor in matmuls:
-            if vars(tensor).get("starts_as_zeros") and other_writes[tensor] == 1:
-                replace_zeros(matmuls[tensor])
-            decide_accumulation(matmuls[tensor], outer)
+            for matmul, rest in decide_accumulation(matmuls[tensor], outer).items():
+                pieces[matmul] = rest
+                for access in (access for piece in rest for access in accesses(piece)):
+                    uses[access.tensor].append(access)
             widen_transposes(tensor, matmuls[tensor], uses[tensor])
+    if pieces:
+        insert_after(function.body, pieces)
     pin_tiles(function, uses)
     function.tensors = [t for t in function.tensors if t in uses or t.kind in ("input", "output")]
     for index, tensor in enumerate(function.tensors):
@@ -164,7 +154,7 @@ def copy_result(trace: Trace, dst: NkiTensor, src: NkiTensor) -> None:
 def separate_written_inputs(trace: Trace) -> list[tuple[NkiTensor, int]]:
     """The kernel works on a copy of each input that it writes. Aliasing makes the copy free."""
     function = trace.function
-    written = {a.tensor for s, _ in statements(function.body) for a in accesses(s, OUTPUT_SLOTS)}
+    written = {a.tensor for s, _ in statements(function.body) for a in accesses(s, WRITTEN_SLOTS)}
     pairs = []
     for position, storage in enumerate(function.inputs):
         if storage in written:
@@ -195,7 +185,7 @@ def mark_outputs(trace: Trace, result: Any, signature: Signature) -> None:
             with new_scope(trace, len(function.body)):
                 if source.size:
                     copy_result(trace, view, source)
-        name = signature["outputs"][position] if signature else f"output{position}"
+        name = signature["outputs"][position] if "outputs" in signature else f"output{position}"
         vars(view.storage).update(kind="output", name=name, shape=view.shape, dtype=view.dtype)
         function.outputs.append(view.storage)
     for copy, position in updated:  # the runtime reads these names
@@ -231,6 +221,9 @@ def trace_kernel(kernel: Any, values: dict[str, Any], signature: Signature) -> F
         _trace.refuse_at(loop, "a `while` on a register cannot be left with break or return")
     mark_outputs(trace, result, signature)
     _cores.place_ranks(trace)
-    settle_tiles(trace.function, list(statements(trace.function.body)))
+    placed = list(statements(trace.function.body))
+    if trace.register_count > AVAILABLE:
+        assign_registers(placed)
+    settle_tiles(trace.function, placed)
     trace.function.axes = list(affine.axes)
     return trace.function

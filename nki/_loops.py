@@ -21,12 +21,14 @@ from tonga_penguin.graph import DebugLocation, Tensor
 from tonga_penguin.lowered import Loop
 
 from . import _trace
+from ._order import NkiInstruction
 from ._tensor import MemoryRegion, NkiTensor
 from ._trace import Site, Trace
 
 ROLLED, PEELED, UNROLLED = range(3)
 GENERATOR_FLAG = 0x20
 MAX_STATE_OBJECTS = 50_000
+VISITS_PER_INSTRUCTION = 64  # of a snapshot, that take as long as tracing one instruction
 PLAIN_TYPES = {DType, MemoryRegion, int, str, bytes, bool, type(None), range, type(Ellipsis)}
 SYMBOLIC_PAIRS = ({AffineExpr}, {AffineExpr, int})
 
@@ -45,6 +47,7 @@ class Snapshot:
     def __init__(self, trace: Trace) -> None:
         self.first_tensor, self.first_axis = len(trace.function.tensors), len(axes)
         self.seen: dict[int, tuple[int, object]] = {}
+        self.visits = 0
 
     def axis(self, index: int) -> object:
         return ("new", index - self.first_axis) if index >= self.first_axis else index
@@ -65,6 +68,7 @@ class Snapshot:
 
     def of(self, value: Any) -> object:
         kind = type(value)
+        self.visits += 1
         if kind in PLAIN_TYPES:
             return value
         if kind is tuple:
@@ -88,7 +92,7 @@ class Snapshot:
         if kind is Loop:
             axis = axes[value.axis]
             return self.of((axis.lb, axis.ub, axis.stride, value.body))
-        if kind is DebugLocation or isinstance(value, ModuleType):
+        if kind in (DebugLocation, NkiInstruction) or isinstance(value, ModuleType):
             return None
         if isinstance(value, type):
             return self.of((*class_variables(value), *value.__bases__))
@@ -171,6 +175,8 @@ def trace_once(trace: Trace, lb: Any, ub: Any, stride: int, site: Site | None) -
     loop = _trace.append(Loop(index, body=[]))
     outer, trace.block = trace.block, loop.body
     trace.open_axes.append(loop.axis)
+    repeats = trace.repeats
+    trace.repeats *= max(1, affine.value_range(ub - lb)[1] // stride // 2) if site else 1
     try:
         yield index
     except GeneratorExit:
@@ -178,7 +184,7 @@ def trace_once(trace: Trace, lb: Any, ub: Any, stride: int, site: Site | None) -
         raise
     finally:
         trace.open_axes.pop()
-        trace.block = outer
+        trace.block, trace.repeats = outer, repeats
 
 
 def roll(trace: Trace, bounds: Range, lb: int, ub: Any, site: Site) -> Iterator[Any]:
@@ -192,6 +198,7 @@ def roll(trace: Trace, bounds: Range, lb: int, ub: Any, site: Site) -> Iterator[
         for index in trace_once(trace, 0, ub - lb, 1, site):
             yield bounds.start + bounds.step * (index + lb)
         runs.append((snapshot.of(trace.block[-1]), snapshot.state(sys._getframe())))
+        _trace.request().effort.spent += snapshot.visits // VISITS_PER_INSTRUCTION
     if runs[0] != runs[1]:
         raise IterationsDifferError(site, runs[0][1] == runs[1][1])
 

@@ -6,8 +6,18 @@ from typing import Any
 from tonga_penguin import affine, host
 from tonga_penguin.lowered import Access, Immediate
 
-from ._tensor import NkiTensor, merge_dims
-from ._trace import OFFSET_REGISTERS, add_instruction, current, refuse, require, require_capability
+from ._statements import WRITTEN_SLOTS
+from ._tensor import INDEX_GROUP, MemoryRegion, NkiTensor, allocate, merge_dims
+from ._trace import (
+    OFFSET_REGISTERS,
+    add_instruction,
+    current,
+    refuse,
+    require,
+    require_capability,
+    require_documented,
+    unsupported,
+)
 
 MAX_DIMS = 5
 
@@ -29,12 +39,14 @@ ACCUMULATOR_COMMANDS = {
 }
 REDUCTIONS = {"sum": "add", "prod": "multiply", "max": "maximum", "min": "minimum"}
 ALU_SYNONYMS = {**REDUCTIONS, "bitwise_not": "invert"}
+NUMPY_NAMES = {"amax": "max", "amin": "min", "absolute": "abs"}
 ALU_OPS = host.alu_ops | {other: host.alu_ops[name] for other, name in ALU_SYNONYMS.items()}
 ACTIVATIONS = host.activations
 
 
 def op_name(op: Any) -> str:
-    return str(getattr(op, "__name__", op))
+    name = str(getattr(op, "__name__", op))
+    return NUMPY_NAMES.get(name, name)
 
 
 def alu(op: Any) -> str:
@@ -89,6 +101,8 @@ def access_with(view: NkiTensor, free: list[list[Any]]) -> Access:
     """The view, with these [step, count] pairs after its first."""
     if view.vector_offset:
         refuse("only a DMA takes a tensor with a vector_offset")
+    if view.indirection:
+        unsupported("tensor indirection on this operand")
     first = view.get_pattern()[:1]
     if view.on_chip:
         is_single = affine.value_range(view.shape[0])[1] == 1
@@ -119,15 +133,50 @@ def number(value: Any, dtype: str = "float32") -> Any:
     return Immediate(dtype, value.__index__() if is_integer else float(value))
 
 
+def gathered_tile(view: NkiTensor) -> NkiTensor:
+    """GpSimd gathers what an operand's `indirect` view names, for the instruction to read."""
+    if not view.indirection:
+        return view
+    source, index = view.indirection
+    if source.buffer is MemoryRegion.psum:
+        emit("TensorCopyOp", dst=(copy := allocate(source.shape, source.dtype)), src=source)
+        source = copy
+    if index.dtype != "uint16":
+        emit("TensorCopyOp", dst=(copy := allocate(index.shape, "uint16")), src=index)
+        index = copy
+    require(
+        view.shape[0] % INDEX_GROUP == 0, f"indirection needs groups of {INDEX_GROUP} partitions"
+    )
+    result = allocate(view.shape, view.dtype)
+    emit("LocalGatherOp", dst=result, src=source, index=index, num_elem_per_idx=1)
+    return result
+
+
+def check_types(opcode: str, keywords: dict[str, Any]) -> None:
+    for name, allowed in host.kernel_types[opcode].items():
+        if type(operand := keywords.get(name)) is Access:
+            advice = f"{name} is {operand.dtype}, and must be one of {', '.join(allowed)}"
+            require_documented(operand.dtype in allowed, advice)
+
+
 def emit(opcode: str, **keywords: Any) -> None:
-    """Appends an instruction. The table says which keywords are tiles, and the numbers' types."""
+    """Appends an instruction, unless it writes nothing."""
+    dst = keywords.get("dst")
+    if not (isinstance(dst, NkiTensor) and any(type(n) is int and not n for n in dst.shape)):
+        add_instruction(opcode, operands(opcode, keywords))
+
+
+def operands(opcode: str, keywords: dict[str, Any]) -> dict[str, Any]:
+    """The table says which keywords are tiles, and the numbers' types."""
     kinds = host.opcodes[opcode]
     for name, value in keywords.items():
         kind = kinds.get(name)
         if not kind or value is None or type(value) is Access:
             continue
         if kind == "tile" or isinstance(value, NkiTensor):
-            keywords[name] = access(value)
+            may_gather = name not in WRITTEN_SLOTS and not opcode.startswith(("MatMul", "DMA"))
+            keywords[name] = access(gathered_tile(tensor(value)) if may_gather else value)
         else:
             keywords[name] = number(value, keywords["dst"].dtype if kind == "like dst" else kind)
-    add_instruction(opcode, keywords)
+    check_types(opcode, keywords)
+    return keywords

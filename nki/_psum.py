@@ -1,11 +1,13 @@
 """Decides `accumulate=None`: the first matmul into a place replaces, and later ones add.
 
 The matmuls into each tile are played through in order. Each must then fit one of a few
-expressions, or else its loops are unrolled.
+expressions, or else its loops are unrolled. One that would do both is split.
 """
 
 from collections.abc import Iterator
-from itertools import groupby
+from copy import copy
+from functools import partial
+from itertools import groupby, product
 from typing import Any
 
 from tonga_penguin import affine
@@ -13,14 +15,14 @@ from tonga_penguin.affine import AXIS, NeedsValueError, axes, evaluate, form_of
 from tonga_penguin.graph import Tensor
 from tonga_penguin.lowered import Access
 
+from ._statements import Placed
+from ._tensor import restride
 from ._trace import refuse_at, target
 
 AUTO = "auto"
 ADVICE = "pass accumulate=True or False"
 QUADRANT = 32
 QUADRANT_BITS = 1 << 14
-# An instruction, with the axes of the loops around it.
-Placed = tuple[Any, tuple[int, ...]]
 Values = dict[int, int]
 
 
@@ -77,22 +79,59 @@ def candidates(matmul: Any, loops: tuple[int, ...]) -> list[Any]:
     return [0, 1, sum(repeats)]
 
 
-def replace_zeros(matmuls: list[Placed]) -> None:
-    """Before v4 a matmul cannot add to a memset's values, but replacing zeros is the same."""
-    for matmul, _ in () if target("accumulates_onto_any_write") else matmuls:
-        if type(vars(matmul).get("accumulate")) is int and matmul.accumulate:
-            matmul.accumulate = AUTO
+def columns_of(access: Access, counts: list[int], row: tuple[int, ...], run: range) -> Access:
+    """Part of one row, where the free dimensions have those counts."""
+    steps = restride(access.ap[1:], tuple(counts))
+    assert steps
+    part = copy(access)
+    part.offset += sum(step * index for step, index in zip(steps, (*row, run.start), strict=True))
+    part.ap = [list(access.ap[0]), [steps[-1], len(run)]]
+    return part
 
 
-def decide_accumulation(matmuls: list[Placed], outer: tuple[int, ...]) -> None:
-    """Takes the matmuls into one tile, and the loops around all of them that declare it."""
+def split_matmul(matmul: Any, written: int) -> list[Any]:
+    """Into pieces that only replace or only add. It becomes the first, and gives the others."""
+    dst, moving = matmul.dst, matmul.moving
+    counts = [int(count) for _, count in max(dst.ap, moving.ap, key=len)[1:]]
+    is_plain = matmul.opcode == "MatMulOp" and not vars(matmul).get("double_row")
+    if not (is_plain and all(restride(each.ap[1:], tuple(counts)) for each in (dst, moving))):
+        refuse_at(matmul, f"earlier matmuls wrote only a part of dst; {ADVICE}")
+
+    def adds(row: tuple[int, ...], column: int) -> bool:
+        place = footprint(columns_of(dst, counts, row, range(column, column + 1)), {})
+        if written & place not in (0, place):
+            refuse_at(matmul, f"earlier matmuls wrote only some partitions of dst; {ADVICE}")
+        return bool(written & place)
+
+    pieces = []
+    for row in product(*map(range, counts[:-1])):
+        for is_added, group in groupby(range(counts[-1]), partial(adds, row)):
+            columns = list(group)
+            run = range(columns[0], columns[-1] + 1)
+            piece = copy(matmul)
+            piece.dst, piece.moving = (columns_of(each, counts, row, run) for each in (dst, moving))
+            piece.stationary, piece.accumulate = copy(matmul.stationary), int(is_added)
+            pieces.append(piece)
+    first = pieces[0]
+    vars(dst).update(vars(first.dst))
+    vars(moving).update(vars(first.moving))
+    matmul.accumulate = first.accumulate
+    return pieces[1:]
+
+
+def decide_accumulation(matmuls: list[Placed], outer: tuple[int, ...]) -> dict[Any, list[Any]]:
+    """Takes the matmuls into one tile, and the loops around all of them that declare it.
+
+    Gives the further pieces of each that had to be split.
+    """
     options = {
         matmul: candidates(matmul, loops[len(outer) :])
         for matmul, loops in matmuls
         if vars(matmul).get("accumulate") is AUTO
     }
+    pieces: dict[Any, list[Any]] = {}
     if not options:
-        return
+        return pieces
     relevant = set().union(
         *(axes_in(m.dst.offset, m.dst.partition) for m, _ in matmuls),
         *(axes_in(axes[i].lb, axes[i].ub) for _, loops in matmuls for i in loops),
@@ -101,9 +140,12 @@ def decide_accumulation(matmuls: list[Placed], outer: tuple[int, ...]) -> None:
         written = 0
         for matmul in executions(matmuls, len(outer), values):
             place = footprint(matmul.dst, values)
-            if matmul in options:
-                if written & place not in (0, place):
-                    refuse_at(matmul, f"earlier matmuls wrote only a part of dst; {ADVICE}")
+            if matmul in options and written & place not in (0, place):
+                if relevant or any(len(loops) > len(outer) for _, loops in matmuls):
+                    unroll_or_refuse(matmul, max((loops for _, loops in matmuls), key=len))
+                pieces[matmul] = split_matmul(matmul, written)
+                del options[matmul]
+            elif matmul in options:
                 adds = bool(written & place)
                 options[matmul] = [
                     e for e in options[matmul] if bool(evaluate(form_of(e), values)) == adds
@@ -114,6 +156,7 @@ def decide_accumulation(matmuls: list[Placed], outer: tuple[int, ...]) -> None:
             matmul.accumulate = options[matmul][0]
         elif matmul in options:
             unroll_or_refuse(matmul, loops)
+    return pieces
 
 
 def unroll_or_refuse(matmul: Any, loops: tuple[int, ...]) -> None:

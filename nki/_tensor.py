@@ -15,9 +15,11 @@ from tonga_penguin.graph import Tensor
 from tonga_penguin.nodes import user_position
 
 from . import _trace
-from ._trace import refuse, require, target, unsupported
+from ._objects import NKIObject
+from ._trace import refuse, require, require_capability, target, unsupported
 
 PARTITIONS = 128
+INDEX_GROUP = 16  # the partitions that share a list of indices
 ONE_INDIRECTION = "a view takes one scalar_offset or one vector_offset"
 
 
@@ -29,17 +31,6 @@ class MemoryRegion(Enum):
 
 
 MEMORIES = {MemoryRegion.sbuf: "SBUF", MemoryRegion.psum: "PSUM"}
-
-
-class NKIObject:
-    """The base of the classes that a kernel may take as arguments."""
-
-    def __init__(self, **fields: Any) -> None:
-        vars(self).update(fields)
-        self.__post_init__()
-
-    def __post_init__(self) -> None:
-        pass
 
 
 class DynamicSlice:
@@ -119,6 +110,7 @@ class NkiTensor(NKIObject):
         # A tile of indices, and the elements that each index steps over.
         self.scalar_offset: tuple[NkiTensor, int] | None = None
         self.vector_offset: tuple[NkiTensor, int] | None = None
+        self.indirection: tuple[NkiTensor, NkiTensor] | None = None  # what is read, and where
 
     def changed(self, **fields: Any) -> NkiTensor:
         view = object.__new__(NkiTensor)
@@ -126,6 +118,8 @@ class NkiTensor(NKIObject):
         return view
 
     def with_dims(self, dims: list[Any], **fields: Any) -> NkiTensor:
+        if self.indirection:
+            unsupported("a view of the result of `indirect`")
         shape, strides = tuple(dim[1] for dim in dims), tuple(dim[0] for dim in dims)
         return self.changed(shape=shape, strides=strides, **fields)
 
@@ -162,7 +156,10 @@ class NkiTensor(NKIObject):
         return as_int(self.shape[0])
 
     def __bool__(self) -> bool:
-        refuse("a tensor's values are only known on the chip, so Python cannot test them")
+        """`if bias:` asks whether it was given. Of a comparison, that cannot be what is meant."""
+        if vars(self.storage).get("is_comparison"):
+            refuse("a tensor's values are only known on the chip, so Python cannot test them")
+        return True
 
     def get_pattern(self) -> list[list[Any]]:
         return [[step, count] for step, count in zip(self.strides, self.shape, strict=True)]
@@ -172,7 +169,7 @@ class NkiTensor(NKIObject):
         return [step for step, _ in merge_dims(free)] in ([], [1])
 
     def is_indirect(self) -> bool:
-        return bool(self.scalar_offset or self.vector_offset)
+        return bool(self.scalar_offset or self.vector_offset or self.indirection)
 
     def axis(self, dim: int) -> int:
         require(-self.ndim <= dim < self.ndim, f"{self} has no axis {dim}")
@@ -189,7 +186,9 @@ class NkiTensor(NKIObject):
     def narrow(self, dim: int, first: Any, count: Any, step: int = 1) -> NkiTensor:
         first, count = as_position(first), as_int(count)
         last = first + (count - 1) * step
-        if count < 1 or not (is_dynamic(first) or (first >= 0 and last < self.shape[dim])):
+        if count < 0 or not (
+            count == 0 or is_dynamic(first) or (first >= 0 and last < self.shape[dim])
+        ):
             refuse(f"elements {first} to {last} are not within axis {dim} of {self}")
         dims = self.get_pattern()
         dims[dim] = [dims[dim][0] * step, count]
@@ -294,7 +293,7 @@ class NkiTensor(NKIObject):
         return self.replace_axes(first, end, list(zip(strides, shape, strict=True)))
 
     def reshape(self, *shape: Any) -> NkiTensor:
-        return self.regroup(0, self.ndim, shape if isinstance(shape[0], int) else shape[0])
+        return self.regroup(0, self.ndim, shape if hasattr(shape[0], "__index__") else shape[0])
 
     def reshape_dim(self, dim: int, shape: Any) -> NkiTensor:
         return self.regroup(self.axis(dim), self.axis(dim) + 1, shape)
@@ -379,8 +378,14 @@ class NkiTensor(NKIObject):
             view.start = view.start + stride * as_position(scalar_offset)
         return view
 
-    def indirect(self, *_: object, **__: object) -> NkiTensor:
-        unsupported("tensor indirection; nc_n_gather and local_gather gather within SBUF")
+    def indirect(self, index: NkiTensor, num_elem: int | None = None) -> NkiTensor:
+        """Each 16 partitions read their part of `index` as one list, partitions first."""
+        require_capability("has_tensor_indirection")
+        require(self.on_chip and not self.is_indirect(), "it applies to a plain view of a tile")
+        is_beside = index.buffer is MemoryRegion.sbuf and index.shape[0] == self.shape[0]
+        require(is_beside, f"index must be in SBUF, with the partitions of {self}")
+        listed = num_elem or index.size // index.shape[0] * INDEX_GROUP
+        return self.with_dims([self.get_pattern()[0], [1, listed]], indirection=(self, index))
 
 
 def partition_bytes(memory: str) -> int:

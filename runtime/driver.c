@@ -59,6 +59,7 @@ static const FlowStep FLOW[] = {
     STEP(peephole_optimizations, LEVEL_ISA),
     STEP(coalesce_copies, LEVEL_ISA),
     STEP(keep_in_sbuf, LEVEL_ISA),
+    STEP(inline_kernels, LEVEL_ISA),
     STEP(pipeline_loops, LEVEL_ISA),
     STEP(allocate_memory, LEVEL_ISA),
     STEP(join_cores, LEVEL_ISA),

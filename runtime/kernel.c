@@ -1,5 +1,7 @@
 #include "runtime/kernel.h"
 
+#include "isel/isel.h"
+#include "runtime/errors.h"
 #include "support/literals.h"
 
 #include <ctype.h>
@@ -76,4 +78,106 @@ Function *kernel_trace(Context *context, const PythonScript *script, const Optio
   }
   text_puts(&text, "])");
   return python_load(context, script, &(PythonLanguage){NKI_MODULES, "nki._script", text.data});
+}
+
+typedef struct Splice {
+  Context *context;
+  Function *model;
+  const Function *kernel;
+  int *tensors; // the model's id for each of the kernel's
+} Splice;
+
+// The name's digits find the kernel among those of this process's Python, and say nothing else.
+static Function *trace_call(Context *context, const Stmt *call, const Target *target) {
+  const char *key = call->instruction.attributes.call.name + strlen(KERNEL_CALL_PREFIX);
+  if (!*key || key[strspn(key, "0123456789")])
+    fail(context, call->location, NCC_BAD_KERNEL_CALL, "%s does not name an NKI kernel", key);
+  const char *text = context_format(context, "import nki\nTONGA_KERNEL = %s\n", key);
+  PythonScript pointer = {"<kernel>.py", text, strlen(text)};
+  return kernel_trace(context, &pointer, &(Options){0}, target, (HostArrays){0});
+}
+
+static void bind_operands(const Splice *self, const Stmt *call, const Tensors *own,
+                          const IsaOperand *operands, int count) {
+  bool fits = own->count == count;
+  for (int i = 0; fits && i < count; i++) {
+    const Tensor *given = self->model->tensors.items[operands[i].access.tensor];
+    fits = tensor_bytes(given) == tensor_bytes(own->items[i]);
+    self->tensors[own->items[i]->id] = given->id;
+  }
+  if (!fits)
+    fail(self->context, call->location, NCC_BAD_KERNEL_CALL,
+         "the kernel %s has other tensors on this target than when the model was traced; give "
+         "nki.jit the model's target as platform_target",
+         self->kernel->name);
+}
+
+static void adopt_tensors(const Splice *self, const Stmt *call) {
+  FOR_EACH (tensor, self->kernel->tensors) {
+    if ((*tensor)->kind == TENSOR_INPUT || (*tensor)->kind == TENSOR_OUTPUT)
+      continue;
+    self->tensors[(*tensor)->id] = self->model->tensors.count;
+    (*tensor)->id = self->model->tensors.count;
+    PUSH(self->context, self->model->tensors, *tensor);
+  }
+  const IsaInstruction *isa = &call->instruction;
+  bind_operands(self, call, &self->kernel->inputs, isa->ins, isa->in_count);
+  bind_operands(self, call, &self->kernel->outputs, isa->outs, isa->out_count);
+}
+
+static void adopt_operands(const Splice *self, IsaOperand *operands, int count) {
+  for (int i = 0; i < count; i++)
+    if (operands[i].kind == OPERAND_ACCESS)
+      operands[i].access.tensor = self->tensors[operands[i].access.tensor];
+}
+
+static void adopt_statements(const Splice *self, const Block *block) {
+  FOR_EACH (each, *block) {
+    Stmt *stmt = *each;
+    stmt->id += self->model->stmt_count;
+    if (stmt->kind == STMT_LOOP) // no other function has this axis
+      ((AffineAxis *)stmt->loop.axis)->id += self->model->axis_count;
+    if (stmt->kind == STMT_INSTRUCTION) {
+      adopt_operands(self, stmt->instruction.ins, stmt->instruction.in_count);
+      adopt_operands(self, stmt->instruction.outs, stmt->instruction.out_count);
+    }
+    for (int i = 0; stmt_block(stmt, i); i++)
+      adopt_statements(self, stmt_block(stmt, i));
+  }
+}
+
+static void inline_call(Context *context, Function *model, const Stmt *call, const Target *target,
+                        Block *into) {
+  const Function *kernel = trace_call(context, call, target);
+  if (kernel->cores > 1)
+    fail(context, call->location, NCC_UNSUPPORTED_NKI,
+         "the kernel %s is launched on %d cores, and one inside a model runs on one; launch it "
+         "without [2]",
+         kernel->name, kernel->cores);
+  Splice splice = {context, model, kernel, NEW_ARRAY(context, int, kernel->tensors.count)};
+  adopt_tensors(&splice, call);
+  adopt_statements(&splice, &kernel->body);
+  model->stmt_count += kernel->stmt_count;
+  model->axis_count += kernel->axis_count;
+  FOR_EACH (edge, kernel->dep_edges)
+    PUSH(context, model->dep_edges, *edge);
+  FOR_EACH (stmt, kernel->body)
+    PUSH(context, *into, *stmt);
+}
+
+static void inline_in_block(Context *context, Function *model, Block *block, const Target *target) {
+  Block inlined = {0};
+  FOR_EACH (stmt, *block) {
+    for (int i = 0; stmt_block(*stmt, i); i++)
+      inline_in_block(context, model, stmt_block(*stmt, i), target);
+    if (calls_kernel(*stmt))
+      inline_call(context, model, *stmt, target, &inlined);
+    else
+      PUSH(context, inlined, *stmt);
+  }
+  *block = inlined;
+}
+
+void inline_kernels(Context *context, Function *function, const CompileOptions *options) {
+  inline_in_block(context, function, &function->body, options->target);
 }

@@ -1,6 +1,7 @@
 // Hands the NKI language, in nki/, to Penguin's interpreter.
 #pragma once
 
+#include "penguin/passes.h"
 #include "penguin/python/python.h"
 #include "runtime/arrays.h"
 #include "runtime/options.h"
@@ -11,3 +12,5 @@ bool kernel_detect(const char *text, size_t length);
 // and shapes are read; with none, those that the file records are used.
 Function *kernel_trace(Context *context, const PythonScript *script, const Options *options,
                        const Target *target, HostArrays tensors);
+// Puts the instructions of each kernel that a model calls in the place of the call.
+Pass inline_kernels;

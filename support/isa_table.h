@@ -119,7 +119,8 @@ typedef struct OperandSlot {
   unsigned places;
   SlotShape shape;
   SlotTypes types;
-  uint64_t only; // a bit for each DType to which the instruction narrows those; 0 for all
+  uint64_t only;       // a bit for each DType to which the instruction narrows those; 0 for all
+  uint64_t in_kernels; // the same for NKI, where AWS's compiler allows fewer than the engine does
 } OperandSlot;
 
 // How the first output's type follows from that of the first input, if that is a tile.

@@ -80,6 +80,9 @@ static void find_lodgings(const Keeper *keeper) {
   for (int at = 0; at < sites->instructions.count; at++)
     if (!keeper->lodgings[at])
       add_lodging(keeper, (Slots){0}, at, at + 1);
+  FOR_EACH (site, sites->instructions)
+    if (calls_kernel((*site)->stmt)) // it may use all of SBUF
+      keeper->lodgings[(*site)->first]->room = 0;
 }
 
 static bool may_leave_hbm(const Keeper *keeper, const Tensor *tensor) {

@@ -7,6 +7,8 @@
 #include "penguin/nest/errors.h"
 #include "support/cost.h"
 
+#include <string.h>
+
 static IsaOperand whole_tensor(Context *context, const Tensor *tensor, DType dtype) {
   AccessPattern pattern = {tensor->id, dtype == DTYPE_BOOL ? DTYPE_U8 : dtype,
                            .offset = affine_constant(context, 0), .rank = 1};
@@ -91,6 +93,12 @@ static void set_call_arguments(Context *context, const Stmt *stmt, CallAttribute
                                             : scalar_from_double(dtype, fields[2].real);
   }
   call->arguments = arguments;
+}
+
+bool calls_kernel(const Stmt *stmt) {
+  return stmt->kind == STMT_INSTRUCTION && stmt->instruction.opcode == OPCODE_CUSTOM_OP &&
+         !strncmp(stmt->instruction.attributes.call.name, KERNEL_CALL_PREFIX,
+                  strlen(KERNEL_CALL_PREFIX));
 }
 
 static void select_call(Context *context, Stmt *stmt) {

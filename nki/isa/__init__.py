@@ -4,7 +4,11 @@ from typing import Any
 
 from .._operands import engine
 from .._operands import reduce_cmd as reduce_cmd
+from .._order import NkiInstruction as NkiInstruction
+from .._order import as_instruction
 from .._trace import refuse_attribute
+from . import compute, cores, matmul, movement, special
+from . import constants as constants
 from .compute import *  # noqa: F403
 from .control import *  # noqa: F403
 from .cores import *  # noqa: F403
@@ -14,6 +18,13 @@ from .special import *  # noqa: F403
 
 tensor_engine, vector_engine, scalar_engine = engine.tensor, engine.vector, engine.scalar
 gpsimd_engine, unknown_engine = engine.gpsimd, engine.unknown
+
+globals().update(
+    (name, as_instruction(member))
+    for module in (compute, cores, matmul, movement, special)
+    for name in module.__all__
+    if not isinstance(member := getattr(module, name), type)
+)
 
 
 def __getattr__(name: str) -> Any:

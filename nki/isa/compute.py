@@ -10,6 +10,7 @@ from .._operands import (
     emit,
     engine,
     engine_name,
+    gathered_tile,
     is_bitwise,
     number,
     op_name,
@@ -17,7 +18,7 @@ from .._operands import (
     tensor,
 )
 from .._tensor import MemoryRegion, NkiTensor, allocate, merge_dims
-from .._trace import require, require_capability, target
+from .._trace import require, require_capability, require_documented, target
 
 __all__ = [
     "activate2", "activation", "activation_reduce", "reciprocal", "scalar_tensor_tensor",
@@ -38,6 +39,8 @@ def activation(
     name: str | None = None,
 ) -> None:
     require(reduce_op is None or alu(reduce_op) == "add", "reduce_op must be nl.add")
+    if bias is not None and not isinstance(bias, NkiTensor):
+        require_documented(target("has_constant_bias"), "before trn2, bias must be a tile")
     emit_activation(dst, op, data, scale, reduce_cmd, bias=bias, reduce_res=reduce_res)
 
 
@@ -163,7 +166,8 @@ def tensor_scalar(
         stages = {alu(op0): operand0, alu(op1): operand1}
         is_linear = list(stages) in (["mult", "add"], ["mult", "bypass"], ["add", "bypass"])
         require(is_linear, "this chip's Scalar engine can only multiply, then add")
-        activation(dst, "copy", data, stages.get("add"), stages.get("mult", 1.0))
+        scale, bias = stages.get("mult", 1.0), stages.get("add")
+        emit_activation(dst, "copy", data, scale, reduce_cmd.idle, bias=bias)
     else:
         stages = stage(0, op0, operand0, reverse0, dst) | stage(1, op1, operand1, reverse1, dst)
         emit("TensorScalarOp", engine=engine_name(engine), dst=dst, data=data, **stages)
@@ -182,6 +186,7 @@ def tensor_scalar_reduce(
     reduce_res_negate: bool = False,
     name: str | None = None,
 ) -> None:
+    require(reduce_init is not None or reduce_cmd.name != "load_reduce", "it needs reduce_init")
     acc = vector_accumulator(reduce_cmd, reduce_op, reduce_init, dst)
     keywords = stage(0, op0, operand0, reverse0, dst) | {"acc": acc, "reduce_op": alu(reduce_op)}
     emit("TensorScalarOp", dst=dst, data=data, **keywords, reduce_res=reduce_res)
@@ -248,6 +253,7 @@ def tensor_reduce(
     keepdims: bool = False,
     name: str | None = None,
 ) -> None:
+    data = gathered_tile(tensor(data))
     first, pattern = reduced_axes(data, axis), data.get_pattern()
     reduced = merge_dims(pattern[first:]) or [[1, 1]]
     source = access_with(data, merge_dims(pattern[1:first]) + reduced)

@@ -1,24 +1,26 @@
 """Sequencer registers, and the loops that they steer."""
 
-import re
+import sys
 from collections.abc import Callable, Iterator
 from enum import IntEnum
 from typing import Any
 
-from tonga_penguin import affine, host
+from tonga_penguin import affine
 from tonga_penguin.affine import AffinePredicate, axes
 from tonga_penguin.lowered import While
 from tonga_penguin.nodes import user_position
 
 from .. import _trace
 from .._loops import trace_once
+from .._objects import NKIObject
 from .._operands import emit, tensor
-from .._tensor import NKIObject, NkiTensor, allocate, as_position
-from .._trace import OFFSET_REGISTERS, refuse, require, target
+from .._tensor import NkiTensor, allocate, as_position
+from .._trace import OFFSET_REGISTERS, require, target
 from .movement import dma_copy, iota
 
 __all__ = [
-    "VirtualRegister", "get_nc_version", "nc_version", "register_alloc", "register_load",
+    "VirtualRegister", "get_nc_sub_version", "get_nc_version",
+    "nc_version", "register_alloc", "register_load",
     "register_move", "register_store",
 ]  # fmt: skip
 
@@ -29,6 +31,11 @@ class nc_version(IntEnum):
 
 def get_nc_version() -> nc_version:
     return nc_version(target("generation"))
+
+
+def get_nc_sub_version() -> int:
+    """The targets are each generation's first revision."""
+    return 0
 
 
 def open_while(condition: AffinePredicate | None, **keywords: Any) -> Any:
@@ -54,30 +61,36 @@ def close_while() -> None:
 class VirtualRegister(NKIObject):
     def __init__(self, number: int) -> None:
         self.number = number
-        self.register_value = affine.make_register(number)
+        self.register_value = affine.from_atom(affine.REGISTER, number)
 
     def __bool__(self) -> bool:
         """`while register:` asks twice from one line: before its body, and after."""
-        whiles, position = _trace.current().open_whiles, user_position()
-        if not position or not re.match(r"\s*while\s+[\w.\[\]]+\s*:", host.source_line(*position)):
-            refuse(
-                "a register can only be tested by a `while` of its own, as in `while r:`; "
-                "for a branch, use nl.fori_loop(0, r, body) with r 0 or 1"
-            )
-        if whiles and whiles[-1][0].position == position:
+        from .. import _branches  # which needs the slow import of `ast`
+
+        frame = sys._getframe(1)
+        statement, is_negated = _branches.test_at(frame)
+        margin = -self.magnitude() if is_negated else self.magnitude() - 1
+        if isinstance(statement, _branches.ast.If):
+            _branches.open_if(statement, frame, margin)
+            return not is_negated
+        whiles = _trace.current().open_whiles
+        if whiles and whiles[-1][0].position == user_position():
             close_while()
-            return False
-        open_while(self.is_nonzero())
-        return True
+            return is_negated
+        open_while(AffinePredicate(margin))
+        return not is_negated
+
+    def magnitude(self) -> Any:
+        return affine.maximum(self.register_value, -self.register_value)
 
     def is_nonzero(self) -> AffinePredicate:
-        return AffinePredicate(affine.maximum(self.register_value, -self.register_value) - 1)
+        return AffinePredicate(self.magnitude() - 1)
 
 
 def register_alloc(x: Any = None) -> VirtualRegister:
     trace = _trace.current()
-    limit = OFFSET_REGISTERS[0]
-    require(trace.register_count < limit, f"a kernel may allocate {limit} registers; reuse one")
+    if trace.register_count == OFFSET_REGISTERS[0]:
+        trace.register_count = affine.REGISTER_COUNT
     register = VirtualRegister(trace.register_count)
     trace.register_count += 1
     if x is not None:

@@ -11,11 +11,12 @@ from .._trace import current, require, unsupported
 
 __all__ = ["core_barrier", "dma_engine", "sendrecv"]
 
+GPSIMD_DMA_ELEMENTS = 256
 NEEDS_PAIR = "needs two cores: give --lnc 2, with --target trn2 or trn3"
 
 
 class dma_engine(Enum):
-    dma, gpsimd_dma = range(2)
+    dma, gpsimd_dma = 1, 2
 
 
 def core_barrier(data: NkiTensor, cores: Any = (0, 1), engine: Any = None, name: str = "") -> None:
@@ -49,6 +50,9 @@ def sendrecv(
     require(tensor(src).on_chip and tensor(dst).on_chip, "src and dst must be in SBUF")
     require((src.shape, src.dtype) == (dst.shape, dst.dtype), "src and dst must be alike")
     require(send_to_rank == recv_from_rank in (0, 1), "both ranks must be 0, or both 1")
+    if getattr(dma_engine, "name", None) == "gpsimd_dma":
+        most = GPSIMD_DMA_ELEMENTS
+        require(src.size <= most * src.shape[0], f"gpsimd_dma moves {most} elements a partition")
     check_pipe(as_int(pipe_id))
     flip = send_to_rank ^ trace.program_id
     pairs = [[core, core ^ flip] for core in range(trace.function.cores)]

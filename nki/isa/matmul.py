@@ -10,7 +10,7 @@ from tonga_penguin.affine import AffinePredicate
 from .._operands import emit, engine, tensor
 from .._psum import AUTO
 from .._tensor import PARTITIONS, MemoryRegion, NkiTensor
-from .._trace import require, target
+from .._trace import require, require_documented, target
 
 __all__ = ["matmul_perf_mode", "nc_matmul", "nc_matmul_mx", "nc_transpose", "quantize_mx"]
 
@@ -39,7 +39,7 @@ def array_tile(stationary: NkiTensor, position: Any, size: Any) -> dict[str, int
     if not size:
         return {}
     needed = tensor(stationary).shape[0], stationary.shape[-1]
-    keywords = {}
+    keywords: dict[str, int] = {}
     for axis, place, length, used in zip(("row", "column"), position, size, needed, strict=True):
         start = as_int(place)
         require(length in (32, 64, 128), "tile_size takes 32, 64 or 128")
@@ -70,6 +70,10 @@ def nc_matmul(
         return
     adds = 0 if is_transpose and accumulate is None else accumulation(accumulate)
     modes = {"accumulate": adds, "double_row": "double_row" in str(perf_mode)}
+    is_whole_width = tile.get("column_tile_size", PARTITIONS) == PARTITIONS
+    require(
+        is_whole_width or not modes["double_row"], "double_row cannot use a part of the columns"
+    )
     emit("MatMulOp", dst=dst, stationary=stationary, moving=moving, **modes, **tile)
 
 
@@ -85,6 +89,7 @@ def nc_matmul_mx(
     name: str | None = None,
 ) -> None:
     tile = array_tile(stationary, tile_position, tile_size)
+    require(tile.get("column_tile_size", PARTITIONS) == PARTITIONS, "it takes all the columns")
     data = {"dst": dst, "stationary": stationary, "moving": moving}
     scales = {"stationary_scale": stationary_scale, "moving_scale": moving_scale}
     emit("MatMulMXOp", **data, **scales, **tile, accumulate=accumulation(accumulate))
@@ -99,9 +104,12 @@ def quantize_mx(
 def nc_transpose(
     dst: NkiTensor, data: NkiTensor, engine: engine = engine.unknown, name: str | None = None
 ) -> None:
-    fits_tensor = (
-        tensor(dst).buffer is MemoryRegion.psum and tensor(data).buffer is MemoryRegion.sbuf
+    fits_tensor = (tensor(dst).buffer, tensor(data).buffer) == (
+        MemoryRegion.psum,
+        MemoryRegion.sbuf,
     )
+    keeps_type = dst.dtype == data.dtype or not target("has_exact_transpose")
+    require_documented(keeps_type, f"dst must have the type of data, {data.dtype}")
     if engine.name == "tensor" or (engine.name == "unknown" and fits_tensor):
         emit("MatMulOp", dst=dst, moving=data, is_transpose=True)
         return

@@ -1,14 +1,36 @@
 """DMA, copies, fills and index patterns."""
 
+from contextlib import nullcontext
 from enum import Enum
+from functools import reduce
+from math import prod
 from operator import index as as_int
 from typing import Any
 
-from tonga_penguin.affine import form_of
+from tonga_penguin.affine import form_of, minimum
+from tonga_penguin.lowered import Access
 
-from .._operands import access, alu, emit, engine, engine_name, exact_access, number, tensor
-from .._tensor import NkiTensor, allocate, as_position
-from .._trace import require, require_capability, target
+from .._operands import (
+    access,
+    alu,
+    emit,
+    engine,
+    engine_name,
+    exact_access,
+    number,
+    operands,
+    tensor,
+)
+from .._tensor import PARTITIONS, NkiTensor, allocate, as_position, is_dynamic
+from .._trace import (
+    add_branch,
+    add_instruction,
+    inside,
+    require,
+    require_capability,
+    require_documented,
+    target,
+)
 
 __all__ = [
     "affine_select", "dge_mode", "dma_compute", "dma_copy", "dma_transpose", "iota", "memset",
@@ -16,6 +38,8 @@ __all__ = [
 ]  # fmt: skip
 
 DMA_SOURCES = 4  # of one instruction
+PRIORITIES = 4
+TRANSPOSED_ROWS = 16
 TRANSPOSE_AXES = {2: (1, 0), 3: (2, 1, 0), 4: (3, 1, 2, 0)}
 
 
@@ -27,9 +51,41 @@ class oob_mode(Enum):
     error, skip = range(2)
 
 
-def check_descriptors(mode: dge_mode) -> None:
+def checked_mode(mode: Any, priority: Any, oob: Any, is_gather: bool) -> dge_mode:
+    """AWS's own kernels also give it by its number."""
+    mode = dge_mode(mode) if type(mode) is int and mode in range(len(dge_mode)) else mode
+    require(isinstance(mode, dge_mode), f"{mode!r} is not an nisa.dge_mode")
+    require(isinstance(oob, oob_mode), f"{oob!r} is not an nisa.oob_mode")
     if mode is dge_mode.hwdge:
         require_capability("has_hardware_descriptors")
+    if priority is not None:
+        require_capability("has_dma_priority")
+        require(priority in range(PRIORITIES), f"priority must be 0 to {PRIORITIES - 1}")
+    is_software = mode in (dge_mode.unknown, dge_mode.swdge)
+    require(is_software or not is_gather, "a vector_offset needs dge_mode.swdge")
+    return mode
+
+
+def margins_of(operand: Access) -> list[Any]:
+    """The elements before and after it in its tensor, if a register moves it."""
+    if not is_dynamic(operand.offset):
+        return []
+    on_chip = operand.tensor.memory != "HBM"
+    reaches = [step * (count - 1) for step, count in operand.ap[on_chip:]]
+    size = prod(operand.tensor.shape[on_chip:]) * operand.tensor.dtype.itemsize
+    first = operand.offset + sum(reach for reach in reaches if reach < 0)
+    last = operand.offset + sum(reach for reach in reaches if reach > 0)
+    return [first, size // operand.dtype.itemsize - 1 - last]
+
+
+def transfer(opcode: str, mode: oob_mode, **keywords: Any) -> None:
+    """A branch skips one whose scalar_offset takes it out of range."""
+    if mode is oob_mode.error:
+        return emit(opcode, **keywords)
+    keywords = operands(opcode, keywords)
+    margins = margins_of(keywords["dst"]) + margins_of(keywords["src"])
+    with inside(add_branch(reduce(minimum, margins)).on_true) if margins else nullcontext():
+        add_instruction(opcode, keywords)
 
 
 def indirect_operands(view: NkiTensor, mode: oob_mode) -> tuple[Any, dict[str, Any]]:
@@ -52,15 +108,18 @@ def dma_copy(
     engine: engine = engine.unknown,
     name: str | None = None,
 ) -> None:
-    check_descriptors(dge_mode)
-    if tensor(src).vector_offset:
+    is_gather = bool(tensor(src).vector_offset or tensor(dst).vector_offset)
+    dge_mode = checked_mode(dge_mode, priority, oob_mode, is_gather)
+    is_issuer = engine.name in ("sync", "scalar") and dge_mode.name == "hwdge"
+    require(is_issuer or engine.name == "unknown", "engine is sync or scalar, with dge_mode.hwdge")
+    if src.vector_offset:
         row, keywords = indirect_operands(src, oob_mode)
         emit("IndirectLoadOp", dst=dst, src=row, **keywords)
-    elif tensor(dst).vector_offset:
+    elif dst.vector_offset:
         row, keywords = indirect_operands(dst, oob_mode)
         emit("IndirectSaveOp", dst=row, src=src, **keywords)
     else:
-        emit("DMACopyOp", dst=dst, src=src, dge_mode=dge_mode.name)
+        transfer("DMACopyOp", oob_mode, dst=dst, src=src, dge_mode=dge_mode.name)
 
 
 def dma_transpose(
@@ -72,16 +131,42 @@ def dma_transpose(
     oob_mode: oob_mode = oob_mode.error,
     name: str | None = None,
 ) -> None:
-    check_descriptors(dge_mode)
+    dge_mode = checked_mode(dge_mode, priority, oob_mode, bool(tensor(src).vector_offset))
     order = TRANSPOSE_AXES.get(tensor(src).ndim)
     require(
         order and tuple(axes or order) == order, "axes must be (1, 0), (2, 1, 0) or (3, 1, 2, 0)"
     )
     require(tensor(dst).dtype == src.dtype, "src and dst must have one type")
     if src.vector_offset:
-        gather_and_transpose(dst, src, oob_mode)
-    else:
-        emit("DMATransposeOp", dst=access(dst), src=exact_access(src), dge_mode=dge_mode.name)
+        check_gather_transpose(src)
+        return gather_and_transpose(dst, src, oob_mode)
+    require(dge_mode.name != "swdge", "dge_mode.swdge is only for a src with a vector_offset")
+    if dge_mode.name == "hwdge":
+        check_transposed_rows(src)
+        rows = src.shape[0] * (src.shape[-2] if src.ndim > 2 else 1)
+        is_whole = TRANSPOSED_ROWS % src.shape[0] == 0 == rows % TRANSPOSED_ROWS
+        require(is_whole, f"hwdge transposes {TRANSPOSED_ROWS} rows at a time, and src is {src}")
+    sides = {"dst": access(dst), "src": exact_access(src)}
+    transfer("DMATransposeOp", oob_mode, **sides, dge_mode=dge_mode.name)
+
+
+def check_transposed_rows(src: NkiTensor) -> None:
+    fits = src.itemsize == 2 and src.shape[-1] <= PARTITIONS
+    require(fits, f"this mode takes rows of up to 128 elements of two bytes, and src is {src}")
+
+
+def check_gather_transpose(src: NkiTensor) -> None:
+    assert src.vector_offset
+    indices = src.vector_offset[0]
+    require_capability("has_gather_transpose")
+    check_transposed_rows(src)
+    require(src.ndim < 4 or 1 in src.shape[1:3], "one of src's middle axes must have size 1")
+    require(indices.ndim == 2 and indices.dtype == "uint32", "the indices must be a uint32 matrix")
+    is_whole = src.shape[0] % TRANSPOSED_ROWS == 0 == indices.shape[0] % TRANSPOSED_ROWS
+    require(is_whole, f"the rows and the indices must be multiples of {TRANSPOSED_ROWS}")
+    require(indices.size >= src.shape[0], "there must be an index for each row")
+    is_full = indices.shape[1] == 1 or indices.shape[0] == PARTITIONS
+    require(is_full, "several columns of indices must fill all partitions")
 
 
 def gather_and_transpose(dst: NkiTensor, src: NkiTensor, mode: oob_mode) -> None:
@@ -109,6 +194,7 @@ def dma_compute(
 ) -> None:
     """Longer sums, and those through indices, pass through tiles in SBUF."""
     require(alu(reduce_op) == "add" and 0 < len(srcs) <= 16, "it adds 1 to 16 sources")
+    require_documented(all(scale == 1 for scale in scales or ()), "every scale must be 1.0")
     require(unique_indices or not tensor(dst).vector_offset, "a scatter's indices must be unique")
     terms = list(
         zip([gathered(src, oob_mode) for src in srcs], scales or [1.0] * len(srcs), strict=True)
@@ -139,12 +225,16 @@ def add_by_dma(dst: NkiTensor, terms: list[tuple[NkiTensor, float]]) -> None:
 
 
 def tensor_copy(
-    dst: NkiTensor, src: NkiTensor, engine: engine = engine.unknown, name: str | None = None
+    dst: NkiTensor,
+    src: NkiTensor,
+    engine: engine = engine.unknown,
+    name: str | None = None,
+    dtype: Any = None,
 ) -> None:
-    if engine.name == "scalar" and not target("has_scalar_copy"):
-        emit("ActivationOp", dst=dst, data=src, func="Identity")
-    else:
-        emit("TensorCopyOp", engine=engine_name(engine), dst=dst, src=src)
+    """Kernels for older releases still give `dtype`, which dst's own decides."""
+    has_copy = engine.name != "scalar" or target("has_scalar_copy")
+    require(has_copy, "before trn2 the Scalar engine has no copy; use nisa.activation with nl.copy")
+    emit("TensorCopyOp", engine=engine_name(engine), dst=dst, src=src)
 
 
 def tensor_copy_predicated(
@@ -160,6 +250,7 @@ def tensor_copy_predicated(
 def memset(
     dst: NkiTensor, value: Any, engine: engine = engine.unknown, name: str | None = None
 ) -> None:
+    require(value == 0 or "_x4" not in tensor(dst).dtype, "a packed type can only be set to 0")
     emit("MemsetOp", engine=engine_name(engine), dst=dst, value=value)
 
 

@@ -1,10 +1,11 @@
 """Selection, statistics, searching, gathering and random numbers."""
 
+from math import isclose
 from typing import Any
 
 from .._operands import accumulator, alu, emit, engine, engine_name, number, reduce_cmd, tensor
 from .._tensor import NkiTensor, as_position
-from .._trace import require, require_capability
+from .._trace import require, require_capability, require_documented
 from .compute import vector_accumulator
 
 __all__ = [
@@ -87,6 +88,8 @@ def range_select(
     test = {"comp_op0": alu(comp_op0), "comp_op1": alu(comp_op1)}
     keywords = running_max(reduce_op, reduce_cmd, reduce_res) | test
     start = as_position(range_start)
+    is_lowest = isclose(number(on_false_value).value or 0, FLOAT32_LOWEST, rel_tol=1e-7)
+    require_documented(is_lowest, "on_false_value must be the lowest float32")
     emit("RangeSelectOp", **operands, on_false=on_false_value, range_start=start, **keywords)
 
 

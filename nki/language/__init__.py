@@ -3,10 +3,11 @@
 from typing import Any
 
 from tonga_penguin.dtype import TYPES
+from tonga_penguin.dtype import DType as DType
 
 from .._loops import Range
+from .._objects import NKIObject as NKIObject
 from .._tensor import PARTITIONS, DynamicSlice, MemoryRegion, partition_bytes
-from .._tensor import NKIObject as NKIObject
 from .._tensor import NkiTensor as NkiTensor
 from .._trace import current, refuse_attribute, target
 from ..isa.control import dynamic_range as dynamic_range
@@ -21,9 +22,9 @@ OPERATORS = FUNCTIONS | FULL_RANGE
 sbuf, psum = MemoryRegion.sbuf, MemoryRegion.psum
 hbm = private_hbm = MemoryRegion.private_hbm
 shared_hbm = MemoryRegion.shared_hbm
-affine_range = sequential_range = static_range = Range
+range = affine_range = sequential_range = static_range = Range
 ds = DynamicSlice
-tensor = NkiTensor
+tensor, dtype = NkiTensor, DType
 
 
 class TileSizes:

@@ -7,8 +7,19 @@ from typing import Any
 from .._operands import emit, number, tensor
 from .._tensor import NkiTensor, allocate
 from ..isa.movement import tensor_copy, tensor_copy_predicated
-from .memory import in_sbuf
-from .operators import Operator, binary, copy, divide, named, reciprocal, unary, where, with_scalars
+from .memory import broadcast_to, full, in_sbuf
+from .operators import (
+    Operator,
+    binary,
+    copy,
+    divide,
+    named,
+    promoted,
+    reciprocal,
+    unary,
+    where,
+    with_scalars,
+)
 
 PIECE = 512  # elements of a partition at a time, so that the steps of a wide tile fit SBUF
 # The first 192 bits of 1 / (2 pi) after the point, behind a word of zeros.
@@ -122,5 +133,30 @@ def log(x: NkiTensor) -> NkiTensor:
     return result
 
 
+def fmod(x: Any, y: Any, dtype: Any = None) -> NkiTensor:
+    """Exact, with the sign of x."""
+    tiles = [each for each in (x, y) if isinstance(each, NkiTensor)]
+    dtype = dtype or promoted(tiles[0], tiles[-1])
+    is_whole = all("int" in str(getattr(each, "dtype", type(each))) for each in (x, y))
+    exact = promoted(tiles[0], tiles[-1]) if is_whole else "float32"
+    shape = tuple(map(max, tiles[0].shape, tiles[-1].shape))
+    x, y = (
+        in_sbuf(broadcast_to(each, shape, exact))
+        if isinstance(each, NkiTensor)
+        else full(shape, each, exact)
+        for each in (x, y)
+    )
+    return in_sbuf(routine("remainder", exact, x, y), dtype)
+
+
+def mod(x: Any, y: Any, dtype: Any = None) -> NkiTensor:
+    """With the sign of y."""
+    rest = fmod(x, y)
+    signs = binary("multiply", unary("sign", rest, "float32"), y)
+    tensor_copy_predicated(rest, binary("add", rest, y, rest.dtype), flags("less", signs, 0))
+    return in_sbuf(rest, dtype)
+
+
 FORMULAS = sin, cos, tan, arctan, sqrt, log
 FULL_RANGE = {f.__name__: named(f.__name__, in_pieces, f) for f in FORMULAS}
+FULL_RANGE |= {"fmod": fmod, "mod": mod}

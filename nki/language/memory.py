@@ -36,7 +36,6 @@ def ndarray(
 def full(shape: Any, fill_value: Any, dtype: Any, buffer: Any = None, name: str = "") -> NkiTensor:
     result = allocate(shape, dtype, buffer, name)
     assign(result, fill_value)
-    result.storage.starts_as_zeros = isinstance(fill_value, int | float) and fill_value == 0
     return result
 
 

@@ -17,6 +17,7 @@ Operator = Callable[..., NkiTensor]
 # Adding and then subtracting this rounds a smaller magnitude to an integer.
 INTEGER_LIMIT = 2.0**23
 WORD_INTEGERS = {"int32": range(-(2**31), 2**31), "uint32": range(2**32)}
+COMPARISONS = ("equal", "not_equal", "less", "less_equal", "greater", "greater_equal")
 SIGNIFICANT_BITS = {"float32": 24, "float16": 11, "bfloat16": 8}
 
 
@@ -214,13 +215,20 @@ def random_seed(seed: Any) -> None:
     )
 
 
+def comparison(name: str, x: Any, y: Any, dtype: Any = None) -> NkiTensor:
+    result = binary(name, x, y, dtype)
+    result.storage.is_comparison = True
+    return result
+
+
 def named(name: str, general: Operator, operator: Any) -> Operator:
     """Like functools.partial, but with a frame whose name errors and profiles show."""
 
     def function(*args: Any, **keywords: Any) -> NkiTensor:
         return general(operator, *args, **keywords)
 
-    function.__name__ = name
+    function.__name__ = function.__qualname__ = name
+    function.__module__ = str(__package__)  # where pickle looks for it
     function.__code__ = function.__code__.replace(co_name=name)
     return function
 
@@ -231,6 +239,7 @@ def only_in_isa(name: str, *_: object, **__: object) -> NkiTensor:
 
 FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{name: named(name, binary, name) for name in ALU_OPS},
+    **{name: named(name, comparison, name) for name in COMPARISONS},
     **{name: named(name, unary, name) for name in ACTIVATIONS},
     **{name: named(name, reduction, operator) for name, operator in REDUCTIONS.items()},
     **{name: named(name, only_in_isa, name) for name in ("bypass", "average")},

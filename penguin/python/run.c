@@ -74,6 +74,16 @@ static void describe_opcodes(const Run *run, PyObject *opcodes) {
   }
 }
 
+static void describe_kernel_types(const Run *run, PyObject *by_slot, const OperandSlot *slot) {
+  for (; slot->name; slot++) {
+    PyObject *names = slot->in_kernels ? put_new(run, by_slot, slot->name, PyList_New(0)) : NULL;
+    for (DType dtype = DTYPE_NONE + 1; dtype < DTYPE_COUNT; dtype++)
+      if (slot->in_kernels >> dtype & 1 &&
+          PyList_Append(names, keep(run, PyUnicode_FromString(dtype_name(dtype)))) < 0)
+        fail_interpreter(run);
+  }
+}
+
 static void describe_synonyms(const Run *run, PyObject *dict, const EnumNames *from,
                               const EnumNames *to) {
   for (int value = 0; value < from->count; value++)
@@ -93,6 +103,12 @@ static void describe_tables(const Run *run, PyObject *request) {
   for (DType dtype = DTYPE_NONE + 1; dtype < DTYPE_COUNT; dtype++)
     put(run, table, dtype_name(dtype), PyLong_FromLong(dtype_bytes(dtype)));
   describe_opcodes(run, put_new(run, request, "opcodes", PyDict_New()));
+  table = put_new(run, request, "kernel_types", PyDict_New());
+  for (Opcode opcode = 0; opcode < OPCODE_COUNT; opcode++) {
+    PyObject *by_slot = put_new(run, table, opcode_info(opcode)->class_name, PyDict_New());
+    describe_kernel_types(run, by_slot, opcode_info(opcode)->ins);
+    describe_kernel_types(run, by_slot, opcode_info(opcode)->outs);
+  }
   describe_synonyms(run, put_new(run, request, "alu_ops", PyDict_New()), &NKI_ALU_NAMES,
                     &ALU_NAMES);
   describe_synonyms(run, put_new(run, request, "activations", PyDict_New()), &NKI_ACTIVATION_NAMES,
@@ -131,7 +147,7 @@ static PyObject *load_importer(const Run *run, PyObject *files) {
   return PyDict_GetItemString(scope, "main");
 }
 
-// (code or None, message, file, line, column)
+// (code or None, message, file, line, column, the calls around it from the innermost)
 static _Noreturn void fail_as_described(const Run *run, PyObject *description) {
   Reader *reader = &(Reader){run->context, run->script};
   Field error = {description, "the error"};
@@ -139,6 +155,13 @@ static _Noreturn void fail_as_described(const Run *run, PyObject *description) {
   Location where = {read_string(reader, list_item(reader, error, 2)),
                     read_small_int(reader, list_item(reader, error, 3), 0),
                     read_small_int(reader, list_item(reader, error, 4), 0)};
+  Field calls = list_item(reader, error, 5);
+  for (int i = list_length(reader, calls) - 1; i >= 0; i--) {
+    Location *call = NEW(run->context, Location);
+    *call = (Location){.op_name = read_string(reader, list_item(reader, calls, i)),
+                       .parent = where.parent};
+    where.parent = call;
+  }
   fail(run->context, &where, code ? code : NCC_PYTHON_ERROR, "%s",
        read_string(reader, list_item(reader, error, 1)));
 }

@@ -72,10 +72,29 @@ static const Location *place_of(const StatementCost *statement) {
   return statement->stmt->location ? statement->stmt->location : &nowhere;
 }
 
+// An NKI instruction's own name ends its op's. Traces show that, but the profile is by source line.
+static size_t length_without_label(const char *name) {
+  const char *label = name ? strstr(name, " name=") : NULL;
+  return label ? (size_t)(label - name) : name ? strlen(name) : 0;
+}
+
+static const Location *without_label(Context *context, const Location *place) {
+  size_t length = length_without_label(place->op_name);
+  if (!place->op_name || !place->op_name[length])
+    return place;
+  Location *plain = context_copy(context, place, 1, sizeof *place);
+  plain->op_name = context_strndup(context, place->op_name, length);
+  return plain;
+}
+
 static int compare_places(const Location *a, const Location *b) {
   if (a->line != b->line)
     return a->line < b->line ? -1 : 1;
-  return strcmp(a->op_name ? a->op_name : "", b->op_name ? b->op_name : "");
+  size_t left = length_without_label(a->op_name), right = length_without_label(b->op_name);
+  int order = left && right ? memcmp(a->op_name, b->op_name, left < right ? left : right) : 0;
+  if (order || left != right)
+    return order ? order : left < right ? -1 : 1;
+  return strcmp(a->file ? a->file : "", b->file ? b->file : "");
 }
 
 static int compare_statements(const void *left, const void *right) {
@@ -114,7 +133,7 @@ void profile_find_ops(Context *context, Profile *profile) {
   VECTOR(OpGroup) groups = {0};
   for (int i = 0; i < count; i++) {
     if (!i || compare_statements(&ran[i - 1], &ran[i]))
-      PUSH(context, groups, (OpGroup){{place_of(ran[i])}, i});
+      PUSH(context, groups, (OpGroup){{without_label(context, place_of(ran[i]))}, i});
     cost_add(&groups.items[groups.count - 1].op.cost, &ran[i]->cost);
     groups.items[groups.count - 1].end = i + 1;
   }

@@ -65,11 +65,15 @@ def test_a_kernel_is_told_which_targets_have_its_instruction():
     assert "(--target trn3), or a target file with has_exponential" in message
 
 
-@pytest.mark.parametrize("call", ["dma_copy(d := new(24)", "dma_transpose(d := new(32, rows=24)"])
+@pytest.mark.parametrize(
+    "call", ["dma_copy(d := new(24, h, 16)", "dma_transpose(d := new(16, h, 24)"]
+)
 def test_only_some_chips_build_descriptors_in_hardware(call):
-    text = kernel("x", f"nisa.{call}, x, dge_mode=nisa.dge_mode.hwdge); return stored(d)")
+    start = "rows = nl.load(x[:16], h := nl.float16)\n"
+    text = kernel("x", f"{start}nisa.{call}, rows, dge_mode=nisa.dge_mode.hwdge); return stored(d)")
+    half = X[:16].astype(np.float16)
     for flags in (chip("trn2"), chip("trn1", has_hardware_descriptors=True)):
-        assert_array_equal(run(text, X, flags=flags)[0], X.T if "transpose" in call else X)
+        assert_array_equal(run(text, X, flags=flags)[0], half.T if "transpose" in call else half)
     assert "needs NeuronCore-v3 (--target trn2)" in refusal(text, X, flags=chip("trn1"))
 
 

@@ -93,9 +93,10 @@ ADDING = """
 """
 
 
-def test_matmuls_may_add_to_zeros_and_to_no_other_fill():
-    np.testing.assert_array_equal(run(kernel("x", ADDING.format(0)), X)[0][0], 3 * X.sum(0))
-    assert "can add only to what a matmul wrote" in refusal(kernel("x", ADDING.format(1)), X)
+def test_only_trn3_s_matmuls_may_add_to_a_fill():
+    (result,) = run(kernel("x", ADDING.format(1)), X, flags=["--target", "trn3"])
+    np.testing.assert_array_equal(result[0], 3 * X.sum(0) + 1)
+    assert "can add only to what a matmul wrote" in refusal(kernel("x", ADDING.format(0)), X)
 
 
 def test_a_kernel_can_probe_for_calls():

@@ -77,7 +77,6 @@ ON_TRN1 = [
     ("nisa.dropout(d, x, 0.0)", X),
     ("nisa.dma_compute(d, [X, y, x, Y, x], nl.add)", 3 * X + 2 * Y),
     ("nisa.dma_copy(d, X.vector_select(0, n[:, 0]))", X[N[:, 0]]),
-    ("nisa.dma_transpose(d := new(32, rows=24), X.ap([[24, 32], [1, 24]], vector_offset=n[:, 0]))", X[N[:, 0]].T),
     ("nisa.iota(i := new(1, nl.int32), [[0, 1]], 39, -1); d = nl.zeros((40, 24), nl.float32, nl.hbm); nisa.dma_copy(d.vector_select(0, i), x); d = nl.load(d)", scattered()),
     ("nisa.memset(d, 5); nisa.dma_copy(d, X.vector_select(0, nl.add(n[:, 0], 20)), oob_mode=nisa.oob_mode.skip)", np.where(N[:, :1] < 12, X[(N[:, 0] + 20) % 32], 5)),
     ("d = nl.load(X.select(0, n[0, 0]).expand_dim(0))", X[N[0, :1]]),
@@ -100,6 +99,7 @@ ON_TRN1 = [
 
 SMALL = "small = nl.copy(nl.bitwise_and(n, 3), nl.float8_e4m3).reshape((32, 2, 12)); "
 ON_TRN3 = [
+    ("nisa.dma_transpose(d := new(32, nl.uint16, 48), X.view(nl.uint16).ap([[48, 32], [1, 48]], vector_offset=n[:, 0]))", X.view(np.uint16)[N[:, 0]].T),
     ("d = nl.abs_max(x, y)", np.where(abs(X) > abs(Y), X, Y)),
     ("nisa.tensor_reduce(d := new(1), nl.abs_min, x, 1)", np.take_along_axis(X, abs(X).argmin(1)[:, None], 1)),
     ("nisa.activate2(d, nl.prelu, x, 2.0, 0.0, nl.multiply, nl.bypass, relu_param=0.25)", np.where(X < 0, X / 2, 2 * X)),

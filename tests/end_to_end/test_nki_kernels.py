@@ -80,7 +80,7 @@ MISTAKES = [
     ("t = nl.load(x)\nnisa.tensor_tensor(t, t, t, nl.divide)", "multiply by a reciprocal"),
     ("t = nl.load(x)\nnisa.exponential(t, t)", "trn"),
     ("t = nl.load(x)\nnisa.activation(nl.exp, t, t)", "dst comes first"),
-    ("r = nisa.register_alloc(1)\nfor _ in (1, 2):\n  if r: pass", "can only be tested by a `while`"),
+    ("r = nisa.register_alloc(1)\nfor _ in (1, 2):\n  assert r", "can only be tested by an `if` or a `while`"),
     ("for i in nl.dynamic_range(nisa.register_alloc(2)):\n  [x, x][i]", "only known on the chip"),
     ("nisa.no_such_call(x)", "does not simulate nki.isa.no_such_call"),
     ("assert x.ndim == 3, 'three axes'", "AssertionError: three axes"),

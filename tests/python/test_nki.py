@@ -69,5 +69,3 @@ def test_an_error_names_the_kernel_s_line():
     with pytest.raises(tonga.Error, match="not within axis 0") as raised:
         tonga.compile(nki.jit(faulty), X)
     assert (raised.value.file, raised.value.line) == (__file__, faulty.__code__.co_firstlineno + 1)
-    with pytest.raises(Exception, match=r"tonga\.compile\(clamp"):
-        clamp(X)

@@ -1,6 +1,6 @@
 """Tonga compiles a model for the AWS NeuronCore and runs it on a simulator."""
 
-from . import testing
+from . import _launch, testing  # noqa: F401
 from ._device import Buffer, Device, Executable, Instance
 from ._errors import (
     CapacityError,

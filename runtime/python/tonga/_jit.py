@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Unpack, overload
 
 from ._errors import USAGE, refusal
+from ._kernel import for_target
 from ._load import load
 from ._model import Call
 from ._options import Options, check_names
@@ -130,7 +131,8 @@ class Function:
 
     def compile(self, /, *args: Any, **kwargs: Any) -> Program:
         """The program for these arguments, which takes those that are not static."""
-        traced = self._jitted.trace(*args, **kwargs)
+        with for_target(self._options):
+            traced = self._jitted.trace(*args, **kwargs)
         # JAX gives the same jaxpr again unless a shape, a static value or a setting has changed.
         key = (traced.jaxpr, traced.in_tree, traced.out_tree, _placements(args, kwargs))
         with self._lock:

@@ -3,6 +3,7 @@
 The library gets a file that only points back here, so each compilation traces for its own target.
 """
 
+import contextlib
 import ctypes
 import functools
 import importlib
@@ -12,7 +13,10 @@ import os
 import re
 import sysconfig
 import threading
+import uuid
 import weakref
+from collections.abc import Iterator, Mapping
+from contextvars import ContextVar
 from typing import Any
 
 from tonga_penguin import host
@@ -21,11 +25,23 @@ from ._arrays import type_text
 from ._errors import USAGE, refusal
 from ._library import c
 from ._model import Call, Convention, Model, Source
+from ._options import chip_name
 
-_POINTER = "import nki, sys\nTONGA_TRACER = sys.modules[{!r}].KERNELS[{}].trace\n"
+_POINTER = "import nki\nTONGA_KERNEL = {}\n"  # runtime/kernel.c writes the same
 _OWN_FOLDERS = (os.path.dirname(__file__) + os.sep, os.path.dirname(host.__file__) + os.sep)
 _TRACING = threading.Lock()
 KERNELS: weakref.WeakValueDictionary[int, "BoundKernel"] = weakref.WeakValueDictionary()
+# The target of the model that is being traced, which the kernels in it may ask about.
+MODEL_TARGET: ContextVar[Any] = ContextVar("model_target", default=None)
+
+
+@contextlib.contextmanager
+def for_target(options: Mapping[str, Any]) -> Iterator[None]:
+    token = MODEL_TARGET.set(options.get("target") or "trn1")
+    try:
+        yield
+    finally:
+        MODEL_TARGET.reset(token)
 
 
 @functools.cache
@@ -34,7 +50,8 @@ def _is_user_file(path: str) -> bool:
     return not is_standard and not path.startswith((*_OWN_FOLDERS, "<tonga>", "<frozen"))
 
 
-host.is_user_file, host.source_line = _is_user_file, linecache.getline
+host.is_user_file = _is_user_file
+host.source_text = lambda path: "".join(linecache.getlines(path))
 host.import_foreign = importlib.import_module
 c.tonga_fill_tables.restype = ctypes.c_bool
 if not c.tonga_fill_tables(ctypes.py_object(vars(host))):
@@ -44,29 +61,46 @@ if not c.tonga_fill_tables(ctypes.py_object(vars(host))):
 class BoundKernel(Convention):
     """A kernel with its arguments that are not tensors. Its program takes the tensors."""
 
-    def __init__(self, function: Any, values: dict[str, Any]) -> None:
-        self.function, self.values = function, values
-        KERNELS[id(self)] = self
+    def __init__(self, kernel: Any, values: dict[str, Any]) -> None:
+        self.kernel, self.values, self.key = kernel, values, uuid.uuid4().int
+        self.raised: BaseException | None = None  # by the kernel's own Python
+        KERNELS[self.key] = self
 
     def __reduce__(self) -> Any:
         raise TypeError("a tonga.nki kernel stays in its process; compile the kernel's file")
 
-    def trace(self, fields: dict[str, Any]) -> Any:
-        from tonga_penguin.nodes import error_position
+    @property
+    def target(self) -> str | None:
+        """The one that its decorator names."""
+        return self.kernel.target and chip_name(self.kernel.target)
 
+    def model(self, shapes: list[str]) -> Model:
+        options = {"shapes": shapes, "lnc": self.kernel.lnc or None, "target": self.target}
+        given = {name: value for name, value in options.items() if value is not None}
+        pointer = _POINTER.format(self.key).encode()
+        return Model(Source(f"<{self.kernel.__name__}>.py", pointer, given), self)
+
+    def build(self) -> Any:
+        """The function, for the open request."""
         from .nki._function import read_options, trace_kernel
+
+        scope = inspect.unwrap(self.kernel).__globals__
+        values = self.values | read_options(scope, lambda _: None)
+        return trace_kernel(self.kernel.function, values, {})
+
+    def trace(self, fields: dict[str, Any]) -> Any:
+        from tonga_penguin.nodes import error_calls, error_position
+
         from .nki._trace import serving
 
-        code = self.function.__code__
         try:
             with _TRACING, serving(fields):
-                values = self.values | read_options(self.function.__globals__)
-                return trace_kernel(self.function, values, {})
+                return self.build()
         except BaseException as error:
-            vars(error)["position"] = error_position(error) or (
-                code.co_filename,
-                code.co_firstlineno,
-            )
+            code = inspect.unwrap(self.kernel).__code__
+            position = error_position(error) or (code.co_filename, code.co_firstlineno)
+            vars(error).update(position=position, tonga_calls=error_calls(error))
+            self.raised = None if hasattr(error, "tonga_code") else error
             raise
 
 
@@ -84,7 +118,4 @@ def load(kernel: Any, example: Call) -> Model:
     values = dict(given.arguments)
     tensors = [name for name, value in values.items() if _is_tensor(value)]
     shapes = [f"{name}={type_text(values.pop(name))}" for name in tensors]
-    options = {"shapes": shapes, "lnc": kernel.grid}
-    bound = BoundKernel(kernel.function, values)
-    pointer = _POINTER.format(__name__, id(bound)).encode()
-    return Model(Source(f"<{kernel.__name__}>.py", pointer, options), bound)
+    return BoundKernel(kernel, values).model(shapes)

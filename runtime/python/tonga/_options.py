@@ -1,9 +1,18 @@
 """Keyword options, and their spelling in the library."""
 
+import ast
+import contextlib
+import io
 import json
 import os
+import pickle
+import shlex
+import weakref
 from collections.abc import Iterator, Mapping, Sequence
+from types import FunctionType
 from typing import Any, Literal, TypedDict
+
+import numpy as np
 
 from ._errors import USAGE, refusal
 from ._report import Report
@@ -98,6 +107,55 @@ def _ranges(value: Any) -> str:
     return ",".join(map(_ranges, value)) or "0:0"
 
 
+# Classes and functions that pickle cannot name. nki/_imports.py looks them up here.
+LOCAL_OBJECTS: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+
+
+class _Pickler(pickle.Pickler):
+    def persistent_id(self, value: Any) -> int | None:
+        if not isinstance(value, type | FunctionType) or "<" not in value.__qualname__:
+            return None
+        LOCAL_OBJECTS[id(value)] = value
+        return id(value)
+
+
+def _python_text(value: Any) -> str:
+    """An expression that gives a kernel's file the value."""
+    if isinstance(value, np.generic):
+        value = value.item()
+    with contextlib.suppress(ValueError, SyntaxError):
+        if type(ast.literal_eval(repr(value))) is type(value) in (bool, int, float, str):
+            return repr(value)
+    data = io.BytesIO()
+    try:
+        _Pickler(data).dump(value)
+    except (pickle.PicklingError, TypeError) as error:
+        raise refusal(USAGE, f"a kernel's file cannot be given {value!r}: {error}") from None
+    return f"tonga_pickle({data.getvalue()!r})"
+
+
+def environment_settings() -> dict[str, str]:
+    """The library's options, from the environment. A name alone sets a flag."""
+    words = (word.partition("=") for word in shlex.split(os.environ.get("TONGA_OPTIONS", "")))
+    chosen = {name.lstrip("-"): value if equals else "true" for name, equals, value in words}
+    if target := os.environ.get("TONGA_TARGET"):
+        chosen["target"] = target
+    return chosen
+
+
+def environment_options() -> dict[str, Any]:
+    """The same as keywords, for an NKI kernel, which also heeds AWS's variable."""
+    chip = os.environ.get("NEURON_PLATFORM_TARGET_OVERRIDE")
+    chosen = ({"target": chip_name(chip)} if chip else {}) | environment_settings()
+    chosen.pop("devices", None)
+    return {{"O": "opt_level"}.get(name, name.replace("-", "_")): chosen[name] for name in chosen}
+
+
+def chip_name(platform: str) -> str:
+    """Tonga's target for one of NKI's."""
+    return {"gen2": "trn1", "trn1n": "trn1", "gen3": "trn2", "gen4": "trn3"}.get(platform, platform)
+
+
 def settings(options: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     """The names and values for tonga_options_set."""
     for name, value in options.items():
@@ -106,7 +164,7 @@ def settings(options: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
         spelling = "O" if name == "opt_level" else name.replace("_", "-")
         is_list = isinstance(value, list | tuple)
         if name == "args":
-            yield from (("arg", f"{key}={plain(item)!r}") for key, item in value.items())
+            yield from (("arg", f"{key}={_python_text(item)}") for key, item in value.items())
         elif name == "trips" and isinstance(value, Mapping):
             yield from ((spelling, f"{loop}={trips}") for loop, trips in value.items())
         elif name == "weights":

@@ -5,9 +5,7 @@ import functools
 import importlib
 import importlib.resources
 import json
-import os
 import re
-import shlex
 import types
 import zlib
 from collections.abc import Iterator, Sequence
@@ -23,6 +21,7 @@ from ._callbacks import Callbacks, invoke
 from ._calls import show
 from ._errors import NOT_PARTITIONED, UNSUPPORTED_OP, USAGE, refusal, warn
 from ._library import decode
+from ._options import environment_settings
 from ._rules import rules
 
 # Their stubs leave out much of what they do.
@@ -42,11 +41,7 @@ _idle_contexts: list[tuple[Any, int]] = []
 
 
 def _settings() -> dict[str, str]:
-    """The library's options, from the environment. A name alone sets a flag."""
-    words = (word.partition("=") for word in shlex.split(os.environ.get("TONGA_OPTIONS", "")))
-    settings = {name.lstrip("-"): value if equals else "true" for name, equals, value in words}
-    if target := os.environ.get("TONGA_TARGET"):
-        settings["target"] = target
+    settings = environment_settings()
     return settings if "target" in settings else {"devices": "1", **settings}
 
 

@@ -10,6 +10,7 @@ from ._arrays import Placeholder, as_input, has_values, store_into
 from ._calls import Session, Simulations
 from ._device import Device, Executable, Instance
 from ._errors import CompileError, SimulationError
+from ._kernel import for_target
 from ._library import BytesCallback, Handle, c, check, describe_all, encode, read_specs
 from ._load import load
 from ._model import Call, Model, Source
@@ -163,4 +164,6 @@ def compile(
     A function, a module and an NKI kernel need `example` arguments, and perhaps `kwargs`, whose
     shapes and types the program then has.
     """
-    return Program(load(model, Call(example, kwargs or {})), options)
+    with for_target(options):
+        loaded = load(model, Call(example, kwargs or {}))
+    return Program(loaded, options)

@@ -24,6 +24,16 @@ class DType(str):
     def itemsize(self) -> int:
         return host.dtypes[self]
 
+    def __eq__(self, other: object) -> bool:
+        """numpy's spellings of the type equal it too."""
+        name = other if isinstance(other, str) else getattr(other, "__name__", None)
+        return str.__eq__(self, name or str(getattr(other, "name", ""))) is True
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    __hash__ = str.__hash__
+
     def __call__(self, value: Any) -> Any:
         convert = getattr(host.import_foreign("numpy"), "bool_" if self == "bool" else self, None)
         return convert(value) if convert else value

@@ -14,6 +14,7 @@ dtypes: dict[str, int]  # the bytes of each type
 # An instruction's keywords. An operand is a "tile", or may also be a number that is "float32" or
 # "like dst"; an attribute has "".
 opcodes: dict[str, dict[str, str]]
+kernel_types: dict[str, dict[str, list[str]]]  # where NKI allows an operand fewer types
 alu_ops: dict[str, str]  # from nki.language's names to the instruction table's
 activations: dict[str, str]
 format_version: int
@@ -23,5 +24,7 @@ path = ""  # of the script
 is_generated = False  # from a model, so that its lines mean nothing to the user
 constants: dict[str, int] = {}  # the index of each array that is already in memory
 is_user_file: Callable[[str], bool]
-source_line: Callable[[str, int], str]
+source_text: Callable[[str], str]
 import_foreign: Callable[[str], Any]  # the real module, where a script would get a stand-in
+launch: Callable[..., Any]  # runs an NKI kernel, given it, its arguments and its keywords
+default_target: Callable[[], dict[str, Any]]  # the fields of the one that a launch would take

@@ -65,6 +65,15 @@ def compile_pieces(text: bytes, path: str) -> list[CodeType]:
     return [compile(text, path, "exec", dont_inherit=True)]
 
 
+def dotted_name(stem: str) -> str:
+    """Of the module at that path, within the packages around it."""
+    import os
+
+    folder, name = os.path.split(stem)
+    is_in_package = name and os.path.isfile(f"{folder}/__init__.py")
+    return f"{dotted_name(folder)}.{name}" if is_in_package else name
+
+
 class Importer:
     """A language's `load` gets this, and may add aliases, builtins and stand-ins."""
 
@@ -79,11 +88,14 @@ class Importer:
         self.default_position = self.path, 0  # for an error in no line of the user's
         self.aliases = dict(ALIASES)
         self.stand_in: Callable[[str], ModuleType | None] = lambda name: None
+        # Gives the path, without ".py", of an installed module that must be loaded as the user's.
+        self.locate: Callable[[str], str | None] = lambda name: None
         self.modules: dict[str, ModuleType] = {}
+        self.compiled: dict[str, list[CodeType]] = {}
         vars(self.find("tonga_penguin.host")).update(
             request,
             is_user_file=self.user_files.__contains__,
-            source_line=lambda path, line: self.user_files[path].splitlines()[line - 1].decode(),
+            source_text=lambda path: self.user_files[path].decode(),
             import_foreign=self.import_foreign,
         )
 
@@ -94,7 +106,9 @@ class Importer:
                 del self.modules[key]
         scope = {"__name__": name, "__file__": self.path, "__builtins__": self.user_builtins}
         self.user_scopes[self.path] = scope
-        for code in compile_pieces(self.text, self.path):
+        if self.path not in self.compiled:
+            self.compiled[self.path] = compile_pieces(self.text, self.path)
+        for code in self.compiled[self.path]:
             exec(code, scope)
         return scope
 
@@ -104,9 +118,13 @@ class Importer:
         except ModuleNotFoundError:
             if not self.needs_site:
                 raise
-        self.needs_site = False
-        __import__("site").addsitepackages(None)
+        self.add_site()
         return __import__(name, fromlist=fromlist)
+
+    def add_site(self) -> None:
+        if self.needs_site:
+            self.needs_site = False
+            __import__("site").addsitepackages(None)
 
     def create(self, name: str, code: CodeType | None, scope: dict[str, Any]) -> ModuleType:
         module = self.modules[name] = ModuleType(name)
@@ -138,16 +156,21 @@ class Importer:
         if not files and not os.path.isdir(stem):
             return None
         module = self.create(stem, None, self.user_builtins)
-        vars(module).update(__name__=os.path.basename(stem), __path__=[stem])
+        vars(module).update(__name__=dotted_name(stem), __path__=[stem])
+        name = module.__name__
+        module.__package__ = name if os.path.isdir(stem) else name.rpartition(".")[0]
         for path in files[:1]:
-            with open(path, "rb") as file:
-                text = self.user_files[path] = file.read()
+            if path not in self.compiled:
+                with open(path, "rb") as file:
+                    text = self.user_files[path] = file.read()
+                self.compiled[path] = [compile(text, path, "exec", dont_inherit=True)]
             module.__file__, self.user_scopes[path] = path, vars(module)
-            exec(compile(text, path, "exec", dont_inherit=True), vars(module))
+            for code in self.compiled[path]:
+                exec(code, vars(module))
         return module
 
     def find_near_script(self, name: str) -> ModuleType | None:
-        """Looks beside the script, and in the packages that hold it."""
+        """Looks beside the script, in the packages that hold it, and among those installed."""
         import os
 
         top, stem = name.partition(".")[0], name.replace(".", "/")
@@ -156,7 +179,8 @@ class Importer:
         root, is_around, _ = folder.rpartition(f"/{top}/")
         if is_beside or is_around:
             return self.load_user_module(folder + stem if is_beside else f"{root}/{stem}")
-        return None
+        installed = self.locate(top)
+        return self.load_user_module(installed + stem[len(top) :]) if installed else None
 
     def find_child(self, parent: ModuleType, parent_name: str, name: str) -> ModuleType | None:
         if vars(parent).get("__builtins__") is self.user_builtins:
@@ -171,10 +195,10 @@ class Importer:
             return self.find("tonga_penguin.ir")
         if VENDOR_IR.startswith(name + "."):
             return self.create(name, None, self.builtins)
-        if top in sys.stdlib_module_names or top in ALIASES:
-            return None
         if (stand_in := self.stand_in(name)) is not None:
             return stand_in
+        if top in sys.stdlib_module_names or top in ALIASES:
+            return None
         return self.find_embedded(name) or self.find_near_script(name)
 
     def find(self, name: str) -> ModuleType | None:
@@ -214,8 +238,8 @@ class Importer:
                     setattr(module, item, child)
         return module if fromlist else self.find(name.partition(".")[0])
 
-    def describe(self, error: BaseException) -> tuple[str | None, str, str, int, int]:
-        """The code, message, file, line and column."""
+    def describe(self, error: BaseException) -> tuple[str | None, str, str, int, int, list[str]]:
+        """The code, message, file, line and column, and the calls that led there."""
         nodes: Any = self.find("tonga_penguin.nodes")
         (path, line), column = nodes.error_position(error) or self.default_position, 0
         message = f"{type(error).__name__}: {error}"
@@ -224,7 +248,7 @@ class Importer:
             message = f"{type(error).__name__}: {error.msg}"
         code = getattr(error, "tonga_code", None)
         line = 0 if nodes.host.is_generated else line
-        return code, str(error) if code else message, path, line, column
+        return code, str(error) if code else message, path, line, column, nodes.error_calls(error)
 
 
 def main(entry: str, request: dict[str, Any], argument: str | None) -> object:

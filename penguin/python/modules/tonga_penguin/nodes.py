@@ -59,6 +59,25 @@ def error_position(error: BaseException) -> tuple[str, int] | None:
     return getattr(error, "position", None) or position
 
 
+def user_calls(stack: Any) -> tuple[tuple[str, str, int], ...]:
+    """The function, file and line of the user's own among pairs of code and line."""
+    is_users = host.is_user_file
+    return tuple((c.co_name, c.co_filename, line) for c, line in stack if is_users(c.co_filename))
+
+
+def describe_calls(calls: Any) -> list[str]:
+    """Both lists start with the innermost."""
+    return [f"{calls[at][0]}, called at {c[1]}:{c[2]}" for at, c in enumerate(calls[1:])]
+
+
+def error_calls(error: BaseException) -> list[str]:
+    stack, trace = [], error.__traceback__
+    while trace:
+        stack.append((trace.tb_frame.f_code, trace.tb_lineno))
+        trace = trace.tb_next
+    return getattr(error, "tonga_calls", None) or describe_calls(user_calls(reversed(stack)))
+
+
 class Node:
     """C knows a node by its class's name. Attributes that start with _ are not keywords."""
 
