@@ -286,7 +286,7 @@ static bool is_in_generic_text(MlirLocation where) {
 // frame, whose name is around its position, stands for the module.
 static void read_name(IrCopier *copier, IrOp *op, MlirLocation where, bool has_found_source) {
   Location *own = &op->location;
-  const char *name = mlirIdentifierStr(mlirLocationNameGetName(where)).data;
+  const char *name = span_of_mlir(mlirIdentifierStr(mlirLocationNameGetName(where))).start;
   own->is_backward |= stack_is_backward(name);
   if (strchr(name, '/')) {
     const char *module = module_in_stack(copier->context, name);

@@ -155,6 +155,11 @@ def test_ops_are_grouped_by_module_line_and_pass():
     assert lines["2 x dot"]["flops"] == 2 * 2 * 512**3
 
 
+def test_an_empty_name_keeps_its_source_line():
+    report = estimate(layers(['loc(""("net.py":4:1))']))
+    assert [op["source"] for op in report["ops"]] == ["net.py:4"]
+
+
 def test_without_source_lines_like_ops_go_together():
     Path("model.mlir").write_text(layers([""] * 6))
     assert re.search(
