@@ -5,6 +5,7 @@
 #include "frontend/model_limits.h"
 #include "frontend/quantized.h"
 #include "frontend/sharding.h"
+#include "frontend/verify.h"
 
 typedef struct Binding {
   HloValues leaves;
@@ -71,6 +72,7 @@ static Op print_op(const Op *outer, const IrOp *ir) {
   op.declared = type_leaves(&op, ir->results.type);
   (computes_on_quantized(&op) ? print_quantized : print_with_sizes)(&op);
   require_types(&op, "result", op.declared, types_of(&op, op.results));
+  verify_stablehlo(&op);
   differences_note(&op);
   bind_values(&op, ir->results, op.results, op.statements ? (HloValues){0} : op.after);
   FOR_EACH (result, op.results)

@@ -9,7 +9,9 @@
 
 typedef struct Quantization {
   DType expressed;
+  int axis; // -1 if the whole tensor has one scale
   double least, greatest;
+  const IrAttribute *numbers;   // scale, zero point, scale, ...
   HloValue *scale, *zero_point; // of rank 0, or of the tensor's shape
 } Quantization;
 
@@ -73,7 +75,7 @@ static bool skip(const char **at, char expected) {
 }
 
 // i8<-127:127>:f32, 0.5:3   or   i8:f32:1, {0.5:3, 0.25}
-static Quantization read_quantization(Op *op, const IrType *type, Shape shape) {
+static Quantization parse_quantization(const Op *op, const IrType *type, Shape shape) {
   const char *at = type->quantization;
   double codes = ldexp(1, dtype_bits(type->dtype));
   Quantization found = {.least = dtype_is_signed(type->dtype) ? -codes / 2 : 0};
@@ -102,9 +104,16 @@ static Quantization read_quantization(Op *op, const IrType *type, Shape shape) {
       numbers_in(op, type, with_zero_points(op->context, take_until(op, &at, "}")));
   REQUIRE(op, numbers->entries.count == 2 * (axis < 0 ? 1 : shape.dims[axis]),
           "%s has the wrong number of scales", type->element_text);
-  found.scale = parameter(op, numbers, 0, (TensorType){found.expressed, shape}, axis);
-  found.zero_point = parameter(op, numbers, 1, (TensorType){DTYPE_F32, shape}, axis);
+  found.axis = axis;
+  found.numbers = numbers;
   return found;
+}
+
+static Quantization read_quantization(Op *op, const IrType *type, Shape shape) {
+  Quantization by = parse_quantization(op, type, shape);
+  by.scale = parameter(op, by.numbers, 0, (TensorType){by.expressed, shape}, by.axis);
+  by.zero_point = parameter(op, by.numbers, 1, (TensorType){DTYPE_F32, shape}, by.axis);
+  return by;
 }
 
 static HloValue *dequantize(Op *op, HloValue *stored, const IrType *type) {
@@ -169,9 +178,31 @@ bool computes_on_quantized(const Op *op) {
   return !only_moves_integers(op);
 }
 
+// A sum may change the scales and zero points, and nothing else.
+static void require_like_terms(const Op *op) {
+  const IrType *result = op->ir->results.items[0]->type;
+  Shape shape = declared_type(op)->shape;
+  REQUIRE(op, result->quantization, "its result must be quantized, as its operands are");
+  Quantization sum = parse_quantization(op, result, shape);
+  bool has_axis = false;
+  FOR_EACH (value, op->ir->operands) {
+    const IrType *type = (*value)->type;
+    REQUIRE(op, type->quantization, "its operands must be quantized, as its result is");
+    Quantization term = parse_quantization(op, type, shape);
+    REQUIRE(op, type->dtype == result->dtype && term.expressed == sum.expressed,
+            "its operands and result must have one storage type and one expressed type");
+    REQUIRE(op, term.axis < 0 || term.axis == sum.axis,
+            "its result must be quantized along its operands' axis");
+    has_axis |= term.axis >= 0;
+  }
+  REQUIRE(op, has_axis || sum.axis < 0, "its result is quantized along an axis, but no operand is");
+}
+
 void print_quantized(Op *op) {
   const IrType *ins = op->ir->operands.type, *outs = op->ir->results.type;
   REQUIRE(op, ins->leaves.count == op->operands.count, "its operands must all be tensors");
+  if (strcmp(op->kind->name, "add") == 0 && op->declared.count)
+    require_like_terms(op);
   for (int i = 0; i < op->operands.count; i++) {
     if (operand(op, i)->sizes)
       refuse(op, NCC_DYNAMIC_SHAPE, "a quantized tensor needs fixed sizes");

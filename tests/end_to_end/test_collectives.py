@@ -293,7 +293,7 @@ def test_schedule_fusion_overlaps_both_collectives_with_matmuls(tmp_path):
       %y = stablehlo.multiply %c, %a : {t}
       return %y : {t}
     }}"""
-    body = f"""%y = stablehlo.composite "fused" %x {{decomposition = @fused,
+    body = f"""%y = stablehlo.composite "test.fused" %x {{decomposition = @fused,
       composite_attributes = {{CompositeKind = "ScheduleFusion"}}}} : ({t}) -> {t}"""
     x, trace = RNG.integers(-2, 3, (2, 256, 256)).astype(np.float32), tmp_path / "trace.json"
     (actual,) = run(program(body, t, t, 2, 1, fused), x, flags=["--trace", trace])

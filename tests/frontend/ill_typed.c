@@ -113,3 +113,45 @@ Test(ill_typed, control_flow) {
                    "body result 0");
   expect_ill_typed("stablehlo.abs %0 : " F32, "before it is defined");
 }
+
+Test(ill_typed, attributes_that_change_no_value) {
+  expect_ill_typed("stablehlo.iota dim = -1 : " VECTOR4, "must not be negative");
+  expect_ill_typed("stablehlo.tanh %s {result_accuracy = #stablehlo.result_accuracy<ulps = 4, "
+                   "mode = #stablehlo.result_accuracy_mode<HIGHEST>>} : " F32,
+                   "only in the mode TOLERANCE");
+  expect_ill_typed(DOT("[1] x [1] {precision_config = [\"FAST\"]}", "tensor<2x2xf32>"), "HIGHEST");
+  expect_ill_typed(DOT("[1] x [1], algorithm = <lhs_precision_type = bf16, rhs_precision_type = "
+                       "f16, accumulation_type = f32, lhs_component_count = 1, rhs_component_count "
+                       "= 1, num_primitive_operations = 1, allow_imprecise_accumulation = false>",
+                       "tensor<2x2xf32>"),
+                   "no such algorithm");
+  expect_ill_typed("stablehlo.composite \"f\" %s {decomposition = @f} : (" F32 ") -> " F32,
+                   "namespace");
+  expect_ill_typed("stablehlo.custom_call @f(%s) {operand_layouts = []} : (" F32 ") -> " F32,
+                   "or neither");
+  expect_ill_typed("stablehlo.custom_call @f(%s) {backend_config = {}} : (" F32 ") -> " F32,
+                   "api_version");
+  expect_ill_typed("\"stablehlo.all_gather\"(%v) {all_gather_dim = 0, replica_groups = dense<0> : "
+                   "tensor<1x1xi64>, use_global_device_ids} : (" VECTOR4 ") -> " VECTOR4,
+                   "channel_handle");
+  expect_ill_typed("\"stablehlo.reduce_window\"(%v, %s) (" COMBINER(
+                       "add") ") {window_dimensions = [1], padding = dense<0> : tensor<2x1xi64>} "
+                              ": (" VECTOR4 ", " F32 ") -> " VECTOR4,
+                   "list of pairs");
+}
+
+Test(ill_typed, a_shape_that_is_not_the_results) {
+  expect_refusal(MAIN("%v: " VECTOR4, "%s = stablehlo.constant dense<2> : tensor<2xi64>\n"
+                                      "%0 = stablehlo.dynamic_reshape %v, %s : (" VECTOR4
+                                      ", tensor<2xi64>) -> tensor<1x4xf32>"),
+                 NCC_ILL_TYPED, "the shape is [2, 2]");
+}
+
+#define QUANTIZED(storage) "tensor<4x!quant.uniform<" storage ":f32, 0.5:1>>"
+
+Test(ill_typed, a_quantized_sum_of_another_storage_type) {
+  expect_refusal(
+      MAIN("%q: " QUANTIZED("i8"), "%0 = stablehlo.add %q, %q : (" QUANTIZED("i8") ", " QUANTIZED(
+                                       "i8") ") -> " QUANTIZED("u8")),
+      NCC_ILL_TYPED, "one storage type");
+}
