@@ -77,6 +77,7 @@ def attention_under(edge):
 
 CORNERS = {
     "positions": lambda: (positions, torch.tensor([7, 0, -3])),
+    "zeta_poles": lambda: (lambda x: torch.special.zeta(x + 6, x), torch.arange(-4, 3)),
     "causal_mask": lambda: (attention_under(0), torch.randn(2, 5, 4)),
     "nearly_causal_mask": lambda: (attention_under(1), torch.randn(2, 5, 4)),
     "transposed_groups": lambda: (nn.ConvTranspose2d(4, 6, 2, 2, groups=2), torch.randn(1, 4, 5, 5)),

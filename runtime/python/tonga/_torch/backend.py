@@ -69,7 +69,7 @@ class _Memory:
         return buffer
 
     def _part(self, stored: torch.Tensor) -> dict[Strides, Buffer]:
-        return self._buffers.setdefault(stored.untyped_storage(), {}).setdefault(stored.dtype, {})  # type: ignore[no-any-return]
+        return self._buffers.setdefault(stored.untyped_storage(), {}).setdefault(stored.dtype, {})
 
 
 @functools.cache
@@ -96,7 +96,9 @@ class _Result:
         return tensor
 
     def of(self, base: torch.Tensor) -> torch.Tensor:
-        view = Strides(self.view.shape, self.view.steps, self.view.offset + base.storage_offset())
+        view = Strides(
+            self.view.shape, self.view.steps, self.view.offset + int(base.storage_offset())
+        )
         return _viewed(base.untyped_storage(), base, view)
 
 

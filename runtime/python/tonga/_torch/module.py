@@ -45,7 +45,7 @@ def _as_tensor(array: NDArray[Any]) -> torch.Tensor:
 def _arguments(call: Call) -> tuple[Any, dict[str, Any]]:
     """Keywords are sorted, since their order would be part of the structure."""
     arguments = tuple(call.args), dict(sorted(call.kwargs.items()))
-    return pytree.tree_map_only(np.ndarray, _as_tensor, arguments)  # type: ignore[no-any-return]
+    return pytree.tree_map_only(np.ndarray, _as_tensor, arguments)
 
 
 def _objects_in(arguments: Any) -> list[Any]:
@@ -132,9 +132,9 @@ def _store_replaced(before: State, after: State) -> None:
 
 def trace(subject: _Subject, example: Call) -> tuple[Traced, Signature]:
     tracer, state, arguments = Tracer(), subject.state(), _arguments(example)
-    tracer.modules, names = subject.modules or {}, _names(subject, state, *arguments)
+    tracer.modules, names = dict(subject.modules or {}), _names(subject, state, *arguments)
     eager = torch.compiler.set_stance("force_eager")  # also for parts that are compiled already
-    with eager, _compiling_state_context(), torch.no_grad(), tracer.tracing():  # type: ignore[no-untyped-call]
+    with eager, _compiling_state_context(), torch.no_grad(), tracer.tracing():
         traced_state = _inputs(tracer, names, state)
         weights = list(range(len(tracer.inputs)))
         traced_arguments, final_state = _inputs(tracer, names, arguments), dict(traced_state)
@@ -143,7 +143,7 @@ def trace(subject: _Subject, example: Call) -> tuple[Traced, Signature]:
         result = subject.run(final_state, *traced_arguments)
         _store_replaced(traced_state, final_state)
         tensors, results = objects.flatten((result, _objects_in(traced_arguments)))
-        outputs = []
+        outputs: list[Output] = []
         for tensor in tensors:
             if id(tensor) not in places:
                 places[id(tensor)] = given_count + len(outputs)

@@ -26,7 +26,7 @@ class _Replay(TorchDispatchMode):
     distribute_tensor does, is kept for the ranks that are built after it."""
 
     def __init__(self, sent: dict[Any, list[torch.Tensor]]) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
+        super().__init__()
         self._sent, self._counts = sent, collections.Counter[Any]()
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:

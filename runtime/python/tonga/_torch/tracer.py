@@ -72,7 +72,7 @@ class Tracer(TorchDispatchMode):
     supports_higher_order_operators = True
 
     def __init__(self) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
+        super().__init__()
         self.writer = Writer()
         self.inputs: list[Input] = []
         self.modules: dict[int, str] = {}  # their paths, by id
@@ -93,7 +93,7 @@ class Tracer(TorchDispatchMode):
     def tracing(self) -> Iterator[None]:
         self._outermost = sys._getframe(2)
         tokens = WRITER.set(self.writer), TRACER.set(self)
-        mkldnn = torch.backends.mkldnn.flags(False, None, None, None)  # type: ignore[no-untyped-call]
+        mkldnn = torch.backends.mkldnn.flags(False, None, None, None)
         try:
             with self._fakes, mkldnn, self, self._functions:
                 yield

@@ -101,7 +101,7 @@ def attention(
     tensors, own = [query, key, value], 3 if enable_gqa else 2
     if torch.is_autocast_enabled(query.device.type.replace("meta", "cpu")):
         tensors = [x.to(torch.get_autocast_dtype("cpu")) for x in tensors]
-    batch = torch.broadcast_shapes(*(x.shape[:-own] for x in tensors))  # type: ignore[no-untyped-call]
+    batch = torch.broadcast_shapes(*(x.shape[:-own] for x in tensors))
     q, k, v = (x.expand(*batch, *x.shape[-own:]) for x in tensors)
     if enable_gqa and k.shape[-3] != v.shape[-3]:
         k, v = (x.repeat_interleave(q.shape[-3] // x.shape[-3], -3) for x in (k, v))

@@ -119,6 +119,6 @@ def greatest_divisor(x: Tensor, y: Tensor) -> Tensor:
         return [torch.where(b == 0, a, b), a.fmod(b.clamp(min=1))]
 
     dtype = torch.result_type(x, y)
-    start = [z.to(dtype).abs() for z in torch.broadcast_tensors(x, y)]  # type: ignore[no-untyped-call]
+    start = [z.to(dtype).abs() for z in torch.broadcast_tensors(x, y)]
     # Euclid's algorithm is slowest on Fibonacci numbers, which gain 0.69 bits a step.
     return repeat(12 * dtype.itemsize, lambda _, a, b: step(a, b), start)[0]

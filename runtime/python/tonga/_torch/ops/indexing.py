@@ -11,7 +11,7 @@ from ..hlo import Number, Value
 from ..table import decomposes, lowers, replaces
 from ..text import Type, fields, integers
 
-_COMBINERS = {
+_COMBINERS: dict[str | None, str] = {
     None: "replace",
     **dict.fromkeys(("add", "sum", "mean"), "add"),
     **dict.fromkeys(("multiply", "prod"), "multiply"),

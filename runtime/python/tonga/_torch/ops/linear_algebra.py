@@ -51,7 +51,7 @@ def solve_triangular(
             **spelled,
         )
 
-    batch = torch.broadcast_shapes(a.shape[:-2], b.shape[:-2])  # type: ignore[no-untyped-call]
+    batch = torch.broadcast_shapes(a.shape[:-2], b.shape[:-2])
     return on_values(solve, *(x.expand(*batch, -1, -1) for x in (a, b)))
 
 
@@ -127,7 +127,7 @@ def lu_solve(
 ) -> Any:
     if not left:
         return lu_solve(lu, pivots, b.mH, True, not adjoint).mH
-    order, b = torch.broadcast_tensors(_row_order(pivots, lu.shape[-1])[..., None], b)  # type: ignore[no-untyped-call]
+    order, b = torch.broadcast_tensors(_row_order(pivots, lu.shape[-1])[..., None], b)
     if adjoint:
         x = solve_triangular(
             lu.mH, solve_triangular(lu.mH, b, upper=False), True, unitriangular=True

@@ -46,7 +46,7 @@ def trilinear(*args: Any) -> Tensor:
         for dim in sorted(added):
             tensor = tensor.unsqueeze(dim)
         total = total * tensor.to(hlo.working_type(tensor.dtype))
-    return total.sum(summed)  # type: ignore[no-any-return]
+    return total.sum(summed)
 
 
 def _grouped(x: Value, y: Value, ends: Value | None) -> Value:
@@ -78,10 +78,10 @@ def grouped_product(
 
 @decomposes("_cdist_forward")
 def distances(x: Tensor, y: Tensor, p: float, compute_mode: int | None) -> Tensor:
-    return torch.linalg.vector_norm(x.unsqueeze(-2) - y.unsqueeze(-3), p, dim=-1)  # type: ignore[no-any-return]
+    return torch.linalg.vector_norm(x.unsqueeze(-2) - y.unsqueeze(-3), p, dim=-1)
 
 
 @decomposes("_pdist_forward")
 def pairwise_distances(x: Tensor, p: float = 2) -> Tensor:
     rows, columns = torch.triu_indices(len(x), len(x), 1, device=x.device)
-    return torch.linalg.vector_norm(x[rows] - x[columns], p, dim=-1)  # type: ignore[no-any-return]
+    return torch.linalg.vector_norm(x[rows] - x[columns], p, dim=-1)

@@ -47,7 +47,6 @@ _ONE_OP = {
     "sigmoid": "logistic",
     "sin": "sine",
     "sinh": "chlo.sinh",
-    "special_zeta": "chlo.zeta",
     "sqrt": "sqrt",
     "tan": "tan",
     "tanh": "tanh",
@@ -117,6 +116,14 @@ for _op in ("floor", "ceil"):
     lowers(_op)(_rounding(_op))
 for _op in ("and", "or", "xor", "not"):
     lowers(f"logical_{_op}")(_logical(_op))
+
+
+@lowers("special_zeta")
+def zeta(out: Any, *operands: Value | Number) -> Value:
+    """PyTorch's poles are all +inf, where CHLO's of odd order are NaN."""
+    x, q = _widened(out, *operands)
+    is_pole = (x > 1) & (q <= 0) & q.equals(apply("floor", q))
+    return where(is_pole, math.inf, apply("chlo.zeta", x, q))
 
 
 def _scaled(op: str, out: Any, x: Value | Number, y: Value | Number, alpha: Number) -> Value:

@@ -33,7 +33,11 @@ def _int4_levels(packed: Value) -> Value:
     columns, terms, width = packed.shape[0], packed.shape[1] * 2, 64 if vectors == "AVX512" else 32
     rest = columns % width
     spans = [(0, columns - rest, width, True), (columns - rest, rest, rest, False)]
-    parts = [_int4_blocks(packed.narrow(0, at, n), terms, *how) for at, n, *how in spans if n]
+    parts = [
+        _int4_blocks(packed.narrow(0, first, count), terms, block, in_halves)
+        for first, count, block, in_halves in spans
+        if count
+    ]
     return hlo.concatenate(parts, 1)
 
 

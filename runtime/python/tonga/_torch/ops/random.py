@@ -10,7 +10,7 @@ from torch import Tensor
 from .. import hlo
 from ..hlo import Value, apply
 from ..table import decomposes, lowers
-from ..text import CannotLowerError, Type
+from ..text import CannotLowerError, Type, Typed
 from ..tracer import TRACER
 
 
@@ -34,7 +34,7 @@ def _bits(shape: Sequence[int], dtype: torch.dtype) -> Value:
     stream = hlo.constant([site << 40], torch.uint64)
     state = hlo.concatenate([key.bitcast(torch.uint64), stream], 0)
     algorithm = "#stablehlo<rng_algorithm THREE_FRY>"
-    results = [state, Type(shape, dtype)]
+    results: list[Typed] = [state, Type(shape, dtype)]
     return hlo.emit_many("rng_bit_generator", [state], results, rng_algorithm=algorithm)[1]
 
 
@@ -49,7 +49,8 @@ def _open_uniform(shape: Sequence[int]) -> Value:
 
 
 def _require_default(generator: Any) -> None:
-    if generator is not None and generator._cdata != torch.default_generator._cdata:
+    default: Any = torch.default_generator
+    if generator is not None and generator._cdata != default._cdata:
         raise CannotLowerError("only PyTorch's default generator seeds the device")
 
 

@@ -82,8 +82,9 @@ def position_of_extreme(op: str, x: Value, axis: int) -> Value:
 
 def _locating(op: str) -> Callable[..., Value]:
     def lower(out: Any, x: Value, dim: int | None = None, keepdim: bool = False) -> Value:
-        is_flat = dim is None or not x.rank
-        return position_of_extreme(op, x.reshape([x.size]) if is_flat else x, 0 if is_flat else dim)
+        if dim is None or not x.rank:
+            x, dim = x.reshape([x.size]), 0
+        return position_of_extreme(op, x, dim)
 
     return lower
 

@@ -83,4 +83,4 @@ def sample_volume(x: Tensor, grid: Tensor, is_nearest: int, padding: int, aligns
         total = total + torch.where(
             is_inside[:, None], values * (weight if is_nearest else weight[:, None]), 0
         )
-    return total  # type: ignore[no-any-return]
+    return total

@@ -30,7 +30,7 @@ def _scipy() -> Any:
 def _series(function: Callable[[Any], Any], x: Value, low: float, high: float) -> Value:
     """By Clenshaw's recurrence. Outside the range, its value is that at the nearer end."""
     fit = np.polynomial.Chebyshev.interpolate(function, _TERMS, [low, high])
-    *higher, first = fit.trim(1e-9 * abs(fit.coef).max()).coef[::-1].tolist()
+    *higher, first = fit.trim(1e-9 * np.abs(fit.coef).max()).coef[::-1].tolist()
     inside = apply("minimum", apply("maximum", x, low), high)
     twice = (inside - (low + high) / 2) * (4 / (high - low))
     last, before = hlo.full(x, 0), hlo.full(x, 0)
@@ -164,7 +164,7 @@ def spherical_bessel(x: Tensor) -> Tensor:
 def _floats(*operands: Any) -> list[Tensor]:
     device = next(x.device for x in operands if isinstance(x, Tensor))
     tensors = [torch.as_tensor(x, device=device).float() for x in operands]
-    return list(torch.broadcast_tensors(*tensors))  # type: ignore[no-untyped-call]
+    return list(torch.broadcast_tensors(*tensors))
 
 
 def _gamma_factor(a: Tensor, x: Tensor) -> Tensor:
