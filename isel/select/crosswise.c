@@ -13,6 +13,9 @@ typedef struct Crosswise {
   const Node *columns[MOST_COLUMN_SUMS], *row;
   const Tile *total;
   Support support;
+  Layout rows;
+  int64_t block;           // of columns
+  const AffineExpr *reach; // of a limit, beyond which the sums stay zero; or NULL
 } Crosswise;
 
 static AxisSet own_axes(const Crosswise *sweep, const Node *sum) {
@@ -77,17 +80,9 @@ static Support common_support(const Emitter *e, const Crosswise *sweep) {
   return common;
 }
 
-static void open_trips(Emitter *e, const Crosswise *sweep, Layout *rows) {
-  widen(e, sweep->down);
-  *rows = layout_create(e, sweep->lead, 0);
+static void open_trips(Emitter *e, const Crosswise *sweep) {
+  const Layout *rows = &sweep->rows;
   int64_t step = rows->sizes[0];
-  int64_t width = e->nest->extents[first_axis(own_axes(sweep, sweep->columns[0]))];
-  int64_t staged = max64(step, MOST_STAGED_ELEMENTS / max64(width, PARTITIONS));
-  if (frame_volume(e, sweep->down) > staged) {
-    trim(e, sweep->lead, step, &sweep->support);
-    narrow_to(e, sweep->down & ~axis_bit(sweep->lead), rows, rows, 1);
-    narrow(e, sweep->lead, round_up(staged / 2, step));
-  }
   e->sweep =
       (Sweep){e->frame, sweep->axis,           axis_bit(sweep->lead), sweep->exponential.node->axes,
               rows,     .shares_columns = true};
@@ -136,21 +131,59 @@ static void store_column_sum(Emitter *e, const Crosswise *sweep, const Node *sum
   }
 }
 
-// Beyond `reach`, if there is one, the sums stay zero.
-static void sweep_block(Emitter *e, const Crosswise *sweep, const AffineExpr *reach) {
+static Layout own_layout(const Emitter *e, const Crosswise *sweep, int column) {
+  return layout_create(e, first_axis(own_axes(sweep, sweep->columns[column])), 0);
+}
+
+// Sums the frame's columns over its rows, into PSUM.
+static void sweep_block(Emitter *e, const Crosswise *sweep, const Tile **sums) {
   const Frame *block = e->frame;
-  const Tile *sums[MOST_COLUMN_SUMS];
   for (int i = 0; i < sweep->count; i++) {
-    Layout own = layout_create(e, first_axis(own_axes(sweep, sweep->columns[i])), 0);
+    Layout own = own_layout(e, sweep, i);
     sums[i] = start_products(e, sweep->columns[i], &own);
   }
-  if (reach)
-    skip_beyond(e, sweep->axis, reach);
-  Layout rows;
-  open_trips(e, sweep, &rows);
+  if (sweep->reach)
+    skip_beyond(e, sweep->axis, sweep->reach);
+  open_trips(e, sweep);
   emit_trip(e, sweep, sums);
   close_frames(e, block);
   e->sweep = (Sweep){0};
+}
+
+// Likewise into SBUF, for more rows than can be staged. Each batch of them serves several blocks.
+static void sweep_batches(Emitter *e, const Crosswise *sweep, int64_t batch, const Tile **totals) {
+  const Frame *outer = e->frame;
+  const Layout *rows = &sweep->rows;
+  for (int i = 0; i < sweep->count; i++) {
+    Layout own = own_layout(e, sweep, i);
+    totals[i] = tile_create(e, DTYPE_F32, &own, sweep->columns[i]->axes);
+    emit_copy(e, &own, tile_constant(e, (Scalar){DTYPE_F32}), totals[i]);
+  }
+  narrow_to(e, sweep->down & ~axis_bit(sweep->lead), rows, rows, 1);
+  trim(e, sweep->lead, rows->sizes[0], &sweep->support);
+  narrow(e, sweep->lead, round_up(batch, rows->sizes[0]));
+  FOR_EACH_AXIS (axis, sweep->down)
+    confine_folds(e, axis);
+  trim(e, sweep->axis, sweep->block, &sweep->support);
+  narrow(e, sweep->axis, sweep->block);
+  const Tile *parts[MOST_COLUMN_SUMS] = {0};
+  sweep_block(e, sweep, parts);
+  for (int i = 0; i < sweep->count; i++)
+    emit_binary(e, SCALAR_ADD, DTYPE_F32, &totals[i]->layout, totals[i], parts[i], totals[i]);
+  close_frames(e, outer);
+}
+
+static void sum_columns(Emitter *e, const Crosswise *sweep) {
+  int64_t width = e->nest->extents[first_axis(own_axes(sweep, sweep->columns[0]))];
+  int64_t staged = max64(PARTITIONS, MOST_STAGED_ELEMENTS / max64(width, PARTITIONS));
+  const Tile *sums[MOST_COLUMN_SUMS] = {0};
+  if (nest_volume(e->nest, sweep->down) > staged) {
+    narrow(e, sweep->axis, round_up(e->nest->schedule.tiles[sweep->axis], PARTITIONS));
+    sweep_batches(e, sweep, staged / 2, sums);
+  } else {
+    narrow(e, sweep->axis, sweep->block);
+    sweep_block(e, sweep, sums);
+  }
   for (int i = 0; i < sweep->count; i++) {
     sums[i] = as_stored(e, sums[i], sweep->columns[i]->dtype, &sums[i]->layout);
     remember(e, sweep->columns[i], sums[i]);
@@ -190,10 +223,11 @@ bool sweep_crosswise(Emitter *e, const Node *exponential, const Layout *layout) 
   }
   FOR_EACH_AXIS (batch, sweep.exponential.shift->axes & ~sweep.down)
     narrow(e, batch, 1);
-  const AffineExpr *reach = is_limited ? load_reach(e, sweep.axis, &sweep.support.limit) : NULL;
-  int64_t bank = e->options->target->psum_bank_bytes / 4;
-  narrow(e, sweep.axis, min64(bank, round_up(e->nest->schedule.tiles[sweep.axis], PARTITIONS)));
-  sweep_block(e, &sweep, reach);
+  sweep.reach = is_limited ? load_reach(e, sweep.axis, &sweep.support.limit) : NULL;
+  sweep.block = min64(e->options->target->psum_bank_bytes / 4,
+                      round_up(e->nest->schedule.tiles[sweep.axis], PARTITIONS));
+  sweep.rows = layout_create(e, sweep.lead, 0);
+  sum_columns(e, &sweep);
   close_frames(e, tile);
   if (sweep.row)
     remember(e, sweep.row, sweep.total);
