@@ -190,9 +190,13 @@ static const Tile *bias_tile(Emitter *e, const Affine *affine, const Layout *lay
 static Work activation(Emitter *e, ActivationFunction function, const Affine *affine,
                        const Layout *layout) {
   Work work = {OPCODE_ACTIVATION, ENGINE_SCALAR, {.activation = {function}}, layout};
-  work.ins[1] = affine->scale ? scalar_tile(e, NULL, affine->scale, layout) : NULL;
+  bool is_unscaled = affine->x == e->sweep.unscaled.scores && !affine->scale &&
+                     layout_equal(&e->sweep.unscaled.tile->layout, layout) &&
+                     tile_covers_frame(e, e->sweep.unscaled.tile);
+  const Node *scale = is_unscaled ? e->sweep.unscaled.scale : affine->scale;
+  work.ins[1] = scale ? scalar_tile(e, NULL, scale, layout) : NULL;
   work.ins[2] = affine->bias ? bias_tile(e, affine, layout) : NULL;
-  work.ins[0] = data_tile(e, NULL, affine->x, layout);
+  work.ins[0] = is_unscaled ? e->sweep.unscaled.tile : data_tile(e, NULL, affine->x, layout);
   return work;
 }
 

@@ -180,7 +180,7 @@ static const Node *folding_op(const Emitter *e, const Node *kept, const Layout *
 }
 
 static void produce_with_peak(Emitter *e, const Node *node, const Layout *layout, const Tile *out,
-                              const Fold *fold) {
+                              const Fold *fold, const Node *scaled) {
   Work work = {OPCODE_TENSOR_SCALAR, ENGINE_VECTOR, .layout = layout, .outs = {out, fold->total},
                .along = fold->along};
   if (node->kind == NODE_CONTRACT) {
@@ -192,8 +192,9 @@ static void produce_with_peak(Emitter *e, const Node *node, const Layout *layout
     work.opcode = OPCODE_SELECT_REDUCE;
     work.attributes.alu.accumulator = ACCUMULATOR_ZERO_ACCUMULATE;
     work.ins[1] = as_buffer(e, evaluate(e, arg_of(e, node, 0), layout), DTYPE_BOOL, layout);
-    work.ins[2] = as_stored(e, evaluate(e, arg_of(e, node, 2), layout), DTYPE_F32, layout);
-    work.ins[0] = evaluate(e, arg_of(e, node, 1), layout);
+    work.ins[2] = scaled ? float_constant(e, -INFINITY)
+                         : as_stored(e, evaluate(e, arg_of(e, node, 2), layout), DTYPE_F32, layout);
+    work.ins[0] = evaluate(e, scaled ? arg_of(e, scaled, 0) : arg_of(e, node, 1), layout);
   } else {
     produce_and_fold(e, node, layout, out, fold);
     return;
@@ -201,8 +202,18 @@ static void produce_with_peak(Emitter *e, const Node *node, const Layout *layout
   emit_work(e, &work);
 }
 
+// Rounding keeps the order, so the scaled maximum is the maximum of the scaled scores.
+static void defer_scale(Emitter *e, const Node *scores, const Layout *layout, const Tile *unscaled,
+                        const Tile *peak) {
+  const Node *scale = arg_of(e, arg_of(e, scores, 1), 1);
+  emit_binary(e, SCALAR_MULTIPLY, DTYPE_F32, layout, peak, evaluate(e, scale, layout), peak);
+  e->sweep.unscaled.scores = scores;
+  e->sweep.unscaled.scale = scale;
+  e->sweep.unscaled.tile = unscaled;
+}
+
 // The accumulator sees scores before they are rounded, so it is read out in their type.
-const Tile *find_peak(Emitter *e, const Node *peak, const Layout *layout) {
+const Tile *find_peak(Emitter *e, const Node *peak, const Layout *layout, const Node *scaled) {
   const Frame *outer = e->frame;
   const Node *scores = widened_value(e, arg_of(e, peak, 0));
   const Tile *total = tile_create(e, scores->dtype, layout, peak->axes);
@@ -234,7 +245,9 @@ const Tile *find_peak(Emitter *e, const Node *peak, const Layout *layout) {
         e->context, affine_sub(e->context, range_of(e, axis)->start, row->start), width);
     piece.total = entry;
   }
-  produce_with_peak(e, op, layout, out, &piece);
+  if (cuts.count || op != scores)
+    scaled = NULL;
+  produce_with_peak(e, op, layout, out, &piece, scaled);
   if (cuts.count)
     cut_and_refold(e, &cuts, layout, out, &piece);
   close_frames(e, outer);
@@ -243,6 +256,9 @@ const Tile *find_peak(Emitter *e, const Node *peak, const Layout *layout) {
     emit_fold(e, &(Fold){peak, peak->along, total}, layout, list);
     close_frames(e, outer);
   }
-  remember(e, scores, out);
+  if (scaled)
+    defer_scale(e, scores, layout, out, total);
+  else
+    remember(e, scores, out);
   return total;
 }

@@ -68,6 +68,10 @@ typedef struct Sweep {
   const Layout *rows;  // in which they are computed, unless that is the contraction's own
   const Node *peak;    // a running maximum
   bool shares_columns; // trips reuse the values that vary along `axis` but not `across`
+  struct {             // the trip's scores, if their exponential's instruction is to scale them
+    const Node *scores, *scale;
+    const Tile *tile;
+  } unscaled;
 } Sweep;
 
 // How long each engine works: in all, and on the first tile of the store.

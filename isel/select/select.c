@@ -7,6 +7,7 @@
 #include "penguin/nest/errors.h"
 #include "support/cost.h"
 
+#include <math.h>
 #include <string.h>
 
 static IsaOperand whole_tensor(Context *context, const Tensor *tensor, DType dtype) {
@@ -64,6 +65,9 @@ Usage select_nest(Context *context, Function *function, Stmt *stmt, const Compil
   stmt->scope = frame_block(&e, e.root);
   Usage usage = balance_engines(&e);
   usage.row_trips = e.row_trips;
+  if (e.row_trips && nest_count(nest, NODE_CONTRACT) > 1) // a sweep starts on its first rows' loads
+    usage.first_ns[ENGINE_DMA] =
+        fmin(usage.first_ns[ENGINE_DMA], usage.busy_ns[ENGINE_DMA] / (double)e.row_trips);
   usage.is_elementwise = !nest_count(nest, NODE_CONTRACT) && !nest_count(nest, NODE_REDUCE);
   usage.pipelined_bytes = e.pipelined_bytes;
   usage.spills = e.spills;

@@ -7,6 +7,7 @@
 #include "isel/select/sweep.h"
 
 #include <float.h>
+#include <math.h>
 
 #include "penguin/nest/edit.h"
 #include "support/numeric.h"
@@ -134,11 +135,29 @@ static const Tile *rescaling(Emitter *e, const RowSweep *sweep, const Tile *from
   return factor;
 }
 
+// For scores select(test, x * c, fill), the product, if the select may take x straight from PSUM
+// and leave c to the exponential. It then fills with -Inf, so the fill's own exponential must be
+// zero.
+static const Node *find_deferred_scale(const Emitter *e, const RowSweep *sweep) {
+  const Node *scores = sweep->exponential.score,
+             *difference = arg_of(e, sweep->exponential.node, 0);
+  if (!node_is_map(scores, SCALAR_SELECT) || scores->dtype != DTYPE_F32 || scores->users != 2 ||
+      !node_is_map(difference, SCALAR_SUBTRACT) || difference->users != 1)
+    return NULL;
+  const Node *product = arg_of(e, scores, 1);
+  double fill = node_constant(arg_of(e, scores, 2));
+  double scale = node_is_map(product, SCALAR_MULTIPLY) ? node_constant(arg_of(e, product, 1)) : 0;
+  bool hides = fill == -INFINITY ||
+               (sweep->support.shift == sweep->peak && fill <= 2 * sweep->support.least_shift);
+  return hides && scale > 0 && isfinite(scale) ? product : NULL;
+}
+
 // Returns the maximum before this trip. The shift stays finite, or a row that starts with nothing
 // but -Inf would become NaN.
 static const Tile *advance_peak(Emitter *e, const RowSweep *sweep) {
   const Layout *layout = sweep->layout;
-  const Tile *own = find_peak(e, sweep->peak, layout), *before = row_scalars(e, sweep);
+  const Tile *own = find_peak(e, sweep->peak, layout, find_deferred_scale(e, sweep)),
+             *before = row_scalars(e, sweep);
   const Tile *shift = row_scalars(e, sweep);
   emit_copy(e, layout, sweep->highest, before);
   emit_work(e, &(Work){OPCODE_TENSOR_SCALAR,
@@ -171,7 +190,7 @@ static void emit_trip(Emitter *e, const RowSweep *sweep) {
   if (sweep->peak && sweep->has_blocks) {
     before = advance_peak(e, sweep);
   } else if (sweep->peak) {
-    const Tile *own = find_peak(e, sweep->peak, layout);
+    const Tile *own = find_peak(e, sweep->peak, layout, find_deferred_scale(e, sweep));
     remember(e, sweep->peak, own);
     if (sweep->highest)
       emit_copy(e, layout, own, sweep->highest);

@@ -59,7 +59,8 @@ void mask_outside(Emitter *e, const Access *margin, const Node *fill, const Layo
 
 // cut.c
 // The maximum of the scores in the frame, which it computes and remembers.
-const Tile *find_peak(Emitter *e, const Node *peak, const Layout *layout);
+// Given `scaled`, the product that their select keeps, it may leave them in `e->sweep.unscaled`.
+const Tile *find_peak(Emitter *e, const Node *peak, const Layout *layout, const Node *scaled);
 // Returns NULL, having emitted nothing, for a node that is neither a mask by position in a sweep
 // nor its exponential.
 Producer produce_masked;
