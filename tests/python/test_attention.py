@@ -215,9 +215,9 @@ def test_lengths_from_data(name, queries):
 
 
 @pytest.mark.parametrize("fill", [-np.inf, -3e4, np.finfo(np.float32).min])
-def test_decoding_up_to_a_length_runs_near_the_speed_of_memory(fill):
+def test_decoding_up_to_one_length_runs_near_the_speed_of_memory(fill):
     shapes = [(8, rows, 1, 128) for rows in (1, 8192, 8192)]
-    report = estimate(lowered(up_to(fill), *shapes, np.zeros(8, np.int32)))
+    report = estimate(lowered(up_to(fill), *shapes, np.int32([0])))
     assert report["time_ns"] < 1.7 * 2 * 2 * np.prod(shapes[1]) / DMA_BYTES_PER_NS
 
 
