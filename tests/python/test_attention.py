@@ -162,6 +162,30 @@ def test_long_rows_at_every_level(level):
     check(attend, [q * 4, k, v], [level], tolerance=0.08)
 
 
+def steep(edges):
+    def mask(scores):
+        row, column = positions(scores)
+        behind = row - 6 * column
+        return jnp.where(
+            (behind >= 0) & (behind < 3000) if edges == 2 else behind >= 0, scores, -1e30
+        )
+
+    return by_hand(mask)
+
+
+@pytest.mark.parametrize(
+    ("attend", "queries", "keys"),
+    [
+        (MASKED["causal"], (1, 1100, 8, 64), (1, 1100, 1, 64)),
+        (steep(1), (1, 8400, 1, 64), (1, 1400, 1, 64)),
+        (steep(2), (1, 8400, 1, 64), (1, 1400, 1, 64)),
+    ],
+)
+def test_gradients_over_more_queries_than_sbuf_holds(attend, queries, keys):
+    (q, cotangent), (k, v) = normal(2, queries), normal(2, keys)
+    check(gradients(attend), [q, k[:, ::-1], v, cotangent])
+
+
 @functools.cache
 def full_size(name):
     """A model with the lengths of a real one but few heads, its inputs and XLA's results."""
