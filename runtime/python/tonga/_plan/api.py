@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 from concurrent.futures import Executor
 from typing import Any
 
-from .._errors import MISSING_PACKAGE, refusal
+from .._errors import MISSING_PACKAGE, USAGE, refusal
 from .._options import StrPath, Target
 from . import files
 from .request import Request, listed
@@ -48,6 +48,8 @@ def plan(
     tps, eps, lncs, batches = map(listed, (tp, ep, lnc, batch))
     choices = tps, eps, lncs, batches, listed(dtype), listed(cache_dtype), listed(remat)
     request = Request(target, input, output, *choices, train, price, ttft, tpot, jobs, progress)
+    if report == "-":
+        raise refusal(USAGE, "a report has a folder of profiles beside it, so it needs a file")
     files.check_outputs([report], model)
     if not all(map(importlib.util.find_spec, ("torch", "transformers"))):
         raise refusal(MISSING_PACKAGE, "plan needs two packages: pip install torch transformers")

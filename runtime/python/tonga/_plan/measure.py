@@ -1,9 +1,11 @@
 """The work of one task: a step's short stacks of layers are traced, compiled and estimated."""
 
 import collections
+import contextlib
+import logging
 import tempfile
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from .._errors import UNSUPPORTED_OP, CapacityError, Error, refusal
@@ -65,9 +67,21 @@ def _figures(report: Report, resident_bytes: float) -> dict[str, float]:
     }
 
 
+@contextlib.contextmanager
+def _without_notes() -> Iterator[None]:
+    """They are about the text of a program that the user did not write."""
+    logger, nothing = logging.getLogger("tonga"), logging.Filter("none of them")
+    logger.addFilter(nothing)
+    try:
+        yield
+    finally:
+        logger.removeFilter(nothing)
+
+
 def _estimate(source: Source, step: Step, with_page: bool) -> tuple[Report, str | None]:
     options = {"target": step.target, "lnc": step.layout.lnc, "alike_cores": True}
-    program = Program(Model(source), options)
+    with _without_notes():
+        program = Program(Model(source), options)
     if not with_page:
         return program.estimate(), None
     with tempfile.TemporaryDirectory() as folder:  # a worker may not see the caller's files

@@ -43,7 +43,7 @@ class _Axis:
 
     def ticks(self) -> list[float]:
         powers = range(math.floor(math.log10(self.low)), math.ceil(math.log10(self.high)))
-        digits = range(1, 10) if self.high < 5 * self.low else (1, 2, 5)
+        digits = range(1, 10) if self.high < 10 * self.low else (1, 2, 5)
         values = (digit * 10.0**power for power in powers for digit in digits)
         return [value for value in values if self.low <= value <= self.high]
 
@@ -108,7 +108,7 @@ def _chart(plan: Plan, links: Sequence[Links]) -> str:
 def _table(plan: Plan, links: Sequence[Links]) -> str:
     columns = plan.shown()[1]
     rows = [f"<tr>{''.join(f'<th>{escape(title)}' for title in [*columns, 'profiles'])}"]
-    for point, own in zip(plan.points, links, strict=True):
+    for point, own in sorted(zip(plan.points, links, strict=True), key=lambda x: not x[0].fits):
         cells = [escape(cell(point)) for cell in columns.values()]
         cells += [" ".join(f'<a href="{escape(link)}">{phase}</a>' for phase, link in own.items())]
         mark = ' class="best"' if point is plan.best else ""

@@ -46,11 +46,17 @@ class Point:
 
     @property
     def title(self) -> str:
-        details = [f"tp {self.tp}", *([f"ep {self.ep}"] if self.ep > 1 else []), f"dp {self.dp}"]
-        cache = [f"{self.cache_dtype} cache"] if self.cache_dtype != self.dtype else []
-        return ", ".join(
-            [*details, f"batch {self.batch}", self.dtype, *cache, *["remat"] * self.remat]
-        )
+        details = {
+            f"tp {self.tp}": True,
+            f"ep {self.ep}": self.ep > 1,
+            f"dp {self.dp}": True,
+            f"lnc {self.lnc}": self.lnc > 1,
+            f"batch {self.batch}": True,
+            self.dtype: True,
+            f"{self.cache_dtype} cache": self.cache_dtype != self.dtype,
+            "remat": self.remat,
+        }
+        return ", ".join(detail for detail, is_shown in details.items() if is_shown)
 
 
 def number(value: float) -> str:
@@ -131,7 +137,8 @@ class Plan:
     @property
     def heading(self) -> str:
         work = f"in, {self.output} out" if self.output else "a sequence, training"
-        size = f"{number(self.parameters / 1e9)}B"
+        count = self.parameters
+        size = f"{number(count / 1e9)}B" if count >= 1e9 else f"{number(count / 1e6)}M"
         return f"{self.model} ({size}) on {self.instance}, {self.input} tokens {work}"
 
     @property
