@@ -110,7 +110,7 @@ def test_each_point_of_the_page_opens_its_profile(searched, monkeypatch):
     )
     assert "<i>model" in title and tags == 0
     assert len(set(links)) == 4
-    assert "decode, tp 2, batch 64, 2 of 5 layers" in Path(links[3]).read_text()
+    assert "decode, tp 2, batch 64, 3 of 5 layers" in Path(links[3]).read_text()
 
 
 def test_narrow_types_take_less_and_what_does_not_fit_says_what_it_needs(saved):

@@ -113,6 +113,11 @@ class _StandIn(torch.nn.Module):
         return getattr(self.layer, name)
 
 
+def _least_of_each(kinds: Sequence[Sequence[int]]) -> int:
+    """A layer that is alone is scheduled unlike one with neighbours."""
+    return 2 if len(kinds) == 1 else 1
+
+
 @dataclass(frozen=True)
 class Replica:
     """One device's part of a model."""
@@ -125,10 +130,11 @@ class Replica:
 
     def stacks(self) -> list[tuple[list[int], int]]:
         """Sets of layers, each with a factor, so that their figures add up to the whole model's:
-        one layer of each kind, and that with one more of a kind."""
-        firsts = [kind[0] for kind in self.kinds]
-        longer = [([*firsts, kind[1]], len(kind) - 1) for kind in self.kinds if len(kind) > 1]
-        return [(firsts, 1 - sum(factor for _, factor in longer)), *longer]
+        a few of each kind, and those with one more of a kind."""
+        least = _least_of_each(self.kinds)
+        base = [index for kind in self.kinds for index in kind[:least]]
+        longer = [([*base, kind[least]], len(kind) - least) for kind in self.kinds if kind[least:]]
+        return [(base, 1 - sum(factor for _, factor in longer)), *longer]
 
     def install(self, runs: dict[int, Callable[..., Any]]) -> None:
         """Only these layers run, each by its function. The rest pass their input on."""
@@ -173,7 +179,7 @@ def replica(config_text: str, layout: Layout) -> Replica:
         raise refusal(USAGE, f"the model's heads cannot be split among {layout.tp} devices")
     path, layers = _find_layers(model)
     kinds = _kinds(config, layers)
-    simulated = [index for kind in kinds for index in kind[:2]]
+    simulated = [index for kind in kinds for index in kind[: _least_of_each(kinds) + 1]]
     others = {f"{path}.{index}" for index in range(len(layers)) if index not in simulated}
     tensor_group, data_group = mesh(layout.tp, layout.dp)
     sharding.shard(model, whole.tp_plan, tensor_group, layout, others)
