@@ -49,7 +49,7 @@ def _framework_of(model: Any) -> _Framework:
 
 def diff(
     model: Any,
-    *args: Any,
+    *arguments: Any,
     kwargs: Mapping[str, Any] | None = None,
     rtol: float | None = None,
     atol: float | None = None,
@@ -63,7 +63,7 @@ def diff(
         program = compile(subject, *call.args, kwargs=call.kwargs, **options)
         return program(*call.args, **call.kwargs)
 
-    steps = framework.steps(model, Call(args, kwargs or {}), simulate)
+    steps = framework.steps(model, Call(arguments, kwargs or {}), simulate)
     pairs = [(as_array(step.got), as_array(step.expected)) for step in steps]
     described = (_CStep * len(steps))()
     for place, step, (got, expected) in zip(described, steps, pairs, strict=True):

@@ -33,8 +33,8 @@ class _Ring(cache_utils.DynamicLayer):
         self._name, self._length = f"{CACHE_PREFIX}{index}", length
         self._dtype, self._position = dtype, position
 
-    def update(self, keys: Tensor, values: Tensor, *args: Any, **kwargs: Any) -> Any:
-        return self._store("keys", keys), self._store("values", values)
+    def update(self, key_states: Tensor, value_states: Tensor, *args: Any, **kwargs: Any) -> Any:
+        return self._store("keys", key_states), self._store("values", value_states)
 
     def _store(self, name: str, x: Tensor) -> Tensor:
         new = vars(Rows.encode(x[:, :, -self._length :], self._dtype)).items()
@@ -60,7 +60,7 @@ class _Ring(cache_utils.DynamicLayer):
 
 def cache(config: Any, context: int, dtype: str, position: Tensor | None) -> Any:
     """A sliding window's layers hold only that."""
-    layers = transformers.StaticCache(config, context).layers
+    layers: list[Any] = transformers.StaticCache(config, context).layers
     for layer in layers:
         if type(layer) not in (cache_utils.StaticLayer, cache_utils.StaticSlidingWindowLayer):
             kind = type(layer).__name__

@@ -15,6 +15,7 @@ from .._report import Report
 from . import architecture, programs
 from .steps import Measurement, Step
 
+_GRADIENT_SHARE = 2 / 12  # 16 bits, beside a float32 weight and its two moments
 _TRACING = threading.Lock()  # a model is changed while it is traced, and threads may share it
 
 
@@ -96,10 +97,13 @@ def measure(step: Step, with_page: bool) -> Measurement:
             report, page = _estimate(source, step, with_page and source is traces[-1][0])
             figures = _figures(report, sum(sizes.values()))
             scratch = max(scratch, figures["scratch"])
-            for name, value in figures.items():
+            for name, value in (figures | sizes).items():
                 total[name] += factor * value
-        # Serving frees each layer's scratch for the next. Training keeps some for the gradients.
-        total["scratch"] = max(scratch, total["scratch"]) if step.phase == "train" else scratch
+        # Serving frees each layer's scratch for the next. Training keeps activations, and later the
+        # gradients, which a short stack's peak may come too early to show.
+        if step.phase == "train":
+            scratch = max(scratch, total["scratch"], total["weights"] * _GRADIENT_SHARE)
+        total["scratch"] = scratch
         return Measurement(dict(total), report.json.get("error_band"), page)
 
     return _guarded(work)

@@ -70,7 +70,7 @@ def _serve(tracing: _Tracing, indices: Sequence[int]) -> Tensor:
         decoded_position=position,
         **{cache_name: cache},
     )
-    return result.logits[:, -1].argmax(-1).int()  # type: ignore[no-any-return]
+    return result.logits[:, -1].argmax(-1).int()
 
 
 class _Shards:
@@ -118,7 +118,7 @@ def _train(tracing: _Tracing, indices: Sequence[int]) -> Tensor:
     tracing.replica.install({i: functools.partial(again if remat else run, i) for i in indices})
     loss = tracing.call(shards.gather("", tracing.replica.model), use_cache=False).loss
     shards.update(torch.autograd.grad(loss, list(shards.masters.values()), allow_unused=True))
-    return loss.detach()  # type: ignore[no-any-return]
+    return loss.detach()
 
 
 def trace(replica: Replica, step: Step, indices: Sequence[int]) -> tuple[Source, dict[str, float]]:
@@ -129,7 +129,7 @@ def trace(replica: Replica, step: Step, indices: Sequence[int]) -> tuple[Source,
         inside = replica.layers[index].named_modules(prefix=f"{replica.layers_path}.{index}")
         tracer.modules |= {id(part): path for path, part in inside}
     run: Callable[[_Tracing, Sequence[int]], Tensor] = _train if is_training else _serve
-    with _compiling_state_context(), torch.set_grad_enabled(is_training), tracer.tracing():  # type: ignore[no-untyped-call]
+    with _compiling_state_context(), torch.set_grad_enabled(is_training), tracer.tracing():
         result = run(_Tracing(tracer, replica, step), indices)
         outputs = [Output(tracer.read(result)), *changed_inputs(tracer)]
     sizes = {"weights": 0.0, "cache": 0.0}

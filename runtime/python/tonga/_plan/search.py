@@ -34,7 +34,8 @@ class _Machine:
     hbm_bytes: int  # of each device, when all are in use
 
 
-def _machine(target: str, lnc: int | None) -> _Machine:
+def _machine(target: str, lnc: int) -> _Machine:
+    """With an `lnc` of 0, the target's default."""
     devices = len(Instance(target, None, lnc).devices)
     idle = f"""module attributes {{mhlo.num_replicas = {devices} : i32}} {{
       func.func @main(%x: tensor<f32>) -> tensor<f32> {{ return %x : tensor<f32> }} }}"""
@@ -58,7 +59,7 @@ def _expert_degrees(request: Request, tp: int, experts: int) -> list[int]:
 def _layouts(request: Request, config: Any, text: str) -> dict[Layout, _Machine]:
     outline, own_type = architecture.outline(text), architecture.float_name(config)
     can_split = bool(outline.tp_plan or outline.experts)
-    machines = [_machine(request.instance, lnc) for lnc in request.lnc or [None]]
+    machines = [_machine(request.instance, lnc) for lnc in request.lnc or [0]]
     layouts = {
         Layout(tp, machine.devices // tp, ep, machine.lnc, dtype, cache_dtype, remat): machine
         for machine in machines

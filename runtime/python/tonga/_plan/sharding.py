@@ -31,12 +31,12 @@ _WHOLE_STYLES = (None, "replicate", "replicated_with_grad_allreduce", "mla_kv_a_
 
 class Linear(Matrix):
     def __init__(self, whole: Any, style: str | None, group: Group, name: str) -> None:
-        self.axis, self.looks_whole = _LINEAR_STYLES.get(style or "", (None, False))
-        self.in_features, self.out_features = whole.in_features, whole.out_features
-        rows = parts(whole.in_features, group.size if self.axis == "rows" else 1)
-        columns = parts(whole.out_features, group.size if self.axis == "columns" else 1)
+        axis, looks_whole = _LINEAR_STYLES.get(style or "", ("", False))
+        rows = parts(whole.in_features, group.size if axis == "rows" else 1)
+        columns = parts(whole.out_features, group.size if axis == "columns" else 1)
         super().__init__([rows, columns], name, whole.weight.dtype, whole.bias is not None)
-        self.group = group
+        self.in_features, self.out_features = whole.in_features, whole.out_features
+        self.axis, self.looks_whole, self.group = axis, looks_whole, group
 
     def forward(self, x: Tensor) -> Tensor:
         if self.axis == "columns":
