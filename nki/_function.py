@@ -206,7 +206,10 @@ def trace_kernel(kernel: Any, values: dict[str, Any], signature: Signature) -> F
     """
     start_afresh()
     affine.raised.clear()
-    trace = request().trace = _cores.start_trace(kernel.__name__)
+    if "cores" in signature:  # every core runs the one text, and the text places its tensors
+        trace = request().trace = Trace(kernel.__name__, 1, signature["cores"])
+    else:
+        trace = request().trace = _cores.start_trace(kernel.__name__)
     if signature:
         inputs = [declare_input(*described) for described in signature["inputs"]]
         result = _cores.trace_programs(trace, lambda: kernel(*inputs))

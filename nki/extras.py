@@ -35,6 +35,11 @@ def tile(shape: Any, dtype: Any, buffer: Any, buffers: int) -> NkiTensor:
     return allocate(shape, dtype, buffer, buffers=buffers)
 
 
+def place(tensor: NkiTensor, **layout: Any) -> None:
+    """For a program on several cores: `shared`, or `global_shape` and `shard_offsets`."""
+    tensor.storage.attrs.update(layout)
+
+
 def view(
     tensor: NkiTensor,
     pattern: Any,

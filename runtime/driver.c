@@ -500,11 +500,11 @@ static WrittenPython write_graph(Compilation *job, Stage stage, const char *stem
          "this model is already past the stage that --emit names; start from its StableHLO");
   if (stage == STAGE_NKI) {
     job->passes.lnc = job->asked_lnc ? job->passes.lnc : 1;
-    bool is_paired = function_is_paired(job->function) && job->function->level < LEVEL_ALLOCATED;
-    int cores = job->function->cores * (is_paired ? LOGICAL_CORE_SIZE : job->passes.lnc);
-    if (cores > 1)
+    if (function_is_paired(job->function) ||
+        (job->passes.lnc > 1 && job->function->level < LEVEL_ISA))
       fail(job->context, NULL, NCC_WRONG_LEVEL,
-           "--emit nki writes a kernel for one core, and this model has %d; use --emit isa", cores);
+           "--emit nki cannot divide a model within a logical core; give --lnc 1, or use --emit "
+           "isa");
   }
   run_flow(job, levels[stage]);
   return write_both_parts(job->context, stage == STAGE_NKI ? write_nki : write_penguin,

@@ -56,7 +56,8 @@ static void note_uses(NkiWriter *emitter, const Block *block, Place *parent) {
     const IsaInstruction *isa = &(*stmt)->instruction;
     for (int i = 0; i < isa->in_count + isa->out_count; i++)
       note_use(emitter, isa_operand(isa, i), place);
-    if (isa->opcode == OPCODE_REGISTER_LOAD || isa->opcode == OPCODE_REGISTER_ALU)
+    if (isa->opcode == OPCODE_REGISTER_LOAD || isa->opcode == OPCODE_REGISTER_ALU ||
+        isa->opcode == OPCODE_CORE_ID)
       emitter->uses_register[isa->attributes.reg.reg] = true;
   }
 }
@@ -70,6 +71,24 @@ static void print_type(Text *text, const Tensor *tensor) {
   print_python_tuple(text, tensor->shape.dims, tensor->shape.rank);
   text_puts(text, ", ");
   print_nki_dtype(text, tensor->dtype);
+}
+
+// How it lies over several cores.
+static void print_layout(NkiWriter *emitter, const Tensor *tensor) {
+  static const char *const keys[] = {"shared", "global_shape", "shard_offsets"};
+  Text keywords = text_create(emitter->context);
+  for (int i = 0; emitter->function->cores > 1 && i < COUNT_OF(keys); i++) {
+    const Attribute *attribute = attribute_find(&tensor->attributes, keys[i]);
+    if (!attribute)
+      continue;
+    bool is_list = attribute->kind == ATTRIBUTE_LIST;
+    text_printf(&keywords, ", %s=%s", keys[i], is_list ? "[" : "1");
+    for (int at = 0; is_list && at < attribute->list.count; at++)
+      text_printf(&keywords, "%s%" PRId64, at ? ", " : "", attribute->list.items[at].integer);
+    text_puts(&keywords, is_list ? "]" : "");
+  }
+  if (keywords.length)
+    text_printf(new_line(emitter), "tonga_nki.place(t%d%s)", tensor->id, keywords.data);
 }
 
 static void declare(NkiWriter *emitter, const Tensor *tensor) {
@@ -98,6 +117,7 @@ static void declare(NkiWriter *emitter, const Tensor *tensor) {
     text_printf(text, ", buffers=%d", placement->buffers);
   text_puts(text, ")  # ");
   print_python_comment(text, tensor->name);
+  print_layout(emitter, tensor);
 }
 
 static void emit_indented(NkiWriter *emitter, const Block *block) {
@@ -200,6 +220,8 @@ static void emit_kernel(NkiWriter *emitter) {
   for (int reg = 0; reg < REGISTER_COUNT; reg++)
     if (emitter->uses_register[reg])
       text_printf(new_line(emitter), "r%d = tonga_nki.register(%d)", reg, reg);
+  FOR_EACH (input, function->inputs)
+    print_layout(emitter, *input);
   FOR_EACH (output, function->outputs)
     declare(emitter, *output);
   emit_block(emitter, &function->body);
@@ -244,7 +266,11 @@ static void print_signature(Text *text, const Function *function, const Text *ke
   FOR_EACH (alias, function->aliases)
     text_printf(text, "(%d, %d), ", position_in(&function->outputs, alias->output),
                 position_in(&function->inputs, alias->input));
-  text_printf(text, "],\n    \"uniform_loops\": %" PRId64 ",\n}\n\n\n", checksum(kernel));
+  if (function->cores > 1)
+    text_printf(text, "],\n    \"cores\": %d,\n", function->cores);
+  else
+    text_puts(text, "],\n");
+  text_printf(text, "    \"uniform_loops\": %" PRId64 ",\n}\n\n\n", checksum(kernel));
 }
 
 WrittenPython write_nki(Context *context, const Function *function, const char *stem) {

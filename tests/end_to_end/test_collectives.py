@@ -151,7 +151,7 @@ def region(name, source, sharding, block):
     }} : ({WHOLE}) -> {WHOLE}\n"""
 
 
-@pytest.mark.parametrize("stage", [None, "penguin", "graph", "isa", "bir"])
+@pytest.mark.parametrize("stage", [None, "penguin", "graph", "isa", "bir", "nki"])
 def test_regions_with_an_op_between(stage, tmp_path):
     body = region("%p", "%x", '[{"b"}, {"a"}]', "tensor<4x6xf32>")
     body += f"%q = stablehlo.negate %p : {WHOLE}\n"

@@ -49,7 +49,7 @@ PAIR = [*TRN2, "--lnc", "2"]
 def test_cores_swap_halves(kernel, flags):
     swapped = np.roll(X, 32, 0)
     np.testing.assert_array_equal(run(kernel, X, flags=flags)[0], swapped)
-    for stage in "isa", "bir":
+    for stage in "isa", "bir", "nki":
         text = emit(kernel, stage, [*flags, "--shapes", "f32[64,10]"])
         np.testing.assert_array_equal(run(text, X)[0], swapped)
 
