@@ -355,6 +355,13 @@ class NkiTensor(NKIObject):
         require(keeps_size or not self.is_indirect(), "an indirect view cannot change its type")
         view = self.with_dims(dims, dtype=dtype)
         view.start = self.rescaled(self.start, dtype)
+        if self.on_chip and dims[0][0] % view.row_elements and self.is_contiguous():
+            # AWS's library also takes some of a tile's columns for a tile of that width.
+            width = prod(self.shape[1:]) * self.itemsize // dtype.itemsize
+            if dims[0][0] == width:
+                rows, columns = divmod(as_position(offset or 0), width)
+                dims[0][0], offset = view.row_elements, rows * view.row_elements + columns
+                view = view.with_dims(dims)
         if offset is not None:
             view.start += as_position(offset)
             if self.on_chip:

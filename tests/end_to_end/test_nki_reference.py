@@ -26,6 +26,11 @@ def test_objects_are_records_with_or_without_dataclass():
     np.testing.assert_array_equal(run(kernel("x", body), X)[0], X)
 
 
+def test_a_pattern_may_take_a_slice_for_a_narrower_tile():
+    body = "return stored(nl.load(x)[:, 2:7].ap([[5, 4], [2, 2]], offset=5 * 3 + 1))"
+    np.testing.assert_array_equal(run(kernel("x", body), X)[0], X[3:7, 3:6:2])
+
+
 def test_remainders_take_the_sign_that_they_should():
     body = "a, b = nl.load(x), nl.load(y)\nreturn [stored(f(a, by)) for f in (nl.mod, nl.fmod) for by in (b, -2.5)]"
     y = np.where(X[::-1] == 0, 0.75, X[::-1]).astype(np.float32)
