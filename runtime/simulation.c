@@ -37,6 +37,17 @@ static void on_slice(void *data, const SimSlice *slice) {
   }
 }
 
+static void on_skip(void *data, double from_ns, double period_ns, int64_t periods) {
+  path_skip(((Simulation *)data)->path, from_ns, period_ns, periods);
+}
+
+static bool draws_every_slice(const Simulation *simulation) {
+  FOR_EACH (recording, simulation->recordings)
+    if (recording->trace || recording->page)
+      return true;
+  return false;
+}
+
 static void on_path(void *data, const BirStmt *stmt, Activity activity, double from_ns,
                     double to_ns) {
   Simulation *simulation = data;
@@ -127,7 +138,7 @@ static SimOptions sim_options(Simulation *simulation, const HostArray *inputs, H
                           options->threads < MAX_THREADS ? (int)options->threads : MAX_THREADS,
                       .trip_limit = options->trip_limit,
                       .instruction_limit = options->instruction_limit,
-                      .hooks = {simulation, NULL, on_progress, on_print}};
+                      .hooks = {simulation, .on_progress = on_progress, on_print}};
 }
 
 static bool decides_on_data(const BirBlock *block) {
@@ -225,6 +236,7 @@ static Report run_simulator(Simulation *simulation) {
   simulation->link = (HostLink){context, options};
   SimOptions sim = sim_options(simulation, call_inputs(context, run, &prepared), outputs);
   sim.hooks.on_slice = simulation->path ? on_slice : NULL;
+  sim.hooks.on_skip = simulation->path && !draws_every_slice(simulation) ? on_skip : NULL;
   sim.hooks.call_custom_op = simulation->custom_ops ? call_custom_op : NULL;
   FOR_EACH (text, options->trips)
     PUSH(context, sim.trips, parse_trips(context, *text));

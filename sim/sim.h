@@ -30,13 +30,17 @@ typedef struct SimSlice {
   SimCause cause;
   double table_load_ns; // the first part of the slice, if an activation had to load its table
   int64_t hbm_read_bytes, hbm_write_bytes;
-  int64_t flops; // of a matmul; a transpose has none
+  int64_t flops;   // of a matmul; a transpose has none
+  int64_t repeats; // how many more like it were skipped
 } SimSlice;
 
 // Callbacks run on the calling thread and may fail through the context. Any may be NULL.
 typedef struct SimHooks {
   void *data;
   void (*on_slice)(void *data, const SimSlice *slice);
+  // If there is on_slice, an estimate skips only with this. The period that begins at `from_ns` is
+  // left out `periods` times, and the slices of the next one stand for those too.
+  void (*on_skip)(void *data, double from_ns, double period_ns, int64_t periods);
   void (*on_progress)(void *data, double fraction);
   void (*on_print)(void *data, int core, const char *prefix, const HostArray *arrays, int count);
   void (*call_custom_op)(void *data, const BirStmt *stmt, const HostArray *ins, HostArray *outs);
@@ -82,6 +86,12 @@ typedef struct SimReport {
   SimCoreReport *cores;
   int simulated_cores; // the first ones; slices come from these alone
 } SimReport;
+
+#define SIM_REPORT_TOTALS(report)                                                                  \
+  {                                                                                                \
+    &(report)->instructions, &(report)->hbm_read_bytes, &(report)->hbm_write_bytes,                \
+        &(report)->flops, &(report)->exchanges, &(report)->link_bytes                              \
+  }
 
 // Whether cores 2k and 2k + 1 share memory, and so are one logical core.
 bool cores_are_paired(const BirModule *module);

@@ -5,6 +5,7 @@
 #include "sim/errors.h"
 #include "sim/liveness.h"
 #include "sim/timing/exchange.h"
+#include "sim/timing/repeat.h"
 
 enum { EVENTS_PER_STREAM = 3 };
 
@@ -149,8 +150,7 @@ static int cores_to_simulate(const BirModule *module, const Target *target,
 }
 
 static void count_twins(SimReport *report, int cores) {
-  int64_t *counts[] = {&report->instructions, &report->hbm_read_bytes, &report->hbm_write_bytes,
-                       &report->flops,        &report->exchanges,      &report->link_bytes};
+  int64_t *counts[] = SIM_REPORT_TOTALS(report);
   for (int i = 0; i < COUNT_OF(counts); i++)
     *counts[i] *= cores / report->simulated_cores;
   for (int id = report->simulated_cores; id < cores; id++)
@@ -168,10 +168,6 @@ static void finish_report(Simulator *sim) {
 
 SimReport simulate_forecast(Context *context, const BirModule *module, const Target *target,
                             const SimOptions *options, Forecast *forecast) {
-  static void (*const HANDLERS[])(Simulator *,
-                                  Stream *) = {[EVENT_COMPLETE] = stream_complete,
-                                               [EVENT_START_TRANSFER] = stream_start_transfer,
-                                               [EVENT_RUN] = stream_run};
   const BirModule *memories = forecast                  ? forecast->memories
                               : options->compute_values ? module
                                                         : NULL;
@@ -179,11 +175,14 @@ SimReport simulate_forecast(Context *context, const BirModule *module, const Tar
                    target,  options, program_create(context, module, target)};
   sim.report.time_ns = target->launch_ns;
   sim.report.simulated_cores = cores_to_simulate(module, target, options);
-  sim.rules = walk_rules_create(context, module, &sim.program, options, forecast, &sim.report);
+  bool may_skip = may_skip_repeats(options) && !(forecast && forecast->is_pricing);
+  sim.rules =
+      walk_rules_create(context, module, &sim.program, options, forecast, &sim.report, may_skip);
   create_cores(&sim);
-  EventKind kind = EVENT_RUN;
-  for (Stream *stream; (stream = take_event(&sim, &kind));)
-    HANDLERS[kind](&sim, stream);
+  if (may_skip)
+    run_skipping_repeats(&sim);
+  while (run_event(&sim))
+    continue;
   finish_cores(&sim);
   finish_report(&sim);
   return sim.report;

@@ -18,6 +18,11 @@ typedef struct Link {
   int64_t blocker;
 } Link;
 
+// A period that stands for others too.
+typedef struct Skip {
+  double from_ns, to_ns, periods;
+} Skip;
+
 struct CriticalPath {
   Context *context;
   PathVisitor *visit;
@@ -29,6 +34,9 @@ struct CriticalPath {
   double latest_ns;
   double visited_ns;
   const BirStmt *visited; // the last statement that was
+  VECTOR(Skip) skips;
+  int next_skip;
+  double skipped_ns; // the times here leave it out
 };
 
 const ActivityInfo *activity_info(Activity activity) {
@@ -89,10 +97,22 @@ static Activity stall_before(const CriticalPath *path, const Link *link) {
   return work == ACTIVITY_CONTROL ? ACTIVITY_CONTROL : ACTIVITY_PIPELINE;
 }
 
+// What the skipped periods add to the piece from visited_ns to `ns`.
+static double repeated_ns(CriticalPath *path, double ns) {
+  double sum = 0;
+  for (; path->next_skip < path->skips.count; path->next_skip++) {
+    const Skip *skip = &path->skips.items[path->next_skip];
+    sum += skip->periods * fmax(0, fmin(ns, skip->to_ns) - fmax(path->visited_ns, skip->from_ns));
+    if (ns < skip->to_ns)
+      break;
+  }
+  return sum;
+}
+
 static void visit_until(CriticalPath *path, const BirStmt *stmt, Activity activity, double ns) {
   if (ns <= path->visited_ns)
     return;
-  path->visit(path->data, stmt, activity, path->visited_ns, ns);
+  path->visit(path->data, stmt, activity, path->visited_ns, ns + repeated_ns(path, ns));
   path->visited_ns = ns;
 }
 
@@ -131,13 +151,22 @@ void path_add(CriticalPath *path, const SimSlice *slice) {
     grow(path);
   if (slice->index - path->oldest == path->capacity)
     settle(path, path->oldest + path->capacity / 2);
-  *link_at(path, slice->index) =
-      (Link){slice->stmt,  slice->start_ns, slice->end_ns, (float)slice->table_load_ns,
-             slice->cause, slice->blocker};
-  if (slice->done_ns > path->latest_ns) {
+  *link_at(path, slice->index) = (Link){slice->stmt,
+                                        slice->start_ns - path->skipped_ns,
+                                        slice->end_ns - path->skipped_ns,
+                                        (float)slice->table_load_ns,
+                                        slice->cause,
+                                        slice->blocker};
+  if (slice->done_ns - path->skipped_ns > path->latest_ns) {
     path->latest = slice->index;
-    path->latest_ns = slice->done_ns;
+    path->latest_ns = slice->done_ns - path->skipped_ns;
   }
+}
+
+void path_skip(CriticalPath *path, double from_ns, double period_ns, int64_t periods) {
+  from_ns -= path->skipped_ns;
+  PUSH(path->context, path->skips, (Skip){from_ns, from_ns + period_ns, (double)periods});
+  path->skipped_ns += period_ns * (double)periods;
 }
 
 void path_finish(CriticalPath *path) {

@@ -33,4 +33,6 @@ typedef struct CriticalPath CriticalPath;
 CriticalPath *path_create(Context *context, const BirModule *module, const Target *target,
                           PathVisitor *visit, void *data);
 void path_add(CriticalPath *path, const SimSlice *slice);
+// As SimHooks.on_skip. The visitor then gets longer pieces, at times that leave the skips out.
+void path_skip(CriticalPath *path, double from_ns, double period_ns, int64_t periods);
 void path_finish(CriticalPath *path);

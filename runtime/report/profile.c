@@ -16,10 +16,11 @@ Profile profile_create(Context *context, const BirModule *module) {
 void profile_add(Profile *profile, const SimSlice *slice) {
   StatementCost *statement = &profile->statements.items[slice->stmt->id];
   statement->stmt = slice->stmt;
-  statement->cost.instructions++;
-  statement->cost.busy_ns[slice->engine] += slice->end_ns - slice->start_ns;
-  statement->cost.hbm_bytes += slice->hbm_read_bytes + slice->hbm_write_bytes;
-  statement->cost.flops += slice->flops;
+  int64_t count = 1 + slice->repeats;
+  statement->cost.instructions += count;
+  statement->cost.busy_ns[slice->engine] += (double)count * (slice->end_ns - slice->start_ns);
+  statement->cost.hbm_bytes += count * (slice->hbm_read_bytes + slice->hbm_write_bytes);
+  statement->cost.flops += count * slice->flops;
 }
 
 void profile_add_path(Profile *profile, const BirStmt *stmt, Activity activity, double ns) {

@@ -1,5 +1,7 @@
 #include "sim/timing/state.h"
 
+#include <stdlib.h>
+
 enum { STREAM_BITS = 24 };
 
 static bool precedes(Event a, Event b) { return a.ns < b.ns || (a.ns == b.ns && a.rank < b.rank); }
@@ -12,7 +14,8 @@ void schedule_event(Simulator *sim, EventKind kind, const Stream *stream, double
   sim->events[at] = event;
 }
 
-Stream *take_event(Simulator *sim, EventKind *kind) {
+// Advances the clock to the next event and removes it. NULL if there is none.
+static Stream *take_event(Simulator *sim, EventKind *kind) {
   if (sim->event_count == 0)
     return NULL;
   Event *events = sim->events;
@@ -28,4 +31,25 @@ Stream *take_event(Simulator *sim, EventKind *kind) {
   sim->now = first.ns;
   *kind = (EventKind)(first.rank >> STREAM_BITS);
   return &sim->streams[first.rank & ((1U << STREAM_BITS) - 1)];
+}
+
+Stream *run_event(Simulator *sim) {
+  static void (*const HANDLERS[])(Simulator *,
+                                  Stream *) = {[EVENT_COMPLETE] = stream_complete,
+                                               [EVENT_START_TRANSFER] = stream_start_transfer,
+                                               [EVENT_RUN] = stream_run};
+  EventKind kind = EVENT_RUN;
+  Stream *stream = take_event(sim, &kind);
+  if (stream)
+    HANDLERS[kind](sim, stream);
+  return stream;
+}
+
+static int compare_events(const void *a, const void *b) {
+  return precedes(*(const Event *)b, *(const Event *)a) -
+         precedes(*(const Event *)a, *(const Event *)b);
+}
+
+void sort_events(Simulator *sim) {
+  qsort(sim->events, sim->event_count, sizeof *sim->events, compare_events);
 }

@@ -14,16 +14,23 @@ enum {
   // By default a loop with a long body stops sooner, once it is past both of these.
   LONG_LOOP_TRIPS = 1000,
   LONG_LOOP_INSTRUCTIONS = 50000000,
+  // An estimate past the default limit may simulate this many, to find what it can skip.
+  TRIAL_INSTRUCTIONS = 1 << 24,
 };
+
+// Past this, not even skipping keeps the totals in 64 bits and the clock precise.
+static const double MOST_SKIPPED_STEPS = 1e12;
 
 typedef struct Flattener {
   BirCheck check;
   Step **steps; // by statement
   StreamProgram *stream;
   int own_steps;
+  int outer; // as in Code
 } Flattener;
 
 static int emit(Flattener *flattener, Code code) {
+  code.outer = flattener->outer;
   PUSH(flattener->check.context, flattener->stream->code, code);
   return flattener->stream->code.count - 1;
 }
@@ -54,6 +61,7 @@ static bool flatten_loop(Flattener *flattener, const BirStmt *stmt) {
   int counter = flattener->stream->counter_count++;
   int enter = emit(flattener, (Code){CODE_LOOP_ENTER, .counter = counter, .stmt = stmt,
                                      .registers = bir_deciding_registers(stmt)});
+  flattener->outer = enter;
   bool has_work = flatten_block(flattener, &stmt->loop.body);
   emit(flattener, (Code){CODE_LOOP_NEXT, .target = enter + 1, .counter = counter, .stmt = stmt});
   jump_here(flattener, enter);
@@ -64,6 +72,7 @@ static bool flatten_while(Flattener *flattener, const BirStmt *stmt) {
   int counter = flattener->stream->counter_count;
   flattener->stream->counter_count += 2; // its trips, and the instructions run before it
   int enter = emit(flattener, (Code){CODE_WHILE_ENTER, .counter = counter, .stmt = stmt});
+  flattener->outer = enter;
   bool has_work = flatten_block(flattener, &stmt->repeat.test);
   int test = emit(flattener, (Code){CODE_WHILE_TEST, .counter = counter, .stmt = stmt,
                                     .registers = bir_deciding_registers(stmt)});
@@ -93,9 +102,10 @@ static bool flatten_block(Flattener *flattener, const BirBlock *block) {
                                                      [BIR_BRANCH] = flatten_branch};
   int first = flattener->stream->code.count;
   FOR_EACH (stmt, *block) {
-    int before = flattener->stream->code.count;
+    int before = flattener->stream->code.count, outer = flattener->outer;
     if (!FLATTEN[(*stmt)->kind](flattener, *stmt))
       flattener->stream->code.count = before;
+    flattener->outer = outer;
   }
   return flattener->stream->code.count > first;
 }
@@ -156,7 +166,8 @@ FlatProgram program_create(Context *context, const BirModule *module, const Targ
   FlatProgram program = {.expected_steps =
                              expected_steps(&(StepCount){context, module}, &module->body)};
   Flattener flattener = {.check = {context, module, target},
-                         .steps = NEW_ARRAY(context, Step *, module->stmt_count)};
+                         .steps = NEW_ARRAY(context, Step *, module->stmt_count),
+                         .outer = -1};
   for (int i = 0; i < MAX_STREAMS; i++) {
     StreamProgram stream = {(Engine)min64(i, ENGINE_DMA), (int)max64(i - ENGINE_DMA, 0)};
     flattener.stream = &stream;
@@ -169,18 +180,26 @@ FlatProgram program_create(Context *context, const BirModule *module, const Targ
   return program;
 }
 
+static _Noreturn void refuse_length(Context *context, double steps, double limit) {
+  fail(context, NULL, NCC_TOO_MANY_INSTRUCTIONS,
+       "the program runs about %.1e instructions, and the limit is %.1e; use a smaller model or "
+       "fewer trips, or raise --instruction-limit",
+       steps, limit);
+}
+
 WalkRules walk_rules_create(Context *context, const BirModule *module, const FlatProgram *program,
-                            const SimOptions *options, Forecast *forecast, SimReport *report) {
+                            const SimOptions *options, Forecast *forecast, SimReport *report,
+                            bool may_skip) {
   double limit =
       (double)(options->instruction_limit ? options->instruction_limit : DEFAULT_INSTRUCTION_LIMIT);
-  if (program->expected_steps > limit)
-    fail(context, NULL, NCC_TOO_MANY_INSTRUCTIONS,
-         "the program runs about %.1e instructions, and the limit is %.1e; use a smaller model or "
-         "fewer trips, or raise --instruction-limit",
-         program->expected_steps, limit);
+  double steps = program->expected_steps;
+  if (steps > (may_skip && !options->instruction_limit ? MOST_SKIPPED_STEPS : limit))
+    refuse_length(context, steps, limit);
   return (WalkRules){.trip_limit = options->trip_limit ? options->trip_limit : DEFAULT_TRIP_LIMIT,
                      .stops_long_loops = !options->trip_limit,
-                     .most_work = (int64_t)fmin(2 * limit * module->cores, 0x1p62),
+                     .most_work = steps > limit ? TRIAL_INSTRUCTIONS
+                                                : (int64_t)fmin(2 * limit * module->cores, 0x1p62),
+                     .excessive_steps = steps > limit ? steps : 0,
                      .has_assumption = NEW_ARRAY(context, bool, module->stmt_count),
                      .forecast = forecast,
                      .report = report};
@@ -263,8 +282,10 @@ static void check_trips(Walker *walker, int64_t trips, int64_t limit) {
 
 // Catches what the count made beforehand could not foresee, even trips that run nothing.
 static void count_trip(Walker *walker, const WalkRules *rules) {
-  if (++walker->trips + rules->report->instructions <= rules->most_work)
+  if (++walker->trips + rules->report->instructions - rules->skipped_work <= rules->most_work)
     return;
+  if (rules->excessive_steps)
+    refuse_length(walker->check.context, rules->excessive_steps, DEFAULT_INSTRUCTION_LIMIT);
   walker->check.stmt = walker->at->stmt;
   bir_fail(&walker->check, NCC_TOO_MANY_INSTRUCTIONS,
            "the program has not ended after %.1e instructions and trips; check the bounds of its "
@@ -273,6 +294,8 @@ static void count_trip(Walker *walker, const WalkRules *rules) {
 }
 
 static bool holds(const Walker *walker, BirAffinePredicate predicate) {
+  if (walker->drift)
+    drift_predicate(walker->drift, predicate);
   int64_t value = evaluate(predicate.expr, &walker->values);
   return predicate.is_equality ? value == 0 : value >= 0;
 }
@@ -289,6 +312,33 @@ static int64_t loop_bound(const Walker *walker, const WalkRules *rules, int64_t 
              : -1;
 }
 
+int64_t walker_trips_left(const Walker *walker, const Code *loop) {
+  int64_t counter = walker->counters[loop->counter];
+  if (loop->kind == CODE_WHILE_ENTER)
+    return INT32_MAX - counter;
+  const BirAxis *axis = loop->stmt->loop.axis;
+  return ceil_div(counter - walker->axes[axis->id], axis->stride);
+}
+
+static void drift_into_loop(const Walker *walker, const BirAxis *axis) {
+  Drift *drift = walker->drift;
+  if (walker->at->registers) { // its trips are checked or assumed
+    drift_require_still(drift, axis->lb);
+    drift_require_still(drift, axis->ub);
+  }
+  drift->axes[axis->id] = drift_slope(drift, axis->lb);
+  drift->counters[walker->at->counter] = drift_slope(drift, axis->ub);
+}
+
+static bool has_trips_left(const Walker *walker, const BirAxis *axis) {
+  int64_t value = walker->axes[axis->id], end = walker->counters[walker->at->counter];
+  const Drift *drift = walker->drift;
+  if (drift && drift->horizon->periods)
+    horizon_keep_sign(drift->horizon, value - end,
+                      drift->axes[axis->id] - drift->counters[walker->at->counter]);
+  return value < end;
+}
+
 // Each of these returns whether to jump.
 
 static bool enter_loop(Walker *walker, const WalkRules *rules) {
@@ -302,20 +352,24 @@ static bool enter_loop(Walker *walker, const WalkRules *rules) {
     else
       check_trips(walker, ceil_div(end - first, axis->stride), rules->trip_limit);
   }
+  if (walker->drift)
+    drift_into_loop(walker, axis);
   walker->axes[axis->id] = first;
   walker->counters[walker->at->counter] = end;
-  return first >= end;
+  return !has_trips_left(walker, axis);
 }
 
 static bool next_trip(Walker *walker, const WalkRules *rules) {
   count_trip(walker, rules);
   const BirAxis *axis = walker->at->stmt->loop.axis;
   walker->axes[axis->id] += axis->stride;
-  return walker->axes[axis->id] < walker->counters[walker->at->counter];
+  return has_trips_left(walker, axis);
 }
 
 static void enter_while(Walker *walker, const WalkRules *rules) {
   count_entry(walker, rules);
+  if (walker->drift)
+    walker->drift->counters[walker->at->counter] = 0;
   walker->counters[walker->at->counter] = 0;
   walker->counters[walker->at->counter + 1] = rules->report->instructions;
 }
@@ -331,6 +385,11 @@ static bool leave_while(Walker *walker, const WalkRules *rules) {
   const BirWhile *repeat = &walker->at->stmt->repeat;
   int64_t trip = ++walker->counters[walker->at->counter];
   int64_t trips = assumed_trips(walker, rules, repeat->expected_trips);
+  const Drift *drift = walker->drift;
+  if (drift && trips < 0) // the trip limits must see every trip
+    drift->horizon->periods = 0;
+  else if (drift)
+    horizon_keep_sign(drift->horizon, trips - trip, -drift->counters[walker->at->counter]);
   if (trips >= 0)
     return trip > trips;
   if (!holds(walker, repeat->condition))

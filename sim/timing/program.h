@@ -1,8 +1,8 @@
 // Each engine's and queue's own part of a module, flattened to jumps, and a walker over it.
 #pragma once
 
+#include "sim/timing/drift.h"
 #include "sim/timing/forecast.h"
-#include "sim/timing/step.h"
 
 enum { MAX_STREAMS = ENGINE_DMA + DMA_QUEUE_COUNT };
 
@@ -24,6 +24,7 @@ typedef struct Code {
   const BirStmt *stmt;
   Step *step;
   uint64_t registers; // those that decide a jump
+  int outer;          // the code that enters the loop around this one, or -1
 } Code;
 
 typedef struct StreamProgram {
@@ -49,11 +50,15 @@ typedef struct WalkRules {
   bool *has_assumption; // by statement
   Forecast *forecast;   // NULL except in an estimate
   SimReport *report;
+  int64_t skipped_work;
+  // Of a program that is past the instruction limit unless it skips; otherwise 0.
+  double excessive_steps;
 } WalkRules;
 
 // Refuses a program that is sure to pass the instruction limit.
 WalkRules walk_rules_create(Context *context, const BirModule *module, const FlatProgram *program,
-                            const SimOptions *options, Forecast *forecast, SimReport *report);
+                            const SimOptions *options, Forecast *forecast, SimReport *report,
+                            bool may_skip);
 
 typedef struct Walker {
   const Code *code, *at;
@@ -63,8 +68,16 @@ typedef struct Walker {
   uint64_t unknown_registers; // in an estimate, those that depend on data
   AffineValues values;
   BirCheck check; // names the current statement, with these values
+  Drift *drift;   // NULL except while a period is being proved
 } Walker;
 
+// The codes that entered the loops that a walker is in, innermost first.
+#define FOR_EACH_OPEN_LOOP(loop, walker)                                                           \
+  for (const Code *(loop) = (walker)->at;                                                          \
+       (loop)->outer >= 0 && ((loop) = &(walker)->code[(loop)->outer]);)
+
 void walker_start(Walker *walker, const BirCheck *check, const StreamProgram *program);
+// A while counts down from more than it can make.
+int64_t walker_trips_left(const Walker *walker, const Code *loop);
 // Follows control flow up to the next instruction; NULL at the end. Increment `at` to pass it.
 Step *walker_find_step(Walker *walker, const WalkRules *rules);

@@ -6,7 +6,8 @@ void report_slice(Simulator *sim, Stream *stream, Flight *flight, Moment start, 
                   double done_ns, double table_load_ns) {
   SimReport *report = &sim->report;
   const IsaCost *cost = &flight->cost;
-  flight->slice = report->instructions++;
+  flight->slice = sim->slices++;
+  report->instructions++;
   report->time_ns = later(report->time_ns, done_ns);
   report->hbm_read_bytes += cost->hbm_read_bytes;
   report->hbm_write_bytes += cost->hbm_write_bytes;
@@ -31,12 +32,13 @@ void report_slice(Simulator *sim, Stream *stream, Flight *flight, Moment start, 
                                              .table_load_ns = table_load_ns,
                                              .hbm_read_bytes = cost->hbm_read_bytes,
                                              .hbm_write_bytes = cost->hbm_write_bytes,
-                                             .flops = cost->flops});
+                                             .flops = cost->flops,
+                                             .repeats = sim->skipped_periods});
   enum { PROGRESS_INTERVAL = 1024 };
   if (hooks->on_progress && flight->slice % PROGRESS_INTERVAL == 0) {
     double expected = sim->program.expected_steps * report->simulated_cores;
-    hooks->on_progress(hooks->data,
-                       (double)flight->slice / later(expected, (double)report->instructions));
+    hooks->on_progress(hooks->data, (double)(report->instructions - 1) /
+                                        later(expected, (double)report->instructions));
   }
 }
 

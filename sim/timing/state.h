@@ -124,6 +124,8 @@ typedef struct Simulator {
   Event *events; // a binary heap
   int event_count;
   double now;
+  int64_t slices;
+  int64_t skipped_periods;                   // that the one now running stands for
   int dma_engine_partitions[PARTITIONS + 1]; // where each engine's share starts
   SimReport report;
 } Simulator;
@@ -135,8 +137,10 @@ static inline Machine *machine_for(const Simulator *sim, const Core *core, const
 }
 
 void schedule_event(Simulator *sim, EventKind kind, const Stream *stream, double ns);
-// Advances the clock to the next event and removes it. NULL if there is none.
-Stream *take_event(Simulator *sim, EventKind *kind);
+// Advances the clock to the next event, and gives its stream. NULL if there is none.
+Stream *run_event(Simulator *sim);
+// They are then still a heap.
+void sort_events(Simulator *sim);
 
 // Issues instructions until the stream has to wait.
 void stream_run(Simulator *sim, Stream *stream);

@@ -23,6 +23,8 @@ static bool pass_waits(Stream *stream, const BirStmt *stmt) {
     const BirWait *wait = &stmt->instruction.waits.items[stream->waits_passed];
     int semaphore = semaphore_of(stream, wait->semaphore);
     int64_t value = evaluate(wait->value, &stream->walker.values);
+    if (stream->walker.drift)
+      drift_wait(stream->walker.drift, wait, core->semaphores);
     if (core->semaphores[semaphore] < value) {
       core->waiters[semaphore] |= 1U << stream->index;
       stream->awaited_semaphore = semaphore;
@@ -73,7 +75,11 @@ void stream_start_transfer(Simulator *sim, Stream *stream) {
   start_flights(sim, stream);
 }
 
-static void set_register(Walker *walker, int reg, int64_t value, bool is_unknown) {
+static void set_register(Walker *walker, int reg, int64_t value, int64_t slope, bool is_unknown) {
+  if (walker->drift) {
+    horizon_keep_within(walker->drift->horizon, value, slope, INT32_MAX);
+    walker->drift->registers[reg] = slope;
+  }
   walker->registers[reg] = (int32_t)(uint32_t)value;
   walker->unknown_registers &= ~(UINT64_C(1) << reg);
   walker->unknown_registers |= (uint64_t)is_unknown << reg;
@@ -86,16 +92,17 @@ static double run_on_sequencer(Simulator *sim, Stream *stream, Flight *flight) {
   Walker *walker = &stream->walker;
   if (isa->opcode == OPCODE_REGISTER_ALU)
     set_register(walker, attributes->reg, evaluate(attributes->value, &walker->values),
+                 walker->drift ? drift_slope(walker->drift, attributes->value) : 0,
                  flight->step->registers & walker->unknown_registers);
   if (isa->opcode == OPCODE_CORE_ID)
-    set_register(walker, attributes->reg, stream->core->id, false);
+    set_register(walker, attributes->reg, stream->core->id, 0, false);
   if (isa->opcode != OPCODE_REGISTER_LOAD || flight->cost.is_empty)
     return sim->target->sequencer_ns;
   Machine *machine = flight->has_effect ? flight->machine : NULL;
   if (stream->core->checker && flight->has_effect)
     checker_access(stream->core->checker, &flight->stamp, &flight->bound, NULL);
   set_register(walker, attributes->reg,
-               machine ? machine_read_integer(machine, flight->bound.ins, 0) : 0, !machine);
+               machine ? machine_read_integer(machine, flight->bound.ins, 0) : 0, 0, !machine);
   flight->has_effect = false;
   return sim->target->register_load_ns;
 }
@@ -143,6 +150,11 @@ static Flight *prepare_flight(Simulator *sim, Stream *stream, Step *step) {
   flight->issue_ns = stream->time.ns;
   prepare_signal(sim, stream, flight);
   prepare_effect(sim, stream, step, flight);
+  Drift *drift = stream->walker.drift;
+  if (drift)
+    drift_instruction(drift, step, &stream->walker.check);
+  if (drift && flight->machine) // its values may differ in each period
+    drift->horizon->periods = 0;
   stream->waits_passed = 0;
   stream->walker.at++;
   return flight;
@@ -169,6 +181,8 @@ static void release_barrier(Simulator *sim, Core *core, Step *step) {
     delay_until(&release, stream->time, CAUSE_BARRIER);
   release.ns += sim->target->semaphore_ns;
   memset(core->semaphores, 0, sizeof core->semaphores);
+  if (core->streams->walker.drift)
+    memset(core->streams->walker.drift->semaphores, 0, sizeof core->semaphores);
   core->at_barrier = 0;
   if (core->checker)
     order_barrier(core->order);
@@ -226,6 +240,10 @@ static void signal_semaphore(Simulator *sim, Core *core, int semaphore, int64_t 
   core->semaphores[semaphore] += increment;
   for (uint32_t waiters = core->waiters[semaphore]; waiters; waiters &= waiters - 1) {
     Stream *waiter = &core->streams[__builtin_ctz(waiters)];
+    const Drift *drift = waiter->walker.drift;
+    if (drift && drift->horizon->periods)
+      horizon_keep_sign(drift->horizon, core->semaphores[semaphore] - waiter->awaited_value,
+                        drift->semaphores[semaphore] - drift->awaited_value);
     if (waiter->awaited_value > core->semaphores[semaphore])
       continue;
     core->waiters[semaphore] &= ~(1U << waiter->index);

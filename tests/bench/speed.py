@@ -178,6 +178,46 @@ def scaling(bench):
     bench.goal("Compile time with ten times the tokens", times[2] / times[0], at_most=1.25)
 
 
+def write_loop(bench, trips, rows):
+    """Writes a loop that replaces one row of a buffer on each trip, and returns its path."""
+    buffer, row, index = f"tensor<{rows}x256xf32>", "tensor<1x256xf32>", "tensor<i32>"
+    path = bench.scratch / "loop.mlir"
+    path.write_text(f"""func.func public @main(%x: {buffer} {{tf.aliasing_output = 0 : i32}}) -> {buffer} {{
+      %zero = stablehlo.constant dense<0> : {index}
+      %r:2 = stablehlo.while(%i = %zero, %b = %x) : {index}, {buffer} cond {{
+        %n = stablehlo.constant dense<{trips}> : {index}
+        %c = stablehlo.compare LT, %i, %n : ({index}, {index}) -> tensor<i1>
+        stablehlo.return %c : tensor<i1>
+      }} do {{
+        %old = stablehlo.dynamic_slice %b, %i, %zero, sizes = [1, 256] : ({buffer}, {index}, {index}) -> {row}
+        %new = stablehlo.tanh %old : {row}
+        %next = stablehlo.dynamic_update_slice %b, %new, %i, %zero : ({buffer}, {row}, {index}, {index}) -> {buffer}
+        %one = stablehlo.constant dense<1> : {index}
+        %j = stablehlo.add %i, %one : {index}
+        stablehlo.return %j, %next : {index}, {buffer}
+      }}
+      return %r#1 : {buffer}
+    }}""")
+    return path
+
+
+def loops(bench):
+    """What a trip costs the host: nothing in a long estimate, and in a run only its own row."""
+    long_s = bench.tonga("estimate", write_loop(bench, 10**8, 1000))["process_s"]
+    bench.goal("Estimate of 10^8 trips, s", long_s, at_most=1)
+
+    def trip_us(rows):
+        few, many = (
+            bench.tonga("run", write_loop(bench, trips, rows), "--random", "1")["simulate_s"]
+            for trips in (1000, 201_000)
+        )
+        return (many - few) / 200_000 * 1e6
+
+    small, large = trip_us(1000), trip_us(10_000)
+    print_table(["Rows", "Run of one trip, us"], [["1000", small], ["10000", large]])
+    bench.goal("A trip's run with ten times the buffer", large / small, at_most=1.25)
+
+
 def scalesim(bench):
     """Cycles alone, of one matmul. SCALE-Sim computes no values."""
     size = bench.options.scalesim_size
@@ -188,7 +228,7 @@ def scalesim(bench):
     )
 
 
-PARTS = {part.__name__: part for part in (values, interpreter, estimate, scaling, scalesim)}
+PARTS = {part.__name__: part for part in (values, interpreter, estimate, scaling, loops, scalesim)}
 
 
 def parse_options():
