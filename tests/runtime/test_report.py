@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 from browser import in_browser, needs_browser
-from harness import estimate, tonga
+from harness import estimate, module, tonga
 from models import LOG_SUM, SUBTRACT, TRANSFORMER
 
 SQUARE, WIDE = "tensor<2048x2048xbf16>", "tensor<4096x2048xf32>"
@@ -46,6 +46,32 @@ def test_ops_in_one_loop_keep_their_own_bounds():
     assert sum(op["time_ns"] for op in report["ops"]) == pytest.approx(
         sum(report["critical_path_ns"].values())
     )
+
+
+def test_the_path_is_whole_through_loops_that_pick_their_weights():
+    stack, one, x = "tensor<8x4096x1024xbf16>", "tensor<1x4096x1024xbf16>", "tensor<1x4096xbf16>"
+    loop = f"""%N:2 = stablehlo.while(%i = %zero, %v = %FROM) : tensor<i32>, {x}
+      cond {{
+        %more = stablehlo.compare LT, %i, %two : (tensor<i32>, tensor<i32>) -> tensor<i1>
+        stablehlo.return %more : tensor<i1>
+      }} do {{
+        %picked = stablehlo.dynamic_slice %arg2, %i, sizes = [1] : (tensor<2xi32>, tensor<i32>) -> tensor<1xi32>
+        %at = stablehlo.reshape %picked : (tensor<1xi32>) -> tensor<i32>
+        %w = stablehlo.dynamic_slice %arg1, %at, %zero, %zero, sizes = [1, 4096, 1024] : ({stack}, tensor<i32>, tensor<i32>, tensor<i32>) -> {one}
+        %y = stablehlo.dot_general %v, %w, batching_dims = [0] x [0], contracting_dims = [1] x [1] : ({x}, {one}) -> tensor<1x1024xbf16>
+        %z = stablehlo.concatenate %y, %y, %y, %y, dim = 1 : ({", ".join(["tensor<1x1024xbf16>"] * 4)}) -> {x}
+        %next = stablehlo.add %i, %one : tensor<i32>
+        stablehlo.return %next, %z : tensor<i32>, {x}
+      }}\n"""
+    body = "".join(
+        f"%{name} = stablehlo.constant dense<{i}> : tensor<i32>\n"
+        for i, name in enumerate(["zero", "one", "two"])
+    )
+    body += loop.replace("%N", "%a").replace("%FROM", "%arg0") + loop.replace("%N", "%b").replace(
+        "%FROM", "%a#1"
+    )
+    report = estimate(module(body, [x, stack, "tensor<2xi32>"], {"%b#1": x}), ["--target", "trn2"])
+    assert report["critical_path_ns"]["control"] < report["time_ns"] / 10
 
 
 def test_a_collective_is_bound_by_the_network():
