@@ -9,9 +9,9 @@
 typedef struct Machine Machine;
 
 // Places the inputs and constants. Its memory and threads last until the enclosing
-// context_protect ends.
+// context_protect ends. `first` is core 0's machine, whose threads the others use; or NULL.
 Machine *machine_create(Context *context, const BirModule *module, const Target *target,
-                        const SimOptions *options);
+                        const SimOptions *options, int core, const Machine *first);
 // The effect is that of running instructions one at a time in the order of these calls.
 void machine_execute(Machine *machine, const BoundInstruction *instruction);
 // Integer element 0 of an operand's partition `row`: for register loads and indirect addresses.

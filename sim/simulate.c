@@ -44,9 +44,6 @@ static const SimOptions *options_of_core(const Simulator *sim, int core) {
     own->inputs += (size_t)core * sim->memories->inputs.count;
   if (own->outputs)
     own->outputs += (size_t)core * sim->memories->outputs.count;
-  int device_cores = cores_are_paired(sim->module) ? LOGICAL_CORE_SIZE : 1;
-  if (sim->module->cores > device_cores) // a crew for each core would crowd the host
-    own->threads = 1;
   return own;
 }
 
@@ -55,8 +52,8 @@ static void create_memories(Simulator *sim, Core *core) {
   bool has_values = sim->options->compute_values, is_paired = cores_are_paired(sim->module);
   const Core *first = is_paired && core->id % LOGICAL_CORE_SIZE ? core - 1 : NULL;
   if (sim->memories) {
-    core->machine =
-        machine_create(context, sim->memories, sim->target, options_of_core(sim, core->id));
+    core->machine = machine_create(context, sim->memories, sim->target,
+                                   options_of_core(sim, core->id), core->id, sim->cores->machine);
     if (first)
       machine_share(core->machine, first->machine);
   }

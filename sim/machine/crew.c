@@ -12,6 +12,7 @@
 enum {
   MOST_THREADS = 8, // lanes of fewer than 16 partitions would mostly unpack matmul operands
   QUEUE_JOBS = 256,
+  WORK_FOR_THREADS = 1 << 21, // elements written: about a millisecond of work
   // How long a thread waits for a lane's own thread, then for a thread in the middle of a job.
   PATIENCE_NS = 30000,
   SPIN_NS = 150000,
@@ -37,6 +38,8 @@ struct Crew {
   atomic_bool is_dismissed;
   Worker workers[MOST_THREADS];
   int threads, lane_count, started;
+  int devices, teams;
+  int64_t work;
   int64_t known_done; // by every lane, as the submitting thread last saw
   Lane *lanes;
   Job *jobs;
@@ -48,9 +51,10 @@ static int64_t now_ns(void) {
   return time.tv_sec * INT64_C(1000000000) + time.tv_nsec;
 }
 
-static int64_t all_done(Crew *crew) {
+// The last job that is done by each `step`-th lane from `first` on.
+static int64_t done_by(Crew *crew, int first, int step) {
   int64_t done = INT64_MAX;
-  for (int i = 0; i < crew->lane_count; i++)
+  for (int i = first; i < crew->lane_count; i += step)
     done = min64(done, atomic_load_explicit(&crew->progress[i].done, memory_order_acquire));
   return done;
 }
@@ -64,11 +68,14 @@ static bool advance(Crew *crew, int lane) {
     return false;
   int64_t next = atomic_load(&progress->done) + 1;
   const Job *job = &crew->jobs[next % QUEUE_JOBS];
-  bool is_ready = next <= atomic_load(&crew->submitted) && job->after <= all_done(crew);
-  if (is_ready) {
+  int team = lane % crew->teams;
+  bool is_submitted = next <= atomic_load(&crew->submitted);
+  bool is_own = is_submitted && job->device % crew->teams == team;
+  bool is_ready = is_own ? job->after <= done_by(crew, team, crew->teams) : is_submitted;
+  if (is_ready && is_own)
     lane_run(&crew->lanes[lane], job);
+  if (is_ready)
     atomic_store_explicit(&progress->done, next, memory_order_release);
-  }
   atomic_store_explicit(&progress->is_taken, false, memory_order_release);
   return is_ready;
 }
@@ -117,22 +124,22 @@ static int processor_count(void) {
   return sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : MOST_THREADS;
 }
 
-Crew *crew_create(Context *context, EngineState *core, int threads) {
+Crew *crew_create(Context *context, int threads, int devices) {
   Crew *crew = map_zeroed(context, sizeof(Crew));
   crew->threads = threads;
-  crew->lane_count = crew->started = 1;
+  crew->devices = devices;
+  crew->lane_count = crew->started = crew->teams = 1;
   crew->lanes = allocate_scratch(context, sizeof(Lane));
   crew->jobs = map_zeroed(context, sizeof(Job));
   memset(crew->lanes[0].incidents, 0, sizeof crew->lanes[0].incidents);
   crew->lanes[0].index = 0;
-  crew->lanes[0].core = core;
   crew->lanes[0].count = 1;
   crew->workers[0].crew = crew;
   return crew;
 }
 
 // A thread that cannot be started is not missed: the others take over its lane.
-void crew_hire(Context *context, Crew *crew) {
+static void hire(Context *context, Crew *crew) {
   crew->threads = (int)min64(crew->threads > 0 ? crew->threads : processor_count(), MOST_THREADS);
   if (crew->threads == 1)
     return;
@@ -143,11 +150,11 @@ void crew_hire(Context *context, Crew *crew) {
   context_defer(context, dismiss, crew);
   while (crew->lane_count < crew->threads)
     crew->lane_count *= 2;
+  crew->teams = (int)gcd64(crew->lane_count, crew->devices); // so that each has as many
   for (int i = 0; i < crew->lane_count; i++) {
     Lane *lane = &crew->lanes[i];
-    lane->core = crew->lanes[0].core;
-    lane->index = i;
-    lane->count = crew->lane_count;
+    lane->index = i / crew->teams;
+    lane->count = crew->lane_count / crew->teams;
     atomic_store(&crew->progress[i].done, atomic_load(&crew->submitted));
   }
   for (; crew->started < crew->threads; crew->started++) {
@@ -158,11 +165,16 @@ void crew_hire(Context *context, Crew *crew) {
   }
 }
 
+void crew_count_work(Context *context, Crew *crew, int64_t elements) {
+  if (crew->work < WORK_FOR_THREADS && (crew->work += elements) >= WORK_FOR_THREADS)
+    hire(context, crew);
+}
+
 bool crew_is_hired(const Crew *crew) { return crew->lane_count > 1; }
 
 void crew_complete(Crew *crew, int64_t number) {
   crew->workers[0].waiting_since = 0;
-  while (crew->known_done < number && (crew->known_done = all_done(crew)) < number)
+  while (crew->known_done < number && (crew->known_done = done_by(crew, 0, 1)) < number)
     work(&crew->workers[0]);
 }
 

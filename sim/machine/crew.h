@@ -1,15 +1,16 @@
 // Threads that work through one queue of jobs. Every lane visits every job in order, does its own
-// rows, and waits for other lanes only where a job says that it must.
+// rows, and waits for other lanes only where a job says that it must. With several devices the
+// lanes form teams, and each team does only its own devices' jobs.
 #pragma once
 
 #include "sim/machine/job.h"
 
 typedef struct Crew Crew;
 
-// The caller is the first of `threads`, and the others start only with crew_hire. They stop when
-// the enclosing context_protect ends.
-Crew *crew_create(Context *context, EngineState *core, int threads);
-void crew_hire(Context *context, Crew *crew);
+// The caller is the first of `threads`, and the others start once there is work enough. They stop
+// when the enclosing context_protect ends.
+Crew *crew_create(Context *context, int threads, int devices);
+void crew_count_work(Context *context, Crew *crew, int64_t elements);
 bool crew_is_hired(const Crew *crew);
 
 // The place for the next job, with its number set. The caller fills it in, then submits it.

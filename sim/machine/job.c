@@ -21,6 +21,7 @@ bool lane_rows(Span *span) {
 }
 
 void lane_run(Lane *lane, const Job *job) {
+  lane->core = job->core;
   Span rows = {lane, job, lane->core->kernels};
   if (job->semantics.sharing == SHARE_NONE) {
     rows.shape.rows = job->rows;

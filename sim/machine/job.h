@@ -9,6 +9,7 @@
 #include "sim/machine/tile.h"
 #include "support/isa_table.h"
 
+typedef struct EngineState EngineState;
 typedef struct Span Span;
 
 typedef enum Sharing {
@@ -28,8 +29,10 @@ typedef struct Job {
   const BirStmt *stmt;
   const IsaAttributes *attributes;
   Semantics semantics;
+  EngineState *core;
+  int device;
   int64_t number; // from 1, in program order
-  int64_t after;  // the last job that every lane must finish before this one starts
+  int64_t after;  // the last job that every lane of its team must finish before this one starts
   int partition, rows;
   int64_t parameter;
   uint64_t rounding_key;         // 0 to round to nearest
@@ -69,12 +72,12 @@ typedef struct Xorwow {
 } Xorwow;
 
 // The state of the engines, apart from their memories.
-typedef struct EngineState {
+struct EngineState {
   const Kernels *kernels;
   const Target *target;
   float accumulators[ENGINE_SCALAR + 1][PARTITIONS];
   Xorwow generators[ENGINE_GPSIMD + 1][PARTITIONS];
-} EngineState;
+};
 
 enum {
   BLOCK_WORDS = 2048,
@@ -93,8 +96,8 @@ typedef struct Lane {
   float staging[STRIP_WORDS + SLACK], rounded[STRIP_WORDS + SLACK];
   uint64_t integers[3][BLOCK_WORDS];
   float planes[2][5][STRIP_WORDS + SLACK]; // of matmul operands with several values to a cell
-  EngineState *core;
-  int index, count; // it owns every count-th stripe of partitions
+  EngineState *core;                       // of the job in hand
+  int index, count;                        // it owns every count-th stripe of partitions
   Incident incidents[INCIDENT_COUNT];
 } Lane;
 

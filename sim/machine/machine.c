@@ -14,18 +14,18 @@
 #include "sim/machine/unwritten.h"
 #include "support/numeric.h"
 
-// Elements written before threads are worth starting: about a millisecond of work.
-enum { WORK_FOR_THREADS = 1 << 21, MATMUL_WORK_PER_ELEMENT = 8 };
+enum { MATMUL_WORK_PER_ELEMENT = 8 };
 
 struct Machine {
   Context *context;
   const SimOptions *options;
   Memory memory;
   EngineState core;
-  Crew *crew;
+  Crew *crew; // one for all cores
+  int device;
+  bool is_first;
   JobHistory *history;                     // NULL until there are threads
   Unwritten *unwritten, *shared_unwritten; // the latter is the first core's, in a pair
-  int64_t work;
   uint64_t *repeats; // by statement, how often it has run; NULL unless rounding is stochastic
   char *snapshots[ISA_MAX_INS];
   VECTOR(HostArray) host_arrays; // the operands of the latest call to the host
@@ -40,10 +40,15 @@ static void release(void *resource) {
 }
 
 Machine *machine_create(Context *context, const BirModule *module, const Target *target,
-                        const SimOptions *options) {
+                        const SimOptions *options, int core, const Machine *first) {
+  int device_cores = cores_are_paired(module) ? LOGICAL_CORE_SIZE : 1;
   Machine *machine = NEW(context, Machine);
-  *machine = (Machine){context, options, memory_create(context, module, options),
-                       .core = {kernels_for_host(), target}};
+  *machine = (Machine){context,
+                       options,
+                       memory_create(context, module, options),
+                       .core = {kernels_for_host(), target},
+                       .device = core / device_cores,
+                       .is_first = !first};
   // The caller may flush subnormals or round another way. Threads inherit this environment.
   fegetenv(&machine->host_environment);
   context_defer(context, release, machine);
@@ -52,7 +57,8 @@ Machine *machine_create(Context *context, const BirModule *module, const Target 
   seed_generators(machine->core.generators[ENGINE_GPSIMD], 1);
   if (options->rounds_stochastically)
     machine->repeats = NEW_ARRAY(context, uint64_t, module->stmt_count);
-  machine->crew = crew_create(context, &machine->core, options->threads);
+  machine->crew =
+      first ? first->crew : crew_create(context, options->threads, module->cores / device_cores);
   machine->unwritten = unwritten_create(context, &machine->memory, machine->crew);
   machine->shared_unwritten = machine->unwritten;
   return machine;
@@ -124,6 +130,8 @@ static void submit(Machine *machine, const BoundInstruction *instruction) {
   const IsaInstruction *isa = isa_of(instruction);
   Job *job = crew_reserve(machine->crew);
   job_prepare(&machine->memory, job, instruction);
+  job->core = &machine->core;
+  job->device = machine->device;
   int id = instruction->stmt->id;
   bool is_stochastic = machine->repeats && isa->engine != ENGINE_DMA; // as measured on Trainium2
   job->rounding_key =
@@ -132,18 +140,14 @@ static void submit(Machine *machine, const BoundInstruction *instruction) {
   for (int i = 0; i < isa->in_count; i++)
     if (job_overwrites_input(job, instruction, i))
       take_snapshot(machine, job, i);
-  if (crew_is_hired(machine->crew))
+  if (!machine->history && crew_is_hired(machine->crew))
+    machine->history = history_create(machine->context, &machine->memory);
+  if (machine->history)
     job_order(&machine->memory, machine->history, job, instruction);
   int64_t work = job->rows * max64(job->outs[0].length, job->ins[0].data ? job->ins[0].length : 0);
   crew_submit(machine->crew);
-  if (machine->work >= WORK_FOR_THREADS)
-    return;
-  machine->work += isa->engine == ENGINE_TENSOR ? work * MATMUL_WORK_PER_ELEMENT : work;
-  if (machine->work < WORK_FOR_THREADS)
-    return;
-  crew_hire(machine->context, machine->crew);
-  if (crew_is_hired(machine->crew))
-    machine->history = history_create(machine->context, &machine->memory);
+  crew_count_work(machine->context, machine->crew,
+                  isa->engine == ENGINE_TENSOR ? work * MATMUL_WORK_PER_ELEMENT : work);
 }
 
 // Completes all work, and fails if any of it did.
@@ -254,7 +258,7 @@ static bool has_slow_path(const Machine *machine) {
 void machine_finish(Machine *machine) {
   settle(machine);
   Incident spread = crew_incident(machine->crew, INCIDENT_SPREAD_NAN);
-  if (spread.stmt && !has_slow_path(machine))
+  if (spread.stmt && machine->is_first && !has_slow_path(machine))
     warn(machine->context, spread.stmt->location, NCC_TRANSPOSE_SPREAD_NAN,
          "I-%d transposed a NaN or an infinity on the Tensor engine, which on NeuronCore-v2 turns "
          "other elements into NaN, on the chip too",

@@ -178,6 +178,16 @@ def scaling(bench):
     bench.goal("Compile time with ten times the tokens", times[2] / times[0], at_most=1.25)
 
 
+def devices(bench):
+    """Replicas of a stack of layers, which the threads divide among them."""
+    path = write_layers(bench, 4, 1024, 1024)
+    path.write_text(f"module attributes {{mhlo.num_replicas = 8 : i32}} {{\n{path.read_text()}\n}}")
+    one, two = (
+        bench.tonga("run", path, "--random", "1", "--threads", n)["simulate_s"] for n in "12"
+    )
+    bench.goal("Eight devices: speed-up on two threads", one / two, at_least=1.85)
+
+
 def write_loop(bench, trips, rows):
     """Writes a loop that replaces one row of a buffer on each trip, and returns its path."""
     buffer, row, index = f"tensor<{rows}x256xf32>", "tensor<1x256xf32>", "tensor<i32>"
@@ -228,7 +238,10 @@ def scalesim(bench):
     )
 
 
-PARTS = {part.__name__: part for part in (values, interpreter, estimate, scaling, loops, scalesim)}
+PARTS = {
+    part.__name__: part
+    for part in (values, interpreter, estimate, scaling, devices, loops, scalesim)
+}
 
 
 def parse_options():

@@ -307,3 +307,22 @@ def test_schedule_fusion_overlaps_both_collectives_with_matmuls(tmp_path):
         for opcode in "ReduceScatter", "AllGather":
             ((start, end),) = spans(events, core, opcode)
             assert any(start < a and b < end for a, b in spans(events, core, "Matmult")), opcode
+
+
+@pytest.mark.parametrize(("target", "replicas"), [("trn1", 4), ("trn1", 6), ("trn2", 2)])
+def test_devices_give_the_same_bits_on_any_number_of_threads(target, replicas):
+    t = "tensor<384x384xf32>"
+    square = f"contracting_dims = [1] x [1] : ({t}, {t}) -> {t}"
+    everyone = ids([list(range(replicas))])
+    body = f"""%p = stablehlo.dot_general %x, %x, {square}
+      %q = stablehlo.tanh %p : {t}
+      %s = "stablehlo.all_reduce"(%q) {reducer("add", "f32")} {{{everyone}}} : ({t}) -> {t}
+      %y = stablehlo.dot_general %s, %x, {square}"""
+    model = program(body, t, t, replicas)
+    x = RNG.normal(0, 0.05, (replicas, 384, 384)).astype(np.float32)
+    one, *others = (run(model, x, flags=["--target", target, "--threads", n])[0] for n in "1238")
+    np.testing.assert_allclose(
+        one, np.tanh(x @ x.swapaxes(1, 2)).sum(0) @ x.swapaxes(1, 2), atol=1e-4
+    )
+    for other in others:
+        np.testing.assert_array_equal(other, one)
