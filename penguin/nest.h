@@ -28,6 +28,7 @@ typedef struct Access {
   Tensor *tensor; // NULL in NODE_INDEX
   int64_t offset, index_stride, core_stride;
   int64_t strides[NEST_MAX_AXES];
+  int64_t places; // every index is below it; 0 if that is not known
 } Access;
 
 typedef enum NodeKind {

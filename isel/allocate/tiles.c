@@ -15,6 +15,7 @@ typedef struct TileMemory {
   const Sites *sites;
   int64_t capacity, page_bytes;
   bool keeps_prefetches_apart;
+  int64_t next_bytes;   // of the group after this one
   int64_t base, cursor; // of the previous group, and its end
   int last_use[PAGES];  // one more than the position of the latest instruction to use each page
 } TileMemory;
@@ -56,12 +57,15 @@ static int64_t address_at(const Slot *slot, Position position, int64_t extent) {
 static int64_t recency_cost(const TileMemory *memory, const Slots *group, Position position,
                             int64_t extent) {
   int64_t cost = 0;
+  bool has_prefetched = false; // a queue is in order, so its first load holds up the rest
   FOR_EACH (slot, *group) {
     int64_t address = address_at(slot, position, extent), latest = 0;
     for (int64_t page = address / memory->page_bytes;
          page * memory->page_bytes < address + slot->bytes; page++)
       latest = max64(latest, memory->last_use[page]);
-    cost += latest * urgency(memory->sites, slot);
+    Urgency own = urgency(memory->sites, slot);
+    cost += latest * own * (own == URGENCY_PREFETCHED && !has_prefetched ? 2 : 1);
+    has_prefetched |= own == URGENCY_PREFETCHED;
   }
   return cost;
 }
@@ -159,6 +163,15 @@ static _Noreturn void refuse(const TileMemory *memory, const Slots *group, Memor
        describe_largest(context, group, position));
 }
 
+// Whether a small group should lie lowest, so that the large one after it can load meanwhile.
+static bool makes_way(const TileMemory *memory, const Slots *group, int64_t room) {
+  int64_t bytes = total_bytes(group), fetched = 0;
+  FOR_EACH (slot, *group)
+    fetched += urgency(memory->sites, slot) == URGENCY_PREFETCHED ? slot->bytes : 0;
+  return memory->keeps_prefetches_apart && bytes <= room / 2 && fetched <= room / 16 &&
+         memory->next_bytes > room / 3 * 2;
+}
+
 // Packs a group between `floor` and the end of the memory.
 static bool place_group(TileMemory *memory, Slots *group, int64_t floor) {
   int64_t room = memory->capacity - floor;
@@ -167,9 +180,15 @@ static bool place_group(TileMemory *memory, Slots *group, int64_t floor) {
     lay_end_to_end(memory->sites, group);
   else if (!pack_with_sharing(memory->context, memory->sites, group, room))
     return false;
-  if (!is_spacious || !memory->keeps_prefetches_apart ||
-      !place_prefetches_apart(memory, group, floor))
+  if (makes_way(memory, group, room)) {
+    memory->base = round_up(floor, SBUF_ALIGNMENT);
+    FOR_EACH (slot, *group)
+      slot->address += memory->base;
+    memory->cursor = end_address(group);
+  } else if (!is_spacious || !memory->keeps_prefetches_apart ||
+             !place_prefetches_apart(memory, group, floor)) {
     move_to_idle_addresses(memory, group, floor);
+  }
   note_uses(memory, group);
   Slot below = range_of_nests(memory->sites, group);
   below.address = 0;
@@ -266,6 +285,7 @@ void allocate_tiles(Context *context, Function *function, const Sites *sites, Me
   const int64_t *floors = find_floors(context, function, sites, space, target);
   FOR_EACH (group, groups) {
     int64_t floor = floor_under(sites, floors, group);
+    memory.next_bytes = group + 1 < groups.items + groups.count ? total_bytes(group + 1) : 0;
     if (!fit_group(&memory, group, floor, options->level) &&
         !(is_sbuf && fit_in_reserve(memory, group, floor, options)))
       refuse(&memory, group, space, target_capacity(target, space));

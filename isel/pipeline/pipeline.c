@@ -31,7 +31,7 @@ void pipeline_loops(Context *context, Function *function, const CompileOptions *
     apply_stages(&pipeliner);
     sites = index_sites(context, function);
     if (!is_kernel(function))
-      split_loads(&pipeliner);
+      split_instructions(&pipeliner);
     sites = index_sites(context, function);
   } else {
     FOR_EACH (loop, sites.loops)

@@ -35,8 +35,8 @@ void wish_for_buffers(const Pipeliner *pipeliner);
 void choose_stages(const Pipeliner *pipeliner);
 // Gives up the buffers and stages for which there is no room, and sets Placement.buffers.
 void fit_buffers(const Pipeliner *pipeliner);
-// Cuts large loads into pieces, so that work on the first piece need not wait for the last.
-void split_loads(const Pipeliner *pipeliner);
+// Cuts long instructions into pieces, so that work on the first piece need not wait for the last.
+void split_instructions(const Pipeliner *pipeliner);
 
 void cancel_stages(const Site *loop);
 // Moves the statements of a loop from the given one on by a number of stages.

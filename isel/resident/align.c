@@ -166,13 +166,9 @@ static void settle(const Aligner *self, const LoopNest *nest) {
   }
 }
 
-// Attention's schedule has been rehearsed, and is worth more than its operands' trips.
-static bool is_rehearsed(const LoopNest *nest) {
-  return nest_count(nest, NODE_CONTRACT) > 1 && nest_count(nest, NODE_REDUCE);
-}
-
+// A rehearsed schedule is worth more than its operands' trips.
 static void align(Aligner *self, Stmt *stmt) {
-  if (!is_rehearsed(stmt->nest)) {
+  if (!nest_needs_rehearsal(stmt->nest)) {
     LoopNest *nest = with_rows(self, stmt->nest);
     double now_ns = nest_price(self->context, stmt->nest, &wishes_for(self, stmt->nest)->options);
     if (nest_plan(self->context, nest, &wishes_for(self, nest)->options) < now_ns)
@@ -189,7 +185,7 @@ static double stake_of(const Aligner *self, const LoopNest *nest) {
   if (!has_say || nest_copied_tensor(nest) ||
       (nest->nodes.count == 2 && nest->nodes.items[0].kind == NODE_CONSTANT))
     return -1;
-  if (is_rehearsed(nest))
+  if (nest_needs_rehearsal(nest))
     return INFINITY;
   AxisSet summed = nest_along(nest, NODE_CONTRACT);
   return summed ? (double)nest_volume(nest, nest_axes(nest)) : nest_count(nest, NODE_REDUCE) > 0;

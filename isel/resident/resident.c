@@ -157,7 +157,8 @@ static Tensor folded_tensor(const Applicant *applicant) {
 }
 
 // Returns false if the tensor cannot be folded. Small ones go first, to the bottom, where a long
-// life hinders nothing; then those that save most for each nest that they outlive.
+// life hinders nothing; then those that save most, with some regard for how many nests they
+// outlive.
 static bool apply(const Keeper *keeper, Tensor *tensor, Applicant *applicant) {
   const Sites *sites = &keeper->sites;
   *applicant =
@@ -175,9 +176,10 @@ static bool apply(const Keeper *keeper, Tensor *tensor, Applicant *applicant) {
   for (Lodging *lodging = first_lodging(keeper, &applicant->slot); lodging;
        lodging = next_lodging(keeper, &applicant->slot, lodging))
     nests++;
-  applicant->merit = is_small(keeper, &applicant->slot)
-                         ? INFINITY
-                         : (double)tensor_bytes(tensor) * applicant->uses.uses.count / nests;
+  applicant->merit =
+      is_small(keeper, &applicant->slot)
+          ? INFINITY
+          : (double)tensor_bytes(tensor) * applicant->uses.uses.count / sqrt(sqrt(nests));
   if (is_in_rare_branch(applicant->uses.home))
     applicant->merit = 0;
   return !applicant->fills || folded.shape.dims[1] <= UINT16_MAX; // all that one memset takes

@@ -12,6 +12,7 @@ static const double USABLE_SBUF_SHARE = 0.94;
 // The shares of the other engines' work that show through the busiest one's.
 static const double STEADY_EXPOSURE = 0.08, START_EXPOSURE = 0.7, PSUM_EXPOSURE = 0.4;
 
+static const double TURN_EXPOSURE = 0.5;
 static const double RARE_FILLS = 32; // a tile filled this many times less often is left out
 
 typedef struct Life {
@@ -22,6 +23,9 @@ typedef struct Life {
   Engine writer;
   double fills;      // how often it is filled anew
   bool wants_second; // to overlap its transfer with the work on the last one
+  bool is_transposed, is_operand;
+  double turned_elements;        // that the Vector engine transposes into it
+  const struct Life *transposed; // the tile in PSUM that it is filled from, bank by bank
 } Life;
 
 typedef struct Lives {
@@ -46,6 +50,34 @@ static void touch(Lives *lives, const AccessPattern *pattern, const IsaInstructi
   life->last = lives->position;
   life->wants_second |= isa->engine == ENGINE_DMA || isa->engine == ENGINE_TENSOR ||
                         (lives->counts_hand_overs && isa->engine != life->writer);
+}
+
+static void note_transposes(Lives *lives, const IsaInstruction *isa, double trips) {
+  const AccessPattern *in = isa_input(isa, 0), *out = isa_output(isa, 0);
+  if (isa->opcode == OPCODE_MATMUL) {
+    lives->of[out->tensor].is_transposed = isa->attributes.matmul.is_transpose;
+    for (int i = 0; i < 2 && isa_input(isa, i); i++)
+      lives->of[isa_input(isa, i)->tensor].is_operand = true;
+  } else if (isa->opcode == OPCODE_STREAM_TRANSPOSE) {
+    lives->of[out->tensor].turned_elements += trips * (double)largest_row(out);
+  } else if (in && out && lives->of[in->tensor].is_transposed) {
+    lives->of[out->tensor].transposed = &lives->of[in->tensor];
+  }
+}
+
+// The Tensor engine transposes faster than the others copy out of PSUM. So in a run of transposes
+// it waits for them, once it has filled the first bank. It also waits for much of the Vector
+// engine's transposing, whose loads queue behind those of the tiles before.
+static double transpose_stall_ns(const Lives *lives, const Target *target) {
+  double ns = 0, element_ns = 1 / target->vector_ghz - 1 / target->tensor_ghz;
+  for (const Life *life = lives->of; life < lives->of + lives->function->tensors.count; life++) {
+    const Life *bank = life->transposed;
+    if (bank && bank->fills > life->fills)
+      ns += (bank->fills - life->fills) * (double)bank->bytes / 4 * element_ns;
+    if (life->is_operand)
+      ns += TURN_EXPOSURE * life->turned_elements / target->vector_ghz;
+  }
+  return ns;
 }
 
 static void leave_loop(Lives *lives, int start, int depth) {
@@ -82,6 +114,7 @@ static void trace_block(Lives *lives, const Block *block, int depth) {
         lives->of[pattern->tensor].fills =
             fmin(lives->of[pattern->tensor].fills, lives->trips[depth]);
     }
+    note_transposes(lives, isa, lives->trips[depth]);
   }
 }
 
@@ -165,6 +198,9 @@ double price_scope(Context *context, const Function *function, const Usage *usag
   if (spare < 0 || psum > target_capacity(target, MEMORY_PSUM))
     return INFINITY;
   spare -= usage->pipelined_bytes;
+  Usage stalled = *usage;
+  if (!usage->row_trips && !usage->is_elementwise)
+    stalled.busy_ns[ENGINE_TENSOR] += transpose_stall_ns(&lives, target);
   double ns = unbuffered_ns(&lives, target, spare) + usage->spills * 2 * dma_delay_ns(target);
   if (spare < 0) // the engines take turns
     ns += fmin(usage->busy_ns[ENGINE_VECTOR], usage->busy_ns[ENGINE_SCALAR]);
@@ -172,7 +208,7 @@ double price_scope(Context *context, const Function *function, const Usage *usag
       target_capacity(target, MEMORY_PSUM))
     ns += PSUM_EXPOSURE * fmin(usage->busy_ns[ENGINE_TENSOR],
                                usage->busy_ns[ENGINE_VECTOR] + usage->busy_ns[ENGINE_SCALAR]);
-  return ns + overlapped_ns(usage, target);
+  return ns + overlapped_ns(&stalled, target);
 }
 
 double price_nest(Context *context, const LoopNest *nest, const CompileOptions *options) {

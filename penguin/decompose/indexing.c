@@ -52,7 +52,8 @@ static Tensor *build_indirect(Builder *b, OpKind kind, Shape shape, Tensors srcs
   return build_op(b, kind, srcs.items[0]->dtype, shape, srcs,
                   KEYWORDS(keyword_int("index_stride", at->index_stride),
                            keyword_ints(b, "batch_strides", at->batch_strides),
-                           keyword_ints(b, "strides", at->strides)));
+                           keyword_ints(b, "strides", at->strides),
+                           keyword_int("places", at->places)));
 }
 
 Tensor *build_indirect_load(Builder *b, Tensor *source, const Addressing *at) {

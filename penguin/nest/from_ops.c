@@ -429,6 +429,8 @@ static Access *indirect(Draft *draft, Tensor *tensor, const DimAxes *axes, int *
   *index = load(draft, whole(draft, source(draft, 1), &batch));
   Access *access = strided(draft, tensor, axes, &strides);
   access->index_stride = op_int(draft->context, draft->stmt, "index_stride");
+  if (attribute_find(&draft->stmt->op.attributes, "places"))
+    access->places = op_int(draft->context, draft->stmt, "places");
   return access;
 }
 
@@ -437,7 +439,7 @@ static Node gather_on_chip(Draft *draft, const Node *indirect_load) {
   Access *table = indirect_load->access;
   int axis = add_axis(draft, op_int(draft->context, draft->stmt, "table_length"));
   table->strides[axis] = table->index_stride;
-  table->index_stride = 0;
+  table->index_stride = table->places = 0;
   return (Node){NODE_GATHER, indirect_load->dtype, .arg_count = 2,
                 .args = {load(draft, table), indirect_load->args[0]}, .along = axis_bit(axis)};
 }

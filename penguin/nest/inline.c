@@ -44,6 +44,7 @@ const Node *nest_find_user(const LoopNest *nest, int node, NodeKind kind) {
 static Access *substitute(Context *context, const Access *access, const Access *coordinates) {
   Access *result = access_create(context, access->tensor, access->offset);
   result->index_stride = access->index_stride;
+  result->places = access->places;
   FOR_EACH_AXIS (axis, access_axes(access))
     access_add_scaled(result, &coordinates[axis], access->strides[axis]);
   return result;

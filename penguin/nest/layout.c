@@ -10,7 +10,7 @@
 enum { LEAST_ELEMENTS = 1 << 14 }; // a smaller tensor's transpose hides behind latency
 
 // Transposes cost more than their price: they need watching, and keep tensors out of SBUF.
-static const double UNPRICED_GAIN = 1.05;
+static const double UNPRICED_GAIN = 1.02;
 
 typedef struct Turning {
   Context *context;

@@ -1,12 +1,13 @@
 // overlap_collectives: an engine runs in order, so one that waits for a collective's result holds
-// up all its later work. This moves what does not need that result ahead of the wait.
+// up all its later work. This moves what does not need that result ahead of the wait. Likewise it
+// puts the other engines' work ahead of the matmuls that can run beside it.
 #include <string.h>
 
 #include "penguin/nest.h"
 #include "penguin/passes.h"
 
 // How far ahead to look. What moves lives longer, so this also bounds the cost in HBM.
-enum { WINDOW = 32 };
+enum { WINDOW = 32, SMALL_BYTES = 1 << 18 };
 
 typedef struct Effects {
   Stmt *stmt;
@@ -66,6 +67,38 @@ static void gather_independent(Effects *list, int count) {
   }
 }
 
+static int64_t bytes_of(const LoopNest *nest, NodeKind kind) {
+  int64_t bytes = 0;
+  FOR_EACH (node, nest->nodes)
+    bytes += node->kind == kind ? nest_volume(nest, node->axes) * dtype_bytes(node->dtype) : 0;
+  return bytes;
+}
+
+static bool has_matmul(const Stmt *stmt) {
+  return stmt->kind == STMT_NEST && nest_count(stmt->nest, NODE_CONTRACT);
+}
+
+// Moves a nest without a matmul ahead of those that it does not need, unless more would then be
+// kept meanwhile.
+static void hoist_past_matmuls(Effects *list, int at) {
+  const Effects moved = list[at];
+  if (moved.stmt->kind != STMT_NEST || has_matmul(moved.stmt) ||
+      nest_copied_tensor(moved.stmt->nest))
+    return;
+  int to = at, matmuls = 0;
+  for (; to > 0 && at - to < WINDOW && list[to - 1].stmt->kind == STMT_NEST &&
+         !must_follow(&moved, &list[to - 1]);
+       to--)
+    matmuls += has_matmul(list[to - 1].stmt);
+  int64_t written = bytes_of(moved.stmt->nest, NODE_STORE);
+  bool frees_as_much = to > 0 && must_follow(&moved, &list[to - 1]) &&
+                       written <= bytes_of(moved.stmt->nest, NODE_LOAD);
+  if (!matmuls || (written > SMALL_BYTES && !frees_as_much))
+    return;
+  memmove(&list[to + 1], &list[to], (at - to) * sizeof *list);
+  list[to] = moved;
+}
+
 static void overlap_block(Context *context, const Function *function, Block *block) {
   Effects *list = NEW_ARRAY(context, Effects, block->count);
   for (int at = 0; at < block->count; at++) {
@@ -73,6 +106,8 @@ static void overlap_block(Context *context, const Function *function, Block *blo
     for (int i = 0; stmt_block(block->items[at], i); i++)
       overlap_block(context, function, stmt_block(block->items[at], i));
   }
+  for (int at = 0; at < block->count; at++)
+    hoist_past_matmuls(list, at);
   for (int at = 0; at < block->count; at++) {
     if (is_exchange(list[at].stmt))
       gather_independent(&list[at], block->count - at);
@@ -81,6 +116,6 @@ static void overlap_block(Context *context, const Function *function, Block *blo
 }
 
 void overlap_collectives(Context *context, Function *function, const CompileOptions *options) {
-  if (function->cores > 1 && options->level > 0)
+  if (options->level > 0)
     overlap_block(context, function, &function->body);
 }

@@ -52,11 +52,13 @@ typedef struct Search {
   const CompileOptions *options;
 
   LoopNest nest; // shares the nodes; its schedule is the one on trial
-  double ns;
+  double ns, price;
   double price_limit; // if not zero, schedules priced within it are timed on the simulator
   AxisSet stored;
   int contractions;
+  bool only_paces;
   VECTOR(Candidate) tried; // by descents, which often meet again
+  VECTOR(double) timed;    // the prices of the schedules that the simulator has had
 } Search;
 
 PlanCache *plan_cache_create(Context *context) { return NEW(context, PlanCache); }
@@ -93,6 +95,15 @@ static CachedPlan *cached_plan(Context *context, PlanCache *cache, const LoopNes
   return *link;
 }
 
+// Schedules of just the same price differ only in choices that change no instruction.
+static bool is_new_price(const Search *search) {
+  FOR_EACH (price, search->timed) {
+    if (*price == search->ns)
+      return false;
+  }
+  return true;
+}
+
 static void run_cost(Context *scratch, void *data) {
   Search *search = data;
   const CompileOptions *options = search->options;
@@ -101,7 +112,8 @@ static void run_cost(Context *scratch, void *data) {
     return;
   CompileOptions usual_path = *options;
   usual_path.transposes = TRANSPOSES_UNWATCHED;
-  search->ns = search->ns > search->price_limit
+  search->price = search->ns;
+  search->ns = search->ns > search->price_limit || !is_new_price(search)
                    ? INFINITY
                    : options->simulate(scratch, nest_isolate(scratch, &search->nest), &usual_path);
 }
@@ -121,6 +133,8 @@ static Candidate try_schedule(Search *search, const Schedule *schedule) {
     fail(search->context, nest_store(&search->nest)->location, error->code, "%s", error->message);
   }
   context_destroy(scratch);
+  if (search->price_limit)
+    PUSH(search->context, search->timed, search->price);
   return (Candidate){*schedule, search->ns};
 }
 
@@ -416,9 +430,34 @@ static void add_tile_moves(const Search *search, Neighbours *all) {
   }
 }
 
+static bool may_have_bias(const LoopNest *nest) {
+  FOR_EACH (node, nest->nodes) {
+    if (node->kind == NODE_MAP && (node->op == SCALAR_ADD || node->op == SCALAR_SUBTRACT) &&
+        (nest_arg(nest, node, 0)->kind == NODE_CONTRACT ||
+         nest_arg(nest, node, 1)->kind == NODE_CONTRACT))
+      return true;
+  }
+  return false;
+}
+
+// The few choices on which it depends whether a norm keeps pace with the matmul before it.
+static void add_pacing_moves(const Search *search, Neighbours *all) {
+  AxisSet rows = search->stored & ~nest_along(&search->nest, NODE_REDUCE) & ~all->origin->packed;
+  FOR_EACH_AXIS (axis, rows) {
+    set_tile(search, add_neighbour(all), axis, all->origin->tiles[axis] * 2);
+    set_tile(search, add_neighbour(all), axis, all->origin->tiles[axis] / 2);
+  }
+  add_neighbour(all)->engines = ENGINES_BIAS_ON_TENSOR;
+  add_neighbour(all)->resident ^= 1;
+}
+
 static void find_neighbours(const Search *search, Neighbours *all) {
   const Schedule *origin = all->origin;
   all->count = 0;
+  if (search->only_paces) {
+    add_pacing_moves(search, all);
+    return;
+  }
   add_tile_moves(search, all);
   for (int bit = 0; bit < 2 * search->contractions; bit++)
     add_neighbour(all)->resident ^= 1U << bit;
@@ -446,7 +485,7 @@ static void find_neighbours(const Search *search, Neighbours *all) {
     add_neighbour(all)->transposes_by_dma ^= true;
   for (int choice = ENGINES_BALANCED; choice <= ENGINES_PREFER_VECTOR; choice++)
     add_neighbour(all)->engines = choice;
-  if (search->contractions)
+  if (may_have_bias(&search->nest))
     add_neighbour(all)->engines = ENGINES_BIAS_ON_TENSOR;
 }
 
@@ -578,11 +617,21 @@ static void shorten(LoopNest *nest) {
   }
 }
 
+bool nest_needs_rehearsal(const LoopNest *nest) {
+  static const int64_t LEAST_PRODUCTS = INT64_C(1) << 30; // of a matmul with a norm after it
+  int contractions = nest_count(nest, NODE_CONTRACT);
+  return nest_count(nest, NODE_REDUCE) &&
+         (contractions > 1 ||
+          (contractions && nest_volume(nest, nest_axes(nest)) >= LEAST_PRODUCTS));
+}
+
 void nest_rehearse(Context *context, LoopNest *nest, const CompileOptions *options) {
   CachedPlan *plan = cached_plan(context, options->plans, nest);
   if (!plan->rehearsed.ns) {
     Search search = begin_search(context, nest, options);
-    shorten(&search.nest);
+    search.only_paces = search.contractions == 1;
+    if (!search.only_paces)
+      shorten(&search.nest);
     plan->rehearsed = try_schedule(&search, &nest->schedule);
     search.price_limit = DOUBTFUL * plan->rehearsed.ns;
     if (plan->rehearsed.ns > SHORTEST_REHEARSAL_NS && plan->rehearsed.ns < LONGEST_REHEARSAL_NS)

@@ -13,8 +13,9 @@ double nest_best_cost(Context *context, const LoopNest *nest, const CompileOptio
 double nest_price(Context *context, const LoopNest *nest, const CompileOptions *options);
 // Improves a planned nest's schedule by trying its neighbours on the timing simulator.
 void nest_autotune(Context *context, LoopNest *nest, const CompileOptions *options);
-// The same on a few tiles only, in bounded time: for nests whose engines take turns, which the
-// cost model prices worst.
+// Whether its engines take turns, which the cost model prices worst.
+bool nest_needs_rehearsal(const LoopNest *nest);
+// Tunes such a nest in bounded time, on a few tiles only.
 void nest_rehearse(Context *context, LoopNest *nest, const CompileOptions *options);
 
 // The length of the rows into which a long last axis should be cut, so that it can fill the

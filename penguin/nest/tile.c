@@ -5,6 +5,7 @@
 #include "penguin/nest/errors.h"
 #include "penguin/nest/partials.h"
 #include "penguin/nest/plan.h"
+#include "penguin/nest/skew.h"
 
 static const double MOST_TWO_LEVEL_COST = 0.9; // over that of the nest as written
 
@@ -49,8 +50,7 @@ static void plan(Context *context, const Stmt *stmt, const CompileOptions *optio
     fail(context, stmt->location, NCC_NO_TILING,
          "no tiling of this op fits the SBUF and PSUM of %s; give the target more of them",
          options->target->name);
-  if (options->level >= 2 && nest_count(stmt->nest, NODE_CONTRACT) > 1 &&
-      nest_count(stmt->nest, NODE_REDUCE))
+  if (options->level >= 2 && nest_needs_rehearsal(stmt->nest))
     nest_rehearse(context, stmt->nest, options);
 }
 
@@ -84,5 +84,6 @@ static void tile_block(Context *context, Function *function, Block *block,
 }
 
 void tile_nests(Context *context, Function *function, const CompileOptions *options) {
+  skew_rows(context, function, options);
   tile_block(context, function, &function->body, options);
 }

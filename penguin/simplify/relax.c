@@ -4,6 +4,7 @@
 #include "penguin/decompose/elementwise/formula.h"
 #include "penguin/decompose/elementwise/usual.h"
 #include "penguin/simplify/rewriter.h"
+#include "support/numeric.h"
 
 // By tensor id: whether anything sees more of it than its rounding to bfloat16.
 typedef struct FullReads {
@@ -53,12 +54,32 @@ static bool narrows_alike(const Rewriter *r, const Stmt *division) {
          (holds_bfloat16(r, srcs[0]) && holds_bfloat16(r, srcs[1]));
 }
 
+// The elements that a tensor has, or that the rows have whose statistic it is. A statistic's
+// formula runs for each tile of those rows, and each of its steps waits for the one before.
+static int64_t elements_behind(const Rewriter *r, const Tensor *tensor, int steps) {
+  const Stmt *producer = producer_of(r, tensor);
+  OpKind kind = producer ? producer->op.kind : OP_COPY;
+  if (kind == OP_REDUCE || kind == OP_FOLD)
+    return tensor_elements(producer->op.srcs.items[0]);
+  int64_t most = tensor_elements(tensor);
+  if (!producer || !steps || (kind != OP_ELEMENTWISE && kind != OP_COPY && kind != OP_BROADCAST))
+    return most;
+  FOR_EACH (src, producer->op.srcs)
+    most = max64(most, elements_behind(r, *src, steps - 1));
+  return most;
+}
+
 // Without fusion a quick formula would save nothing.
 static Tensor *guard_op(Rewriter *r, const Stmt *stmt, ScalarOp guard) {
+  enum { LEAST_ROWS = 32, MOST_STEPS = 6 };
   const Tensors *srcs = &stmt->op.srcs;
-  if (!dtype_is_float(srcs->items[0]->dtype) || r->b->options->level < 1)
+  Tensor *x = srcs->items[0], *y = srcs->items[srcs->count - 1];
+  int64_t elements = tensor_elements(stmt->op.dsts.items[0]);
+  if (elements >= LEAST_ROWS)
+    elements = elements_behind(r, x, MOST_STEPS);
+  if (!dtype_is_float(x->dtype) || r->b->options->level < 1 || !guard_pays(guard, elements))
     return NULL;
-  return build_guarded(r->b, guard, srcs->items[0], srcs->items[srcs->count - 1]);
+  return build_guarded(r->b, guard, x, y);
 }
 
 static bool is_repeated(const Rewriter *r, const Tensor *tensor) {

@@ -74,6 +74,7 @@ bool fold_scalars(ScalarOp op, const Scalar *operands, DType dtype, Scalar *resu
 // The rules of simplify_ops.
 RewriteRule simplify_elementwise;
 RewriteRule simplify_view;
+RewriteRule simplify_points;
 // The parts of recognize_activations that pick a cheaper form of arithmetic.
 RewriteRule match_moderate_angle;
 RewriteRule match_index_constant;

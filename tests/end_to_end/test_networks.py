@@ -2,18 +2,22 @@
 
 import numpy as np
 import pytest
-from harness import estimate
+from harness import emit, estimate
 from program import Program
 from reference_ops import (
     Convolution,
     DotAxes,
+    Indexing,
     Window,
     broadcast,
     concatenate,
     convolution,
     dot,
+    gather,
     pad,
+    reduce,
     reduce_window,
+    scatter,
     static_slice,
 )
 from test_in_place import count
@@ -141,8 +145,29 @@ def recurrence():
     return net, count(net, 6, [net.data(8, 1000)], step)
 
 
+def picked_and_marked(rows=130):
+    """A loss's shape: one place of each row is read, and one gets an addend, or none if outside."""
+    net = Network("f32")
+    x, places = net.data(rows, 2048), net.rng.integers(-20, 2070, (rows, 1))
+    labels, by_row = net.input("i32", places), Indexing([], [1], [0], [0], [1], 1)
+    shifted = net.binary("subtract", x, net.spread(x, net.data(rows), [0]))
+    zeros = net.spread(x, net.constant("f32", 0))
+    add = lambda a, b: [net.binary("add", a, b)]  # noqa: E731
+    [marks] = scatter(net, [zeros, labels, net.data(rows)], by_row, [1, 1], add)
+    [sums] = reduce(net, [marks], [net.constant("f32", 0)], [1], add)
+    marked = net.convert(net.binary("add", shifted, marks), "bf16")
+    return net, [gather(net, shifted, labels, by_row, [1, 1]), sums, marked]
+
+
+def long_rows():
+    """The tensor between the matmuls is too large for SBUF, and its rows are 8 KiB either way."""
+    net = Network("f32")
+    inner = net.relu(net.dense(net.data(2048, 4), 2048))
+    return net, [net.dense(inner, 2), net.dense(inner, 3)]
+
+
 CASES = [bottlenecks, ragged_bottlenecks, halves_swapped, padded_pool, wide_pad, upsampled]
-CASES += [interleaved, joined_then_narrowed, recurrence]
+CASES += [interleaved, joined_then_narrowed, recurrence, picked_and_marked]
 
 
 @pytest.mark.parametrize("case", CASES)
@@ -225,3 +250,14 @@ def test_work_on_a_concatenation_is_done_on_its_parts():
 def test_a_loop_loads_its_weights_once():
     net, outputs = recurrence()
     assert net.report(outputs)["hbm_read_bytes"] < 2 * 2 * 1000 * 1000
+
+
+def test_the_rows_around_the_points_of_a_loss_are_not_stored():
+    net, outputs = picked_and_marked()
+    assert net.report(outputs)["hbm_write_bytes"] < 1.1 * 2 * outputs[2].array.size
+
+
+def test_long_rows_are_spread_over_the_channels():
+    net, outputs = long_rows()
+    assert "shape=(2048, 2304)" in emit(net.text(outputs), "graph")
+    net.check(outputs)

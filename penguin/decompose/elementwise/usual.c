@@ -46,10 +46,11 @@ static Value apply(AnyFormula formula, Value x, Value y) {
   return formula.of_1 ? formula.of_1(x) : formula.of_2(x, y);
 }
 
+bool guard_pays(ScalarOp guard, int64_t elements) {
+  return elements >= BRANCH_ELEMENTS / GUARDS[guard].saved_cycles;
+}
+
 Tensor *build_guarded(Builder *b, ScalarOp guard, Tensor *x, Tensor *y) {
-  int64_t least = BRANCH_ELEMENTS / GUARDS[guard].saved_cycles;
-  if (tensor_elements(x) < least && tensor_elements(y) < least)
-    return NULL;
   Value first = wide(b, x), second = wide(b, y);
   Tensor *quick = apply(GUARDS[guard].quick, first, second).tensor;
   Tensors operands = GUARDS[guard].quick.of_1 ? TENSORS(first.tensor, quick)

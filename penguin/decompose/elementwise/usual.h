@@ -12,8 +12,9 @@ typedef struct UsualRange {
 } UsualRange;
 
 const UsualRange *usual_range(ScalarOp guard, int operand);
-// The guard of the quick formula of float operands, in their type. NULL if they are too few to pay
-// for the check. An op of one operand ignores y.
+// Whether a quick formula on that many elements pays for the branch after it.
+bool guard_pays(ScalarOp guard, int64_t elements);
+// The guard of the quick formula of float operands, in their type. An op of one operand ignores y.
 Tensor *build_guarded(Builder *b, ScalarOp guard, Tensor *x, Tensor *y);
 // What the guard stands for, by the formula that holds everywhere.
 Tensor *build_in_full(Builder *b, ScalarOp guard, Tensor *x, Tensor *y);
