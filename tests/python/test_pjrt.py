@@ -159,6 +159,15 @@ def test_sharded_programs_run_on_the_devices_of_their_mesh():
     assert (p.programs["jit_matmul"].cores, p.programs["jit_matmul"].flops) == (4, 2 * X.size * 32)
 
 
+def test_lu_factorises_each_devices_own_matrices():
+    mesh, matrices = (
+        mesh_of(jax.devices("tonga")[:2], 2),
+        random(2, 5, 5) + 4 * np.eye(5, dtype="f4"),
+    )
+    invert = jax.shard_map(jnp.linalg.inv, mesh=mesh, in_specs=P("x"), out_specs=P("x"))
+    assert_close(jax.jit(invert)(matrices), np.linalg.inv(matrices))
+
+
 def test_unreduced_arrays_keep_each_devices_part():
     mesh = jax.make_mesh((2,), ("x",), devices=jax.devices("tonga")[:2])
     with jax.set_mesh(mesh):

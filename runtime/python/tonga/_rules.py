@@ -38,5 +38,5 @@ def rules(functions: list[Any] | None = None) -> tuple[tuple[Any, Callable[..., 
     changes = {} if functions is None else {"host_callbacks": functions}
     return tuple(
         (primitive, functools.partial(_as_on_cpu, primitive, changes))
-        for primitive in (linalg.eigh_p, linalg.svd_p, *_CALLBACKS)
+        for primitive in (linalg.eigh_p, linalg.lu_p, linalg.svd_p, *_CALLBACKS)
     )
