@@ -29,23 +29,21 @@ static bool same_types(const HostArrays *a, const HostArrays *b) {
   return are_same;
 }
 
-static int device_count(const Program *program) {
-  return program->module->cores / program->device_cores;
-}
-
 Diff *diff_create(Context *context, const Model *model, const Options *first, const Options *second,
                   const StoredArrays *arguments) {
   Diff *diff = NEW(context, Diff);
   *diff = (Diff){model, NULL, arguments, second ? 2 : 1, {first, second}};
+  int devices[2] = {0};
   for (int side = 0; side < diff->count; side++) {
     Probing probing = {NO_PROBES};
-    diff->programs[side] = compile_side(context, diff, side, &probing);
+    Program program = diff->programs[side] = compile_side(context, diff, side, &probing);
+    diff->devices = devices[side] = program.module->cores / program.device_cores;
     for (int i = 0; i < probing.probes.count && i < diff->probes.count; i++)
       probing.probes.items[i].coarsest =
           coarser_float(probing.probes.items[i].coarsest, diff->probes.items[i].coarsest);
     diff->probes = probing.probes;
   }
-  if (second && !(device_count(&diff->programs[0]) == device_count(&diff->programs[1]) &&
+  if (second && !(devices[0] == devices[1] &&
                   same_types(&diff->programs[0].inputs, &diff->programs[1].inputs) &&
                   same_types(&diff->programs[0].outputs, &diff->programs[1].outputs)))
     fail(context, NULL, NCC_USAGE,
@@ -151,7 +149,7 @@ static void run_trial(Context *context, void *data) {
     trial->executions[side] = NEW_ARRAY(context, int64_t, count);
     trial->census[side] = NEW_ARRAY(context, NonFinite, count);
   }
-  trial->latest = NEW_ARRAY(context, Sighting, programs[0].module->cores);
+  trial->latest = NEW_ARRAY(context, Sighting, diff->devices);
   run_in_lockstep(context, runs, diff->count, visit_readings, trial);
   for (int side = 0; side < diff->count; side++)
     for (int i = 0; i < programs[side].outputs.count; i++)

@@ -43,6 +43,7 @@ typedef struct Diff {
   int count; // of configurations
   const Options *options[2];
   Program programs[2]; // without probes
+  int devices;
   Probes probes;
 
   const HostArray *inputs;

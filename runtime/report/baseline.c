@@ -78,12 +78,13 @@ static void gather_parts(Context *context, PartChanges *changes, json_t *places,
     bool is_backward = json_is_true(json_object_get(group, "backward"));
     const char *label = context_format(context, "%s%s", name ? name : "(no source line)",
                                        is_backward ? ", backward" : "");
-    if (!json_object_get(places, label)) {
-      json_add(context, places, label, json_integer(changes->count));
+    const json_t *known = json_object_get(places, label);
+    int place = known ? (int)json_integer_value(known) : changes->count;
+    if (place >= changes->count) {
+      json_add(context, places, label, json_integer(place));
       PUSH(context, *changes, (PartChange){label});
     }
-    changes->items[json_integer_value(json_object_get(places, label))].ns[side] +=
-        amount(json_object_get(group, "time_ns"));
+    changes->items[place].ns[side] += amount(json_object_get(group, "time_ns"));
   }
 }
 
@@ -95,7 +96,7 @@ static void add_parts(Context *context, json_t *rows, const json_t *const report
                      json_array_size(json_object_get(reports[1], "modules")) > 1;
   if (!json_object_get(reports[0], "lines"))
     return;
-  PartChanges changes = {0};
+  PartChanges changes = {NEW(context, PartChange), .capacity = 1};
   json_t *places = json_hold(context, json_object());
   for (int side = 0; side < 2; side++)
     gather_parts(context, &changes, places,

@@ -9,8 +9,6 @@
 #include <string.h>
 
 enum { CHUNK = 1024, SAMPLES = 4093 };
-// A ULP is of the element's own size, so beyond this the figure only says that one is near zero.
-enum { MOST_ULPS_SHOWN = 64 };
 // The share of its tolerance that an offset common to all elements gets: about one ULP of bfloat16.
 static const double OFFSET_SHARE = 0.25;
 
@@ -226,6 +224,15 @@ NonFinite find_non_finite(const HostArray *array) {
   return found;
 }
 
+// A ULP is of the element's own size and type. So many in a match only say that one is near zero,
+// and any say nothing if the work was done in a coarser type.
+static bool has_meaningful_ulps(const Comparison *comparison) {
+  enum { MOST_IN_A_MATCH = 64 };
+  DType dtype = comparison->got.dtype;
+  return coarser_float(dtype, comparison->tolerance.narrowest) == dtype &&
+         (comparison->failures || comparison->max_ulps <= MOST_IN_A_MATCH);
+}
+
 void comparison_print(Text *text, const Comparison *comparison) {
   Context *context = text->context;
   const HostArray *got = &comparison->got;
@@ -245,7 +252,7 @@ void comparison_print(Text *text, const Comparison *comparison) {
     text_printf(text, ", around %.4g", comparison->tolerance.centre);
   text_printf(text, ")\n  largest error: %.3g absolute, %.3g relative", comparison->max_absolute,
               comparison->max_relative);
-  if (default_tolerance(got->dtype) > 0 && comparison->max_ulps <= MOST_ULPS_SHOWN)
+  if (has_meaningful_ulps(comparison))
     text_printf(text, ", %.3g ULP", comparison->max_ulps);
   text_printf(text, "\n  worst element: %s is ",
               array_index_text(context, &got->shape, comparison->worst));

@@ -61,7 +61,8 @@ def test_estimate_gives_the_figures_of_a_run():
     assert (ran["hbm_read_bytes"], ran["hbm_write_bytes"]) == (2 * X.nbytes, X.nbytes)
     assert ran["engines"].keys() == {"tensor", "vector", "scalar", "gpsimd", "dma"}
     assert 0 < sum(op["time_ns"] for op in ran["ops"]) < ran["time_ns"]
-    assert sum(op["instructions"] for op in ran["ops"]) == ran["instructions"]
+    alone = json.loads(tonga(*RUN, "--json", "-", "--lnc=1").stdout)  # an op's are one core's
+    assert sum(op["instructions"] for op in alone["ops"]) == alone["instructions"]
 
 
 def test_ops_are_ranked_with_their_bounds():

@@ -50,7 +50,7 @@ class Request:
             _check_counts(name, listed(getattr(self, name)), MOST_SEQUENCES)
         for name in "price", "ttft", "tpot":
             for value in listed(getattr(self, name)):
-                if not isinstance(value, numbers.Real) or not 0 < value < math.inf:
+                if not isinstance(value, numbers.Real) or not 0 < float(value) < math.inf:
                     raise refusal(USAGE, f"{name} takes a number above 0, not {value!r}")
         known = [*FLOATS, *([] if self.train else QUANTISED)]
         for dtype in *self.dtype, *self.cache_dtype:

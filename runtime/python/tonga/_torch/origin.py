@@ -45,7 +45,7 @@ class Gradients:
         self._forward: dict[int, Origin] = {}  # by the sequence number of autograd's node
 
     def adjust(self, found: Origin) -> Origin:
-        node = torch._C._current_autograd_node()
+        node: Any = torch._C._current_autograd_node()
         if torch.is_grad_enabled():  # which within a backward pass means recomputing
             self._forward.setdefault(torch.autograd._get_sequence_nr() - 1, found)
         elif node is not None:

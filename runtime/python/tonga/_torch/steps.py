@@ -45,7 +45,7 @@ class _Taps(TorchFunctionMode):
 
 def _shares_memory(result: torch.Tensor, args: Any) -> bool:
     tensors = (leaf for leaf in pytree.tree_leaves(args) if isinstance(leaf, torch.Tensor))
-    return any(torch._C._is_alias_of(result, tensor) for tensor in tensors)
+    return any(result.untyped_storage() is tensor.untyped_storage() for tensor in tensors)
 
 
 class _Tapped(torch.nn.Module):
