@@ -10,6 +10,8 @@
 #include "sim/machine/wide_sum.h"
 #include "support/numeric.h"
 
+enum { NARROW_COLUMNS = STRIP_COLUMNS / 2 };
+
 typedef struct Panels {
   int count;
   struct {
@@ -17,24 +19,20 @@ typedef struct Panels {
   } at[MAX_PANELS];
 } Panels;
 
-// Panels of nearly equal heights, because a short one cannot keep the FMA units busy.
-static Panels unpack_stationary(const Span *rows) {
-  const HostTile *stationary = &rows->job->ins[1];
-  Panels panels = {0};
-  Span range = *rows, source = span_of_rows(rows, 0, stationary->rows);
+// Adds panels for an operand's elements [first, end). Their heights are nearly equal, because a
+// short one cannot keep the FMA units busy.
+static void unpack_panels(const Span *rows, const HostTile *operand, int64_t first, int64_t end,
+                          Panels *panels) {
+  Span source = span_of_rows(rows, 0, operand->rows);
   source.shape.pitch = PANEL_ROWS;
-  do {
-    int row = range.row;
-    for (int left = (int)ceil_div(range.shape.rows, PANEL_ROWS); left; left--) {
-      source.first = row;
-      source.shape.count = (int)ceil_div(rows_end(&range) - row, left);
-      fetch(&source, stationary, AS_FLOATS, rows->lane->panels[panels.count]);
-      panels.at[panels.count].row = row;
-      panels.at[panels.count++].rows = source.shape.count;
-      row += source.shape.count;
-    }
-  } while (lane_rows(&range));
-  return panels;
+  source.first = first;
+  for (int64_t left = ceil_div(end - first, PANEL_ROWS); left; left--) {
+    source.shape.count = (int)ceil_div(end - source.first, left);
+    fetch(&source, operand, AS_FLOATS, rows->lane->panels[panels->count]);
+    panels->at[panels->count].row = (int)source.first;
+    panels->at[panels->count++].rows = source.shape.count;
+    source.first += source.shape.count;
+  }
 }
 
 // The same order as the kernel's, but only the result can overflow.
@@ -47,11 +45,11 @@ static float sum_without_overflow(const float *stationary, const float *moving, 
 }
 
 // An infinite or NaN operand gives the right sum as it is, and raises no overflow.
-static void repair_overflow(const Span *tile, const TileProduct *product) {
+static void repair_overflow(const TileProduct *product, int columns) {
   if (!fetestexcept(FE_OVERFLOW))
     return;
-  for (int64_t row = 0; row < tile->shape.rows; row++)
-    for (int column = 0; column < tile->shape.count; column++) {
+  for (int64_t row = 0; row < product->rows; row++)
+    for (int column = 0; column < columns; column++) {
       float *sum = &product->sums[row * STRIP_COLUMNS + column];
       if (!isfinite(*sum))
         *sum = sum_without_overflow(product->stationary + row, product->moving + column,
@@ -91,7 +89,7 @@ static void multiply_panel(const Span *strip, const float *panel) {
     Span tile = *strip;
     tile.first = first;
     tile.shape.count = (int)min64(width, strip->shape.count - column);
-    repair_overflow(&tile, &product);
+    repair_overflow(&product, tile.shape.count);
     write_products(&tile, product.sums);
   }
 }
@@ -107,12 +105,17 @@ static Lookahead look_ahead(const HostTile *moving, int64_t first) {
                      moving->data + cursor_at(moving, 0, last).offset};
 }
 
-void run_matmul(const Span *rows) {
+// The columns before `end`.
+static void multiply_strips(const Span *rows, int64_t end) {
   const HostTile *moving = &rows->job->ins[0];
-  Panels panels = unpack_stationary(rows);
+  Panels panels = {0};
+  Span range = *rows;
+  do
+    unpack_panels(rows, &rows->job->ins[1], range.row, rows_end(&range), &panels);
+  while (lane_rows(&range));
   Span strip = span_of_rows(rows, 0, moving->rows);
   strip.shape.pitch = STRIP_COLUMNS;
-  for (; strip.first < moving->length; strip.first += STRIP_COLUMNS) {
+  for (; strip.first < end; strip.first += STRIP_COLUMNS) {
     strip.shape.count = (int)min64(STRIP_COLUMNS, moving->length - strip.first);
     fetch(&strip, moving, AS_FLOATS, rows->lane->strips[0]);
     Lookahead next = look_ahead(moving, strip.first + STRIP_COLUMNS);
@@ -129,4 +132,53 @@ void run_matmul(const Span *rows) {
       multiply_panel(&part, rows->lane->panels[i]);
     }
   }
+}
+
+// The panels are of the moving operand here, and the strip is of the stationary one.
+static void multiply_turned(const Span *tile, const Panels *panels) {
+  Lane *lane = tile->lane;
+  const HostTile *stationary = &tile->job->ins[1];
+  Span strip = span_of_rows(tile, 0, stationary->rows);
+  strip.first = tile->row;
+  strip.shape = (BlockShape){stationary->rows, tile->shape.rows, STRIP_COLUMNS};
+  fetch(&strip, stationary, AS_FLOATS, lane->strips[0]);
+  int width = 2 * tile->kernels->lanes;
+  for (int i = 0; i < panels->count; i++) {
+    float *sums = lane->blocks[2] + (panels->at[i].row - tile->first) * STRIP_COLUMNS;
+    for (int row = 0; row < tile->shape.rows; row += width) {
+      TileProduct product = {lane->panels[i], lane->strips[0] + row, stationary->rows,
+                             panels->at[i].rows, .sums = sums + row};
+      tile->kernels->multiply(&product);
+      repair_overflow(&product, (int)min64(width, tile->shape.rows - row));
+    }
+  }
+  tile->kernels->transpose(lane->blocks[0], tile->shape.pitch, lane->blocks[2],
+                           (BlockShape){tile->shape.count, tile->shape.rows, STRIP_COLUMNS});
+  write_products(tile, lane->blocks[0]);
+}
+
+// The last few columns would leave most of each vector idle, so the operands change places.
+static void multiply_narrow(const Span *rows, int64_t first) {
+  const HostTile *moving = &rows->job->ins[0];
+  Panels panels = {0};
+  unpack_panels(rows, moving, first, moving->length, &panels);
+  Span range = *rows, tile = *rows;
+  tile.first = first;
+  tile.shape.count = (int)(moving->length - first);
+  tile.shape.pitch = NARROW_COLUMNS;
+  do {
+    for (tile.row = range.row; tile.row < rows_end(&range); tile.row += STRIP_COLUMNS) {
+      tile.shape.rows = (int)min64(STRIP_COLUMNS, rows_end(&range) - tile.row);
+      multiply_turned(&tile, &panels);
+    }
+  } while (lane_rows(&range));
+}
+
+void run_matmul(const Span *rows) {
+  int64_t columns = rows->job->ins[0].length, rest = columns % STRIP_COLUMNS;
+  int64_t wide = rest < NARROW_COLUMNS ? columns - rest : columns;
+  if (wide)
+    multiply_strips(rows, wide);
+  if (wide < columns)
+    multiply_narrow(rows, wide);
 }

@@ -43,7 +43,8 @@ Test(machine_matmul, sums_in_chains_of_32_at_any_size) {
     int k, m, n;
   } cases[] = {{DTYPE_BF16, DTYPE_F32, 128, 128, 96}, {DTYPE_F32, DTYPE_F32, 97, 37, 75},
                {DTYPE_F16, DTYPE_F32, 65, 67, 33},    {DTYPE_TF32, DTYPE_F32, 33, 1, 1},
-               {DTYPE_F8E5M2, DTYPE_F32, 1, 8, 48},   {DTYPE_BF16, DTYPE_BF16, 64, 35, 40}};
+               {DTYPE_F8E5M2, DTYPE_F32, 1, 8, 48},   {DTYPE_BF16, DTYPE_BF16, 64, 35, 40},
+               {DTYPE_BF16, DTYPE_F32, 128, 128, 15}};
   for (int i = 0; i < COUNT_OF(cases); i++) {
     int k = cases[i].k, m = cases[i].m, n = cases[i].n;
     DType dtype = cases[i].dtype, sum = cases[i].sum;
@@ -67,12 +68,17 @@ Test(machine_matmul, sums_in_chains_of_32_at_any_size) {
 Test(machine_matmul, only_a_result_overflows_and_subnormals_stay) {
   // Columns: a sum that cancels, one that overflows, a subnormal, and an infinite operand.
   double a[] = {0x1p127, 0x1p127, 0x1p-133, INFINITY, -0x1p127, 0x1p127, 0, 1, 1, 0, 0, 1};
-  IsaOperand moving = VIEW(load(DTYPE_BF16, 3, 1, (double[]){2, 2, 1}), 0, 1, 3, 0, 32);
-  IsaOperand out = emit(OPCODE_MATMUL, ENGINE_TENSOR, adding(false),
-                        OF(moving, load(DTYPE_BF16, 3, 4, a)), OF(psum(DTYPE_F32, 4, 32)));
-  HostArray result = save(VIEW(out, 31, 1, 4, 1, 1));
+  IsaOperand column = load(DTYPE_BF16, 3, 1, (double[]){2, 2, 1});
+  HostArray results[2];
+  for (int i = 0, n = 32; i < 2; i++, n = 7) { // a whole strip, and a narrow one
+    IsaOperand out =
+        emit(OPCODE_MATMUL, ENGINE_TENSOR, adding(false),
+             OF(VIEW(column, 0, 1, 3, 0, n), load(DTYPE_BF16, 3, 4, a)), OF(psum(DTYPE_F32, 4, n)));
+    results[i] = save(VIEW(out, n - 1, 1, 4, 1, 1));
+  }
   rig_run();
-  EXPECT(result, 1, INFINITY, 0x1p-132, INFINITY);
+  for (int i = 0; i < 2; i++)
+    EXPECT(results[i], 1, INFINITY, 0x1p-132, INFINITY);
 }
 
 static double to_11_bits(double value) {
