@@ -51,6 +51,7 @@ ON_TRN1 = [
     ("nisa.tensor_scalar(d, x, nl.multiply, 2, op1=nl.add, operand1=column, engine=nisa.scalar_engine)", 2 * X + COLUMN),
     ("nisa.tensor_scalar(d := new(24, nl.uint32), n, nl.bitwise_xor, 0xFFFFFFF1)", N ^ 0xFFFFFFF1),
     ("nisa.scalar_tensor_tensor(d, x, nl.multiply, column, nl.subtract, y, reverse1=True)", Y - X * COLUMN),
+    ("nisa.scalar_tensor_tensor(d, x, nl.multiply, nl.copy(column, dtype=nl.bfloat16), nl.add, y)", Y + X * round_bf16(COLUMN)),
     ("nisa.tensor_scalar_reduce(d, x, nl.add, 1, nl.max, d := new(1))", X.max(1, keepdims=True) + 1),
     ("nisa.tensor_scalar_reduce(d, x, nl.add, 0, nl.add, d := new(1), reduce_cmd=nisa.reduce_cmd.load_reduce, reduce_init=column)", X.sum(1, keepdims=True) + COLUMN),
     ("nisa.tensor_reduce(d := new(2), nl.max, x.reshape((32, 2, 3, 4)), (2, 3), negate=True)", -X.reshape(32, 2, 12).max(2)),
