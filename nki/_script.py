@@ -19,7 +19,7 @@ from ._trace import BAD_CALL, refuse, request
 CHECKSUM_PRIME = 1_000_000_007  # as in bircodegen/nki/nki.c
 # In instructions traced: what attempts may always cost, what reading a module again does, and the
 # longest kernel that is unrolled to save attempts.
-FREE_EFFORT, MODULE_COST, MOST_UNROLLED_BY_CHOICE = 1500, 10, 200_000
+FREE_EFFORT, MODULE_COST, MOST_UNROLLED_BY_CHOICE = 500, 10, 200_000
 
 
 class LaunchError(BaseException):
