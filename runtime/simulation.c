@@ -219,6 +219,15 @@ static const HostArray *call_inputs(Context *context, const ProgramRun *run,
   return arrays;
 }
 
+static SimReport simulate_as_asked(Context *context, const ProgramRun *run, const SimOptions *sim) {
+  const Program *program = run->program;
+  if (!run->outputs)
+    return simulate_estimate(context, program->module, program->target, sim);
+  if (program->model && program->model->kind == MODEL_NKI)
+    return simulate_kernel(context, program->module, program->target, sim);
+  return simulate(context, program->module, program->target, sim);
+}
+
 static Report run_simulator(Simulation *simulation) {
   Context *context = simulation->context;
   const ProgramRun *run = simulation->run;
@@ -241,11 +250,9 @@ static Report run_simulator(Simulation *simulation) {
   FOR_EACH (text, options->trips)
     PUSH(context, sim.trips, parse_trips(context, *text));
   simulation->sim = sim;
-  Report report = {
-      run->program,
-      (run->outputs ? simulate : simulate_estimate)(context, module, run->program->target, &sim),
-      .load_time_ns = prepared.time_ns,
-      .copy_ns = run->is_from_host ? host_copy_ns(run->program) : 0};
+  Report report = {run->program, simulate_as_asked(context, run, &sim),
+                   .load_time_ns = prepared.time_ns,
+                   .copy_ns = run->is_from_host ? host_copy_ns(run->program) : 0};
   if (simulation->link.was_called) // a trial that times the run again must not repeat the calls
     simulation->sim.hooks.call_custom_op = NULL;
   for (int i = 0; outputs != run->outputs && i < output_count; i++)

@@ -21,3 +21,5 @@
 #define NCC_OVERWRITTEN "NCC_EHAZ003"
 // Other work could satisfy a wait in place of the work that it is for.
 #define NCC_AMBIGUOUS_WAIT "NCC_EHAZ004"
+#define NCC_HARMLESS_RACE "NCC_WHAZ001"
+#define NCC_HARMLESS_READ "NCC_WHAZ002"

@@ -16,6 +16,8 @@ Machine *machine_create(Context *context, const BirModule *module, const Target 
 void machine_execute(Machine *machine, const BoundInstruction *instruction);
 // Integer element 0 of an operand's partition `row`: for register loads and indirect addresses.
 int64_t machine_read_integer(Machine *machine, const BoundOperand *operand, int row);
+// Completes all work, and gives those bytes of one partition to read or change.
+char *machine_bytes(Machine *machine, int allocation, int partition, ByteRange range);
 // Makes the second core of a pair use the first one's copy of each shared allocation.
 void machine_share(Machine *machine, const Machine *first);
 // Completes all work, which other cores may then see, and copies out `operand` unless it is NULL.

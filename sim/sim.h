@@ -51,6 +51,8 @@ typedef struct TripCount {
   int64_t trips;
 } TripCount;
 
+typedef struct Excuses Excuses;
+
 typedef struct SimOptions {
   // For each core in turn, its block of each input and output of the module. The caller owns
   // their data. Without `compute_values` no tensor memory is needed, and there need be no arrays.
@@ -58,6 +60,7 @@ typedef struct SimOptions {
   const HostArray *inputs;
   HostArray *outputs;
   bool check_hazards;
+  Excuses *excuses; // simulate_kernel's own
   bool rounds_stochastically;
   uint64_t rounding_seed;
   bool has_alike_cores;      // so an estimate simulates one HBM stack's, which stand for all
@@ -105,3 +108,6 @@ SimReport simulate(Context *context, const BirModule *module, const Target *targ
 // bound. Refuses a loop that has neither a count nor a bound.
 SimReport simulate_estimate(Context *context, const BirModule *module, const Target *target,
                             const SimOptions *options);
+// `simulate`, but hazards that the values prove harmless are only warnings.
+SimReport simulate_kernel(Context *context, const BirModule *module, const Target *target,
+                          const SimOptions *options);

@@ -60,6 +60,8 @@ static void create_memories(Simulator *sim, Core *core) {
   if (sim->options->check_hazards) {
     core->checker = checker_create(context, sim->module, sim->target, has_values);
     core->order = order_create(context, sim->target, sim->program.streams.count, is_paired);
+    if (sim->options->excuses)
+      checker_excuse(core->checker, sim->options->excuses, core->machine);
     if (first)
       checker_share(core->checker, first->checker, core->order);
   }

@@ -4,7 +4,7 @@
 
 #include "bircodegen/bir/errors.h"
 #include "bircodegen/bir/limits.h"
-#include "sim/checker/shadow.h"
+#include "sim/checker/harmless.h"
 #include "sim/errors.h"
 #include "sim/usage.h"
 #include "support/numeric.h"
@@ -20,6 +20,7 @@ struct Checker {
   const Checker *first;
   const Order *order;
   Stamp mirrored;
+  Excuser *excuser; // NULL if every hazard is an error
 };
 
 // One operand of one instruction.
@@ -28,6 +29,7 @@ typedef struct CheckedAccess {
   const Stamp *stamp;
   Record record;
   bool accumulates;
+  bool is_excused; // it reads unwritten bytes, or writes those of another core
 } CheckedAccess;
 
 static const BirAllocation *allocation_at(const Checker *checker, int index) {
@@ -69,14 +71,48 @@ static const char *describe_record(const Checker *checker, const Record *record)
              : name;
 }
 
-static _Noreturn void fail_on_pair(const CheckedAccess *access, const Record *other,
-                                   int64_t address, const char *code, const char *complaint) {
+static Diagnostic hazard(const CheckedAccess *access, const char *code, const char *message) {
+  Context *context = access->checker->context;
+  const BirStmt *stmt = access->record.stmt;
+  return (Diagnostic){code, context_format(context, "%s: %s", bir_describe(context, stmt), message),
+                      stmt->location ? *stmt->location : (Location){0}};
+}
+
+static Diagnostic pair_hazard(const CheckedAccess *access, const Record *other, int64_t address,
+                              const char *code, const char *complaint) {
   const Checker *checker = access->checker;
-  bir_fail(&(BirCheck){checker->context, .stmt = access->record.stmt}, code,
-           "it %s, which %s %s as %s; %s",
-           describe_access(access, address, access->record.partitions & other->partitions),
-           describe_record(checker, other), other->is_write ? "writes" : "reads",
-           allocation_at(checker, other->allocation)->name, complaint);
+  PartitionSet both = access->record.partitions & other->partitions;
+  return hazard(access, code,
+                context_format(checker->context, "it %s, which %s %s as %s; %s",
+                               describe_access(access, address, both),
+                               describe_record(checker, other),
+                               other->is_write ? "writes" : "reads",
+                               allocation_at(checker, other->allocation)->name, complaint));
+}
+
+static Diagnostic race(const CheckedAccess *access, const Record *other, int64_t address) {
+  return pair_hazard(
+      access, other, address, NCC_RACE,
+      allocation_at(access->checker, access->record.allocation)->is_shared
+          ? "no semaphore or core barrier orders the two, on memory that two cores share"
+          : "no semaphore orders the two");
+}
+
+static _Noreturn void fail_on(const CheckedAccess *access, Diagnostic found) {
+  fail(access->checker->context, &found.location, found.code, "%s", found.message);
+}
+
+// Whether a read of unwritten bytes is still news. If so, give it to note_unwritten.
+static bool is_first_unwritten(CheckedAccess *access) {
+  const Excuser *excuser = access->checker->excuser;
+  access->is_excused = excuser;
+  return !excuser || !excuser->excuses->read.message;
+}
+
+static void note_unwritten(const CheckedAccess *access, Diagnostic found) {
+  if (!access->checker->excuser)
+    fail_on(access, found);
+  access->checker->excuser->excuses->read = found;
 }
 
 // An output starts with the contents of the input whose place it takes.
@@ -86,35 +122,73 @@ static bool inherits(const Checker *checker, int reader, int writer) {
                               checker->module->inputs.items[allocation->alias] == writer);
 }
 
-static void check_pair(const CheckedAccess *access, const Record *other, int64_t address) {
+static bool follows(const CheckedAccess *access, const Record *other) {
   const Record *own = &access->record;
-  bool is_same_instruction = other->lane == own->lane && other->epoch == own->epoch;
-  if (!is_same_instruction && !stamp_follows(access->stamp, other->lane, other->epoch))
-    fail_on_pair(access, other, address, NCC_RACE,
-                 allocation_at(access->checker, own->allocation)->is_shared
-                     ? "no semaphore or core barrier orders the two, on memory that two cores share"
-                     : "no semaphore orders the two");
+  return (other->lane == own->lane && other->epoch == own->epoch) ||
+         stamp_follows(access->stamp, other->lane, other->epoch);
+}
+
+static bool follows_a_twin(const CheckedAccess *access, const History *history) {
+  FOR_EACH (other, *history)
+    if (other->is_twin && follows(access, other))
+      return true;
+  return false;
+}
+
+static void check_pair(CheckedAccess *access, const Record *other, int64_t address) {
+  const Record *own = &access->record;
+  if (!follows(access, other))
+    fail_on(access, race(access, other, address));
   if (own->is_write)
     return;
-  if (!inherits(access->checker, own->allocation, other->allocation))
-    fail_on_pair(access, other, address, NCC_OVERWRITTEN,
-                 "the buffers overlap while both are live, or this part was never written");
-  if (access->accumulates && !access->checker->target->accumulates_onto_any_write &&
-      !opcode_is_matmul(other->stmt->instruction.isa.opcode))
-    fail_on_pair(access, other, address, NCC_UNWRITTEN,
-                 "on this chip a matmul can add only to what a matmul wrote");
+  if (!inherits(access->checker, own->allocation, other->allocation)) {
+    if (is_first_unwritten(access))
+      note_unwritten(
+          access,
+          pair_hazard(access, other, address, NCC_OVERWRITTEN,
+                      "the buffers overlap while both are live, or this part was never written"));
+  } else if (access->accumulates && !access->checker->target->accumulates_onto_any_write &&
+             !opcode_is_matmul(other->stmt->instruction.isa.opcode)) {
+    fail_on(access, pair_hazard(access, other, address, NCC_UNWRITTEN,
+                                "on this chip a matmul can add only to what a matmul wrote"));
+  }
+}
+
+// A DMA that races with a write to shared memory joins it, if it turns out to change nothing.
+static bool join_as_twin(CheckedAccess *access, History *history, int64_t address) {
+  const Checker *checker = access->checker;
+  Record own = access->record;
+  if (!checker->excuser || !own.is_write || own.stmt->instruction.isa.engine != ENGINE_DMA ||
+      !allocation_at(checker, own.allocation)->is_shared)
+    return false;
+  FOR_EACH (other, *history)
+    if (other->is_write && other->allocation == own.allocation && !follows(access, other)) {
+      if (!access->is_excused)
+        checker->excuser->race = race(access, other, address);
+      access->is_excused = own.is_twin = true;
+    }
+  if (!own.is_twin)
+    return false;
+  FOR_EACH (other, *history)
+    other->is_twin = other->is_write;
+  PUSH(checker->context, *history, own);
+  return true;
 }
 
 // A write replaces all that came before it, and a read replaces its own lane's earlier reads.
 static void apply_access(void *data, History *history, int64_t address) {
-  const CheckedAccess *access = data;
+  CheckedAccess *access = data;
   const Checker *checker = access->checker;
   const Record *own = &access->record;
+  if (join_as_twin(access, history, address))
+    return;
+  bool has_twin = checker->excuser && !own->is_write && follows_a_twin(access, history);
   PartitionSet unwritten = own->is_write ? 0 : own->partitions;
   int kept = 0;
   for (int i = 0; i < history->count; i++) {
     Record other = history->items[i];
-    if (other.partitions & own->partitions && (own->is_write || other.is_write))
+    if (other.partitions & own->partitions && (own->is_write || other.is_write) &&
+        !(has_twin && other.is_twin))
       check_pair(access, &other, address);
     if (other.is_write)
       unwritten &= ~other.partitions;
@@ -125,20 +199,35 @@ static void apply_access(void *data, History *history, int64_t address) {
   }
   history->count = kept;
   if (unwritten &&
-      (checker->has_values || allocation_at(checker, own->allocation)->space != MEMORY_HBM))
-    bir_fail(&(BirCheck){checker->context, .stmt = own->stmt}, NCC_UNWRITTEN,
-             "it %s before anything has surely written it; a write or a wait is missing",
-             describe_access(access, address, unwritten));
+      (checker->has_values || allocation_at(checker, own->allocation)->space != MEMORY_HBM) &&
+      is_first_unwritten(access))
+    note_unwritten(
+        access,
+        hazard(access, NCC_UNWRITTEN,
+               context_format(
+                   checker->context,
+                   "it %s before anything has surely written it; a write or a wait is missing",
+                   describe_access(access, address, unwritten))));
   PUSH(checker->context, *history, *own);
 }
 
-static void visit_runs(Shadow *shadow, const Runs *runs, int rank, int64_t address) {
+static void visit_run(const CheckedAccess *access, Shadow *shadow, ByteRange run) {
+  Excuser *excuser = access->checker->excuser;
+  shadow_visit(shadow, run.start, run.end - run.start);
+  if (access->is_excused && access->record.is_write)
+    excuser_watch(excuser, shadow, &access->record, run);
+  else if (access->is_excused && excuser->excuses->fills)
+    excuser_fill(excuser, shadow, &access->record, run);
+}
+
+static void visit_runs(const CheckedAccess *access, Shadow *shadow, const Runs *runs, int rank,
+                       int64_t address) {
   if (rank == 0) {
-    shadow_visit(shadow, address, runs->run_bytes);
+    visit_run(access, shadow, (ByteRange){address, address + runs->run_bytes});
     return;
   }
   for (int64_t i = 0; i < runs->counts[rank - 1]; i++)
-    visit_runs(shadow, runs, rank - 1, address + i * runs->steps[rank - 1]);
+    visit_runs(access, shadow, runs, rank - 1, address + i * runs->steps[rank - 1]);
 }
 
 typedef struct Execution {
@@ -184,7 +273,7 @@ static void check_operand(const Execution *execution, const BoundOperand *operan
   Runs runs = operand_runs(operand);
   shadow_begin(shadow, apply_access, &access);
   if (operand != indexed_operand(execution->instruction)) {
-    visit_runs(shadow, &runs, runs.rank, runs.address);
+    visit_runs(&access, shadow, &runs, runs.rank, runs.address);
     return;
   }
   for (int p = 0; execution->indices && p < execution->instruction->ins[1].counts[0]; p++) {
@@ -192,7 +281,7 @@ static void check_operand(const Execution *execution, const BoundOperand *operan
     bool is_skipped = index < 0 && (is_write || isa->attributes.skips_out_of_range);
     int64_t address = is_skipped ? -1 : address_of_row(&access, operand, &runs, index);
     if (address >= 0)
-      visit_runs(shadow, &runs, runs.rank, address);
+      visit_runs(&access, shadow, &runs, runs.rank, address);
   }
 }
 
@@ -259,7 +348,21 @@ Checker *checker_create(Context *context, const BirModule *module, const Target 
   return checker;
 }
 
+void checker_excuse(Checker *checker, Excuses *excuses, Machine *machine) {
+  checker->excuser = NEW(checker->context, Excuser);
+  *checker->excuser = (Excuser){checker->context, excuses, machine};
+}
+
+void checker_confirm(Checker *checker) {
+  if (checker->excuser)
+    excuser_confirm(checker->excuser);
+}
+
 void checker_share(Checker *checker, const Checker *first, const Order *order) {
+  if (checker->excuser) {
+    checker->excuser->sibling = first->excuser->own;
+    first->excuser->sibling = checker->excuser->own;
+  }
   checker->first = first;
   checker->order = order;
   checker->mirrored = order_create_stamp(order);

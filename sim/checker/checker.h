@@ -12,6 +12,10 @@ Checker *checker_create(Context *context, const BirModule *module, const Target 
                         bool has_values);
 // Makes the second core of a pair check shared allocations against the first one's accesses too.
 void checker_share(Checker *checker, const Checker *first, const Order *order);
+// Lets pass what may prove harmless, and notes it in `excuses`. Call before checker_share.
+void checker_excuse(Checker *checker, Excuses *excuses, Machine *machine);
+// Call once the machine has the instruction of the latest checker_access.
+void checker_confirm(Checker *checker);
 // Call in an order that the semaphores allow. `indices` are an indirect DMA's, or NULL.
 void checker_access(Checker *checker, const Stamp *stamp, const BoundInstruction *instruction,
                     const int64_t *indices);

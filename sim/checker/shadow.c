@@ -59,7 +59,7 @@ static bool same_history(const History *a, const History *b) {
   for (int i = 0; i < a->count; i++) {
     const Record *x = &a->items[i], *y = &b->items[i];
     if (x->epoch != y->epoch || x->lane != y->lane || x->partitions != y->partitions ||
-        x->allocation != y->allocation || x->is_write != y->is_write)
+        x->allocation != y->allocation || x->is_write != y->is_write || x->is_twin != y->is_twin)
       return false;
   }
   return true;
@@ -149,4 +149,11 @@ void shadow_visit(Shadow *shadow, int64_t address, int64_t bytes) {
       count = BLOCK_BYTES * advance_cells(shadow, block, (end - address) / BLOCK_BYTES, address);
     address += count;
   }
+}
+
+const History *shadow_history(const Shadow *shadow, int64_t address) {
+  ShadowCell cell = shadow->blocks[address / BLOCK_BYTES];
+  if (cell & IS_SPLIT)
+    cell = shadow->splits.items[cell & ~IS_SPLIT]->bytes[address % BLOCK_BYTES];
+  return &shadow->histories.items[cell].history;
 }

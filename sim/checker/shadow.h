@@ -13,6 +13,7 @@ typedef struct Record {
   Epoch epoch;
   int lane, allocation;
   bool is_write;
+  bool is_twin; // of unordered writes that gave the same bytes, so that any one will do
 } Record;
 
 typedef VECTOR(Record) History;
@@ -25,3 +26,5 @@ Shadow *shadow_create(Context *context, int64_t bytes);
 // Starts an access, which is applied once to each byte that shadow_visit then names.
 void shadow_begin(Shadow *shadow, HistoryEditor *edit, void *data);
 void shadow_visit(Shadow *shadow, int64_t address, int64_t bytes);
+// Bytes with one history give one pointer, until the next access.
+const History *shadow_history(const Shadow *shadow, int64_t address);

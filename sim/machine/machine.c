@@ -223,6 +223,19 @@ int64_t machine_read_integer(Machine *machine, const BoundOperand *operand, int 
   return scalar_to_int(scalar_load(operand->dtype, element));
 }
 
+char *machine_bytes(Machine *machine, int allocation, int partition, ByteRange range) {
+  BoundOperand bytes = {.kind = OPERAND_ACCESS, .dtype = DTYPE_U8, .allocation = allocation};
+  bytes.space = allocation_of(&machine->memory, &bytes)->space;
+  bytes.partition = partition;
+  bytes.address = range.start;
+  bytes.rank = 2;
+  bytes.steps[0] = bytes.steps[1] = bytes.counts[0] = 1;
+  bytes.counts[1] = range.end - range.start;
+  settle(machine);
+  touch(machine, &bytes, USE_READ);
+  return first_element(&machine->memory, &bytes);
+}
+
 void machine_share(Machine *machine, const Machine *first) {
   const BirModule *module = machine->memory.module;
   for (int i = 0; i < module->allocations.count; i++)

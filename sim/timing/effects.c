@@ -48,4 +48,6 @@ void apply_flight(const Core *core, const Flight *flight) {
     checker_access(core->checker, &flight->stamp, bound, has_indices ? indices : NULL);
   if (flight->machine)
     machine_execute(flight->machine, bound);
+  if (core->checker)
+    checker_confirm(core->checker);
 }

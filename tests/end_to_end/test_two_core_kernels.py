@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from harness import emit, refusal, run, save_model, tonga
+from harness import emit, refusal, run, run_with_report, save_model, tonga
 
 HEAD = """import nki
 import nki.collectives as ncc
@@ -57,6 +57,32 @@ def test_cores_swap_halves(kernel, flags):
 def test_a_missing_barrier_is_a_hazard():
     unordered = THROUGH_HBM.replace("nisa.core_barrier(scratch, (0, 1))", "pass")
     assert "NCC_EHAZ00" in refusal(unordered, X, flags=PAIR)
+
+
+HARMLESS = """
+import nki, nki.isa as nisa, nki.language as nl
+@nki.jit
+def kernel(x):
+    out = nl.ndarray((64, 1), x.dtype, buffer=nl.shared_hbm)
+    earlier = nl.ones((64, 16), x.dtype)
+    nl.store(nl.ndarray((64, 16), x.dtype, buffer=nl.private_hbm), earlier)
+    padded = nl.ndarray((64, 16), x.dtype)
+    nisa.dma_copy(padded[:, :10], x)
+    nisa.tensor_scalar(padded, padded, nl.add, {addend})
+    nl.store(out, nl.{fold}(padded[:, :{columns}], 1))
+    nl.load(out)
+    return out
+"""
+
+
+def test_hazards_that_change_no_result_are_only_warnings():
+    result = run_with_report(HARMLESS.format(addend=1, fold="max", columns=10), X, flags=PAIR)
+    np.testing.assert_array_equal(result.outputs[0][:, 0], X[:, -1] + 1)
+    assert "NCC_WHAZ001" in result.stderr and "NCC_WHAZ002" in result.stderr
+    racing = HARMLESS.format(addend="nl.program_id()", fold="max", columns=10)
+    assert "NCC_EHAZ001" in refusal(racing, X, flags=PAIR)
+    for fold in "max", "min", "sum":
+        assert "An output depends" in refusal(HARMLESS.format(addend=1, fold=fold, columns=11), X)
 
 
 def test_a_barrier_on_one_core_is_an_error():
