@@ -145,14 +145,15 @@ def test_reduce_scatter(place, axis, flags):
     np.testing.assert_array_equal(actual, [expected[rank] for rank in range(4)])
 
 
-@pytest.mark.parametrize(("place", "axis", "flags"), PLACES)
-def test_all_to_all(place, axis, flags):
+@pytest.mark.parametrize("flags", [TRN2, PAIR])
+def test_all_to_all(flags):
     expected = np.empty_like(RANKS)
     for group in GROUPS:
         for i, rank in enumerate(group):
-            expected[rank] = np.concatenate([np.split(x, 2, axis)[i] for x in RANKS[group]], axis)
-    call = f"all_to_all([x], [out], ncc.ReplicaGroup({GROUPS}), {axis})"
-    np.testing.assert_array_equal(run_on_ranks(place(call), flags), expected)
+            expected[rank] = np.concatenate([np.split(x, 2)[i] for x in RANKS[group]])
+    call = f"all_to_all([x], [out], ncc.ReplicaGroup({GROUPS}), 0)"
+    np.testing.assert_array_equal(run_on_ranks(in_hbm(call), flags), expected)
+    assert "must be in HBM" in refusal(in_sbuf(call), RANKS, flags=[*flags, "--ranks", "4"])
 
 
 @pytest.mark.parametrize(("place", "flags"), [(in_hbm, TRN2), (in_hbm, PAIR), (in_sbuf, PAIR)])
