@@ -40,6 +40,8 @@ def add(a, b):
 @nki.jit
 def silu(x):
     out = hbm_like(x)
+    one = nl.ndarray((x.shape[0], 1), dtype=nl.float32, buffer=nl.sbuf)
+    nisa.memset(dst=one, value=1.0)
     for row in nl.affine_range(x.shape[1]):
         for block in nl.affine_range(x.shape[2] // (2 * WIDE)):
             columns = nl.ds(block * 2 * WIDE, 2 * WIDE)
@@ -49,7 +51,7 @@ def silu(x):
                 part = nl.ds(half * WIDE, WIDE)
                 decay, total, gate = (sbuf_like(tile[:, part]) for _ in range(3))
                 nisa.activation(dst=decay, op=nl.exp, data=tile[:, part], scale=-1.0)
-                nisa.activation(dst=total, op=nl.copy, data=decay, bias=1.0)
+                nisa.activation(dst=total, op=nl.copy, data=decay, bias=one)
                 nisa.reciprocal(dst=gate, data=total)
                 nisa.tensor_tensor(
                     dst=result[:, part], data1=tile[:, part], data2=gate, op=nl.multiply
