@@ -168,6 +168,7 @@ static const struct {
     {print_return},
     {print_call},
     {print_forward},
+    {print_barrier},
     {print_get_tuple_element},
     {print_composite},
     {print_dimension_size},

@@ -12,6 +12,17 @@ void print_return(Op *op) {
 
 void print_forward(Op *op) { op->results = op->operands; }
 
+// Rewrites do not see through these copies, so what jax.checkpoint computes again is not merged
+// with the first time. Integers stay in view, since they may count a loop's trips.
+void print_barrier(Op *op) {
+  FOR_EACH (source, op->operands) {
+    HloValue *x = *source;
+    if (x->kind != VALUE_SPLAT && dtype_is_float(x->dtype) && !x->block && !x->sizes)
+      x = emit_tensor(op, "mhlo.copy", VALUES(x), x->dtype, &x->shape, "is_barrier=True");
+    PUSH(op->context, op->results, x);
+  }
+}
+
 void print_get_tuple_element(Op *op) {
   REQUIRE(op, op->ir->operands.count == 1, "it takes one tuple");
   const IrType *tuple = op->ir->operands.items[0]->type;

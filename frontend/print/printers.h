@@ -73,8 +73,8 @@ OpPrinter print_cholesky, print_potrf, print_triangular_solve, print_trsm, print
     print_gesdd, print_gpu_gesvd, print_gpu_gesvdj;
 
 // control.c
-OpPrinter print_nothing, print_return, print_forward, print_get_tuple_element, print_call,
-    print_inline_region, print_while, print_if, print_case, refuse_collective;
+OpPrinter print_nothing, print_return, print_forward, print_barrier, print_get_tuple_element,
+    print_call, print_inline_region, print_while, print_if, print_case, refuse_collective;
 
 // scan.c
 OpPrinter print_scan;

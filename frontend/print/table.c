@@ -27,9 +27,10 @@ const SourceOp *source_op_find(const char *name) {
 bool source_op_keeps_blocks(const SourceOp *kind) {
   OpPrinter *print = kind->print;
   return print == print_return || print == print_call || print == print_forward ||
-         print == print_get_tuple_element || print == print_inline_region ||
-         print == print_manual_computation || print == print_full_to_shard ||
-         print == print_nothing || print == print_custom_call; // until its target is known
+         print == print_barrier || print == print_get_tuple_element ||
+         print == print_inline_region || print == print_manual_computation ||
+         print == print_full_to_shard || print == print_nothing ||
+         print == print_custom_call; // until its target is known
 }
 
 void source_op_refuse(Context *context, const Location *where, const char *name) {

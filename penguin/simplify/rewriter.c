@@ -89,7 +89,8 @@ static void rewrite_op(Rewriter *r, Block *block, Stmt *stmt) {
     rewrite_block(r, &(*region)->body);
     update_tensors(r, &(*region)->results);
   }
-  bool is_replaceable = !stmt->op.regions.count && !op_has_effect(&stmt->op);
+  bool is_replaceable = !stmt->op.regions.count && !op_has_effect(&stmt->op) &&
+                        !attribute_find(&stmt->op.attributes, "is_barrier");
   FOR_EACH (dst, stmt->op.dsts)
     is_replaceable &= !facts_of(r, *dst)->is_pinned;
   if (is_replaceable) {

@@ -120,3 +120,23 @@ def test_a_serialized_export_is_read_by_this_interpreter(monkeypatch):
     monkeypatch.setenv("PATH", "")
     artifact = jax.export.export(jax.jit(jnp.matmul))(X, W).serialize()
     assert_matches(tonga.compile(artifact)(X, W), X @ W)
+
+
+def test_a_checkpoint_trades_matmuls_for_memory():
+    def block(x, w):
+        return jnp.tanh(jnp.tanh(x @ w) @ w.T)
+
+    def gradient(step):
+        def loss(x, w):
+            for _ in range(6):
+                x = step(x, w)
+            return x.sum()
+
+        return jax.value_and_grad(loss, argnums=1)
+
+    plain, again = (tonga.jit(gradient(step)) for step in (block, jax.checkpoint(block)))
+    assert_matches(again(X, W / 8), gradient(block)(X, W / 8))
+    large = [jax.ShapeDtypeStruct(shape, jnp.bfloat16) for shape in ((8192, 512), (512, 4096))]
+    kept, recomputed = plain.estimate(*large), again.estimate(*large)
+    assert recomputed.flops - kept.flops == 6 * 2 * (2 * 8192 * 512 * 4096)
+    assert recomputed.hbm_peak_bytes < kept.hbm_peak_bytes / 2
