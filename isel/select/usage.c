@@ -82,7 +82,8 @@ static void add_discarded_tile(const Emitter *e, AccessPattern *copy) {
 // Whether a PSUM tile holds bits that a transpose moved there.
 static bool is_transposed(const Emitter *e, const AccessPattern *tile) {
   FOR_EACH (charge, e->charges) {
-    if (charge->isa->outs[0].access.tensor == tile->tensor)
+    const AccessPattern *out = isa_output(charge->isa, 0);
+    if (out && out->tensor == tile->tensor)
       return charge->isa->opcode == OPCODE_MATMUL && charge->isa->attributes.matmul.is_transpose &&
              e->options->target->has_exact_transpose;
   }

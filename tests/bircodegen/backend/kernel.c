@@ -234,6 +234,13 @@ SimSlice execution(const Kernel *k, const Stmt *stmt, int n) {
   return (SimSlice){0};
 }
 
+int count_executions(const Kernel *k, const Stmt *stmt) {
+  int count = 0;
+  FOR_EACH (slice, k->slices)
+    count += stands_for(slice->stmt, stmt);
+  return count;
+}
+
 const BirInstruction *bir_of(const Kernel *k, const Stmt *stmt) {
   return &execution(k, stmt, 0).stmt->instruction;
 }

@@ -55,6 +55,7 @@ void check(Kernel *k, int level);
 
 // When an instruction's n-th execution ran, after a check.
 SimSlice execution(const Kernel *k, const Stmt *stmt, int n);
+int count_executions(const Kernel *k, const Stmt *stmt);
 const BirInstruction *bir_of(const Kernel *k, const Stmt *stmt);
 
 // Runs a function with every tensor in an array of its own, by id.

@@ -42,7 +42,8 @@ Test(pipelining, a_full_sbuf_leaves_single_buffers_and_no_stages) {
   RoundTrip loop = round_trip();
   check(k, 2);
   cr_assert_eq(loop.loaded->placement.buffers, 1);
-  cr_assert_gt(execution(k, loop.first, 1).start_ns, execution(k, loop.last, 0).start_ns);
+  int pieces = count_executions(k, loop.first) / TRIPS; // into which one trip's step is cut
+  cr_assert_gt(execution(k, loop.first, pieces).start_ns, execution(k, loop.last, 0).start_ns);
 }
 
 Test(pipelining, nothing_rotates_at_level_zero) {
