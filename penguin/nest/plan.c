@@ -31,6 +31,8 @@ static const double NEGLIGIBLE_NS = 4000, LEAST_GAIN = 0.995;
 static const double HOPELESS = 1.5, DOUBTFUL = 1.2;
 // A rehearsal must be worth its time, which must not grow with the tensors.
 static const double SHORTEST_REHEARSAL_NS = 2e4, LONGEST_REHEARSAL_NS = 3e6;
+// It has all of SBUF, and the real nest has not, so of two that are as fast the smaller is better.
+static const double CROWDING = 0.015;
 
 typedef struct Candidate {
   Schedule schedule;
@@ -57,6 +59,7 @@ typedef struct Search {
   AxisSet stored;
   int contractions;
   bool only_paces;
+  double size_penalty;     // for each doubling of a tile
   VECTOR(Candidate) tried; // by descents, which often meet again
   VECTOR(double) timed;    // the prices of the schedules that the simulator has had
 } Search;
@@ -116,6 +119,8 @@ static void run_cost(Context *scratch, void *data) {
   search->ns = search->ns > search->price_limit || !is_new_price(search)
                    ? INFINITY
                    : options->simulate(scratch, nest_isolate(scratch, &search->nest), &usual_path);
+  FOR_EACH_AXIS (axis, search->stored)
+    search->ns *= pow(1 + search->size_penalty, log2((double)search->nest.schedule.tiles[axis]));
 }
 
 static void destroy_context(void *context) { context_destroy(context); }
@@ -630,8 +635,10 @@ void nest_rehearse(Context *context, LoopNest *nest, const CompileOptions *optio
   if (!plan->rehearsed.ns) {
     Search search = begin_search(context, nest, options);
     search.only_paces = search.contractions == 1;
-    if (!search.only_paces)
+    if (!search.only_paces) {
+      search.size_penalty = CROWDING;
       shorten(&search.nest);
+    }
     plan->rehearsed = try_schedule(&search, &nest->schedule);
     search.price_limit = DOUBTFUL * plan->rehearsed.ns;
     if (plan->rehearsed.ns > SHORTEST_REHEARSAL_NS && plan->rehearsed.ns < LONGEST_REHEARSAL_NS)
