@@ -30,11 +30,22 @@ Function *function_create(Context *context, const char *name) {
   return function;
 }
 
+// Without printf, since each schedule on trial names hundreds of tiles and axes.
+static const char *numbered_name(Context *context, char letter, int number) {
+  enum { LONGEST = 12 };
+  char *start = NEW_ARRAY(context, char, LONGEST) + LONGEST - 1;
+  do
+    *--start = (char)('0' + number % 10);
+  while (number /= 10);
+  *--start = letter;
+  return start;
+}
+
 Tensor *tensor_create(Context *context, Function *function, const char *name, DType dtype,
                       const Shape *shape) {
   Tensor *tensor = NEW(context, Tensor);
   tensor->id = function->tensors.count;
-  tensor->name = name ? name : context_format(context, "t%d", tensor->id);
+  tensor->name = name ? name : numbered_name(context, 't', tensor->id);
   tensor->dtype = dtype;
   tensor->shape = *shape;
   PUSH(context, function->tensors, tensor);
@@ -53,7 +64,7 @@ const AffineAxis *axis_create(Context *context, Function *function, const Affine
                               const AffineExpr *ub, int64_t stride) {
   AffineAxis *axis = NEW(context, AffineAxis);
   int id = function->axis_count++;
-  *axis = (AffineAxis){id, context_format(context, "i%d", id), lb, ub, stride};
+  *axis = (AffineAxis){id, numbered_name(context, 'i', id), lb, ub, stride};
   return axis;
 }
 
