@@ -115,7 +115,7 @@ static const Wishes *wishes_for(Aligner *self, const LoopNest *nest) {
       PUSH(self->context, wishes.foldings, wish_of(self, node));
   }
   FOR_EACH (known, self->known) {
-    if ((*known)->foldings.count == wishes.foldings.count &&
+    if (wishes.foldings.items && (*known)->foldings.count == wishes.foldings.count &&
         !memcmp((*known)->foldings.items, wishes.foldings.items,
                 wishes.foldings.count * sizeof(Folding)))
       return *known;

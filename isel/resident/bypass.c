@@ -218,6 +218,8 @@ static bool map_use(TileMap *map, const Use *use, AccessPattern *mapped) {
   if (!mapped->offset || (ignores_dimensions(isa) && !cut_dimensions(map, mapped)))
     return false;
   const AffineExpr *rest = mapped->offset, *firsts[MOST_STRIDES];
+  for (int i = 0; i < MOST_STRIDES; i++)
+    firsts[i] = rest;
   mapped->tensor = map->folded->tensor;
   mapped->offset = map->origin;
   for (int i = 0; i < map->rank; i++) {

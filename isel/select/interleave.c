@@ -35,7 +35,7 @@ static int find_strands(const Emitter *e, const Node *node, const Node **strands
 
 const Tile *produce_interleaved(Emitter *e, const Node *node, const Layout *layout,
                                 const Tile *into) {
-  const Node *strands[MOST_INTERLEAVED];
+  const Node *strands[MOST_INTERLEAVED] = {0};
   int axis = find_strands(e, node, strands);
   if (axis < 0 || has_axis(layout_axes(layout), axis) || range_of(e, axis) != e->root->ranges[axis])
     return NULL;

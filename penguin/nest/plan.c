@@ -598,7 +598,7 @@ double nest_plan(Context *context, LoopNest *nest, const CompileOptions *options
     nest_split_in_order(nest, axis, length);
   double ns = plan_as_split(context, nest, options);
   double spread_ns = spread ? plan_as_split(context, spread, options) : INFINITY;
-  if (spread_ns < ns)
+  if (spread && spread_ns < ns)
     *nest = *spread;
   return fmin(ns, spread_ns);
 }
