@@ -198,7 +198,8 @@ bool try_check(Kernel *k, int level) {
   Run run = {k,
              level,
              {true, host_arrays(k, &function->inputs, expected),
-              host_arrays(k, &function->outputs, expected), true, 1, .hooks = {k, keep_slice}}};
+              host_arrays(k, &function->outputs, expected), true, .threads = 1,
+              .hooks = {k, keep_slice}}};
   interpret(context, function, expected);
   bool is_compiled = try_compile(k, level);
   const Diagnostic *error = context_error(context);
