@@ -59,7 +59,7 @@ def test_emitted_files_remember_the_constants(tmp_path, stage):
     emitted = emit(fp8_dot(512, 512, 512, "bf16"), stage, flags)
     given = estimate(emitted, flags)["time_ns"]
     flags[1].unlink()
-    other = ["--target", '{"base": "trn2", "dma_engines": 4}']
+    other = ["--target", '{"base": "trn2", "dma_engines": 4, "sbuf_partition_bytes": 1048576}']
     assert estimate(emitted)["time_ns"] == given > estimate(emitted, other)["time_ns"]
 
 
