@@ -100,8 +100,9 @@ static const Tile *evaluate_with(Emitter *e, const Node *node, const Layout *lay
     e->sweep = (Sweep){0};
   }
   e->frame = home_frame(e, node);
+  bool is_kept = node->users > 1 || e->frame != here;
   tile = producer(e, node, layout, NULL);
-  if (tile_is_in(tile, MEMORY_PSUM) && (node->users > 1 || e->frame != here))
+  if (is_kept && tile_is_in(tile, MEMORY_PSUM))
     tile = as_stored(e, tile, node->dtype, layout);
   remember(e, node, tile);
   e->frame = here;

@@ -162,7 +162,7 @@ static NestSite *merge_with_earlier(Merger *merger, NestSite *site) {
 }
 
 static void visit_nest(Merger *merger, NestSite *site) {
-  for (NestSite *merged = site; merged; merged = merge_with_earlier(merger, site))
+  for (NestSite *merged; (merged = merge_with_earlier(merger, site));)
     site = merged;
   FOR_EACH (node, site->stmt->nest->nodes) {
     if (node->kind != NODE_LOAD && node->kind != NODE_STORE)

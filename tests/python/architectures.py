@@ -93,7 +93,7 @@ ARCHITECTURES = {
     "Phi-3": Architecture("Phi3ForCausalLM", text, DECODER),
     "Mixtral": Architecture("MixtralForCausalLM", text, DECODER | EXPERTS),
     "Qwen3-MoE": Architecture("Qwen3MoeForCausalLM", text, DECODER | {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 16}),
-    "gpt-oss": Architecture("GptOssForCausalLM", text, DECODER | EXPERTS | {"sliding_window": 4}),
+    "gpt-oss": Architecture("GptOssForCausalLM", text, DECODER | EXPERTS | {"sliding_window": 4}, TWO_LAYERS | {"num_local_experts": 32}),
     "Mamba": Architecture("MambaForCausalLM", lambda small: {"input_ids": text(small)["input_ids"][:, :128]}, {"vocab_size": 96, "hidden_size": 32}),
     "BERT": Architecture("BertModel", padded_text, TEXT),
     "ModernBERT": Architecture("ModernBertModel", padded_text, TEXT | TOKENS | {"local_attention": 4, "cls_token_id": 1, "sep_token_id": 2}),
