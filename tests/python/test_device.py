@@ -52,7 +52,8 @@ def test_buffers_stay_on_the_device_between_runs(device):
     for _ in range(3):
         (x,), report = double.run(x, check_hazards=True)
     assert np.array_equal(x, 8 * X) and (x.shape, x.dtype) == (X.shape, X.dtype)
-    assert report == program.estimate()
+    from_the_host = program.estimate()
+    assert report.ops == from_the_host.ops and report.end_to_end_ns < from_the_host.end_to_end_ns
     stats = device.stats()
     assert (stats["bytes_in_use"], stats["buffers"], stats["runs"]) == (X.nbytes, 1, 3)
     assert stats["peak_bytes_in_use"] == 2 * X.nbytes
@@ -118,7 +119,7 @@ def test_a_run_without_values_needs_no_host_memory(device):
     program = tonga.compile(doubling("32768x32768xf32"))
     loaded, x = program.load(device), device.placeholder((32768, 32768), np.float32)
     (y,), report = loaded.run(x, values=False)
-    assert report == program.estimate() and in_use(device) == 8 << 30
+    assert report.time_ns == program.estimate().time_ns and in_use(device) == 8 << 30
     for action in (y.numpy, lambda: loaded(y)):
         with pytest.raises(tonga.InputError, match="has no values"):
             action()

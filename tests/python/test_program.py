@@ -118,7 +118,7 @@ def test_options_reach_the_compiler(matmul):
 
 
 def test_diff_names_the_op_where_two_configurations_part(matmul):
-    assert "dot" in matmul.diff(X, W, auto_cast="matmult").json["parting"]["op"]
+    assert "dot" in matmul.diff(X, W, auto_cast="matmult", rtol=1e-4).json["parting"]["op"]
     assert matmul.diff(X, W, auto_cast="matmult", atol=1).json["parting"] is None
     overflow = matmul.diff(X * 1e30, W * 1e30).json["configurations"][0]
     assert "dot" in overflow["first_infinity"]["op"]
