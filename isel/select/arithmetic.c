@@ -287,7 +287,7 @@ static bool is_faster_apart(const Emitter *e, const Node *node, int side, const 
 
 static Work two_tensor_work(Emitter *e, const Node *node, const Layout *layout) {
   AluOp op = float_alu(e, node);
-  AluStep step;
+  AluStep step = {0};
   int side = side_to_absorb(e, node, layout, &step);
   if (side < 0 || is_faster_apart(e, node, side, &step, layout)) {
     const Tile *a = input_tile(e, node, arg_of(e, node, 0), layout);

@@ -165,6 +165,8 @@ static bool is_direct(const Emitter *e, const FoldGroup *group) {
 // Adding up a few pieces at the end lets one engine fold them while the other moves on.
 static int64_t pieces_to_list(const Emitter *e, const FoldGroup *group, const Node *node) {
   int axis = first_axis(group->along);
+  if (axis < 0)
+    return 0;
   int64_t pieces = ceil_div(e->nest->extents[axis], e->nest->schedule.tiles[axis]);
   return group->along == axis_bit(axis) && group->across < 0 && group->has_loops &&
                  !nest_count(e->nest, NODE_CONTRACT) && e->nest->axis_count < NEST_MAX_AXES &&
