@@ -208,6 +208,15 @@ def test_buffers_that_the_module_changes_are_stored():
     assert_matches(model.state_dict(), reference.state_dict())
 
 
+@pytest.mark.parametrize("strict", [False, True])
+def test_an_export_with_tied_weights(strict):
+    model, ids = nn.Sequential(nn.Embedding(50, 16), nn.Linear(16, 50)), torch.randint(50, (2, 7))
+    model[1].weight = model[0].weight
+    assert_matches(
+        tonga.compile(torch.export.export(model, (ids,), strict=strict))(ids), model(ids)
+    )
+
+
 def test_a_transformer_layer():
     model = nn.TransformerEncoderLayer(32, 4, 64, activation="gelu", batch_first=True).eval()
     x = torch.randn(2, 9, 32)

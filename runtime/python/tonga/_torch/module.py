@@ -205,18 +205,15 @@ def _of_exported(exported: Any) -> _Subject:
 
     def run(state: State, args: Any, kwargs: Any) -> Any:
         leaves = iter(pytree.tree_leaves((args, {name: kwargs[name] for name in keywords})))
-        inputs = {
-            spec.target or spec.arg.name: next(leaves)
-            if spec.kind == InputKind.USER_INPUT
-            else state[spec.target]
-            for spec in signature.input_specs
-        }
-        outputs, results = TRACER.get().call(exported.graph_module, *inputs.values()), []
+        specs = signature.input_specs  # which name a tied weight once for each use
+        inputs = [state[spec.target] if spec.target else next(leaves) for spec in specs]
+        named = {spec.target or spec.arg.name: x for spec, x in zip(specs, inputs, strict=True)}
+        outputs, results = TRACER.get().call(exported.graph_module, *inputs), []
         for spec, output in zip(signature.output_specs, outputs, strict=True):
             if spec.kind == OutputKind.USER_OUTPUT:
                 results.append(output)
             else:
-                inputs[spec.target].copy_(output)
+                named[spec.target].copy_(output)
         return call_spec.out_spec.unflatten(results)
 
     return _Subject("ExportedProgram", state, run)
