@@ -54,6 +54,7 @@ def python(*words, cwd):
 
 
 def test_a_script_runs_unchanged_and_only_when_asked(tmp_path):
+    pytest.importorskip("ml_dtypes")
     (tmp_path / "test_k.py").write_text(SCRIPT)
     done = python("-m", "tonga.nki", "test_k.py", "--flag", cwd=tmp_path)
     assert done.stdout == "['--flag']\n" and "tonga: triple: " in done.stderr
@@ -63,6 +64,7 @@ def test_a_script_runs_unchanged_and_only_when_asked(tmp_path):
 
 
 def test_another_nki_is_not_replaced(monkeypatch):
+    pytest.importorskip("ml_dtypes")
     monkeypatch.setitem(sys.modules, "nki", enum)
     with pytest.raises(ImportError, match="imported already"):
         nki.install()

@@ -117,7 +117,8 @@ def test_the_hbm_peak_counts_scratch_only_while_it_is_live():
         for i in range(5)
     ]
     report = estimate(module("\n".join(dots), [x, x], {"%5": x}))
-    roles = {"inputs": 64, "outputs": 32, "constants": 0, "prepared": 0, "scratch": 64}
+    skewed = 36  # a product's 32 MiB, with the gaps that spread its rows over HBM's channels
+    roles = {"inputs": 64, "outputs": 32, "constants": 0, "prepared": 0, "scratch": 2 * skewed}
     assert {role: size // MIB for role, size in report["hbm_peak_by_role"].items()} == roles
     assert report["hbm_peak_bytes"] == sum(report["hbm_peak_by_role"].values())
     assert report["hbm_capacity_bytes"] == 16 * 2**30
