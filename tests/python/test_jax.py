@@ -140,3 +140,8 @@ def test_a_checkpoint_trades_matmuls_for_memory():
     kept, recomputed = plain.estimate(*large), again.estimate(*large)
     assert recomputed.flops - kept.flops == 6 * 2 * (2 * 8192 * 512 * 4096)
     assert recomputed.hbm_peak_bytes < kept.hbm_peak_bytes / 2
+
+
+def test_expm1_of_an_infinite_angle_is_nan():
+    z = np.array([complex(-np.inf, np.inf), complex(-np.inf, 1), complex(0.5, -np.inf)], "c8")
+    np.testing.assert_array_equal(tonga.jit(jnp.expm1)(z), [np.nan, -1, np.nan])

@@ -166,7 +166,8 @@ static Complex complex_expm1(Complex z) {
   Complex power = complex_exp(z);
   Value versine = mul(square(real_sin(mul(z.im, 0.5))), 2);
   Value near = sub(mul(real_expm1(z.re), real_cos(z.im)), versine);
-  return (Complex){where(less(magnitude(z.re), 1), near, sub(power.re, 1)), power.im};
+  Complex result = {where(less(magnitude(z.re), 1), near, sub(power.re, 1)), power.im};
+  return complex_where(is_finite(z.im), result, constant_like(z, NAN, NAN)); // as in numpy and XLA
 }
 
 static Value log_abs(Complex z) {
