@@ -165,11 +165,11 @@ def exchange_counted(
     dsts: Any,
     groups: Any,
     metadata: NkiTensor,
-    flags: tuple[bool, bool],
-    is_gather: bool,
+    counts_known: bool,
+    has_displacements: bool = False,
+    is_gather: bool = False,
 ) -> None:
     """The counts travel first. Each chunk then travels in a slot that the longest would fit."""
-    counts_known, has_displacements = flags
     members = len(rank_lists(groups)[0])
     require(len(srcs) == len(dsts) == 1, "it takes one src and one dst")
     require(not (tensor(srcs[0]).on_chip or tensor(dsts[0]).on_chip), "its tensors must be in HBM")
@@ -226,7 +226,7 @@ def all_gather_v(
     require(not has_rdispls, "has_rdispls must be False")
     is_one_chip = current().lnc == 2 and {len(group) for group in rank_lists(replica_group)} == {4}
     require(is_one_chip, "it needs groups of 4 ranks of two cores each")
-    exchange_counted(srcs, dsts, replica_group, metadata_tensor, (recv_counts_known, False), True)
+    exchange_counted(srcs, dsts, replica_group, metadata_tensor, recv_counts_known, is_gather=True)
 
 
 def all_to_all_v(
@@ -238,8 +238,7 @@ def all_to_all_v(
     has_rdispls: bool = False,
     **_: Any,
 ) -> None:
-    flags = recv_counts_known, has_rdispls
-    exchange_counted(srcs, dsts, replica_group, metadata_tensor, flags, False)
+    exchange_counted(srcs, dsts, replica_group, metadata_tensor, recv_counts_known, has_rdispls)
 
 
 def __getattr__(name: str) -> Any:
