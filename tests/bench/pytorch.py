@@ -11,7 +11,6 @@ import torch
 import transformers
 
 TOKENS = 2048
-PEAK_FLOPS_PER_NS = 92e3  # one trn1 core's, as documented
 LLAMA_3_8B = {"intermediate_size": 14336, "num_key_value_heads": 8}
 
 
@@ -48,7 +47,7 @@ def main():
         print(f"  {llama.time_ns / tonga.compile(path).estimate().time_ns:.3f} times {path}")
     mixtral = one_layer(transformers.MixtralModel)
     expert_flops = 2 * TOKENS * 2 * 3 * 4096 * 14336  # two experts a token, of three matrices each
-    share = expert_flops / mixtral.time_ns / PEAK_FLOPS_PER_NS
+    share = mixtral.peak_flops_share * expert_flops / mixtral.flops
     print(
         f"Mixtral layer: {mixtral.time_ns / 1e6:.2f} ms, {share:.0%} of peak on its experts' FLOPs"
     )

@@ -13,7 +13,6 @@ import torch
 import transformers
 
 PAGE = Path(__file__).resolve().parents[2] / "docs" / "pytorch.md"
-PEAK_FLOPS_PER_NS = 92e3  # one trn1 core's, as documented
 
 TEXT = {"vocab_size": 96, "hidden_size": 32, "intermediate_size": 48, "num_attention_heads": 4}
 TOKENS = {"pad_token_id": 0, "bos_token_id": 1, "eos_token_id": 2}
@@ -133,9 +132,8 @@ def report_of(architecture):
 
 def row(name, architecture):
     report, shape = report_of(architecture)
-    share = report.flops / report.time_ns / PEAK_FLOPS_PER_NS
     cells = f"{error_of(architecture):.0e} | {' x '.join(map(str, shape))} | {report.time_ns / 1e6:.2f} ms"
-    return f"| {name} | {cells} | {share:.0%} |\n"
+    return f"| {name} | {cells} | {report.peak_flops_share:.0%} |\n"
 
 
 if __name__ == "__main__":
