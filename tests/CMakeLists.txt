@@ -16,7 +16,7 @@ target_link_libraries(bench_calls tonga_core Python3::Python)
 # With TONGA_FUZZ these are fuzzers. Either way, they replay the inputs that are kept.
 add_library(fuzz_mutator OBJECT fuzz/mutate.c)
 target_link_libraries(fuzz_mutator PRIVATE tonga_core)
-foreach(target stablehlo tensors bir target)
+foreach(target stablehlo tensors bir target kernel reports device pjrt)
   add_executable(fuzz_${target} fuzz/${target}.c fuzz/fuzz.c
     $<IF:$<BOOL:${TONGA_FUZZ}>,$<TARGET_OBJECTS:fuzz_mutator>,fuzz/replay.c>)
   target_link_libraries(fuzz_${target} tonga_core Python3::Python)

@@ -87,7 +87,8 @@ TongaOptions *client_options(Context *context, const PjrtClient *client, const P
 static void take_settings(Context *context, PjrtClient *client, const PjrtCreateArgs *args) {
   const char *build = "";
   int64_t count = TONGA_ALL_DEVICES;
-  for (const PjrtNamedValue *at = args->options; at < args->options + args->option_count; at++) {
+  for (size_t i = 0; i < args->option_count; i++) {
+    const PjrtNamedValue *at = &args->options[i];
     const char *name = context_strndup(context, at->name, at->name_length);
     if (at->kind != NAMED_STRING)
       fail(context, NULL, NCC_USAGE, "the value of the option '%s' must be a string", name);

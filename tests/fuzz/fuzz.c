@@ -21,6 +21,23 @@ const char *fuzz_file(Context *context, Bytes bytes) {
   return context_format(context, "/proc/self/fd/%d", fileno(stream));
 }
 
+bool fuzz_names_file(const char *name, const char *value) {
+  const OptionInfo *option = option_find(OPTIONS, name);
+  const char *takes = option && option->placeholder ? option->placeholder : "";
+  return strchr(value, '/') || !strncmp(takes, "FILE", 4) || !strcmp(takes, "PATH") ||
+         !strcmp(takes, "LIB.so");
+}
+
+void fuzz_settings(Context *context, Bytes text, Options *options) {
+  char *rest = context_strndup(context, text.data, text.length);
+  for (char *line = NULL; (line = strsep(&rest, "\n"));) {
+    char *value = strstr(line, "--");
+    const char *name = value ? strsep(&value, "=") + strlen("--") : NULL;
+    if (value && !fuzz_names_file(name, value))
+      options_set(context, options, name, value);
+  }
+}
+
 static void stop_early(void *context, const SimSlice *slice) {
   if (slice->index > MOST_SLICES)
     fail(context, NULL, NCC_CANCELLED, "cancelled");
@@ -59,8 +76,8 @@ static void compile_and_simulate(Context *context, void *data) {
                         .hooks = {.data = context, .on_slice = stop_early}};
   if (is_small(program.module)) {
     options.compute_values = true;
-    // Hand-written BIR runs on past its hazards, to reach the machine with more of it.
-    options.check_hazards = attempt->model.kind != MODEL_BIR || attempt->model.text.length % 2;
+    // What is written by hand runs on past its hazards, to reach the machine with more of it.
+    options.check_hazards = attempt->model.kind == MODEL_MLIR || attempt->model.text.length % 2;
     const BirModule *module = program.module;
     options.inputs = random_blocks(context, module, module->inputs.items, module->inputs.count);
     options.outputs = random_blocks(context, module, module->outputs.items, module->outputs.count);
@@ -75,16 +92,27 @@ static void abort_on(const Diagnostic *error, const char *code_prefix) {
   }
 }
 
+bool fuzz_succeeds(TongaError *error) {
+  if (!error)
+    return true;
+  abort_on(&(Diagnostic){.code = tonga_error_code(error), .message = tonga_error_text(error)},
+           NCC_INTERNAL);
+  tonga_error_destroy(error);
+  return false;
+}
+
 void fuzz_model(Context *context, ModelKind kind, Bytes text, const char *target) {
   text.data = context_strndup(context, text.data, text.length);
   Attempt attempt = {{"input", text, kind}, DEFAULT_OPTIONS};
+  if (kind != MODEL_BIR)
+    fuzz_settings(context, text, &attempt.options);
   if (target)
     options_set(context, &attempt.options, "target", target);
   if (context_protect(context, compile_and_simulate, &attempt))
     return;
   const Diagnostic *error = context_error(context);
   diagnostic_text(context, error, "error", &attempt.model);
-  if (kind != MODEL_BIR) { // what the compiler makes is valid, and free of hazards
+  if (kind == MODEL_MLIR) { // what the compiler makes is valid, and free of hazards
     abort_on(error, "NCC_EBVF");
     abort_on(error, "NCC_EHAZ");
   }
