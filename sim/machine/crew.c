@@ -12,6 +12,7 @@
 enum {
   MOST_THREADS = 8, // lanes of fewer than 16 partitions would mostly unpack matmul operands
   QUEUE_JOBS = 256,
+  LOOKAHEAD_JOBS = 8,
   WORK_FOR_THREADS = 1 << 21, // elements written: about a millisecond of work
   // How long a thread waits for a lane's own thread, then for a thread in the middle of a job.
   PATIENCE_NS = 30000,
@@ -59,6 +60,17 @@ static int64_t done_by(Crew *crew, int first, int step) {
   return done;
 }
 
+// A later job keeps its place in the queue for as long as a lane works on this one.
+static const Job *successor_of(Crew *crew, const Job *job) {
+  int64_t last = min64(job->number + LOOKAHEAD_JOBS, atomic_load(&crew->submitted));
+  for (int64_t number = job->number + 1; number <= last; number++) {
+    const Job *later = &crew->jobs[number % QUEUE_JOBS];
+    if (later->semantics.run == job->semantics.run && later->core == job->core)
+      return later;
+  }
+  return NULL;
+}
+
 // Runs the lane's next job, if there is one, it is ready, and no other thread has the lane.
 static bool advance(Crew *crew, int lane) {
   LaneProgress *progress = &crew->progress[lane];
@@ -72,8 +84,10 @@ static bool advance(Crew *crew, int lane) {
   bool is_submitted = next <= atomic_load(&crew->submitted);
   bool is_own = is_submitted && job->device % crew->teams == team;
   bool is_ready = is_own ? job->after <= done_by(crew, team, crew->teams) : is_submitted;
-  if (is_ready && is_own)
+  if (is_ready && is_own) {
+    crew->lanes[lane].successor = successor_of(crew, job);
     lane_run(&crew->lanes[lane], job);
+  }
   if (is_ready)
     atomic_store_explicit(&progress->done, next, memory_order_release);
   atomic_store_explicit(&progress->is_taken, false, memory_order_release);
@@ -132,6 +146,7 @@ Crew *crew_create(Context *context, int threads, int devices) {
   crew->lanes = allocate_scratch(context, sizeof(Lane));
   crew->jobs = map_zeroed(context, sizeof(Job));
   memset(crew->lanes[0].incidents, 0, sizeof crew->lanes[0].incidents);
+  crew->lanes[0].successor = NULL;
   crew->lanes[0].index = 0;
   crew->lanes[0].count = 1;
   crew->workers[0].crew = crew;

@@ -5,6 +5,8 @@
 #include "sim/machine/rounding.h"
 #include "support/numeric.h"
 
+enum { LONG_RUN = 2 * MAX_LANES }; // worth a kernel's call of its own
+
 // Stripes rather than halves, so that a tile of 64 partitions is shared too.
 static int stripe_partitions(const Lane *lane) {
   return lane->count == 1 ? PARTITIONS : (int)min64(32, PARTITIONS / lane->count);
@@ -120,6 +122,22 @@ static HostTile staging_tile(const Span *span, const HostTile *tile) {
   return tile_dense(span->lane->staging, tile->dtype, span->shape.rows, span->shape.count);
 }
 
+// Lists the runs of `count` elements from `cursor` on; false if vectors do not suit them.
+static bool find_pieces(Cursor cursor, int count, Pieces *pieces) {
+  int64_t step = tile_step(cursor.tile), bytes = cursor.tile->bytes, start = cursor.offset;
+  pieces->is_spaced = step == 2 * bytes && bytes < (int64_t)sizeof(float);
+  if (step != bytes && !pieces->is_spaced)
+    return false;
+  for (pieces->count = 0; count && pieces->count < MAX_PIECES; pieces->count++) {
+    int run = (int)min64(count, cursor_run(&cursor));
+    pieces->at[pieces->count].offset = cursor.offset - start;
+    pieces->at[pieces->count].length = run;
+    cursor_advance(&cursor, run);
+    count -= run;
+  }
+  return count == 0;
+}
+
 float *fetch(const Span *span, const HostTile *tile, Domain domain, float *block) {
   Encoding encoding = encoding_of(tile, domain);
   if (encoding == ENCODING_OTHER) {
@@ -129,12 +147,30 @@ float *fetch(const Span *span, const HostTile *tile, Domain domain, float *block
   Cursor cursor = cursor_at(tile, span->row, span->first);
   HostRows grid = {tile->data + cursor.offset, tile->pitch, tile->dtype};
   if (!tile->is_padded || !is_contiguous(&cursor, span->shape.count)) {
+    Pieces pieces;
+    if (tile->is_padded && find_pieces(cursor, span->shape.count, &pieces)) {
+      span->kernels->gather[encoding](block, span->shape, grid, &pieces);
+      return block;
+    }
     HostTile staged = staging_tile(span, tile);
     tile_copy((Cursor){&staged}, cursor, span->shape.rows, span->shape.count);
     grid = (HostRows){staged.data, staged.pitch, staged.dtype};
   }
   span->kernels->load[encoding](block, span->shape, grid);
   return block;
+}
+
+static void store_runs(Transfer *store, float *block, BlockShape shape, Cursor cursor) {
+  const HostTile *tile = cursor.tile;
+  for (int left = shape.count;; block += shape.count, cursor_advance(&cursor, shape.count)) {
+    HostRows grid = {tile->data + cursor.offset, tile->pitch, tile->dtype};
+    shape.count = (int)min64(left, cursor_run(&cursor));
+    for (int row = 0; row < shape.rows; row++)
+      prefetch_for_writing(grid.data + row * grid.pitch, (int64_t)shape.count * tile->bytes);
+    store(block, shape, grid);
+    if (!(left -= shape.count))
+      return;
+  }
 }
 
 void put(const Span *span, const HostTile *tile, Domain domain, float *block) {
@@ -150,8 +186,9 @@ void put(const Span *span, const HostTile *tile, Domain domain, float *block) {
   }
   Transfer *store = span->kernels->store[encoding];
   Cursor cursor = cursor_at(tile, span->row, span->first);
-  if (is_contiguous(&cursor, span->shape.count)) {
-    store(block, span->shape, (HostRows){tile->data + cursor.offset, tile->pitch, tile->dtype});
+  if (is_contiguous(&cursor, span->shape.count) ||
+      (tile_step(tile) == tile->bytes && tile->counts[tile->rank - 1] >= LONG_RUN)) {
+    store_runs(store, block, span->shape, cursor);
     return;
   }
   HostTile staged = staging_tile(span, tile);

@@ -84,20 +84,22 @@ enum {
   BLOCK_SLOTS = 4,
   COLUMN_SLOTS = 4,
   SLACK = 2 * MAX_LANES,
-  STRIP_WORDS = PARTITIONS * STRIP_COLUMNS,
-  MAX_PANELS = PARTITIONS / 5
+  STRIP_WORDS = PARTITIONS * STRIP_COLUMNS
 };
 
 typedef struct Lane {
   _Alignas(64) float blocks[BLOCK_SLOTS][BLOCK_WORDS + SLACK];
   float columns[COLUMN_SLOTS][PARTITIONS + SLACK];
   float strips[2][STRIP_WORDS + SLACK];
-  float panels[MAX_PANELS][PARTITIONS * PANEL_ROWS + SLACK];
   float staging[STRIP_WORDS + SLACK], rounded[STRIP_WORDS + SLACK];
   uint64_t integers[3][BLOCK_WORDS];
-  float planes[2][5][STRIP_WORDS + SLACK]; // of matmul operands with several values to a cell
-  EngineState *core;                       // of the job in hand
-  int index, count;                        // it owns every count-th stripe of partitions
+  union { // a matmul's operands
+    float factors[2][PARTITIONS * FACTOR_PITCH + SLACK];
+    float planes[2][5][STRIP_WORDS + SLACK]; // if they have several values to a cell
+  };
+  EngineState *core;    // of the job in hand
+  const Job *successor; // a job of the same kind that comes soon, or NULL
+  int index, count;     // it owns every count-th stripe of partitions
   Incident incidents[INCIDENT_COUNT];
 } Lane;
 

@@ -9,10 +9,14 @@
 
 enum {
   MAX_LANES = 16,
-  FOLD_WAYS = 32,    // interleaved partial results of a reduction
-  CHAIN_LENGTH = 32, // products that a matmul sums in order
-  PANEL_ROWS = 6,    // of the matmul's register tile, which is two vectors wide
-  STRIP_COLUMNS = 32 // of the moving operand, unpacked at a time
+  FOLD_WAYS = 32,     // interleaved partial results of a reduction
+  CHAIN_LENGTH = 32,  // products that a matmul sums in order
+  STRIP_COLUMNS = 32, // of a matmul's operands, in the modes with several values to a cell
+  TILE_VECTORS = 3,   // across the matmul's register tile
+  // Between the rows of an unpacked matmul operand: an odd number of cache lines.
+  FACTOR_PITCH = PARTITIONS + MAX_LANES,
+  STEPS_PER_PREFETCH = 4,
+  MAX_PIECES = 32
 };
 
 typedef struct BlockShape {
@@ -45,21 +49,33 @@ typedef struct HostRows {
   DType dtype;
 } HostRows;
 
+// The runs that make up each row of a block, in order.
+typedef struct Pieces {
+  int count;
+  bool is_spaced; // they take every second element, of one or two bytes
+  struct {
+    int64_t offset; // bytes
+    int length;
+  } at[MAX_PIECES];
+} Pieces;
+
 typedef enum AluForm {
   FORM_BLOCKS,         // a op b
   FORM_COLUMN,         // a op b[row]
   FORM_COLUMN_REVERSED // b[row] op a
 } AluForm;
 
-// out[row][0 .. 2 * lanes) (+)= the sum over k of stationary[k][row] * moving[k][...]
+// out[row][column] (+)= the sum over k of left[k][row] * right[k][column]
 typedef struct TileProduct {
-  const float *stationary; // with a pitch of PANEL_ROWS
-  const float *moving;     // with a pitch of STRIP_COLUMNS
-  int depth, rows;
-  char *out; // float32; NULL leaves the sums in `sums`
+  const float *left, *right; // with a pitch of FACTOR_PITCH
+  int depth, rows, columns;  // rows is a power of two, and columns are rounded up to vectors
+  char *out;                 // float32; NULL leaves the sums in `sums`
   int64_t out_pitch;
   bool accumulate;
-  float *sums; // with a pitch of STRIP_COLUMNS
+  float *sums;
+  int sums_pitch;
+  const char *ahead; // cache lines to prefetch, one every STEPS_PER_PREFETCH values of k
+  int64_t ahead_pitch;
 } TileProduct;
 
 // What one cell of the array adds to its chain, for each column of a strip: one product, or the
@@ -73,6 +89,7 @@ typedef struct Cell {
 } Cell;
 
 typedef void Transfer(float *block, BlockShape shape, HostRows grid);
+typedef void Gather(float *block, BlockShape shape, HostRows grid, const Pieces *pieces);
 typedef void AluKernel(float *out, const float *a, const float *b, BlockShape shape, AluForm form);
 // Folds element i into partials[i % FOLD_WAYS].
 typedef void FoldKernel(float *partials, const float *values, int count);
@@ -80,10 +97,11 @@ typedef void MapKernel(float *values, int count);
 
 typedef struct Kernels {
   const char *name;
-  int lanes;
+  int lanes, tile_rows;
   // Loads fill rows in ascending order, so any pitch will do. Stores write nothing past a row,
   // and give every NaN the same bits unless they are raw.
   Transfer *const *load, *const *store; // by Encoding
+  Gather *const *gather;                // a load in pieces
   AluKernel *const *alu;                // by AluOp
   FoldKernel *const *fold;              // by AluOp; NULL unless it is associative
   MapKernel *const *activation;         // by ActivationFunction

@@ -1,8 +1,8 @@
 // The Tensor engine's matmul: exact products, summed in order in chains of 32 with one float32
 // rounding a step. The chains are added pairwise, and their sum is added to PSUM.
 //
-// A lane unpacks its part of the stationary operand once, into panels. Each strip of the moving
-// operand is then unpacked where it stays in the first-level cache while all the panels pass.
+// A lane unpacks its part of the stationary operand once. Each strip of the moving operand, one
+// register tile wide, is then unpacked where it stays in the first-level cache for all the rows.
 #include <fenv.h>
 #include <math.h>
 
@@ -10,50 +10,26 @@
 #include "sim/machine/wide_sum.h"
 #include "support/numeric.h"
 
-enum { NARROW_COLUMNS = STRIP_COLUMNS / 2 };
-
-typedef struct Panels {
-  int count;
-  struct {
-    int row, rows;
-  } at[MAX_PANELS];
-} Panels;
-
-// Adds panels for an operand's elements [first, end). Their heights are nearly equal, because a
-// short one cannot keep the FMA units busy.
-static void unpack_panels(const Span *rows, const HostTile *operand, int64_t first, int64_t end,
-                          Panels *panels) {
-  Span source = span_of_rows(rows, 0, operand->rows);
-  source.shape.pitch = PANEL_ROWS;
-  source.first = first;
-  for (int64_t left = ceil_div(end - first, PANEL_ROWS); left; left--) {
-    source.shape.count = (int)ceil_div(end - source.first, left);
-    fetch(&source, operand, AS_FLOATS, rows->lane->panels[panels->count]);
-    panels->at[panels->count].row = (int)source.first;
-    panels->at[panels->count++].rows = source.shape.count;
-    source.first += source.shape.count;
-  }
-}
+enum { MOVING, STATIONARY };
 
 // The same order as the kernel's, but only the result can overflow.
-static float sum_without_overflow(const float *stationary, const float *moving, int64_t depth) {
+static float sum_without_overflow(const float *left, const float *right, int64_t depth) {
   double chains[PARTITIONS / CHAIN_LENGTH] = {0};
   for (int64_t k = 0; k < depth; k++)
-    chains[k / CHAIN_LENGTH] = wide_add(
-        chains[k / CHAIN_LENGTH], (double)stationary[k * PANEL_ROWS] * moving[k * STRIP_COLUMNS]);
+    chains[k / CHAIN_LENGTH] = wide_add(chains[k / CHAIN_LENGTH],
+                                        (double)left[k * FACTOR_PITCH] * right[k * FACTOR_PITCH]);
   return (float)wide_add_pairwise(chains, (int)ceil_div(depth, CHAIN_LENGTH));
 }
 
 // An infinite or NaN operand gives the right sum as it is, and raises no overflow.
-static void repair_overflow(const TileProduct *product, int columns) {
+static void repair_overflow(const TileProduct *product) {
   if (!fetestexcept(FE_OVERFLOW))
     return;
   for (int64_t row = 0; row < product->rows; row++)
-    for (int column = 0; column < columns; column++) {
-      float *sum = &product->sums[row * STRIP_COLUMNS + column];
+    for (int column = 0; column < product->columns; column++) {
+      float *sum = &product->sums[row * product->sums_pitch + column];
       if (!isfinite(*sum))
-        *sum = sum_without_overflow(product->stationary + row, product->moving + column,
-                                    product->depth);
+        *sum = sum_without_overflow(product->left + row, product->right + column, product->depth);
     }
   feclearexcept(FE_OVERFLOW);
 }
@@ -66,119 +42,142 @@ void write_products(const Span *span, float *sums) {
   put(span, out, AS_FLOATS, sums);
 }
 
-// Multiplies one panel by the strip. `strip` has the panel's rows.
-static void multiply_panel(const Span *strip, const float *panel) {
-  const Job *job = strip->job;
-  const HostTile *out = &job->outs[0];
-  int width = 2 * strip->kernels->lanes;
-  TileProduct product = {panel,
-                         .depth = job->ins[0].rows,
-                         .rows = strip->shape.rows,
+// Puts an operand's elements [first, first + count) at a column of the lane's factor for it.
+static void unpack(const Span *rows, int operand, int64_t first, int count, int column) {
+  const HostTile *tile = &rows->job->ins[operand];
+  Span source = {rows->lane, rows->job, rows->kernels, 0, first, {tile->rows, count, FACTOR_PITCH}};
+  fetch(&source, tile, AS_FLOATS, rows->lane->factors[operand] + column);
+}
+
+static int tile_height(const Kernels *kernels, int rows_left) {
+  int rows = kernels->tile_rows;
+  while (rows > rows_left)
+    rows /= 2;
+  return rows;
+}
+
+// Leaves no single vector for the end, since that cannot keep the FMA units busy.
+static int tile_width(const Kernels *kernels, int64_t columns_left) {
+  int vectors = ceil_div(columns_left, kernels->lanes) == TILE_VECTORS + 1 ? 2 : TILE_VECTORS;
+  return (int)min64(columns_left, (int64_t)vectors * kernels->lanes);
+}
+
+// SBUF is larger than a processor's own caches. So the kernel prefetches what is unpacked next:
+// the rest of the moving operand, then what the following matmul starts with.
+typedef struct Lookahead {
+  struct {
+    const char *line, *last; // in the first row
+    int64_t pitch;
+    int rows;
+  } regions[3];
+  int count, at, row;
+} Lookahead;
+
+static void add_region(Lookahead *ahead, const HostTile *tile, int64_t first, int64_t end) {
+  end = min64(end, tile->length);
+  if (first >= end)
+    return;
+  const char *start = tile->data + cursor_at(tile, 0, first).offset;
+  ahead->regions[ahead->count].line = start - (uintptr_t)start % CACHE_LINE;
+  ahead->regions[ahead->count].last = tile->data + cursor_at(tile, 0, end - 1).offset;
+  ahead->regions[ahead->count].pitch = tile->pitch;
+  ahead->regions[ahead->count++].rows = tile->rows;
+}
+
+static Lookahead look_ahead(const Span *rows) {
+  const Job *job = rows->job, *next = rows->lane->successor;
+  int64_t strip = tile_width(rows->kernels, PARTITIONS);
+  Lookahead ahead = {0};
+  add_region(&ahead, &job->ins[MOVING], strip, INT64_MAX);
+  if (next && next->ins[STATIONARY].data != job->ins[STATIONARY].data)
+    add_region(&ahead, &next->ins[STATIONARY], 0, INT64_MAX);
+  if (next && next->ins[MOVING].data != job->ins[MOVING].data)
+    add_region(&ahead, &next->ins[MOVING], 0, 2 * strip);
+  return ahead;
+}
+
+static void assign_prefetches(Lookahead *ahead, TileProduct *product) {
+  product->ahead = (const char *)product->right;
+  product->ahead_pitch = 0;
+  if (ahead->at == ahead->count)
+    return;
+  __auto_type region = &ahead->regions[ahead->at];
+  product->ahead = region->line + ahead->row * region->pitch;
+  product->ahead_pitch = region->pitch;
+  ahead->row += (product->depth + STEPS_PER_PREFETCH - 1) / STEPS_PER_PREFETCH;
+  if (ahead->row < region->rows)
+    return;
+  ahead->row = 0;
+  region->line += CACHE_LINE;
+  ahead->at += region->line > region->last;
+}
+
+// Multiplies the unpacked strip, whose columns and rows of the result `strip` has.
+static void multiply_strip(const Span *strip, Lookahead *ahead) {
+  const HostTile *out = &strip->job->outs[0];
+  Lane *lane = strip->lane;
+  bool is_plain = out->dtype == DTYPE_F32 && out->rank == 1 && out->steps[0] == out->bytes &&
+                  strip->shape.count == strip->shape.pitch;
+  TileProduct product = {.right = lane->factors[MOVING],
+                         .depth = strip->job->ins[MOVING].rows,
+                         .columns = strip->shape.count,
                          .out_pitch = out->pitch,
-                         .accumulate = job->parameter != 0,
-                         .sums = strip->lane->blocks[0]};
-  bool is_plain = out->dtype == DTYPE_F32 && out->rank == 1 && out->steps[0] == out->bytes;
-  for (int column = 0; column < strip->shape.count; column += width) {
-    int64_t first = strip->first + column;
-    product.moving = strip->lane->strips[0] + column;
-    product.out = is_plain && column + width <= strip->shape.count
-                      ? out->data + strip->row * out->pitch + first * out->bytes
-                      : NULL;
+                         .accumulate = strip->job->parameter != 0,
+                         .sums = lane->blocks[0],
+                         .sums_pitch = strip->shape.pitch};
+  for (int row = strip->row; row < rows_end(strip); row += product.rows) {
+    product.left = lane->factors[STATIONARY] + row;
+    product.rows = tile_height(strip->kernels, rows_end(strip) - row);
+    product.out = is_plain ? out->data + row * out->pitch + strip->first * out->bytes : NULL;
+    assign_prefetches(ahead, &product);
     if (strip->kernels->multiply(&product))
       continue;
-    Span tile = *strip;
-    tile.first = first;
-    tile.shape.count = (int)min64(width, strip->shape.count - column);
-    repair_overflow(&product, tile.shape.count);
+    repair_overflow(&product);
+    Span tile = span_of_rows(strip, row, product.rows);
     write_products(&tile, product.sums);
   }
 }
 
-// Where the moving operand's next strip begins and ends in its first row.
-typedef struct Lookahead {
-  const char *first, *last;
-} Lookahead;
-
-static Lookahead look_ahead(const HostTile *moving, int64_t first) {
-  int64_t last = min64(first + STRIP_COLUMNS, moving->length) - 1;
-  return (Lookahead){moving->data + cursor_at(moving, 0, min64(first, last)).offset,
-                     moving->data + cursor_at(moving, 0, last).offset};
-}
-
-// The columns before `end`.
-static void multiply_strips(const Span *rows, int64_t end) {
-  const HostTile *moving = &rows->job->ins[0];
-  Panels panels = {0};
-  Span range = *rows;
-  do
-    unpack_panels(rows, &rows->job->ins[1], range.row, rows_end(&range), &panels);
-  while (lane_rows(&range));
-  Span strip = span_of_rows(rows, 0, moving->rows);
-  strip.shape.pitch = STRIP_COLUMNS;
-  for (; strip.first < end; strip.first += STRIP_COLUMNS) {
-    strip.shape.count = (int)min64(STRIP_COLUMNS, moving->length - strip.first);
-    fetch(&strip, moving, AS_FLOATS, rows->lane->strips[0]);
-    Lookahead next = look_ahead(moving, strip.first + STRIP_COLUMNS);
-    Span part = strip;
-    for (int i = 0; i < panels.count; i++) {
-      // Each panel prefetches its share of the rows.
-      for (int row = i; row < moving->rows; row += panels.count) {
-        if (next.last - next.first >= CACHE_LINE)
-          __builtin_prefetch(next.first + row * moving->pitch, 0, 2);
-        __builtin_prefetch(next.last + row * moving->pitch, 0, 2);
-      }
-      part.row = panels.at[i].row;
-      part.shape.rows = panels.at[i].rows;
-      multiply_panel(&part, rows->lane->panels[i]);
-    }
-  }
-}
-
-// The panels are of the moving operand here, and the strip is of the stationary one.
-static void multiply_turned(const Span *tile, const Panels *panels) {
-  Lane *lane = tile->lane;
-  const HostTile *stationary = &tile->job->ins[1];
-  Span strip = span_of_rows(tile, 0, stationary->rows);
-  strip.first = tile->row;
-  strip.shape = (BlockShape){stationary->rows, tile->shape.rows, STRIP_COLUMNS};
-  fetch(&strip, stationary, AS_FLOATS, lane->strips[0]);
-  int width = 2 * tile->kernels->lanes;
-  for (int i = 0; i < panels->count; i++) {
-    float *sums = lane->blocks[2] + (panels->at[i].row - tile->first) * STRIP_COLUMNS;
-    for (int row = 0; row < tile->shape.rows; row += width) {
-      TileProduct product = {lane->panels[i], lane->strips[0] + row, stationary->rows,
-                             panels->at[i].rows, .sums = sums + row};
-      tile->kernels->multiply(&product);
-      repair_overflow(&product, (int)min64(width, tile->shape.rows - row));
-    }
-  }
-  tile->kernels->transpose(lane->blocks[0], tile->shape.pitch, lane->blocks[2],
-                           (BlockShape){tile->shape.count, tile->shape.rows, STRIP_COLUMNS});
-  write_products(tile, lane->blocks[0]);
-}
-
 // The last few columns would leave most of each vector idle, so the operands change places.
-static void multiply_narrow(const Span *rows, int64_t first) {
-  const HostTile *moving = &rows->job->ins[0];
-  Panels panels = {0};
-  unpack_panels(rows, moving, first, moving->length, &panels);
-  Span range = *rows, tile = *rows;
-  tile.first = first;
-  tile.shape.count = (int)(moving->length - first);
-  tile.shape.pitch = NARROW_COLUMNS;
-  do {
-    for (tile.row = range.row; tile.row < rows_end(&range); tile.row += STRIP_COLUMNS) {
-      tile.shape.rows = (int)min64(STRIP_COLUMNS, rows_end(&range) - tile.row);
-      multiply_turned(&tile, &panels);
+static void multiply_turned(const Span *strip, Lookahead *ahead) {
+  const Kernels *kernels = strip->kernels;
+  Lane *lane = strip->lane;
+  TileProduct product = {.depth = strip->job->ins[MOVING].rows, .sums_pitch = PARTITIONS};
+  for (int row = 0; row < strip->shape.rows; row += product.columns) {
+    product.right = lane->factors[STATIONARY] + strip->row + row;
+    product.columns = tile_width(kernels, strip->shape.rows - row);
+    for (int64_t column = 0; column < strip->shape.count; column += product.rows) {
+      product.left = lane->factors[MOVING] + column;
+      product.rows = tile_height(kernels, strip->shape.count - (int)column);
+      product.sums = lane->blocks[2] + column * PARTITIONS + row;
+      assign_prefetches(ahead, &product);
+      kernels->multiply(&product);
+      repair_overflow(&product);
     }
-  } while (lane_rows(&range));
+  }
+  kernels->transpose(lane->blocks[0], strip->shape.pitch, lane->blocks[2],
+                     (BlockShape){strip->shape.count, strip->shape.rows, PARTITIONS});
+  write_products(strip, lane->blocks[0]);
 }
 
 void run_matmul(const Span *rows) {
-  int64_t columns = rows->job->ins[0].length, rest = columns % STRIP_COLUMNS;
-  int64_t wide = rest < NARROW_COLUMNS ? columns - rest : columns;
-  if (wide)
-    multiply_strips(rows, wide);
-  if (wide < columns)
-    multiply_narrow(rows, wide);
+  int lanes = rows->kernels->lanes;
+  int64_t columns = rows->job->ins[MOVING].length, rest = columns % lanes;
+  int64_t wide = columns < MAX_LANES ? 0 : 2 * rest <= lanes ? columns - rest : columns;
+  Lookahead ahead = look_ahead(rows);
+  Span strip = *rows;
+  do
+    unpack(rows, STATIONARY, strip.row, strip.shape.rows, strip.row);
+  while (lane_rows(&strip));
+  for (int64_t first = 0; first < columns; first += strip.shape.count) {
+    strip = *rows;
+    strip.first = first;
+    strip.shape.count =
+        first < wide ? tile_width(rows->kernels, wide - first) : (int)(columns - first);
+    strip.shape.pitch = (strip.shape.count + lanes - 1) & -lanes;
+    unpack(rows, MOVING, first, strip.shape.count, 0);
+    do
+      (first < wide ? multiply_strip : multiply_turned)(&strip, &ahead);
+    while (lane_rows(&strip));
+  }
 }

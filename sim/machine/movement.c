@@ -140,6 +140,9 @@ static void spread_non_finite(const Span *target, int row, float *values) {
 
 static void multiply_by_identity(const Span *target, float *values) {
   apply_column(target, ALU_ADD, false, values, ZERO_COLUMN); // a sum from +0 loses the sign of -0
+  if (target->shape.count == target->shape.pitch &&
+      target->kernels->all_finite(values, block_words(target)))
+    return;
   for (int row = target->row; row < rows_end(target); row++, values += target->shape.pitch)
     if (!target->kernels->all_finite(values, target->shape.count))
       spread_non_finite(target, row, values);

@@ -104,15 +104,18 @@ static void negate_if_asked(const Span *span, float *values, int count) {
     values[i] = -values[i];
 }
 
-static float *fold_in_order(const Span *rows, AluOp op, int64_t first, int64_t end) {
-  const HostTile *data = &rows->job->ins[0];
-  Span column = column_span(rows, first);
-  float *values = fetch(&column, data, alu_domain(op), rows->lane->columns[0]);
-  seed(rows, op, values, rows->shape.rows);
-  while (++column.first < end)
-    apply_words(rows, op, values, values,
-                fetch(&column, data, alu_domain(op), rows->lane->columns[1]), rows->shape.rows);
-  return values;
+// Folds many groups at once: `heads` has the first element of each.
+static void fold_in_order(const Span *outs, AluOp op, HostTile heads, int64_t group) {
+  const HostTile *data = &outs->job->ins[0];
+  float *values = fetch(outs, &heads, alu_domain(op), outs->lane->blocks[0]);
+  seed(outs, op, values, block_words(outs));
+  for (int64_t i = 1; i < group; i++) {
+    heads.data = data->data + cursor_at(data, 0, i).offset;
+    apply_words(outs, op, values, values,
+                fetch(outs, &heads, alu_domain(op), outs->lane->blocks[1]), block_words(outs));
+  }
+  negate_if_asked(outs, values, block_words(outs));
+  put(outs, &outs->job->outs[0], alu_domain(op), values);
 }
 
 static float *fold_interleaved(const Span *rows, AluOp op, int64_t first, int64_t end) {
@@ -130,10 +133,18 @@ void run_tensor_reduce(const Span *rows) {
   AluOp op = job->attributes->reduce.op;
   int64_t group = job->ins[0].length / job->outs[0].length;
   bool in_order = group < FOLD_WAYS || !rows->kernels->fold[op];
-  for (Span out = column_span(rows, 0); out.first < job->outs[0].length; out.first++) {
-    int64_t first = out.first * group;
-    float *values = in_order ? fold_in_order(rows, op, first, first + group)
-                             : fold_interleaved(rows, op, first, first + group);
+  HostTile heads = tile_group_heads(&job->ins[0], group);
+  if (in_order && heads.length >= MAX_LANES) {
+    FOR_EACH_BLOCK (block, rows, 0, heads.length)
+      fold_in_order(&block, op, heads, group);
+    return;
+  }
+  for (Span out = column_span(rows, 0); out.first < heads.length; out.first++) {
+    if (in_order) {
+      fold_in_order(&out, op, heads, group);
+      continue;
+    }
+    float *values = fold_interleaved(rows, op, out.first * group, (out.first + 1) * group);
     negate_if_asked(rows, values, rows->shape.rows);
     put(&out, &job->outs[0], alu_domain(op), values);
   }

@@ -51,6 +51,19 @@ HostTile tile_dense(void *data, DType dtype, int rows, int64_t length) {
   return tile;
 }
 
+HostTile tile_group_heads(const HostTile *tile, int64_t group) {
+  HostTile heads = *tile;
+  heads.length /= group;
+  while (heads.rank && group >= heads.counts[heads.rank - 1])
+    group /= heads.counts[--heads.rank];
+  if (heads.rank) {
+    heads.counts[heads.rank - 1] /= group;
+    heads.steps[heads.rank - 1] *= group;
+  }
+  tile_seal(&heads);
+  return heads;
+}
+
 // True if each step clears the extent of all the dimensions with no larger a step.
 bool tile_is_injective(const HostTile *tile) {
   int64_t steps[ISA_MAX_DIMS + 1] = {abs64(tile->pitch)}, counts[ISA_MAX_DIMS + 1] = {tile->rows};
@@ -68,12 +81,6 @@ bool tile_is_injective(const HostTile *tile) {
       return false;
   }
   return true;
-}
-
-Cursor cursor_at(const HostTile *tile, int row, int64_t element) {
-  Cursor cursor = {tile, row * tile->pitch};
-  cursor_advance(&cursor, element + row * tile->row_advance);
-  return cursor;
 }
 
 void cursor_advance(Cursor *cursor, int64_t count) {
@@ -108,9 +115,11 @@ enum { PREFETCH_ROWS = 4, PREFETCH_BYTES = 2048, SHORT_RUN = 8 };
 // Rows lie far apart, and short ones end before the processor's own prefetcher catches on.
 static void copy_long_runs(Plane to, Plane from, int64_t rows, int64_t bytes) {
   for (int64_t row = 0; row < rows; row++) {
-    if (row + PREFETCH_ROWS < rows && bytes <= PREFETCH_BYTES)
+    if (row + PREFETCH_ROWS < rows && bytes <= PREFETCH_BYTES) {
       for (int64_t at = 0; at < bytes; at += CACHE_LINE)
-        __builtin_prefetch(from.data + (row + PREFETCH_ROWS) * from.pitch + at);
+        __builtin_prefetch(from.data + (row + PREFETCH_ROWS) * from.pitch + at, 0, 2);
+      prefetch_for_writing(to.data + (row + PREFETCH_ROWS) * to.pitch, bytes);
+    }
     memcpy(to.data + row * to.pitch, from.data + row * from.pitch, bytes);
   }
 }

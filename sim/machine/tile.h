@@ -5,6 +5,16 @@
 
 enum { CACHE_LINE = 64 };
 
+// Stores wait for their lines one after another, whereas these requests overlap.
+static inline void prefetch_for_writing(const char *start, int64_t bytes) {
+  for (const char *end = start + bytes; start < end; start += CACHE_LINE)
+#ifdef __x86_64__
+    __asm__("prefetchw %a0" : : "p"(start)); // the builtin would need a flag for every file
+#else
+    __builtin_prefetch(start, 1);
+#endif
+}
+
 typedef struct HostTile {
   char *data; // NULL if the operand is absent
   DType dtype;
@@ -25,6 +35,8 @@ void tile_seal(HostTile *tile);
 // Cuts a tile of one row into `rows` equal ones.
 void tile_split(HostTile *tile, int rows);
 HostTile tile_dense(void *data, DType dtype, int rows, int64_t length);
+// The first element of each group, where a group is a whole number of the pattern's last runs.
+HostTile tile_group_heads(const HostTile *tile, int64_t group);
 // Whether no two of its elements share an address. May say no in doubt.
 bool tile_is_injective(const HostTile *tile);
 
@@ -35,8 +47,16 @@ typedef struct Cursor {
   int64_t index[ISA_MAX_DIMS];
 } Cursor;
 
-Cursor cursor_at(const HostTile *tile, int row, int64_t element);
 void cursor_advance(Cursor *cursor, int64_t count);
+
+static inline Cursor cursor_at(const HostTile *tile, int row, int64_t element) {
+  element += row * tile->row_advance;
+  if (tile->rank == 1)
+    return (Cursor){tile, row * tile->pitch + element * tile->steps[0], {element}};
+  Cursor cursor = {tile, row * tile->pitch};
+  cursor_advance(&cursor, element);
+  return cursor;
+}
 
 // The elements left in the innermost dimension, and the step between them.
 static inline int64_t cursor_run(const Cursor *cursor) {

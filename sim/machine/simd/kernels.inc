@@ -19,11 +19,12 @@ static void ramp(float *words, uint32_t start, uint32_t step, int count) {
 }
 
 static bool all_finite(const float *values, int count) {
-  Ints special = {0};
-  for (int i = 0; i < count; i += LANES)
-    special |= ((Ints)magnitude(load_floats(values + i)) >= INFINITY_BITS) &
-               (lane_numbers() < count - i);
-  return !any(special);
+  Words zeros = {0}; // x - x is +0 unless x is a NaN or an infinity
+  int i = 0;
+  for (; i + LANES <= count; i += LANES)
+    zeros |= (Words)(load_floats(values + i) - load_floats(values + i));
+  Floats rest = pick(lane_numbers() < count - i, load_floats(values + i), splat(0));
+  return !any((zeros | (Words)(rest - rest)) != 0);
 }
 
 typedef float Quad __attribute__((vector_size(16)));
@@ -50,6 +51,7 @@ static void transpose(float *to, int to_pitch, const float *from, BlockShape sha
 }
 
 #define KERNELS(path_name)                                                                         \
-  {.name = (path_name), .lanes = LANES, .load = LOADS, .store = STORES, .alu = ALU, .fold = FOLDS, \
-   .activation = FUNCTIONS, .confine = confine,        .select = select_values, .ramp = ramp,      \
-   .transpose = transpose, .all_finite = all_finite, .multiply = multiply, .add_cell = add_cell}
+  {.name = (path_name), .lanes = LANES, .tile_rows = TILE_ROWS, .load = LOADS, .store = STORES,    \
+   .gather = GATHERS, .alu = ALU, .fold = FOLDS, .activation = FUNCTIONS, .confine = confine,      \
+   .select = select_values, .ramp = ramp, .transpose = transpose, .all_finite = all_finite,        \
+   .multiply = multiply, .add_cell = add_cell}

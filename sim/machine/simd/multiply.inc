@@ -1,82 +1,97 @@
-// The matmul's register tile: up to PANEL_ROWS rows of two vectors.
+// The matmul's register tile: up to TILE_ROWS rows of up to TILE_VECTORS vectors.
+
+enum { TILE_ROWS = LANES == 16 ? 8 : 4 }; // AVX-512 has twice the registers
 
 typedef struct Sums {
-  Floats at[PANEL_ROWS][2];
+  Floats at[TILE_ROWS][TILE_VECTORS];
 } Sums;
 
-#define FOR_EACH_SUM(rows)                                                                         \
-  UNROLL for (int64_t row = 0; row < (rows); row++) UNROLL for (int64_t half = 0; half < 2; half++)
+// Constant in each copy of the kernel.
+typedef struct TileSize {
+  int rows, vectors;
+} TileSize;
 
-INLINE void add_products(Sums *sums, const float *stationary, const float *moving, int rows) {
-  Floats columns[2] = {load_floats(moving), load_floats(moving + LANES)};
-  FOR_EACH_SUM(rows)
-  sums->at[row][half] = fused(splat(stationary[row]), columns[half], sums->at[row][half]);
+#define FOR_EACH_SUM(size)                                                                         \
+  UNROLL for (int64_t row = 0; row < (size).rows; row++)                                           \
+  UNROLL for (int64_t v = 0; v < (size).vectors; v++)
+
+// Takes one step of a chain, and moves both operands on to the next.
+INLINE void add_products(Sums *sums, TileProduct *product, TileSize size) {
+  FOR_EACH_SUM(size)
+  sums->at[row][v] =
+      fused(splat(product->left[row]), load_floats(product->right + v * LANES), sums->at[row][v]);
+  product->left += FACTOR_PITCH;
+  product->right += FACTOR_PITCH;
 }
 
-INLINE void sum_chain(Sums *sums, const float *stationary, const float *moving, int length, int rows) {
-  FOR_EACH_SUM(rows) sums->at[row][half] = splat(0);
-  if (length < CHAIN_LENGTH) {
-    for (int64_t k = 0; k < length; k++)
-      add_products(sums, stationary + k * PANEL_ROWS, moving + k * STRIP_COLUMNS, rows);
-    return;
+INLINE void sum_chain(Sums *sums, TileProduct *product, int length, TileSize size) {
+  FOR_EACH_SUM(size) sums->at[row][v] = splat(0);
+  const float *end = product->left + (int64_t)(length & -STEPS_PER_PREFETCH) * FACTOR_PITCH;
+  while (product->left != end) {
+    __builtin_prefetch(product->ahead, 0, 2);
+    product->ahead += product->ahead_pitch;
+    UNROLL for (int k = 0; k < STEPS_PER_PREFETCH; k++) add_products(sums, product, size);
   }
-#pragma GCC unroll 4
-  for (int64_t k = 0; k < CHAIN_LENGTH; k++)
-    add_products(sums, stationary + k * PANEL_ROWS, moving + k * STRIP_COLUMNS, rows);
+  for (int k = length % STEPS_PER_PREFETCH; k; k--)
+    add_products(sums, product, size);
 }
 
 // Sums each chain in order, then the chains as (0 + 1) + (2 + 3).
-INLINE void sum_chains(Sums *sums, const TileProduct *product, int rows) {
+INLINE void sum_chains(Sums *sums, TileProduct product, TileSize size) {
   Sums earlier[2]; // one chain, and one pair of them
-  for (int64_t chain = 0, left = product->depth;; chain++, left -= CHAIN_LENGTH) {
+  for (int chain = 0, left = product.depth;; chain++, left -= CHAIN_LENGTH) {
     bool is_last = left <= CHAIN_LENGTH;
-    sum_chain(sums, product->stationary + chain * CHAIN_LENGTH * PANEL_ROWS,
-              product->moving + chain * CHAIN_LENGTH * STRIP_COLUMNS,
-              is_last ? (int)left : CHAIN_LENGTH, rows);
+    sum_chain(sums, &product, is_last ? left : CHAIN_LENGTH, size);
     if (chain & 1) {
-      FOR_EACH_SUM(rows) sums->at[row][half] += earlier[0].at[row][half];
+      FOR_EACH_SUM(size) sums->at[row][v] += earlier[0].at[row][v];
     }
     if (is_last && chain >= 2) {
-      FOR_EACH_SUM(rows) sums->at[row][half] += earlier[1].at[row][half];
+      FOR_EACH_SUM(size) sums->at[row][v] += earlier[1].at[row][v];
     }
     if (is_last)
       return;
-    FOR_EACH_SUM(rows) earlier[chain & 1].at[row][half] = sums->at[row][half];
+    FOR_EACH_SUM(size) earlier[chain & 1].at[row][v] = sums->at[row][v];
   }
 }
 
-INLINE bool multiply_rows(const TileProduct *product, int rows) {
+INLINE bool multiply_tile(const TileProduct *product, TileSize size) {
   char *out = product->out;
   int64_t pitch = product->out_pitch;
   if (out) {
-    UNROLL for (int row = 0; row < rows; row++) __builtin_prefetch(out + row * pitch, 1);
+    FOR_EACH_SUM(size) __builtin_prefetch(out + row * pitch + v * sizeof(Floats), 1);
   }
   Sums sums;
-  sum_chains(&sums, product, rows);
+  sum_chains(&sums, *product, size);
   // The total is not finite if any sum is not. A false alarm only takes the caller's slower way.
-  Floats totals[2] = {splat(0), splat(0)};
-  FOR_EACH_SUM(rows) totals[half] += sums.at[row][half];
-  if (!out || any(unordered(totals[0] * 0, totals[1] * 0))) {
+  Floats total = splat(-0.0F);
+  FOR_EACH_SUM(size) total += sums.at[row][v];
+  if (!out || any(unordered(total * 0, total))) {
     float *to = product->sums;
-    FOR_EACH_SUM(rows) store_floats(to + row * STRIP_COLUMNS + half * LANES, sums.at[row][half]);
+    int64_t to_pitch = product->sums_pitch;
+    FOR_EACH_SUM(size) store_floats(to + row * to_pitch + v * LANES, sums.at[row][v]);
     return false;
   }
   if (product->accumulate) {
-    FOR_EACH_SUM(rows) sums.at[row][half] += load_floats(out + row * pitch + half * sizeof(Floats));
+    FOR_EACH_SUM(size) sums.at[row][v] += load_floats(out + row * pitch + v * sizeof(Floats));
   }
-  FOR_EACH_SUM(rows) store_floats(out + row * pitch + half * sizeof(Floats), sums.at[row][half]);
+  FOR_EACH_SUM(size) store_floats(out + row * pitch + v * sizeof(Floats), sums.at[row][v]);
   return true;
 }
 
+INLINE bool multiply_rows(const TileProduct *product, int rows) {
+  if (product->columns > 2 * LANES)
+    return multiply_tile(product, (TileSize){rows, 3});
+  if (product->columns > LANES)
+    return multiply_tile(product, (TileSize){rows, 2});
+  return multiply_tile(product, (TileSize){rows, 1});
+}
+
 static bool multiply(const TileProduct *product) {
-  switch (product->rows) {
-  case 1: return multiply_rows(product, 1);
-  case 2: return multiply_rows(product, 2);
-  case 3: return multiply_rows(product, 3);
-  case 4: return multiply_rows(product, 4);
-  case 5: return multiply_rows(product, 5);
-  default: return multiply_rows(product, PANEL_ROWS);
-  }
+  if (product->rows == TILE_ROWS)
+    return multiply_rows(product, TILE_ROWS);
+  if (product->rows == 1)
+    return multiply_rows(product, 1);
+  return product->rows == 2 ? multiply_rows(product, 2) : multiply_rows(product, TILE_ROWS / 2);
 }
 
 // Infinities, and NaNs whose low bits are zero, pass unchanged.
