@@ -23,13 +23,17 @@ enum {
 typedef struct LaneProgress {
   _Alignas(128) _Atomic int64_t done;
   atomic_bool is_taken;
+  _Alignas(128) _Atomic int64_t offered; // the job that other threads may assist with, or 0
+  atomic_int assistants;
+  Claims claims;
 } LaneProgress;
 
 typedef struct Worker {
   _Alignas(128) Crew *crew;
-  int home;                      // its own lane
-  int64_t waiting_since;         // or 0
-  int64_t left_at[MOST_THREADS]; // where it last left each other lane
+  int home;                       // its own lane
+  int64_t waiting_since;          // or 0
+  int64_t left_at[MOST_THREADS];  // where it last left each other lane
+  int64_t assisted[MOST_THREADS]; // the job of each that it last assisted with
   pthread_t thread;
 } Worker;
 
@@ -42,7 +46,7 @@ struct Crew {
   int devices, teams;
   int64_t work;
   int64_t known_done; // by every lane, as the submitting thread last saw
-  Lane *lanes;
+  Lane *lanes;        // by worker
   Job *jobs;
 };
 
@@ -50,6 +54,14 @@ static int64_t now_ns(void) {
   struct timespec time;
   clock_gettime(CLOCK_MONOTONIC, &time);
   return time.tv_sec * INT64_C(1000000000) + time.tv_nsec;
+}
+
+// Nothing wakes a waiting thread, so nothing is spent on waking.
+static void pause_since(int64_t *since) {
+  if (!*since)
+    *since = now_ns();
+  else if (now_ns() - *since > SPIN_NS)
+    nanosleep(&(struct timespec){0, NAP_NS}, NULL);
 }
 
 // The last job that is done by each `step`-th lane from `first` on.
@@ -71,8 +83,49 @@ static const Job *successor_of(Crew *crew, const Job *job) {
   return NULL;
 }
 
+static void run_for_lane(Worker *worker, int lane, const Job *job, bool is_assisting) {
+  Crew *crew = worker->crew;
+  Lane *own = &crew->lanes[worker->home];
+  own->index = lane / crew->teams;
+  own->count = crew->lane_count / crew->teams;
+  own->claims = &crew->progress[lane].claims;
+  own->is_assisting = is_assisting;
+  own->successor = job->semantics.sharing == SHARE_ONCE ? successor_of(crew, job) : NULL;
+  lane_run(own, job);
+}
+
+// Processors differ in speed from one moment to the next, so equal shares would leave one idle.
+static void run_with_assistants(Worker *worker, int lane, const Job *job) {
+  LaneProgress *progress = &worker->crew->progress[lane];
+  if (job->semantics.sharing != SHARE_ONCE) {
+    run_for_lane(worker, lane, job, false);
+    return;
+  }
+  atomic_store_explicit(&progress->claims.all, 0, memory_order_relaxed);
+  atomic_store_explicit(&progress->claims.assisted, 0, memory_order_relaxed);
+  atomic_store_explicit(&progress->offered, job->number, memory_order_release);
+  run_for_lane(worker, lane, job, false);
+  atomic_store(&progress->offered, 0);
+  for (int64_t since = 0; atomic_load(&progress->assistants);)
+    pause_since(&since);
+}
+
+static bool assist(Worker *worker, int lane) {
+  LaneProgress *progress = &worker->crew->progress[lane];
+  int64_t number = atomic_load(&progress->offered);
+  if (!number || number == worker->assisted[lane])
+    return false;
+  worker->assisted[lane] = number;
+  atomic_fetch_add(&progress->assistants, 1);
+  if (atomic_load(&progress->offered) == number)
+    run_for_lane(worker, lane, &worker->crew->jobs[number % QUEUE_JOBS], true);
+  atomic_fetch_sub(&progress->assistants, 1);
+  return true;
+}
+
 // Runs the lane's next job, if there is one, it is ready, and no other thread has the lane.
-static bool advance(Crew *crew, int lane) {
+static bool advance(Worker *worker, int lane) {
+  Crew *crew = worker->crew;
   LaneProgress *progress = &crew->progress[lane];
   if (atomic_load_explicit(&progress->is_taken, memory_order_relaxed) ||
       atomic_load(&progress->done) == atomic_load(&crew->submitted) ||
@@ -84,10 +137,8 @@ static bool advance(Crew *crew, int lane) {
   bool is_submitted = next <= atomic_load(&crew->submitted);
   bool is_own = is_submitted && job->device % crew->teams == team;
   bool is_ready = is_own ? job->after <= done_by(crew, team, crew->teams) : is_submitted;
-  if (is_ready && is_own) {
-    crew->lanes[lane].successor = successor_of(crew, job);
-    lane_run(&crew->lanes[lane], job);
-  }
+  if (is_ready && is_own)
+    run_with_assistants(worker, lane, job);
   if (is_ready)
     atomic_store_explicit(&progress->done, next, memory_order_release);
   atomic_store_explicit(&progress->is_taken, false, memory_order_release);
@@ -100,23 +151,24 @@ static bool help(Worker *worker, bool is_impatient) {
   Crew *crew = worker->crew;
   for (int lane = 0; lane < crew->lane_count; lane++) {
     bool is_abandoned = worker->left_at[lane] == atomic_load(&crew->progress[lane].done);
-    if (lane != worker->home && (is_impatient || is_abandoned) && advance(crew, lane)) {
+    if (lane != worker->home && (is_impatient || is_abandoned) && advance(worker, lane)) {
       worker->left_at[lane] = atomic_load(&crew->progress[lane].done);
       return true;
     }
   }
+  for (int lane = 0; lane < crew->lane_count; lane++)
+    if (assist(worker, lane))
+      return true;
   return false;
 }
 
-// Runs one job, or waits a moment. Nothing wakes a waiting thread, so nothing is spent on waking.
+// Runs one job, or waits a moment.
 static void work(Worker *worker) {
   int64_t waited = worker->waiting_since ? now_ns() - worker->waiting_since : 0;
-  if (advance(worker->crew, worker->home) || help(worker, waited > PATIENCE_NS))
+  if (advance(worker, worker->home) || help(worker, waited > PATIENCE_NS))
     worker->waiting_since = 0;
-  else if (!worker->waiting_since)
-    worker->waiting_since = now_ns();
-  else if (waited > SPIN_NS)
-    nanosleep(&(struct timespec){0, NAP_NS}, NULL);
+  else
+    pause_since(&worker->waiting_since);
 }
 
 static void *worker_main(void *data) {
@@ -146,9 +198,6 @@ Crew *crew_create(Context *context, int threads, int devices) {
   crew->lanes = allocate_scratch(context, sizeof(Lane));
   crew->jobs = map_zeroed(context, sizeof(Job));
   memset(crew->lanes[0].incidents, 0, sizeof crew->lanes[0].incidents);
-  crew->lanes[0].successor = NULL;
-  crew->lanes[0].index = 0;
-  crew->lanes[0].count = 1;
   crew->workers[0].crew = crew;
   return crew;
 }
@@ -158,20 +207,16 @@ static void hire(Context *context, Crew *crew) {
   crew->threads = (int)min64(crew->threads > 0 ? crew->threads : processor_count(), MOST_THREADS);
   if (crew->threads == 1)
     return;
-  Lane *lanes = map_zeroed(context, MOST_THREADS * (int64_t)sizeof(Lane));
-  lanes[0] = crew->lanes[0];
+  Lane *lanes = map_zeroed(context, crew->threads * (int64_t)sizeof(Lane));
+  memcpy(lanes[0].incidents, crew->lanes[0].incidents, sizeof lanes[0].incidents);
   crew->lanes = lanes;
   crew->jobs = map_zeroed(context, QUEUE_JOBS * (int64_t)sizeof(Job));
   context_defer(context, dismiss, crew);
   while (crew->lane_count < crew->threads)
     crew->lane_count *= 2;
   crew->teams = (int)gcd64(crew->lane_count, crew->devices); // so that each has as many
-  for (int i = 0; i < crew->lane_count; i++) {
-    Lane *lane = &crew->lanes[i];
-    lane->index = i / crew->teams;
-    lane->count = crew->lane_count / crew->teams;
+  for (int i = 0; i < crew->lane_count; i++)
     atomic_store(&crew->progress[i].done, atomic_load(&crew->submitted));
-  }
   for (; crew->started < crew->threads; crew->started++) {
     Worker *worker = &crew->workers[crew->started];
     *worker = (Worker){.crew = crew, .home = crew->started};
@@ -214,18 +259,15 @@ void crew_submit(Crew *crew) {
   atomic_store_explicit(&crew->submitted, number, memory_order_release);
   if (crew_is_hired(crew))
     return;
-  lane_run(&crew->lanes[0], place_of(crew, number));
+  run_with_assistants(&crew->workers[0], 0, place_of(crew, number));
   atomic_store_explicit(&crew->progress[0].done, number, memory_order_relaxed);
   crew->known_done = number;
 }
 
 Incident crew_incident(const Crew *crew, IncidentKind kind) {
-  Incident first = {NULL, INT64_MAX};
-  for (int i = 0; i < crew->lane_count; i++) {
-    Incident met = crew->lanes[i].incidents[kind];
-    if (met.stmt &&
-        (met.number < first.number || (met.number == first.number && met.row < first.row)))
-      first = met;
-  }
+  Incident first = {NULL};
+  for (int i = 0; i < crew->started; i++)
+    if (incident_precedes(crew->lanes[i].incidents[kind], first))
+      first = crew->lanes[i].incidents[kind];
   return first;
 }

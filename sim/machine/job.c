@@ -22,6 +22,16 @@ bool lane_rows(Span *span) {
   return span->shape.rows > 0;
 }
 
+int claim_part(Lane *lane, int count, int previous) {
+  Claims *claims = lane->claims;
+  // The last part alone would not repay the cost of joining in.
+  if (lane->is_assisting && previous == NO_PART && atomic_load(&claims->all) + 1 >= count)
+    return NO_PART;
+  if (atomic_fetch_add(&claims->all, 1) >= count)
+    return NO_PART;
+  return lane->is_assisting ? count - 1 - atomic_fetch_add(&claims->assisted, 1) : previous + 1;
+}
+
 void lane_run(Lane *lane, const Job *job) {
   lane->core = job->core;
   Span rows = {lane, job, lane->core->kernels};
@@ -39,9 +49,10 @@ void lane_run(Lane *lane, const Job *job) {
 }
 
 void report(const Span *span, IncidentKind kind, int row, int64_t value) {
-  Incident *incident = &span->lane->incidents[kind];
-  if (!incident->stmt)
-    *incident = (Incident){span->job->stmt, span->job->number, value, row};
+  Incident *first = &span->lane->incidents[kind],
+           met = {span->job->stmt, span->job->number, value, row};
+  if (incident_precedes(met, *first))
+    *first = met;
 }
 
 Span block_at(const Span *rows, int row, int64_t first, int64_t end) {
@@ -165,7 +176,7 @@ static void store_runs(Transfer *store, float *block, BlockShape shape, Cursor c
   for (int left = shape.count;; block += shape.count, cursor_advance(&cursor, shape.count)) {
     HostRows grid = {tile->data + cursor.offset, tile->pitch, tile->dtype};
     shape.count = (int)min64(left, cursor_run(&cursor));
-    for (int row = 0; row < shape.rows; row++)
+    for (int row = 0; row < shape.rows && shape.rows > 2; row++)
       prefetch_for_writing(grid.data + row * grid.pitch, (int64_t)shape.count * tile->bytes);
     store(block, shape, grid);
     if (!(left -= shape.count))

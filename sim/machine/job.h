@@ -4,6 +4,8 @@
 // stays with one processor. A row's result never depends on how the rows were shared.
 #pragma once
 
+#include <stdatomic.h>
+
 #include "bircodegen/bir/bir.h"
 #include "sim/machine/kernels.h"
 #include "sim/machine/tile.h"
@@ -15,7 +17,7 @@ typedef struct Span Span;
 typedef enum Sharing {
   SHARE_ROWS,  // a row of the outputs comes from that row of the inputs alone
   SHARE_MIXED, // a row of the outputs may come from any rows of the inputs
-  SHARE_ONCE,  // likewise, in one call for all of a lane's rows: see lane_rows
+  SHARE_ONCE,  // likewise, in one call for all of a lane's rows: see lane_rows and claim_part
   SHARE_NONE   // one lane does every row, in order
 } Sharing;
 
@@ -65,6 +67,10 @@ typedef struct Incident {
   int row;
 } Incident;
 
+static inline bool incident_precedes(Incident a, Incident b) {
+  return a.stmt && (!b.stmt || a.number < b.number || (a.number == b.number && a.row < b.row));
+}
+
 // Marsaglia's XORWOW.
 typedef struct Xorwow {
   uint32_t words[5], counter;
@@ -87,6 +93,12 @@ enum {
   STRIP_WORDS = PARTITIONS * STRIP_COLUMNS
 };
 
+// How many parts of a lane's job have been claimed, in all and by those that assist it.
+typedef struct Claims {
+  atomic_int all, assisted;
+} Claims;
+
+// A thread's scratch memory, and the lane that it works for at the moment.
 typedef struct Lane {
   _Alignas(64) float blocks[BLOCK_SLOTS][BLOCK_WORDS + SLACK];
   float columns[COLUMN_SLOTS][PARTITIONS + SLACK];
@@ -100,6 +112,8 @@ typedef struct Lane {
   EngineState *core;    // of the job in hand
   const Job *successor; // a job of the same kind that comes soon, or NULL
   int index, count;     // it owns every count-th stripe of partitions
+  Claims *claims;
+  bool is_assisting; // another thread has the lane
   Incident incidents[INCIDENT_COUNT];
 } Lane;
 
@@ -115,6 +129,10 @@ struct Span {
 
 // Narrows `span` to the lane's next rows after it; false if there are none. Start with no rows.
 bool lane_rows(Span *span);
+// The next of `count` independent parts to do, or NO_PART, which is also the first `previous`.
+// The lane's thread takes them from the start, and those that assist it from the end.
+enum { NO_PART = -1 };
+int claim_part(Lane *lane, int count, int previous);
 void lane_run(Lane *lane, const Job *job);
 void report(const Span *span, IncidentKind kind, int row, int64_t value);
 

@@ -67,13 +67,15 @@ typedef enum AluForm {
 
 // out[row][column] (+)= the sum over k of left[k][row] * right[k][column]
 typedef struct TileProduct {
-  const float *left, *right; // with a pitch of FACTOR_PITCH
-  int depth, rows, columns;  // rows is a power of two, and columns are rounded up to vectors
-  char *out;                 // float32; NULL leaves the sums in `sums`
+  const float *left;
+  float *right;             // with a pitch of FACTOR_PITCH
+  int depth, rows, columns; // rows is a power of two, and columns are rounded up to vectors
+  char *out;                // float32; NULL leaves the sums in `sums`
   int64_t out_pitch;
   bool accumulate;
   float *sums;
   int sums_pitch;
+  HostRows packed;   // if it has data, bfloat16 that a tile of full height unpacks into `right`
   const char *ahead; // cache lines to prefetch, one every STEPS_PER_PREFETCH values of k
   int64_t ahead_pitch;
 } TileProduct;

@@ -49,6 +49,10 @@ static void unpack(const Span *rows, int operand, int64_t first, int count, int 
   fetch(&source, tile, AS_FLOATS, rows->lane->factors[operand] + column);
 }
 
+static bool is_one_run(const HostTile *tile) {
+  return tile->rank == 1 && tile_step(tile) == tile->bytes;
+}
+
 static int tile_height(const Kernels *kernels, int rows_left) {
   int rows = kernels->tile_rows;
   while (rows > rows_left)
@@ -56,10 +60,14 @@ static int tile_height(const Kernels *kernels, int rows_left) {
   return rows;
 }
 
-// Leaves no single vector for the end, since that cannot keep the FMA units busy.
-static int tile_width(const Kernels *kernels, int64_t columns_left) {
-  int vectors = ceil_div(columns_left, kernels->lanes) == TILE_VECTORS + 1 ? 2 : TILE_VECTORS;
-  return (int)min64(columns_left, (int64_t)vectors * kernels->lanes);
+static int strip_count(const Kernels *kernels, int64_t columns) {
+  return (int)ceil_div(columns, (int64_t)TILE_VECTORS * kernels->lanes);
+}
+
+// The strips are nearly equal in width, because a single vector cannot keep the FMA units busy.
+static int strip_start(const Kernels *kernels, int64_t columns, int strip) {
+  int64_t vectors = strip * ceil_div(columns, kernels->lanes) / strip_count(kernels, columns);
+  return (int)min64(columns, vectors * kernels->lanes);
 }
 
 // SBUF is larger than a processor's own caches. So the kernel prefetches what is unpacked next:
@@ -86,8 +94,10 @@ static void add_region(Lookahead *ahead, const HostTile *tile, int64_t first, in
 
 static Lookahead look_ahead(const Span *rows) {
   const Job *job = rows->job, *next = rows->lane->successor;
-  int64_t strip = tile_width(rows->kernels, PARTITIONS);
+  int64_t strip = (int64_t)TILE_VECTORS * rows->kernels->lanes;
   Lookahead ahead = {0};
+  if (rows->lane->is_assisting)
+    return ahead;
   add_region(&ahead, &job->ins[MOVING], strip, INT64_MAX);
   if (next && next->ins[STATIONARY].data != job->ins[STATIONARY].data)
     add_region(&ahead, &next->ins[STATIONARY], 0, INT64_MAX);
@@ -112,72 +122,97 @@ static void assign_prefetches(Lookahead *ahead, TileProduct *product) {
   ahead->at += region->line > region->last;
 }
 
-// Multiplies the unpacked strip, whose columns and rows of the result `strip` has.
-static void multiply_strip(const Span *strip, Lookahead *ahead) {
-  const HostTile *out = &strip->job->outs[0];
-  Lane *lane = strip->lane;
-  bool is_plain = out->dtype == DTYPE_F32 && out->rank == 1 && out->steps[0] == out->bytes &&
-                  strip->shape.count == strip->shape.pitch;
+// Returns the strip's columns of the moving operand, if its first tile can unpack them while it
+// waits for its products. Otherwise they are unpacked here.
+static HostRows unpack_unless_plain(const Span *strip) {
+  const HostTile *moving = &strip->job->ins[MOVING];
+  if (moving->dtype == DTYPE_BF16 && is_one_run(moving) &&
+      strip->shape.rows >= strip->kernels->tile_rows)
+    return (HostRows){moving->data + strip->first * moving->bytes, moving->pitch};
+  unpack(strip, MOVING, strip->first, strip->shape.count, 0);
+  return (HostRows){0};
+}
+
+// `strip` has the columns of the result, and the lane's first rows.
+static void multiply_strip(Span strip, Lookahead *ahead) {
+  const HostTile *out = &strip.job->outs[0];
+  Lane *lane = strip.lane;
+  bool is_plain =
+      out->dtype == DTYPE_F32 && is_one_run(out) && strip.shape.count == strip.shape.pitch;
   TileProduct product = {.right = lane->factors[MOVING],
-                         .depth = strip->job->ins[MOVING].rows,
-                         .columns = strip->shape.count,
+                         .depth = strip.job->ins[MOVING].rows,
+                         .columns = strip.shape.count,
                          .out_pitch = out->pitch,
-                         .accumulate = strip->job->parameter != 0,
+                         .accumulate = strip.job->parameter != 0,
                          .sums = lane->blocks[0],
-                         .sums_pitch = strip->shape.pitch};
-  for (int row = strip->row; row < rows_end(strip); row += product.rows) {
-    product.left = lane->factors[STATIONARY] + row;
-    product.rows = tile_height(strip->kernels, rows_end(strip) - row);
-    product.out = is_plain ? out->data + row * out->pitch + strip->first * out->bytes : NULL;
-    assign_prefetches(ahead, &product);
-    if (strip->kernels->multiply(&product))
-      continue;
-    repair_overflow(&product);
-    Span tile = span_of_rows(strip, row, product.rows);
-    write_products(&tile, product.sums);
-  }
+                         .sums_pitch = strip.shape.pitch,
+                         .packed = unpack_unless_plain(&strip)};
+  do {
+    for (int row = strip.row; row < rows_end(&strip); row += product.rows) {
+      product.left = lane->factors[STATIONARY] + row;
+      product.rows = tile_height(strip.kernels, rows_end(&strip) - row);
+      product.out = is_plain ? out->data + row * out->pitch + strip.first * out->bytes : NULL;
+      assign_prefetches(ahead, &product);
+      if (!strip.kernels->multiply(&product)) {
+        repair_overflow(&product);
+        Span tile = span_of_rows(&strip, row, product.rows);
+        write_products(&tile, product.sums);
+      }
+      product.packed.data = NULL;
+    }
+  } while (lane_rows(&strip));
 }
 
 // The last few columns would leave most of each vector idle, so the operands change places.
-static void multiply_turned(const Span *strip, Lookahead *ahead) {
-  const Kernels *kernels = strip->kernels;
-  Lane *lane = strip->lane;
-  TileProduct product = {.depth = strip->job->ins[MOVING].rows, .sums_pitch = PARTITIONS};
-  for (int row = 0; row < strip->shape.rows; row += product.columns) {
-    product.right = lane->factors[STATIONARY] + strip->row + row;
-    product.columns = tile_width(kernels, strip->shape.rows - row);
-    for (int64_t column = 0; column < strip->shape.count; column += product.rows) {
-      product.left = lane->factors[MOVING] + column;
-      product.rows = tile_height(kernels, strip->shape.count - (int)column);
-      product.sums = lane->blocks[2] + column * PARTITIONS + row;
-      assign_prefetches(ahead, &product);
-      kernels->multiply(&product);
-      repair_overflow(&product);
+static void multiply_turned(Span strip, Lookahead *ahead) {
+  const Kernels *kernels = strip.kernels;
+  Lane *lane = strip.lane;
+  unpack(&strip, MOVING, strip.first, strip.shape.count, 0);
+  TileProduct product = {.depth = strip.job->ins[MOVING].rows, .sums_pitch = PARTITIONS};
+  do {
+    for (int i = 1, row = 0; row < strip.shape.rows; i++, row += product.columns) {
+      product.right = lane->factors[STATIONARY] + strip.row + row;
+      product.columns = strip_start(kernels, strip.shape.rows, i) - row;
+      for (int64_t column = 0; column < strip.shape.count; column += product.rows) {
+        product.left = lane->factors[MOVING] + column;
+        product.rows = tile_height(kernels, strip.shape.count - (int)column);
+        product.sums = lane->blocks[2] + column * PARTITIONS + row;
+        assign_prefetches(ahead, &product);
+        kernels->multiply(&product);
+        repair_overflow(&product);
+      }
     }
-  }
-  kernels->transpose(lane->blocks[0], strip->shape.pitch, lane->blocks[2],
-                     (BlockShape){strip->shape.count, strip->shape.rows, PARTITIONS});
-  write_products(strip, lane->blocks[0]);
+    kernels->transpose(lane->blocks[0], strip.shape.pitch, lane->blocks[2],
+                       (BlockShape){strip.shape.count, strip.shape.rows, PARTITIONS});
+    write_products(&strip, lane->blocks[0]);
+  } while (lane_rows(&strip));
+}
+
+static Span strip_of(Span rows, int64_t first, int64_t end) {
+  rows.first = first;
+  rows.shape.count = (int)(end - first);
+  rows.shape.pitch = (rows.shape.count + rows.kernels->lanes - 1) & -rows.kernels->lanes;
+  return rows;
 }
 
 void run_matmul(const Span *rows) {
-  int lanes = rows->kernels->lanes;
-  int64_t columns = rows->job->ins[MOVING].length, rest = columns % lanes;
-  int64_t wide = columns < MAX_LANES ? 0 : 2 * rest <= lanes ? columns - rest : columns;
+  const Kernels *kernels = rows->kernels;
+  int64_t columns = rows->job->ins[MOVING].length, rest = columns % kernels->lanes;
+  int64_t wide = columns < MAX_LANES ? 0 : 2 * rest <= kernels->lanes ? columns - rest : columns;
+  int strips = strip_count(kernels, wide), parts = strips + (wide < columns);
+  int part = claim_part(rows->lane, parts, NO_PART);
+  if (part == NO_PART)
+    return;
   Lookahead ahead = look_ahead(rows);
-  Span strip = *rows;
+  Span range = *rows;
   do
-    unpack(rows, STATIONARY, strip.row, strip.shape.rows, strip.row);
-  while (lane_rows(&strip));
-  for (int64_t first = 0; first < columns; first += strip.shape.count) {
-    strip = *rows;
-    strip.first = first;
-    strip.shape.count =
-        first < wide ? tile_width(rows->kernels, wide - first) : (int)(columns - first);
-    strip.shape.pitch = (strip.shape.count + lanes - 1) & -lanes;
-    unpack(rows, MOVING, first, strip.shape.count, 0);
-    do
-      (first < wide ? multiply_strip : multiply_turned)(&strip, &ahead);
-    while (lane_rows(&strip));
-  }
+    unpack(rows, STATIONARY, range.row, range.shape.rows, range.row);
+  while (lane_rows(&range));
+  for (; part != NO_PART; part = claim_part(rows->lane, parts, part))
+    if (part < strips)
+      multiply_strip(
+          strip_of(*rows, strip_start(kernels, wide, part), strip_start(kernels, wide, part + 1)),
+          &ahead);
+    else
+      multiply_turned(strip_of(*rows, wide, columns), &ahead);
 }

@@ -9,6 +9,7 @@ typedef struct Sums {
 // Constant in each copy of the kernel.
 typedef struct TileSize {
   int rows, vectors;
+  bool unpacks;
 } TileSize;
 
 #define FOR_EACH_SUM(size)                                                                         \
@@ -17,9 +18,18 @@ typedef struct TileSize {
 
 // Takes one step of a chain, and moves both operands on to the next.
 INLINE void add_products(Sums *sums, TileProduct *product, TileSize size) {
-  FOR_EACH_SUM(size)
-  sums->at[row][v] =
-      fused(splat(product->left[row]), load_floats(product->right + v * LANES), sums->at[row][v]);
+  Floats right[TILE_VECTORS];
+  UNROLL for (int64_t v = 0; v < size.vectors; v++) {
+    if (size.unpacks) {
+      right[v] = (Floats)(load_words(product->packed.data + v * sizeof(Halves), 2) << 16);
+      store_floats(product->right + v * LANES, right[v]);
+    } else {
+      right[v] = load_floats(product->right + v * LANES);
+    }
+  }
+  FOR_EACH_SUM(size) sums->at[row][v] = fused(splat(product->left[row]), right[v], sums->at[row][v]);
+  if (size.unpacks)
+    product->packed.data += product->packed.pitch;
   product->left += FACTOR_PITCH;
   product->right += FACTOR_PITCH;
 }
@@ -78,20 +88,24 @@ INLINE bool multiply_tile(const TileProduct *product, TileSize size) {
   return true;
 }
 
-INLINE bool multiply_rows(const TileProduct *product, int rows) {
+INLINE bool multiply_rows(const TileProduct *product, int rows, bool unpacks) {
   if (product->columns > 2 * LANES)
-    return multiply_tile(product, (TileSize){rows, 3});
+    return multiply_tile(product, (TileSize){rows, 3, unpacks});
   if (product->columns > LANES)
-    return multiply_tile(product, (TileSize){rows, 2});
-  return multiply_tile(product, (TileSize){rows, 1});
+    return multiply_tile(product, (TileSize){rows, 2, unpacks});
+  return multiply_tile(product, (TileSize){rows, 1, unpacks});
 }
 
 static bool multiply(const TileProduct *product) {
+  if (product->packed.data)
+    return multiply_rows(product, TILE_ROWS, true);
   if (product->rows == TILE_ROWS)
-    return multiply_rows(product, TILE_ROWS);
+    return multiply_rows(product, TILE_ROWS, false);
   if (product->rows == 1)
-    return multiply_rows(product, 1);
-  return product->rows == 2 ? multiply_rows(product, 2) : multiply_rows(product, TILE_ROWS / 2);
+    return multiply_rows(product, 1, false);
+  if (product->rows == 2)
+    return multiply_rows(product, 2, false);
+  return multiply_rows(product, TILE_ROWS / 2, false);
 }
 
 // Infinities, and NaNs whose low bits are zero, pass unchanged.

@@ -44,7 +44,8 @@ Test(machine_matmul, sums_in_chains_of_32_at_any_size) {
   } cases[] = {{DTYPE_BF16, DTYPE_F32, 128, 128, 96}, {DTYPE_F32, DTYPE_F32, 97, 37, 75},
                {DTYPE_F16, DTYPE_F32, 65, 67, 33},    {DTYPE_TF32, DTYPE_F32, 33, 1, 1},
                {DTYPE_F8E5M2, DTYPE_F32, 1, 8, 48},   {DTYPE_BF16, DTYPE_BF16, 64, 35, 40},
-               {DTYPE_BF16, DTYPE_F32, 128, 128, 15}};
+               {DTYPE_BF16, DTYPE_F32, 128, 128, 15}, {DTYPE_BF16, DTYPE_F32, 21, 111, 157},
+               {DTYPE_BF16, DTYPE_F32, 70, 7, 196}};
   for (int i = 0; i < COUNT_OF(cases); i++) {
     int k = cases[i].k, m = cases[i].m, n = cases[i].n;
     DType dtype = cases[i].dtype, sum = cases[i].sum;
@@ -63,6 +64,45 @@ Test(machine_matmul, sums_in_chains_of_32_at_any_size) {
     }
     expect_values(result, expected, m * n);
   }
+}
+
+Test(machine_matmul, operands_may_be_windows_of_an_image) {
+  enum { DEPTH = 40, WIDTH = 30, PIXELS = 10 * WIDTH, RUN = 14, RUNS = 7, COUNT = RUNS * RUN };
+  static const DType dtypes[] = {DTYPE_BF16, DTYPE_F8E4M3, DTYPE_F32};
+  for (int i = 0; i < 3 * COUNT_OF(dtypes); i++) {
+    int step = 1 + i % 3;
+    double *x = random_values(dtypes[i / 3], DEPTH * PIXELS, 3), expected[COUNT * COUNT];
+    IsaOperand image = load(dtypes[i / 3], DEPTH, PIXELS, x);
+    IsaOperand window = VIEW(image, 1, 1, DEPTH, WIDTH, RUNS, step, RUN);
+    HostArray result = save(emit(OPCODE_MATMUL, ENGINE_TENSOR, adding(false), OF(window, window),
+                                 OF(psum(DTYPE_F32, COUNT, COUNT))));
+    rig_run();
+    const double *pixels[COUNT];
+    for (int at = 0; at < COUNT; at++)
+      pixels[at] = x + 1 + at / RUN * WIDTH + at % RUN * step;
+    for (int at = 0; at < COUNT * COUNT; at++)
+      expected[at] = dot(pixels[at / COUNT], PIXELS, pixels[at % COUNT], PIXELS, DEPTH);
+    expect_values(result, expected, COUNT * COUNT);
+  }
+}
+
+// All the rows are one lane's, so that the other threads have nothing to do but assist it.
+Test(machine_matmul, threads_that_share_a_lane_add_each_product_once) {
+  enum { DEPTH = 128, ROWS = 16, COLUMNS = 500, TIMES = 100 };
+  double *a = random_values(DTYPE_BF16, DEPTH * ROWS, 5), *expected = zeros(ROWS * COLUMNS);
+  double *b = random_values(DTYPE_BF16, DEPTH * COLUMNS, 5);
+  Operands ins = OF(load(DTYPE_BF16, DEPTH, COLUMNS, b), load(DTYPE_BF16, DEPTH, ROWS, a));
+  IsaOperand out = psum(DTYPE_F32, ROWS, COLUMNS);
+  for (int i = 0; i < TIMES; i++)
+    emit(OPCODE_MATMUL, ENGINE_TENSOR, adding(i > 0), ins, OF(out));
+  HostArray result = save(out);
+  rig_run();
+  for (int at = 0; at < ROWS * COLUMNS; at++) {
+    float product = dot(a + at / COLUMNS, ROWS, b + at % COLUMNS, COLUMNS, DEPTH);
+    for (int i = 0; i < TIMES; i++)
+      expected[at] = (float)expected[at] + product;
+  }
+  expect_values(result, expected, ROWS * COLUMNS);
 }
 
 Test(machine_matmul, only_a_result_overflows_and_subnormals_stay) {

@@ -30,6 +30,30 @@ Test(machine_reductions, sums_keep_the_documented_order) {
   }
 }
 
+Test(machine_reductions, many_short_groups_fold_from_left_to_right) {
+  enum { ROWS = 37, WIDTH = 63, ACROSS = 21, DOWN = 3, GROUPS = DOWN * ACROSS, AREA = 9 * WIDTH };
+  double *x = random_values(DTYPE_BF16, ROWS * AREA, 12), expected[ROWS * GROUPS];
+  IsaOperand image = load(DTYPE_BF16, ROWS, AREA, x);
+  // Overlapping windows, windows side by side, and groups whose elements are consecutive.
+  static const int steps[][3] = {{2 * WIDTH, 2, WIDTH}, {3 * WIDTH, 3, WIDTH}, {9 * ACROSS, 9, 3}};
+  for (int i = 0; i < COUNT_OF(steps); i++) {
+    const int *step = steps[i];
+    HostArray sums =
+        save(emit(OPCODE_TENSOR_REDUCE, ENGINE_VECTOR, WITH(.reduce = {ALU_ADD, 2}),
+                  OF(VIEW(image, 0, 1, ROWS, step[0], DOWN, step[1], ACROSS, step[2], 3, 1, 3)),
+                  OF(sbuf(DTYPE_F32, ROWS, GROUPS))));
+    rig_run();
+    for (int at = 0; at < ROWS * GROUPS; at++) {
+      double window[9];
+      int corner = at / GROUPS * AREA + at / ACROSS % DOWN * step[0] + at % ACROSS * step[1];
+      for (int j = 0; j < 9; j++)
+        window[j] = x[corner + j / 3 * step[2] + j % 3];
+      expected[at] = documented_sum(window, 9);
+    }
+    expect_values(sums, expected, ROWS * GROUPS);
+  }
+}
+
 static HostArray reduce(AluOp op, DType dtype, IsaOperand row) {
   return save(emit(OPCODE_TENSOR_REDUCE, ENGINE_VECTOR, WITH(.reduce = {op, 1}), OF(row),
                    OF(sbuf(dtype, 1, 1))));
