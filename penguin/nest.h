@@ -28,7 +28,7 @@ typedef struct Access {
   Tensor *tensor; // NULL in NODE_INDEX
   int64_t offset, index_stride, core_stride;
   int64_t strides[NEST_MAX_AXES];
-  int64_t places; // every index is below it; 0 if that is not known
+  int64_t places; // every index is below it, or 0; in a pad's index, the points that are no border
 } Access;
 
 typedef enum NodeKind {
@@ -44,6 +44,7 @@ typedef enum NodeKind {
   NODE_GATHER,   // args[0] at the position args[1], which is in range, along one axis
   NODE_TOP,      // where args[0] has its args[1]-th greatest; args[1] counts from 0 along an axis
   NODE_COUNTER,  // an int32 that follows the counted loops around the nest, and is never negative
+  NODE_PAD,      // the load args[0] where each further arg, an index, is in its places; else `bits`
   NODE_STORE,    // args: the value and an optional index
   NODE_KIND_COUNT
 } NodeKind;
@@ -57,7 +58,7 @@ typedef struct Node {
   AxisSet along;
   union {
     Access *access;          // INDEX, LOAD, STORE
-    uint64_t bits;           // CONSTANT
+    uint64_t bits;           // CONSTANT, PAD
     const AffineExpr *count; // COUNTER
   };
   const Location *location;

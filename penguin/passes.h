@@ -77,6 +77,8 @@ Pass overlap_collectives;
 Pass assign_layouts;
 // Gives a nest the stores of another that walks the same tensor.
 Pass merge_nests;
+// Lets the readers of a padded tensor add its borders as they load.
+Pass fold_pads;
 // Spares a pad from writing its inside twice.
 Pass trim_fills;
 // With an lnc of 2, halves the nests and chooses the tensors that the two cores share.

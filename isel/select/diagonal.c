@@ -9,6 +9,7 @@ enum {
   LEAST_TAPS = 3,
   MOST_TAPS = 192,
   LEAST_COLUMNS = 64,       // of one matmul
+  LEAST_ROWS = 16,          // likewise
   LEAST_PRODUCTS = 1 << 19, // fewer would not pay for the branch
   MOST_MOVING_AXES = 3,
 };
@@ -71,51 +72,69 @@ static const Tile *spread_on_diagonals(Emitter *e, const Node *weights, const La
   return diagonals;
 }
 
-// Sums the frame's taps into one bank.
-static const Tile *multiply_taps(Emitter *e, const Node *node, AxisSet moving, const Tile *data,
-                                 const Tile *diagonals) {
+// Adds up one matmul for each tap. The diagonals stay while the data moves along `moving`; or with
+// no such axes the data stays, and its places across the array become the sums' partitions.
+static void multiply_taps(Emitter *e, const Node *node, AxisSet moving, const Tile *data,
+                          const Tile *diagonals, const Tile *sums) {
   const Frame *outer = e->frame;
-  const Layout *layout = &diagonals->layout;
-  const Tile *sums = tile_create_ordered(e, MEMORY_PSUM, DTYPE_F32, layout, node->axes, NULL);
   const AffineExpr *progress = affine_constant(e->context, 0);
   FOR_EACH_AXIS (axis, node->along) {
     narrow(e, axis, 1);
     progress = affine_add(e->context, progress, range_of(e, axis)->start);
   }
-  Walk rows = partition_walk(e, layout, node->axes), columns = {0};
+  Walk channels = partition_walk(e, &diagonals->layout, node->axes);
+  Walk places = moving ? (Walk){0} : partition_walk(e, &sums->layout, node->axes);
   FOR_EACH_AXIS (axis, moving)
-    columns.dims[columns.count++] = (struct WalkDim){axis, range_of(e, axis)->count, 1};
-  IsaOperand ins[] = {tile_operand(e, data, &rows, &columns),
-                      tile_operand(e, diagonals, &rows, &(Walk){0})};
-  ins[1].access.dims[1].count = ins[1].access.dims[0].count;
-  IsaOperand out = tile_operand(e, sums, &rows, &columns);
+    places.dims[places.count++] = (struct WalkDim){axis, range_of(e, axis)->count, 1};
+  IsaOperand ins[2], *diagonal = &ins[moving != 0];
+  ins[!moving] = tile_operand(e, data, &channels, &places);
+  *diagonal = tile_operand(e, diagonals, &channels, &(Walk){0});
+  diagonal->access.dims[1].count = diagonal->access.dims[0].count;
+  IsaOperand out = moving ? tile_operand(e, sums, &channels, &places)
+                          : tile_operand(e, sums, &places, &channels);
   append_instruction(e, &(IsaInstruction){OPCODE_MATMUL, ENGINE_TENSOR,
                                           .attributes.matmul = {progress}, .in_count = 2,
                                           .out_count = 1, .ins = ins, .outs = &out});
   close_frames(e, outer);
-  return sums;
+}
+
+// Where the results' partitions share their weights, as channels-last ones do, the layout for
+// those.
+static Layout channels_layout(const Emitter *e, const Node *node, const Taps *taps,
+                              const Layout *layout) {
+  AxisSet channels = node->axes & taps->weights->axes & taps->data->axes;
+  bool holds_places = layout->rank && !(layout_axes(layout) & ~taps->columns);
+  return holds_places && live_axes(e, channels) ? layout_choose(e, channels, 1) : *layout;
 }
 
 const Tile *sum_taps_by_matmul(Emitter *e, const Node *node, const Layout *layout) {
   Taps taps;
   if (e->options->avoids_zero_weights || !match_taps(e->nest, node, &taps))
     return NULL;
-  AxisSet moving = live_axes(e, taps.columns & ~layout_axes(layout));
+  Layout channels = channels_layout(e, node, &taps, layout);
+  bool is_turned = !layout_equal(&channels, layout);
+  AxisSet moving = is_turned ? 0 : live_axes(e, taps.columns & ~layout_axes(layout));
   while (__builtin_popcount(moving) > MOST_MOVING_AXES)
     moving &= moving - 1;
-  if (frame_volume(e, moving) < LEAST_COLUMNS)
+  if (is_turned ? layout_partitions(layout) < LEAST_ROWS : frame_volume(e, moving) < LEAST_COLUMNS)
     return NULL;
   if (widened_value(e, taps.data) != taps.data && widened_value(e, taps.weights) != taps.weights)
     taps = (Taps){widened_value(e, taps.data), widened_value(e, taps.weights)};
   const Frame *outer = e->frame;
   const Tile *total = tile_create(e, DTYPE_F32, layout, node->axes);
   widen(e, node->along);
-  const Tile *diagonals = spread_on_diagonals(e, taps.weights, layout, last_axis(node->along));
-  const Tile *data = as_buffer(e, evaluate(e, taps.data, layout), taps.data->dtype, layout);
-  narrow_to(e, node->axes & ~moving, layout, layout, 1);
-  narrow_to(e, moving, layout, layout, e->options->target->psum_bank_bytes / 4);
-  const Tile *sums = multiply_taps(e, node, moving, data, diagonals);
-  watch_tile(e, measure_tile(e, sums, (Gauge){ACTIVATION_IDENTITY, moving, .values = total}),
+  const Tile *diagonals = spread_on_diagonals(e, taps.weights, &channels, last_axis(node->along));
+  const Tile *data = evaluate_operand(e, taps.data, &channels);
+  AxisSet banked = is_turned ? layout_axes(&channels) : moving;
+  int64_t bank = e->options->target->psum_bank_bytes / 4;
+  narrow_to(e, node->axes & ~banked, layout, layout, 1);
+  narrow_to(e, banked, layout, &channels, is_turned ? bank / layout_partitions(&channels) : bank);
+  const Tile *sums = tile_create_ordered(e, MEMORY_PSUM, DTYPE_F32, layout, node->axes, NULL);
+  const Frame *filled = e->frame;
+  narrow_to(e, layout_axes(&channels), layout, &channels, 1);
+  multiply_taps(e, node, moving, data, diagonals, sums);
+  close_frames(e, filled);
+  watch_tile(e, measure_tile(e, sums, (Gauge){ACTIVATION_IDENTITY, banked, .values = total}),
              ALU_MULTIPLY, float_constant(e, 0));
   close_frames(e, outer);
   return total;

@@ -250,6 +250,8 @@ const Tile *evaluate(Emitter *e, const Node *node, const Layout *layout);
 const Tile *evaluate_operand(Emitter *e, const Node *node, const Layout *layout);
 // Computes the node here and now: into `into` if there is one, converting between float types.
 const Tile *produce(Emitter *e, const Node *node, const Layout *layout, const Tile *into);
+// Loops over a value in the pieces in which it waits to be transposed.
+void narrow_to_staging(Emitter *e, const Node *node, const Layout *from, const Layout *to);
 // Whether `user`'s instruction may compute `node` too.
 bool can_absorb(const Emitter *e, const Node *user, const Node *node, const Layout *layout);
 // A contraction that only `node` needs, and whose results here would overflow PSUM; or NULL.
@@ -272,7 +274,7 @@ static inline int index_of(const Emitter *e, const Node *node) {
 typedef const Tile *Producer(Emitter *e, const Node *node, const Layout *layout, const Tile *into);
 Producer produce_load, produce_index, produce_counter, produce_map, produce_select,
     produce_arithmetic, produce_reduce, produce_contract, produce_argsort, produce_scan,
-    produce_gather, produce_top, produce_guard;
+    produce_gather, produce_top, produce_guard, produce_pad;
 // For a node that works along an axis of the layout: computes it in another, and moves it.
 const Tile *produce_elsewhere(Emitter *e, const Node *node, const Layout *layout);
 
@@ -373,6 +375,9 @@ const Tile *relayout(Emitter *e, const Tile *tile, const Layout *layout);
 bool find_dma_layout(const Emitter *e, const Node *node, const Layout *layout, Layout *better);
 void emit_dma(Emitter *e, const Layout *layout, const Tile *from, const Tile *to);
 void emit_store(Emitter *e, const Node *store, const Layout *layout);
+
+// pad.c
+const Tile *load_padded(Emitter *e, const Node *pad, const Layout *layout, bool feeds_matmul);
 
 // low_precision.c
 // Of a packed contraction's data, once its axes are whole; and of an MX operand's scales.

@@ -65,7 +65,7 @@ const Tile *produce(Emitter *e, const Node *node, const Layout *layout, const Ti
       [NODE_CONTRACT] = produce_contract, [NODE_ARGSORT] = produce_argsort,
       [NODE_PREFIX] = produce_scan,       [NODE_SUFFIX] = produce_scan,
       [NODE_GATHER] = produce_gather,     [NODE_TOP] = produce_top,
-      [NODE_COUNTER] = produce_counter,
+      [NODE_COUNTER] = produce_counter,   [NODE_PAD] = produce_pad,
   };
   const Frame *outer = e->frame;
   const Location *user = e->location;
@@ -152,6 +152,11 @@ static bool find_source_layout(const Emitter *e, const Node *node, const Layout 
   return can_transpose(e, node->dtype, source, layout, true);
 }
 
+void narrow_to_staging(Emitter *e, const Node *node, const Layout *from, const Layout *to) {
+  narrow_to(e, node->axes, from, to,
+            STAGED_PARTITION_BYTES / dtype_bytes(node->dtype) / layout_partitions(to));
+}
+
 static bool is_scaled_by_constant(const Emitter *e, const Node *node) {
   return node->kind == NODE_MAP && node->op == SCALAR_MULTIPLY && is_engine_float(node->dtype) &&
          arg_of(e, node, 1)->kind == NODE_CONSTANT;
@@ -159,6 +164,8 @@ static bool is_scaled_by_constant(const Emitter *e, const Node *node) {
 
 static const Tile *produce_operand(Emitter *e, const Node *node, const Layout *layout,
                                    const Tile *into) {
+  if (node->kind == NODE_PAD)
+    return load_padded(e, node, layout, true);
   Sources sources = {.has_rows = e->sweep.rows && is_swept_term(e, node)};
   Layout source;
   find_sources(e, node, layout, &sources);
@@ -172,8 +179,7 @@ static const Tile *produce_operand(Emitter *e, const Node *node, const Layout *l
   if (sources.has_rows)
     narrow_to(e, layout_axes(&source), &source, layout, 1);
   else
-    narrow_to(e, node->axes, &source, layout,
-              STAGED_PARTITION_BYTES / dtype_bytes(node->dtype) / layout_partitions(layout));
+    narrow_to_staging(e, node, &source, layout);
   bool is_scaled = is_scaled_by_constant(e, node);
   const Tile *value = evaluate(e, is_scaled ? arg_of(e, node, 0) : node, &source);
   transpose_operand(e, as_buffer(e, value, node->dtype, &source), result,

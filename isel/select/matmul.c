@@ -3,6 +3,7 @@
 // The operand whose own axes lie across the result's partitions is stationary, and the other
 // moves. Each matmul fills at most one PSUM bank, and sums over one fold of the contracted axes.
 #include "isel/select/sweep.h"
+#include "penguin/nest/pads.h"
 #include "support/numeric.h"
 
 enum { MOST_MOVING_AXES = 3 };
@@ -241,8 +242,10 @@ static AxisSet sliding_axis(const Emitter *e, const Node *node) {
 // it, so this axis is the first to be left out.
 static Layout summed_layout(const Emitter *e, const Node *node) {
   int most = e->nest->schedule.contraction_axes;
-  bool leaves_out = most > 1 && __builtin_popcount(node->along) > most;
-  return layout_choose(e, node->along & ~(leaves_out ? sliding_axis(e, node) : 0), most);
+  AxisSet axes = node->along & ~nest_padded_axes(e->nest); // whose borders lie within partitions
+  axes = axes ? axes : node->along;
+  bool leaves_out = most > 1 && __builtin_popcount(axes) > most;
+  return layout_choose(e, axes & ~(leaves_out ? sliding_axis(e, node) : 0), most);
 }
 
 // Stages the resident sides, and opens the loops over which the others stream.

@@ -201,8 +201,9 @@ static void add_member(Emitter *e, FoldGroup *group, const Node *node) {
 
 // Later passes over the rows then find them on the chip, though all else is computed in pieces.
 static void load_whole_rows(Emitter *e, const FoldGroup *group) {
+  NodeKind whole = nest_count(e->nest, NODE_PAD) ? NODE_PAD : NODE_LOAD; // its load may overreach
   FOR_EACH (node, e->nest->nodes) {
-    if (node->kind == NODE_LOAD && !node->arg_count &&
+    if (node->kind == whole && (whole == NODE_PAD || !node->arg_count) &&
         node->axes == arg_of(e, group->members[0].node, 0)->axes)
       evaluate(e, node, &group->source);
   }

@@ -4,12 +4,13 @@
 
 #include "penguin/nest/edit.h"
 #include "penguin/nest/outline.h"
+#include "penguin/nest/pads.h"
 #include "support/numeric.h"
 
 enum { NODES_PER_INDEX = 4 }; // that follow_side adds
 
 AxisSet divisible_axes(const LoopNest *nest) {
-  AxisSet axes = nest_axes(nest) & ~nest_ordered_axes(nest);
+  AxisSet axes = nest_axes(nest) & ~nest_ordered_axes(nest) & ~nest_padded_axes(nest);
   FOR_EACH (node, nest->nodes)
     axes &= node->kind == NODE_STORE ? access_axes(node->access) : ~node->along;
   return axes;
@@ -29,7 +30,7 @@ int64_t owned_run(const LoopNest *half, const Node *node) {
 
 void access_compact(Access *access) {
   int64_t run = access->core_stride, period = LOGICAL_CORE_SIZE * run;
-  access->offset = access->offset / period * run + access->offset % period;
+  access->offset = floor_div(access->offset, period) * run + floor_mod(access->offset, period);
   access->index_stride /= LOGICAL_CORE_SIZE;
   FOR_EACH_AXIS (axis, access_axes(access))
     access->strides[axis] /= access->strides[axis] % period ? 1 : LOGICAL_CORE_SIZE;

@@ -1,8 +1,11 @@
 // trim_fills: a pad is a fill and then a store inside it. Where that is faster, the fill takes only
 // the gaps that the store leaves.
+#include "penguin/nest/borders.h"
+
+#include <math.h>
+
 #include "penguin/nest/edit.h"
 #include "penguin/nest/plan.h"
-#include "penguin/nest/uses.h"
 
 typedef VECTOR(LoopNest *) Gaps;
 
@@ -53,35 +56,52 @@ static bool find_gaps(Context *context, Gaps *gaps, const LoopNest *fill, const 
   return true;
 }
 
-// The nest that stores inside the fill at `at` before anything reads it, or NULL.
-static const LoopNest *find_inside(const Uses *uses, const Block *block, int at) {
-  const Stmt *fill = block->items[at];
+NestSite *find_inside(const Uses *uses, const Stmt *fill) {
+  if (fill->kind != STMT_NEST || !is_fill(fill->nest))
+    return NULL;
   const NestUses *own = uses_of(uses, nest_store(fill->nest)->access->tensor);
   if (own->writers.count != 2 || own->writers.items[0]->stmt != fill)
     return NULL;
-  const NestSite *inside = own->writers.items[1];
+  NestSite *inside = own->writers.items[1];
   FOR_EACH (reader, own->readers) {
     if ((*reader)->position <= inside->position)
       return NULL;
   }
-  while (at < block->count && block->items[at]->kind == STMT_NEST)
-    if (block->items[at++] == inside->stmt)
-      return inside->stmt->nest;
-  return NULL;
+  return inside->block == own->writers.items[0]->block ? inside : NULL;
+}
+
+// Whether only nests lie between the statement at `at` and the later one.
+static bool follows_closely(const Block *block, int at, const Stmt *later) {
+  while (block->items[at] != later && block->items[at]->kind == STMT_NEST)
+    at++;
+  return block->items[at] == later;
+}
+
+static double gaps_cost(Context *context, const Gaps *gaps, const CompileOptions *options) {
+  double ns = 0;
+  FOR_EACH (gap, *gaps)
+    ns += nest_best_cost(context, *gap, options);
+  return ns;
+}
+
+double border_cost(Context *context, const LoopNest *fill, const LoopNest *inside,
+                   const CompileOptions *options) {
+  Gaps gaps = {0};
+  double ns = nest_best_cost(context, fill, options);
+  return find_gaps(context, &gaps, fill, inside) ? fmin(ns, gaps_cost(context, &gaps, options))
+                                                 : ns;
 }
 
 static Gaps worthwhile_gaps(Context *context, const Uses *uses, const Block *block, int at,
                             const CompileOptions *options) {
   const Stmt *stmt = block->items[at];
-  const LoopNest *inside =
-      stmt->kind == STMT_NEST && is_fill(stmt->nest) ? find_inside(uses, block, at) : NULL;
+  const NestSite *inside = find_inside(uses, stmt);
   Gaps gaps = {0};
-  if (!inside || !find_gaps(context, &gaps, stmt->nest, inside))
-    return (Gaps){0};
-  double ns = 0;
-  FOR_EACH (gap, gaps)
-    ns += nest_best_cost(context, *gap, options);
-  return ns < nest_best_cost(context, stmt->nest, options) ? gaps : (Gaps){0};
+  bool is_faster =
+      inside && follows_closely(block, at, inside->stmt) &&
+      find_gaps(context, &gaps, stmt->nest, inside->stmt->nest) &&
+      gaps_cost(context, &gaps, options) < nest_best_cost(context, stmt->nest, options);
+  return is_faster ? gaps : (Gaps){0};
 }
 
 static void trim_block(Context *context, Function *function, const Uses *uses, Block *block,

@@ -33,7 +33,7 @@ static unsigned node_hash(const Node *node) {
 }
 
 static int keep(Sorter *sorter, Node node) {
-  if (node.kind == NODE_INDEX && !access_axes(node.access))
+  if (node.kind == NODE_INDEX && !access_axes(node.access) && !node.access->places)
     node = (Node){NODE_CONSTANT, DTYPE_I32, .bits = (uint32_t)node.access->offset};
   unsigned slot = node_hash(&node);
   for (; sorter->table[slot] != UNVISITED; slot = (slot + 1) % TABLE_SIZE)

@@ -1,6 +1,7 @@
 // The rules that a loop nest keeps, which instruction selection relies on.
 #include "penguin/nest/edit.h"
 #include "penguin/nest/errors.h"
+#include "penguin/nest/pads.h"
 #include "support/numeric.h"
 #include "support/packing.h"
 
@@ -10,11 +11,17 @@ static bool arguments_fit(const LoopNest *nest, const Node *node) {
   static const struct {
     int least, most;
   } counts[NODE_KIND_COUNT] = {
-      [NODE_LOAD] = {0, 1},    [NODE_MAP] = {1, 3},
-      [NODE_REDUCE] = {1, 1},  [NODE_CONTRACT] = {CONTRACT_DENSE, CONTRACT_MX},
-      [NODE_ARGSORT] = {1, 1}, [NODE_PREFIX] = {1, 1},
-      [NODE_SUFFIX] = {1, 1},  [NODE_GATHER] = {2, 2},
-      [NODE_TOP] = {2, 2},     [NODE_STORE] = {1, 2},
+      [NODE_LOAD] = {0, 1},
+      [NODE_MAP] = {1, 3},
+      [NODE_REDUCE] = {1, 1},
+      [NODE_CONTRACT] = {CONTRACT_DENSE, CONTRACT_MX},
+      [NODE_ARGSORT] = {1, 1},
+      [NODE_PREFIX] = {1, 1},
+      [NODE_SUFFIX] = {1, 1},
+      [NODE_GATHER] = {2, 2},
+      [NODE_TOP] = {2, 2},
+      [NODE_STORE] = {1, 2},
+      [NODE_PAD] = {2, NODE_MAX_ARGS},
   };
   if (node->arg_count < counts[node->kind].least || node->arg_count > counts[node->kind].most)
     return false;
@@ -23,6 +30,21 @@ static bool arguments_fit(const LoopNest *nest, const Node *node) {
         nest_arg(nest, node, i)->kind == NODE_STORE)
       return false;
   return true;
+}
+
+static bool is_within_tensor(const Node *node, Interval range) {
+  return range.low >= 0 &&
+         range.high < tensor_bytes(node->access->tensor) / dtype_bytes(node->dtype);
+}
+
+// Pads answer for a load that nothing else uses.
+static bool is_only_padded(const LoopNest *nest, const Node *load) {
+  int pads = 0, others = 0;
+  FOR_EACH (node, nest->nodes) {
+    for (int i = 0; i < node->arg_count; i++)
+      *(node->kind == NODE_PAD ? &pads : &others) += node->args[i] == load - nest->nodes.items;
+  }
+  return pads && !others;
 }
 
 static bool access_fits(const LoopNest *nest, const Node *node) {
@@ -36,9 +58,8 @@ static bool access_fits(const LoopNest *nest, const Node *node) {
   }
   if (node->kind == NODE_INDEX)
     return node->dtype == DTYPE_I32 && !access->core_stride;
-  Interval range = access_range(nest, access);
-  return access->tensor && access->tensor->kind != TENSOR_SPLAT && range.low >= 0 &&
-         range.high < tensor_bytes(access->tensor) / dtype_bytes(node->dtype);
+  return access->tensor && access->tensor->kind != TENSOR_SPLAT &&
+         (is_within_tensor(node, access_range(nest, access)) || is_only_padded(nest, node));
 }
 
 static bool is_one_axis(const LoopNest *nest, AxisSet axes, int64_t extent) {
@@ -101,7 +122,10 @@ static const char *node_fault(const LoopNest *nest, const Node *node) {
     return "is not an int32 of loop axes that is never negative";
   if (node->kind == NODE_TOP && !has_top_form(nest, node))
     return "does not rank 8 to 4096 keys by an index that counts along another axis";
-  if (node_has_access(node) && !access_fits(nest, node))
+  if (node->kind == NODE_PAD && !pad_is_well_formed(nest, node))
+    return "does not pad a direct load by indices that it follows, each along axes of its own";
+  if (node->kind == NODE_PAD ? !is_within_tensor(nest_arg(nest, node, 0), pad_range(nest, node))
+                             : node_has_access(node) && !access_fits(nest, node))
     return "has an access that leaves its tensor";
   return NULL;
 }

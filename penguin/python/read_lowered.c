@@ -215,6 +215,8 @@ static Access *read_access(Reader *reader, Field node, NodeKind kind) {
   Access *access = NEW(reader->context, Access);
   if (kind != NODE_INDEX)
     access->tensor = read_tensor(reader, node_field(reader, node, "tensor"));
+  else
+    access->places = read_int_or(reader, node_field(reader, node, "places"), 0);
   access->offset = read_int_or(reader, node_field(reader, node, "offset"), 0);
   access->index_stride = read_int_or(reader, node_field(reader, node, "index_stride"), 0);
   access->core_stride = read_int_or(reader, node_field(reader, node, "core_stride"), 0);
@@ -243,7 +245,7 @@ static Node read_nest_node(Reader *reader, Field value) {
     node.access = read_access(reader, value, node.kind);
   if (node.kind == NODE_COUNTER)
     node.count = read_expr_or(reader, node_field(reader, value, "count"), 0);
-  if (node.kind == NODE_CONSTANT)
+  if (node.kind == NODE_CONSTANT || node.kind == NODE_PAD)
     node.bits = read_scalar(reader, value, node.dtype).bits;
   return node;
 }

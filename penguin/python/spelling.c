@@ -9,7 +9,7 @@ const EnumNames NODE_KIND_NAMES = ENUM_NAMES(
     [NODE_CONSTANT] = "constant", [NODE_INDEX] = "index", [NODE_LOAD] = "load", [NODE_MAP] = "map",
     [NODE_REDUCE] = "reduce", [NODE_CONTRACT] = "contract", [NODE_ARGSORT] = "argsort",
     [NODE_PREFIX] = "prefix", [NODE_SUFFIX] = "suffix", [NODE_GATHER] = "gather",
-    [NODE_TOP] = "top", [NODE_COUNTER] = "counter", [NODE_STORE] = "store");
+    [NODE_TOP] = "top", [NODE_COUNTER] = "counter", [NODE_PAD] = "pad", [NODE_STORE] = "store");
 
 #define FIELD(name)                                                                                \
   { #name, offsetof(Schedule, name), sizeof(((Schedule *)0)->name) }

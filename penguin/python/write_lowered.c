@@ -129,9 +129,11 @@ static void write_nest_node(Writer *writer, const LoopNest *nest, const Node *no
     write_int(writer, "index_stride", node->access->index_stride);
     write_int(writer, "core_stride", node->access->core_stride);
   }
+  if (node->kind == NODE_INDEX)
+    write_int(writer, "places", node->access->places);
   if (node->kind == NODE_COUNTER)
     write_expr(writer, "count", node->count);
-  if (node->kind == NODE_CONSTANT) {
+  if (node->kind == NODE_CONSTANT || node->kind == NODE_PAD) {
     text_puts(writer->out, ", ");
     print_python_scalar(writer->out, (Scalar){node->dtype, node->bits});
   }
