@@ -1,5 +1,7 @@
 // A copy of a function that passes may change freely. What is immutable is shared: names, constant
 // data, locations, axes and expressions.
+#include "penguin/clone.h"
+
 #include "penguin/nest.h"
 
 typedef struct Cloner {
@@ -34,6 +36,12 @@ static void clone_attributes(const Cloner *cloner, Attributes *attributes) {
     if (attribute->kind == ATTRIBUTE_LIST)
       clone_attributes(cloner, &attribute->list);
   }
+}
+
+Attributes attributes_clone(Context *context, const Attributes *original) {
+  Attributes copy = *original;
+  clone_attributes(&(Cloner){context}, &copy);
+  return copy;
 }
 
 static void clone_op(const Cloner *cloner, TensorOp *op) {

@@ -209,10 +209,13 @@ char *context_strdup(Context *context, const char *text) {
 }
 
 char *context_vformat(Context *context, const char *format, va_list arguments) {
+  char draft[256];
   va_list measured;
   va_copy(measured, arguments);
-  size_t size = (size_t)vsnprintf(NULL, 0, format, measured) + 1;
+  size_t size = (size_t)vsnprintf(draft, sizeof draft, format, measured) + 1;
   va_end(measured);
+  if (size <= sizeof draft)
+    return context_copy(context, draft, size, 1);
   char *text = context_alloc(context, size, 1);
   vsnprintf(text, size, format, arguments);
   return text;

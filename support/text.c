@@ -30,9 +30,12 @@ void text_puts(Text *text, const char *string) { text_append(text, string, strle
 void text_printf(Text *text, const char *format, ...) {
   va_list arguments;
   va_start(arguments, format);
-  size_t length = (size_t)vsnprintf(NULL, 0, format, arguments);
+  size_t room = text->capacity - text->length;
+  size_t length = (size_t)vsnprintf(text->data + text->length, room, format, arguments);
   va_end(arguments);
   char *end = extend(text, length);
+  if (length < room)
+    return;
   va_start(arguments, format);
   vsnprintf(end, length + 1, format, arguments);
   va_end(arguments);

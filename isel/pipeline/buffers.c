@@ -368,6 +368,17 @@ static bool needs_reserve(const Pipeliner *pipeliner) {
   return false;
 }
 
+static void copy_plan(const Planner *planner, const Root *root) {
+  const Pipeliner *pipeliner = planner->pipeliner;
+  FOR_EACH (loop, root->staged_loops)
+    copy_stages(*loop, original_of(&pipeliner->twins, *loop));
+  FOR_EACH (slot, root->tiles) {
+    int id = (*slot)->tensor->id;
+    pipeliner->spares[id] = pipeliner->spares[pipeliner->twins.tiles[id]];
+    resize(planner, *slot);
+  }
+}
+
 static void plan_buffers(const Pipeliner *pipeliner) {
   Planner planner = {pipeliner, pipeliner->sites};
   find_roots(&planner);
@@ -377,6 +388,10 @@ static void plan_buffers(const Pipeliner *pipeliner) {
     const Root *root = planner.roots[at];
     if (!root || root->loop->first != at)
       continue;
+    if (original_of(&pipeliner->twins, root->loop)) {
+      copy_plan(&planner, root);
+      continue;
+    }
     // What must go goes first, since each loss makes others cheaper.
     const Goal goals[] = {{TENURE_LIVE, 1, INFINITY},
                           {TENURE_LOOP, 1, 0.02},

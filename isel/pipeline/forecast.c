@@ -118,7 +118,7 @@ static double share_of_trips(const Site *site, const AffineValues *values) {
 }
 
 Forecaster *forecaster_create(Context *context, const Function *function, const Sites *sites,
-                              const int *spares, const Target *target) {
+                              const int *spares, const Twins *twins, const Target *target) {
   Forecaster *self = NEW(context, Forecaster);
   *self = (Forecaster){function,
                        sites,
@@ -135,7 +135,12 @@ Forecaster *forecaster_create(Context *context, const Function *function, const 
     if (!(*site)->loop)
       continue;
     TimedWork *work = &self->work[(*site)->first];
+    const Site *original = original_of(twins, *site);
     *work = describe(function, &(*site)->stmt->instruction, tiles, target);
+    if (original) {
+      work->cost = self->work[original->first].cost;
+      continue;
+    }
     double share = share_of_trips(*site, &values);
     work->cost.busy_ns *= share;
     work->cost.delay_ns *= share;

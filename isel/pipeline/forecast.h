@@ -4,7 +4,7 @@
 // engines, and the rest are extrapolated, so a forecast costs time in statements alone.
 #pragma once
 
-#include "penguin/sites.h"
+#include "isel/pipeline/twins.h"
 
 enum { LAST_STAGE = 4 };
 
@@ -26,7 +26,7 @@ typedef struct Forecaster Forecaster;
 // `spares` is read at each forecast. It has, by Tensor.id, the buffers of a tile beyond those that
 // its stages need, or -1 where Placement.buffers is fixed.
 Forecaster *forecaster_create(Context *context, const Function *function, const Sites *sites,
-                              const int *spares, const Target *target);
+                              const int *spares, const Twins *twins, const Target *target);
 // Tiles that share a bank of PSUM take turns in it.
 void forecast_banks(Forecaster *self, const Tensor *tile, int64_t first, int64_t count);
 double forecast(Forecaster *self, const Site *loop);

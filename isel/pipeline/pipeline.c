@@ -22,9 +22,10 @@ void pipeline_loops(Context *context, Function *function, const CompileOptions *
                            &sites,
                            options->target,
                            NEW_ARRAY(context, int, function->tensors.count),
-                           NEW_ARRAY(context, bool, function->stmt_count)};
-    pipeliner.forecaster =
-        forecaster_create(context, function, &sites, pipeliner.spares, options->target);
+                           NEW_ARRAY(context, bool, function->stmt_count),
+                           find_twins(context, function, &sites, options->target)};
+    pipeliner.forecaster = forecaster_create(context, function, &sites, pipeliner.spares,
+                                             &pipeliner.twins, options->target);
     wish_for_buffers(&pipeliner);
     choose_stages(&pipeliner);
     fit_buffers(&pipeliner);

@@ -3,6 +3,7 @@
 
 #include "isel/allocate/pack.h"
 #include "isel/pipeline/forecast.h"
+#include "isel/pipeline/twins.h"
 
 typedef struct Pipeliner {
   Context *context;
@@ -13,6 +14,7 @@ typedef struct Pipeliner {
   int *spares;
   bool
       *is_joined; // by Stmt.id: a loop that becomes one with the loop inside it, if that has stages
+  Twins twins;
   Forecaster *forecaster;
 } Pipeliner;
 
@@ -39,6 +41,7 @@ void fit_buffers(const Pipeliner *pipeliner);
 void split_instructions(const Pipeliner *pipeliner);
 
 void cancel_stages(const Site *loop);
+void copy_stages(const Site *loop, const Site *original);
 // Moves the statements of a loop from the given one on by a number of stages.
 void shift_stages(const Site *loop, int first, int stages);
 // Lengthens each staged loop and delays its statements. Their guards keep the stages.

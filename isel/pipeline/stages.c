@@ -31,6 +31,11 @@ void cancel_stages(const Site *loop) {
     (*stmt)->stage = 0;
 }
 
+void copy_stages(const Site *loop, const Site *original) {
+  for (int i = 0; i < loop->stmt->loop.body.count; i++)
+    loop->stmt->loop.body.items[i]->stage = original->stmt->loop.body.items[i]->stage;
+}
+
 // A tensor that the loop changes and cannot rotate binds all of its uses there into one stage.
 static void bind_uses(Stager *stager, const Site *loop, int tensor) {
   const TensorUses *uses = &stager->sites->tensors[tensor];
@@ -201,6 +206,8 @@ void choose_stages(const Pipeliner *pipeliner) {
                    NEW_ARRAY(context, double, function->stmt_count)};
   for (int i = sites->loops.count - 1; i >= 0; i--) {
     const Site *loop = sites->loops.items[i];
+    if (original_of(&pipeliner->twins, loop))
+      continue;
     if (loop->first == loop->end || !find_bonds(&stager, loop)) {
       cancel_stages(loop);
     } else if (!has_legal_stages(&stager, loop)) {
@@ -208,5 +215,13 @@ void choose_stages(const Pipeliner *pipeliner) {
       if (loop->stmt->loop.body.count > 1 && outermost_wrapper(loop) != loop)
         try_joining(&stager, loop, outermost_wrapper(loop));
     }
+  }
+  FOR_EACH (loop, sites->loops) {
+    const Site *original = original_of(&pipeliner->twins, *loop);
+    if (!original)
+      continue;
+    copy_stages(*loop, original);
+    sites->statements[(*loop)->stmt->id].trips = original->trips;
+    pipeliner->is_joined[(*loop)->stmt->id] = pipeliner->is_joined[original->stmt->id];
   }
 }

@@ -152,6 +152,21 @@ static void declare_tensor(Reader *reader, Field node) {
   read_placement(reader, node, &tensor->placement);
 }
 
+// Tensors that an op's own class adds have no id.
+static void declare_tensors(Reader *reader, Field list) {
+  const Tensors *tensors = &reader->function->tensors;
+  for (int i = 0; i < list_length(reader, list); i++) {
+    Field node = list_item(reader, list, i);
+    if (reader->echoes && !node.object) {
+      echoes_make_tensor(reader->echoes, reader->function);
+      continue;
+    }
+    declare_tensor(reader, node);
+    if (reader->echoes && node_field(reader, node, "id").object)
+      echoes_note_tensor(reader->echoes, tensors->items[tensors->count - 1]);
+  }
+}
+
 static Region *read_region(Reader *reader, Field node) {
   if (!value_is(node, "Region"))
     fail_value(reader, node, "a list of Regions");
@@ -190,20 +205,29 @@ static Stmt *recall_stmt(Reader *reader, Field node) {
   return PyLong_AsVoidPtr(pointer.object);
 }
 
+static Stmt *read_stmt(Reader *reader, Field node) {
+  Stmt *stmt = stmt_create(reader->context, reader->function, STMT_OP, NULL);
+  stmt->location = read_location(reader, node);
+  stmt->stage = read_small_int(reader, node_field(reader, node, "stage"), 0);
+  if (value_is(node, "NeuronTensorOp"))
+    read_op(reader, node, &stmt->op);
+  else
+    read_lowered_stmt(reader, node, stmt);
+  remember_stmt(reader, node, stmt);
+  return stmt;
+}
+
 Block read_block(Reader *reader, Field list) {
   Block block = {0};
   const Location *outer = reader->where;
+  Echoes *echoes = reader->depth ? NULL : reader->echoes;
   reader_descend(reader);
   for (int i = 0; i < list_length(reader, list); i++) {
     Field node = list_item(reader, list, i);
-    Stmt *stmt = stmt_create(reader->context, reader->function, STMT_OP, NULL);
-    stmt->location = read_location(reader, node);
-    stmt->stage = read_small_int(reader, node_field(reader, node, "stage"), 0);
-    if (value_is(node, "NeuronTensorOp"))
-      read_op(reader, node, &stmt->op);
-    else
-      read_lowered_stmt(reader, node, stmt);
-    remember_stmt(reader, node, stmt);
+    Stmt *stmt =
+        echoes && !node.object ? echoes_make_op(echoes, reader->function) : read_stmt(reader, node);
+    if (echoes && node.object)
+      echoes_note_op(echoes, stmt);
     PUSH(reader->context, block, stmt);
   }
   reader->depth--;
@@ -236,9 +260,10 @@ static void read_edges(Reader *reader, Field node) {
   }
 }
 
-Function *read_function(Context *context, const PythonScript *script, PyObject *object) {
+Function *read_function(Context *context, const PythonScript *script, Echoes *echoes,
+                        PyObject *object) {
   Function *function = function_create(context, NULL);
-  Reader *reader = &(Reader){context, script, function};
+  Reader *reader = &(Reader){context, script, function, echoes};
   Field node = {object, "ir"};
   const Location *where = read_location(reader, node);
   function->name = read_string(reader, node_field(reader, node, "name"));
@@ -249,8 +274,7 @@ Function *read_function(Context *context, const PythonScript *script, PyObject *
   Field axes = node_field(reader, node, "axes"), tensors = node_field(reader, node, "tensors");
   reader->axis_nodes = axes.object;
   reader->axes = NEW_ARRAY(context, const AffineAxis *, list_length(reader, axes));
-  for (int i = 0; i < list_length(reader, tensors); i++)
-    declare_tensor(reader, list_item(reader, tensors, i));
+  declare_tensors(reader, tensors);
   reader->where = where;
   function->inputs = read_tensors(reader, node_field(reader, node, "inputs"));
   function->outputs = read_tensors(reader, node_field(reader, node, "outputs"));

@@ -5,6 +5,7 @@
 
 #include "penguin/python/interpreter.h"
 
+#include "penguin/python/echoes.h"
 #include "penguin/python/spelling.h"
 
 enum { MAX_READ_DEPTH = 400 };
@@ -13,6 +14,7 @@ typedef struct Reader {
   Context *context;
   const PythonScript *script;
   Function *function;
+  Echoes *echoes;        // NULL if every line was executed
   const Location *where; // of the node being read
   int depth;
   PyObject *axis_nodes;
@@ -59,4 +61,5 @@ Tensor *read_tensor(Reader *reader, Field value);
 Block read_block(Reader *reader, Field list);
 // Fills in any statement but a tensor op.
 void read_lowered_stmt(Reader *reader, Field node, Stmt *stmt);
-Function *read_function(Context *context, const PythonScript *script, PyObject *object);
+Function *read_function(Context *context, const PythonScript *script, Echoes *echoes,
+                        PyObject *object);

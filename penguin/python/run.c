@@ -13,6 +13,7 @@ typedef struct Run {
   Context *context;
   const PythonScript *script;
   const PythonLanguage *language;
+  Echoes *echoes;
   Function *function;
 } Run;
 
@@ -181,12 +182,19 @@ static void run_locked(Context *context, void *data) {
                                       request, run->language->argument));
   if (PyTuple_Check(result))
     fail_as_described(run, result);
-  run->function = read_function(context, run->script, result);
+  run->function = read_function(context, run->script, run->echoes, result);
 }
 
 Function *python_load(Context *context, const PythonScript *script,
                       const PythonLanguage *language) {
-  Run run = {context, script, language};
+  PythonScript executed = *script;
+  Run run = {context, &executed, language};
+  if (script->is_generated) {
+    Text shortened = text_create(context);
+    run.echoes = echoes_find(script->text, script->length, &shortened);
+    executed.text = shortened.data;
+    executed.length = shortened.length;
+  }
   if (!context_protect(context, run_locked, &run))
     fail_again(context);
   return run.function;

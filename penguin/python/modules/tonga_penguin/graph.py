@@ -178,6 +178,12 @@ class Function(Node):
         self.outputs.append(as_tensor(tensor))
         return as_tensor(tensor)
 
+    def _leave_room(self, tensors: int, ops: int) -> None:
+        """For repeated lines of a generated script, which C reads itself: see echoes.h."""
+        gap: list[Any] = [None]
+        self.tensors += gap * tensors
+        self.body += gap * ops
+
     def aliasTensors(self, output: Any, donated: Any, kind: str = "must") -> None:
         """Takes tensors or their names."""
         self.aliases.append((output, donated))
