@@ -317,7 +317,12 @@ BirModule *codegen_function(Context *context, Function *function, const CompileO
                          .blocks = NEW_ARRAY(context, BirBlock *, function->stmt_count)};
   self.dependences = find_dependences(context, function, &self.sites, target);
   self.semaphores = count_signals(context, function, &self.sites, self.dependences, target);
-  *self.module = (BirModule){function->name, target->spec, target->generation, function->cores,
+  *self.module = (BirModule){function->name,
+                             target->spec,
+                             target->generation,
+                             function->cores,
+                             .has_kernels = attribute_find(&function->attributes, "nki_kernel") ||
+                                            attribute_find(&function->attributes, "calls_kernels"),
                              .axis_count = function->axis_count};
   codegen_allocations(&self);
   codegen_scope_region(&self, &self.module->body, &function->body);

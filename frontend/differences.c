@@ -62,8 +62,10 @@ static void note_windows(const Op *op) {
 // A library's routine, a Python function or the user's own target.
 static bool calls_foreign_code(const Op *op) {
   const char *target = attr_string(op, "call_target_name");
-  return target && (op->kind->print == print_custom_call || op->kind->print == print_callback ||
-                    strstr(target, "_ffi"));
+  if (!target || strstr(target, "TongaKernel.") == target) // an NKI kernel, which it would take
+    return false;
+  return op->kind->print == print_custom_call || op->kind->print == print_callback ||
+         strstr(target, "_ffi");
 }
 
 static void note_op(const Op *op) {

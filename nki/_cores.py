@@ -10,7 +10,7 @@ from tonga_penguin.lowered import Access
 from . import _trace
 from ._operands import emit
 from ._tensor import NkiTensor
-from ._trace import BAD_CALL, Trace, refuse, request, target
+from ._trace import BAD_CALL, Trace, refuse, request, require, target
 
 BAD_LNC = "NCC_EARG001"
 MAX_CORES = 1024
@@ -19,15 +19,32 @@ CORE_REGISTER = 0  # a kernel on several cores starts its own after it
 
 def start_trace(name: str) -> Trace:
     lnc, ranks = request().lnc or 1, request().ranks or 1
-    if lnc not in (1, 2) or (lnc == 2 and not target("has_core_pairs")):
+    if lnc not in (1, 2) or (lnc == 2 and request().knows_devices and not target("has_core_pairs")):
         refuse("a logical core has 1 physical core, or 2 with --target trn2 or trn3", BAD_LNC)
     if not 0 < ranks * lnc <= MAX_CORES:
         refuse(f"--ranks must give 1 to {MAX_CORES} cores", BAD_CALL)
     return Trace(name, lnc, ranks)
 
 
+def stacked_ranks() -> int:
+    """The length of the tensors' first axis, if that counts ranks, and otherwise 0."""
+    return 0 if request().device_cores else request().ranks
+
+
+def require_ranks(count: int) -> None:
+    asked, ranks = request(), _trace.current().ranks
+    advice = f"give --ranks {count}"
+    if asked.device_cores:
+        advice = f"the model has {ranks}, so call the kernel in a shard_map over that many devices"
+    require(count <= ranks or not asked.knows_devices, f"its groups span {count} ranks; {advice}")
+
+
+def rank_number() -> Any:
+    return core_number() // max(_trace.current().lnc, request().device_cores)
+
+
 def shape_in_rank(name: str, shape: Any) -> Any:
-    ranks = request().ranks
+    ranks = stacked_ranks()
     if ranks and (len(shape) < 2 or shape[0] != ranks):
         refuse(f"with --ranks {ranks}, {name} needs a first axis of that length", BAD_CALL)
     return shape[1:] if ranks else shape
@@ -35,7 +52,7 @@ def shape_in_rank(name: str, shape: Any) -> Any:
 
 def place_ranks(trace: Trace) -> None:
     function = trace.function
-    for tensor in function.inputs + function.outputs if request().ranks else ():
+    for tensor in function.inputs + function.outputs if stacked_ranks() else ():
         size = prod(tensor.shape)
         tensor.attrs["global_shape"] = [trace.ranks, *tensor.shape]
         tensor.attrs["shard_offsets"] = [core // trace.lnc * size for core in range(function.cores)]

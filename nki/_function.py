@@ -10,7 +10,7 @@ from tonga_penguin.lowered import Access, Instruction, Loop, ScopeRegion
 from . import _cores, _trace, language
 from ._imports import read_pickle
 from ._pinned import pin_tiles
-from ._psum import axes_in, decide_accumulation, widen_transposes
+from ._psum import axes_in, decide_accumulation, widen_transposes, writes_products
 from ._registers import AVAILABLE, assign_registers
 from ._statements import WRITTEN_SLOTS, Placed, accesses, insert_after, statements
 from ._tensor import MemoryRegion, NkiTensor, allocate
@@ -100,7 +100,7 @@ def settle_tiles(function: Function, placed: list[Placed]) -> None:
         for access in accesses(statement):
             uses.setdefault(access.tensor, []).append(access)
             enclosing[access.tensor] = shared_prefix(enclosing.get(access.tensor, loops), loops)
-        if isinstance(statement, Instruction) and statement.opcode.startswith("MatMul"):
+        if isinstance(statement, Instruction) and writes_products(statement):
             matmuls.setdefault(statement.dst.tensor, []).append((statement, loops))
     pieces: dict[Statement, list[Statement]] = {}
     for tensor, loops in enclosing.items():
@@ -163,7 +163,7 @@ def separate_written_inputs(trace: Trace) -> list[tuple[NkiTensor, int]]:
             function.inputs[position] = given.storage
             copy = NkiTensor(storage, MemoryRegion.shared_hbm)
             with new_scope(trace, 0):
-                if copy.size:
+                if copy.size and not request().device_cores:  # a model makes the copy itself
                     dma_copy(copy.reshape(-1), given.reshape(-1))
             pairs.append((copy, position))
     return pairs

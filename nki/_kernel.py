@@ -1,5 +1,6 @@
 """What the decorators make of a function, and what calling it does."""
 
+import sys
 from collections.abc import Callable
 from copy import copy
 from functools import partial, update_wrapper, wraps
@@ -42,6 +43,11 @@ class Kernel:
         """Whether a kernel is being traced, so that a call is only a call of `function`."""
         return _trace.active() is not None
 
+    @staticmethod
+    def is_in_dynamo() -> bool:
+        """Whether torch.compile is reading the caller."""
+        return "torch" in sys.modules and sys.modules["torch"].compiler.is_dynamo_compiling()
+
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else MethodType(self, instance)
 
@@ -50,8 +56,10 @@ class Kernel:
         vars(variant).update(fields)
         return variant
 
-    def __getitem__(self, grid: Any) -> Self:
+    def __getitem__(self, grid: Any) -> Any:
         (lnc,) = grid if isinstance(grid, tuple) else (grid,)
+        if self.is_in_dynamo():  # which cannot follow a copy
+            return lambda *args, **keywords: host.launch(self, args, keywords, lnc)
         return self.changed(lnc=lnc)
 
     def with_schedule(self, edges: Any) -> Self:

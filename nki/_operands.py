@@ -6,8 +6,8 @@ from typing import Any
 from tonga_penguin import affine, host
 from tonga_penguin.lowered import Access, Immediate
 
-from ._statements import WRITTEN_SLOTS
-from ._tensor import INDEX_GROUP, MemoryRegion, NkiTensor, allocate, merge_dims
+from ._indirect import direct_steps, is_indirect
+from ._tensor import NkiTensor, merge_dims
 from ._trace import (
     OFFSET_REGISTERS,
     add_instruction,
@@ -16,7 +16,6 @@ from ._trace import (
     require,
     require_capability,
     require_documented,
-    unsupported,
 )
 
 MAX_DIMS = 5
@@ -102,7 +101,7 @@ def access_with(view: NkiTensor, free: list[list[Any]]) -> Access:
     if view.vector_offset:
         refuse("only a DMA takes a tensor with a vector_offset")
     if view.indirection:
-        unsupported("tensor indirection on this operand")
+        require(False, "this operand cannot be an `indirect` view")
     first = view.get_pattern()[:1]
     if view.on_chip:
         is_single = affine.value_range(view.shape[0])[1] == 1
@@ -133,25 +132,6 @@ def number(value: Any, dtype: str = "float32") -> Any:
     return Immediate(dtype, value.__index__() if is_integer else float(value))
 
 
-def gathered_tile(view: NkiTensor) -> NkiTensor:
-    """GpSimd gathers what an operand's `indirect` view names, for the instruction to read."""
-    if not view.indirection:
-        return view
-    source, index = view.indirection
-    if source.buffer is MemoryRegion.psum:
-        emit("TensorCopyOp", dst=(copy := allocate(source.shape, source.dtype)), src=source)
-        source = copy
-    if index.dtype != "uint16":
-        emit("TensorCopyOp", dst=(copy := allocate(index.shape, "uint16")), src=index)
-        index = copy
-    require(
-        view.shape[0] % INDEX_GROUP == 0, f"indirection needs groups of {INDEX_GROUP} partitions"
-    )
-    result = allocate(view.shape, view.dtype)
-    emit("LocalGatherOp", dst=result, src=source, index=index, num_elem_per_idx=1)
-    return result
-
-
 def check_types(opcode: str, keywords: dict[str, Any]) -> None:
     for name, allowed in host.kernel_types[opcode].items():
         if type(operand := keywords.get(name)) is Access:
@@ -162,7 +142,12 @@ def check_types(opcode: str, keywords: dict[str, Any]) -> None:
 def emit(opcode: str, **keywords: Any) -> None:
     """Appends an instruction, unless it writes nothing."""
     dst = keywords.get("dst")
-    if not (isinstance(dst, NkiTensor) and any(type(n) is int and not n for n in dst.shape)):
+    if isinstance(dst, NkiTensor) and any(type(n) is int and not n for n in dst.shape):
+        return
+    if current().has_indirection and any(map(is_indirect, keywords.values())):
+        for step in direct_steps(opcode, keywords):
+            add_instruction(step[0], operands(*step))
+    else:
         add_instruction(opcode, operands(opcode, keywords))
 
 
@@ -174,8 +159,7 @@ def operands(opcode: str, keywords: dict[str, Any]) -> dict[str, Any]:
         if not kind or value is None or type(value) is Access:
             continue
         if kind == "tile" or isinstance(value, NkiTensor):
-            may_gather = name not in WRITTEN_SLOTS and not opcode.startswith(("MatMul", "DMA"))
-            keywords[name] = access(gathered_tile(tensor(value)) if may_gather else value)
+            keywords[name] = access(value)
         else:
             keywords[name] = number(value, keywords["dst"].dtype if kind == "like dst" else kind)
     check_types(opcode, keywords)

@@ -26,6 +26,11 @@ QUADRANT_BITS = 1 << 14
 Values = dict[int, int]
 
 
+def writes_products(instruction: Any) -> bool:
+    """A matmul, or the scatter of one's result."""
+    return instruction.opcode.startswith("MatMul") or "accumulate" in vars(instruction)
+
+
 def axes_in(*values: Any) -> set[int]:
     forms = (form_of(value) for value in values if value is not None)
     return {index for form in forms for kind, index in affine.leaves(form) if kind == AXIS}
@@ -119,6 +124,17 @@ def split_matmul(matmul: Any, written: int) -> list[Any]:
     return pieces[1:]
 
 
+def check_scatters(matmuls: list[Any]) -> None:
+    """Offsets are data, so only scatters by the same ones are known to meet in the same places."""
+    scatters = [each for each in matmuls if each.opcode == "ScatterColumnsOp"]
+    lists = {
+        (s.index.tensor, repr((s.index.offset, s.index.partition, s.index.ap))) for s in scatters
+    }
+    for scatter in scatters:
+        if len(lists) > 1 or len(scatters) < len(matmuls) or axes_in(scatter.index.offset):
+            refuse_at(scatter, f"only the chip knows where earlier matmuls wrote in dst; {ADVICE}")
+
+
 def decide_accumulation(matmuls: list[Placed], outer: tuple[int, ...]) -> dict[Any, list[Any]]:
     """Takes the matmuls into one tile, and the loops around all of them that declare it.
 
@@ -132,6 +148,7 @@ def decide_accumulation(matmuls: list[Placed], outer: tuple[int, ...]) -> dict[A
     pieces: dict[Any, list[Any]] = {}
     if not options:
         return pieces
+    check_scatters([matmul for matmul, _ in matmuls])
     relevant = set().union(
         *(axes_in(m.dst.offset, m.dst.partition) for m, _ in matmuls),
         *(axes_in(axes[i].lb, axes[i].ub) for _, loops in matmuls for i in loops),

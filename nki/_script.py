@@ -80,7 +80,8 @@ def attempt(script: Any, fields: dict[str, Any]) -> Function:
         kernels = getattr(sys.modules.get("tonga._kernel"), "KERNELS", {})
         if scope["TONGA_KERNEL"] not in kernels:
             refuse("this model calls an NKI kernel of another process; compile it there", BAD_CALL)
-        return kernels[scope["TONGA_KERNEL"]].trace(fields)
+        cores = scope.get("TONGA_DEVICE_CORES", 0)
+        return kernels[scope["TONGA_KERNEL"]].trace(fields | {"device_cores": cores})
     asked, signature = request(), scope.get("TONGA_SIGNATURE", {})
     kernel = called if called and not asked.kernel_name else find_kernel(script, scope)
     kernel, given = (called, given) if unwrapped(kernel) is unwrapped(called) else (kernel, {})

@@ -19,7 +19,7 @@ from ._objects import NKIObject
 from ._trace import refuse, require, require_capability, target, unsupported
 
 PARTITIONS = 128
-INDEX_GROUP = 16  # the partitions that share a list of indices
+INDEX_GROUP = 16  # the partitions that share a list of offsets, on all engines but Tensor
 ONE_INDIRECTION = "a view takes one scalar_offset or one vector_offset"
 
 
@@ -110,7 +110,8 @@ class NkiTensor(NKIObject):
         # A tile of indices, and the elements that each index steps over.
         self.scalar_offset: tuple[NkiTensor, int] | None = None
         self.vector_offset: tuple[NkiTensor, int] | None = None
-        self.indirection: tuple[NkiTensor, NkiTensor] | None = None  # what is read, and where
+        # The arguments of `indirect`: the plain view, its offsets, and their number if given.
+        self.indirection: tuple[NkiTensor, NkiTensor, int | None] | None = None
 
     def changed(self, **fields: Any) -> NkiTensor:
         view = object.__new__(NkiTensor)
@@ -386,13 +387,17 @@ class NkiTensor(NKIObject):
         return view
 
     def indirect(self, index: NkiTensor, num_elem: int | None = None) -> NkiTensor:
-        """Each 16 partitions read their part of `index` as one list, partitions first."""
+        """Each group of partitions reads its part of `index` as one list, partitions first."""
         require_capability("has_tensor_indirection")
         require(self.on_chip and not self.is_indirect(), "it applies to a plain view of a tile")
         is_beside = index.buffer is MemoryRegion.sbuf and index.shape[0] == self.shape[0]
         require(is_beside, f"index must be in SBUF, with the partitions of {self}")
-        listed = num_elem or index.size // index.shape[0] * INDEX_GROUP
-        return self.with_dims([self.get_pattern()[0], [1, listed]], indirection=(self, index))
+        require(num_elem is None or num_elem > 0, "num_elem must be positive")
+        _trace.current().has_indirection = True
+        listed = num_elem or index.size // index.shape[0] * min(INDEX_GROUP, index.shape[0])
+        return self.with_dims(
+            [self.get_pattern()[0], [1, listed]], indirection=(self, index, num_elem)
+        )
 
 
 def partition_bytes(memory: str) -> int:

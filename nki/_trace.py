@@ -40,6 +40,7 @@ class Trace:
         self.open_whiles: list[tuple[Any, list[Statement]]] = []
         self.register_count = int(lnc * ranks > 1)  # the first then holds the core's number
         self.instruction_count = 0
+        self.has_indirection = False  # some view is `indirect`
         self.earlier_launch: Any = None  # while a kernel of the earlier API runs
         self.repeats = 1  # how often the open rolled loops run, at most
         self.lnc, self.program_id, self.ranks = lnc, 0, ranks
@@ -87,6 +88,9 @@ class Request:
     options: list[str]  # each as name=<Python value>
     lnc: int  # this and the next are 0 if not given
     ranks: int
+    # Inside a model, the cores of each of its devices. Those are the ranks, and none is an axis.
+    device_cores = 0
+    knows_devices = True  # not while the model is itself being traced
 
     def __init__(self, fields: dict[str, Any]) -> None:
         vars(self).update(fields)

@@ -5,7 +5,7 @@ from typing import Any
 
 from tonga_penguin import affine
 
-from ._cores import barrier, core_number
+from ._cores import barrier, rank_number, require_ranks
 from ._objects import NKIObject
 from ._operands import alu, emit, op_name, tensor
 from ._tensor import PARTITIONS, MemoryRegion, NkiTensor, allocate, as_position
@@ -40,8 +40,7 @@ def settle(view: NkiTensor) -> None:
 def exchange(kind: str, srcs: Any, dsts: Any, groups: Any, dim: int = 0, op: Any = None) -> None:
     trace = current()
     groups = rank_lists(groups)
-    ranks = 1 + max((rank for group in groups for rank in group), default=0)
-    require(ranks <= trace.ranks, f"its groups span {ranks} ranks; give --ranks {ranks}")
+    require_ranks(1 + max((rank for group in groups for rank in group), default=0))
     require(len(srcs) == len(dsts), "there must be as many dsts as srcs")
     on_chip = [tensor(view).on_chip for view in (*srcs, *dsts)]
     require(not any(on_chip) or len(srcs) == 1, "several tensors must all be in HBM")
@@ -132,7 +131,7 @@ def combined(left: NkiTensor, right: NkiTensor, op: Any) -> NkiTensor:
 def by_rank(values: dict[int, int]) -> Any:
     """A register with this rank's value. Ranks that are not listed keep their own number."""
     trace = current()
-    rank, shift = core_number() // trace.lnc, 0
+    rank, shift = rank_number(), 0
     total = rank
     for each in range(trace.ranks):
         change = values.get(each, each) - each - shift

@@ -58,6 +58,7 @@ static const FlowStep FLOW[] = {
     STEP(autotune_nests, LEVEL_TENSOR),
     STEP(select_instructions, LEVEL_NEST),
     STEP(peephole_optimizations, LEVEL_ISA),
+    STEP(copy_kernel_updates, LEVEL_ISA),
     STEP(coalesce_copies, LEVEL_ISA),
     STEP(keep_in_sbuf, LEVEL_ISA),
     STEP(inline_kernels, LEVEL_ISA),
@@ -108,6 +109,8 @@ static void record_options(const Compilation *job, Text *text) {
     text_printf(text, " keep-f32=%s", job->options.keep_f32);
   if (job->options.promote_f32)
     text_puts(text, " promote-f32=true");
+  if (job->options.mx_scale)
+    text_printf(text, " %s", options_setting(job->context, &job->options, "mx-scale"));
   text_puts(text, "\n");
 }
 
@@ -387,6 +390,15 @@ static void check_saved_lnc(const Compilation *job, const BirModule *module) {
          own);
 }
 
+static void set_mx_scale(Context *context, const BirModule *module, MxScale scale) {
+  BirBlock stmts = bir_statements(context, &module->body);
+  FOR_EACH (stmt, stmts)
+    if ((*stmt)->kind == BIR_INSTRUCTION && (*stmt)->instruction.isa.opcode == OPCODE_QUANTIZE_MX)
+      (*stmt)->instruction.isa.attributes.mx_scale = scale;
+  if (module->load)
+    set_mx_scale(context, module->load, scale);
+}
+
 static BirModule *build_module(Compilation *job, const StoredArrays *arguments,
                                const GraphEdit *edit) {
   Context *context = job->context;
@@ -407,6 +419,8 @@ static BirModule *build_module(Compilation *job, const StoredArrays *arguments,
       module->load = codegen_function(context, job->function->load, &job->passes);
     end_step(job, "codegen_function");
   }
+  if (job->options.mx_scale || options_has(context, &job->options, "mx-scale"))
+    set_mx_scale(context, module, job->options.mx_scale);
   bir_verify(context, module, job->passes.target);
   check_saved_lnc(job, module);
   end_step(job, "bir_verify");

@@ -1,11 +1,15 @@
 #include "runtime/kernel.h"
 
 #include "isel/isel.h"
+#include "isel/select/exchange.h"
+#include "penguin/cores/pair.h"
 #include "runtime/errors.h"
 #include "support/literals.h"
 
 #include <ctype.h>
 #include <inttypes.h>
+#include <limits.h>
+#include <stdlib.h>
 #include <string.h>
 
 extern const EmbeddedFile NKI_MODULES[];
@@ -87,14 +91,69 @@ typedef struct Splice {
   int *tensors; // the model's id for each of the kernel's
 } Splice;
 
-// The name's digits find the kernel among those of this process's Python, and say nothing else.
-static Function *trace_call(Context *context, const Stmt *call, const Target *target) {
-  const char *key = call->instruction.attributes.call.name + strlen(KERNEL_CALL_PREFIX);
-  if (!*key || key[strspn(key, "0123456789")])
-    fail(context, call->location, NCC_BAD_KERNEL_CALL, "%s does not name an NKI kernel", key);
-  const char *text = context_format(context, "import nki\nTONGA_KERNEL = %s\n", key);
+// After its prefix, a call's name has the digits that find the kernel among those of this process's
+// Python. Then ".R=O" says that result R is operand O as the kernel leaves it.
+static const char *key_of(const Stmt *call) {
+  return call->instruction.attributes.call.name +
+         strlen(calls_pair_kernel(call) ? PAIR_KERNEL_PREFIX : KERNEL_CALL_PREFIX);
+}
+
+static _Noreturn void refuse_name(Context *context, const Stmt *call) {
+  fail(context, call->location, NCC_BAD_KERNEL_CALL, "%s does not name an NKI kernel",
+       key_of(call));
+}
+
+static Stmt *create_copy(Context *context, Function *model, const Stmt *call, Tensor *from,
+                         Tensor *to) {
+  Stmt *copy = stmt_create(context, model, STMT_INSTRUCTION, call->location);
+  copy->instruction = (IsaInstruction){OPCODE_DMA_COPY,
+                                       ENGINE_DMA,
+                                       .in_count = 1,
+                                       .out_count = 1,
+                                       .ins = whole_tensors(context, &from, 1, from->dtype),
+                                       .outs = whole_tensors(context, &to, 1, from->dtype)};
+  Stmt *scope = stmt_create(context, model, STMT_SCOPE, call->location);
+  PUSH(context, scope->scope, copy);
+  return scope;
+}
+
+static void copy_updates(Context *context, Function *model, Stmt *call, const Target *target,
+                         Block *into) {
+  (void)target;
+  IsaInstruction *isa = &call->instruction;
+  for (char *at = strchr(key_of(call), '.'); at && *at;) {
+    unsigned long result = *at == '.' ? strtoul(at + 1, &at, 10) : ULONG_MAX;
+    unsigned long operand = *at == '=' ? strtoul(at + 1, &at, 10) : ULONG_MAX;
+    if (result >= (unsigned)isa->out_count || operand >= (unsigned)isa->in_count)
+      refuse_name(context, call);
+    Tensor *from = model->tensors.items[isa->ins[operand].access.tensor];
+    Tensor *to = model->tensors.items[isa->outs[result].access.tensor];
+    if (tensor_bytes(from) != tensor_bytes(to))
+      refuse_name(context, call);
+    if (tensor_bytes(from))
+      PUSH(context, *into, create_copy(context, model, call, from, to));
+    isa->ins[operand] = isa->outs[result];
+  }
+  PUSH(context, *into, call);
+}
+
+static Function *trace_call(Context *context, const Function *model, const Stmt *call,
+                            const Target *target) {
+  const char *key = key_of(call);
+  int digits = (int)strspn(key, "0123456789");
+  if (!digits || (key[digits] && key[digits] != '.'))
+    refuse_name(context, call);
+  int device_cores = function_is_paired(model) ? LOGICAL_CORE_SIZE : 1;
+  Options launch = {.lnc = calls_pair_kernel(call) ? LOGICAL_CORE_SIZE : 1, .ranks = model->cores};
+  if (launch.lnc > device_cores)
+    fail(context, call->location, NCC_BAD_KERNEL_CALL,
+         "this kernel is launched on 2 cores, and the model's devices have 1; compile the model "
+         "for trn2 or trn3 with --lnc 2, or launch the kernel without [2]");
+  const char *text =
+      context_format(context, "import nki\nTONGA_KERNEL = %.*s\nTONGA_DEVICE_CORES = %d\n", digits,
+                     key, device_cores);
   PythonScript pointer = {"<kernel>.py", text, strlen(text)};
-  return kernel_trace(context, &pointer, &(Options){0}, target, (HostArrays){0});
+  return kernel_trace(context, &pointer, &launch, target, (HostArrays){0});
 }
 
 static void bind_operands(const Splice *self, const Stmt *call, const Tensors *own,
@@ -146,38 +205,65 @@ static void adopt_statements(const Splice *self, const Block *block) {
   }
 }
 
-static void inline_call(Context *context, Function *model, const Stmt *call, const Target *target,
+// The call, with the kernel's shared scratch tensors among its results.
+static Stmt *create_bracket(const Splice *self, const Stmt *call) {
+  Context *context = self->context;
+  Tensors written = {0};
+  FOR_EACH (tensor, self->kernel->tensors)
+    if ((*tensor)->kind == TENSOR_INTERNAL && tensor_is_shared(*tensor))
+      PUSH(context, written, *tensor);
+  for (int i = 0; i < call->instruction.out_count; i++)
+    PUSH(context, written, self->model->tensors.items[call->instruction.outs[i].access.tensor]);
+  Stmt *bracket = stmt_create(context, self->model, STMT_INSTRUCTION, call->location);
+  IsaInstruction *isa = &bracket->instruction;
+  *isa = call->instruction;
+  isa->ins = context_copy(context, isa->ins, isa->in_count, sizeof *isa->ins);
+  isa->outs = whole_tensors(context, written.items, written.count, DTYPE_NONE);
+  isa->out_count = written.count;
+  return bracket;
+}
+
+static void inline_call(Context *context, Function *model, Stmt *call, const Target *target,
                         Block *into) {
-  const Function *kernel = trace_call(context, call, target);
-  if (kernel->cores > 1)
-    fail(context, call->location, NCC_UNSUPPORTED_NKI,
-         "the kernel %s is launched on %d cores, and one inside a model runs on one; launch it "
-         "without [2]",
-         kernel->name, kernel->cores);
+  const Function *kernel = trace_call(context, model, call, target);
   Splice splice = {context, model, kernel, NEW_ARRAY(context, int, kernel->tensors.count)};
   adopt_tensors(&splice, call);
   adopt_statements(&splice, &kernel->body);
   model->stmt_count += kernel->stmt_count;
   model->axis_count += kernel->axis_count;
+  set_flag(context, &model->attributes, "calls_kernels");
   FOR_EACH (edge, kernel->dep_edges)
     PUSH(context, model->dep_edges, *edge);
+  if (calls_pair_kernel(call))
+    PUSH(context, *into, create_bracket(&splice, call));
   FOR_EACH (stmt, kernel->body)
     PUSH(context, *into, *stmt);
+  if (calls_pair_kernel(call))
+    PUSH(context, *into, create_bracket(&splice, call));
 }
 
-static void inline_in_block(Context *context, Function *model, Block *block, const Target *target) {
-  Block inlined = {0};
+// Appends what stands for a kernel's call.
+typedef void Replacer(Context *context, Function *model, Stmt *call, const Target *target,
+                      Block *into);
+
+static void replace_calls(Context *context, Function *model, Block *block, const Target *target,
+                          Replacer *replace) {
+  Block replaced = {0};
   FOR_EACH (stmt, *block) {
     for (int i = 0; stmt_block(*stmt, i); i++)
-      inline_in_block(context, model, stmt_block(*stmt, i), target);
+      replace_calls(context, model, stmt_block(*stmt, i), target, replace);
     if (calls_kernel(*stmt))
-      inline_call(context, model, *stmt, target, &inlined);
+      replace(context, model, *stmt, target, &replaced);
     else
-      PUSH(context, inlined, *stmt);
+      PUSH(context, replaced, *stmt);
   }
-  *block = inlined;
+  *block = replaced;
+}
+
+void copy_kernel_updates(Context *context, Function *function, const CompileOptions *options) {
+  replace_calls(context, function, &function->body, options->target, copy_updates);
 }
 
 void inline_kernels(Context *context, Function *function, const CompileOptions *options) {
-  inline_in_block(context, function, &function->body, options->target);
+  replace_calls(context, function, &function->body, options->target, inline_call);
 }

@@ -12,5 +12,9 @@ bool kernel_detect(const char *text, size_t length);
 // and shapes are read; with none, those that the file records are used.
 Function *kernel_trace(Context *context, const PythonScript *script, const Options *options,
                        const Target *target, HostArrays tensors);
-// Puts the instructions of each kernel that a model calls in the place of the call.
+// Gives a kernel a copy of each operand that it writes, which later passes drop if they can.
+Pass copy_kernel_updates;
+// Puts the instructions of each kernel that a model calls in the place of the call. Those for two
+// cores stay between two copies of the call until join_cores, which keeps the tensors that the
+// cores share alive throughout.
 Pass inline_kernels;

@@ -27,6 +27,8 @@ const OptionInfo OPTIONS[] = {
     {"demote-f64", NULL, OPTION_FLAG, AT(demote_f64), FOR_ALL, "compute float64 in float32"},
     {"exact-transposes", NULL, OPTION_FLAG, AT(exact_transposes), FOR_ALL,
      "never let a transpose spread NaN or infinity; on by default"},
+    {"mx-scale", "doubled|ocp", OPTION_CHOICE, AT(mx_scale), FOR_ALL,
+     "the scale that MX quantization picks; by default twice OCP's"},
     {"weights", "FIRST:LAST", OPTION_STRING, AT(weights), FOR_ALL,
      "the inputs, without LAST, that stay the same between calls"},
     {"jax-python", "PATH", OPTION_STRING, AT(jax_python), FOR_ALL,

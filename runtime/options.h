@@ -47,7 +47,7 @@ void option_store(Context *context, const OptionInfo *option, void *record, cons
 
 typedef struct Options {
   const char *target;
-  int level, auto_cast, auto_cast_type;
+  int level, auto_cast, auto_cast_type, mx_scale;
   bool demote_f64, exact_transposes, promote_f32;
   const char *keep_f32, *weights, *jax_python;
   const char *kernel;

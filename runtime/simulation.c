@@ -223,7 +223,7 @@ static SimReport simulate_as_asked(Context *context, const ProgramRun *run, cons
   const Program *program = run->program;
   if (!run->outputs)
     return simulate_estimate(context, program->module, program->target, sim);
-  if (program->model && program->model->kind == MODEL_NKI)
+  if (program->module->has_kernels)
     return simulate_kernel(context, program->module, program->target, sim);
   return simulate(context, program->module, program->target, sim);
 }

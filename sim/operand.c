@@ -12,7 +12,8 @@ const BoundOperand *indexed_operand(const BoundInstruction *instruction) {
 
 bool reads_its_output(const BoundInstruction *instruction) {
   Opcode opcode = isa_of(instruction)->opcode;
-  return opcode == OPCODE_COPY_PREDICATED || (opcode_is_matmul(opcode) && instruction->parameter);
+  return opcode == OPCODE_COPY_PREDICATED || opcode == OPCODE_SCATTER_COLUMNS ||
+         (opcode_is_matmul(opcode) && instruction->parameter);
 }
 
 int64_t element_count(const BoundOperand *operand) {

@@ -115,6 +115,15 @@ static double stream_cycles(const CostQuery *query) {
   return at_rate(query, &tiles, 1);
 }
 
+// Assumed: one element a cycle, wherever it lies.
+static double gather_columns_cycles(const CostQuery *query) {
+  return fmax(query->target->min_issue_cycles, elements_of(query, isa_output(query->isa, 0)));
+}
+
+static double scatter_columns_cycles(const CostQuery *query) {
+  return fmax(query->target->min_issue_cycles, elements_of(query, isa_input(query->isa, 0)));
+}
+
 static double activation_cycles(const CostQuery *query) {
   return stream_cycles(query) + read_out_cycles(query);
 }

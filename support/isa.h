@@ -150,6 +150,15 @@ typedef enum DescriptorSource {
   DESCRIPTORS_HOST
 } DescriptorSource;
 
+typedef struct IndirectionAttributes {
+  const AffineExpr *accumulate; // as a matmul's
+  int group;                    // the partitions that share a list of offsets
+  bool reverse_predicate;
+} IndirectionAttributes;
+
+// The doubled scale leaves room to round a block's largest value up. With OCP's it saturates.
+typedef enum MxScale { MX_SCALE_DOUBLED, MX_SCALE_OCP } MxScale;
+
 typedef union IsaAttributes {
   MatmulAttributes matmul;
   ActivationAttributes activation;
@@ -166,6 +175,8 @@ typedef union IsaAttributes {
     bool skips_out_of_range; // rather than stopping the run
   };
   DescriptorSource descriptors;
+  IndirectionAttributes indirection; // GATHER_COLUMNS, SCATTER_COLUMNS
+  MxScale mx_scale;
   int gather_elements;
   int list_length;
 } IsaAttributes;

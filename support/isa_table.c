@@ -71,6 +71,7 @@ enum {
 #define INDEX_PATTERN FIELD("base", EXPR, index.base), FIELD("pattern", STEPS, index.steps)
 #define INDIRECTION FIELD("index_stride", INT64, index_stride, .least = -ISA_MAX_STEP, .most = ISA_MAX_STEP), \
                     FIELD("oob_skip", BOOL, skips_out_of_range)
+#define INDEX_GROUP FIELD("group", INT, indirection.group, .allowed = BIT(16) | BIT(32))
 #define REGISTER FIELD("register", INT, reg.reg, .most = REGISTER_COUNT - 1)
 #define GROUPS(key) FIELD(key, GROUPS, collective.groups)
 #define ROUTE GROUPS("src_target_pairs"), FIELD("channel", INT, collective.channel)
@@ -94,6 +95,13 @@ enum { IN0, IN1, IN2, IN3, OUT0 = ISA_MAX_INS, OUT1 };
 #define EIGHT(operand) SHAPED(operand, ROWS(IN0), NUMBER(8))
 #define SCALES(scales, data) MULTIPLE(ROWS(data), NUMBER(32)), \
   AT_LEAST(ROWS(scales), ROWS(data) PLUS(4 - 32)), SAME(WIDTH(scales), WIDTH(data))
+
+// What a kernel may choose.
+#define WITH(keyword, values) .other_keyword = (keyword), .other_values = (values)
+#define INDIRECT(operands, ...) {"indirect", operands, __VA_ARGS__}
+#define DGE_MODES(modes, ...) {"dge_mode", modes, __VA_ARGS__}
+#define HARDWARE_DGE DGE_MODES("hwdge", NEEDS(has_hardware_descriptors))
+#define PRIORITIES {"priority", "0 1 2 3", NEEDS(has_dma_priority)}
 
 // Traits.
 #define KEEPS_TYPE .type_rule = TYPE_RULE_KEEPS
@@ -182,6 +190,7 @@ const EnumNames ROUTINE_NAMES = NAMES_IN(ROUTINES, name);
 const EnumNames ACCUMULATOR_NAMES = ENUM_NAMES(
     [ACCUMULATOR_IDLE] = "Idle", [ACCUMULATOR_ZERO] = "Zero",
     [ACCUMULATOR_ACCUMULATE] = "Accumulate", [ACCUMULATOR_ZERO_ACCUMULATE] = "ZeroAccumulate");
+const EnumNames MX_SCALE_NAMES = ENUM_NAMES("doubled", "ocp");
 const EnumNames DESCRIPTOR_NAMES =
     ENUM_NAMES([DESCRIPTORS_DEFAULT] = "unknown", [DESCRIPTORS_GPSIMD] = "swdge",
                [DESCRIPTORS_HARDWARE] = "hwdge", [DESCRIPTORS_HOST] = "none");

@@ -28,7 +28,7 @@ extern const EnumNames MEMORY_TITLES;      // "HBM", "SBUF", "PSUM"
 extern const EnumNames COLLECTIVE_NAMES;   // "AllReduce"
 extern const EnumNames MEASURE_NAMES;      // "partitions"
 extern const EnumNames ALU_NAMES, ACTIVATION_NAMES, ROUTINE_NAMES, ACCUMULATOR_NAMES, EDGE_NAMES;
-extern const EnumNames DESCRIPTOR_NAMES;
+extern const EnumNames DESCRIPTOR_NAMES, MX_SCALE_NAMES;
 extern const EnumNames NKI_ALU_NAMES, NKI_ACTIVATION_NAMES; // nki.language's
 
 typedef enum AluClass { ALU_ARITHMETIC, ALU_COMPARISON, ALU_BITWISE } AluClass;
@@ -159,6 +159,16 @@ typedef struct SizeRule {
   Quantity size, bound; // `size` is an operand's plain measure
 } SizeRule;
 
+// Values that NKI allows for a keyword of the call, as words. Any other is refused, unless it is
+// the default. The keyword "indirect" stands for the operands that may be such views.
+typedef struct KernelChoice {
+  const char *keyword, *values;
+  Capability needs;
+  const char *other_keyword, *other_values; // what they also ask of the call, or NULL
+} KernelChoice;
+
+enum { ISA_MAX_CHOICES = 4 };
+
 // Each list ends at its first entry of zeros.
 typedef struct OpcodeInfo {
   const char *name, *class_name;
@@ -168,6 +178,7 @@ typedef struct OpcodeInfo {
   OperandSlot ins[ISA_MAX_INS + 1], outs[ISA_MAX_OUTS + 1];
   AttributeInfo attributes[ISA_MAX_ATTRIBUTES + 1];
   SizeRule sizes[ISA_MAX_SIZE_RULES + 1];
+  KernelChoice choices[ISA_MAX_CHOICES + 1];
   TypeRule type_rule;
   bool is_variadic;    // the first slot of each list describes any number of operands
   bool has_state;      // its place among the engine's instructions matters, whatever its operands

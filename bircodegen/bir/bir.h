@@ -130,7 +130,8 @@ typedef struct BirModule {
   const char *name;
   const char *target_spec; // as Target.spec
   int generation;
-  int cores; // each runs the same program
+  int cores;        // each runs the same program
+  bool has_kernels; // some of it was written by hand, in NKI
   VECTOR(BirAllocation) allocations;
   VECTOR(int) inputs;
   VECTOR(int) outputs;

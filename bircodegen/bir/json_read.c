@@ -424,6 +424,7 @@ static void read_document(Context *context, void *data) {
   module->generation = FIRST_GENERATION + get_enum(reader, root, "arch", &ARCH_NAMES);
   module->target_spec = read_target(reader, root);
   module->cores = get_int_or(reader, root, "cores", 1);
+  module->has_kernels = get_flag(reader, root, "has_kernels");
   const json_t *functions = get_list(reader, root, "functions", 1, 2);
   if (json_array_size(functions) > 1) {
     JsonReader load = *reader;

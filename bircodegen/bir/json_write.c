@@ -338,10 +338,11 @@ void bir_write_json(Text *text, const BirModule *module) {
   const char *spec = module->target_spec;
   json_t *target = spec && *spec == '{' ? json_loads(spec, 0, NULL) : json_text(context, spec);
   print_record(&writer,
-               json_pack("{s:i, s:i, s:s?, s:o, s:i}", "version", BIR_VENDOR_VERSION,
+               json_pack("{s:i, s:i, s:s?, s:o, s:i, s:o*}", "version", BIR_VENDOR_VERSION,
                          "tonga_version", BIR_TONGA_VERSION, "arch",
                          enum_name(&ARCH_NAMES, module->generation - FIRST_GENERATION), "target",
-                         target, "cores", module->cores),
+                         target, "cores", module->cores, "has_kernels",
+                         module->has_kernels ? json_true() : NULL),
                true);
   text_puts(text, "\"functions\":[\n");
   print_function(&writer, module);

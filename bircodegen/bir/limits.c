@@ -303,6 +303,19 @@ static void check_index_list(Limits *limits, const AccessPattern *src, const Acc
            scaled(elements_of(limits, dst), 1.0 / limits->isa->attributes.gather_elements));
 }
 
+// The last group may be short, and then has only the offsets of its first column.
+static void check_offsets(Limits *limits, const AccessPattern *src, const AccessPattern *dst) {
+  const AccessPattern *index = isa_input(limits->isa, 1);
+  int group = limits->isa->attributes.indirection.group;
+  Extremes count = elements_of(limits, limits->isa->opcode == OPCODE_GATHER_COLUMNS ? dst : src);
+  Extremes rows = count_of(limits, index, 0);
+  double spare_rows = fmod(rows.low, group);
+  Extremes listed = spare_rows ? exactly(spare_rows) : scaled(elements_of(limits, index), group);
+  limits->is_proved &= rows.low == rows.high;
+  if (rows.low == rows.high)
+    at_least(limits, index, "offsets for each group of partitions", listed, count);
+}
+
 static void check_random_state(Limits *limits, const AccessPattern *src, const AccessPattern *dst) {
   const AccessPattern *state = src ? src : dst;
   same(limits, state, "elements per partition", elements_of(limits, state), "the engine's state",

@@ -1,9 +1,10 @@
 // A core barrier names a tensor, and on each core follows all earlier uses of its addresses and
 // precedes all later ones. It holds up nothing else. One goes before each statement that touches
 // shared addresses that an earlier one has, if either writes: so also where addresses are reused.
-// Within one statement the cores keep apart by themselves.
+// Within one statement the cores keep apart by themselves, and so they do in a kernel for both.
 #include "isel/cores/sides.h"
 #include "isel/select/exchange.h"
+#include "penguin/cores/pair.h"
 #include "support/isa_table.h"
 
 typedef struct SharedUse {
@@ -129,7 +130,12 @@ static void order_block(Orderer *self, Block *block) {
     if (is_common_control(stmt))
       order_within(self, stmt, &touches);
     add_pending(self, &touches);
-    PUSH(self->context, *block, stmt);
+    if (!calls_pair_kernel(stmt)) {
+      PUSH(self->context, *block, stmt);
+      continue;
+    }
+    while (++entry < old.items + old.count && !calls_pair_kernel(*entry))
+      PUSH(self->context, *block, *entry);
   }
 }
 

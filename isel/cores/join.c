@@ -105,7 +105,11 @@ void join_cores(Context *context, Function *function, const CompileOptions *opti
   }
   start_by_reading_core(context, function);
   Sites sites = index_sites(context, function);
-  FOR_EACH (site, sites.instructions)
-    join_instruction(context, function, *site);
+  bool is_in_kernel = false; // which is written for physical cores
+  FOR_EACH (site, sites.instructions) {
+    is_in_kernel ^= calls_pair_kernel((*site)->stmt);
+    if (!is_in_kernel)
+      join_instruction(context, function, *site);
+  }
   order_shared_accesses(context, function);
 }

@@ -10,7 +10,6 @@ from .._operands import (
     emit,
     engine,
     engine_name,
-    gathered_tile,
     is_bitwise,
     number,
     op_name,
@@ -253,10 +252,9 @@ def tensor_reduce(
     keepdims: bool = False,
     name: str | None = None,
 ) -> None:
-    data = gathered_tile(tensor(data))
     first, pattern = reduced_axes(data, axis), data.get_pattern()
     reduced = merge_dims(pattern[first:]) or [[1, 1]]
-    source = access_with(data, merge_dims(pattern[1:first]) + reduced)
+    source = data if data.indirection else access_with(data, merge_dims(pattern[1:first]) + reduced)
     emit("TensorReduceOp", data=source, dst=dst, op=alu(op), negate=bool(negate), dims=len(reduced))
 
 

@@ -7,6 +7,7 @@ from typing import Any
 from tonga_penguin import affine
 from tonga_penguin.affine import AffinePredicate
 
+from .._indirect import is_indirect
 from .._operands import emit, engine, tensor
 from .._psum import AUTO
 from .._tensor import PARTITIONS, MemoryRegion, NkiTensor
@@ -64,6 +65,7 @@ def nc_matmul(
     name: str | None = None,
 ) -> None:
     tile = array_tile(stationary, tile_position, tile_size)
+    require(not (is_transpose and is_indirect(moving)), "a transpose's moving cannot be indirect")
     if is_transpose and target("has_exact_transpose"):
         require(not accumulate, "a transpose cannot accumulate")
         emit("MatMulOp", dst=dst, moving=stationary, is_transpose=True)

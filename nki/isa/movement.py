@@ -10,6 +10,7 @@ from typing import Any
 from tonga_penguin.affine import form_of, minimum
 from tonga_penguin.lowered import Access
 
+from .._choices import check_choices
 from .._operands import (
     access,
     alu,
@@ -38,7 +39,6 @@ __all__ = [
 ]  # fmt: skip
 
 DMA_SOURCES = 4  # of one instruction
-PRIORITIES = 4
 TRANSPOSED_ROWS = 16
 TRANSPOSE_AXES = {2: (1, 0), 3: (2, 1, 0), 4: (3, 1, 2, 0)}
 
@@ -51,18 +51,12 @@ class oob_mode(Enum):
     error, skip = range(2)
 
 
-def checked_mode(mode: Any, priority: Any, oob: Any, is_gather: bool) -> dge_mode:
+def checked_mode(opcode: str, mode: Any, oob: Any, **others: Any) -> dge_mode:
     """AWS's own kernels also give it by its number."""
     mode = dge_mode(mode) if type(mode) is int and mode in range(len(dge_mode)) else mode
     require(isinstance(mode, dge_mode), f"{mode!r} is not an nisa.dge_mode")
     require(isinstance(oob, oob_mode), f"{oob!r} is not an nisa.oob_mode")
-    if mode is dge_mode.hwdge:
-        require_capability("has_hardware_descriptors")
-    if priority is not None:
-        require_capability("has_dma_priority")
-        require(priority in range(PRIORITIES), f"priority must be 0 to {PRIORITIES - 1}")
-    is_software = mode in (dge_mode.unknown, dge_mode.swdge)
-    require(is_software or not is_gather, "a vector_offset needs dge_mode.swdge")
+    check_choices(opcode, dge_mode=mode, **others)
     return mode
 
 
@@ -108,18 +102,18 @@ def dma_copy(
     engine: engine = engine.unknown,
     name: str | None = None,
 ) -> None:
-    is_gather = bool(tensor(src).vector_offset or tensor(dst).vector_offset)
-    dge_mode = checked_mode(dge_mode, priority, oob_mode, is_gather)
-    is_issuer = engine.name in ("sync", "scalar") and dge_mode.name == "hwdge"
-    require(is_issuer or engine.name == "unknown", "engine is sync or scalar, with dge_mode.hwdge")
+    opcode = "DMACopyOp"
+    if tensor(src).vector_offset or tensor(dst).vector_offset:
+        opcode = "IndirectLoadOp" if src.vector_offset else "IndirectSaveOp"
+    dge_mode = checked_mode(opcode, dge_mode, oob_mode, priority=priority, engine=engine)
     if src.vector_offset:
         row, keywords = indirect_operands(src, oob_mode)
-        emit("IndirectLoadOp", dst=dst, src=row, **keywords)
+        emit(opcode, dst=dst, src=row, **keywords)
     elif dst.vector_offset:
         row, keywords = indirect_operands(dst, oob_mode)
-        emit("IndirectSaveOp", dst=row, src=src, **keywords)
+        emit(opcode, dst=row, src=src, **keywords)
     else:
-        transfer("DMACopyOp", oob_mode, dst=dst, src=src, dge_mode=dge_mode.name)
+        transfer(opcode, oob_mode, dst=dst, src=src, dge_mode=dge_mode.name)
 
 
 def dma_transpose(
@@ -131,7 +125,8 @@ def dma_transpose(
     oob_mode: oob_mode = oob_mode.error,
     name: str | None = None,
 ) -> None:
-    dge_mode = checked_mode(dge_mode, priority, oob_mode, bool(tensor(src).vector_offset))
+    opcode = "IndirectLoadOp" if tensor(src).vector_offset else "DMATransposeOp"
+    dge_mode = checked_mode(opcode, dge_mode, oob_mode, priority=priority)
     order = TRANSPOSE_AXES.get(tensor(src).ndim)
     require(
         order and tuple(axes or order) == order, "axes must be (1, 0), (2, 1, 0) or (3, 1, 2, 0)"
@@ -140,7 +135,6 @@ def dma_transpose(
     if src.vector_offset:
         check_gather_transpose(src)
         return gather_and_transpose(dst, src, oob_mode)
-    require(dge_mode.name != "swdge", "dge_mode.swdge is only for a src with a vector_offset")
     if dge_mode.name == "hwdge":
         check_transposed_rows(src)
         rows = src.shape[0] * (src.shape[-2] if src.ndim > 2 else 1)

@@ -7,6 +7,8 @@
 #include "penguin/nest/errors.h"
 #include "support/cost.h"
 
+#include <math.h>
+
 enum { GUESSED_TRIPS = 8 }; // of a loop that has no bound
 
 static bool is_donated_copy(const Function *function, const LoopNest *copy) {
@@ -37,6 +39,10 @@ static void plan_copy(WorkDivision *self, Task task) {
 
 // Under a branch a collective may meet another statement, so only its size may decide who runs it.
 static Workers plan_op(WorkDivision *self, const Stmt *op, double trips, bool is_in_branch) {
+  if (calls_pair_kernel(op)) {
+    self->saved_ns = INFINITY; // it cannot run without the second core
+    return EACH_HALF;
+  }
   if (has_even_halves(self->context, op))
     return op->op.kind == OP_EXCHANGE ? EACH_HALF : plan_stream(self, op->op.srcs.items[0], trips);
   return happens_once(op) || (is_in_branch && op->op.kind == OP_EXCHANGE) ? FIRST_ALONE

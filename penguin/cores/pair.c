@@ -2,6 +2,8 @@
 
 #include "support/isa_table.h"
 
+#include <string.h>
+
 static bool is_collective(const TensorOp *op) {
   return op->kind == OP_EXCHANGE && op->srcs.count && op->dsts.count;
 }
@@ -17,7 +19,19 @@ bool has_even_halves(Context *context, const Stmt *op) {
   return parts && tensor_elements(op->op.srcs.items[0]) % (parts * LOGICAL_CORE_SIZE) == 0;
 }
 
+bool calls_pair_kernel(const Stmt *stmt) {
+  const char *name = "";
+  if (stmt->kind == STMT_INSTRUCTION && stmt->instruction.opcode == OPCODE_CUSTOM_OP) {
+    name = stmt->instruction.attributes.call.name;
+  } else if (stmt->kind == STMT_OP && stmt->op.kind == OP_CUSTOM_OP) {
+    const Attribute *target = attribute_find(&stmt->op.attributes, "target_name");
+    name = target && target->kind == ATTRIBUTE_STRING ? target->string : name;
+  }
+  return !strncmp(name, PAIR_KERNEL_PREFIX, strlen(PAIR_KERNEL_PREFIX));
+}
+
 bool happens_once(const Stmt *op) {
   OpKind kind = op->op.kind;
-  return kind != OP_CORE_ID && kind != OP_QUANTIZE_COLUMNS && !is_collective(&op->op);
+  return kind != OP_CORE_ID && kind != OP_QUANTIZE_COLUMNS && !is_collective(&op->op) &&
+         !calls_pair_kernel(op);
 }

@@ -11,6 +11,9 @@
 #define UNDIVIDED "undivided"     // likewise: nothing was worth halving, so the second core idles
 #define WITHIN_PAIR "within_pair" // of a core_id op, which then gives 0 or 1
 
+// Starts the name of a custom operator that stands for an NKI kernel on both cores.
+#define PAIR_KERNEL_PREFIX "TongaKernel.pair."
+
 static inline bool function_is_paired(const Function *function) {
   return attribute_find(&function->attributes, PAIRED);
 }
@@ -28,5 +31,7 @@ static inline void set_flag(Context *context, Attributes *attributes, const char
 // Whether each core can do half of an op: of every part of a collective, or of the columns that it
 // quantizes. They do so whenever its results are shared.
 bool has_even_halves(Context *context, const Stmt *op);
+// Of an op or an instruction. Such a kernel divides its own work, and has its own barriers.
+bool calls_pair_kernel(const Stmt *stmt);
 // Whether an op must happen just once for the pair, whatever its tensors are.
 bool happens_once(const Stmt *op);

@@ -85,6 +85,16 @@ static void describe_kernel_types(const Run *run, PyObject *by_slot, const Opera
   }
 }
 
+static void describe_choices(const Run *run, PyObject *list, const KernelChoice *choice) {
+  for (; choice->keyword; choice++) {
+    PyObject *row = Py_BuildValue("sszzz", choice->keyword, choice->values,
+                                  choice->needs ? capability_field(choice->needs)->key : NULL,
+                                  choice->other_keyword, choice->other_values);
+    if (PyList_Append(list, keep(run, row)) < 0)
+      fail_interpreter(run);
+  }
+}
+
 static void describe_synonyms(const Run *run, PyObject *dict, const EnumNames *from,
                               const EnumNames *to) {
   for (int value = 0; value < from->count; value++)
@@ -110,6 +120,10 @@ static void describe_tables(const Run *run, PyObject *request) {
     describe_kernel_types(run, by_slot, opcode_info(opcode)->ins);
     describe_kernel_types(run, by_slot, opcode_info(opcode)->outs);
   }
+  table = put_new(run, request, "kernel_choices", PyDict_New());
+  for (Opcode opcode = 0; opcode < OPCODE_COUNT; opcode++)
+    describe_choices(run, put_new(run, table, opcode_info(opcode)->class_name, PyList_New(0)),
+                     opcode_info(opcode)->choices);
   describe_synonyms(run, put_new(run, request, "alu_ops", PyDict_New()), &NKI_ALU_NAMES,
                     &ALU_NAMES);
   describe_synonyms(run, put_new(run, request, "activations", PyDict_New()), &NKI_ACTIVATION_NAMES,

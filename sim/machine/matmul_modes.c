@@ -143,20 +143,25 @@ void run_matmul_mode(const Span *rows) {
   }
 }
 
-// Scales the block of 8 rows by 4 values at `values`, and returns its scale's code. That is twice
-// the OCP specification's, so that rounding never saturates. Inf and NaN give the NaN scale.
-static int scale_block(float *values, int64_t pitch, DType element) {
+// Scales the block of 8 rows by 4 values at `values`, and returns its scale's code. Inf and NaN
+// give the NaN scale.
+static int scale_block(float *values, int64_t pitch, DType element, MxScale kind) {
   float largest = 0;
   for (int i = 0; i < 8 * PACKING; i++) {
     float size = fabsf(values[i / PACKING * pitch + i % PACKING]);
     largest = size > largest || isnan(size) ? size : largest;
   }
-  int headroom = element == DTYPE_F8E5M2 ? 14 : 7, code = UINT8_MAX;
+  float limit = element == DTYPE_F8E5M2 ? 57344 : 448;
+  int headroom = ilogbf(limit) - (kind == MX_SCALE_DOUBLED), code = UINT8_MAX;
   if (isfinite(largest))
     code = largest == 0 ? 0 : (int)max64(0, ilogbf(largest) - headroom + SCALE_BIAS);
   float inverse = code == UINT8_MAX ? NAN : ldexpf(1, SCALE_BIAS - code);
-  for (int i = 0; i < 8 * PACKING; i++)
-    values[i / PACKING * pitch + i % PACKING] *= inverse;
+  for (int i = 0; i < 8 * PACKING; i++) {
+    float *value = &values[i / PACKING * pitch + i % PACKING];
+    *value *= inverse;
+    if (fabsf(*value) > limit)
+      *value = copysignf(limit, *value);
+  }
   return code;
 }
 
@@ -175,7 +180,7 @@ void run_quantize_mx(const Span *rows) {
       float *values = fetch(&block, &job->ins[0], AS_FLOATS, rows->lane->blocks[0]);
       for (int i = 0; i < block.shape.count; i += PACKING)
         tile_set(&job->outs[1], mx_scale_row(block.row), (block.first + i) / PACKING,
-                 scale_block(values + i, COUNT, bytes.dtype));
+                 scale_block(values + i, COUNT, bytes.dtype, job->attributes->mx_scale));
       put(&block, &bytes, AS_FLOATS, values);
     }
 }

@@ -69,14 +69,51 @@ void run_gather(const Span *rows) {
       gather_run(&row, i, scalar_to_int(tile_get(&rows->job->ins[1], row.row, i)), 1);
 }
 
+// Each group of partitions reads the second input as one list, partitions first.
+static int64_t listed_index(const Span *row, int group, int64_t position) {
+  int partition = row->row / group * group + (int)(position % group);
+  return scalar_to_int(tile_get(&row->job->ins[1], partition, position / group));
+}
+
+static void gather_listed(const Span *rows, int group, int count) {
+  FOR_EACH_ROW (row, rows)
+    for (int64_t i = 0; i < rows->job->outs[0].length / count; i++)
+      gather_run(&row, i, listed_index(&row, group, i), count);
+}
+
 void run_local_gather(const Span *rows) {
   enum { GROUP = 16 };
+  gather_listed(rows, GROUP, rows->job->attributes->gather_elements);
+}
+
+void run_gather_columns(const Span *rows) {
+  gather_listed(rows, rows->job->attributes->indirection.group, 1);
+}
+
+static void scatter_element(const Span *row, int64_t position, int64_t offset) {
+  const Job *job = row->job;
+  Span from = *row, to = *row;
+  from.first = position;
+  to.first = offset;
+  from.shape = to.shape = (BlockShape){1, 1, row->kernels->lanes};
+  Domain domain = job->ins[0].dtype == job->outs[0].dtype && !job->parameter ? AS_BITS : AS_FLOATS;
+  float *value = fetch(&from, &job->ins[0], domain, row->lane->blocks[0]);
+  if (job->parameter)
+    *value += *fetch(&to, &job->outs[0], domain, row->lane->blocks[1]);
+  put(&to, &job->outs[0], domain, value);
+}
+
+void run_scatter_columns(const Span *rows) {
   const Job *job = rows->job;
-  int count = job->attributes->gather_elements;
+  const IndirectionAttributes *form = &job->attributes->indirection;
   FOR_EACH_ROW (row, rows)
-    for (int i = 0; i < job->outs[0].length / count; i++) {
-      Scalar index = tile_get(&job->ins[1], row.row / GROUP * GROUP + i % GROUP, i / GROUP);
-      gather_run(&row, i, scalar_to_int(index), count);
+    for (int64_t i = 0; i < job->ins[0].length; i++) {
+      int64_t offset = listed_index(&row, form->group, i);
+      if (offset < 0 || offset >= job->outs[0].length)
+        report(&row, INCIDENT_BAD_INDEX, row.row, offset);
+      else if (!job->ins[2].data ||
+               (tile_get(&job->ins[2], row.row, i).bits != 0) != form->reverse_predicate)
+        scatter_element(&row, i, offset);
     }
 }
 

@@ -138,3 +138,16 @@ def test_calls_match_numpy_and_survive_being_written_out(target, cases, tmp_path
     tonga("compile", source, *flags, *shapes, "--emit", "nki", "-o", written)
     for (code, _), result, again in zip(cases, results, run(written, X, Y, N), strict=True):
         assert result.tobytes() == again.tobytes(), code
+
+
+@pytest.mark.parametrize(
+    ("choice", "scale", "largest"), [("doubled", 127 + 1, 256), ("ocp", 127, 448)]
+)
+def test_ocp_s_mx_scale_saturates_where_the_doubled_one_rounds_up(choice, scale, largest):
+    body = """
+        data, scales = new(1, nl.float8_e4m3fn_x4), nl.zeros((32, 1), nl.uint8)
+        nisa.quantize_mx(data, nl.full((32, 4), -510.0, nl.bfloat16), scales)
+        return stored(data.view(nl.float8_e4m3fn)), stored(scales)
+    """
+    data, scales = run(kernel("", body), flags=["--target", "trn3", "--mx-scale", choice])
+    assert (data == -largest).all() and (scales[:4] == scale).all()

@@ -122,17 +122,6 @@ def test_an_ordering_holds_an_instruction_back():
     )
 
 
-def test_indirection_reads_each_group_s_list():
-    body = """
-        out = new(20)
-        nisa.tensor_scalar(out, nl.load(x).indirect(nl.load(index), 20), nl.add, 1)
-        return stored(out)
-    """
-    index = np.random.default_rng(1).integers(0, 8, (32, 2)).astype(np.uint16)
-    expected = [X[p, index[p // 16 * 16 :][:16].T.ravel()[:20]] + 1 for p in range(32)]
-    np.testing.assert_array_equal(run(kernel("x, index", body), X, index, flags=TRN3)[0], expected)
-
-
 def test_a_ring_passes_data_on_and_says_whose_it_is():
     body = """
         ncc, group = nki.collectives, nki.collectives.ReplicaGroup([[0, 3, 1], [2, 4, 5]])
@@ -177,12 +166,12 @@ def test_variable_collectives_move_what_the_metadata_counts(call):
 ROWS = "x.ap([[8, 32], [1, 8]], vector_offset=nl.zeros((32, 1), nl.uint32))"
 FORBIDDEN = [
     ("trn2", "nisa.dma_copy(t, x, priority=1)", "--target trn3"),
-    ("trn3", "nisa.dma_copy(t, x, priority=4)", "priority must be 0 to 3"),
-    ("trn2", "nisa.dma_copy(t, x, engine=nisa.engine.sync)", "with dge_mode.hwdge"),
+    ("trn3", "nisa.dma_copy(t, x, priority=4)", "only 0, 1, 2 or 3"),
+    ("trn2", "nisa.dma_copy(t, x, engine=nisa.engine.sync)", "needs dge_mode hwdge"),
     ("trn2", "nisa.dma_copy(t, x, dge_mode='fast')", "not an nisa.dge_mode"),
-    ("trn2", f"nisa.dma_copy(t, {ROWS}, dge_mode=nisa.dge_mode.none)", "needs dge_mode.swdge"),
+    ("trn2", f"nisa.dma_copy(t, {ROWS}, dge_mode=nisa.dge_mode.none)", "dge_mode none, only swdge"),
     ("trn2", f"nisa.dma_transpose(new(32, rows=8), {ROWS})", "elements of two bytes"),
-    ("trn2", "nisa.dma_transpose(new(32, rows=8), x, dge_mode=nisa.dge_mode.swdge)", "only for a src with"),
+    ("trn2", "nisa.dma_transpose(new(32, rows=8), x, dge_mode=nisa.dge_mode.swdge)", "only none or hwdge"),
     ("trn2", "nisa.dma_compute(t, [t, x], nl.add, [1.0, 2.0])", "every scale must be 1.0"),
     ("trn2", "nisa.nc_transpose(new(32, rows=8, buffer=nl.psum), new(8, nl.bfloat16))", "the type of data"),
     ("trn1", "nisa.tensor_copy(t, t, nisa.engine.scalar)", "has no copy"),
@@ -190,7 +179,7 @@ FORBIDDEN = [
     ("trn2", "nisa.nc_n_gather(t, t, new(8, nl.int32))", "indices is int32, and must be one of uint32"),
     ("trn2", "nisa.tensor_scalar_cumulative(new(8, nl.int32), t, nl.add, nl.add, 0.0)", "dst is int32"),
     ("trn2", "t.indirect(new(1, nl.uint16))", "--target trn3"),
-    ("trn3", "nisa.tensor_copy(t.indirect(new(1, nl.uint16), 8), t)", "indirection on this operand"),
+    ("trn1", "nisa.dma_copy(t, x, dge_mode=nisa.dge_mode.hwdge)", "--target trn2"),
     ("trn1", "assert nl.equal(t, t)", "Python cannot test them"),
     ("trn1", "r = nisa.register_alloc(1)\nif r:\n  t = nl.exp(t)\nstored(t)", "t is set under an `if`"),
     ("trn1", "i = nisa.memset(t, 0)\ni.depends_on(nisa.tensor_copy(new(8), t))", "must follow it"),

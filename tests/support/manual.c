@@ -116,6 +116,20 @@ static void print_instructions(Text *text) {
   }
 }
 
+static void print_kernel_choices(Text *text) {
+  text_puts(text, "| Instruction | Keyword | Values | Only with |\n|---|---|---|---|\n");
+  for (Opcode opcode = 0; opcode < OPCODE_COUNT; opcode++)
+    for (const KernelChoice *choice = opcode_info(opcode)->choices; choice->keyword; choice++) {
+      text_printf(text, "| `%s` | `%s` | %s |", opcode_info(opcode)->name, choice->keyword,
+                  choice->values);
+      if (choice->needs)
+        text_printf(text, " `%s`", capability_field(choice->needs)->key);
+      if (choice->other_keyword)
+        text_printf(text, " `%s`: %s", choice->other_keyword, choice->other_values);
+      text_puts(text, " |\n");
+    }
+}
+
 static void print_value(Text *text, const TargetField *field, double value) {
   bool is_size = field->kind == TARGET_INTEGER && strstr(field->key, "_bytes");
   if (field->kind >= TARGET_CAPABILITY)
@@ -201,6 +215,13 @@ Test(manual, lists_every_instruction) {
   Text table = text_create(context_create());
   print_instructions(&table);
   expect_table(INSTRUCTIONS_PAGE, "instructions", &table);
+  context_destroy(table.context);
+}
+
+Test(manual, lists_what_kernels_may_choose) {
+  Text table = text_create(context_create());
+  print_kernel_choices(&table);
+  expect_table(INSTRUCTIONS_PAGE, "kernel choices", &table);
   context_destroy(table.context);
 }
 

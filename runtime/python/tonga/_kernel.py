@@ -27,7 +27,7 @@ from ._library import c
 from ._model import Call, Convention, Model, Source
 from ._options import chip_name
 
-_POINTER = "import nki\nTONGA_KERNEL = {}\n"  # runtime/kernel.c writes the same
+_POINTER = "import nki\nTONGA_KERNEL = {}\n"  # runtime/kernel.c writes the like
 _OWN_FOLDERS = (os.path.dirname(__file__) + os.sep, os.path.dirname(host.__file__) + os.sep)
 _TRACING = threading.Lock()
 KERNELS: weakref.WeakValueDictionary[int, "BoundKernel"] = weakref.WeakValueDictionary()

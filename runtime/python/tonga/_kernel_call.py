@@ -138,7 +138,27 @@ class KernelCall(BoundKernel):
 
     def enter_model(self) -> str:
         """Finds its outputs, and gives the custom call's name that runtime/kernel.c looks for."""
-        target = MODEL_TARGET.get()
-        self.compile(**({"target": target} if target else {}))
-        INSIDE_MODELS[name := f"TongaKernel.{self.key}"] = self
+        target, lnc = MODEL_TARGET.get(), self.kernel.lnc or 1
+        _Sketch(self).compile(**({"target": target} if target else {}), lnc=lnc, ranks=None)
+        updates = "".join(f".{output}={given}" for output, given in self.updates)
+        name = f"TongaKernel.{'pair.' * (lnc > 1)}{self.key}{updates}"
+        INSIDE_MODELS[name] = self
         return name
+
+
+class _Sketch(KernelCall):
+    """Traces a call for its outputs alone, before the model's devices are known."""
+
+    def __init__(self, call: KernelCall) -> None:
+        super().__init__(call.kernel, {}, [])
+        self.call = call
+
+    def build(self) -> Any:
+        from .nki._function import trace_kernel
+        from .nki._trace import request
+
+        asked = request()
+        asked.device_cores, asked.knows_devices = asked.lnc, False
+        self.call.build()
+        asked.lnc = 1
+        return trace_kernel(lambda: None, {}, {})

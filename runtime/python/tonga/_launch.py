@@ -1,6 +1,5 @@
 """Calling an NKI kernel on the arrays of numpy, JAX or PyTorch."""
 
-import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -10,12 +9,12 @@ from ._arrays import is_instance
 from ._kernel_call import KernelCall
 
 
-def launch(kernel: Any, args: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
+def launch(kernel: Any, args: Sequence[Any], keywords: Mapping[str, Any], lnc: int = 0) -> Any:
     """The results are arrays of the arguments' kind. While a model is traced, the call joins it."""
-    if "torch" in sys.modules and sys.modules["torch"].compiler.is_dynamo_compiling():
+    if kernel.is_in_dynamo():
         from ._torch.kernels import call_in_graph
 
-        return call_in_graph(kernel, args, keywords)
+        return call_in_graph(kernel, args, keywords, lnc or kernel.lnc)
     if kernel.is_nested():
         return kernel.function(*args, **keywords)
     call, arrays = KernelCall.bind(kernel, args, keywords)

@@ -53,6 +53,7 @@ class Options(SimulationOptions, total=False):
     promote_f32: bool
     demote_f64: bool
     exact_transposes: bool
+    mx_scale: Literal["doubled", "ocp"]
     weights: InputRange | Sequence[InputRange] | None
     custom_op: StrPath | Sequence[StrPath]
     jax_python: StrPath

@@ -15,6 +15,7 @@ dtypes: dict[str, int]  # the bytes of each type
 # "like dst"; an attribute has "".
 opcodes: dict[str, dict[str, str]]
 kernel_types: dict[str, dict[str, list[str]]]  # where NKI allows an operand fewer types
+kernel_choices: dict[str, list[tuple[str, str, str | None, str | None, str]]]  # as KernelChoice
 alu_ops: dict[str, str]  # from nki.language's names to the instruction table's
 activations: dict[str, str]
 format_version: int

@@ -68,7 +68,7 @@ def _enter_graph(function: Any, launch: Any, leaves: Any, names: Any) -> Any:
     return name, tuple(order), tuple(call.updates), len(positions), is_sequence
 
 
-def call_in_graph(kernel: Any, args: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
+def call_in_graph(kernel: Any, args: Sequence[Any], keywords: Mapping[str, Any], lnc: int) -> Any:
     """For Dynamo to trace. Tensors must be arguments by themselves."""
     values = [*args, *keywords.values()]
     leaves = [
@@ -77,7 +77,7 @@ def call_in_graph(kernel: Any, args: Sequence[Any], keywords: Mapping[str, Any])
         else (False, value)
         for value in values
     ]
-    launch = kernel.lnc, kernel.target or kernel.default_target
+    launch = lnc, kernel.target or kernel.default_target
     name, order, updates, count, is_sequence = _enter_graph(
         kernel.function, launch, leaves, [*keywords]
     )
