@@ -33,15 +33,31 @@ static int find_strands(const Emitter *e, const Node *node, const Node **strands
   return has_axis(node->axes, axis) ? -1 : axis;
 }
 
+// Whether the strand ends in arithmetic that can write to its places itself.
+static bool can_write_in_place(const Emitter *e, const Node *node, const Node *strand, int axis,
+                               const Layout *layout) {
+  return strand->kind == NODE_MAP && strand->arg_count == 2 && is_engine_float(strand->dtype) &&
+         strand->users == 1 && strand->axes == (node->axes & ~axis_bit(axis)) &&
+         !recall(e, strand, layout);
+}
+
 const Tile *produce_interleaved(Emitter *e, const Node *node, const Layout *layout,
                                 const Tile *into) {
   const Node *strands[MOST_INTERLEAVED] = {0};
   int axis = find_strands(e, node, strands);
   if (axis < 0 || has_axis(layout_axes(layout), axis) || range_of(e, axis) != e->root->ranges[axis])
     return NULL;
-  const Tile *out = result_tile(e, node, layout, into);
+  bool converts = into && is_engine_float(into->dtype) && is_engine_float(node->dtype);
+  const Tile *out = converts ? into : result_tile(e, node, layout, into);
   const Frame *outer = e->frame;
   for (int place = 0; place < e->nest->extents[axis]; place++) {
+    if (can_write_in_place(e, node, strands[place], axis, layout)) {
+      Tile *places = tile_clone(e, out);
+      places->axes &= ~axis_bit(axis);
+      places->offset = affine_offset(e->context, out->offset, place * out->strides[axis]);
+      produce(e, strands[place], layout, places);
+      continue;
+    }
     const Tile *value = evaluate(e, strands[place], layout);
     open_range(e, axis,
                (Range){affine_constant(e->context, place), affine_constant(e->context, 1), 1,

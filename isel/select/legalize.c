@@ -134,6 +134,43 @@ static void exchange_ends(AccessPattern *source) {
   source->dims[source->rank - 1] = partitions;
 }
 
+// Whether a pattern is whole words, each `ratio` of its elements.
+static bool is_in_words(const Emitter *e, const AccessPattern *pattern, int ratio) {
+  const PatternDim *run = &pattern->dims[pattern->rank - 1];
+  for (const PatternDim *dim = pattern->dims + 1; dim < run; dim++)
+    if (dim->step % ratio)
+      return false;
+  return run->step == 1 && is_whole_steps(e, run->count, ratio) &&
+         is_whole_steps(e, pattern->offset, ratio);
+}
+
+static void count_in_words(const Emitter *e, AccessPattern *pattern, int ratio) {
+  PatternDim *run = &pattern->dims[pattern->rank - 1];
+  for (PatternDim *dim = pattern->dims + 1; dim < run; dim++)
+    dim->step /= ratio;
+  run->count = affine_floor_div(e->context, run->count, ratio);
+  pattern->offset = affine_floor_div(e->context, pattern->offset, ratio);
+  pattern->dtype = DTYPE_U32;
+}
+
+// A mask by a constant treats all bytes alike, so it can take four of them at a time.
+static void mask_by_words(const Emitter *e, IsaInstruction *isa) {
+  enum { RATIO = 4, IN_EVERY_BYTE = 0x01010101 };
+  AluOp op = isa->attributes.alu.op0;
+  if (isa->opcode != OPCODE_TENSOR_SCALAR || isa->in_count != 2 || isa->out_count != 1 ||
+      (op != ALU_BITWISE_AND && op != ALU_BITWISE_OR && op != ALU_BITWISE_XOR) ||
+      isa->ins[1].kind != OPERAND_IMMEDIATE)
+    return;
+  AccessPattern *in = &isa->ins[0].access, *out = &isa->outs[0].access;
+  if (dtype_bytes(in->dtype) != 1 || dtype_bytes(out->dtype) != 1 || !is_in_words(e, in, RATIO) ||
+      !is_in_words(e, out, RATIO))
+    return;
+  count_in_words(e, in, RATIO);
+  count_in_words(e, out, RATIO);
+  Scalar *mask = &isa->ins[1].immediate;
+  *mask = (Scalar){DTYPE_U32, (mask->bits & UINT8_MAX) * IN_EVERY_BYTE};
+}
+
 static void emit_instruction(Emitter *e, const Work *work) {
   IsaOperand operands[SLOTS] = {0};
   IsaInstruction isa = {work->opcode, work->engine, .attributes = work->attributes, .ins = operands,
@@ -154,6 +191,7 @@ static void emit_instruction(Emitter *e, const Work *work) {
     isa.attributes.reduce.dims = folded_dims(e, work, &walk, operands[0].access.rank);
   if (work->opcode == OPCODE_ROUTINE && work->attributes.routine.routine == ROUTINE_REDUCE)
     isa.attributes.routine.dims = folded_dims(e, work, &walk, operands[0].access.rank);
+  mask_by_words(e, &isa);
   append_instruction(e, &isa);
 }
 

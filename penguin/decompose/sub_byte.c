@@ -74,7 +74,7 @@ static Tensor *biased(Value bytes, DType dtype) {
 static Value decode(Value code, DType dtype) {
   int half = code_count(dtype) / 2;
   if (!dtype_is_float(dtype))
-    return dtype_is_signed(dtype) ? sub(code, half) : code;
+    return dtype_is_signed(dtype) ? add(code, -half) : code;
   Value bits = add(mul(code, 4), mul(indicator(greater_equal(code, half)), 0x80 - 4 * half));
   return mul(convert(bitcast(convert(bits, DTYPE_U8), DTYPE_F8E4M3), DTYPE_F32), 64);
 }
@@ -116,14 +116,23 @@ static Shape padded_rows(const Tensor *bytes, DType dtype) {
   return shape;
 }
 
+// Each lane of the bytes is decoded alone: by a mask, and a scale that its conversion can apply.
+static Tensor *decode_lanes(Builder *b, Tensor *bytes, DType dtype) {
+  Shape column = dims_join(b, bytes->shape, DIMS(1));
+  Value codes = {b, build_reshape(b, biased((Value){b, bytes}, dtype), column)};
+  Tensors lanes = {0};
+  for (int unit = 1; unit <= UINT8_MAX; unit *= code_count(dtype)) {
+    Value field = convert(bit_and(codes, (code_count(dtype) - 1) * unit), DTYPE_F32);
+    PUSH(b->context, lanes, decode(unit > 1 ? mul(field, 1.0 / unit) : field, dtype).tensor);
+  }
+  return build_concatenate(b, lanes, column.rank - 1);
+}
+
 // Gives float32.
 static Tensor *unpack(Builder *b, Tensor *bytes, DType dtype, Shape shape) {
   Shape rows = padded_rows(bytes, dtype);
-  Tensor *x =
-      decode(split_codes(b, biased((Value){b, bytes}, dtype), dtype, elements_per_byte(dtype)),
-             dtype)
-          .tensor;
-  x = build_slice(b, build_reshape(b, x, rows), rows.rank - 1, 0, row_length(shape), 1);
+  Tensor *x = build_reshape(b, decode_lanes(b, bytes, dtype), rows);
+  x = build_slice(b, x, rows.rank - 1, 0, row_length(shape), 1);
   return build_reshape(b, x, shape);
 }
 

@@ -37,14 +37,15 @@ def _product(x: Value, codes: Value, axis: int, is_summed: bool = True) -> Value
 
     if codes.dtype != _CODES["int4"]:
         return dot(x, codes, x.dtype)
-    # Shifts are slow, so the high half is the whole byte without the low one.
-    low, offset = codes & 15, hlo.reduce("add", x.widened(), [-1], keep=True) * _INT4_ZERO
+    # Shifts are slow, so the high half stays in its place, 16 times too large.
+    low, high = codes & 0x0F, codes & 0xF0
+    offset = hlo.reduce("add", x.widened(), [-1], keep=True) * _INT4_ZERO
     if is_summed:
         size = codes.shape[axis]
         first, last = (x.narrow(x.rank - 1, at, size) for at in (0, x.shape[-1] - size))
-        total = dot(first, low) + (dot(last, codes) - dot(last, low)) * (1 / 16)
+        total = dot(first, low) + dot(last, high) * (1 / 16)
     else:
-        total = hlo.concatenate([dot(x, low), (dot(x, codes) - dot(x, low)) * (1 / 16)], x.rank - 1)
+        total = hlo.concatenate([dot(x, low), dot(x, high) * (1 / 16)], x.rank - 1)
     return (total - offset).to(x.dtype)
 
 
