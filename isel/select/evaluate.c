@@ -138,6 +138,16 @@ static void find_sources(const Emitter *e, const Node *operand, const Layout *la
   }
 }
 
+// A few long rows, as in decoding, would take a descriptor for each element to load as columns.
+static bool is_few_rows(const Emitter *e, const Node *node, const Layout *layout) {
+  enum { MOST_ROWS = 8, LEAST_COLUMN = 8 };
+  int64_t rows = frame_volume(e, node->axes & ~layout_axes(layout));
+  return e->options->target->has_exact_transpose && node->kind == NODE_LOAD && !node->arg_count &&
+         layout->rank == 1 && node->access->strides[layout_lead(layout)] == 1 &&
+         (rows == 1 || !e->nest->schedule.transposes_by_dma) && !e->sweep.block &&
+         rows < MOST_ROWS && free_volume(e, layout, node->axes) >= LEAST_COLUMN;
+}
+
 // The layout in which to compute an operand before transposing it, if that is the better way.
 static bool find_source_layout(const Emitter *e, const Node *node, const Layout *layout,
                                const Sources *sources, Layout *source) {
@@ -145,7 +155,7 @@ static bool find_source_layout(const Emitter *e, const Node *node, const Layout 
     return false;
   if (e->sweep.rows && is_swept_term(e, node))
     *source = *e->sweep.rows;
-  else if (sources->has_rows)
+  else if (sources->has_rows || is_few_rows(e, node, layout))
     *source = layout_choose(e, node->axes & ~layout_axes(layout), MAX_PARTITION_AXES);
   else if (!sources->load || !find_dma_layout(e, sources->load, layout, source))
     return false;

@@ -134,14 +134,23 @@ static void exchange_ends(AccessPattern *source) {
   source->dims[source->rank - 1] = partitions;
 }
 
+// Also of a ragged count.
+static bool is_multiple(const AffineExpr *expr, int factor) {
+  for (const AffineTerm *term = expr->terms; term < expr->terms + expr->term_count; term++) {
+    if (term->coefficient % factor && !(term->kind == TERM_MIN && is_multiple(term->left, factor) &&
+                                        is_multiple(term->right, factor)))
+      return false;
+  }
+  return expr->constant % factor == 0;
+}
+
 // Whether a pattern is whole words, each `ratio` of its elements.
-static bool is_in_words(const Emitter *e, const AccessPattern *pattern, int ratio) {
+static bool is_in_words(const AccessPattern *pattern, int ratio) {
   const PatternDim *run = &pattern->dims[pattern->rank - 1];
   for (const PatternDim *dim = pattern->dims + 1; dim < run; dim++)
     if (dim->step % ratio)
       return false;
-  return run->step == 1 && is_whole_steps(e, run->count, ratio) &&
-         is_whole_steps(e, pattern->offset, ratio);
+  return run->step == 1 && is_multiple(run->count, ratio) && is_multiple(pattern->offset, ratio);
 }
 
 static void count_in_words(const Emitter *e, AccessPattern *pattern, int ratio) {
@@ -162,8 +171,8 @@ static void mask_by_words(const Emitter *e, IsaInstruction *isa) {
       isa->ins[1].kind != OPERAND_IMMEDIATE)
     return;
   AccessPattern *in = &isa->ins[0].access, *out = &isa->outs[0].access;
-  if (dtype_bytes(in->dtype) != 1 || dtype_bytes(out->dtype) != 1 || !is_in_words(e, in, RATIO) ||
-      !is_in_words(e, out, RATIO))
+  if (dtype_bytes(in->dtype) != 1 || dtype_bytes(out->dtype) != 1 || !is_in_words(in, RATIO) ||
+      !is_in_words(out, RATIO))
     return;
   count_in_words(e, in, RATIO);
   count_in_words(e, out, RATIO);

@@ -14,7 +14,8 @@ static bool tensor_engine_may(const Emitter *e, DType dtype, bool feeds_matmul) 
 
 // One partition has no other rows to spoil.
 static bool is_harmless(const Emitter *e, DType dtype, const Layout *from) {
-  return e->sweep.rows && !from->rank && is_engine_float(dtype);
+  return (e->sweep.rows || e->options->target->has_exact_transpose) && !from->rank &&
+         is_engine_float(dtype);
 }
 
 bool can_transpose(const Emitter *e, DType dtype, const Layout *from, const Layout *to,

@@ -537,3 +537,20 @@ GOALS = {
 def test_times_come_near_the_traffic(name):
     model, most = GOALS[name]
     assert slowdown(model) <= most
+
+
+@pytest.mark.parametrize("level", ["-O0", "-O1", "-O2", "-O3"])
+@pytest.mark.parametrize("rows", [1, 3])
+def test_a_few_long_rows_are_transposed_on_the_chip(rows, level):
+    x, weights = np.round(normal(rows, 2500)), np.round(normal(2500, 40))
+    x[-1, -1], weights[-1] = np.inf, 1
+    model, flags = matmul(rows, 2500, 40, ["bf16"] * 2, "f32"), [level, "--target", "trn2"]
+    np.testing.assert_array_equal(run(model, bf16(x), bf16(weights), flags=flags)[0], x @ weights)
+
+
+def test_fewer_rows_take_no_longer():
+    one, two, eight = (
+        estimate(matmul(rows, 8192, 256, ["bf16"] * 2, "f32"), ["--target", "trn2"])["time_ns"]
+        for rows in (1, 2, 8)
+    )
+    assert max(one, two) < 1.1 * eight

@@ -4,7 +4,8 @@ import itertools
 
 import numpy as np
 import pytest
-from harness import emit, estimate, module, refusal, run, typed
+from harness import bf16, emit, estimate, module, refusal, run, typed
+from test_instruction_choice import every_level, matmul
 
 FP4 = np.float32([0, 0.5, 1, 1.5, 2, 3, 4, 6, -0.0, -0.5, -1, -1.5, -2, -3, -4, -6])
 
@@ -108,3 +109,20 @@ def test_weights_are_read_packed():
         return estimate(module(body, [x, w], {"%y": x}))["hbm_read_bytes"]
 
     assert bytes_read("i4") < 0.6 * bytes_read("i8")
+
+
+@every_level
+@pytest.mark.parametrize(("element", "columns"), [("i4", 2200), ("ui2", 1052), ("f4E2M1FN", 518)])
+def test_wide_weights_are_unpacked_as_they_are_used(element, columns, flags):
+    random = np.random.default_rng(0)
+    x, weights = random.integers(-3, 4, (3, 300)), random.choice(values_of(element), (300, columns))
+    model = matmul(3, 300, columns, ("bf16", element), "f32", "bf16")
+    np.testing.assert_array_equal(run(model, bf16(x), weights, flags=flags)[0], x @ weights)
+
+
+def test_four_bit_weights_take_little_longer_than_bytes():
+    nibbles, whole = (
+        estimate(matmul(4, 4096, 4096, ("bf16", element), "f32", "bf16"))["time_ns"]
+        for element in ("i4", "i8")
+    )
+    assert nibbles < 1.5 * whole
