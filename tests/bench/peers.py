@@ -1,18 +1,22 @@
-"""Times the tools that Tonga is compared with. Each call prints one JSON object.
+"""Times the tools that Tonga is compared with, and prints JSON objects, one a line.
 
 peers.py xla MODEL [INPUTS.npz [interpreter]]    needs JAX; writes the inputs that it used
 peers.py scalesim SIZE FOLDER                    needs SCALE-Sim 3
+
+With inputs, XLA then runs once for each line on standard input. TONGA_SIMD=avx2 limits XLA too.
 """
 
+import ctypes
 import json
+import os
+import subprocess
 import sys
+import tempfile
 import time
 from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
-
-RUNS = 3
 
 # One weight-stationary 128 x 128 array with 24 MiB of SRAM, as on trn1.
 SCALESIM_CONFIG = """
@@ -91,7 +95,24 @@ def parsed(text):
         yield module, [x.type for x in ir.SymbolTable(module.operation)["main"].arguments]
 
 
+def hide_avx512():
+    """Comes before JAX is imported."""
+    with tempfile.TemporaryDirectory() as folder:
+        source, library = Path(__file__).with_name("hide_avx512.c"), f"{folder}/hide.so"
+        subprocess.run(
+            ["cc", "-D_GNU_SOURCE", "-shared", "-fPIC", source, "-o", library], check=True
+        )
+        if not ctypes.CDLL(library).hide_avx512():
+            sys.exit("this host cannot hide AVX-512 from XLA: pass --simd avx512")
+
+
+def has_avx512():
+    return "avx512f" in Path("/proc/cpuinfo").read_text().split()
+
+
 def time_xla(model, inputs_path=None, interpreter=None):
+    if os.environ.get("TONGA_SIMD") == "avx2" and has_avx512():
+        hide_avx512()
     from jax._src.lib.mlir import ir
     from jax._src.lib.mlir.dialects import hlo
 
@@ -99,15 +120,17 @@ def time_xla(model, inputs_path=None, interpreter=None):
     compile_s, program = compile_with_xla(text)
     times = {"compile_s": compile_s}
     if not inputs_path:
-        return times
+        yield times
+        return
     with parsed(text) as (module, types):
         inputs = [random_input(generator, tensor_type) for tensor_type in types]
         np.savez(inputs_path, *inputs)
-        times["run_s"] = min(timed(lambda: program(inputs))[0] for _ in range(RUNS))
         if interpreter:
             constants = [ir.DenseElementsAttr.get(x) for x in inputs]
             times["interpreter_s"] = timed(lambda: hlo.eval_module(module, constants))[0]
-    return times
+    yield times
+    for _ in sys.stdin:
+        yield times | {"run_s": timed(lambda: program(inputs))[0]}
 
 
 def time_scalesim(size, folder):
@@ -122,8 +145,9 @@ def time_scalesim(size, folder):
         Path(folder, name).write_text(text)
     paths = {name: str(Path(folder, name)) for name in files}
     simulator = scalesim(save_disk_space=True, verbose=False, input_type_gemm=True, **paths)
-    return {"run_s": timed(lambda: simulator.run_scale(top_path=folder))[0]}
+    yield {"run_s": timed(lambda: simulator.run_scale(top_path=folder))[0]}
 
 
 if __name__ == "__main__":
-    print(json.dumps({"xla": time_xla, "scalesim": time_scalesim}[sys.argv[1]](*sys.argv[2:])))
+    for figures in {"xla": time_xla, "scalesim": time_scalesim}[sys.argv[1]](*sys.argv[2:]):
+        print(json.dumps(figures), flush=True)

@@ -12,11 +12,13 @@ import subprocess
 import sys
 import tempfile
 import time
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
 MB = 1e6
+SIMD_NAMES = {"avx512": "AVX-512", "avx2": "AVX2", "portable": "Portable"}
 LARGE = ["matmul_4096", "llama1b_layer", "bert_base_layer", "resnet50", "softmax_8192"]
 
 
@@ -33,11 +35,52 @@ class Bench:
     def peer(self, python, *arguments):
         """A peer has its own process: a child's peak memory starts from its parent's."""
         command = [python, HERE / "peers.py", *map(str, arguments)]
-        output = subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
-        return json.loads(output.splitlines()[-1])
+        output = subprocess.run(command, check=True, input="", stdout=subprocess.PIPE, text=True)
+        return json.loads(output.stdout.splitlines()[-1])
 
     def xla(self, model, *flags):
         return self.peer(self.options.jax_python, "xla", model, *flags)
+
+    @contextmanager
+    def beside_xla(self, model):
+        """Yields a function that runs the model on XLA, and Tonga's command for the same inputs."""
+        inputs = self.scratch / "inputs.npz"
+        command = [self.options.jax_python, HERE / "peers.py", "xla", model, inputs]
+        with subprocess.Popen(
+            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
+        ) as peer:
+
+            def answer():
+                return json.loads(peer.stdout.readline() or sys.exit(f"XLA failed on {model}"))
+
+            def run():
+                print(file=peer.stdin, flush=True)
+                return answer()
+
+            answer()
+            yield run, ["run", model, "--inputs", inputs]
+
+    def best(self, *contenders):
+        """The least of each figure over several runs, taken in turn since a host's speed drifts."""
+        rounds = [[run() for run in contenders] for _ in range(self.options.runs)]
+        return [
+            {key: min(run[key] for run in runs) for key in runs[0]}
+            for runs in zip(*rounds, strict=True)
+        ]
+
+    def runner(self, *arguments):
+        return lambda: self.tonga_once(arguments)
+
+    def two_threads_over_one(self, *arguments):
+        one, two = self.best(*(self.runner(*arguments, "--threads", n) for n in "12"))
+        return one["simulate_s"] / two["simulate_s"]
+
+    def simd_paths(self):
+        """Yields each path's name, while Tonga and XLA are limited to it."""
+        for path in self.options.simd:
+            os.environ["TONGA_SIMD"] = path
+            yield SIMD_NAMES[path]
+        del os.environ["TONGA_SIMD"]
 
     def tonga_once(self, arguments):
         report = self.scratch / "report.json"
@@ -57,9 +100,7 @@ class Bench:
         }
 
     def tonga(self, *arguments):
-        """The least of each figure over several runs."""
-        runs = [self.tonga_once(arguments) for _ in range(self.options.runs)]
-        return {key: min(run[key] for run in runs) for key in runs[0]}
+        return self.best(self.runner(*arguments))[0]
 
     def hbm_in_use(self, model):
         bir = self.scratch / "bir.json"
@@ -80,40 +121,41 @@ def print_table(header, rows):
     print(flush=True)
 
 
+def compare_values(bench, path, name):
+    """Returns the simulation's seconds, and their ratio to XLA's run."""
+    model, is_widest = bench.model(name), path == SIMD_NAMES[bench.options.simd[0]]
+    with bench.beside_xla(model) as (run_xla, command):
+        xla, ours = bench.best(run_xla, bench.runner(*command))
+    ratio = ours["simulate_s"] / xla["run_s"]
+    bench.goal(f"{path}, {name}: simulation / XLA's run", ratio, at_most=1)
+    if name == bench.options.large[0]:
+        speed_up = bench.two_threads_over_one(*command)
+        bench.goal(f"{path}, {name}: two threads over one", speed_up, at_least=1.85)
+    if is_widest:
+        process = ours["process_s"] / (xla["compile_s"] + xla["run_s"])
+        checked = bench.tonga_once([*command, "--check-hazards"])["simulate_s"] / ours["simulate_s"]
+        most_mb = 1.5 * bench.hbm_in_use(model) / MB + 300
+        bench.goal(f"{name}: process / XLA's compile and run", process, at_most=2)
+        bench.goal(f"{name}: memory, MB", ours["memory"] / MB, at_most=most_mb)
+        bench.goal(f"{name}: with the checker / without", checked, at_most=3)
+    return ours["simulate_s"], ratio
+
+
 def values(bench):
     """Values and cycles of full-size models, against XLA:CPU's values alone."""
-    rows, ratios, inputs = [], [], bench.scratch / "inputs.npz"
-    for name in bench.options.large:
-        model = bench.model(name)
-        xla = bench.xla(model, inputs)
-        command = ["run", model, "--inputs", inputs]
-        ours, checked = bench.tonga(*command), bench.tonga(*command, "--check-hazards")
-        xla_total = xla["compile_s"] + xla["run_s"]
-        ratios.append(ours["simulate_s"] / xla["run_s"])
-        rows.append([name, xla["run_s"], ours["simulate_s"], xla_total, ours["process_s"]])
-        bench.goal(f"{name}: simulation / XLA's run", ratios[-1], at_most=2)
-        bench.goal(
-            f"{name}: process / XLA's compile and run", ours["process_s"] / xla_total, at_most=2
-        )
-        bench.goal(
-            f"{name}: memory, MB",
-            ours["memory"] / MB,
-            at_most=1.5 * bench.hbm_in_use(model) / MB + 300,
-        )
-        bench.goal(
-            f"{name}: with the checker / without",
-            checked["simulate_s"] / ours["simulate_s"],
-            at_most=3,
-        )
-        if name == bench.options.large[0]:
-            one, two = (bench.tonga(*command, "--threads", n)["simulate_s"] for n in "12")
-            bench.goal(f"{name}: speed-up on two threads", one / two, at_least=1.7)
-    bench.goal(
-        "Geometric mean of simulation / XLA's run", statistics.geometric_mean(ratios), at_most=1.5
+    header, columns = (
+        ["Model"],
+        [[*(f"`{name}`" for name in bench.options.large), "Geometric mean"]],
     )
-    print_table(
-        ["Model", "XLA run, s", "Simulation, s", "XLA compile and run, s", "Process, s"], rows
-    )
+    for path in bench.simd_paths():
+        times, ratios = zip(
+            *(compare_values(bench, path, x) for x in bench.options.large), strict=True
+        )
+        mean = statistics.geometric_mean(ratios)
+        bench.goal(f"{path}: geometric mean of simulation / XLA's run", mean, at_most=0.65)
+        header += [f"Simulation, {path}", "Over XLA's run"]
+        columns += [[*(f"{x:.2f} s" for x in times), ""], [f"{x:.2f}" for x in (*ratios, mean)]]
+    print_table(header, zip(*columns, strict=True))
 
 
 def interpreter(bench):
@@ -179,13 +221,17 @@ def scaling(bench):
 
 
 def devices(bench):
-    """Replicas of a stack of layers, which the threads divide among them."""
-    path = write_layers(bench, 4, 1024, 1024)
-    path.write_text(f"module attributes {{mhlo.num_replicas = 8 : i32}} {{\n{path.read_text()}\n}}")
-    one, two = (
-        bench.tonga("run", path, "--random", "1", "--threads", n)["simulate_s"] for n in "12"
+    """Simulated cores at once: the two of a logical core, and replicas on eight devices."""
+    paired = write_layers(bench, 4, 4096, 1024).rename(bench.scratch / "paired.mlir")
+    copies = write_layers(bench, 4, 512, 1024)
+    copies.write_text(
+        f"module attributes {{mhlo.num_replicas = 8 : i32}} {{\n{copies.read_text()}\n}}"
     )
-    bench.goal("Eight devices: speed-up on two threads", one / two, at_least=1.85)
+    cases = {"two cores": [paired, "--target", "trn2", "--lnc", "2"], "eight devices": [copies]}
+    for path in bench.simd_paths():
+        for name, arguments in cases.items():
+            speed_up = bench.two_threads_over_one("run", *arguments, "--random", "1")
+            bench.goal(f"{path}, {name}: two threads over one", speed_up, at_least=1.85)
 
 
 def write_loop(bench, trips, rows):
@@ -216,16 +262,22 @@ def loops(bench):
     long_s = bench.tonga("estimate", write_loop(bench, 10**8, 1000))["process_s"]
     bench.goal("Estimate of 10^8 trips, s", long_s, at_most=1)
 
-    def trip_us(rows):
-        few, many = (
-            bench.tonga("run", write_loop(bench, trips, rows), "--random", "1")["simulate_s"]
-            for trips in (1000, 201_000)
-        )
-        return (many - few) / 200_000 * 1e6
+    def run_s(trips, rows):
+        with bench.beside_xla(write_loop(bench, trips, rows)) as (run_xla, command):
+            xla, ours = bench.best(run_xla, bench.runner(*command))
+        return ours["simulate_s"], xla["run_s"]
 
-    small, large = trip_us(1000), trip_us(10_000)
-    print_table(["Rows", "Run of one trip, us"], [["1000", small], ["10000", large]])
-    bench.goal("A trip's run with ten times the buffer", large / small, at_most=1.25)
+    def trip_us(rows):
+        """Tonga's and XLA's, without what the buffer costs once."""
+        pairs = zip(run_s(1000, rows), run_s(101_000, rows), strict=True)
+        return [(many - few) / 100_000 * 1e6 for few, many in pairs]
+
+    table = []
+    for path in bench.simd_paths():
+        small, large = trip_us(1000), trip_us(10_000)
+        table += [[path, "1000", *small], [path, "10000", *large]]
+        bench.goal(f"{path}: a trip with ten times the buffer", large[0] / small[0], at_most=1.25)
+    print_table(["Path", "Rows", "A trip's simulation, us", "On XLA, us"], table)
 
 
 def scalesim(bench):
@@ -244,6 +296,12 @@ PARTS = {
 }
 
 
+def host_simd_paths():
+    flags = Path("/proc/cpuinfo").read_text().split()
+    needs = {"avx512": "avx512f", "avx2": "avx2"}
+    return [path for path, flag in needs.items() if flag in flags] or ["portable"]
+
+
 def parse_options():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
@@ -251,7 +309,8 @@ def parse_options():
     parser.add_argument("--jax-python", default=sys.executable, help="a Python with JAX")
     parser.add_argument("--scalesim-python", default=sys.executable, help="one with scalesim 3")
     parser.add_argument("--only", nargs="+", choices=PARTS, default=list(PARTS))
-    parser.add_argument("--runs", type=int, default=3, help="of Tonga; the best counts")
+    parser.add_argument("--runs", type=int, default=3, help="of each side; the best counts")
+    parser.add_argument("--simd", nargs="+", choices=host_simd_paths(), default=host_simd_paths())
     parser.add_argument("--large", nargs="+", default=LARGE, help="to run beside XLA:CPU")
     parser.add_argument("--small", default="mlp_f32", help="to run beside the interpreter")
     parser.add_argument("--whole", default="llama8b_prefill", help="to estimate")
