@@ -10,6 +10,15 @@ static void scale_negatives(const Span *block, float *values, const float *slope
         values[i] *= slopes ? slopes[row] : 0;
 }
 
+// Closes the gaps between short rows, so that a costly function fills its vectors.
+static void close_gaps(Span *block, float *values) {
+  if (2 * block->shape.count > block->shape.pitch)
+    return;
+  HostRows rows = {(char *)values, block->shape.pitch * (int64_t)sizeof(float)};
+  block->shape.pitch = block->shape.count;
+  block->kernels->load[ENCODING_RAW32](values, block->shape, rows);
+}
+
 // out = func(data * scale + bias), or NaN outside the function's valid range.
 void run_activation(const Span *rows) {
   const Job *job = rows->job;
@@ -29,6 +38,7 @@ void run_activation(const Span *rows) {
       apply_column(&block, ALU_ADD, false, values, bias);
     if (function == ACTIVATION_PRELU)
       scale_negatives(&block, values, slopes);
+    close_gaps(&block, values);
     if (isfinite(info->high))
       rows->kernels->confine(values, block_words(&block), (float)info->low, (float)info->high,
                              info->by_magnitude);

@@ -13,7 +13,8 @@ enum {
   MOST_THREADS = 8, // lanes of fewer than 16 partitions would mostly unpack matmul operands
   QUEUE_JOBS = 256,
   LOOKAHEAD_JOBS = 8,
-  WORK_FOR_THREADS = 1 << 21, // elements written: about a millisecond of work
+  WORK_FOR_THREADS = 1 << 21,  // elements written: about a millisecond of work
+  LEAST_SHARED_WORK = 1 << 11, // a smaller job takes longer to hand over than to do
   // How long a thread waits for a lane's own thread, then for a thread in the middle of a job.
   PATIENCE_NS = 30000,
   SPIN_NS = 150000,
@@ -226,7 +227,8 @@ static void hire(Context *context, Crew *crew) {
 }
 
 void crew_count_work(Context *context, Crew *crew, int64_t elements) {
-  if (crew->work < WORK_FOR_THREADS && (crew->work += elements) >= WORK_FOR_THREADS)
+  if (elements >= LEAST_SHARED_WORK && crew->work < WORK_FOR_THREADS &&
+      (crew->work += elements) >= WORK_FOR_THREADS)
     hire(context, crew);
 }
 

@@ -2,20 +2,30 @@
 // exp and erf are written here because they are hot, and SLEEF's reproducible ones, which may not
 // use FMA, take several times as long.
 
-INLINE Floats exponential(Floats x) {
+// e^x = fraction * 2^exponent, for |x| up to 104.
+INLINE Floats exponential_fraction(Floats x, Words *exponent) {
   const float magic = 0x1.8p23F;
-  Floats clamped = lesser_of(splat(89), greater_of(splat(-104), x));
-  Floats shifted = fused(clamped, splat((float)M_LOG2E), splat(magic)), n = shifted - magic;
-  Floats r = fused(n, splat(2.12194440e-4F), fused(n, splat(-0.693359375F), clamped));
+  Floats shifted = fused(x, splat((float)M_LOG2E), splat(magic)), n = shifted - magic;
+  Floats r = fused(n, splat(2.12194440e-4F), fused(n, splat(-0.693359375F), x));
   // Cephes' polynomial for (e^r - 1 - r) / r^2.
   Floats p = fused(splat(1.9875691500e-4F), r, splat(1.3981999507e-3F));
   p = fused(fused(p, r, splat(8.3334519073e-3F)), r, splat(4.1665795894e-2F));
   p = fused(fused(p, r, splat(1.6666665459e-1F)), r, splat(5.0000001201e-1F));
-  p = fused(p, r * r, r) + 1;
+  *exponent = (Words)shifted - (Words)splat(magic);
+  return fused(p, r * r, r) + 1;
+}
+
+INLINE Floats exponential(Floats x) {
+  Words exponent;
+  if (!any((Ints)magnitude(x) > (Ints)splat(86))) { // so the results are normal numbers
+    Words fraction = (Words)exponential_fraction(x, &exponent);
+    return (Floats)(fraction + (exponent << 23));
+  }
+  Floats p = exponential_fraction(lesser_of(splat(89), greater_of(splat(-104), x)), &exponent);
   // Masked scores are common, and some processors are slow to underflow.
   p = (Floats)((Ints)p & ~(x < -104));
   // In two steps, so that 2^n need not be a float.
-  Words exponent = (Words)shifted - (Words)splat(magic), half = (Words)((Ints)exponent >> 1);
+  Words half = (Words)((Ints)exponent >> 1);
   return p * (Floats)((half + 127) << 23) * (Floats)((exponent - half + 127) << 23);
 }
 

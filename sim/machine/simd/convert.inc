@@ -165,7 +165,8 @@ INLINE void store_rows(const float *block, BlockShape shape, HostRows grid, Floa
                        int64_t bytes, Encoder *encode) {
   int whole = shape.count & -LANES;
   for (int row = 0; row < shape.rows; row++, block += shape.pitch, grid.data += grid.pitch) {
-    for (int i = 0; i < whole; i += LANES)
+#pragma GCC unroll 2
+    for (int64_t i = 0; i < whole; i += LANES)
       store_words(grid.data + i * bytes, encode(load_floats(block + i), format), (int)bytes);
     if (whole == shape.count)
       continue;

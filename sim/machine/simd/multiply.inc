@@ -36,13 +36,17 @@ INLINE void add_products(Sums *sums, TileProduct *product, TileSize size) {
 
 INLINE void sum_chain(Sums *sums, TileProduct *product, int length, TileSize size) {
   FOR_EACH_SUM(size) sums->at[row][v] = splat(0);
-  const float *end = product->left + (int64_t)(length & -STEPS_PER_PREFETCH) * FACTOR_PITCH;
-  while (product->left != end) {
-    __builtin_prefetch(product->ahead, 0, 2);
-    product->ahead += product->ahead_pitch;
-    UNROLL for (int k = 0; k < STEPS_PER_PREFETCH; k++) add_products(sums, product, size);
+  enum { STEPS = CHAIN_LENGTH / 2 }; // GCC would not unroll fewer
+  for (; length >= STEPS; length -= STEPS) {
+    UNROLL for (int i = 0; i < STEPS / STEPS_PER_PREFETCH; i++) {
+      __builtin_prefetch(product->ahead, 0, 2);
+      product->ahead += product->ahead_pitch;
+    }
+#pragma GCC unroll 4
+    for (int k = 0; k < STEPS; k++)
+      add_products(sums, product, size);
   }
-  for (int k = length % STEPS_PER_PREFETCH; k; k--)
+  for (; length; length--)
     add_products(sums, product, size);
 }
 
@@ -73,8 +77,11 @@ INLINE bool multiply_tile(const TileProduct *product, TileSize size) {
   Sums sums;
   sum_chains(&sums, *product, size);
   // The total is not finite if any sum is not. A false alarm only takes the caller's slower way.
-  Floats total = splat(-0.0F);
-  FOR_EACH_SUM(size) total += sums.at[row][v];
+  Floats total = splat(-0.0F), of_row = total;
+  FOR_EACH_SUM(size) {
+    of_row = v ? of_row + sums.at[row][v] : sums.at[row][v];
+    total = v == size.vectors - 1 ? total + of_row : total;
+  }
   if (!out || any(unordered(total * 0, total))) {
     float *to = product->sums;
     int64_t to_pitch = product->sums_pitch;
