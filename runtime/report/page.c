@@ -8,7 +8,7 @@
 
 enum { MOST_SPANS = 40000 };
 
-extern const EmbeddedFile report_page[], report_charts[];
+extern const EmbeddedFile report_page[];
 
 Page *page_create(Context *context, const BirModule *module, const char *window) {
   Page *page = NEW(context, Page);
@@ -193,10 +193,10 @@ static void print_data(Text *out, const json_t *json) {
 }
 
 static const char *embedded_text(const char *name) {
-  for (const EmbeddedFile *file = report_page; file->path; file++)
-    if (!strcmp(file->path, name))
-      return file->data;
-  return report_charts->data;
+  const EmbeddedFile *file = report_page;
+  while (strcmp(file->path, name) != 0)
+    file++;
+  return file->data;
 }
 
 // In the template, {{data}} stands for the figures and {{NAME}} for an embedded file.

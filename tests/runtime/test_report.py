@@ -129,18 +129,29 @@ def test_the_page_draws_sorts_and_leads_to_instructions():
         all(".depth1").find((row) => row.textContent.startsWith("dot_general")).click();
         seen.instructions = names(2);
 
-        const canvas = all("#timeline")[0], {scales: {x}, chartArea} = Chart.getChart(canvas);
+        const [timeline, , sbuf] = timeCharts, canvas = timeline.canvas;
         const point = (type, ns) => canvas.dispatchEvent(new PointerEvent(type, {
-            clientX: canvas.getBoundingClientRect().left + x.getPixelForValue(ns),
-            clientY: canvas.getBoundingClientRect().top + chartArea.top + 10}));
+            clientX: canvas.getBoundingClientRect().left + timeline.xPixel(ns),
+            clientY: canvas.getBoundingClientRect().top + timeline.top + 10}));
         const [start, length, , , id] = run.timeline.tracks[0].spans.find((span) => span[1] > 100);
         point("pointerdown", start - 500);
         point("pointerup", start + 500);
-        seen.zoomed = Chart.getChart("sbuf").scales.x.max - Chart.getChart("sbuf").scales.x.min;
+        seen.zoomed = sbuf.x.max - sbuf.x.min;
         point("pointerdown", start + length / 2);
         point("pointerup", start + length / 2);
         seen.clicked = [id, all("tr.selected")[0].textContent];
+
+        const {x, y, fused} = largest(pointsOf(roofline), (point) => point.radius);
+        const {left, top} = roofline.canvas.getBoundingClientRect();
+        const hover = () => roofline.canvas.dispatchEvent(
+            new PointerEvent("pointermove", {clientX: left + x, clientY: top + y}));
+        hover();
+        seen.tip = [byId("tip").hidden, byId("tip").textContent.includes(timeText(fused.time))];
+        all("#legend input").forEach((box) => box.click());
+        hover();
+        seen.tip.push(byId("tip").hidden);
         return seen;""")
+    assert seen["tip"] == [False, True, True]
     assert len(seen["ink"]) == 6
     assert min(seen["ink"]) > 200
     assert seen["byName"] == sorted(seen["byTime"]) != seen["byTime"]

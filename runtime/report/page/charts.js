@@ -16,74 +16,92 @@ function describeFused(fused) {
   ];
 }
 
-function drawRoofline() {
-  const { matmul, elementwise, bytes } = run.peaks;
+const hiddenBounds = new Set();
+const ROOFS = [["16-bit matmul peak", run.peaks.matmul, []], ["Vector + Scalar", run.peaks.elementwise, [4, 4]]];
+const longestTime = fusedOps.reduce((most, fused) => Math.max(most, fused.time), 0);
+const rateOf = (fused) => fused.work / fused.time * 1e9;
+
+function rooflineAxes() {
+  const { matmul, bytes } = run.peaks;
   const intensities = [0.5, 4 * matmul / bytes, ...fusedOps.filter((f) => f.bytes).map((f) => f.work / f.bytes)];
-  const left = 10 ** Math.floor(Math.log10(largest(intensities, (x) => -x)));
-  const right = 10 ** Math.ceil(Math.log10(largest(intensities, (x) => x)));
-  const longest = fusedOps.reduce((most, fused) => Math.max(most, fused.time), 0);
-  const pointOf = (fused) => ({ x: Math.min(fused.work / fused.bytes, right), y: fused.work / fused.time * 1e9, fused });
-  const points = Object.entries(BOUND_COLORS).map(([bound, color]) => ({
-    label: bound, data: fusedOps.filter((fused) => fused.bound === bound).map(pointOf), clip: false,
-    backgroundColor: `${color}88`, borderColor: color,
-    radius: ({ raw }) => (raw ? 3 + 8 * Math.sqrt(raw.fused.time / longest) : 4), hoverRadius: 12,
-    pointStyle: ({ raw }) => (raw && !raw.fused.flops ? "rectRot" : "circle"),
-  }));
-  const roof = (label, peak, borderDash) => ({
-    label, borderDash, showLine: true, radius: 0, hitRadius: 0, borderWidth: 1.5, borderColor: "#5b6878", pointStyle: "line",
-    data: [left, Math.max(left, peak / bytes), right].map((x) => ({ x, y: Math.min(peak, x * bytes) * 1e9 })),
-  });
-  const axis = (text, format, range) => ({
-    type: "logarithmic", ...range, title: { display: true, text },
-    afterBuildTicks: (scale) => { scale.ticks = scale.ticks.filter(({ value }) => /^1e/.test(value.toExponential())); },
-    ticks: { callback: format, maxRotation: 0 },
-  });
-  const generateLabels = (chart) => Chart.defaults.plugins.legend.labels.generateLabels(chart).map((label) => {
-    const { showLine, borderDash } = chart.data.datasets[label.datasetIndex];
-    return { ...label, pointStyle: showLine ? "line" : "circle", lineDash: borderDash };
-  });
-  new Chart(byId("roofline"), {
-    type: "scatter",
-    data: { datasets: [...points, roof("16-bit matmul peak", matmul, []), roof("Vector + Scalar", elementwise, [4, 4])] },
-    options: {
-      layout: { padding: { right: 10 } },
-      scales: {
-        x: axis("operations per HBM byte (right edge: no traffic)", countText, { min: left, max: right }),
-        y: axis("operations per second", countText, { suggestedMax: matmul * 2e9 }),
-      },
-      onClick: (_, [hit], chart) => {
-        const fused = hit && chart.data.datasets[hit.datasetIndex].data[hit.index].fused;
-        if (fused) reveal(largest(fused.members, (s) => s.busy), 1);
-      },
-      plugins: {
-        legend: { display: true, labels: { usePointStyle: true, boxHeight: 7, generateLabels } },
-        tooltip: { displayColors: false, filter: ({ raw }, i) => raw.fused && !i, callbacks: { label: ({ raw }) => describeFused(raw.fused) } },
-      },
-    },
-  });
+  const x = logAxis(intensities, "operations per HBM byte (right edge: no traffic)");
+  const corners = ROOFS.map(([, peak]) => Math.min(peak, x.min * bytes) * 1e9);
+  return { x, y: logAxis([...corners, matmul * 2e9, ...fusedOps.map(rateOf)], "operations per second") };
 }
 
-function drawStalls() {
+function pointsOf(plot) {
+  return fusedOps.filter((fused) => !hiddenBounds.has(fused.bound)).map((fused) => ({
+    fused, radius: 3 + 8 * Math.sqrt(fused.time / longestTime),
+    x: plot.xPixel(Math.min(fused.work / fused.bytes, plot.x.max)), y: plot.yPixel(rateOf(fused)),
+  }));
+}
+
+function drawRoofline(plot) {
+  const { ctx, x: { min, max } } = plot, { bytes } = run.peaks;
+  for (const [, peak, dashes] of ROOFS) {
+    plot.trace([min, Math.max(min, peak / bytes), max].map((x) => [x, Math.min(peak, x * bytes) * 1e9]));
+    ctx.setLineDash(dashes);
+    Object.assign(ctx, { strokeStyle: INK, lineWidth: 1.5 }).stroke();
+  }
+  ctx.setLineDash([]);
+  for (const { fused, x, y, radius } of pointsOf(plot)) {
+    const color = BOUND_COLORS[fused.bound];
+    ctx.beginPath();
+    if (fused.flops) ctx.arc(x, y, radius, 0, 2 * Math.PI);
+    else for (const [dx, dy] of [[1, 0], [0, 1], [-1, 0], [0, -1]]) ctx.lineTo(x + dx * radius, y + dy * radius);
+    ctx.closePath();
+    Object.assign(ctx, { fillStyle: `${color}88`, strokeStyle: color, lineWidth: 1 }).fill();
+    ctx.stroke();
+  }
+}
+
+const roofline = new Plot("roofline", { left: 70, right: 12, top: 12, bottom: 44 }, rooflineAxes, drawRoofline);
+
+function fusedAt({ offsetX, offsetY }) {
+  const distance = ({ x, y }) => Math.hypot(x - offsetX, y - offsetY);
+  const near = pointsOf(roofline).filter((point) => distance(point) <= point.radius + 2);
+  return near.length ? largest(near, (point) => -distance(point)).fused : null;
+}
+
+roofline.canvas.onpointermove = (event) => {
+  const fused = fusedAt(event);
+  showTip(event, fused && describeFused(fused));
+};
+roofline.canvas.onpointerleave = (event) => showTip(event, null);
+roofline.canvas.onclick = (event) => {
+  const fused = fusedAt(event);
+  if (fused) reveal(largest(fused.members, (s) => s.busy), 1);
+};
+
+function showLegend() {
+  for (const [bound, color] of Object.entries(BOUND_COLORS)) {
+    const label = element(byId("legend"), "label");
+    const box = Object.assign(element(label, "input"), { type: "checkbox", checked: true });
+    box.style.accentColor = color;
+    box.onchange = () => {
+      hiddenBounds[box.checked ? "delete" : "add"](bound);
+      roofline.draw();
+    };
+    label.append(bound);
+  }
+  for (const [name, , dashes] of ROOFS) byId("legend").append(" ", element(byId("legend"), "span", `${dashes.length ? "- -" : "—"} ${name}`));
+}
+
+function showStalls() {
   const bars = [
     ...run.activities.map(({ key, title }, i) => ({ title, ns: run.critical_path_ns[key], color: ACTIVITY_COLORS[i] })),
     { title: "launch", ns: run.launch_ns, color: "#b8c1cc" },
   ];
-  const writeValues = (chart) => chart.getDatasetMeta(0).data.forEach(({ x, y }, i) => {
-    Object.assign(chart.ctx, { fillStyle: "#1d2733", textAlign: "left", textBaseline: "middle" });
-    chart.ctx.fillText(`${timeText(bars[i].ns)}  ${shareText(bars[i].ns)}`, x + 6, y);
+  const axes = () => ({
+    x: { min: 0, max: largest(bars, (bar) => bar.ns).ns || 1, ticks: [] },
+    y: { ...rowAxis(bars.map((bar) => bar.title)), lines: [] },
   });
-  new Chart(byId("stalls"), {
-    type: "bar", plugins: [{ afterDatasetsDraw: writeValues }],
-    data: {
-      labels: bars.map((bar) => bar.title),
-      datasets: [{ data: bars.map((bar) => bar.ns), backgroundColor: bars.map((bar) => bar.color), borderRadius: 3 }],
-    },
-    options: {
-      indexAxis: "y", events: [], layout: { padding: { right: 110 } },
-      scales: { x: { display: false }, y: { grid: { display: false } } },
-    },
-  });
+  new Plot("stalls", { left: 190, right: 110, top: 0, bottom: 0 }, axes, (plot) => bars.forEach(({ ns, color }, i) => {
+    plot.ctx.fillStyle = color;
+    plot.ctx.fillRect(plot.left, plot.yPixel(i + 0.15), plot.xPixel(ns) - plot.left, 0.7 * plot.height / bars.length);
+    plot.write(`${timeText(ns)}  ${shareText(ns)}`, plot.xPixel(ns) + 6, plot.yPixel(i + 0.5), "left", "#1d2733");
+  }));
 }
 
-drawRoofline();
-drawStalls();
+showLegend();
+showStalls();

@@ -80,6 +80,3 @@ showHeading();
 const BOUND_COLORS = { compute: "#3b76e0", memory: "#1aa392", waiting: "#ee8f2b" };
 const ACTIVITY_COLORS = [BOUND_COLORS.compute, BOUND_COLORS.memory, BOUND_COLORS.waiting,
                          "#f3c74b", "#dc5a5a", "#a66bd4", "#e58fbf", "#8a6f5c", "#4a5568", "#17becf"];
-Object.assign(Chart.defaults, { animation: false, maintainAspectRatio: false, color: "#5b6878", borderColor: "#edf0f4" });
-Chart.defaults.font.family = "system-ui, sans-serif";
-Chart.defaults.plugins.legend.display = false;

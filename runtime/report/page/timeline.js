@@ -1,39 +1,29 @@
-// The three charts over time, which share an axis and zoom together.
+// The charts over time, which share an axis and zoom together.
 const SCOPE_COLORS = ["#4e79a7", "#f28e2b", "#59a14f", "#e15759", "#76b7b2", "#b07aa1", "#edc948", "#9c755f"];
 const tracks = run.timeline.tracks.filter((track) => track.name !== "Sync" || sum(track.spans.map((span) => span[2])) > run.time_ns / 1000);
 const wholeView = [run.timeline.from, Math.max(run.timeline.to, run.timeline.from + 1)];
 let marked = null; // the statements that the table has selected
 let drag = null;
+let view = wholeView;
 
-function timeAxis(showsTicks) {
-  const callback = (ns) => timeText(ns, 9);
-  return {
-    type: "linear", min: wholeView[0], max: wholeView[1], offset: false,
-    ticks: { display: showsTicks, callback, maxRotation: 0, maxTicksLimit: 10, includeBounds: false, align: "inner" },
-    grid: { drawTicks: showsTicks },
+function timeChart(id, hasLabels, y, paint) {
+  const axes = ({ width }) => {
+    const values = roundValues(...view, Math.max(1, Math.min(10, width / 100)));
+    return { x: linearAxis(...view, values, (ns) => (hasLabels ? timeText(ns, 9) : "")), y };
   };
-}
-
-function timeChart(id, showsTicks, yAxis, datasets, plugins = []) {
-  const afterFit = (axis) => { axis.width = 100; };
-  return new Chart(byId(id), {
-    type: "line", data: { datasets }, plugins: [...plugins, { afterDraw: drawDrag }],
-    options: {
-      events: [], parsing: false, layout: { autoPadding: false },
-      elements: { point: { radius: 0 }, line: { stepped: true, borderWidth: 0 } },
-      scales: { x: timeAxis(showsTicks), y: { ...yAxis, afterFit } },
-    },
+  const margins = { left: 100, right: 0, top: hasLabels ? 8 : 0, bottom: hasLabels ? 26 : 0 };
+  return new Plot(id, margins, axes, (plot) => {
+    const { ctx, left, top, width, height } = plot;
+    ctx.rect(left, 0, width, top + height + 1);
+    ctx.clip();
+    paint(plot);
+    ctx.fillStyle = "#3b76e033";
+    if (drag) ctx.fillRect(drag.from, top, drag.to - drag.from, height);
   });
 }
 
-function drawDrag({ ctx, chartArea }) {
-  if (!drag) return;
-  ctx.fillStyle = "#3b76e033";
-  ctx.fillRect(drag.from, chartArea.top, drag.to - drag.from, chartArea.height);
-}
-
 // Spans narrower than a pixel share it: its height shows how busy the track was.
-function drawTrack({ ctx, chartArea: { left, width }, scales: { x } }, spans, bottom, height) {
+function drawTrack({ ctx, left, width, x }, spans, bottom, height) {
   const columns = Math.ceil(width), perNs = width / (x.max - x.min);
   const busy = new Float32Array(columns), heaviest = new Float32Array(columns), owners = [];
   for (const [start, length, busyNs, , id] of spans) {
@@ -55,36 +45,45 @@ function drawTrack({ ctx, chartArea: { left, width }, scales: { x } }, spans, bo
 }
 
 function drawTracks(chart) {
-  const { top, height } = chart.chartArea, row = height / tracks.length;
+  const { top, height } = chart, row = height / tracks.length;
   tracks.forEach((track, i) => drawTrack(chart, track.spans, top + (i + 0.88) * row, 0.76 * row));
 }
 
-function stepsOf({ step, levels }, scale) {
-  return [...levels, levels.at(-1)].map((level, bin) => ({ x: bin * step, y: level * scale }));
+// Fills the area under levels that each last for one step of time.
+function drawSteps(chart, { step, levels }, fillStyle, strokeStyle) {
+  const { ctx } = chart, inView = (ns) => Math.min(Math.max(ns, view[0]), view[1]);
+  chart.trace(levels.flatMap((level, bin) => [[inView(bin * step), level], [inView((bin + 1) * step), level]]));
+  if (strokeStyle) Object.assign(ctx, { strokeStyle }).stroke();
+  for (const ns of [levels.length * step, 0]) ctx.lineTo(chart.xPixel(inView(ns)), chart.yPixel(0));
+  Object.assign(ctx, { fillStyle }).fill();
 }
+
+// Each activity's area lies behind those of the ones before it.
+function drawPath(chart) {
+  const totals = [];
+  const stack = run.activities.map(({ permille: { step, levels } }) =>
+    ({ step, levels: levels.map((level, bin) => (totals[bin] = (totals[bin] ?? 0) + level)) }));
+  for (let i = stack.length - 1; i >= 0; i--) drawSteps(chart, stack[i], ACTIVITY_COLORS[i]);
+}
+
+const memoryAxis = (bytes, unit) =>
+  linearAxis(0, bytes / unit, [0, bytes / unit / 2, bytes / unit], (value) => bytesText(value * unit));
 
 byId("timeline").parentNode.style.height = `${sum(tracks.map(() => tracks.length > 10 ? 18 : 26)) + 34}px`;
 const timeCharts = [
   timeChart("timeline", true,
-    { type: "category", labels: tracks.map((track) => track.name), offset: true, ticks: { autoSkip: false }, grid: { offset: true } },
-    [], [{ afterDatasetsDraw: drawTracks }]),
-  timeChart("path", false, { stacked: true, min: 0, max: 1, ticks: { display: false }, grid: { display: false } },
-    run.activities.map(({ permille }, i) =>
-      ({ data: stepsOf(permille, 1e-3), fill: i ? "-1" : "origin", backgroundColor: ACTIVITY_COLORS[i] }))),
-  timeChart("sbuf", true,
-    { min: 0, max: run.sbuf_bytes, ticks: { stepSize: run.sbuf_bytes / 2, callback: bytesText } },
-    [{ data: stepsOf(run.sbuf_kib, 1024), fill: true, backgroundColor: "#c5d3ea", borderColor: "#4e79a7", borderWidth: 1 }]),
-  timeChart("hbm", true,
-    { min: 0, max: run.hbm_peak_bytes || 1, ticks: { stepSize: (run.hbm_peak_bytes || 1) / 2, callback: bytesText } },
-    [{ data: stepsOf(run.hbm_in_use, 1), fill: true, backgroundColor: "#b9e3dd", borderColor: "#1aa392", borderWidth: 1 }]),
+    { ...rowAxis(tracks.map((track) => track.name)), lines: [...tracks.keys(), tracks.length] }, drawTracks),
+  timeChart("path", false, { min: 0, max: 1000, ticks: [] }, drawPath),
+  timeChart("sbuf", true, memoryAxis(run.sbuf_bytes, 1024),
+    (chart) => drawSteps(chart, run.sbuf_kib, "#c5d3ea", "#4e79a7")),
+  timeChart("hbm", true, memoryAxis(run.hbm_peak_bytes || 1, 1),
+    (chart) => drawSteps(chart, run.hbm_in_use, "#b9e3dd", "#1aa392")),
 ];
 
 function zoom(from, to) {
   const [min, max] = [Math.max(from, wholeView[0]), Math.min(to, wholeView[1])];
-  for (const chart of timeCharts) {
-    if (max - min >= 1) Object.assign(chart.options.scales.x, { min, max });
-    chart.update();
-  }
+  if (max - min >= 1) view = [min, max];
+  timeCharts.forEach((chart) => chart.draw());
 }
 
 function mark(members) {
@@ -93,36 +92,32 @@ function mark(members) {
 }
 
 function spanAt({ offsetX, offsetY }) {
-  const { chartArea: { top, height }, scales: { x } } = timeCharts[0];
+  const { top, width, height } = timeCharts[0];
   const spans = tracks[Math.floor((offsetY - top) / height * tracks.length)]?.spans ?? [];
-  const ns = x.getValueForPixel(offsetX), pixel = (x.max - x.min) / x.width;
+  const ns = timeCharts[0].xValue(offsetX), pixel = (view[1] - view[0]) / width;
   const within = (slack) => spans.find(([start, length]) => start - slack <= ns && ns <= start + length + slack);
   return within(0) ?? within(2 * pixel);
 }
 
-function showTip(event, span) {
-  const tip = byId("tip");
-  tip.hidden = !span;
-  if (!span) return;
-  const [start, length, busy, count, id] = span, { name, op, opcode, operands } = statements.get(id);
-  tip.textContent = [
+function describeSpan([start, length, busy, count, id]) {
+  const { name, op, opcode, operands } = statements.get(id);
+  return [
     `${op.name}   ${op.source ?? ""}`,
     count > 1 ? `${count} instructions, busy ${timeText(busy)}, chiefly ${opcode}` : `${name} ${opcode} ${operands}`,
     `${timeText(length)} from ${timeText(start, 7)}`,
-  ].join("\n");
-  tip.style.left = `${Math.max(0, Math.min(event.clientX + 14, innerWidth - 440))}px`;
-  tip.style.top = `${event.clientY + 16}px`;
+  ];
 }
 
 for (const chart of timeCharts) {
-  const canvas = chart.canvas, timeAt = (pixel) => chart.scales.x.getValueForPixel(pixel);
+  const canvas = chart.canvas, timeAt = (pixel) => chart.xValue(pixel);
   const spanUnder = (event) => (chart === timeCharts[0] ? spanAt(event) : null);
   canvas.onpointerdown = (event) => {
     drag = { from: event.offsetX, to: event.offsetX };
     if (event.isTrusted) canvas.setPointerCapture(event.pointerId);
   };
   canvas.onpointermove = (event) => {
-    showTip(event, !drag && spanUnder(event));
+    const span = !drag && spanUnder(event);
+    showTip(event, span && describeSpan(span));
     if (!drag) return;
     drag.to = event.offsetX;
     timeCharts.forEach((each) => each.draw());
@@ -137,7 +132,7 @@ for (const chart of timeCharts) {
   canvas.onwheel = (event) => {
     if (!event.ctrlKey) return;
     event.preventDefault();
-    const at = timeAt(event.offsetX), factor = Math.exp(event.deltaY / 300), { min, max } = chart.scales.x;
+    const at = timeAt(event.offsetX), factor = Math.exp(event.deltaY / 300), [min, max] = view;
     zoom(at - (at - min) * factor, at + (max - at) * factor);
   };
 }
