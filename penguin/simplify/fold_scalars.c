@@ -24,17 +24,20 @@ static bool fold_comparison(ScalarOp op, const Scalar *operands, bool *result) {
   }
 }
 
+// The engines' arithmetic gives one NaN, where each host has its own.
+static float as_on_chip(float x) { return isnan(x) ? NAN : x; }
+
 static bool fold_floats(ScalarOp op, float x, float y, float *result) {
   switch (op) {
-  case SCALAR_ADD: *result = x + y; return true;
-  case SCALAR_SUBTRACT: *result = x - y; return true;
-  case SCALAR_MULTIPLY: *result = x * y; return true;
-  case SCALAR_DIVIDE: *result = x / y; return true;
-  case SCALAR_RECIPROCAL: *result = 1 / x; return true;
+  case SCALAR_ADD: *result = as_on_chip(x + y); return true;
+  case SCALAR_SUBTRACT: *result = as_on_chip(x - y); return true;
+  case SCALAR_MULTIPLY: *result = as_on_chip(x * y); return true;
+  case SCALAR_DIVIDE: *result = as_on_chip(x / y); return true;
+  case SCALAR_RECIPROCAL: *result = as_on_chip(1 / x); return true;
   case SCALAR_MAXIMUM: *result = isnan(x) || x > y || (x == y && signbit(y)) ? x : y; return true;
   case SCALAR_MINIMUM: *result = isnan(x) || x < y || (x == y && signbit(x)) ? x : y; return true;
   case SCALAR_NEGATE: *result = -x; return true;
-  case SCALAR_SQRT: *result = sqrtf(x); return true;
+  case SCALAR_SQRT: *result = as_on_chip(sqrtf(x)); return true;
   case SCALAR_ABS:
   case SCALAR_FLOAT_ABS: *result = fabsf(x); return true;
   default: return false;

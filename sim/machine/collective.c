@@ -34,9 +34,10 @@ void collective_pack(const Memory *memory, const BoundOperand *operand, char *li
   }
 }
 
+// Hosts differ in which NaN a sum gives.
 static float combine(AluOp op, float a, float b) {
   if (op == ALU_ADD || isnan(a) || isnan(b))
-    return a + b;
+    return isnan(a + b) ? NAN : a + b;
   bool is_less = a < b || (a == b && signbit(a));
   return is_less == (op == ALU_MIN) ? a : b;
 }

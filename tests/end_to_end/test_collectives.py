@@ -39,6 +39,12 @@ def check(op, attributes, x, expected, region="", **counts):
     np.testing.assert_array_equal(run(model, x)[0], expected)
 
 
+def test_a_sum_gives_the_one_quiet_nan():
+    x = np.array([[0x7F800000, 0xFFC12345], [0xFF800000, 0]], np.uint32).view(np.float32)
+    model = collective("all_reduce", ids([[0, 1]]), x, x, reducer("add", "f32"), replicas=2)
+    assert (run(model, x)[0].view(np.uint32) == 0x7FC00000).all()
+
+
 def whole_floats(*shape):
     return RNG.integers(-99, 99, shape).astype(np.float32)
 

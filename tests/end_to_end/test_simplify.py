@@ -26,6 +26,13 @@ def test_negation_flips_the_sign_of_nan_too():
     assert_same(summed, 1 - SPECIALS)
 
 
+def test_folding_gives_the_nan_that_the_engines_give():
+    p = Program(np.full(4, np.inf, np.float32))
+    infinity = p.constant("0x7F800000", "%arg0")
+    results = p.run(p.op("subtract", infinity, infinity), p.op("subtract", "%arg0", "%arg0"))
+    assert (np.array(results).view(np.uint32) == 0x7FC00000).all()
+
+
 def test_rounding_conversions_stay():
     p = Program(X * 100)
     through = [p.op("convert", p.op("convert", "%arg0", to=t), to="f32") for t in ("bf16", "i32")]
