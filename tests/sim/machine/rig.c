@@ -1,5 +1,6 @@
 #include "tests/sim/machine/rig.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -134,12 +135,27 @@ static bool attempt(const char *path, int threads, HostArray *outputs) {
   return context_protect(rig.context, verify_and_simulate, &options);
 }
 
+// Adds the outputs to the test's file in $TONGA_TEST_RESULTS, for comparing one host with another.
+static void record_outputs(void) {
+  const char *folder = getenv("TONGA_TEST_RESULTS");
+  if (!folder)
+    return;
+  const struct criterion_test *test = criterion_current_test;
+  FILE *file =
+      fopen(context_format(rig.context, "%s/%s.%s", folder, test->category, test->name), "ab");
+  cr_assert(file);
+  for (const HostArray *out = rig.outputs.items; out < rig.outputs.items + rig.outputs.count; out++)
+    cr_assert_eq(fwrite(out->data, 1, host_array_bytes(out), file), host_array_bytes(out));
+  cr_assert(!fclose(file));
+}
+
 void rig_run(void) {
   static const struct {
     const char *path;
     int threads;
   } others[] = {{"avx2", 2}, {"avx512", 3}, {"avx512", 8}};
   cr_assert(attempt("portable", 1, rig.outputs.items), "%s", context_error(rig.context)->message);
+  record_outputs();
   HostArray *again = context_copy(rig.context, rig.outputs.items, rig.outputs.count, sizeof *again);
   for (int run = 0; run < COUNT_OF(others); run++) {
     for (int i = 0; i < rig.outputs.count; i++)
