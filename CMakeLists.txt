@@ -13,6 +13,9 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 # Contraction is off so that every host and SIMD path rounds alike.
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -ffp-contract=off)
 add_compile_definitions(_GNU_SOURCE)
+if(NOT CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  add_compile_options(-fsigned-char) # as on x86, so that every host reads text alike
+endif()
 
 option(TONGA_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
 option(TONGA_FUZZ "Build the libFuzzer targets, with sanitizers; needs clang" OFF)
@@ -26,21 +29,7 @@ if(TONGA_SANITIZE)
 endif()
 
 include(cmake/embed.cmake)
-find_package(PkgConfig REQUIRED)
-find_package(Threads REQUIRED)
-pkg_check_modules(LIBRARIES REQUIRED IMPORTED_TARGET jansson libzip libffi sleef)
-
-# The system's Python has numpy and a shared libpython; the first one on PATH often has neither.
-if(NOT SKBUILD AND NOT Python3_EXECUTABLE AND EXISTS /usr/bin/python3)
-  set(Python3_EXECUTABLE /usr/bin/python3)
-endif()
-find_package(Python3 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
-
-find_path(MLIR_INCLUDE_DIR mlir-c/IR.h HINTS /usr/lib/llvm-22/include REQUIRED)
-foreach(library MLIRCAPIIR MLIR LLVM)
-  find_library(${library}_LIBRARY ${library} HINTS /usr/lib/llvm-22/lib REQUIRED)
-  list(APPEND MLIR_LIBRARIES ${${library}_LIBRARY})
-endforeach()
+include(cmake/dependencies.cmake)
 
 file(GLOB_RECURSE SOURCES CONFIGURE_DEPENDS
   support/*.c frontend/*.c penguin/*.c isel/*.c bircodegen/*.c sim/*.c runtime/*.c)
@@ -61,7 +50,7 @@ embed_files(tonga_core frontend_scripts ${PROJECT_SOURCE_DIR}/frontend convert_m
 target_include_directories(tonga_core PUBLIC ${PROJECT_SOURCE_DIR})
 target_include_directories(tonga_core SYSTEM PUBLIC ${MLIR_INCLUDE_DIR} ${Python3_INCLUDE_DIRS})
 target_link_libraries(tonga_core PUBLIC
-  PkgConfig::LIBRARIES ${MLIR_LIBRARIES} stdc++ Threads::Threads m ${CMAKE_DL_LIBS})
+  PkgConfig::LIBRARIES ${MLIR_LIBRARIES} Threads::Threads m ${CMAKE_DL_LIBS})
 
 include(runtime/python/package.cmake)
 if(SKBUILD)

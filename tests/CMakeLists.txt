@@ -1,13 +1,21 @@
-pkg_check_modules(CRITERION REQUIRED IMPORTED_TARGET criterion)
+pkg_check_modules(CRITERION IMPORTED_TARGET criterion)
 
 # One Criterion binary for each stage.
-foreach(stage support frontend penguin isel bircodegen sim runtime)
-  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${stage}/*.c)
-  if(sources)
-    add_executable(test_${stage} ${sources})
-    target_link_libraries(test_${stage} tonga_core Python3::Python PkgConfig::CRITERION)
-    add_test(NAME ${stage} COMMAND test_${stage} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+set(stages support frontend penguin bircodegen sim runtime)
+if(NOT CRITERION_FOUND)
+  list(JOIN stages ", " names)
+  message(NOTICE "Without Criterion, these unit tests in C are left out: ${names}")
+endif()
+foreach(stage ${stages})
+  if(NOT CRITERION_FOUND)
+    add_test(NAME ${stage} COMMAND false) # so that CTest lists it as not run
+    set_tests_properties(${stage} PROPERTIES DISABLED ON)
+    continue()
   endif()
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${stage}/*.c)
+  add_executable(test_${stage} ${sources} $<$<BOOL:${CMAKE_CROSSCOMPILING}>:emulated.c>)
+  target_link_libraries(test_${stage} tonga_core Python3::Python PkgConfig::CRITERION)
+  add_test(NAME ${stage} COMMAND test_${stage} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
 endforeach()
 
 add_executable(bench_calls bench/calls.c)

@@ -23,18 +23,25 @@ static PyStatus preinitialize(void) {
   return Py_PreInitialize(&config);
 }
 
-// An isolated interpreter ignores the environment and installs no signal handlers. Naming its
-// executable keeps it from searching PATH for its library.
+// An isolated interpreter ignores the environment and installs no signal handlers. It finds its
+// library from the command's name. A wheel may meet a later Python, whose PyConfig is larger and
+// has its fields elsewhere.
 static PyStatus initialize(void) {
-  PyConfig config;
-  PyConfig_InitIsolatedConfig(&config);
-  config.site_import = 0;
-  config.write_bytecode = 0;
-  config.buffered_stdio = 0;
-  PyStatus status = PyConfig_SetBytesString(&config, &config.executable, TONGA_PYTHON_EXECUTABLE);
+  struct {
+    PyConfig config;
+    char room_to_grow[4096];
+  } storage;
+  PyConfig *config = &storage.config;
+  PyConfig_InitIsolatedConfig(config);
+  if (Py_Version >> 16 == PY_VERSION_HEX >> 16) {
+    config->site_import = 0;
+    config->write_bytecode = 0;
+    config->buffered_stdio = 0;
+  }
+  PyStatus status = PyConfig_SetBytesArgv(config, 1, (char *[]){TONGA_PYTHON_EXECUTABLE});
   if (!PyStatus_Exception(status))
-    status = Py_InitializeFromConfig(&config);
-  PyConfig_Clear(&config);
+    status = Py_InitializeFromConfig(config);
+  PyConfig_Clear(config);
   return status;
 }
 

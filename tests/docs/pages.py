@@ -31,6 +31,8 @@ build/tonga() { tonga "$@"; }
 def steps_of(block):
     if block["skip"] or block["language"] not in ("sh", "console"):
         return []
+    if "build/tests/test_" in block["body"] and not (BUILD / "tests" / "test_support").exists():
+        return []  # a build without Criterion
     return [block["body"]] if block["language"] == "sh" else COMMAND.findall(block["body"])
 
 

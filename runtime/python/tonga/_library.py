@@ -49,8 +49,8 @@ def _load() -> ctypes.CDLL:
         library = ctypes.CDLL(str(folder / "libtonga.so"))
     except OSError as error:
         raise ImportError(
-            f"cannot load Tonga's library: {error}; run scripts/install-dependencies from Tonga's "
-            "source, then install the package with pip"
+            f"cannot load Tonga's library: {error}; a package built from source needs the "
+            "libraries that it was built against, and the wheel of scripts/build-wheel needs none"
         ) from None
     header = (folder / "tonga.h").read_text()
     for result, name, parameters in re.findall(r"\nTONGA_API (.*?)(\w+)\(([^)]*)\);", header):
