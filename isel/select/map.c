@@ -98,9 +98,9 @@ static void widen_bytes(Emitter *e, const Layout *layout, const Tile *from, cons
   close_frames(e, outer);
 }
 
-static const Tile *produce_nearest(Emitter *e, const Node *node, const Layout *layout,
-                                   const Tile *into) {
-  const Node *arg = arg_of(e, node, 0);
+// The engines round and saturate as they write an integer.
+static const Tile *produce_nearest(Emitter *e, const Node *node, const Node *arg,
+                                   const Layout *layout, const Tile *into) {
   const Tile *value = evaluate(e, arg, layout), *out = result_tile(e, node, layout, into);
   if (!value->tensor || value->dtype != arg->dtype)
     value = as_buffer(e, value, arg->dtype, layout);
@@ -109,9 +109,20 @@ static const Tile *produce_nearest(Emitter *e, const Node *node, const Layout *l
   return out;
 }
 
+// The x of a conversion of float32(nearest_int32(x)) to a narrower integer, or NULL.
+static const Node *rounded_by(const Emitter *e, const Node *convert) {
+  const Node *whole = arg_of(e, convert, 0);
+  bool narrows = dtype_is_integer(convert->dtype) && dtype_bytes(convert->dtype) < 4 &&
+                 whole->dtype == DTYPE_F32 && node_is_map(whole, SCALAR_CONVERT) &&
+                 node_is_map(arg_of(e, whole, 0), SCALAR_NEAREST_INT32);
+  return narrows ? arg_of(e, arg_of(e, whole, 0), 0) : NULL;
+}
+
 static const Tile *produce_convert(Emitter *e, const Node *node, const Layout *layout,
                                    const Tile *into) {
   const Node *arg = arg_of(e, node, 0);
+  if (rounded_by(e, node))
+    return produce_nearest(e, node, rounded_by(e, node), layout, into);
   bool between_floats = is_engine_float(arg->dtype) && is_engine_float(node->dtype);
   if (between_floats && node->dtype == DTYPE_F32) // the engines widen as they read
     return stored_arg(e, node, 0, layout);
@@ -144,7 +155,7 @@ const Tile *produce_map(Emitter *e, const Node *node, const Layout *layout, cons
     return woven ? woven : produce_select(e, node, layout, into);
   }
   if (node->op == SCALAR_NEAREST_INT32)
-    return produce_nearest(e, node, layout, into);
+    return produce_nearest(e, node, arg_of(e, node, 0), layout, into);
   if (node_is_guarded(e->nest, node))
     return produce_guard(e, node, layout, into);
   if (node->op != SCALAR_BITCAST)

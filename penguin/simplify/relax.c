@@ -147,6 +147,19 @@ static Tensor *relax_negations(Rewriter *r, const Stmt *stmt) {
   return NULL;
 }
 
+// log1p(exp(-|x|)), as in logaddexp, is a softplus that cannot overflow.
+static Tensor *relax_logarithm_of_sum(Rewriter *r, const Stmt *stmt) {
+  DType dtype = stmt->op.dsts.items[0]->dtype;
+  Tensor *const *power = operands_of(r, stmt->op.srcs.items[0], SCALAR_EXP);
+  Tensor *const *product = power ? operands_of(r, power[0], SCALAR_MULTIPLY) : NULL;
+  if (!product || !dtype_is_float(dtype) || dtype_is_fp8(dtype) || !is_splat_of(product[1], -1))
+    return NULL;
+  Tensor *const *of = operands_of(r, product[0], SCALAR_ABS);
+  if (!of || of[0]->dtype != dtype)
+    return NULL;
+  return unary(SCALAR_SOFTPLUS, negate(magnitude((Value){r->b, of[0]}))).tensor;
+}
+
 // The byte that an integer was widened from, or NULL.
 static Tensor *byte_behind(const Rewriter *r, const Tensor *tensor) {
   Tensor *const *widened = operands_of(r, tensor, SCALAR_CONVERT);
@@ -191,6 +204,9 @@ static Tensor *relax_op(Rewriter *r, const Stmt *stmt) {
   if (found)
     return found;
   switch (scalar_op_of(stmt)) {
+  case SCALAR_LOG1P: return relax_logarithm_of_sum(r, stmt);
+  case SCALAR_SELECT: return match_floor_division(r, stmt);
+  case SCALAR_CONVERT: return match_whole_conversion(r, stmt);
   case SCALAR_DIVIDE: return relax_softmax(r, stmt);
   case SCALAR_ADD:
   case SCALAR_SUBTRACT:

@@ -77,7 +77,9 @@ RewriteRule simplify_view;
 RewriteRule simplify_points;
 // The parts of recognize_activations that pick a cheaper form of arithmetic.
 RewriteRule match_moderate_angle;
+RewriteRule match_floor_division;
 RewriteRule match_index_constant;
+RewriteRule match_whole_conversion;
 Pass relax_arithmetic;
 // Whether these are exp(x - max x) and its sum, with both folds over the same axes and broadcast
 // back along them. The denominator is then NaN or at least 1.
