@@ -1,11 +1,15 @@
 // reduce_window: pools and cumulative reductions.
 #include "penguin/decompose/window.h"
 
+#include <math.h>
+
 // Above this many windows over each element of an axis, neighbouring windows share partial results.
 enum { MOST_OVERLAP = 16 };
 // A partition's share of a contiguous axis should be this long. A scan that then fills few
 // partitions is cut into blocks, unless it is over sooner than their extra passes would start.
 enum { SCANNED_RUN = 32, SHORT_SCAN = 8192 };
+// A level of pairs must save more work than its three steps take to start.
+enum { LEAST_PAIRED_LENGTH = 16, LEAST_PAIRED_ELEMENTS = 1 << 16 };
 
 Window unit_window(int rank) {
   Shape ones = dims_repeat(1, rank), zeros = dims_repeat(0, rank);
@@ -109,7 +113,8 @@ static Tensor *build_scan(Builder *b, ScalarOp op, Tensor *x, int axis, bool is_
 static int64_t count_blocks(Shape shape) {
   int64_t length = shape.dims[1], lanes = shape.dims[0] * max64(1, shape.dims[2] / SCANNED_RUN);
   int64_t wanted = min64(PARTITIONS / lanes, length / SCANNED_RUN);
-  if (wanted <= 2 || length * min64(shape.dims[2], SCANNED_RUN) <= SHORT_SCAN)
+  bool can_turn = shape.dims[2] >= PARTITIONS && shape.dims[2] % QUADRANT == 0; // columns to rows
+  if (can_turn || wanted <= 2 || length * min64(shape.dims[2], SCANNED_RUN) <= SHORT_SCAN)
     return 1;
   for (int64_t blocks = wanted; blocks > wanted / 2; blocks--)
     if (length % blocks == 0)
@@ -135,24 +140,72 @@ static Tensor *scan_in_blocks(Builder *b, ScalarOp op, Tensor *x, bool is_revers
   return build_slice(b, scanned, 1, 0, length, 1);
 }
 
-// A fold from its identity whose window is one whole axis, padded on one side to give every prefix
-// or suffix; NULL for any other.
+// The window that gives every prefix along an axis, or every suffix.
+static Window cumulative_window(Shape shape, int axis, bool is_reversed) {
+  Window window = unit_window(shape.rank);
+  window.extents.dims[axis] = shape.dims[axis];
+  (is_reversed ? &window.high : &window.low)->dims[axis] = shape.dims[axis] - 1;
+  return window;
+}
+
+static Tensor *combine_in_order(Builder *b, const Combiner *combiner, Tensor *near, Tensor *far,
+                                bool is_reversed) {
+  return first_of(build_combine(b, combiner, TENSORS(is_reversed ? far : near),
+                                TENSORS(is_reversed ? near : far)));
+}
+
+// Along axis 1, by any combiner, which it applies twice for each element where doubling would
+// log n times. A scan of the pairs gives every other result, and those give the ones between.
+static Tensor *scan_by_pairs(Builder *b, Reduction reduction, Tensor *x, bool is_reversed) {
+  Shape shape = x->shape;
+  Tensor *initial = first_of(reduction.initial);
+  int64_t length = shape.dims[1], half = ceil_div(length, 2);
+  if (length < LEAST_PAIRED_LENGTH || tensor_elements(x) < LEAST_PAIRED_ELEMENTS) {
+    reduction.values = TENSORS(x);
+    return first_of(
+        build_reduce_window(b, reduction, cumulative_window(shape, 1, is_reversed), shape));
+  }
+  x = build_pad_axis(b, x, initial, 1, 0, 2 * half - length);
+  Tensor *near = build_slice(b, x, 1, is_reversed, half, 2);
+  Tensor *far = build_slice(b, x, 1, !is_reversed, half, 2);
+  Tensor *pairs = combine_in_order(b, &reduction.combiner, near, far, is_reversed);
+  Tensor *totals = scan_by_pairs(b, reduction, pairs, is_reversed);
+  int64_t shift = is_reversed ? -1 : 1;
+  Tensor *before = build_pad_axis(b, totals, initial, 1, shift, -shift);
+  Tensor *between = combine_in_order(b, &reduction.combiner, before, near, is_reversed);
+  Shape apart = DIMS(shape.dims[0], half, 1, shape.dims[2]);
+  Tensors parts = is_reversed ? TENSORS(totals, between) : TENSORS(between, totals);
+  Tensor *woven = build_concatenate(b, reshape_each(b, parts, apart), 2);
+  woven = build_reshape(b, woven, dims_with(shape, 1, 2 * half));
+  return build_slice(b, woven, 1, 0, length, 1);
+}
+
+// The padding repeats the initial value, and an infinity is no different for that.
+static bool starts_from_infinity(const Reduction *reduction) {
+  const Tensor *initial = first_of(reduction->initial);
+  return reduction->combiner.region && reduction->values.count == 1 &&
+         initial->kind == TENSOR_SPLAT && dtype_is_float(initial->dtype) &&
+         isinf(scalar_to_double(initial->value));
+}
+
+// For a window that is one whole axis, padded on one side to give every prefix or suffix; NULL for
+// any other, or if the initial value would matter.
 static Tensor *build_cumulative(Builder *b, const Reduction *reduction, const Window *window) {
   Tensor *x = first_of(reduction->values);
   int axis = dims_find(window->extents, dims_product(window->extents));
-  if (axis < 0 || !tensor_elements(x) || !starts_from_identity(b, reduction) ||
-      x->dtype == DTYPE_C64)
+  if (axis < 0 || !tensor_elements(x) || x->dtype == DTYPE_C64 ||
+      !(starts_from_identity(b, reduction) || starts_from_infinity(reduction)))
     return NULL;
   int64_t length = x->shape.dims[axis], inner = dims_strides(x->shape).dims[axis];
   bool is_reversed = !window->low.dims[axis];
-  Window whole = unit_window(x->shape.rank);
-  whole.extents.dims[axis] = length;
-  (is_reversed ? &whole.high : &whole.low)->dims[axis] = length - 1;
+  Window whole = cumulative_window(x->shape, axis, is_reversed);
   if (length == 1 || !windows_equal(window, &whole))
     return NULL;
   Tensor *rows = build_reshape(b, x, DIMS(tensor_elements(x) / length / inner, length, inner));
-  rows = scan_in_blocks(b, scalar_op_for(reduction->combiner.op, x->dtype), build_widen(b, rows),
-                        is_reversed);
+  rows = reduction->combiner.region
+             ? scan_by_pairs(b, *reduction, rows, is_reversed)
+             : scan_in_blocks(b, scalar_op_for(reduction->combiner.op, x->dtype),
+                              build_widen(b, rows), is_reversed);
   return build_reshape(b, rows, x->shape);
 }
 
