@@ -206,8 +206,7 @@ static void select_twice(Redo *redo, NestRun *run, Block *selected) {
   FOR_EACH (member, run->members) {
     const CompileOptions *options = member->is_hasty ? redo->options : &redo->careful;
     Tensors witnesses = select_member(redo, member->stmt, options);
-    FOR_EACH (witness, witnesses)
-      verdict_hear(&verdict, member->stmt, *witness);
+    verdict_hear(&verdict, member->stmt, &witnesses);
     PUSH(redo->context, *selected, member->stmt);
   }
   if (!verdict.record)

@@ -46,31 +46,57 @@ static const IsaInstruction IS_NOT_ZERO = {OPCODE_TENSOR_SCALAR, ENGINE_VECTOR,
                                            .attributes.alu = {ALU_NOT_EQUAL}};
 static const IsaInstruction TRANSFER = {OPCODE_DMA_COPY, ENGINE_DMA};
 
-void verdict_hear(Verdict *verdict, Stmt *scope, Tensor *witness) {
-  Context *context = verdict->context;
-  Block *body = &scope->scope;
-  verdict->location = scope->location;
+static void clear_at_start(const Verdict *verdict, Block *body, const Tensor *witness) {
   Stmt *clear = instruction(verdict, (IsaInstruction){OPCODE_MEMSET, ENGINE_VECTOR},
-                            immediate_zero(), whole_tile(context, witness));
-  PUSH(context, *body, clear);
+                            immediate_zero(), whole_tile(verdict->context, witness));
+  PUSH(verdict->context, *body, clear);
   memmove(body->items + 1, body->items, (body->count - 1) * sizeof(Stmt *));
   body->items[0] = clear;
+}
+
+// Some elements of a tile of one row, or of the record.
+static IsaOperand elements_of(const Verdict *verdict, const Tensor *tensor, int64_t first,
+                              int64_t count) {
+  Context *context = verdict->context;
+  AccessPattern pattern = {tensor->id, DTYPE_F32, .offset = affine_constant(context, first),
+                           .rank = 2};
+  pattern.dims[0] = (PatternDim){1, affine_constant(context, 1)};
+  pattern.dims[1] = (PatternDim){1, affine_constant(context, count)};
+  return (IsaOperand){OPERAND_ACCESS, .access = pattern};
+}
+
+// A scope makes one transfer, which vanishes when the record stays in SBUF.
+void verdict_hear(Verdict *verdict, Stmt *scope, const Tensors *witnesses) {
+  Context *context = verdict->context;
+  Block *body = &scope->scope;
+  if (!witnesses->count)
+    return;
+  verdict->location = scope->location;
   if (!verdict->record)
     verdict->record = tensor_create(context, verdict->function, "spoilt", DTYPE_F32, &(Shape){1});
-  Tensor *sums = append_step(verdict, body, SUM_ROWS, witness, DTYPE_F32, witness->shape.dims[0]);
-  Tensor *sum = append_step(verdict, body, SUM_PARTITIONS, sums, DTYPE_F32, 1);
-  IsaOperand entry = whole_tile(context, sum);
-  entry.access.tensor = verdict->record->id;
-  entry.access.offset = affine_constant(context, verdict->record->shape.dims[0]++);
-  PUSH(context, *body, instruction(verdict, TRANSFER, whole_tile(context, sum), entry));
+  Tensor *entries = create_tile(verdict, DTYPE_F32, 1, witnesses->count);
+  for (int i = 0; i < witnesses->count; i++) {
+    const Tensor *witness = witnesses->items[i];
+    clear_at_start(verdict, body, witness);
+    Tensor *sums = append_step(verdict, body, SUM_ROWS, witness, DTYPE_F32, witness->shape.dims[0]);
+    PUSH(context, *body,
+         instruction(verdict, SUM_PARTITIONS, whole_tile(context, sums),
+                     elements_of(verdict, entries, i, 1)));
+  }
+  int64_t *recorded = &verdict->record->shape.dims[0];
+  PUSH(context, *body,
+       instruction(verdict, TRANSFER, whole_tile(context, entries),
+                   elements_of(verdict, verdict->record, *recorded, witnesses->count)));
+  *recorded += witnesses->count;
 }
 
 Block *verdict_branch(const Verdict *verdict, Block *block) {
   Context *context = verdict->context;
   Stmt *scope = stmt_create(context, verdict->function, STMT_SCOPE, verdict->location);
-  Tensor *entries = create_tile(verdict, DTYPE_F32, 1, tensor_elements(verdict->record));
+  int64_t count = tensor_elements(verdict->record);
+  Tensor *entries = create_tile(verdict, DTYPE_F32, 1, count);
   PUSH(context, scope->scope,
-       instruction(verdict, TRANSFER, *whole_tensors(context, &verdict->record, 1, DTYPE_NONE),
+       instruction(verdict, TRANSFER, elements_of(verdict, verdict->record, 0, count),
                    whole_tile(context, entries)));
   Tensor *sum = append_step(verdict, &scope->scope, SUM_ROWS, entries, DTYPE_F32, 1);
   Tensor *is_spoilt = append_step(verdict, &scope->scope, IS_NOT_ZERO, sum, DTYPE_I32, 1);

@@ -10,7 +10,7 @@ typedef struct Verdict {
   const Location *location; // of the latest
 } Verdict;
 
-// Clears the witness at the start of its scope, and records it at the end.
-void verdict_hear(Verdict *verdict, Stmt *scope, Tensor *witness);
+// Clears the witnesses at the start of their scope, and records them at the end.
+void verdict_hear(Verdict *verdict, Stmt *scope, const Tensors *witnesses);
 // Appends the branch, and returns the block that runs if a witness is not zero.
 Block *verdict_branch(const Verdict *verdict, Block *block);
