@@ -96,7 +96,7 @@ typedef struct Schedule {
   bool fold_across_partitions; // reductions put a reduced axis across partitions
   bool invariant_in_psum;      // an input that every tile uses is kept in PSUM
   bool chains_in_psum;         // results on their way to an op of two tensors pass through PSUM
-  bool transposes_by_dma;      // loads transpose themselves
+  bool transposes_by_dma;      // loads do; or else transfers arrange blocks for Vector
   EngineChoice engines;        // for work that either Vector or Scalar can do
 } Schedule;
 

@@ -79,6 +79,8 @@ Pass assign_layouts;
 Pass merge_nests;
 // Lets the readers of a padded tensor add its borders as they load.
 Pass fold_pads;
+// Runs the trips of a recurrence in pairs, which need no copy of the state.
+Pass alternate_states;
 // Spares a pad from writing its inside twice.
 Pass trim_fills;
 // With an lnc of 2, halves the nests and chooses the tensors that the two cores share.

@@ -51,6 +51,7 @@ static const FlowStep FLOW[] = {
     STEP(assign_layouts, LEVEL_TENSOR),
     STEP(merge_nests, LEVEL_TENSOR),
     STEP(fold_pads, LEVEL_TENSOR),
+    STEP(alternate_states, LEVEL_TENSOR),
     STEP(trim_fills, LEVEL_TENSOR),
     STEP(divide_work, LEVEL_TENSOR),
     STEP(tile_nests, LEVEL_TENSOR),

@@ -172,6 +172,7 @@ typedef union IsaAttributes {
   bool reverse_predicate;
   struct {
     int64_t index_stride;
+    int64_t index_limit;     // every index is below it; 0 if that is not known
     bool skips_out_of_range; // rather than stopping the run
   };
   DescriptorSource descriptors;

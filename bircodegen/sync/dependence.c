@@ -52,6 +52,20 @@ static bool is_indirect(const IsaInstruction *isa, int operand) {
          isa->opcode == OPCODE_CUSTOM_OP || isa->opcode == OPCODE_DEVICE_PRINT;
 }
 
+// All that an operand may touch, or NULL for its whole tensor.
+static const AccessPattern *reach_of(Context *context, const IsaInstruction *isa, int operand,
+                                     const AccessPattern *pattern) {
+  if (!is_indirect(isa, operand))
+    return pattern;
+  if (isa->opcode != OPCODE_INDIRECT_SAVE || !isa->attributes.index_limit ||
+      pattern->rank == ISA_MAX_DIMS)
+    return NULL;
+  AccessPattern *reach = context_copy(context, pattern, 1, sizeof *pattern);
+  reach->dims[reach->rank++] = (PatternDim){isa->attributes.index_stride,
+                                            affine_constant(context, isa->attributes.index_limit)};
+  return reach;
+}
+
 static const Footprint *add_access(Analysis *analysis, const Footprint *frame, const Tensor *tensor,
                                    const AccessPattern *pattern, EdgeKind kind) {
   Footprint *footprint = context_copy(analysis->context, frame, 1, sizeof *frame);
@@ -78,7 +92,7 @@ static void record_accesses(Analysis *analysis, const Site *site, const IsaInstr
       continue;
     bool is_write = i >= isa->in_count;
     const Footprint *footprint =
-        add_access(analysis, &frame, tensor, is_indirect(isa, i) ? NULL : pattern,
+        add_access(analysis, &frame, tensor, reach_of(analysis->context, isa, i, pattern),
                    is_write ? EDGE_OUTPUT : EDGE_FLOW);
     if (footprint && stream >= 0)
       PUSH(analysis->context, analysis->histories[tensor->placement.space][stream][is_write],

@@ -11,7 +11,7 @@
 #include "isel/select/emitter.h"
 #include "penguin/nest/edit.h"
 #include "penguin/nest/plan.h"
-#include "penguin/nest/uses.h"
+#include "penguin/nest/states.h"
 #include "support/cost.h"
 
 // A tensor of up to this share of SBUF may stay, and one of the second is likely to. Its transfers
@@ -204,8 +204,8 @@ void align_nests(Context *context, Function *function, const CompileOptions *opt
   Aligner self = {context, options, uses_find(context, function),
                   NEW_ARRAY(context, Folding, function->tensors.count)};
   FOR_EACH (tensor, function->tensors) {
-    if ((*tensor)->kind == TENSOR_INTERNAL && !uses_of(&self.uses, *tensor)->is_pinned &&
-        !tensor_is_shared(*tensor) &&
+    if (((*tensor)->kind == TENSOR_INTERNAL || is_read_at_each_step(&self.uses, *tensor)) &&
+        !uses_of(&self.uses, *tensor)->is_pinned && !tensor_is_shared(*tensor) &&
         share_of_sbuf(*tensor, ANY_FOLDING, options->target) <= LARGEST_SHARE)
       self.chosen[(*tensor)->id] = ANY_FOLDING;
   }

@@ -23,11 +23,25 @@ static double elements_moved(const Use *use) {
   return elements;
 }
 
-// How many times over the usual path reads the tensor.
-static double count_readings(const Tensor *tensor, const TensorUses *uses) {
+// The first of the function's own statements that is a loop of scopes and has one of the uses.
+static const Site *first_loop_with(const TensorUses *uses) {
+  FOR_EACH (use, uses->uses) {
+    const Site *top = site_within(use->site, NULL);
+    if ((top->stmt->kind == STMT_LOOP || top->stmt->kind == STMT_WHILE) && top->holds_scopes)
+      return top;
+  }
+  return NULL;
+}
+
+static bool is_usual_in(const Site *loop, const Use *use) {
+  return site_contains(loop, use->site) && !is_in_rare_branch(use->site);
+}
+
+// How many times over the loop's usual path reads the tensor.
+static double count_readings(const Tensor *tensor, const TensorUses *uses, const Site *loop) {
   double elements = 0;
   FOR_EACH (use, uses->uses)
-    elements += is_in_rare_branch(use->site) ? 0 : elements_moved(use);
+    elements += is_usual_in(loop, use) ? elements_moved(use) : 0;
   return elements / (double)tensor_elements(tensor);
 }
 
@@ -37,18 +51,16 @@ Invariants rename_invariants(Context *context, Function *function) {
   for (int id = 0, count = function->tensors.count; id < count; id++) {
     Tensor *source = function->tensors.items[id];
     const TensorUses *uses = &sites.tensors[id];
-    if (source->placement.space != MEMORY_HBM || uses->is_written || !uses->home ||
-        is_ordered(function, source))
+    if (source->placement.space != MEMORY_HBM || uses->is_written || is_ordered(function, source))
       continue;
-    Stmt *loop = site_within(uses->home, NULL)->stmt;
-    double readings = count_readings(source, uses);
-    if ((loop->kind != STMT_LOOP && loop->kind != STMT_WHILE) ||
-        !site_of(&sites, loop)->holds_scopes || readings < LEAST_READINGS)
+    const Site *loop = first_loop_with(uses);
+    double readings = loop ? count_readings(source, uses, loop) : 0;
+    if (readings < LEAST_READINGS)
       continue;
     Tensor *copy = tensor_create(context, function, source->name, source->dtype, &source->shape);
     FOR_EACH (use, uses->uses)
-      use->pattern->tensor = is_in_rare_branch(use->site) ? id : copy->id;
-    PUSH(context, invariants, (Invariant){source, copy, loop, readings});
+      use->pattern->tensor = is_usual_in(loop, use) ? copy->id : id;
+    PUSH(context, invariants, (Invariant){source, copy, loop->stmt, readings});
   }
   return invariants;
 }

@@ -101,11 +101,26 @@ static bool match_step(const Emitter *e, const Node *node, const Layout *layout,
   return false;
 }
 
+// Whether the node is a load less its row's statistic, which each of its users can subtract as it
+// reads. They do if the load is resident, or if the row's pieces keep them from sharing it anyway.
+static bool is_repeated_by_users(const Emitter *e, const Node *user, const Node *node,
+                                 const Layout *layout) {
+  if (node->kind != NODE_MAP || node->op != SCALAR_SUBTRACT || node->dtype != DTYPE_F32 ||
+      node->axes != user->axes || widened_value(e, arg_of(e, node, 0))->kind != NODE_LOAD)
+    return false;
+  FOR_EACH_AXIS (axis, node->axes & nest_along(e->nest, NODE_REDUCE)) {
+    if (e->nest->schedule.tiles[axis] < e->nest->extents[axis] ||
+        (e->nest->schedule.resident && !nest_count(e->nest, NODE_CONTRACT)))
+      return !recall(e, node, layout);
+  }
+  return false;
+}
+
 // A step that `user` may take over. It then skips that step's rounding, which a comparison of
 // narrow floats would notice.
 static bool match_inner_step(const Emitter *e, const Node *user, const Node *node,
                              const Layout *layout, AluStep *step) {
-  return can_absorb(e, user, node, layout) &&
+  return (can_absorb(e, user, node, layout) || is_repeated_by_users(e, user, node, layout)) &&
          (!scalar_op_compares(user->op) || node->dtype == DTYPE_F32) &&
          match_step(e, node, layout, step);
 }
@@ -213,6 +228,12 @@ static Work tensor_scalar(Emitter *e, const Node *node, const AluStep *last, con
   work.attributes.alu.reverse0 = first.is_reversed;
   work.ins[1] = scalar_tile(e, first.node, first.scalar, layout);
   // As an addition, the Scalar engine can take it too.
+  if (first.op == ALU_SUBTRACT && first.is_reversed && !work.ins[2] && work.ins[1]->tensor &&
+      takes_two && free_volume(e, layout, node->axes) >= LONG_ROW / 2) {
+    work.attributes.alu = (AluAttributes){ALU_MULTIPLY, ALU_ADD};
+    work.ins[2] = work.ins[1];
+    work.ins[1] = float_constant(e, -1);
+  }
   if (first.op == ALU_SUBTRACT && !first.is_reversed && !work.ins[2] && work.ins[1]->tensor &&
       free_volume(e, layout, node->axes) >= LONG_ROW) {
     work.attributes.alu.op0 = ALU_ADD;

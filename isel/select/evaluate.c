@@ -167,9 +167,13 @@ void narrow_to_staging(Emitter *e, const Node *node, const Layout *from, const L
             STAGED_PARTITION_BYTES / dtype_bytes(node->dtype) / layout_partitions(to));
 }
 
-static bool is_scaled_by_constant(const Emitter *e, const Node *node) {
-  return node->kind == NODE_MAP && node->op == SCALAR_MULTIPLY && is_engine_float(node->dtype) &&
-         arg_of(e, node, 1)->kind == NODE_CONSTANT;
+// Which operand of a product is a constant, or -1.
+static int constant_factor(const Emitter *e, const Node *node) {
+  bool is_product = node_is_map(node, SCALAR_MULTIPLY) && is_engine_float(node->dtype);
+  for (int side = 1; is_product && side >= 0; side--)
+    if (arg_of(e, node, side)->kind == NODE_CONSTANT)
+      return side;
+  return -1;
 }
 
 static const Tile *produce_operand(Emitter *e, const Node *node, const Layout *layout,
@@ -190,10 +194,10 @@ static const Tile *produce_operand(Emitter *e, const Node *node, const Layout *l
     narrow_to(e, layout_axes(&source), &source, layout, 1);
   else
     narrow_to_staging(e, node, &source, layout);
-  bool is_scaled = is_scaled_by_constant(e, node);
-  const Tile *value = evaluate(e, is_scaled ? arg_of(e, node, 0) : node, &source);
+  int factor = constant_factor(e, node);
+  const Tile *value = evaluate(e, factor < 0 ? node : arg_of(e, node, !factor), &source);
   transpose_operand(e, as_buffer(e, value, node->dtype, &source), result,
-                    is_scaled ? evaluate(e, arg_of(e, node, 1), &source) : NULL);
+                    factor < 0 ? NULL : evaluate(e, arg_of(e, node, factor), &source));
   close_frames(e, outer);
   watch_transposed(e, result, &source);
   return result;

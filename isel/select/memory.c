@@ -1,5 +1,5 @@
 // Loads and stores.
-#include "isel/select/emitter.h"
+#include "isel/select/blocks.h"
 #include "isel/select/exchange.h"
 #include "support/numeric.h"
 
@@ -64,6 +64,15 @@ static Tile *apply_index(Emitter *e, const Node *node, Tile *view) {
   return view;
 }
 
+static bool turns_in_blocks(const Emitter *e, const Node *node, const Layout *layout) {
+  const Node *index = index_arg(e, node);
+  return can_turn_in_blocks(e, node, layout) && (!index || known_index(e, index));
+}
+
+static const Tile *view_of(Emitter *e, const Node *node) {
+  return apply_index(e, node, tile_of_access(e, node->access, node->dtype));
+}
+
 // The axis along which an access moves least; -1 if it stands still.
 static int finest_axis(const Emitter *e, const Access *access, AxisSet among) {
   int sorted[NEST_MAX_AXES];
@@ -89,9 +98,10 @@ static AxisSet run_axes(const Emitter *e, const Access *access, AxisSet across, 
 // Whether a load has the schedule's leave to turn rows of HBM into columns of SBUF as it goes.
 static bool transposes_itself(const Emitter *e, const Node *node, const Layout *layout) {
   int bytes = dtype_bytes(node->dtype);
-  return e->nest->schedule.transposes_by_dma && node->kind == NODE_LOAD && !node->arg_count &&
-         layout->rank == 1 && node->access->strides[layout_lead(layout)] == 1 &&
-         (bytes == 2 || bytes == 4) && live_axes(e, node->axes & ~layout_axes(layout));
+  return e->nest->schedule.transposes_by_dma && e->options->target->has_fast_dma_transpose &&
+         node->kind == NODE_LOAD && !node->arg_count && layout->rank == 1 &&
+         node->access->strides[layout_lead(layout)] == 1 && (bytes == 2 || bytes == 4) &&
+         live_axes(e, node->axes & ~layout_axes(layout));
 }
 
 bool find_dma_layout(const Emitter *e, const Node *node, const Layout *layout, Layout *better) {
@@ -156,6 +166,15 @@ static void unfold_span(const Emitter *e, const DmaSpan *span, const Access *acc
   tile->axes |= span->axes;
 }
 
+// A tile whose runs are as long as its source's: the axes of an index go outermost.
+static Tile *tile_in_order_of(Emitter *e, const Tile *source, AxisSet indexed,
+                              const Layout *layout) {
+  int64_t keys[NEST_MAX_AXES] = {0};
+  FOR_EACH_AXIS (axis, source->axes)
+    keys[axis] = has_axis(indexed, axis) ? INT64_MAX : source->strides[axis];
+  return tile_create_ordered(e, MEMORY_SBUF, source->dtype, layout, source->axes, keys);
+}
+
 static const Tile *load_directly(Emitter *e, const Node *node, const Layout *layout) {
   const Frame *outer = e->frame;
   Opcode opcode = transposes_itself(e, node, layout) ? OPCODE_DMA_TRANSPOSE : OPCODE_DMA_COPY;
@@ -170,10 +189,7 @@ static const Tile *load_directly(Emitter *e, const Node *node, const Layout *lay
     source->axes = (source->axes & ~span->axes) | axis_bit(span->carrier);
     source->strides[span->carrier] = span->unit;
   }
-  int64_t keys[NEST_MAX_AXES] = {0};
-  FOR_EACH_AXIS (axis, source->axes)
-    keys[axis] = has_axis(indexed, axis) ? INT64_MAX : source->strides[axis];
-  Tile *tile = tile_create_ordered(e, MEMORY_SBUF, node->dtype, layout, source->axes, keys);
+  Tile *tile = tile_in_order_of(e, source, indexed, layout);
   if (indexed) // all of them at once, for each transfer to recall its own
     evaluate(e, index_arg(e, node), &(Layout){0});
   FOR_EACH_AXIS (axis, indexed)
@@ -196,16 +212,43 @@ static Access steps_across(const Node *node, const Layout *layout) {
   return steps;
 }
 
+// If a store's places are known, each transfer counts its indices from its own first row, and this
+// bounds them; else 0. Transfers that cannot meet then do not wait for each other.
+static int64_t limit_in_fold(const Emitter *e, const Node *node, const Layout *layout,
+                             const Access *steps) {
+  int lead = layout_lead(layout);
+  if (node->kind != NODE_STORE || !node->access->places || layout->rank != 1 ||
+      !has_axis(index_arg(e, node)->axes, lead) || steps->strides[lead] <= 0 ||
+      node->access->index_stride <= 0)
+    return 0;
+  int64_t scale = node->access->index_stride / steps->index_stride;
+  int64_t last = (layout->sizes[0] - 1) * steps->strides[lead] + (node->access->places - 1) * scale;
+  return last < INT32_MAX ? last + 1 : 0;
+}
+
+// The steps over one fold, which serve every fold.
+static const Tile *steps_in_fold(Emitter *e, const Layout *layout, const Access *steps) {
+  const Frame *outer = e->frame;
+  const Tile *column = tile_create(e, DTYPE_I32, layout, 0);
+  set_range(e, layout_lead(layout), affine_constant(e->context, 0),
+            affine_constant(e->context, layout->sizes[0]));
+  emit_index(e, steps, layout, column);
+  close_frames(e, outer);
+  return column;
+}
+
 // index * scale + steps, or a negative number where the index is one.
 static const Tile *add_steps(Emitter *e, const Node *node, const Layout *layout, const Tile *index,
-                             const Access *steps) {
+                             const Access *steps, bool is_within_fold) {
   AxisSet axes = index->axes | access_axes(steps);
   const Tile *scaled = tile_create(e, DTYPE_I32, layout, index->axes);
   const Tile *sum = tile_create(e, DTYPE_I32, layout, axes);
   Scalar scale = scalar_from_int(DTYPE_I32, node->access->index_stride / steps->index_stride);
   emit_binary(e, SCALAR_MULTIPLY, DTYPE_I32, layout, index, tile_constant(e, scale), scaled);
-  emit_index(e, steps, layout, sum);
-  emit_binary(e, SCALAR_ADD, DTYPE_I32, layout, sum, scaled, sum);
+  if (!is_within_fold)
+    emit_index(e, steps, layout, sum);
+  emit_binary(e, SCALAR_ADD, DTYPE_I32, layout,
+              is_within_fold ? steps_in_fold(e, layout, steps) : sum, scaled, sum);
   if (node->kind == NODE_STORE) {
     const Tile *sign = tile_create(e, DTYPE_I32, layout, index->axes);
     emit_binary(e, SCALAR_SHIFT_RIGHT_ARITHMETIC, DTYPE_I32, layout, index,
@@ -221,16 +264,17 @@ static const Tile *add_steps(Emitter *e, const Node *node, const Layout *layout,
 static void emit_indirect(Emitter *e, const Node *node, const Layout *layout, const Tile *tile) {
   const Tile *index = as_buffer(e, evaluate(e, index_arg(e, node), layout), DTYPE_I32, layout);
   Access steps = steps_across(node, layout);
+  int64_t limit = limit_in_fold(e, node, layout, &steps);
   if (access_axes(&steps))
-    index = add_steps(e, node, layout, index, &steps);
+    index = add_steps(e, node, layout, index, &steps, limit > 0);
   Tile *view = tile_of_access(e, node->access, node->dtype);
   view->axes = node->axes;
-  FOR_EACH_AXIS (axis, layout_axes(layout))
+  FOR_EACH_AXIS (axis, limit ? 0 : layout_axes(layout))
     view->strides[axis] = 0;
   bool is_load = node->kind == NODE_LOAD;
   emit_work(e, &(Work){is_load ? OPCODE_INDIRECT_LOAD : OPCODE_INDIRECT_SAVE,
                        ENGINE_DMA,
-                       {.index_stride = steps.index_stride},
+                       {.index_stride = steps.index_stride, .index_limit = limit},
                        layout,
                        {is_load ? view : tile, index},
                        {is_load ? tile : view}});
@@ -239,8 +283,15 @@ static void emit_indirect(Emitter *e, const Node *node, const Layout *layout, co
 const Tile *produce_load(Emitter *e, const Node *node, const Layout *layout, const Tile *into) {
   Layout better;
   if (is_indirect(e, node, layout)) {
-    const Tile *tile = tile_create(e, node->dtype, layout, node->axes);
+    Tile *source = tile_of_access(e, node->access, node->dtype);
+    source->axes = node->axes;
+    const Tile *tile = tile_in_order_of(e, source, index_arg(e, node)->axes, layout);
     emit_indirect(e, node, layout, tile);
+    return tile;
+  }
+  if (turns_in_blocks(e, node, layout)) {
+    const Tile *tile = tile_create(e, node->dtype, layout, node->axes);
+    turn_in_blocks(e, layout, view_of(e, node), tile);
     return tile;
   }
   if (!find_dma_layout(e, node, layout, &better) ||
@@ -273,6 +324,10 @@ void emit_store(Emitter *e, const Node *store, const Layout *layout) {
     emit_indirect(e, store, layout, ready_to_store(e, store, value, layout));
     return;
   }
+  if (value->axes == store->axes && turns_in_blocks(e, store, layout)) {
+    turn_in_blocks(e, layout, as_buffer(e, value, store->dtype, layout), view_of(e, store));
+    return;
+  }
   if (value->axes == store->axes && find_dma_layout(e, store, layout, &better) &&
       can_transpose(e, store->dtype, layout, &better, false)) {
     const Tile *turned = tile_create(e, store->dtype, &better, store->axes);
@@ -280,6 +335,5 @@ void emit_store(Emitter *e, const Node *store, const Layout *layout) {
     value = turned;
     layout = &turned->layout;
   }
-  emit_dma(e, layout, ready_to_store(e, store, value, layout),
-           apply_index(e, store, tile_of_access(e, store->access, store->dtype)));
+  emit_dma(e, layout, ready_to_store(e, store, value, layout), view_of(e, store));
 }

@@ -17,6 +17,8 @@ bool nodes_equal(const Node *a, const Node *b);
 int nest_split_axis(LoopNest *nest, int axis, int64_t inner);
 // Likewise, but keeps the axes of a tidy nest in their order.
 void nest_split_in_order(LoopNest *nest, int axis, int64_t inner);
+// Orders the axes as tidying does, but with these after the rest, and so innermost in tiles.
+void nest_put_last(LoopNest *nest, AxisSet last);
 // Makes everything that uses `from` use `to`, which has the same extent.
 void nest_rename_axis(LoopNest *nest, int from, int to);
 

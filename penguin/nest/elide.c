@@ -1,6 +1,6 @@
 // update_in_place and elide_copies: the two sides of a whole copy become one tensor, unless one is
 // written while the other is still needed.
-#include "penguin/nest/uses.h"
+#include "penguin/nest/states.h"
 #include "penguin/passes.h"
 
 typedef struct FlowStmt FlowStmt;
@@ -295,7 +295,8 @@ void update_in_place(Context *context, Function *function, const CompileOptions 
 }
 
 void elide_copies(Context *context, Function *function, const CompileOptions *options) {
-  (void)options;
   Elider self = begin(context, function);
   elide(&self);
+  if (options->level > 1)
+    detach_states(context, function, options->target);
 }

@@ -161,6 +161,12 @@ static bool has_load(const LoopNest *nest, bool (*is_wanted)(const Node *)) {
   return false;
 }
 
+static bool only_scales(const LoopNest *nest) {
+  const Node *value = nest_arg(nest, nest_store(nest), 0);
+  return node_is_map(value, SCALAR_MULTIPLY) && nest->nodes.count == 4 &&
+         nest_count(nest, NODE_LOAD) == 1 && nest_count(nest, NODE_CONSTANT) == 1;
+}
+
 static bool is_profitable(const Fusion *fusion, const LoopNest *fused, const LoopNest *consumer,
                           int load, const LoopNest *producer) {
   const Node *loaded = &consumer->nodes.items[load];
@@ -205,8 +211,10 @@ static bool is_profitable(const Fusion *fusion, const LoopNest *fused, const Loo
   if (nest_volume(consumer, partner) <= ONE_MATMUL_COLUMNS &&
       nest_volume(consumer, partner) < nest_volume(consumer, matmul->along))
     return true;
-  // Bytes may cost less to widen again than their wide form does to load.
-  return producer->nodes.count == 3 && has_load(producer, loads_bytes) &&
+  // Bytes may cost less to widen again than their wide form does to load, and a transpose's copy
+  // scales at no cost.
+  return ((producer->nodes.count == 3 && has_load(producer, loads_bytes)) ||
+          only_scales(producer)) &&
          model_prefers(fusion, fused, consumer, producer, is_hinted);
 }
 

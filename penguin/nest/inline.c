@@ -133,6 +133,47 @@ static AxisSet shareable_axes(const LoopNest *nest, int load, const LoopNest *pr
   return 0;
 }
 
+// Whether two loads would be one if the axes were.
+static bool differ_only_in_axis(const LoopNest *nest, const Node *a, int own, const Node *b,
+                                int other) {
+  if (a->kind != NODE_LOAD || b->kind != NODE_LOAD || a->arg_count || b->arg_count ||
+      a->access->tensor != b->access->tensor || a->access->offset != b->access->offset ||
+      !has_axis(a->axes, own))
+    return false;
+  FOR_EACH_AXIS (axis, nest_axes(nest)) {
+    int twin = axis == own ? other : axis == other ? own : axis;
+    if (a->access->strides[axis] != b->access->strides[twin])
+      return false;
+  }
+  return true;
+}
+
+// Whether a fold along one axis reads the rows that a matmul sums along another, and no value
+// varies along both.
+static bool walk_same_rows(const LoopNest *nest, int folded, int summed) {
+  AxisSet both = axis_bit(folded) | axis_bit(summed);
+  bool share_load = false;
+  FOR_EACH (node, nest->nodes) {
+    if ((node->axes & both) == both || (node->kind == NODE_STORE && (node->axes & both)) ||
+        ((node->along & both) && !node_is_plain(node)))
+      return false;
+    FOR_EACH (other, nest->nodes)
+      share_load |= differ_only_in_axis(nest, node, folded, other, summed);
+  }
+  return share_load && nest->extents[folded] == nest->extents[summed];
+}
+
+// Lets a nest's one fold and one matmul load their rows once, as for distances between vectors.
+static void share_rows(Context *context, LoopNest *nest) {
+  AxisSet folded = nest_along(nest, NODE_REDUCE), summed = nest_along(nest, NODE_CONTRACT);
+  if (nest_count(nest, NODE_REDUCE) != 1 || nest_count(nest, NODE_CONTRACT) != 1 ||
+      __builtin_popcount(folded) != 1 || __builtin_popcount(summed) != 1 || folded == summed ||
+      !walk_same_rows(nest, first_axis(folded), first_axis(summed)))
+    return;
+  nest_rename_axis(nest, first_axis(folded), first_axis(summed));
+  nest_tidy(context, nest, nest->nodes.count - 1);
+}
+
 static bool fits_limits(const LoopNest *consumer, const LoopNest *producer) {
   // A lone load or constant takes the place of the load, and so adds nothing.
   return (producer->nodes.count == 2 ||
@@ -183,6 +224,7 @@ LoopNest *nest_inline(Context *context, const LoopNest *consumer, int load,
       (Node){NODE_MAP, loaded->dtype, SCALAR_BITCAST, 1, {value}, .location = loaded->location};
   share_axes(nest, bound, shareable);
   nest_tidy(context, nest, store);
+  share_rows(context, nest);
   return nest;
 }
 

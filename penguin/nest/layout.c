@@ -5,7 +5,7 @@
 // nests walk in step must turn together; each such class turns if its nests then cost less.
 #include "penguin/nest/edit.h"
 #include "penguin/nest/plan.h"
-#include "penguin/nest/uses.h"
+#include "penguin/nest/states.h"
 
 enum { LEAST_ELEMENTS = 1 << 14 }; // a smaller tensor's transpose hides behind latency
 
@@ -133,17 +133,19 @@ static LoopNest *turn_nest(const Turning *turning, const LoopNest *original) {
   return nest;
 }
 
-// Returns what turning the seed's class would save, with the nests that would result.
+// Returns what turning the seed's class would save, with the nests that would result, or NULL.
 static double try_class(Turning *turning, Tensor *seed, LoopNest ***nests) {
   turning->features[seed->id] = 0;
+  *nests = NULL;
   if (!can_turn(turning, seed))
     return 0;
   grow_class(turning, seed);
   const NestSites *sites = &turning->sites;
-  LoopNest **turned = *nests = NEW_ARRAY(turning->context, LoopNest *, sites->count);
+  LoopNest **turned = NEW_ARRAY(turning->context, LoopNest *, sites->count);
   for (int i = 0; i < sites->count; i++)
     if (!(turned[i] = turn_nest(turning, sites->items[i]->stmt->nest)))
       return 0;
+  *nests = turned;
   double gain = 0;
   for (int i = 0; i < sites->count; i++)
     gain += UNPRICED_GAIN *
@@ -174,6 +176,14 @@ static double try_features(Turning *turning, Tensor *seed, int64_t features, Loo
   return features < 2 ? 0 : try_class(turning, seed, nests);
 }
 
+// A transpose of a recurrence's state would hold up every step, and a step is too short to be
+// worth watching the Tensor engine's. Those of its inputs and outputs run beside the steps.
+static bool must_turn(const Turning *turning, const Tensor *tensor, int64_t rows) {
+  const Target *target = turning->options->target;
+  return !target->has_exact_transpose && rows >= QUADRANT &&
+         is_recurrent_state(&turning->uses, tensor, target);
+}
+
 // Features are the tensor's last dimension, or all that lies inside its longest run of rows.
 static void try_operand(Turning *turning, const LoopNest *nest, const Node *load, AxisSet summed) {
   int rows = -1;
@@ -194,7 +204,7 @@ static void try_operand(Turning *turning, const LoopNest *nest, const Node *load
   double gain = try_features(turning, tensor, last, &turned);
   if (other_gain > gain)
     gain = try_features(turning, tensor, inside, &turned);
-  settle(turning, gain > 0 ? turned : NULL);
+  settle(turning, gain > 0 || must_turn(turning, tensor, nest->extents[rows]) ? turned : NULL);
 }
 
 // Rows that a nest reduces lie across partitions, so they should not be its result's last axis.

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "penguin/nest/edit.h"
+#include "penguin/nest/quadrants.h"
 #include "penguin/nest/spread.h"
 #include "penguin/nest/terms.h"
 #include "support/numeric.h"
@@ -185,10 +186,27 @@ static AxisSet batch_axes(const LoopNest *nest) {
   return axes;
 }
 
+// Whether a transfer of whole rows runs along the innermost of the axes across partitions.
+// Beside a matmul, a norm or a softmax already sets the pace, and Vector has no time to spare.
+static bool turns_transfers(const LoopNest *nest, int lead, AxisSet packed) {
+  if (nest_count(nest, NODE_CONTRACT) && nest_count(nest, NODE_REDUCE))
+    return false;
+  int inner = packed ? last_axis(packed) : lead;
+  FOR_EACH (node, nest->nodes) {
+    if (inner >= 0 && (node->kind == NODE_LOAD || node->kind == NODE_STORE) &&
+        node->access->strides[inner] == 1 &&
+        nest_volume(nest, node->axes & ~packed & ~axis_bit(lead)) >= QUADRANT)
+      return true;
+  }
+  return false;
+}
+
 static Schedule first_guess(const Search *search, int lead, AxisSet packed) {
   const LoopNest *nest = &search->nest;
   Schedule schedule = {
       .lead = lead, .packed = packed, .contraction_axes = 1, .psum_banks = MATMUL_FOLDS};
+  schedule.transposes_by_dma =
+      !search->options->target->has_fast_dma_transpose && turns_transfers(nest, lead, packed);
   FOR_EACH_AXIS (axis, nest_axes(nest)) {
     schedule.order[axis] = axis;
     schedule.tiles[axis] = nest->extents[axis];
@@ -372,6 +390,22 @@ static void add_reduced_lead_seeds(Search *search, Seeds *seeds) {
   }
 }
 
+// Columns across the partitions, 32 in each quadrant, and all of their rows kept on the chip.
+static void add_quadrant_seeds(Search *search, Seeds *seeds) {
+  enum { BLOCKS_IN_A_RUN = 2 };
+  const LoopNest *nest = &search->nest;
+  AxisSet columns = axis_bit(nest_quadrant_axis(nest)), rows = nest_along(nest, NODE_REDUCE);
+  AxisSet others = columns ? search->stored & ~rows & ~columns : 0;
+  FOR_EACH_AXIS (lead, others) {
+    Schedule schedule = first_guess(search, lead, columns);
+    set_tile(search, &schedule, lead, rows_of(search, &schedule));
+    int64_t left = fill_tiles(search, &schedule, others & ~axis_bit(lead), BLOCKS_IN_A_RUN);
+    fill_tiles(search, &schedule, rows, LONGEST_ROW * left);
+    schedule.resident = 1;
+    add_seed(search, seeds, &schedule);
+  }
+}
+
 // Each stored axis across the partitions: alone, and with small ones packed beside it.
 static Seeds find_seeds(Search *search) {
   const LoopNest *nest = &search->nest;
@@ -385,6 +419,7 @@ static Seeds find_seeds(Search *search) {
   else if (search->contractions > 1 && __builtin_popcount(search->stored & ~batch_axes(nest)) == 1)
     add_sweep_seed(search, &seeds, first_guess(search, -1, 0)); // one query for each head
   add_reduced_lead_seeds(search, &seeds);
+  add_quadrant_seeds(search, &seeds);
   FOR_EACH_AXIS (lead, search->stored) {
     AxisSet packed = 0;
     FOR_EACH_AXIS (axis, search->stored & ~(axis_bit(lead + 1) - 1)) {
@@ -486,7 +521,8 @@ static void find_neighbours(const Search *search, Neighbours *all) {
     if (origin->lead >= 0)
       set_tile(search, chained, origin->lead, origin->tiles[origin->lead] / 2);
   }
-  if (search->options->target->has_fast_dma_transpose)
+  if (search->options->target->has_fast_dma_transpose ||
+      turns_transfers(&search->nest, origin->lead, origin->packed))
     add_neighbour(all)->transposes_by_dma ^= true;
   for (int choice = ENGINES_BALANCED; choice <= ENGINES_PREFER_VECTOR; choice++)
     add_neighbour(all)->engines = choice;
@@ -552,6 +588,31 @@ static Candidate search_schedules(Context *context, const LoopNest *nest,
   return best;
 }
 
+// Whether a transfer runs along another axis for a block's length, and so may have this one across
+// the partitions as it is.
+static bool is_slow_for_some(const LoopNest *nest, int axis) {
+  FOR_EACH (node, nest->nodes) {
+    bool is_transfer = node->kind == NODE_LOAD || node->kind == NODE_STORE;
+    FOR_EACH_AXIS (other, is_transfer && has_axis(node->axes, axis) ? node->axes : 0) {
+      if (other != axis && node->access->strides[other] == 1 && nest->extents[other] >= QUADRANT)
+        return true;
+    }
+  }
+  return false;
+}
+
+// Whether an indirect transfer has an index for each point of the axis. It takes one for each
+// partition, so shorter rows would only make more transfers.
+static bool picks_points(const LoopNest *nest, int axis) {
+  FOR_EACH (node, nest->nodes) {
+    bool is_indexed =
+        node->kind == NODE_LOAD ? node->arg_count : node->kind == NODE_STORE && node->arg_count > 1;
+    if (is_indexed && has_axis(nest_arg(nest, node, node->arg_count - 1)->axes, axis))
+      return nest->extents[axis] < PARTITIONS * LONG_ROW / 4;
+  }
+  return false;
+}
+
 int64_t nest_row_length(const LoopNest *nest, int *axis) {
   AxisSet reduced = nest_along(nest, NODE_REDUCE), axes = nest_store(nest)->axes | reduced;
   AxisSet ordered = nest_ordered_axes(nest) & axes;
@@ -567,6 +628,8 @@ int64_t nest_row_length(const LoopNest *nest, int *axis) {
   *axis = last_axis(axes);
   if (*axis < 0 || nest_volume(nest, axes & ~axis_bit(*axis)) > PARTITIONS / 4 ||
       nest->extents[*axis] < (has_axis(reduced, *axis) ? 16 : 2) * LONG_ROW)
+    return 0;
+  if (!reduced && !ordered && (is_slow_for_some(nest, *axis) || picks_points(nest, *axis)))
     return 0;
   int64_t extent = nest->extents[*axis];
   // A long formula has room for only short tiles, and its pipeline would drain after each row.
@@ -591,16 +654,21 @@ static double plan_as_split(Context *context, LoopNest *nest, const CompileOptio
 }
 
 double nest_plan(Context *context, LoopNest *nest, const CompileOptions *options) {
-  LoopNest *spread = nest_spread_rows(context, nest);
+  LoopNest *forms[] = {
+      nest_spread_rows(context, nest),
+      options->target->has_fast_dma_transpose ? NULL : nest_cut_for_quadrants(context, nest)};
   int axis = 0;
   int64_t length = nest_row_length(nest, &axis);
   if (length)
     nest_split_in_order(nest, axis, length);
   double ns = plan_as_split(context, nest, options);
-  double spread_ns = spread ? plan_as_split(context, spread, options) : INFINITY;
-  if (spread && spread_ns < ns)
-    *nest = *spread;
-  return fmin(ns, spread_ns);
+  for (int i = 0; i < COUNT_OF(forms); i++) {
+    double form_ns = forms[i] ? plan_as_split(context, forms[i], options) : INFINITY;
+    if (forms[i] && form_ns < ns)
+      *nest = *forms[i];
+    ns = fmin(ns, form_ns);
+  }
+  return ns;
 }
 
 double nest_best_cost(Context *context, const LoopNest *nest, const CompileOptions *options) {
@@ -625,6 +693,9 @@ static void shorten(LoopNest *nest) {
 bool nest_needs_rehearsal(const LoopNest *nest) {
   static const int64_t LEAST_PRODUCTS = INT64_C(1) << 30; // of a matmul with a norm after it
   int contractions = nest_count(nest, NODE_CONTRACT);
+  // Its passes over the rows take turns, where a price has them overlap.
+  if (nest->schedule.packed && nest->schedule.packed == axis_bit(nest_quadrant_axis(nest)))
+    return nest->schedule.resident;
   return nest_count(nest, NODE_REDUCE) &&
          (contractions > 1 ||
           (contractions && nest_volume(nest, nest_axes(nest)) >= LEAST_PRODUCTS));

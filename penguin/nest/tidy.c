@@ -222,15 +222,21 @@ static void renumber_axes(LoopNest *nest, const int *order, int count) {
   nest->axis_count = count;
 }
 
-static void sort_axes(LoopNest *nest, AxisSet axes) {
-  int order[NEST_MAX_AXES], count = 0;
+// Returns how many they are.
+static int list_in_order(const LoopNest *nest, AxisSet axes, int *order) {
+  int count = 0;
   FOR_EACH_AXIS (axis, axes) {
     int place = count++;
     for (; place > 0 && comes_before(nest, axis, order[place - 1]); place--)
       order[place] = order[place - 1];
     order[place] = axis;
   }
-  renumber_axes(nest, order, count);
+  return count;
+}
+
+static void sort_axes(LoopNest *nest, AxisSet axes) {
+  int order[NEST_MAX_AXES];
+  renumber_axes(nest, order, list_in_order(nest, axes, order));
 }
 
 static void reset_schedule(LoopNest *nest) {
@@ -239,6 +245,13 @@ static void reset_schedule(LoopNest *nest) {
     nest->schedule.tiles[axis] = 1;
     nest->schedule.order[axis] = axis;
   }
+}
+
+void nest_put_last(LoopNest *nest, AxisSet last) {
+  int order[NEST_MAX_AXES], count = list_in_order(nest, nest_axes(nest) & ~last, order);
+  renumber_axes(nest, order, count + list_in_order(nest, last, order + count));
+  nest_analyze(nest);
+  reset_schedule(nest);
 }
 
 void nest_split_in_order(LoopNest *nest, int axis, int64_t inner) {

@@ -80,6 +80,8 @@ static void add_control_flow(Context *context, Uses *uses, Stmt *stmt, const Nes
   }
   NestLoop *loop = NEW(context, NestLoop);
   *loop = (NestLoop){outer, uses->sites.count};
+  if (stmt->kind == STMT_LOOP)
+    loop->trips = stmt->loop.axis->ub->range.high - stmt->loop.axis->lb->range.low;
   for (int i = 0; stmt_block(stmt, i); i++)
     add_block(context, uses, stmt_block(stmt, i), stmt->kind == STMT_BRANCH ? outer : loop);
   loop->last = uses->sites.count - 1;

@@ -7,6 +7,7 @@
 typedef struct NestLoop {
   const struct NestLoop *outer;
   int first, last;
+  int64_t trips; // 0 if they are not known
 } NestLoop;
 
 typedef struct NestSite {

@@ -215,7 +215,7 @@ static Access *read_access(Reader *reader, Field node, NodeKind kind) {
   Access *access = NEW(reader->context, Access);
   if (kind != NODE_INDEX)
     access->tensor = read_tensor(reader, node_field(reader, node, "tensor"));
-  else
+  if (kind != NODE_LOAD)
     access->places = read_int_or(reader, node_field(reader, node, "places"), 0);
   access->offset = read_int_or(reader, node_field(reader, node, "offset"), 0);
   access->index_stride = read_int_or(reader, node_field(reader, node, "index_stride"), 0);

@@ -129,7 +129,7 @@ static void write_nest_node(Writer *writer, const LoopNest *nest, const Node *no
     write_int(writer, "index_stride", node->access->index_stride);
     write_int(writer, "core_stride", node->access->core_stride);
   }
-  if (node->kind == NODE_INDEX)
+  if (node->kind == NODE_INDEX || node->kind == NODE_STORE)
     write_int(writer, "places", node->access->places);
   if (node->kind == NODE_COUNTER)
     write_expr(writer, "count", node->count);
