@@ -5,7 +5,8 @@
 #include "sim/machine/rounding.h"
 #include "support/numeric.h"
 
-enum { LONG_RUN = 2 * MAX_LANES }; // worth a kernel's call of its own
+// The shortest runs that are worth a kernel's call of their own.
+enum { LEAST_LOADED_RUN = 4, LEAST_STORED_RUN = 2 * MAX_LANES };
 
 // Stripes rather than halves, so that a tile of 64 partitions is shared too.
 static int stripe_partitions(const Lane *lane) {
@@ -133,20 +134,26 @@ static HostTile staging_tile(const Span *span, const HostTile *tile) {
   return tile_dense(span->lane->staging, tile->dtype, span->shape.rows, span->shape.count);
 }
 
-// Lists the runs of `count` elements from `cursor` on; false if vectors do not suit them.
-static bool find_pieces(Cursor cursor, int count, Pieces *pieces) {
-  int64_t step = tile_step(cursor.tile), bytes = cursor.tile->bytes, start = cursor.offset;
-  pieces->is_spaced = step == 2 * bytes && bytes < (int64_t)sizeof(float);
-  if (step != bytes && !pieces->is_spaced)
-    return false;
-  for (pieces->count = 0; count && pieces->count < MAX_PIECES; pieces->count++) {
-    int run = (int)min64(count, cursor_run(&cursor));
-    pieces->at[pieces->count].offset = cursor.offset - start;
-    pieces->at[pieces->count].length = run;
-    cursor_advance(&cursor, run);
-    count -= run;
+// Whether a kernel can load run after run: it fills whole vectors, which must stay in their row.
+static bool suits_load_runs(const Span *span, const Cursor *cursor) {
+  const HostTile *tile = cursor->tile;
+  int64_t run = tile->counts[tile->rank - 1], lanes = span->kernels->lanes;
+  bool is_spaced = tile_step(tile) == (int64_t)2 * tile->bytes && tile->bytes < (int)sizeof(float);
+  bool has_room = span->shape.count + lanes <= span->shape.pitch + 1;
+  bool is_aligned = span->shape.pitch % lanes == 0 && (run | cursor_run(cursor)) % lanes == 0;
+  return (tile_step(tile) == tile->bytes || is_spaced) && run >= LEAST_LOADED_RUN &&
+         (has_room || is_aligned);
+}
+
+static void load_runs(Transfer *load, float *block, BlockShape shape, Cursor cursor) {
+  const HostTile *tile = cursor.tile;
+  for (int left = shape.count; left; left -= shape.count, block += shape.count) {
+    shape.count = (int)min64(left, cursor_run(&cursor));
+    load(block, shape,
+         (HostRows){tile->data + cursor.offset, tile->pitch, tile->dtype,
+                    .is_spaced = tile_step(tile) != tile->bytes});
+    cursor_advance(&cursor, shape.count);
   }
-  return count == 0;
 }
 
 float *fetch(const Span *span, const HostTile *tile, Domain domain, float *block) {
@@ -158,9 +165,8 @@ float *fetch(const Span *span, const HostTile *tile, Domain domain, float *block
   Cursor cursor = cursor_at(tile, span->row, span->first);
   HostRows grid = {tile->data + cursor.offset, tile->pitch, tile->dtype};
   if (!tile->is_padded || !is_contiguous(&cursor, span->shape.count)) {
-    Pieces pieces;
-    if (tile->is_padded && find_pieces(cursor, span->shape.count, &pieces)) {
-      span->kernels->gather[encoding](block, span->shape, grid, &pieces);
+    if (tile->is_padded && suits_load_runs(span, &cursor)) {
+      load_runs(span->kernels->load[encoding], block, span->shape, cursor);
       return block;
     }
     HostTile staged = staging_tile(span, tile);
@@ -198,7 +204,7 @@ void put(const Span *span, const HostTile *tile, Domain domain, float *block) {
   Transfer *store = span->kernels->store[encoding];
   Cursor cursor = cursor_at(tile, span->row, span->first);
   if (is_contiguous(&cursor, span->shape.count) ||
-      (tile_step(tile) == tile->bytes && tile->counts[tile->rank - 1] >= LONG_RUN)) {
+      (tile_step(tile) == tile->bytes && tile->counts[tile->rank - 1] >= LEAST_STORED_RUN)) {
     store_runs(store, block, span->shape, cursor);
     return;
   }

@@ -14,9 +14,7 @@ enum {
   STRIP_COLUMNS = 32, // of a matmul's operands, in the modes with several values to a cell
   TILE_VECTORS = 3,   // across the matmul's register tile
   // Between the rows of an unpacked matmul operand: an odd number of cache lines.
-  FACTOR_PITCH = PARTITIONS + MAX_LANES,
-  STEPS_PER_PREFETCH = 4,
-  MAX_PIECES = 32
+  FACTOR_PITCH = PARTITIONS + MAX_LANES
 };
 
 typedef struct BlockShape {
@@ -47,17 +45,8 @@ typedef struct HostRows {
   char *data;
   int64_t pitch; // bytes
   DType dtype;
+  bool is_spaced; // a load takes every second element, if they are narrower than a word
 } HostRows;
-
-// The runs that make up each row of a block, in order.
-typedef struct Pieces {
-  int count;
-  bool is_spaced; // they take every second element, of one or two bytes
-  struct {
-    int64_t offset; // bytes
-    int length;
-  } at[MAX_PIECES];
-} Pieces;
 
 typedef enum AluForm {
   FORM_BLOCKS,         // a op b
@@ -76,7 +65,7 @@ typedef struct TileProduct {
   float *sums;
   int sums_pitch;
   HostRows packed;   // if it has data, bfloat16 that a tile of full height unpacks into `right`
-  const char *ahead; // cache lines to prefetch, one every STEPS_PER_PREFETCH values of k
+  const char *ahead; // cache lines to prefetch, as many as chain_prefetches says
   int64_t ahead_pitch;
 } TileProduct;
 
@@ -91,7 +80,6 @@ typedef struct Cell {
 } Cell;
 
 typedef void Transfer(float *block, BlockShape shape, HostRows grid);
-typedef void Gather(float *block, BlockShape shape, HostRows grid, const Pieces *pieces);
 typedef void AluKernel(float *out, const float *a, const float *b, BlockShape shape, AluForm form);
 // Folds element i into partials[i % FOLD_WAYS].
 typedef void FoldKernel(float *partials, const float *values, int count);
@@ -99,11 +87,10 @@ typedef void MapKernel(float *values, int count);
 
 typedef struct Kernels {
   const char *name;
-  int lanes, tile_rows;
+  int lanes, tile_rows, chain_prefetches;
   // Loads fill rows in ascending order, so any pitch will do. Stores write nothing past a row,
   // and give every NaN the same bits unless they are raw.
   Transfer *const *load, *const *store; // by Encoding
-  Gather *const *gather;                // a load in pieces
   AluKernel *const *alu;                // by AluOp
   FoldKernel *const *fold;              // by AluOp; NULL unless it is associative
   MapKernel *const *activation;         // by ActivationFunction

@@ -78,7 +78,7 @@ typedef struct Lookahead {
     int64_t pitch;
     int rows;
   } regions[3];
-  int count, at, row;
+  int count, at, row, rows_a_tile;
 } Lookahead;
 
 static void add_region(Lookahead *ahead, const HostTile *tile, int64_t first, int64_t end) {
@@ -95,7 +95,8 @@ static void add_region(Lookahead *ahead, const HostTile *tile, int64_t first, in
 static Lookahead look_ahead(const Span *rows) {
   const Job *job = rows->job, *next = rows->lane->successor;
   int64_t strip = (int64_t)TILE_VECTORS * rows->kernels->lanes;
-  Lookahead ahead = {0};
+  int prefetches = job->ins[MOVING].rows * rows->kernels->chain_prefetches;
+  Lookahead ahead = {.rows_a_tile = (int)ceil_div(prefetches, CHAIN_LENGTH)};
   if (rows->lane->is_assisting)
     return ahead;
   add_region(&ahead, &job->ins[MOVING], strip, INT64_MAX);
@@ -114,7 +115,7 @@ static void assign_prefetches(Lookahead *ahead, TileProduct *product) {
   __auto_type region = &ahead->regions[ahead->at];
   product->ahead = region->line + ahead->row * region->pitch;
   product->ahead_pitch = region->pitch;
-  ahead->row += (product->depth + STEPS_PER_PREFETCH - 1) / STEPS_PER_PREFETCH;
+  ahead->row += ahead->rows_a_tile;
   if (ahead->row < region->rows)
     return;
   ahead->row = 0;

@@ -127,10 +127,22 @@ INLINE void load_vectors(float *block, BlockShape shape, HostRows grid, FloatFor
   }
 }
 
+INLINE void load_spaced(float *block, BlockShape shape, HostRows grid, FloatFormat format,
+                        int64_t bytes, Decoder *decode) {
+  uint32_t mask = UINT32_MAX >> (32 - 8 * bytes);
+  for (int64_t i = 0; i < shape.count; i += LANES)
+    for (int64_t row = 0; row < shape.rows; row++) {
+      Words pairs = load_words(grid.data + row * grid.pitch + 2 * i * bytes, 2 * (int)bytes);
+      store_floats(block + row * shape.pitch + i, decode(pairs & mask, format));
+    }
+}
+
 // A matmul's rows are so short that looping over them would cost more than converting them.
 INLINE void load_rows(float *block, BlockShape shape, HostRows grid, FloatFormat format, int64_t bytes,
                       Decoder *decode) {
-  if (shape.count <= LANES)
+  if (bytes < 4 && grid.is_spaced)
+    load_spaced(block, shape, grid, format, bytes, decode);
+  else if (shape.count <= LANES)
     load_vectors(block, shape, grid, format, bytes, decode, LANES);
   else if (shape.count <= 2 * LANES)
     load_vectors(block, shape, grid, format, bytes, decode, 2 * LANES);
@@ -140,25 +152,6 @@ INLINE void load_rows(float *block, BlockShape shape, HostRows grid, FloatFormat
     load_vectors(block, shape, grid, format, bytes, decode, 4 * LANES);
   else
     load_vectors(block, shape, grid, format, bytes, decode, shape.count);
-}
-
-// Each piece overwrites what the one before it wrote past its end.
-INLINE void gather_rows(float *block, BlockShape shape, HostRows grid, const Pieces *pieces,
-                        FloatFormat format, int bytes, int step, Decoder *decode) {
-  uint32_t mask = step == bytes ? UINT32_MAX : UINT32_MAX >> (32 - 8 * bytes);
-  int count = pieces->count;
-  for (int row = 0; row < shape.rows; row++, block += shape.pitch, grid.data += grid.pitch) {
-    float *to = block;
-    for (int piece = 0; piece < count; piece++) {
-      const char *from = grid.data + pieces->at[piece].offset;
-      float *end = to + pieces->at[piece].length;
-      do {
-        store_floats(to, decode(load_words(from, step) & mask, format));
-        from += (int64_t)step * LANES;
-      } while ((to += LANES) < end);
-      to = end;
-    }
-  }
 }
 
 INLINE void store_rows(const float *block, BlockShape shape, HostRows grid, FloatFormat format,
@@ -185,21 +178,12 @@ INLINE void store_rows(const float *block, BlockShape shape, HostRows grid, Floa
   static void load_##name(float *block, BlockShape shape, HostRows grid) {                         \
     load_rows(block, shape, grid, format_of(ENCODING_##name, grid.dtype), bytes, decode_##name);   \
   }                                                                                                \
-  static void gather_##name(float *block, BlockShape shape, HostRows grid, const Pieces *pieces) { \
-    FloatFormat format = format_of(ENCODING_##name, grid.dtype);                                   \
-    if ((bytes) < 4 && pieces->is_spaced)                                                          \
-      gather_rows(block, shape, grid, pieces, format, bytes, 2 * (bytes), decode_##name);          \
-    else                                                                                           \
-      gather_rows(block, shape, grid, pieces, format, bytes, bytes, decode_##name);                \
-  }                                                                                                \
   static void store_##name(float *block, BlockShape shape, HostRows grid) {                        \
     store_rows(block, shape, grid, format_of(ENCODING_##name, grid.dtype), bytes, encode_##name);  \
   }
 ENCODINGS(DEFINE_TRANSFERS)
 
 #define LOAD_ENTRY(name, ...) [ENCODING_##name] = load_##name,
-#define GATHER_ENTRY(name, ...) [ENCODING_##name] = gather_##name,
 #define STORE_ENTRY(name, ...) [ENCODING_##name] = store_##name,
 static Transfer *const LOADS[ENCODING_COUNT] = {ENCODINGS(LOAD_ENTRY)};
-static Gather *const GATHERS[ENCODING_COUNT] = {ENCODINGS(GATHER_ENTRY)};
 static Transfer *const STORES[ENCODING_COUNT] = {ENCODINGS(STORE_ENTRY)};

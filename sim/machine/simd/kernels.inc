@@ -51,7 +51,8 @@ static void transpose(float *to, int to_pitch, const float *from, BlockShape sha
 }
 
 #define KERNELS(path_name)                                                                         \
-  {.name = (path_name), .lanes = LANES, .tile_rows = TILE_ROWS, .load = LOADS, .store = STORES,    \
-   .gather = GATHERS, .alu = ALU, .fold = FOLDS, .activation = FUNCTIONS, .confine = confine,      \
-   .select = select_values, .ramp = ramp, .transpose = transpose, .all_finite = all_finite,        \
-   .multiply = multiply, .add_cell = add_cell}
+  {.name = (path_name), .lanes = LANES, .tile_rows = TILE_ROWS,                                    \
+   .chain_prefetches = CHAIN_PREFETCHES, .load = LOADS, .store = STORES, .alu = ALU,               \
+   .fold = FOLDS, .activation = FUNCTIONS, .confine = confine, .select = select_values,            \
+   .ramp = ramp, .transpose = transpose, .all_finite = all_finite, .multiply = multiply,           \
+   .add_cell = add_cell}

@@ -1,6 +1,7 @@
 // The matmul's register tile: up to TILE_ROWS rows of up to TILE_VECTORS vectors.
 
-enum { TILE_ROWS = LANES == 16 ? 8 : 4 }; // AVX-512 has twice the registers
+// AVX-512 has twice the registers, and so a quarter of the tiles to spread the prefetches over.
+enum { TILE_ROWS = LANES == 16 ? 8 : 4, CHAIN_PREFETCHES = LANES == 16 ? 16 : 4 };
 
 typedef struct Sums {
   Floats at[TILE_ROWS][TILE_VECTORS];
@@ -38,7 +39,7 @@ INLINE void sum_chain(Sums *sums, TileProduct *product, int length, TileSize siz
   FOR_EACH_SUM(size) sums->at[row][v] = splat(0);
   enum { STEPS = CHAIN_LENGTH / 2 }; // GCC would not unroll fewer
   for (; length >= STEPS; length -= STEPS) {
-    UNROLL for (int i = 0; i < STEPS / STEPS_PER_PREFETCH; i++) {
+    UNROLL for (int i = 0; i < CHAIN_PREFETCHES / 2; i++) {
       __builtin_prefetch(product->ahead, 0, 2);
       product->ahead += product->ahead_pitch;
     }
