@@ -200,6 +200,9 @@ void run_matmul(const Span *rows) {
   const Kernels *kernels = rows->kernels;
   int64_t columns = rows->job->ins[MOVING].length, rest = columns % kernels->lanes;
   int64_t wide = columns < MAX_LANES ? 0 : 2 * rest <= kernels->lanes ? columns - rest : columns;
+  // Columns that share an address land one after another, whatever the vectors' width.
+  bool is_in_order = !tile_is_injective(&rows->job->outs[0]);
+  wide = is_in_order ? 0 : wide;
   int strips = strip_count(kernels, wide), parts = strips + (wide < columns);
   int part = claim_part(rows->lane, parts, NO_PART);
   if (part == NO_PART)
@@ -215,5 +218,7 @@ void run_matmul(const Span *rows) {
           strip_of(*rows, strip_start(kernels, wide, part), strip_start(kernels, wide, part + 1)),
           &ahead);
     else
-      multiply_turned(strip_of(*rows, wide, columns), &ahead);
+      for (int64_t first = wide, step = is_in_order ? 1 : columns - wide; first < columns;
+           first += step)
+        multiply_turned(strip_of(*rows, first, first + step), &ahead);
 }

@@ -19,12 +19,12 @@ static void ramp(float *words, uint32_t start, uint32_t step, int count) {
 }
 
 static bool all_finite(const float *values, int count) {
-  Words zeros = {0}; // x - x is +0 unless x is a NaN or an infinity
+  Words zeros = {0}; // a NaN or an infinity times zero is a NaN
   int i = 0;
   for (; i + LANES <= count; i += LANES)
-    zeros |= (Words)(load_floats(values + i) - load_floats(values + i));
-  Floats rest = pick(lane_numbers() < count - i, load_floats(values + i), splat(0));
-  return !any((zeros | (Words)(rest - rest)) != 0);
+    zeros |= (Words)(load_floats(values + i) * 0);
+  zeros |= (Words)(load_floats(values + i) * 0) & (Words)(lane_numbers() < count - i);
+  return !any(zeros << 1 != 0);
 }
 
 typedef float Quad __attribute__((vector_size(16)));

@@ -105,6 +105,21 @@ Test(machine_matmul, threads_that_share_a_lane_add_each_product_once) {
   expect_values(result, expected, ROWS * COLUMNS);
 }
 
+Test(machine_matmul, columns_that_share_an_address_add_in_order) {
+  enum { COLUMNS = 200 };
+  double *x = random_values(DTYPE_BF16, COLUMNS, 12);
+  IsaOperand one = ROW(DTYPE_BF16, 1), out = psum(DTYPE_F32, 1, 1);
+  emit(OPCODE_MATMUL, ENGINE_TENSOR, adding(false), OF(one, one), OF(out));
+  emit(OPCODE_MATMUL, ENGINE_TENSOR, adding(true), OF(load(DTYPE_BF16, 1, COLUMNS, x), one),
+       OF(VIEW(out, 0, 1, 1, 0, COLUMNS)));
+  HostArray result = save(out);
+  rig_run();
+  float sum = 1;
+  for (int i = 0; i < COLUMNS; i++)
+    sum += (float)x[i];
+  EXPECT(result, sum);
+}
+
 Test(machine_matmul, only_a_result_overflows_and_subnormals_stay) {
   // Columns: a sum that cancels, one that overflows, a subnormal, and an infinite operand.
   double a[] = {0x1p127, 0x1p127, 0x1p-133, INFINITY, -0x1p127, 0x1p127, 0, 1, 1, 0, 0, 1};
