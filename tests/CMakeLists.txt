@@ -20,6 +20,9 @@ endforeach()
 
 add_executable(bench_calls bench/calls.c)
 target_link_libraries(bench_calls tonga_core Python3::Python)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  add_library(bench_hide_avx512 OBJECT bench/hide_avx512.c) # for the linters; peers.py builds its own
+endif()
 
 # With TONGA_FUZZ these are fuzzers. Either way, they replay the inputs that are kept.
 add_library(fuzz_mutator OBJECT fuzz/mutate.c)
