@@ -1,16 +1,9 @@
 // Finds the Scalar engine's functions where a framework has spelled them out. Every step must be of
 // one type and read the same x. The function rounds once, and stays finite where only a step of its
 // spelling overflows.
-#include <math.h>
+#include "penguin/simplify/polynomial.h"
 
-#include "penguin/simplify/rewriter.h"
-
-enum { TERMS = 4, SEARCH_DEPTH = 5 };
-
-// A polynomial in x and a gate g: terms[j][i] multiplies g^j x^i.
-typedef struct Polynomial {
-  double terms[2][TERMS];
-} Polynomial;
+enum { SEARCH_DEPTH = 5 };
 
 // activation(x) is `value`, where g = gate(argument). Matching polynomials rather than trees
 // covers every order in which frameworks multiply and add the pieces.
@@ -19,8 +12,6 @@ typedef struct GatedActivation {
   Polynomial value, argument;
 } GatedActivation;
 
-#define SQRT_2_OVER_PI (M_2_SQRTPI * M_SQRT1_2)
-
 static const GatedActivation GATED_ACTIVATIONS[] = {
     {SCALAR_SILU, SCALAR_SIGMOID, {{{0}, {0, 1}}}, {{{0, 1}}}},
     {SCALAR_GELU, SCALAR_ERF, {{{0, 0.5}, {0, 0.5}}}, {{{0, M_SQRT1_2}}}},
@@ -28,117 +19,19 @@ static const GatedActivation GATED_ACTIVATIONS[] = {
     {SCALAR_GELU_TANH,
      SCALAR_TANH,
      {{{0, 0.5}, {0, 0.5}}},
-     {{{0, SQRT_2_OVER_PI, 0, SQRT_2_OVER_PI * 0.044715}}}},
+     {{{0, SQRT_2_OVER_PI, 0, SQRT_2_OVER_PI *GELU_CUBIC}}}},
 };
-
-typedef struct Expansion {
-  const Rewriter *r;
-  const Tensor *x;
-  const Stmt *gate; // the first op met that is not arithmetic
-} Expansion;
-
-static bool multiply(Polynomial a, Polynomial b, Polynomial *product) {
-  *product = (Polynomial){0};
-  for (int m = 0; m < 2 * TERMS; m++)
-    for (int n = 0; n < 2 * TERMS; n++) {
-      double term = a.terms[m / TERMS][m % TERMS] * b.terms[n / TERMS][n % TERMS];
-      int j = m / TERMS + n / TERMS, i = m % TERMS + n % TERMS;
-      if (j < 2 && i < TERMS)
-        product->terms[j][i] += term;
-      else if (term != 0)
-        return false;
-    }
-  return true;
-}
-
-// Like terms could cancel, and lose what the polynomial keeps: (x + 1e9) - 1e9 is not x.
-static bool add_unlike_terms(Polynomial *sum, Polynomial b) {
-  for (int j = 0; j < 2; j++)
-    for (int i = 0; i < TERMS; i++) {
-      if (sum->terms[j][i] != 0 && b.terms[j][i] != 0)
-        return false;
-      sum->terms[j][i] += b.terms[j][i];
-    }
-  return true;
-}
-
-// Whether its coefficients are of the size that the known spellings have. Factors that are far from
-// 1 could overflow or underflow on the way, although their product is right.
-static bool is_moderate(const Polynomial *p) {
-  bool has_terms = false;
-  for (int j = 0; j < 2; j++)
-    for (int i = 0; i < TERMS; i++) {
-      double size = fabs(p->terms[j][i]);
-      if (size != 0 && !(size >= 0x1p-5 && size <= 2))
-        return false;
-      has_terms |= size != 0;
-    }
-  return has_terms;
-}
-
-static Polynomial constant(double value) { return (Polynomial){{{value}}}; }
-
-static bool expand(Expansion *e, const Tensor *tensor, int depth, Polynomial *result);
-
-static bool expand_op(Expansion *e, const Stmt *stmt, int depth, Polynomial *result) {
-  Tensor *const *srcs = stmt->op.srcs.items;
-  Polynomial a, b;
-  switch (scalar_op_of(stmt)) {
-  case SCALAR_ADD:
-    return expand(e, srcs[0], depth, result) && expand(e, srcs[1], depth, &b) &&
-           add_unlike_terms(result, b);
-  case SCALAR_MULTIPLY:
-    return expand(e, srcs[0], depth, &a) && expand(e, srcs[1], depth, &b) && multiply(a, b, result);
-  case SCALAR_DIVIDE:
-    return srcs[1]->kind == TENSOR_SPLAT && expand(e, srcs[0], depth, &a) &&
-           multiply(a, constant(1 / scalar_to_double(srcs[1]->value)), result);
-  case SCALAR_NEGATE: return expand(e, srcs[0], depth, &a) && multiply(a, constant(-1), result);
-  case SCALAR_SQUARE: return expand(e, srcs[0], depth, &a) && multiply(a, a, result);
-  case SCALAR_POWER:
-    return is_splat_of(srcs[1], 3) && expand(e, srcs[0], depth, &a) && multiply(a, a, &b) &&
-           multiply(a, b, result);
-  default:
-    e->gate = e->gate ? e->gate : stmt;
-    *result = (Polynomial){{{0}, {1}}};
-    return e->gate == stmt;
-  }
-}
-
-static bool expand(Expansion *e, const Tensor *tensor, int depth, Polynomial *result) {
-  if (tensor->kind == TENSOR_SPLAT) {
-    *result = constant(scalar_to_double(tensor->value));
-    return true;
-  }
-  if (tensor == e->x) {
-    *result = (Polynomial){{{0, 1}}};
-    return true;
-  }
-  const Stmt *stmt = produced_by(e->r, tensor, OP_ELEMENTWISE);
-  return stmt && depth > 0 && expand_op(e, stmt, depth - 1, result) && is_moderate(result);
-}
-
-// Each coefficient may be off by `error` for each of the constants whose product it is.
-static bool is_close(const Polynomial *found, const Polynomial *wanted, double error) {
-  for (int j = 0; j < 2; j++)
-    for (int i = 0; i < TERMS; i++) {
-      double allowed = fabs(wanted->terms[j][i]) * error * (i > 1 ? 2 : 1);
-      if (!(fabs(found->terms[j][i] - wanted->terms[j][i]) <= allowed))
-        return false;
-    }
-  return true;
-}
 
 static Tensor *match_gated(Rewriter *r, const Stmt *product, Tensor *x) {
   Expansion e = {r, x};
   Polynomial value, argument;
   if (!expand_op(&e, product, SEARCH_DEPTH, &value) || !e.gate)
     return NULL;
-  double rounding = ldexp(1, -1 - dtype_info(x->dtype)->mantissa_bits);
   for (int i = 0; i < COUNT_OF(GATED_ACTIVATIONS); i++) {
     const GatedActivation *known = &GATED_ACTIVATIONS[i];
     if (scalar_op_of(e.gate) == known->gate && is_close(&value, &known->value, 0) &&
         expand(&e, e.gate->op.srcs.items[0], SEARCH_DEPTH, &argument) &&
-        is_close(&argument, &known->argument, known->gate == SCALAR_SIGMOID ? 0 : rounding))
+        is_close(&argument, &known->argument, known->gate == SCALAR_SIGMOID ? 0 : rounding_of(x)))
       return build_unary(r->b, known->activation, x);
   }
   return NULL;
@@ -217,7 +110,9 @@ static Tensor *recognize_activation(Rewriter *r, const Stmt *stmt) {
   DType dtype = stmt->op.dsts.items[0]->dtype;
   if (!dtype_is_float(dtype) || dtype_is_fp8(dtype))
     return NULL;
-  Tensor *found = NULL;
+  Tensor *found = match_gradient(r, stmt);
+  if (found)
+    return found;
   switch (scalar_op_of(stmt)) {
   case SCALAR_MULTIPLY: return match_product(r, stmt, stmt, 1);
   case SCALAR_RECIPROCAL: return match_sigmoid(r, NULL, srcs[0]);

@@ -76,6 +76,7 @@ RewriteRule simplify_elementwise;
 RewriteRule simplify_view;
 RewriteRule simplify_points;
 // The parts of recognize_activations that pick a cheaper form of arithmetic.
+RewriteRule match_gradient;
 RewriteRule match_moderate_angle;
 RewriteRule match_floor_division;
 RewriteRule match_index_constant;
