@@ -87,6 +87,8 @@ void watch_range(Emitter *e, const Tile *tile, const UsualRange *range) {
 }
 
 static bool is_always_usual(const Node *operand, const UsualRange *range) {
+  if (operand->kind == NODE_MAP && is_usual_result(operand->op, range))
+    return true;
   if (operand->kind != NODE_CONSTANT)
     return !range->low && isinf(range->high);
   double size = fabs(scalar_to_double((Scalar){operand->dtype, operand->bits}));

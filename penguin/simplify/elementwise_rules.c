@@ -187,9 +187,49 @@ static Tensor *hoist_above_broadcasts(Rewriter *r, const Stmt *stmt) {
   return build_broadcast(r->b, small, dst->shape, axes);
 }
 
+static bool is_uniform(Rewriter *r, Tensor *operand) {
+  Repeated repeated;
+  return find_repeated(r, operand, &repeated) && tensor_elements(repeated.source) == 1;
+}
+
+// If `scaled` is x times or over some numbers, the same with 1 for each of them where the select
+// takes x, which is its operand `side`. Otherwise NULL.
+static Tensor *scale_unless_chosen(Rewriter *r, Tensor *const *select, int side, Tensor *scaled,
+                                   int depth) {
+  if (scaled == select[side])
+    return scaled;
+  const Stmt *step = produced_by(r, scaled, OP_ELEMENTWISE);
+  ScalarOp op = scalar_op_of(step);
+  for (int i = 1; depth && (op == SCALAR_MULTIPLY ? i >= 0 : op == SCALAR_DIVIDE && i == 1); i--) {
+    Tensor *number = step->op.srcs.items[i];
+    Tensor *rest = number->kind == TENSOR_SPLAT || is_uniform(r, number)
+                       ? scale_unless_chosen(r, select, side, step->op.srcs.items[1 - i], depth - 1)
+                       : NULL;
+    if (!rest)
+      continue;
+    Tensor *one = build_splat(r->b, scalar_from_double(number->dtype, 1), NO_DIMS);
+    number = build_select(r->b, select[0], side == 1 ? one : number, side == 1 ? number : one);
+    return build_binary(r->b, op, rest, number);
+  }
+  return NULL;
+}
+
+// One choice between a tensor and a multiple of it, as in clipping by a norm, is one of factors.
+static Tensor *select_factors(Rewriter *r, const Stmt *stmt) {
+  enum { MOST_FACTORS = 3 };
+  Tensor *const *srcs = stmt->op.srcs.items;
+  if (scalar_op_of(stmt) != SCALAR_SELECT || !dtype_is_float(srcs[1]->dtype) ||
+      dtype_is_fp8(srcs[1]->dtype) || !is_uniform(r, srcs[0]))
+    return NULL;
+  Tensor *found = scale_unless_chosen(r, srcs, 1, srcs[2], MOST_FACTORS);
+  return found ? found : scale_unless_chosen(r, srcs, 2, srcs[1], MOST_FACTORS);
+}
+
 Tensor *simplify_elementwise(Rewriter *r, const Stmt *stmt) {
   Tensor *simpler = fold_splats(r->b, stmt);
   if (!simpler)
     simpler = apply_identity(r, stmt);
-  return simpler ? simpler : hoist_above_broadcasts(r, stmt);
+  if (!simpler)
+    simpler = hoist_above_broadcasts(r, stmt);
+  return simpler ? simpler : select_factors(r, stmt);
 }

@@ -70,16 +70,43 @@ static int64_t elements_behind(const Rewriter *r, const Tensor *tensor, int step
 }
 
 // Without fusion a quick formula would save nothing.
-static Tensor *guard_op(Rewriter *r, const Stmt *stmt, ScalarOp guard) {
+static Tensor *guard_operands(Rewriter *r, const Stmt *stmt, ScalarOp guard, Tensor *x, Tensor *y) {
   enum { LEAST_ROWS = 32, MOST_STEPS = 6 };
-  const Tensors *srcs = &stmt->op.srcs;
-  Tensor *x = srcs->items[0], *y = srcs->items[srcs->count - 1];
   int64_t elements = tensor_elements(stmt->op.dsts.items[0]);
   if (elements >= LEAST_ROWS)
     elements = elements_behind(r, x, MOST_STEPS);
   if (!dtype_is_float(x->dtype) || r->b->options->level < 1 || !guard_pays(guard, elements))
     return NULL;
   return build_guarded(r->b, guard, x, y);
+}
+
+static Tensor *guard_op(Rewriter *r, const Stmt *stmt, ScalarOp guard) {
+  const Tensors *srcs = &stmt->op.srcs;
+  return guard_operands(r, stmt, guard, srcs->items[0], srcs->items[srcs->count - 1]);
+}
+
+// sqrt(x) + epsilon, as optimisers divide by. The sum hides the sign of a zero, so x + 0 may be x.
+static Tensor *guard_offset_root(Rewriter *r, const Stmt *stmt) {
+  const UsualRange *range = usual_range(SCALAR_USUAL_OFFSET_SQRT, 1);
+  for (int i = 0; i < 2; i++) {
+    Tensor *const *root = operands_of(r, stmt->op.srcs.items[i], SCALAR_SQRT);
+    Tensor *offset = stmt->op.srcs.items[1 - i];
+    if (!root || offset->kind != TENSOR_SPLAT || offset->dtype != DTYPE_F32 ||
+        !(scalar_to_double(offset->value) > range->low &&
+          scalar_to_double(offset->value) <= range->high))
+      continue;
+    Tensor *const *sum = operands_of(r, root[0], SCALAR_ADD);
+    Tensor *x = sum && is_splat_of(sum[1], 0) ? sum[0] : root[0];
+    return guard_operands(r, stmt, SCALAR_USUAL_OFFSET_SQRT, x, offset);
+  }
+  return NULL;
+}
+
+// Whether it was widened to float32 from 12 significant bits or fewer.
+static bool is_short(const Rewriter *r, const Tensor *tensor) {
+  Tensor *const *widened = operands_of(r, tensor, SCALAR_CONVERT);
+  return widened && tensor->dtype == DTYPE_F32 &&
+         dtype_bytes(widened[0]->dtype) <= (dtype_is_float(widened[0]->dtype) ? 2 : 1);
 }
 
 static bool is_repeated(const Rewriter *r, const Tensor *tensor) {
@@ -103,8 +130,10 @@ static Tensor *relax_quotient(Rewriter *r, const Stmt *stmt) {
   Value x = {r->b, stmt->op.srcs.items[0]}, y = {r->b, stmt->op.srcs.items[1]};
   bool narrows = narrows_alike(r, stmt), is_rough = narrows || dtype == DTYPE_BF16;
   Tensor *guarded = NULL;
+  ScalarOp exact = is_short(r, x.tensor) && is_repeated(r, y.tensor) ? SCALAR_USUAL_SHORT_DIVIDE
+                                                                     : SCALAR_USUAL_DIVIDE;
   if (!is_plain_quotient(x, y) && !(is_rough && is_repeated(r, y.tensor)))
-    guarded = guard_op(r, stmt, is_rough ? SCALAR_USUAL_ROUGH_DIVIDE : SCALAR_USUAL_DIVIDE);
+    guarded = guard_op(r, stmt, is_rough ? SCALAR_USUAL_ROUGH_DIVIDE : exact);
   return guarded || !narrows ? guarded : rough_quotient(x, y).tensor;
 }
 
@@ -201,6 +230,8 @@ static Tensor *relax_op(Rewriter *r, const Stmt *stmt) {
   Tensor *found = match_index_constant(r, stmt);
   if (!found && scalar_op_of(stmt) == SCALAR_MULTIPLY)
     found = relax_softmax_gradient(r, stmt);
+  if (!found && scalar_op_of(stmt) == SCALAR_ADD)
+    found = guard_offset_root(r, stmt);
   if (found)
     return found;
   switch (scalar_op_of(stmt)) {

@@ -73,13 +73,34 @@ static Value moderate_quotient(Value x, Value y) {
   return sub(estimate, mul(excess, inverse));
 }
 
+// A dividend of at most 12 bits times two parts of the reciprocal. The first product is exact, and
+// the sum as close as usual_quotient's. The parts have one sign, so a zero or infinity keeps its
+// own.
+static Value split_product(Value x, Value divisor, Value inverse, Value finite_inverse) {
+  Value high = leading_half(mul(finite_inverse, 1 - 0x1p-21));
+  Value excess = excess_of(high, divisor, false, number_like(high, 1));
+  return add(mul(x, high), mul(x, mul(negate(excess), inverse)));
+}
+
+Value usual_short_quotient(Value x, Value y) {
+  Value inverse = unary(SCALAR_RANGED_RECIPROCAL, y);
+  return split_product(x, y, inverse, inverse);
+}
+
+static Value moderate_short_quotient(Value x, Value y) {
+  Value scale = normalizer(y), divisor = mul(y, scale), inverse = reciprocal(divisor);
+  return split_product(mul(x, scale), minimum(divisor, 1), inverse, minimum(inverse, 0x1p24));
+}
+
 // The residual of a tiny quotient would underflow, so that is computed 2^48 times too large. Both
 // factors round to powers of two, and cost less than selects would.
-static Value any_quotient(Value x, Value y) {
+static Value any_quotient(Formula2 *moderate, Value x, Value y) {
   Value is_tiny = indicator(less(magnitude(mul(x, normalizer(y))), 0x1p-90));
-  Value boosted = moderate_quotient(mul(add(mul(is_tiny, 0x1p48), 1), x), y);
+  Value boosted = moderate(mul(add(mul(is_tiny, 0x1p48), 1), x), y);
   return mul(add(sub(1, is_tiny), 0x1p-48), boosted);
 }
+
+Value short_quotient(Value x, Value y) { return any_quotient(moderate_short_quotient, x, y); }
 
 // A constant stays one, for the special cases.
 static Value widen(Value x) {
@@ -103,7 +124,7 @@ Value real_divide(Value x, Value y) {
     return rough_quotient(x, y);
   bool reaches_subnormals =
       dtype_info(dtype)->exponent_bits == dtype_info(DTYPE_F32)->exponent_bits;
-  return reaches_subnormals ? any_quotient(x, y) : moderate_quotient(x, y);
+  return reaches_subnormals ? any_quotient(moderate_quotient, x, y) : moderate_quotient(x, y);
 }
 
 // The square leaves float32's range only if the cube does.
@@ -156,6 +177,13 @@ Value real_sqrt(Value x) {
 // The addend, which only a zero notices, is the least that the engine takes.
 Value usual_sqrt(Value x) {
   return minimum(unary(SCALAR_RANGED_SQRT, add(x, 0x1p-116)), mul(x, 0x1p100));
+}
+
+Value offset_sqrt(Value x, Value offset) { return add(real_sqrt(x), offset); }
+
+// The scale brings subnormals into range. The addend changes only roots that the offset swamps.
+Value usual_offset_sqrt(Value x, Value offset) {
+  return add(mul(unary(SCALAR_RANGED_SQRT, add(mul(x, 0x1p40), 0x1p-116)), 0x1p-20), offset);
 }
 
 Value real_rsqrt(Value x) {

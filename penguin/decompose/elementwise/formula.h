@@ -83,10 +83,15 @@ typedef Value Formula2(Value x, Value y);
 // Within 2 ulp. For bfloat16 operands, it rounds to bfloat16 as the true quotient does.
 Value rough_quotient(Value x, Value y);
 
+// For a dividend of at most 12 significant bits.
+Formula2 short_quotient;
+// sqrt(x) + y
+Formula2 offset_sqrt;
+
 // Whether x / y is just a reciprocal, or a product with one that is exact.
 bool is_plain_quotient(Value x, Value y);
 // These hold only within the ranges that usual.c lists.
-Formula2 usual_quotient;
+Formula2 usual_quotient, usual_short_quotient, usual_offset_sqrt;
 Formula1 usual_sqrt, usual_sin, usual_cos;
 
 enum { USUAL_ANGLE = 1 << 15, MODERATE_ANGLE = 1 << 18 };

@@ -19,17 +19,26 @@ static Value ranged_quotient(Value x, Value y) {
 static const struct {
   AnyFormula quick, full;
   int saved_cycles; // for each element, at least
-  UsualRange ranges[2];
+  UsualRange ranges[2], result;
 } GUARDS[SCALAR_OP_COUNT] = {
     [SCALAR_USUAL_DIVIDE] = {{.of_2 = usual_quotient},
                              {.of_2 = real_divide},
                              8,
                              {{0x1p-64, 0x1p80, true}, {0x1p-42, 0x1p42}}},
+    [SCALAR_USUAL_SHORT_DIVIDE] = {{.of_2 = usual_short_quotient},
+                                   {.of_2 = short_quotient},
+                                   8,
+                                   {{0x1p-64, 0x1p80, true}, {0x1p-42, 0x1p42}}},
     [SCALAR_USUAL_ROUGH_DIVIDE] = {{.of_2 = ranged_quotient},
                                    {.of_2 = rough_quotient},
                                    16,
                                    {{0, INFINITY}, {0x1p-42, 0x1p42}}},
     [SCALAR_USUAL_SQRT] = {{usual_sqrt}, {real_sqrt}, 8, {{0x1p-90, 0x1p100, true}}},
+    [SCALAR_USUAL_OFFSET_SQRT] = {{.of_2 = usual_offset_sqrt},
+                                  {.of_2 = offset_sqrt},
+                                  8,
+                                  {{0, 0x1p78}, {0x1p-40, 1}},
+                                  {0x1p-40, 0x1p40}},
     [SCALAR_USUAL_RSQRT] = {{ranged_rsqrt}, {real_rsqrt}, 8, {{0x1p-87, 0x1p97}}},
     [SCALAR_USUAL_LOG] = {{ranged_log}, {real_log}, 16, {{0x1p-63, 0x1p63}}},
     [SCALAR_USUAL_SIN] = {{usual_sin}, {real_sin}, 128, {{0, USUAL_ANGLE}}},
@@ -38,6 +47,11 @@ static const struct {
 
 const UsualRange *usual_range(ScalarOp guard, int operand) {
   return &GUARDS[guard].ranges[operand];
+}
+
+bool is_usual_result(ScalarOp op, const UsualRange *range) {
+  const UsualRange *result = &GUARDS[op].result;
+  return result->high && result->low >= range->low && result->high <= range->high;
 }
 
 static Value wide(Builder *b, Tensor *x) { return convert((Value){b, x}, DTYPE_F32); }

@@ -12,6 +12,8 @@ typedef struct UsualRange {
 } UsualRange;
 
 const UsualRange *usual_range(ScalarOp guard, int operand);
+// Whether the op is a guard whose result, from usual operands, is NaN or within the range.
+bool is_usual_result(ScalarOp op, const UsualRange *range);
 // Whether a quick formula on that many elements pays for the branch after it.
 bool guard_pays(ScalarOp guard, int64_t elements);
 // The guard of the quick formula of float operands, in their type. An op of one operand ignores y.
