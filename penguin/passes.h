@@ -77,6 +77,8 @@ Pass overlap_collectives;
 Pass assign_layouts;
 // Gives a nest the stores of another that walks the same tensor.
 Pass merge_nests;
+// Transposes a tensor once for several matmuls.
+Pass share_operands;
 // Lets the readers of a padded tensor add its borders as they load.
 Pass fold_pads;
 // Runs the trips of a recurrence in pairs, which need no copy of the state.

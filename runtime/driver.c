@@ -50,6 +50,7 @@ static const FlowStep FLOW[] = {
     STEP(overlap_collectives, LEVEL_TENSOR),
     STEP(assign_layouts, LEVEL_TENSOR),
     STEP(merge_nests, LEVEL_TENSOR),
+    STEP(share_operands, LEVEL_TENSOR),
     STEP(fold_pads, LEVEL_TENSOR),
     STEP(alternate_states, LEVEL_TENSOR),
     STEP(trim_fills, LEVEL_TENSOR),

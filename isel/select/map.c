@@ -154,6 +154,8 @@ const Tile *produce_map(Emitter *e, const Node *node, const Layout *layout, cons
     const Tile *woven = produce_interleaved(e, node, layout, into);
     return woven ? woven : produce_select(e, node, layout, into);
   }
+  if (node->op == SCALAR_AS_OPERAND)
+    return evaluate_operand(e, arg_of(e, node, 0), layout);
   if (node->op == SCALAR_NEAREST_INT32)
     return produce_nearest(e, node, arg_of(e, node, 0), layout, into);
   if (node_is_guarded(e->nest, node))

@@ -81,6 +81,18 @@ static bool has_shortcuts(const LoopNest *nest) {
   return false;
 }
 
+static bool may_transpose(const Node *node) {
+  return node->kind == NODE_CONTRACT || (node->kind == NODE_MAP && node->op == SCALAR_AS_OPERAND);
+}
+
+static bool has_operands(const LoopNest *nest) {
+  FOR_EACH (node, nest->nodes) {
+    if (may_transpose(node))
+      return true;
+  }
+  return false;
+}
+
 // Marks the nodes that could be spoilt: by an access, or with `by_shortcuts` by those too.
 static void mark_doubtful(const Redo *redo, const LoopNest *nest, bool by_shortcuts,
                           bool *doubtful) {
@@ -88,7 +100,7 @@ static void mark_doubtful(const Redo *redo, const LoopNest *nest, bool by_shortc
     bool is_access = node->kind == NODE_LOAD || node->kind == NODE_STORE;
     doubtful[node - nest->nodes.items] =
         is_access ? marks_of(redo, node)->is_doubtful == redo->run
-                  : by_shortcuts && (node->kind == NODE_CONTRACT || has_own_shortcut(nest, node));
+                  : by_shortcuts && (may_transpose(node) || has_own_shortcut(nest, node));
   }
   nest_mark_dependents(nest, doubtful);
 }
@@ -109,8 +121,7 @@ static void add_member(Redo *redo, NestRun *run, Stmt *stmt) {
   const LoopNest *nest = stmt->nest;
   Member member = {stmt, nest, nest_in_full(redo->context, nest, redo->options)};
   bool avoids = redo->careful.transposes != redo->options->transposes;
-  if ((avoids && nest_count(nest, NODE_CONTRACT)) || has_shortcuts(nest) ||
-      nest_hides_by_shift(nest)) {
+  if ((avoids && has_operands(nest)) || has_shortcuts(nest) || nest_hides_by_shift(nest)) {
     double hasty_ns = nest_price(redo->context, nest, redo->options);
     double careful_ns = nest_price(redo->context, member.in_full, &redo->careful);
     member.needs_plan = !isfinite(careful_ns);
