@@ -8,7 +8,10 @@ typedef enum Queue {
   QUEUE_STORES,
   QUEUE_OTHERS, // within one memory, or through indices
   QUEUE_LOADS,  // of earlier results
+  QUEUE_STAGED, // of an operand that serves many of those
 } Queue;
+
+enum { LEAST_STAGED_BYTES = 1 << 21 };
 
 // Whether a tensor is in HBM, or in SBUF for longer than the nest around `site`.
 static bool is_stored(const Function *function, const Sites *sites, const Site *site, int tensor) {
@@ -32,6 +35,26 @@ static Queue choose_queue(const Function *function, const Sites *sites, const Si
                                                                          : QUEUE_PREFETCHES;
 }
 
+// Whether a large load has a spare buffer to fill, while an inner loop reads the last one and loads
+// its other tiles. In their queue it would start too late, and then hold them up.
+static bool is_staged(const Function *function, const Sites *sites, const Site *site) {
+  const Tensor *tile = function->tensors.items[isa_output(&site->stmt->instruction, 0)->tensor];
+  const TensorUses *uses = &sites->tensors[tile->id];
+  const Site *reader = uses->uses.items[uses->uses.count - 1].site;
+  if (tile->placement.buffers < 2 || tensor_bytes(tile) < LEAST_STAGED_BYTES || !uses->loop ||
+      !reader->loop || reader->loop == uses->loop)
+    return false;
+  const Site *inner = reader->loop;
+  while (inner->loop != uses->loop)
+    inner = inner->loop;
+  for (int at = inner->first; at < inner->end && !site_contains(inner, site); at++) {
+    const IsaInstruction *other = &sites->instructions.items[at]->stmt->instruction;
+    if (other->engine == ENGINE_DMA && other->queue == QUEUE_LOADS)
+      return true;
+  }
+  return false;
+}
+
 void assign_queues(const Function *function, const Sites *sites) {
   Queue queue = QUEUE_OTHERS;
   for (int at = sites->instructions.count - 1; at >= 0; at--) {
@@ -42,6 +65,9 @@ void assign_queues(const Function *function, const Sites *sites) {
     // A register load serves the transfer after it.
     if (isa->opcode != OPCODE_REGISTER_LOAD)
       queue = choose_queue(function, sites, site);
+    if (isa->opcode != OPCODE_REGISTER_LOAD && queue == QUEUE_LOADS &&
+        is_staged(function, sites, site))
+      queue = QUEUE_STAGED;
     isa->queue = (int)queue;
   }
 }

@@ -82,7 +82,7 @@ typedef struct Usage {
   double spills;       // trips through HBM, each of which is waited for
   int64_t row_trips;   // of the shortest loop right around a reduction; 0 if there is no reduction
   int64_t pipelined_bytes; // of a partition, for a sweep's terms as they wait between stages
-  bool is_illegal, is_elementwise;
+  bool is_illegal, is_elementwise, has_contraction;
   Tensors witnesses; // see watch_transposed
 } Usage;
 

@@ -190,7 +190,9 @@ double price_scope(Context *context, const Function *function, const Usage *usag
   if (usage->is_illegal)
     return INFINITY;
   Lives lives = {function, NEW_ARRAY(context, Life, function->tensors.count), .trips = {1}};
-  lives.counts_hand_overs = usage->is_elementwise;
+  lives.counts_hand_overs =
+      usage->is_elementwise ||
+      (usage->busy_ns[ENGINE_VECTOR] > usage->busy_ns[ENGINE_DMA] && !usage->has_contraction);
   trace_block(&lives, &function->body.items[0]->scope, 0);
   int64_t psum = peak_bytes(context, &lives, MEMORY_PSUM, target->psum_bank_bytes);
   int64_t spare = (int64_t)(USABLE_SBUF_SHARE * (double)target_sbuf_room(target)) -

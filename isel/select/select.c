@@ -68,7 +68,8 @@ Usage select_nest(Context *context, Function *function, Stmt *stmt, const Compil
   if (e.row_trips && nest_count(nest, NODE_CONTRACT) > 1) // a sweep starts on its first rows' loads
     usage.first_ns[ENGINE_DMA] =
         fmin(usage.first_ns[ENGINE_DMA], usage.busy_ns[ENGINE_DMA] / (double)e.row_trips);
-  usage.is_elementwise = !nest_count(nest, NODE_CONTRACT) && !nest_count(nest, NODE_REDUCE);
+  usage.has_contraction = nest_count(nest, NODE_CONTRACT);
+  usage.is_elementwise = !usage.has_contraction && !nest_count(nest, NODE_REDUCE);
   usage.pipelined_bytes = e.pipelined_bytes;
   usage.spills = e.spills;
   usage.witnesses = e.witnesses;

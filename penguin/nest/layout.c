@@ -229,6 +229,22 @@ static void try_result(Turning *turning, const LoopNest *nest) {
   settle(turning, gain > 0 ? turned : NULL);
 }
 
+// A matmul's result that elementwise work reads across its rows, as an optimiser may read a
+// weight's gradient, would take the Vector engine's transposes.
+static void try_crossed(Turning *turning, const LoopNest *nest, const Node *load) {
+  Tensor *tensor = load->access->tensor;
+  const NestSites *writers = &uses_of(&turning->uses, tensor)->writers;
+  int finest = last_axis(nest_store(nest)->axes);
+  if (nest_count(nest, NODE_CONTRACT) || finest < 0 || tensor->shape.rank != 2 ||
+      load->access->strides[finest] != tensor->shape.dims[1] || writers->count != 1 ||
+      !nest_count(writers->items[0]->stmt->nest, NODE_CONTRACT))
+    return;
+  LoopNest **turned = NULL;
+  turning->is_settled[tensor->id] = false; // it may have been, in its matmul's operand's class
+  double gain = try_features(turning, tensor, tensor->shape.dims[1], &turned);
+  settle(turning, gain > 0 ? turned : NULL);
+}
+
 void assign_layouts(Context *context, Function *function, const CompileOptions *options) {
   if (options->level < 2)
     return;
@@ -241,8 +257,10 @@ void assign_layouts(Context *context, Function *function, const CompileOptions *
   FOR_EACH (site, turning.uses.sites) {
     const LoopNest *nest = (*site)->stmt->nest;
     FOR_EACH (node, nest->nodes) {
-      if (node->kind == NODE_LOAD)
-        try_operand(&turning, nest, node, nest_along(nest, NODE_CONTRACT));
+      if (node->kind != NODE_LOAD)
+        continue;
+      try_operand(&turning, nest, node, nest_along(nest, NODE_CONTRACT));
+      try_crossed(&turning, nest, node);
     }
     try_result(&turning, (*site)->stmt->nest);
   }

@@ -7,7 +7,7 @@
 #include "penguin/passes.h"
 
 // How far ahead to look. What moves lives longer, so this also bounds the cost in HBM.
-enum { WINDOW = 32, SMALL_BYTES = 1 << 18 };
+enum { WINDOW = 32, SMALL_BYTES = 1 << 18, LONG_SORT = 1024 };
 
 typedef struct Effects {
   Stmt *stmt;
@@ -78,6 +78,12 @@ static bool has_matmul(const Stmt *stmt) {
   return stmt->kind == STMT_NEST && nest_count(stmt->nest, NODE_CONTRACT);
 }
 
+// Its users had better wait until GpSimd has had the time of some matmuls for it.
+static bool is_long_sort(const Stmt *stmt) {
+  return stmt->kind == STMT_NEST && nest_count(stmt->nest, NODE_ARGSORT) &&
+         nest_volume(stmt->nest, nest_along(stmt->nest, NODE_ARGSORT)) >= LONG_SORT;
+}
+
 // Moves a nest without a matmul ahead of those that it does not need, unless more would then be
 // kept meanwhile.
 static void hoist_past_matmuls(Effects *list, int at) {
@@ -93,7 +99,8 @@ static void hoist_past_matmuls(Effects *list, int at) {
   int64_t written = bytes_of(moved.stmt->nest, NODE_STORE);
   bool frees_as_much = to > 0 && must_follow(&moved, &list[to - 1]) &&
                        written <= bytes_of(moved.stmt->nest, NODE_LOAD);
-  if (!matmuls || (written > SMALL_BYTES && !frees_as_much))
+  if (!matmuls || (written > SMALL_BYTES && !frees_as_much) ||
+      (to > 0 && is_long_sort(list[to - 1].stmt)))
     return;
   memmove(&list[to + 1], &list[to], (at - to) * sizeof *list);
   list[to] = moved;

@@ -470,6 +470,23 @@ static void add_tile_moves(const Search *search, Neighbours *all) {
   }
 }
 
+// A sum too deep for either operand to stay on the chip moves least with the most results in PSUM.
+// Two banks are left for transposes.
+static void add_streaming_move(const Search *search, Neighbours *all) {
+  enum { FOLDS = 3, BANKS_IN_A_ROW = 2, DEEP_SUM = 4 * STREAMED_DEPTH };
+  AxisSet summed = nest_along(&search->nest, NODE_CONTRACT);
+  int lead = all->origin->lead, columns = last_axis(search->stored & ~axis_bit(lead));
+  if (search->contractions != 1 || lead < 0 || columns < 0 || (summed & search->stored) ||
+      nest_fixed_axes(&search->nest) || nest_volume(&search->nest, summed) < DEEP_SUM)
+    return;
+  Schedule *schedule = add_neighbour(all);
+  schedule->resident = 0;
+  schedule->psum_banks = FOLDS * BANKS_IN_A_ROW;
+  set_tile(search, schedule, lead, FOLDS * rows_of(search, schedule));
+  set_tile(search, schedule, columns, BANKS_IN_A_ROW * MATMUL_COLUMNS);
+  fill_tiles(search, schedule, summed, STREAMED_DEPTH / 2);
+}
+
 static bool may_have_bias(const LoopNest *nest) {
   FOR_EACH (node, nest->nodes) {
     if (node->kind == NODE_MAP && (node->op == SCALAR_ADD || node->op == SCALAR_SUBTRACT) &&
@@ -499,6 +516,7 @@ static void find_neighbours(const Search *search, Neighbours *all) {
     return;
   }
   add_tile_moves(search, all);
+  add_streaming_move(search, all);
   for (int bit = 0; bit < 2 * search->contractions; bit++)
     add_neighbour(all)->resident ^= 1U << bit;
   if (search->contractions) {
