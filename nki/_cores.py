@@ -85,6 +85,6 @@ def trace_programs(trace: Trace, run: Callable[[], Any]) -> Any:
 def barrier(data: NkiTensor) -> None:
     """Both cores finish their earlier uses of the tensor before either starts a later one."""
     whole = NkiTensor(data.storage, data.buffer)
-    dst = Access(data.storage, [[1, whole.size]], dtype=whole.dtype)
+    dst = None if data.on_chip else Access(data.storage, [[1, whole.size]], dtype=whole.dtype)
     pairs = [[2 * rank, 2 * rank + 1] for rank in range(_trace.current().ranks)]
     emit("CoreBarrierOp", engine="CC", dst=dst, replica_groups=pairs)

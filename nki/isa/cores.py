@@ -20,9 +20,14 @@ class dma_engine(Enum):
 
 
 def core_barrier(data: NkiTensor, cores: Any = (0, 1), engine: Any = None, name: str = "") -> None:
+    """AWS's own kernels also call it on one core, and on a tile."""
+    members = sorted(cores) if hasattr(cores, "__iter__") else [cores]
+    if members == [0] and current().lnc == 1:
+        return
     require(current().lnc == 2, NEEDS_PAIR)
-    require(sorted(cores) == [0, 1], "cores must be (0, 1)")
-    require("shared" in tensor(data).storage.attrs, "data must be in nl.shared_hbm")
+    require(members == [0, 1], "cores must be (0, 1)")
+    is_private = not tensor(data).on_chip and "shared" not in data.storage.attrs
+    require(not is_private, "data must be in nl.shared_hbm")
     barrier(data)
 
 
