@@ -115,7 +115,7 @@ def settle_tiles(function: Function, placed: list[Placed]) -> None:
             widen_transposes(tensor, matmuls[tensor], uses[tensor])
     if pieces:
         insert_after(function.body, pieces)
-    pin_tiles(function, uses)
+    pin_tiles(function, uses, placed)
     function.tensors = [t for t in function.tensors if t in uses or t.kind in ("input", "output")]
     for index, tensor in enumerate(function.tensors):
         tensor.index = index

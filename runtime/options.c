@@ -70,6 +70,8 @@ const OptionInfo OPTIONS[] = {
      "refuse a program that runs more instructions on a core"},
     {"check-hazards", NULL, OPTION_FLAG, AT(check_hazards), FOR_SIMULATING,
      "prove that semaphores order all conflicting accesses"},
+    {"unwritten", "nan|zero", OPTION_CHOICE, AT(unwritten), FOR_SIMULATING,
+     "what memory reads as before it is written; nan by default"},
     {"stochastic-rounding", "SEED", OPTION_INTEGER, AT(rounding_seed), FOR_SIMULATING,
      "round to narrow floats at random, not to nearest"},
     {"infeed", "FILE...", OPTION_LIST, AT(infeed), FOR_VALUES,

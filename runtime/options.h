@@ -57,6 +57,7 @@ typedef struct Options {
   Strings dump_after;
 
   bool check_hazards, alike_cores;
+  int unwritten;
   int64_t threads, trip_limit, instruction_limit;
   int64_t rounding_seed; // -1 to round to nearest
   Strings custom_ops, trips, infeed;

@@ -131,6 +131,7 @@ static SimOptions sim_options(Simulation *simulation, const HostArray *inputs, H
                       .inputs = inputs,
                       .outputs = outputs,
                       .check_hazards = options->check_hazards,
+                      .zeroes_unwritten = options->unwritten,
                       .rounds_stochastically = seed >= 0,
                       .rounding_seed = (uint64_t)seed + (simulation->run->earlier_runs << 32),
                       .has_alike_cores = options->alike_cores,

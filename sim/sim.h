@@ -60,7 +60,8 @@ typedef struct SimOptions {
   const HostArray *inputs;
   HostArray *outputs;
   bool check_hazards;
-  Excuses *excuses; // simulate_kernel's own
+  bool zeroes_unwritten; // which otherwise reads as NaN
+  Excuses *excuses;      // simulate_kernel's own
   bool rounds_stochastically;
   uint64_t rounding_seed;
   bool has_alike_cores;      // so an estimate simulates one HBM stack's, which stand for all

@@ -15,7 +15,7 @@ struct Checker {
   const Target *target;
   bool has_values;
   Shadow *shadows[MEMORY_COUNT];
-  bool *is_read_only; // by allocation: the host fills it and no instruction writes its bytes
+  bool *is_unchecked; // by allocation: no instruction writes its bytes, or one at an unknown place
   // For the second core of a pair. Shared bytes have one history, in the first core's lanes.
   const Checker *first;
   const Order *order;
@@ -255,7 +255,7 @@ static int64_t address_of_row(const CheckedAccess *access, const BoundOperand *o
 
 static void check_operand(const Execution *execution, const BoundOperand *operand, bool is_write) {
   Checker *checker = execution->checker;
-  if (operand->kind != OPERAND_ACCESS || checker->is_read_only[operand->allocation])
+  if (operand->kind != OPERAND_ACCESS || checker->is_unchecked[operand->allocation])
     return;
   const BirStmt *stmt = execution->instruction->stmt;
   const Stamp *stamp = execution->stamp;
@@ -312,6 +312,12 @@ void checker_access(Checker *checker, const Stamp *stamp, const BoundInstruction
     check_slot(&execution, isa->in_count + i, &instruction->outs[i]);
 }
 
+void checker_give_up(Checker *checker, const IsaInstruction *isa) {
+  for (int i = 0; i < isa->out_count; i++)
+    if (isa_output(isa, i))
+      checker->is_unchecked[isa_output(isa, i)->tensor] = true;
+}
+
 static void write_from_host(void *data, History *history, int64_t address) {
   const CheckedAccess *access = data;
   (void)address;
@@ -327,8 +333,8 @@ static void place_host_data(Checker *checker) {
     const BirAllocation *allocation = allocation_at(checker, i);
     if (allocation->kind != BIR_EXTERNAL_INPUT && allocation->kind != BIR_CONST)
       continue;
-    checker->is_read_only[i] = !is_written[i] && !overlaps[i];
-    if (checker->is_read_only[i])
+    checker->is_unchecked[i] = !is_written[i] && !overlaps[i];
+    if (checker->is_unchecked[i])
       continue;
     CheckedAccess access = {checker,
                             .record = {.partitions = 1, .allocation = i, .is_write = true}};
@@ -341,7 +347,7 @@ Checker *checker_create(Context *context, const BirModule *module, const Target 
                         bool has_values) {
   Checker *checker = NEW(context, Checker);
   *checker = (Checker){context, module, target, has_values};
-  checker->is_read_only = NEW_ARRAY(context, bool, module->allocations.count);
+  checker->is_unchecked = NEW_ARRAY(context, bool, module->allocations.count);
   for (int space = 0; space < MEMORY_COUNT; space++)
     checker->shadows[space] = shadow_create(context, end_of_allocations(module, space));
   place_host_data(checker);

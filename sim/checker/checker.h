@@ -12,6 +12,8 @@ Checker *checker_create(Context *context, const BirModule *module, const Target 
                         bool has_values);
 // Makes the second core of a pair check shared allocations against the first one's accesses too.
 void checker_share(Checker *checker, const Checker *first, const Order *order);
+// For an instruction whose addresses an estimate does not know: its outputs are no longer checked.
+void checker_give_up(Checker *checker, const IsaInstruction *isa);
 // Lets pass what may prove harmless, and notes it in `excuses`. Call before checker_share.
 void checker_excuse(Checker *checker, Excuses *excuses, Machine *machine);
 // Call once the machine has the instruction of the latest checker_access.

@@ -59,7 +59,8 @@ Machine *machine_create(Context *context, const BirModule *module, const Target 
     machine->repeats = NEW_ARRAY(context, uint64_t, module->stmt_count);
   machine->crew =
       first ? first->crew : crew_create(context, options->threads, module->cores / device_cores);
-  machine->unwritten = unwritten_create(context, &machine->memory, machine->crew);
+  machine->unwritten =
+      unwritten_create(context, &machine->memory, machine->crew, options->zeroes_unwritten);
   machine->shared_unwritten = machine->unwritten;
   return machine;
 }

@@ -23,6 +23,7 @@ struct Unwritten {
   Context *context;
   const Memory *memory;
   Crew *crew;
+  bool is_zero;                // and not NaN
   RangeSet used[MEMORY_COUNT]; // addresses that hold NaN or a value, in every partition
   Spanned *spanned;            // by allocation
 };
@@ -35,10 +36,11 @@ static ByteRange extent_of(const BirAllocation *allocation) {
   return (ByteRange){allocation->address, allocation->address + allocation->bytes};
 }
 
-Unwritten *unwritten_create(Context *context, const Memory *memory, Crew *crew) {
+Unwritten *unwritten_create(Context *context, const Memory *memory, Crew *crew, bool is_zero) {
   int count = memory->module->allocations.count;
   Unwritten *self = NEW(context, Unwritten);
-  *self = (Unwritten){context, memory, crew, .spanned = NEW_ARRAY(context, Spanned, count)};
+  *self =
+      (Unwritten){context, memory, crew, is_zero, .spanned = NEW_ARRAY(context, Spanned, count)};
   for (int i = 0; i < count; i++) {
     const BirAllocation *allocation = allocation_at(self, i);
     if (allocation->kind != BIR_EXTERNAL_INPUT && allocation->kind != BIR_CONST)
@@ -60,10 +62,10 @@ static int nan_byte(DType dtype) {
 static void fill(const Unwritten *self, int index, ByteRange range, PartitionSet rows) {
   const BirAllocation *allocation = allocation_at(self, index);
   char *start = self->memory->starts[index] + (range.start - allocation->address);
+  int byte = self->is_zero ? 0 : nan_byte(allocation->dtype);
   for (int64_t row = 0; rows; row++, rows >>= 1)
     if (rows & 1)
-      memset(start + row * self->memory->pitches[allocation->space], nan_byte(allocation->dtype),
-             range.end - range.start);
+      memset(start + row * self->memory->pitches[allocation->space], byte, range.end - range.start);
 }
 
 static bool has_spanned(const Spanned *spanned, ByteRange span, PartitionSet rows) {

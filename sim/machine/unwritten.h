@@ -13,7 +13,7 @@ typedef enum UseKind {
   USE_OVERWRITE, // likewise, and it is certain to write every element
 } UseKind;
 
-Unwritten *unwritten_create(Context *context, const Memory *memory, Crew *crew);
+Unwritten *unwritten_create(Context *context, const Memory *memory, Crew *crew, bool is_zero);
 // Call one of these before each access.
 void unwritten_touch(Unwritten *self, const BoundOperand *operand, UseKind use);
 void unwritten_touch_whole(Unwritten *self, int allocation);

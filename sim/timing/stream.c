@@ -138,6 +138,8 @@ static void prepare_effect(const Simulator *sim, Stream *stream, Step *step, Fli
     bind_flight(sim, stream, flight);
   if (!core->checker)
     return;
+  if (step->registers & stream->walker.unknown_registers)
+    checker_give_up(core->checker, isa);
   order_issue(core->order, stream->index, step->is_transfer, &flight->stamp);
   if (flight->semaphore >= 0)
     order_signal(core->order, &flight->stamp, step->stmt, flight->semaphore, flight->increment);

@@ -189,3 +189,29 @@ FORBIDDEN = [
 @pytest.mark.parametrize(("target", "body", "cause"), FORBIDDEN)
 def test_what_the_reference_forbids_is_refused(target, body, cause):
     assert cause in refusal(kernel("x", f"t = nl.load(x)\n{body}"), X, flags=["--target", target])
+
+
+def test_other_tiles_take_the_psum_banks_that_addressed_ones_leave_idle():
+    body = """
+        t, total = nl.load(x), nl.zeros((8, 8), nl.float32)
+        for address in [(0, bank * 2048) for bank in range(8)] * 2 + [None] + [(0, 0), (0, 2048)]:
+            product = nl.ndarray((8, 8), nl.float32, buffer=nl.psum, address=address)
+            nisa.nc_matmul(product, t, t)
+            nisa.tensor_tensor(total, total, product, nl.add)
+            spare = nl.full((8, 8), 1.0, nl.float32, buffer=nl.psum)
+            nisa.tensor_tensor(total, total, spare, nl.add)
+        again = nl.ndarray((8, 8), nl.float32, buffer=nl.psum, address=(0, 2048))
+        nisa.tensor_tensor(total, total, again, nl.add)
+        return stored(total)
+    """
+    np.testing.assert_array_equal(run(kernel("x", body), X, flags=TRN2)[0], 20 * X.T @ X + 19)
+
+
+def test_an_estimate_takes_a_load_from_an_unknown_offset_for_a_write():
+    body = """
+        tile = new(8, rows=1)
+        nisa.dma_copy(tile, x.ap([[8, 1], [1, 8]], scalar_offset=nl.load(row)))
+        return stored(nl.exp(tile))
+    """
+    flags = ["--check-hazards", "--shapes", "f32[32,8]", "int32[1,1]"]
+    assert estimate(kernel("x, row", body), flags)["hbm_write_bytes"] == 32

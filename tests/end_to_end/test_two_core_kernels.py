@@ -207,3 +207,17 @@ def test_pair_writes_its_input(x, ending, reference):
 def test_a_collective_writes_an_input(flags):
     kernel = f"{HEAD}    ncc.all_reduce([x], [x], ncc.ReplicaGroup([[0, 1, 2, 3]]), nl.add)"
     np.testing.assert_array_equal(run_on_ranks(kernel, flags), [RANKS.sum(0)] * 4)
+
+
+def test_a_barrier_may_name_a_tile_or_a_lone_core():
+    source = """import nki, nki.isa as nisa, nki.language as nl
+@nki.jit
+def kernel(x):
+    out, tile = nl.ndarray(x.shape, x.dtype, buffer=nl.shared_hbm), nl.load(x)
+    nisa.core_barrier(tile, (0, 1) if nl.num_programs(0) == 2 else 0)
+    if nl.program_id(0) == 0:
+        nl.store(out, tile)
+    return out
+"""
+    for flags in PAIR, []:
+        np.testing.assert_array_equal(run_with_report(source, X, flags=flags).outputs[0], X)

@@ -171,3 +171,15 @@ def k(x, sign, dtype, op, limit, local):
 """
     values = dict(sign=Sign.minus, dtype=np.float16, op=nl.minimum, limit=np.inf, local=lambda: 1)
     np.testing.assert_array_equal(tonga.compile(text, X, args=values)((-X).copy())[0], X)
+
+
+def test_unwritten_memory_is_nan_unless_zeros_are_asked_for():
+    @nki.jit
+    def leftovers(x):
+        out = nl.ndarray(x.shape, x.dtype, buffer=nl.shared_hbm)
+        nl.store(out, nl.add(nl.load(x), nl.multiply(nl.ndarray(x.shape, x.dtype), 0.0)))
+        return out
+
+    x = np.ones((4, 8), np.float32)
+    assert np.isnan(leftovers(x)).all()
+    np.testing.assert_array_equal(tonga.compile(leftovers, x, unwritten="zero")(x)[0], x)

@@ -39,6 +39,7 @@ class SimulationOptions(TypedDict, total=False):
     instruction_limit: int | None
     infeed: StrPath | Sequence[StrPath] | None
     outfeed: StrPath | None
+    unwritten: Literal["nan", "zero"]
     stochastic_rounding: int | None
 
 
