@@ -6,6 +6,9 @@ Each resource's work is counted generously to the compiler, and the busiest one 
 - Scalar takes a cycle for each element of a transcendental function.
 - Vector takes a cycle for each element of an op on two unrelated full-size values, and half of one
   for each that a maximum or a sort looks at. Sums, scales, biases and conversions are free.
+
+No schedule can hide the fixed cost of the first transfer. Nor can an engine's work hide that of the
+store that follows it.
 """
 
 import math
@@ -16,6 +19,7 @@ import jax
 from jax.extend.core import Literal
 
 LANES = 128
+TRANSFER_NS = 1300  # the fixed cost of a DMA, from AWS's guide to DMA bandwidth
 
 
 @dataclass
@@ -163,5 +167,8 @@ def lower_bound(program, traced, target):
     owners = [i for i, tree in enumerate(program.arguments) for _ in jax.tree.leaves(tree)]
     donated = {x for x, owner in zip(jaxpr.invars, owners, strict=True) if owner in program.donated}
     work = tally.cycles | Counter(dma=moved_bytes(jaxpr, donated))
-    ns, resource = max((amount / getattr(core, name), name) for name, amount in work.items())
+    ns, resource = max(
+        (amount / getattr(core, name) + TRANSFER_NS * (1 if name == "dma" else 2), name)
+        for name, amount in work.items()
+    )
     return core.launch_ns + ns, resource
