@@ -36,6 +36,11 @@ static const Tile *whole_rows(Emitter *e, const Node *node, const Layout *layout
   const Node *arg = arg_of(e, node, 0);
   int axis = first_axis(node->along);
   widen_fully(e, node->along);
+  if (!has_axis(arg->axes, axis)) {
+    const Tile *repeated = tile_create(e, arg->dtype, layout, arg->axes | node->along);
+    emit_copy(e, layout, evaluate(e, arg, layout), repeated);
+    return repeated;
+  }
   if (arg->kind != NODE_MAP || e->nest->schedule.tiles[axis] >= e->nest->extents[axis] ||
       recall(e, arg, layout))
     return as_buffer(e, evaluate(e, arg, layout), arg->dtype, layout);
@@ -44,6 +49,7 @@ static const Tile *whole_rows(Emitter *e, const Node *node, const Layout *layout
   narrow(e, axis, e->nest->schedule.tiles[axis]);
   produce(e, arg, layout, rows);
   close_frames(e, home);
+  remember(e, arg, rows);
   e->frame = here;
   return rows;
 }

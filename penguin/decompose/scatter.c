@@ -170,19 +170,12 @@ static Tensor *sum_within_blocks(Builder *b, Tensor *places, Tensor *x, Tensor *
       build_dot(b, DTYPE_F32, picks, rows_in_blocks(b, x, order, places->shape), &PICKED_ROWS);
   Tensor *witnesses = build_with_float(b, SCALAR_MULTIPLY, build_slice(b, sums, 1, 0, 1, 1), 0);
   Tensor *witness = build_fold(b, SCALAR_ADD, witnesses, DIMS(0, 1, 2));
-  Tensor *is_sound = build_convert(b, build_with_float(b, SCALAR_EQUAL, witness, 0), DTYPE_I32);
-  Stmt *choice =
-      build_stmt(b, OP_CASE, TENSORS(is_sound), KEYWORDS(keyword_int("first_is_rare", true)));
-  Region *sides = NEW_ARRAY(b->context, Region, 2);
-  Builder rare = *b;
-  rare.block = &sides[0].body;
-  PUSH(b->context, sides[0].results,
-       sum_picked_apart(&rare, build_convert(&rare, pair_places(&rare, places), x->dtype),
-                        rows_in_blocks(&rare, x, order, places->shape)));
-  PUSH(b->context, sides[1].results, sums);
-  for (int side = 0; side < 2; side++)
-    PUSH(b->context, choice->op.regions, &sides[side]);
-  return build_result(b, choice, DTYPE_F32, sums->shape);
+  RareCase rare = build_rare_begin(b, build_with_float(b, SCALAR_EQUAL, witness, 0));
+  Builder *careful = &rare.builder;
+  Tensor *apart =
+      sum_picked_apart(careful, build_convert(careful, pair_places(careful, places), x->dtype),
+                       rows_in_blocks(careful, x, order, places->shape));
+  return first_of(build_rare_end(b, &rare, TENSORS(apart), TENSORS(sums)));
 }
 
 // The same over all rows, for sorted places, but only the last row of each place is sure to have

@@ -156,29 +156,92 @@ static int64_t count_chunks(Shape shape, int64_t count) {
   return max64(needed, needed > 1 || cycles > 2 * ROUND_CYCLES ? useful : 1);
 }
 
-// The places of each row's greatest. Only the greatest of a chunk can be among those of all, so
-// they meet again, along with the few elements that no chunk took.
-static Tensor *greatest_places(Builder *b, Tensor *x, int64_t count) {
+// Some elements of each row, and where they are in it.
+typedef struct Picks {
+  Tensor *places, *values;
+} Picks;
+
+static Picks pick_greatest(Builder *b, Tensor *x, int64_t count);
+
+// The greatest of finalists[row, part, n], and of x from `first` on, which no part took.
+static Picks pick_among(Builder *b, Picks finalists, Tensor *x, int64_t first, int64_t count) {
+  int64_t rows = x->shape.dims[0], rest = x->shape.dims[1] - first;
+  Shape listed = DIMS(rows, tensor_elements(finalists.places) / rows);
+  Tensor *places = build_reshape(b, finalists.places, listed);
+  Tensor *values = build_reshape(b, finalists.values, listed);
+  if (rest) {
+    Tensor *last = build_iota(b, DTYPE_I32, DIMS(rows, rest), 1);
+    places = build_concatenate(b, TENSORS(places, build_with_int(b, SCALAR_ADD, last, first)), 1);
+    values = build_concatenate(b, TENSORS(values, build_slice(b, x, 1, first, rest, 1)), 1);
+  }
+  Picks winners = pick_greatest(b, values, count);
+  return (Picks){permute_rows(b, places, winners.places), winners.values};
+}
+
+static Picks pick_in_whole_rows(Builder *b, Tensor *x, int64_t count) {
+  if (suits_top_places(x, count)) {
+    Stmt *top = build_stmt(b, OP_TOP_PLACES, TENSORS(x), NO_KEYWORDS);
+    Tensor *places = build_result(b, top, DTYPE_I32, DIMS(x->shape.dims[0], count));
+    return (Picks){places, build_result(b, top, x->dtype, places->shape)};
+  }
+  Tensor *order = build_order(b, TENSORS(build_key(b, x, true, true)));
+  Tensor *places = build_slice(b, order, 1, 0, count, 1);
+  return (Picks){places, permute_rows(b, x, places)};
+}
+
+// Only the greatest of a chunk can be among those of all, so they meet again.
+static Picks pick_greatest(Builder *b, Tensor *x, int64_t count) {
   int64_t rows = x->shape.dims[0], length = x->shape.dims[1];
   int64_t chunks = count_chunks(x->shape, count), chunk = length / chunks;
-  if (chunks == 1 && suits_top_places(x, count))
-    return build_op(b, OP_TOP_PLACES, DTYPE_I32, DIMS(rows, count), TENSORS(x), NO_KEYWORDS);
   if (chunks == 1)
-    return build_slice(b, build_order(b, TENSORS(build_key(b, x, true, true))), 1, 0, count, 1);
+    return pick_in_whole_rows(b, x, count);
   require_int32(b, length);
   Tensor *cut = build_slice(b, x, 1, 0, chunks * chunk, 1);
-  Tensor *local = greatest_places(b, build_reshape(b, cut, DIMS(rows * chunks, chunk)), count);
-  local = build_reshape(b, local, DIMS(rows, chunks, count));
+  Picks local = pick_greatest(b, build_reshape(b, cut, DIMS(rows * chunks, chunk)), count);
+  Tensor *within = build_reshape(b, local.places, DIMS(rows, chunks, count));
   Tensor *base =
-      build_with_int(b, SCALAR_MULTIPLY, build_iota(b, DTYPE_I32, local->shape, 1), chunk);
-  Tensor *finalists =
-      build_reshape(b, build_binary(b, SCALAR_ADD, base, local), DIMS(rows, chunks * count));
-  if (length > chunks * chunk) {
-    Tensor *rest = build_iota(b, DTYPE_I32, DIMS(rows, length - chunks * chunk), 1);
-    rest = build_with_int(b, SCALAR_ADD, rest, chunks * chunk);
-    finalists = build_concatenate(b, TENSORS(finalists, rest), 1);
-  }
-  return permute_rows(b, finalists, greatest_places(b, permute_rows(b, x, finalists), count));
+      build_with_int(b, SCALAR_MULTIPLY, build_iota(b, DTYPE_I32, within->shape, 1), chunk);
+  local.places = build_binary(b, SCALAR_ADD, base, within);
+  return pick_among(b, local, x, chunks * chunk, count);
+}
+
+// The length of the blocks whose maxima should be searched first, or 0 if that would not pay.
+static int64_t choose_block(const Tensor *x, int64_t count) {
+  enum { SHORTEST = 8, GATHER_CYCLES = 400, STEPS_CYCLES = 20000 };
+  int64_t rows = x->shape.dims[0], length = x->shape.dims[1], block = SHORTEST;
+  while (2 * block * block * count <= length)
+    block *= 2;
+  int64_t searched = length / block + (count + 1) * block, passes = top_cycles(count) - 1;
+  int64_t whole = rows * length / PARTITIONS;
+  int64_t by_blocks = whole * dtype_bytes(x->dtype) / 2 +
+                      ceil_div(rows, PARTITIONS) * searched * (passes + 4) +
+                      ceil_div(rows * count, PARTITIONS) * GATHER_CYCLES + STEPS_CYCLES;
+  bool is_plain = dtype_is_float(x->dtype) && dtype_bytes(x->dtype) > 1;
+  return is_plain && length / block > count && by_blocks < whole * passes ? block : 0;
+}
+
+// A row's greatest lie in its blocks with the greatest maxima. Taken in their own order, those
+// blocks break ties as the row does. A maximum says nothing of a block that holds a NaN.
+static Picks pick_by_blocks(Builder *b, Tensor *x, int64_t count, int64_t block) {
+  int64_t rows = x->shape.dims[0], length = x->shape.dims[1], blocks = length / block;
+  require_int32(b, length);
+  Tensor *cut = build_slice(b, x, 1, 0, blocks * block, 1);
+  Tensor *maxima =
+      build_fold(b, SCALAR_MAXIMUM, build_reshape(b, cut, DIMS(rows, blocks, block)), DIMS(2));
+  Tensor *chosen = pick_greatest(b, maxima, count).places;
+  chosen = permute_rows(b, chosen, build_order(b, TENSORS(chosen)));
+  Addressing at = {chosen, block, DIMS(length, 0), DIMS(block), DIMS(1), blocks};
+  Tensor *picked = build_indirect_load(b, x, &at);
+  Tensor *starts =
+      build_spread(b, build_with_int(b, SCALAR_MULTIPLY, chosen, block), picked->shape, DIMS(2));
+  Tensor *places = build_binary(b, SCALAR_ADD, starts, build_iota(b, DTYPE_I32, picked->shape, 2));
+  Picks found = pick_among(b, (Picks){places, picked}, x, blocks * block, count);
+  Tensor *most = build_fold(b, SCALAR_MAXIMUM, maxima, DIMS(0, 1));
+  RareCase rare = build_rare_begin(b, build_binary(b, SCALAR_EQUAL, most, most));
+  Picks careful = pick_greatest(&rare.builder, x, count);
+  Tensors results = build_rare_end(b, &rare, TENSORS(careful.places, careful.values),
+                                   TENSORS(found.places, found.values));
+  return (Picks){results.items[0], results.items[1]};
 }
 
 static Shape axis_last(Builder *b, int rank, int axis) {
@@ -232,6 +295,8 @@ bool decompose_top_k(Builder *b, const Stmt *stmt, Tensor **results) {
   x = to_rows(b, TENSORS(x), axis).items[0];
   bool ascends = optional_int(b, stmt, "is_ascend", false);
   Tensor *key = ascends || dtype_bytes(x->dtype) == 1 ? build_key(b, x, ascends, true) : x;
-  Tensor *order = greatest_places(b, key, count);
-  return set_from_rows(b, stmt, results, TENSORS(permute_rows(b, x, order), order), axis);
+  int64_t block = choose_block(key, count);
+  Picks top = block ? pick_by_blocks(b, key, count, block) : pick_greatest(b, key, count);
+  Tensor *values = key == x ? top.values : permute_rows(b, x, top.places);
+  return set_from_rows(b, stmt, results, TENSORS(values, top.places), axis);
 }

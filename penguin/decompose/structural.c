@@ -122,3 +122,24 @@ DType counting_type(Builder *b, int64_t count) {
   require_int32(b, count);
   return count <= FLOAT_EXACT_LIMIT ? DTYPE_F32 : DTYPE_I32;
 }
+
+RareCase build_rare_begin(Builder *b, Tensor *is_usual) {
+  Tensor *side = build_convert(b, is_usual, DTYPE_I32);
+  RareCase rare = {
+      *b, build_stmt(b, OP_CASE, TENSORS(side), KEYWORDS(keyword_int("first_is_rare", true)))};
+  for (int i = 0; i < 2; i++)
+    PUSH(b->context, rare.choice->op.regions, NEW(b->context, Region));
+  rare.builder.block = &rare.choice->op.regions.items[0]->body;
+  return rare;
+}
+
+Tensors build_rare_end(Builder *b, const RareCase *rare, Tensors careful, Tensors usual) {
+  Tensors results = {0};
+  for (int i = 0; i < usual.count; i++) {
+    PUSH(b->context, rare->choice->op.regions.items[0]->results, careful.items[i]);
+    PUSH(b->context, rare->choice->op.regions.items[1]->results, usual.items[i]);
+    PUSH(b->context, results,
+         build_result(b, rare->choice, usual.items[i]->dtype, usual.items[i]->shape));
+  }
+  return results;
+}

@@ -76,3 +76,12 @@ Tensors join_tensors(Builder *b, Tensors first, Tensors second);
 Tensor *build_spread(Builder *b, Tensor *folded, Shape shape, Shape axes);
 // Each element's row-major position.
 Tensor *build_positions(Builder *b, DType dtype, Shape shape);
+
+// A branch that `estimate` leaves out. Its `builder` computes the value for when a test fails.
+typedef struct RareCase {
+  Builder builder;
+  Stmt *choice;
+} RareCase;
+
+RareCase build_rare_begin(Builder *b, Tensor *is_usual);
+Tensors build_rare_end(Builder *b, const RareCase *rare, Tensors careful, Tensors usual);

@@ -491,7 +491,13 @@ static void write_top_places(Draft *draft) {
   Node top = {NODE_TOP, DTYPE_I32, .arg_count = 2, .along = axis_bit(rows.of[1])};
   top.args[0] = load(draft, whole(draft, source(draft, 0), &rows));
   top.args[1] = push(draft, rank);
-  store_result(draft, &axes, push(draft, top));
+  int places = push(draft, top);
+  Tensor *values = draft->stmt->op.dsts.items[1];
+  int picked = push(draft, (Node){NODE_GATHER, values->dtype, .arg_count = 2,
+                                  .args = {top.args[0], places}, .along = top.along});
+  push(draft, (Node){NODE_STORE, values->dtype, .arg_count = 1, .args = {picked},
+                     .access = whole(draft, values, &axes)});
+  store_result(draft, &axes, places);
 }
 
 bool write_op_nests(NestWriter *writer, const Stmt *stmt) {

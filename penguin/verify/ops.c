@@ -186,6 +186,7 @@ static void check_top_places(const OpCheck *check) {
                "rows of 8 to 4096 numbers of up to 32 bits, and no more places than those");
   require_tensor(check, check->dsts[0], DTYPE_I32, &(Shape){2, {rows->dims[0], top->dims[1]}},
                  "a result");
+  require_tensor(check, check->dsts[1], check->srcs[0]->dtype, top, "a second result");
 }
 
 static void require_alike(const OpCheck *check, const Tensors *tensors, const Tensors *models,

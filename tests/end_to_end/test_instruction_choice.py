@@ -235,6 +235,23 @@ def test_top_k_of_other_shapes_and_types(shape, k, element, scale):
     check_top_k(x, k, element, ())
 
 
+@every_level
+def test_top_k_of_long_rows_looks_at_few_blocks(flags):
+    x = np.round(normal(70, 9003) * 4) + np.float32(0)  # many ties
+    x[1], x[2, 5:], x[3, ::700], x[4, -3:], x[5, 64:104] = -np.inf, -np.inf, np.inf, 99, 99
+    quick = check_top_k(x, 40, "f32", flags)
+    x[6, ::64], x[7, 3] = -np.nan, np.nan
+    assert check_top_k(x, 40, "f32", flags) > 2 * quick
+
+
+def test_top_k_of_a_constant():
+    model = top_k((4, 900), 3).replace("%v, %i = chlo.top_k(%arg0", "%v, %i = chlo.top_k(%c")
+    constant = f"%c = stablehlo.constant dense<2.5> : {typed((4, 900))}\n"
+    values, places = run(model.replace("%v, %i =", f"{constant}%v, %i ="), normal(4, 900))
+    assert (values == 2.5).all()
+    assert (places == np.arange(3)).all()
+
+
 @pytest.mark.parametrize("shape", [(1, 4000), (127, 4000)])
 def test_two_cores_do_not_divide_the_ranks(shape):
     check_top_k(normal(*shape), 64, "f32", ["--target", "trn2", "--lnc", "2"])
