@@ -35,6 +35,7 @@ struct CompileOptions {
   TransposePolicy transposes;
   bool visits_hidden_terms; // those that a finite mask makes zero in all but degenerate rows
   bool avoids_zero_weights; // no matmul with a diagonal, which would spread NaN and infinity
+  bool searches_for_nan;    // as an argmax must, where a row has one
   NestCost *price_nest;
   FunctionTime *simulate;
   PlanCache *plans; // lets nests of one form share a search

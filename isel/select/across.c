@@ -89,8 +89,58 @@ static const Tile *fold_and_repeat(Emitter *e, const Node *node, const Tile *tot
   return result;
 }
 
+bool can_fold_quadrants(const Emitter *e, const Node *node, const Layout *layout) {
+  return layout->rank == 2 && layout->sizes[1] == QUADRANT &&
+         has_axis(node->axes, layout->axes[1]) && is_engine_float(node->dtype) &&
+         layout->sizes[0] == e->nest->extents[layout_lead(layout)];
+}
+
+// A tile of such a layout, as if its lead counted single partitions. With `moves`, it is the
+// quadrant that the frame covers, and otherwise always the first.
+static const Tile *by_partition(Emitter *e, const Tile *tile, bool moves) {
+  int lead = layout_lead(&tile->layout);
+  Tile *view = tile_clone(e, tile);
+  view->axes = (tile->axes & ~layout_axes(&tile->layout)) | axis_bit(moves ? lead : -1);
+  view->layout = (Layout){1, {lead}, {layout_partitions(&tile->layout)}};
+  view->ranges[lead] = e->root->ranges[lead];
+  view->strides[lead] = 0;
+  return view;
+}
+
+static void open_quadrant(Emitter *e, int lead, int64_t quadrant) {
+  set_range(e, lead, affine_constant(e->context, quadrant * QUADRANT),
+            affine_constant(e->context, QUADRANT));
+}
+
+// A copy may start in one quadrant and end in another. The first collects the totals, and then
+// hands their fold to all.
+static const Tile *fold_quadrants(Emitter *e, const Node *node, const Tile *totals) {
+  const Frame *outer = e->frame;
+  const Layout *layout = &totals->layout;
+  int lead = layout_lead(layout);
+  const Layout one = {1, {lead}, {QUADRANT}};
+  const Tile *result = tile_create(e, totals->dtype, layout, node->axes);
+  const Tile *folded = by_partition(e, totals, false), *first = by_partition(e, result, false);
+  for (int64_t quadrant = 1; quadrant < layout->sizes[0]; quadrant++) {
+    const Tile *moved = by_partition(e, tile_create(e, totals->dtype, layout, node->axes), false);
+    open_quadrant(e, lead, quadrant);
+    emit_copy(e, &one, by_partition(e, totals, true), moved);
+    emit_binary(e, node->op, totals->dtype, &one, folded, moved, first);
+    close_frames(e, outer);
+    folded = first;
+  }
+  for (int64_t quadrant = 1; quadrant < layout->sizes[0]; quadrant++) {
+    open_quadrant(e, lead, quadrant);
+    emit_copy(e, &one, first, by_partition(e, result, true));
+    close_frames(e, outer);
+  }
+  return result;
+}
+
 const Tile *fold_partitions(Emitter *e, const Node *node, const Tile *totals,
                             const Layout *layout) {
+  if (totals->layout.rank > 1)
+    return fold_quadrants(e, node, totals);
   const Frame *outer = e->frame;
   int lead = layout_lead(&totals->layout);
   const Tile *result = tile_create(e, totals->dtype, layout, node->axes);

@@ -10,7 +10,7 @@
 // they would count is witnessed in the same way.
 #include <math.h>
 
-#include "isel/select/emitter.h"
+#include "isel/select/search.h"
 #include "isel/select/verdict.h"
 #include "penguin/nest/edit.h"
 #include "penguin/nest/errors.h"
@@ -58,6 +58,7 @@ Redo *redo_create(Context *context, Function *function, const CompileOptions *op
     redo.careful.transposes = TRANSPOSES_AVOIDED;
   redo.careful.visits_hidden_terms = true;
   redo.careful.avoids_zero_weights = true;
+  redo.careful.searches_for_nan = true;
   redo.careful.plans = plan_cache_create(context);
   redo.uses = uses_find(context, function);
   redo.marks = NEW_ARRAY(context, Marks, function->tensors.count);
@@ -69,7 +70,8 @@ static Marks *marks_of(const Redo *redo, const Node *node) {
 }
 
 static bool has_own_shortcut(const LoopNest *nest, const Node *node) {
-  return node_is_guarded(nest, node) || is_sum_of_taps(nest, node);
+  return node_is_guarded(nest, node) || is_sum_of_taps(nest, node) ||
+         is_search_for_extreme(nest, node);
 }
 
 // Other than transposes.

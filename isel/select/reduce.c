@@ -124,7 +124,8 @@ static bool is_one_piece(const Emitter *e, const Node *node) {
 static int axis_for_partitions(const Emitter *e, const Node *node, const Layout *layout) {
   if (!e->nest->schedule.fold_across_partitions)
     return -1;
-  if (layout->rank == 1 && has_axis(nest_along(e->nest, NODE_REDUCE), layout_lead(layout)))
+  if ((layout->rank == 1 || can_fold_quadrants(e, node, layout)) &&
+      has_axis(nest_along(e->nest, NODE_REDUCE), layout_lead(layout)))
     return has_axis(node->along, layout_lead(layout)) ? layout_lead(layout) : -1;
   FOR_EACH_AXIS (axis,
                  node->along & layout_axes(layout) ? 0 : node->along & arg_of(e, node, 0)->axes) {
@@ -183,7 +184,7 @@ static AxisSet list_axis(const Emitter *e, const FoldGroup *group) {
 static void add_member(Emitter *e, FoldGroup *group, const Node *node) {
   struct GroupMember *member = &group->members[group->count++];
   member->node = node;
-  member->is_by_matmul = group->along == axis_bit(group->across) &&
+  member->is_by_matmul = group->source.rank == 1 && group->along == axis_bit(group->across) &&
                          can_sum_by_matmul(e, node, node->dtype, group->layout);
   const Layout *layout = member->is_by_matmul ? group->layout : &group->source;
   // Whole tiles are folded into the totals twice as fast if those are in PSUM.

@@ -1,5 +1,7 @@
 #include "isel/select/search.h"
 
+#include "penguin/nest/terms.h"
+
 enum { SLOTS = 8, SHORTEST_SEARCH = 32, LONGEST_SEARCH = 16384 };
 
 typedef struct FirstPosition {
@@ -33,13 +35,71 @@ static bool match_first(const Emitter *e, const Fold *fold, FirstPosition *first
          range->size <= LONGEST_SEARCH;
 }
 
+// The test min(x, cap) < bar, or its mirror image, where a fold gives x's extreme. If that extreme
+// equals both columns, the test fails just where x has it.
+typedef struct Shortfall {
+  const Node *x, *extreme, *columns[2];
+} Shortfall;
+
+static bool match_shortfall(const LoopNest *nest, const Node *fold, Shortfall *found) {
+  if (fold->kind != NODE_REDUCE || fold->op != SCALAR_MINIMUM)
+    return false;
+  const Node *choice = nest_arg(nest, fold, 0);
+  if (!node_is_map(choice, SCALAR_SELECT) || nest_arg(nest, choice, 2)->kind == NODE_CONSTANT)
+    return false;
+  const Node *test = nest_arg(nest, choice, 0);
+  bool is_maximum = node_is_map(test, SCALAR_LESS);
+  if (!is_maximum && !node_is_map(test, SCALAR_GREATER))
+    return false;
+  const Node *capped = nest_arg(nest, test, 0);
+  if (!node_is_map(capped, is_maximum ? SCALAR_MINIMUM : SCALAR_MAXIMUM) ||
+      capped->dtype != DTYPE_F32)
+    return false;
+  const Node *x = nest_arg(nest, capped, 0);
+  *found = (Shortfall){node_is_map(x, SCALAR_CONVERT) ? nest_arg(nest, x, 0) : x,
+                       .columns = {nest_arg(nest, capped, 1), nest_arg(nest, test, 1)}};
+  FOR_EACH (node, nest->nodes) {
+    if (node->kind == NODE_REDUCE && node->op == (is_maximum ? SCALAR_MAXIMUM : SCALAR_MINIMUM) &&
+        node->along == fold->along && nest_arg(nest, node, 0) == found->x)
+      found->extreme = node;
+  }
+  return found->extreme && found->x->kind == NODE_LOAD && is_engine_float(found->x->dtype) &&
+         found->x->axes == choice->axes && found->columns[0]->axes == fold->axes &&
+         found->columns[1]->axes == fold->axes;
+}
+
+bool is_search_for_extreme(const LoopNest *nest, const Node *node) {
+  Shortfall shortfall;
+  return match_shortfall(nest, node, &shortfall);
+}
+
+// The extreme of each row, with a witness of those for which it is not what to look for.
+static const Tile *watched_extreme(Emitter *e, const Shortfall *shortfall, const Layout *layout) {
+  Frame *here = e->frame;
+  e->frame = home_frame(e, shortfall->extreme);
+  const Tile *extreme = as_buffer(e, evaluate(e, shortfall->extreme, layout), DTYPE_F32, layout);
+  for (int i = 0; i < COUNT_OF(shortfall->columns); i++) {
+    const Tile *column = evaluate(e, shortfall->columns[i], layout);
+    watch_tile(e, as_buffer(e, column, DTYPE_F32, layout), ALU_NOT_EQUAL, extreme);
+  }
+  e->frame = here;
+  return extreme;
+}
+
 // How far into each row the test first has the wanted value, or -1.
-static const Tile *find_offsets(Emitter *e, const FirstPosition *first, const Layout *layout,
-                                AxisSet rows) {
+static const Tile *find_offsets(Emitter *e, const Fold *fold, const FirstPosition *first,
+                                const Layout *layout) {
   const Frame *outer = e->frame;
-  const Tile *test = as_buffer(e, evaluate(e, first->test, layout), DTYPE_BOOL, layout);
-  const Tile *wanted =
-      as_buffer(e, tile_constant(e, (Scalar){DTYPE_U8, first->wanted}), DTYPE_U8, layout);
+  AxisSet rows = fold->total->axes;
+  Shortfall shortfall;
+  const Tile *test, *wanted;
+  if (!e->options->searches_for_nan && match_shortfall(e->nest, fold->node, &shortfall)) {
+    wanted = watched_extreme(e, &shortfall, layout);
+    test = as_buffer(e, evaluate(e, shortfall.x, layout), shortfall.x->dtype, layout);
+  } else {
+    test = as_buffer(e, evaluate(e, first->test, layout), DTYPE_BOOL, layout);
+    wanted = as_buffer(e, tile_constant(e, (Scalar){DTYPE_U8, first->wanted}), DTYPE_U8, layout);
+  }
   int slot = e->nest->axis_count;
   set_range(e, slot, affine_constant(e->context, 0), affine_constant(e->context, SLOTS));
   Tile *found = tile_create(e, DTYPE_U32, layout, rows | axis_bit(slot));
@@ -62,7 +122,7 @@ bool fold_by_search(Emitter *e, const Fold *fold, const Layout *layout) {
   FirstPosition first;
   if (!match_first(e, fold, &first))
     return false;
-  const Tile *out = fold->total, *offsets = find_offsets(e, &first, layout, out->axes);
+  const Tile *out = fold->total, *offsets = find_offsets(e, fold, &first, layout);
   const Tile *position = tile_create(e, DTYPE_I32, layout, out->axes);
   const Tile *is_absent = tile_create(e, DTYPE_BOOL, layout, out->axes);
   emit_index(e, first.index->access, layout, position); // of each row's start

@@ -395,12 +395,15 @@ static void add_quadrant_seeds(Search *search, Seeds *seeds) {
   enum { BLOCKS_IN_A_RUN = 2 };
   const LoopNest *nest = &search->nest;
   AxisSet columns = axis_bit(nest_quadrant_axis(nest)), rows = nest_along(nest, NODE_REDUCE);
-  AxisSet others = columns ? search->stored & ~rows & ~columns : 0;
-  FOR_EACH_AXIS (lead, others) {
+  AxisSet others = search->stored & ~rows & ~columns;
+  FOR_EACH_AXIS (lead, columns ? search->stored & ~columns : 0) {
+    if (has_axis(rows, lead) && nest->extents[lead] > PARTITIONS / QUADRANT)
+      continue;
     Schedule schedule = first_guess(search, lead, columns);
+    schedule.fold_across_partitions = has_axis(rows, lead);
     set_tile(search, &schedule, lead, rows_of(search, &schedule));
     int64_t left = fill_tiles(search, &schedule, others & ~axis_bit(lead), BLOCKS_IN_A_RUN);
-    fill_tiles(search, &schedule, rows, LONGEST_ROW * left);
+    fill_tiles(search, &schedule, rows & ~axis_bit(lead), LONGEST_ROW * left);
     schedule.resident = 1;
     add_seed(search, seeds, &schedule);
   }
@@ -700,7 +703,8 @@ double nest_price(Context *context, const LoopNest *nest, const CompileOptions *
 
 // Cuts the axes that merely repeat the work down to a few tiles each.
 static void shorten(LoopNest *nest) {
-  AxisSet repeating = nest_store(nest)->axes & ~nest->schedule.packed;
+  AxisSet repeating =
+      nest_store(nest)->axes & ~nest->schedule.packed & ~nest_along(nest, NODE_REDUCE);
   FOR_EACH_AXIS (axis, repeating) {
     if (axis != nest->schedule.lead)
       nest->extents[axis] =
@@ -725,7 +729,7 @@ void nest_rehearse(Context *context, LoopNest *nest, const CompileOptions *optio
     Search search = begin_search(context, nest, options);
     search.only_paces = search.contractions == 1;
     if (!search.only_paces) {
-      search.size_penalty = CROWDING;
+      search.size_penalty = search.contractions ? CROWDING : 0;
       shorten(&search.nest);
     }
     plan->rehearsed = try_schedule(&search, &nest->schedule);

@@ -34,31 +34,44 @@ static bool has_only_plain_sums(const LoopNest *nest) {
   return true;
 }
 
-// Into how many parts to cut that many blocks of columns, one for each quadrant. With 1, another
-// axis is to fill the quadrants; with 0, nothing can.
-static int64_t count_parts(const LoopNest *nest, int64_t blocks, AxisSet others) {
-  int64_t parts = QUADRANTS;
-  while (blocks % parts)
-    parts--;
-  FOR_EACH_AXIS (axis, others) {
-    if (nest->extents[axis] * QUADRANTS >= parts * round_up(nest->extents[axis], QUADRANTS))
-      return 1;
+static bool fills_quadrants(const LoopNest *nest, AxisSet axes, int64_t least) {
+  FOR_EACH_AXIS (axis, axes) {
+    if (nest->extents[axis] * QUADRANTS >= least * round_up(nest->extents[axis], QUADRANTS))
+      return true;
   }
-  return parts > 1 ? parts : 0;
+  return false;
 }
 
+// A stored and reduced axis of which each quadrant can take an equal part, or -1.
+static int shared_rows(const LoopNest *nest) {
+  FOR_EACH_AXIS (axis, nest_store(nest)->axes & nest_along(nest, NODE_REDUCE)) {
+    if (nest->extents[axis] % QUADRANTS == 0 && nest->extents[axis] >= QUADRANTS * QUADRANT)
+      return axis;
+  }
+  return -1;
+}
+
+// The quadrants take points of another axis, or parts of the columns, or else parts of the rows.
 LoopNest *nest_cut_for_quadrants(Context *context, const LoopNest *nest) {
   int axis = column_axis(nest);
   if (axis < 0 || nest->extents[axis] % QUADRANT || nest->axis_count + 2 > NEST_MAX_AXES ||
       has_only_plain_sums(nest))
     return NULL;
   AxisSet others = nest_store(nest)->axes & ~nest_along(nest, NODE_REDUCE) & ~axis_bit(axis);
-  int64_t parts = count_parts(nest, nest->extents[axis] / QUADRANT, others);
-  if (!parts)
+  int64_t blocks = nest->extents[axis] / QUADRANT, parts = QUADRANTS;
+  while (blocks % parts)
+    parts--;
+  int rows =
+      parts < QUADRANTS && !fills_quadrants(nest, others, QUADRANTS - 1) ? shared_rows(nest) : -1;
+  bool has_lead = rows >= 0 || fills_quadrants(nest, others, parts);
+  if (!has_lead && parts == 1)
     return NULL;
   LoopNest *cut = nest_clone(context, nest);
   nest_split_axis(cut, axis, QUADRANT);
-  nest_split_axis(cut, axis, cut->extents[axis] / parts);
+  if (rows >= 0)
+    nest_split_axis(cut, rows, nest->extents[rows] / QUADRANTS);
+  else if (!has_lead)
+    nest_split_axis(cut, axis, blocks / parts);
   nest_put_last(cut, nest_along(cut, NODE_REDUCE));
   return cut;
 }

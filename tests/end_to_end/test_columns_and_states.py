@@ -5,7 +5,7 @@ import random
 
 import numpy as np
 import pytest
-from harness import emit, estimate, module, round_bf16, run, typed
+from harness import emit, estimate, module, round_bf16, run, run_with_report, typed
 from test_instruction_choice import UNTHROTTLED, every_level, gather, normal, stored
 from test_schedules import reschedule, run_if_it_fits, traffic
 from traced import trace, widened
@@ -34,7 +34,9 @@ def column_log_softmax(x):
 
 COLUMN_FOLDS = {
     "quadrants_of_columns": (column_norm, (784, 512), "bf16"),
-    "three_quadrants": (column_norm, (1000, 192), "f32"),
+    "three_quadrants": (column_norm, (1001, 192), "f32"),
+    "quadrants_of_rows": (column_norm, (4 * 1571, 64), "bf16"),
+    "softmax_in_quadrants_of_rows": (column_log_softmax, (4 * 1571, 32), "f32"),
     "quadrants_of_images": (column_norm, (7, 1571, 32), "bf16"),
     "softmax": (column_log_softmax, (517, 1280), "f32"),
 }
@@ -311,3 +313,22 @@ def test_one_place_in_each_row(flags):
 
 def test_stores_to_other_rows_do_not_wait_for_each_other():
     assert slowdown(marked_labels(4096, 512), 2 * 4096 * 512 * 4) < 1.3
+
+
+def places_of_extremes(x):
+    return x.argmax(-1), x.argmin(-1)
+
+
+@every_level
+@pytest.mark.parametrize("element", ["f32", "bf16"])
+def test_an_argmax_searches_for_the_extreme_itself(element, flags):
+    x = np.round(normal(500, 2500) * 2)  # many ties
+    x[1], x[2], x[3, 7:], x[4, 100:], x[5, ::2] = -np.inf, -0.0, np.inf, -np.inf, 0
+    x[2, 9:] = 0
+    model, times = trace(places_of_extremes, [x.shape], element), []
+    for first in 0, np.nan:
+        x[3, 2000] = x[499, 1234:] = first
+        result = run_with_report(model, stored(x, element), flags=flags)
+        np.testing.assert_array_equal(result.outputs, places_of_extremes(x))
+        times.append(result.report["time_ns"])
+    assert flags == ["-O0"] or times[1] > 1.5 * times[0]
