@@ -6,6 +6,7 @@
 #include "penguin/nest/edit.h"
 #include "penguin/nest/plan.h"
 #include "penguin/nest/states.h"
+#include "support/cost.h"
 
 enum { LEAST_ELEMENTS = 1 << 14 }; // a smaller tensor's transpose hides behind latency
 
@@ -133,6 +134,23 @@ static LoopNest *turn_nest(const Turning *turning, const LoopNest *original) {
   return nest;
 }
 
+// A transfer that transposes in blocks cannot come from SBUF. So the class's members that would
+// have stayed there make a trip to HBM and back, which the nest's price does not know.
+static double cost_in_class(const Turning *turning, const LoopNest *original) {
+  const Target *target = turning->options->target;
+  LoopNest *nest = nest_clone(turning->context, original);
+  double ns = nest_plan(turning->context, nest, turning->options);
+  if (target->has_fast_dma_transpose || !nest->schedule.transposes_by_dma ||
+      nest_count(nest, NODE_CONTRACT))
+    return ns;
+  FOR_EACH (node, nest->nodes) {
+    if (accesses_tensor(node) && turning->is_member[node->access->tensor->id] &&
+        is_likely_resident(node->access->tensor, target))
+      ns += dma_stream_ns(target, (double)nest_volume(nest, node->axes) * dtype_bytes(node->dtype));
+  }
+  return ns;
+}
+
 // Returns what turning the seed's class would save, with the nests that would result, or NULL.
 static double try_class(Turning *turning, Tensor *seed, LoopNest ***nests) {
   turning->features[seed->id] = 0;
@@ -148,9 +166,8 @@ static double try_class(Turning *turning, Tensor *seed, LoopNest ***nests) {
   *nests = turned;
   double gain = 0;
   for (int i = 0; i < sites->count; i++)
-    gain += UNPRICED_GAIN *
-                nest_best_cost(turning->context, sites->items[i]->stmt->nest, turning->options) -
-            nest_best_cost(turning->context, turned[i], turning->options);
+    gain += UNPRICED_GAIN * cost_in_class(turning, sites->items[i]->stmt->nest) -
+            cost_in_class(turning, turned[i]);
   return gain;
 }
 

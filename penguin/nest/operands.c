@@ -7,9 +7,6 @@
 #include "penguin/nest/uses.h"
 #include "support/cost.h"
 
-// A copy that takes at most this share of SBUF is likely to stay there.
-static const double RESIDENT_SHARE = 0.25;
-
 typedef struct Operands {
   Context *context;
   Function *function;
@@ -87,10 +84,9 @@ static double cost_of(const Operands *operands, const LoopNest *nest) {
 // A price counts the stores to HBM, which a copy in SBUF does not need.
 static double copy_cost(const Operands *operands, Tensor *tensor) {
   const Target *target = operands->options->target;
-  double bytes = (double)tensor_bytes(tensor);
-  bool stays = bytes <= RESIDENT_SHARE * (double)target->sbuf_partition_bytes * PARTITIONS;
   return cost_of(operands, transposing_nest(operands->context, tensor, tensor, NULL)) -
-         (stays ? dma_stream_ns(target, bytes) : 0);
+         (is_likely_resident(tensor, target) ? dma_stream_ns(target, (double)tensor_bytes(tensor))
+                                             : 0);
 }
 
 static void share_operand(Operands *operands, Tensor *tensor) {

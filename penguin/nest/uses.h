@@ -2,6 +2,7 @@
 #pragma once
 
 #include "penguin/nest.h"
+#include "support/target.h"
 
 // A loop around nests, by their positions.
 typedef struct NestLoop {
@@ -46,3 +47,8 @@ bool sites_any_between(const NestSites *sites, int first, int last);
 int last_position_between(const NestSite *earlier, const NestSite *later);
 // Takes the removed sites out of the function.
 void uses_sweep(const Uses *uses, Function *function);
+
+// Whether an intermediate is small enough that it will probably stay in SBUF.
+static inline bool is_likely_resident(const Tensor *tensor, const Target *target) {
+  return tensor_bytes(tensor) <= target->sbuf_partition_bytes * PARTITIONS / 4;
+}
