@@ -40,6 +40,15 @@ static Lodging *next_lodging(const Keeper *keeper, const Slot *slot, const Lodgi
   return lodging->end <= slot->last ? keeper->lodgings[lodging->end] : NULL;
 }
 
+// Weights that stream in a short loop must start loading during the one before, as those of a gated
+// MLP's two matmuls do, so they cannot share its addresses.
+static const Site *loop_to_outlast(const Keeper *keeper, const TensorUses *uses) {
+  enum { FEW_TRIPS = 8 };
+  const Site *loop = uses->loop;
+  return loop->loop && loop->trips <= FEW_TRIPS && is_prefetched(&keeper->sites, uses) ? loop->loop
+                                                                                       : loop;
+}
+
 // What is left beside the tiles, with a second buffer for each that is filled more than once.
 static int64_t room_beside(const Keeper *keeper, const Slots *all) {
   int64_t usable = target_sbuf_room(keeper->target) / 16 * 15;
@@ -54,9 +63,11 @@ static int64_t room_beside(const Keeper *keeper, const Slots *all) {
   int64_t least = end_address(&tiles);
   FOR_EACH (slot, tiles) {
     const TensorUses *uses = &keeper->sites.tensors[slot->tensor->id];
-    if (nest_iterations(uses->loop) > 1 && changes_hands(uses))
-      *slot = (Slot){slot->tensor, min64(slot->first, uses->loop->first),
-                     max64(slot->last, uses->loop->end - 1), 2 * slot->bytes};
+    if (nest_iterations(uses->loop) <= 1 || !changes_hands(uses))
+      continue;
+    const Site *loop = loop_to_outlast(keeper, uses);
+    *slot = (Slot){slot->tensor, min64(slot->first, loop->first), max64(slot->last, loop->end - 1),
+                   2 * slot->bytes};
   }
   int position;
   return usable - max64(least, peak_bytes(keeper->context, &tiles, &position));
