@@ -65,6 +65,7 @@ static void place(const Emitter *e, AccessPattern *pattern, const Tile *tile) {
         affine_sub(context, range_of(e, axis)->start, tile->ranges[axis]->start);
     if (axis == layout_lead(&tile->layout)) {
       const AffineExpr *row = affine_modulo(context, start, tile->layout.sizes[0]);
+      row = affine_scale(context, row, layout_partitions(&tile->layout) / tile->layout.sizes[0]);
       pattern->partition = row->range.high ? row : NULL;
       start = affine_floor_div(context, start, tile->layout.sizes[0]);
     }

@@ -18,6 +18,12 @@ static bool is_harmless(const Emitter *e, DType dtype, const Layout *from) {
          is_engine_float(dtype);
 }
 
+// The points of a layout's lead in each block of the Vector engine's; 0 if they do not fill it.
+static int64_t lead_per_block(const Layout *layout) {
+  int64_t packed = layout_partitions(layout) / layout->sizes[0];
+  return STREAM_BLOCK % packed ? 0 : STREAM_BLOCK / packed;
+}
+
 bool can_transpose(const Emitter *e, DType dtype, const Layout *from, const Layout *to,
                    bool feeds_matmul) {
   if (feeds_matmul && to->rank && is_harmless(e, dtype, from))
@@ -38,11 +44,13 @@ typedef struct BlockRepeats {
 
 static void repeat_block(const Emitter *e, AccessPattern *block, const BlockRepeats *repeats,
                          int side) {
-  PatternDim row = block->dims[--block->rank];
+  AccessPattern rows = *block;
+  block->rank = 1;
   for (int i = 0; i < repeats->rank; i++)
     block->dims[block->rank++] = (PatternDim){repeats->dims[i].steps[side],
                                               affine_constant(e->context, repeats->dims[i].count)};
-  block->dims[block->rank++] = row;
+  for (int i = 1; i < rows.rank; i++)
+    block->dims[block->rank++] = rows.dims[i];
 }
 
 // One instruction for each point of the axes outside the two layouts.
@@ -98,7 +106,8 @@ static void transpose_on_tensor_engine(Emitter *e, const Tile *from, const Tile 
 
 static bool is_whole_blocks(const Emitter *e, const Layout *layout) {
   const AffineExpr *count = range_of(e, layout_lead(layout))->count;
-  return layout->sizes[0] % STREAM_BLOCK == 0 && is_whole_steps(e, count, layout->sizes[0]);
+  return layout->sizes[0] % lead_per_block(layout) == 0 &&
+         is_whole_steps(e, count, layout->sizes[0]);
 }
 
 // Moves the axis's steps from the frame into the instruction, if the pattern can take them.
@@ -108,8 +117,9 @@ static void add_repeat(Emitter *e, BlockRepeats *repeats, int axis, const Tile *
   int64_t rows_in = layout_step(&from->layout, axis), rows_out = layout_step(&to->layout, axis);
   int64_t in = has_axis(from->axes, axis) ? from->strides[axis] * rows_out : 0;
   int64_t out = to->strides[axis] * rows_in, step = rows_in * rows_out;
-  if (repeats->rank == COUNT_OF(repeats->dims) || range->size <= step ||
-      !affine_is_constant(range->count) || max64(abs64(in), abs64(out)) > INT16_MAX)
+  int most = ISA_MAX_DIMS - 1 - (int)max64(from->layout.rank, to->layout.rank);
+  if (repeats->rank == most || range->size <= step || !affine_is_constant(range->count) ||
+      max64(abs64(in), abs64(out)) > INT16_MAX)
     return;
   repeats->dims[repeats->rank].count = range->size / step;
   repeats->dims[repeats->rank].steps[0] = in;
@@ -125,8 +135,8 @@ static void transpose_on_vector_engine(Emitter *e, const Tile *from, const Tile 
   FOR_EACH_AXIS (axis, is_whole ? to->axes : 0)
     add_repeat(e, &repeats, axis, from, to);
   narrow_to(e, to->axes, &from->layout, &to->layout, 1);
-  narrow(e, layout_lead(&from->layout), STREAM_BLOCK);
-  narrow(e, layout_lead(&to->layout), STREAM_BLOCK);
+  narrow(e, layout_lead(&from->layout), lead_per_block(&from->layout));
+  narrow(e, layout_lead(&to->layout), lead_per_block(&to->layout));
   transpose_blocks(e, (IsaInstruction){OPCODE_STREAM_TRANSPOSE, ENGINE_VECTOR}, from, to, &repeats);
 }
 
@@ -192,11 +202,19 @@ void watch_transposed(Emitter *e, Tile *tile, const Layout *source) {
   PUSH(context, e->witnesses, witness->tensor);
 }
 
+// Packed layouts are slow on the Vector engine, though not as slow as a trip through HBM.
+static bool fill_blocks(const Tile *tile, const Layout *layout) {
+  const Layout *from = &tile->layout;
+  return from->rank && layout->rank && !(layout_axes(from) & layout_axes(layout)) &&
+         lead_per_block(from) && lead_per_block(layout) && dtype_bytes(tile->dtype) <= 4;
+}
+
 const Tile *relayout(Emitter *e, const Tile *tile, const Layout *layout) {
   const Layout *from = &tile->layout;
   tile = as_stored(e, tile, tile->dtype, from);
   const Tile *moved = tile_create(e, tile->dtype, layout, tile->axes);
-  if (!(layout_axes(layout) & ~tile->axes) && can_transpose(e, tile->dtype, from, layout, false)) {
+  if (!(layout_axes(layout) & ~tile->axes) &&
+      (can_transpose(e, tile->dtype, from, layout, false) || fill_blocks(tile, layout))) {
     transpose_tile(e, tile, moved);
     return moved;
   }
