@@ -45,12 +45,19 @@ static Stmt *take_partials(Context *context, Function *function, Stmt *stmt,
   return first;
 }
 
+// Each tile waits for its padded rows to be transposed or copied, which a price takes to overlap.
+static bool stages_windows(const LoopNest *nest) {
+  static const int64_t LEAST_PRODUCTS = INT64_C(1) << 30;
+  return nest_count(nest, NODE_PAD) && nest_count(nest, NODE_CONTRACT) == 1 &&
+         nest_volume(nest, nest_axes(nest)) >= LEAST_PRODUCTS;
+}
+
 static void plan(Context *context, const Stmt *stmt, const CompileOptions *options) {
   if (!isfinite(nest_plan(context, stmt->nest, options)))
     fail(context, stmt->location, NCC_NO_TILING,
          "no tiling of this op fits the SBUF and PSUM of %s; give the target more of them",
          options->target->name);
-  if (options->level >= 2 && nest_needs_rehearsal(stmt->nest))
+  if (options->level >= 2 && (nest_needs_rehearsal(stmt->nest) || stages_windows(stmt->nest)))
     nest_rehearse(context, stmt->nest, options);
 }
 
