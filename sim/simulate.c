@@ -18,10 +18,6 @@ static void create_stream(Simulator *sim, Core *core, int index) {
   stream->engine = program->engine;
   stream->queue = program->queue;
   stream->time = (Moment){sim->target->launch_ns, -1, CAUSE_LAUNCH};
-  if (stream->engine == ENGINE_COLLECTIVE) {
-    core->mailbox = NEW(sim->context, Mailbox);
-    *core->mailbox = (Mailbox){sim->context, NEW_ARRAY(sim->context, Messages, sim->module->cores)};
-  }
   walker_start(&stream->walker, &(BirCheck){sim->context, sim->module, sim->target}, program);
   for (int i = 0; i < MAX_FLIGHTS && (core->machine || core->checker); i++) {
     stream->flights[i].operands = NEW_ARRAY(sim->context, BoundOperand, program->most_operands);

@@ -199,7 +199,7 @@ static inline bool opcode_is_transfer(Opcode opcode) {
 
 // Whether it meets other cores.
 static inline bool opcode_is_exchange(Opcode opcode) {
-  return opcode_info(opcode)->engines == 1U << ENGINE_COLLECTIVE;
+  return opcode_info(opcode)->engines == 1U << ENGINE_COLLECTIVE || opcode == OPCODE_CORE_BARRIER;
 }
 
 // BIR's name for it, or for a collective that of its kind.

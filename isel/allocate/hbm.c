@@ -102,13 +102,38 @@ static void place(const Slots *slots, int64_t base) {
     slot->tensor->placement = (Placement){MEMORY_HBM, 1, true, base + slot->address};
 }
 
+// A collective is in flight until its result is needed. Whatever took its operand's addresses
+// meanwhile would wait for it.
+static Slots outlast_collectives(const Hbm *hbm, const Slots *pool) {
+  Slots longer = {0};
+  bool is_longer = false;
+  FOR_EACH (slot, *pool) {
+    PUSH(hbm->context, longer, *slot);
+    FOR_EACH (use, hbm->sites.tensors[slot->tensor->id].uses) {
+      const IsaInstruction *isa = &use->site->stmt->instruction;
+      if (use->is_write || isa->opcode != OPCODE_COLLECTIVE)
+        continue;
+      int needed = hbm->sites.instructions.count;
+      FOR_EACH (later, hbm->sites.tensors[isa_output(isa, 0)->tensor].uses)
+        if (later->site->first > use->site->first)
+          needed = min64(needed, nest_at(&hbm->sites, later->site->first)->first);
+      is_longer |= needed - 1 > slot->last;
+      longer.items[longer.count - 1].last = max64(longer.items[longer.count - 1].last, needed - 1);
+    }
+  }
+  return is_longer ? longer : (Slots){0};
+}
+
 // Gives tensors that take turns the addresses after all the others so far.
 static void place_pool(Hbm *hbm, Slots *pool, bool is_paired) {
   sort_slots(pool);
   int64_t capacity = target_hbm_room(hbm->target, hbm->cores,
                                      is_paired ? hbm->target->hbm_bytes : hbm->paired_bytes);
   int64_t room = capacity - hbm->end;
-  if (room < 0 || (pool->count && !pack_tightly(hbm->context, pool, room)))
+  Slots roomier = outlast_collectives(hbm, pool);
+  if (room >= 0 && roomier.count && pack_tightly(hbm->context, &roomier, room))
+    pool = &roomier;
+  else if (room < 0 || (pool->count && !pack_tightly(hbm->context, pool, room)))
     refuse(hbm, pool, capacity);
   place(pool, hbm->end);
   int64_t bytes = pool->count ? end_address(pool) : 0;

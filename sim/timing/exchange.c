@@ -8,6 +8,18 @@
 
 static const IsaInstruction *isa_in(const BirStmt *stmt) { return &stmt->instruction.isa; }
 
+static int mailbox_index(Engine engine) { return engine != ENGINE_COLLECTIVE; }
+
+Mailbox *mailbox_of(Simulator *sim, Core *core, Engine engine) {
+  if (!core->mailbox) {
+    core->mailbox = NEW_ARRAY(sim->context, Mailbox, MAILBOX_COUNT);
+    for (int i = 0; i < MAILBOX_COUNT; i++)
+      core->mailbox[i] =
+          (Mailbox){sim->context, NEW_ARRAY(sim->context, Messages, sim->module->cores)};
+  }
+  return &core->mailbox[mailbox_index(engine)];
+}
+
 static void route_pairs(Context *context, Mailbox *box, const IsaInstruction *isa, int core) {
   const CoreGroups *pairs = &isa->attributes.collective.groups;
   for (int i = 0; i < 2 * pairs->count; i += 2) {
@@ -50,7 +62,7 @@ static int64_t payload_bytes(const IsaInstruction *isa) {
 
 static Message *create_message(Simulator *sim, Stream *stream, const Step *step) {
   Core *core = stream->core;
-  Mailbox *box = core->mailbox;
+  Mailbox *box = mailbox_of(sim, core, stream->engine);
   Message *message = box->spare.count ? box->spare.items[--box->spare.count] : NULL;
   if (!message) {
     message = NEW(sim->context, Message);
@@ -81,7 +93,7 @@ static Message *create_message(Simulator *sim, Stream *stream, const Step *step)
 
 // A twin can stand for a core only in a group where all do the same.
 static void keep_simulated(Simulator *sim, Stream *stream, const Step *step) {
-  Mailbox *box = stream->core->mailbox;
+  Mailbox *box = mailbox_of(sim, stream->core, stream->engine);
   int simulated = sim->report.simulated_cores, targets = 0;
   box->awaited.count = 0;
   FOR_EACH (source, box->sources)
@@ -104,7 +116,7 @@ static void keep_simulated(Simulator *sim, Stream *stream, const Step *step) {
 static void post(Simulator *sim, Stream *stream, const Step *step) {
   const IsaInstruction *isa = isa_in(step->stmt);
   int id = stream->core->id;
-  Mailbox *box = stream->core->mailbox;
+  Mailbox *box = mailbox_of(sim, stream->core, stream->engine);
   box->has_posted = true;
   box->sources.count = box->targets.count = box->received.count = box->rank = 0;
   if (isa_has_pairs(isa))
@@ -118,10 +130,10 @@ static void post(Simulator *sim, Stream *stream, const Step *step) {
   Message *message = box->targets.count ? create_message(sim, stream, step) : NULL;
   FOR_EACH (target, box->targets) {
     Core *other = &sim->cores[*target];
-    PUSH(sim->context, other->mailbox->unread[id], message);
+    Mailbox *theirs = mailbox_of(sim, other, stream->engine);
+    PUSH(sim->context, theirs->unread[id], message);
     Stream *waiter = &other->streams[stream->index];
-    if (waiter->state == STREAM_MEETING &&
-        other->mailbox->awaited.items[other->mailbox->received.count] == id) {
+    if (waiter->state == STREAM_MEETING && theirs->awaited.items[theirs->received.count] == id) {
       waiter->state = STREAM_RUNNING;
       schedule_event(sim, EVENT_RUN, waiter, sim->now);
     }
@@ -182,7 +194,7 @@ static Message *take(Messages *unread, const IsaInstruction *own) {
 
 bool exchange_meet(Simulator *sim, Stream *stream, const Step *step) {
   Core *core = stream->core;
-  Mailbox *box = core->mailbox;
+  Mailbox *box = mailbox_of(sim, core, stream->engine);
   if (!box->has_posted)
     post(sim, stream, step);
   while (box->received.count < box->awaited.count) {
@@ -208,8 +220,9 @@ bool exchange_meet(Simulator *sim, Stream *stream, const Step *step) {
 }
 
 void exchange_complete(Core *core, const Flight *flight) {
-  Mailbox *box = core->mailbox;
   const IsaInstruction *isa = isa_in(flight->step->stmt);
+  int index = mailbox_index(isa->engine);
+  Mailbox *box = &core->mailbox[index];
   if (flight->has_effect && payload_of(isa) && core->checker)
     checker_access(core->checker, &flight->stamp, &flight->bound, NULL);
   if (flight->has_effect && payload_of(isa) && flight->machine && isa->out_count) {
@@ -224,7 +237,7 @@ void exchange_complete(Core *core, const Flight *flight) {
   }
   FOR_EACH (message, box->received)
     if (--(*message)->readers == 0)
-      PUSH(box->context, core[(*message)->sender - core->id].mailbox->spare, *message);
+      PUSH(box->context, core[(*message)->sender - core->id].mailbox[index].spare, *message);
 }
 
 static const Stream *meeting_stream(const Simulator *sim, const Core *core) {
@@ -241,7 +254,8 @@ void exchange_check_stalled(const Simulator *sim) {
     if (!stream)
       continue;
     const BirStmt *stmt = stream->walker.check.stmt;
-    int source = core->mailbox->awaited.items[core->mailbox->received.count];
+    const Mailbox *box = &core->mailbox[mailbox_index(stream->engine)];
+    int source = box->awaited.items[box->received.count];
     const Stream *other = meeting_stream(sim, &sim->cores[source]);
     fail(context, stmt->location, NCC_MISMATCHED_COLLECTIVE,
          "core %d waits at %s for core %d, which %s; the cores of a group must run the same "
@@ -257,10 +271,10 @@ void exchange_check_stalled(const Simulator *sim) {
 void exchange_check_unread(const Simulator *sim) {
   int cores = sim->report.simulated_cores;
   // An estimate may have skipped the branch that reads it.
-  for (int id = 0; id < cores && sim->cores->mailbox && !sim->report.assumptions.count; id++)
-    for (int sender = 0; sender < cores; sender++)
-      FOR_EACH (message, sim->cores[id].mailbox->unread[sender])
+  for (int id = 0; id < cores && !sim->report.assumptions.count; id++)
+    for (int i = 0; sim->cores[id].mailbox && i < MAILBOX_COUNT * cores; i++)
+      FOR_EACH (message, sim->cores[id].mailbox[i / cores].unread[i % cores])
         fail(sim->context, (*message)->stmt->location, NCC_MISMATCHED_COLLECTIVE,
              "core %d runs %s, but core %d ends without taking its part; give each send a receive",
-             sender, describe(sim->context, (*message)->stmt), id);
+             (*message)->sender, describe(sim->context, (*message)->stmt), id);
 }

@@ -18,6 +18,17 @@ typedef struct Message {
 
 typedef VECTOR(Message *) Messages;
 
+// The part of a collective's bytes that is still to queue for the DMA engines and HBM.
+typedef struct Trickle {
+  int pieces;
+  double due_ns, interval_ns; // of the next piece, and between pieces
+  double engine_ns, hbm_ns;   // that each takes
+  double stack_free_ns; // on a stack's first core: when its collectives' bytes will have moved
+} Trickle;
+
+// A core has one for the collectives' stream, and one for the barriers that the Sync engine runs.
+enum { MAILBOX_COUNT = 2 };
+
 struct Mailbox {
   Context *context;
   Messages *unread; // by sender
@@ -29,7 +40,14 @@ struct Mailbox {
   int rank;            // in its group
   Messages received;
   int64_t sent_bytes;
+  Trickle trickle;
 };
+
+// The core's first exchange creates them.
+Mailbox *mailbox_of(Simulator *sim, Core *core, Engine engine);
+// Queues the pieces of the collectives on the core's stack that are due by now. Whatever uses its
+// DMA engines or HBM does so first.
+void queue_due_pieces(Simulator *sim, Core *core);
 
 // Its counts are constants.
 static inline int64_t exchanged_bytes(const AccessPattern *access) {

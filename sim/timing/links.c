@@ -207,9 +207,9 @@ static bool is_in_sbuf(const Simulator *sim, const IsaInstruction *isa) {
   return sim->module->allocations.items[isa_operand(isa, 0)->tensor].space == MEMORY_SBUF;
 }
 
-static Plan plan_exchange(const Simulator *sim, const Core *core, const IsaInstruction *isa) {
+static Plan plan_exchange(Simulator *sim, Core *core, const IsaInstruction *isa) {
   const Target *target = sim->target;
-  const Mailbox *box = core->mailbox;
+  const Mailbox *box = mailbox_of(sim, core, isa->engine);
   bool is_barrier = isa->opcode == OPCODE_CORE_BARRIER;
   if (box->sources.count == 0 || (box->sources.count == 1 && box->sources.items[0] == core->id))
     return (Plan){target->dma_latency_ns,
@@ -238,6 +238,58 @@ static double occupy(double *free_ns, double start_ns, double duration_ns) {
   return *free_ns = fmax(*free_ns, start_ns) + duration_ns;
 }
 
+static Core *first_of_stack(const Simulator *sim, Core *core) {
+  return core - core->id % sim->target->hbm_stack_cores;
+}
+
+// The core of the stack whose next piece is due first, and by now; or NULL.
+static Core *find_due(const Simulator *sim, Core *core) {
+  const Core *end = sim->cores + sim->report.simulated_cores;
+  Core *due = NULL;
+  for (Core *peer = first_of_stack(sim, core); peer < end && peer->hbm_free_ns == core->hbm_free_ns;
+       peer++) {
+    const Trickle *rest = peer->mailbox ? &peer->mailbox->trickle : NULL;
+    if (rest && rest->pieces && rest->due_ns <= sim->now &&
+        (!due || rest->due_ns < due->mailbox->trickle.due_ns))
+      due = peer;
+  }
+  return due;
+}
+
+void queue_due_pieces(Simulator *sim, Core *core) {
+  for (Core *due; core->mailbox && (due = find_due(sim, core));) {
+    Trickle *rest = &due->mailbox->trickle;
+    occupy(due->hbm_free_ns, rest->due_ns, rest->hbm_ns);
+    for (int engine = 0; engine < sim->target->dma_engines; engine++)
+      occupy(&due->dma_engine_free_ns[engine], rest->due_ns, rest->engine_ns);
+    rest->due_ns += rest->interval_ns;
+    rest->pieces--;
+  }
+}
+
+// The bytes go no faster than the links take them, so they queue for the DMA engines and HBM a
+// piece at a time, between the program's own transfers. Returns when the last has moved.
+static double move_bytes(Simulator *sim, Core *core, double start_ns, const Plan *plan,
+                         double hbm_ns) {
+  enum { MOST_PIECES = 128, LEAST_PIECE_NS = 2000 };
+  const Target *target = sim->target;
+  double engine_ns = dma_stream_ns(target, plan->moved), end_ns = start_ns + plan->wire_ns;
+  if (engine_ns <= 0 && hbm_ns <= 0)
+    return end_ns;
+  queue_due_pieces(sim, core);
+  Trickle *stack = &mailbox_of(sim, first_of_stack(sim, core), ENGINE_COLLECTIVE)->trickle;
+  if (hbm_ns > 0)
+    end_ns =
+        fmax(end_ns, occupy(&stack->stack_free_ns, fmax(start_ns, *core->hbm_free_ns), hbm_ns));
+  for (int engine = 0; engine < target->dma_engines && engine_ns > 0; engine++)
+    end_ns = fmax(end_ns, fmax(start_ns, core->dma_engine_free_ns[engine]) + engine_ns);
+  double pieces = fmin(MOST_PIECES, ceil((end_ns - start_ns) / LEAST_PIECE_NS));
+  Trickle *own = &core->mailbox->trickle;
+  *own = (Trickle){(int)pieces,        start_ns,        (end_ns - start_ns) / pieces,
+                   engine_ns / pieces, hbm_ns / pieces, own->stack_free_ns};
+  return end_ns;
+}
+
 void time_exchange(Simulator *sim, Stream *stream, Flight *flight) {
   const Target *target = sim->target;
   Core *core = stream->core;
@@ -245,13 +297,9 @@ void time_exchange(Simulator *sim, Stream *stream, Flight *flight) {
   Plan plan = plan_exchange(sim, core, &flight->step->stmt->instruction.isa);
   double hbm_ns =
       fmax(hbm_stack_ns(target, &flight->cost), plan.hbm / target->hbm_stack_bytes_per_ns);
-  double end_ns = fmax(start.ns + plan.wire_ns, occupy(core->hbm_free_ns, start.ns, hbm_ns));
-  double engine_ns = dma_stream_ns(target, plan.moved);
-  for (int engine = 0; engine < target->dma_engines; engine++)
-    end_ns = fmax(end_ns, occupy(&core->dma_engine_free_ns[engine], start.ns, engine_ns));
-  end_ns += plan.latency_ns;
+  double end_ns = move_bytes(sim, core, start.ns, &plan, hbm_ns) + plan.latency_ns;
 
-  sim->report.busy_ns[ENGINE_COLLECTIVE] += end_ns - start.ns;
+  sim->report.busy_ns[stream->engine] += end_ns - start.ns;
   sim->report.exchanges += flight->step->stmt->instruction.isa.opcode != OPCODE_CORE_BARRIER;
   sim->report.link_bytes += llround(plan.link);
   report_slice(sim, stream, flight, start, end_ns, end_ns, 0);

@@ -1,4 +1,5 @@
 // When an instruction starts and ends, given what else holds the engines, ports and HBM.
+#include "sim/timing/exchange.h"
 #include "sim/timing/state.h"
 #include "support/numeric.h"
 
@@ -255,6 +256,7 @@ void time_transfer(Simulator *sim, Stream *stream, Flight *flight) {
   const Target *target = sim->target;
   const IsaCost *cost = &flight->cost;
   Core *core = stream->core;
+  queue_due_pieces(sim, core);
   Moment start = flight->ready;
   if (start.cause == CAUSE_DMA_ISSUE)
     start.slice = core->last_transfer;

@@ -99,6 +99,22 @@ static void note_messages(const Camera *camera, const Messages *messages) {
   }
 }
 
+static void note_mailbox(const Camera *camera, Mailbox *box) {
+  note(camera, box->has_posted);
+  note_messages(camera, &box->received);
+  for (int sender = 0; sender < camera->sim->report.simulated_cores; sender++)
+    note_messages(camera, &box->unread[sender]);
+  Trickle *trickle = &box->trickle;
+  note(camera, trickle->pieces);
+  note_time(camera, &trickle->stack_free_ns);
+  if (!trickle->pieces)
+    return;
+  note_time(camera, &trickle->due_ns);
+  const double spans[] = {trickle->interval_ns, trickle->engine_ns, trickle->hbm_ns};
+  for (int i = 0; i < COUNT_OF(spans); i++)
+    note_duration(camera, spans[i]);
+}
+
 static void note_resources(const Camera *camera, Core *core) {
   double *single[] = {&core->sbuf_port.ns,      &core->whole_array.ns, &core->gpsimd.ns,
                       &core->dma_issue_free_ns, core->hbm_free_ns,     &core->core_paid_ns,
@@ -115,17 +131,14 @@ static void note_resources(const Camera *camera, Core *core) {
 
 static void note_core(const Camera *camera, Core *core, Drift *drifts) {
   Simulator *sim = camera->sim;
+  queue_due_pieces(sim, core); // so that none is left in the past
   note_resources(camera, core);
   for (int id = 0; id < SEMAPHORE_COUNT; id++)
     note_counter(camera, &core->semaphores[id], &drifts[core->streams->id].semaphores[id]);
   for (int i = 0; i < sim->program.streams.count; i++)
     note_stream(camera, &core->streams[i], &drifts[core->streams[i].id]);
-  if (core->mailbox) {
-    note(camera, core->mailbox->has_posted);
-    note_messages(camera, &core->mailbox->received);
-    for (int sender = 0; sender < sim->report.simulated_cores; sender++)
-      note_messages(camera, &core->mailbox->unread[sender]);
-  }
+  for (int i = 0; core->mailbox && i < MAILBOX_COUNT; i++)
+    note_mailbox(camera, &core->mailbox[i]);
   SimCoreReport *report = &sim->report.cores[core->id];
   note_time(camera, &report->time_ns);
   note_counter(camera, &report->hbm_read_bytes, NULL);
