@@ -108,15 +108,15 @@ def test_only_the_next_layers_weights_are_gathered_early():
 def test_skipped_trips_keep_the_time_of_collectives_in_flight(target, tmp_path):
     x, count = typed((512, 512), "bf16"), typed((), "i32")
     body = f"""%zero = stablehlo.constant dense<0> : {count}
-      %r:3 = stablehlo.while(%i = %zero, %a = %x, %b = %x) : {count}, {x}, {x} cond {{
+      %r:3 = stablehlo.while(%i = %zero, %u = %x, %v = %x) : {count}, {x}, {x} cond {{
         %trips = stablehlo.constant dense<1500> : {count}
         %more = stablehlo.compare LT, %i, %trips : ({count}, {count}) -> tensor<i1>
         stablehlo.return %more : tensor<i1>
       }} do {{
         %one = stablehlo.constant dense<1> : {count}
         %next = stablehlo.add %i, %one : {count}
-        %sum = "stablehlo.all_reduce"(%a) {reducer("add", "bf16")} {{{GROUP}}} : ({x}) -> {x}
-        %product = stablehlo.dot %b, %x : ({x}, {x}) -> {x}
+        %sum = "stablehlo.all_reduce"(%u) {reducer("add", "bf16")} {{{GROUP}}} : ({x}) -> {x}
+        %product = stablehlo.dot %v, %x : ({x}, {x}) -> {x}
         stablehlo.return %next, %sum, %product : {count}, {x}, {x}
       }}"""
     model = replicated([body], {"%x": x}, {"%r#1": x, "%r#2": x})
