@@ -106,7 +106,7 @@ static void transpose_on_tensor_engine(Emitter *e, const Tile *from, const Tile 
 
 static bool is_whole_blocks(const Emitter *e, const Layout *layout) {
   const AffineExpr *count = range_of(e, layout_lead(layout))->count;
-  return layout->sizes[0] % lead_per_block(layout) == 0 &&
+  return layout_partitions(layout) % STREAM_BLOCK == 0 &&
          is_whole_steps(e, count, layout->sizes[0]);
 }
 
