@@ -41,6 +41,12 @@ static void on_skip(void *data, double from_ns, double period_ns, int64_t period
   path_skip(((Simulation *)data)->path, from_ns, period_ns, periods);
 }
 
+static void on_repeat(void *data, const BirBlock *skipped, const BirBlock *earlier, double ns) {
+  Simulation *simulation = data;
+  path_omit(simulation->path, ns);
+  PUSH(simulation->context, simulation->profile.repeats, (RepeatedBlock){*skipped, *earlier});
+}
+
 static bool draws_every_slice(const Simulation *simulation) {
   FOR_EACH (recording, simulation->recordings)
     if (recording->trace || recording->page)
@@ -247,6 +253,7 @@ static Report run_simulator(Simulation *simulation) {
   SimOptions sim = sim_options(simulation, call_inputs(context, run, &prepared), outputs);
   sim.hooks.on_slice = simulation->path ? on_slice : NULL;
   sim.hooks.on_skip = simulation->path && !draws_every_slice(simulation) ? on_skip : NULL;
+  sim.hooks.on_repeat = sim.hooks.on_skip ? on_repeat : NULL;
   sim.hooks.call_custom_op = simulation->custom_ops ? call_custom_op : NULL;
   FOR_EACH (text, options->trips)
     PUSH(context, sim.trips, parse_trips(context, *text));

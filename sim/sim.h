@@ -41,6 +41,9 @@ typedef struct SimHooks {
   // If there is on_slice, an estimate skips only with this. The period that begins at `from_ns` is
   // left out `periods` times, and the slices of the next one stand for those too.
   void (*on_skip)(void *data, double from_ns, double period_ns, int64_t periods);
+  // Likewise for statements that are left out, since they take the same `ns` and the same course as
+  // earlier ones of their form. Those lie between barriers, and run once.
+  void (*on_repeat)(void *data, const BirBlock *skipped, const BirBlock *earlier, double ns);
   void (*on_progress)(void *data, double fraction);
   void (*on_print)(void *data, int core, const char *prefix, const HostArray *arrays, int count);
   void (*call_custom_op)(void *data, const BirStmt *stmt, const HostArray *ins, HostArray *outs);

@@ -6,6 +6,7 @@
 #include "sim/liveness.h"
 #include "sim/timing/exchange.h"
 #include "sim/timing/repeat.h"
+#include "sim/timing/stretches.h"
 
 enum { EVENTS_PER_STREAM = 3 };
 
@@ -174,10 +175,12 @@ SimReport simulate_forecast(Context *context, const BirModule *module, const Tar
   sim.rules =
       walk_rules_create(context, module, &sim.program, options, forecast, &sim.report, may_skip);
   create_cores(&sim);
+  start_clock(&sim);
   if (may_skip)
     run_skipping_repeats(&sim);
   while (run_event(&sim))
     continue;
+  stop_clock(&sim);
   finish_cores(&sim);
   finish_report(&sim);
   return sim.report;

@@ -169,6 +169,8 @@ void path_skip(CriticalPath *path, double from_ns, double period_ns, int64_t per
   path->skipped_ns += period_ns * (double)periods;
 }
 
+void path_omit(CriticalPath *path, double ns) { path->skipped_ns += ns; }
+
 void path_finish(CriticalPath *path) {
   settle(path, INT64_MAX);
   if (path->visited)

@@ -35,4 +35,6 @@ CriticalPath *path_create(Context *context, const BirModule *module, const Targe
 void path_add(CriticalPath *path, const SimSlice *slice);
 // As SimHooks.on_skip. The visitor then gets longer pieces, at times that leave the skips out.
 void path_skip(CriticalPath *path, double from_ns, double period_ns, int64_t periods);
+// Leaves out time that has no slices.
+void path_omit(CriticalPath *path, double ns);
 void path_finish(CriticalPath *path);

@@ -117,7 +117,21 @@ static int compare_groups(const void *left, const void *right) {
   return longer > 0 ? -1 : longer < 0 ? 1 : a->first - b->first;
 }
 
+// A rare branch may differ between the two, but has not run.
+static void copy_costs(Profile *profile, const BirBlock *to, const BirBlock *from) {
+  for (int i = 0; i < to->count; i++) {
+    const BirStmt *stmt = to->items[i], *earlier = from->items[i];
+    StatementCost *copy = &profile->statements.items[stmt->id];
+    *copy = profile->statements.items[earlier->id];
+    copy->stmt = copy->stmt ? stmt : NULL;
+    for (int side = stmt->kind == BIR_BRANCH && stmt->branch.is_rare; bir_block(stmt, side); side++)
+      copy_costs(profile, bir_block(stmt, side), bir_block(earlier, side));
+  }
+}
+
 void profile_finish(Context *context, Profile *profile, const SimReport *report) {
+  FOR_EACH (repeat, profile->repeats)
+    copy_costs(profile, &repeat->skipped, &repeat->earlier);
   scale_to_one_core(profile, report);
   profile_find_ops(context, profile);
 }

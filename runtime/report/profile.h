@@ -22,8 +22,14 @@ typedef struct OpCost {
   Cost cost;
 } OpCost;
 
+// As in SimHooks.on_repeat.
+typedef struct RepeatedBlock {
+  BirBlock skipped, earlier;
+} RepeatedBlock;
+
 typedef struct Profile {
   VECTOR(StatementCost) statements; // by id; those of several modules, one module after another
+  VECTOR(RepeatedBlock) repeats;    // these get their costs at the end
   // Once it is finished:
   VECTOR(OpCost) ops; // the costliest first
   Cost total;

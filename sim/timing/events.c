@@ -42,6 +42,10 @@ Stream *run_event(Simulator *sim) {
   Stream *stream = take_event(sim, &kind);
   if (stream)
     HANDLERS[kind](sim, stream);
+  BarrierWatch *watch = &sim->barrier_watch;
+  if (watch->released && watch->notify)
+    watch->notify(watch->data, watch->released);
+  watch->released = NULL;
   return stream;
 }
 

@@ -3,7 +3,7 @@
 #include <float.h>
 #include <math.h>
 
-#include "sim/timing/snapshot.h"
+#include "sim/timing/stretches.h"
 #include "support/numeric.h"
 
 enum {
@@ -212,7 +212,7 @@ static void skip(Skipper *skipper, Period period, int64_t periods) {
   sim->rules.skipped_work += sim->report.instructions - instructions;
   const SimHooks *hooks = &sim->options->hooks;
   if (hooks->on_slice)
-    hooks->on_skip(hooks->data, after->now, period_ns, periods);
+    hooks->on_skip(hooks->data, after->now - sim->origin_ns, period_ns, periods);
   sim->skipped_periods = periods;
   run_events(sim, period.events);
   sim->skipped_periods = 0;
@@ -236,6 +236,10 @@ static int64_t try_to_skip(Skipper *skipper, Period period) {
 
 void run_skipping_repeats(Simulator *sim) {
   Skipper skipper = {sim};
+  if (sim->origin_ns) {
+    create_drifts(&skipper);
+    skip_stretches(sim, skipper.drifts);
+  }
   int64_t window = FIRST_WINDOW;
   for (const Stream *leader = run_events(sim, window); leader; leader = run_event(sim)) {
     if (!skipper.drifts)

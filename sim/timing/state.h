@@ -111,6 +111,13 @@ typedef struct Event {
   uint32_t rank; // its kind, then its stream
 } Event;
 
+// Is told after each event that ends in a barrier's release.
+typedef struct BarrierWatch {
+  void (*notify)(void *data, const BirStmt *barrier);
+  void *data;
+  const BirStmt *released; // in the present event
+} BarrierWatch;
+
 typedef struct Simulator {
   Context *context;
   const BirModule *module;
@@ -124,6 +131,8 @@ typedef struct Simulator {
   Event *events; // a binary heap
   int event_count;
   double now;
+  double origin_ns; // what the clock showed at the start
+  BarrierWatch barrier_watch;
   int64_t slices;
   int64_t skipped_periods;                   // that the one now running stands for
   int dma_engine_partitions[PARTITIONS + 1]; // where each engine's share starts

@@ -1,5 +1,7 @@
 // The life of an instruction on its stream: waits, issue, start and completion.
+#include <float.h>
 #include <inttypes.h>
+#include <math.h>
 #include <string.h>
 
 #include "bircodegen/bir/errors.h"
@@ -182,6 +184,9 @@ static void release_barrier(Simulator *sim, Core *core, Step *step) {
   for (Stream *stream = core->streams; stream < core->streams + count; stream++)
     delay_until(&release, stream->time, CAUSE_BARRIER);
   release.ns += sim->target->semaphore_ns;
+  if (sim->origin_ns) // sums round alike only after shifts by an even number of last bits
+    release.ns += fmod(release.ns, ldexp(2 * DBL_EPSILON, ilogb(release.ns)));
+  sim->barrier_watch.released = step->stmt;
   memset(core->semaphores, 0, sizeof core->semaphores);
   if (core->streams->walker.drift)
     memset(core->streams->walker.drift->semaphores, 0, sizeof core->semaphores);

@@ -1,4 +1,4 @@
-// Skipping the trips of a loop. The reference is the same program with every instruction simulated.
+// Skipping trips and stretches. The reference is the same program with every instruction simulated.
 #include "bircodegen/bir/errors.h"
 #include "sim/errors.h"
 #include "tests/sim/timing/script.h"
@@ -17,12 +17,21 @@ static void allow_skip(void *data, double from_ns, double period_ns, int64_t per
   (void)data, (void)from_ns, (void)period_ns, (void)periods;
 }
 
+static int repeated_stretches;
+
+static void count_repeat(void *data, const BirBlock *skipped, const BirBlock *earlier, double ns) {
+  (void)data, (void)earlier, (void)ns;
+  repeated_stretches++;
+  represented += 1 + skipped->items[0]->loop.axis->ub->constant;
+}
+
 // Returns the share of the instructions that it simulated.
 static double expect_same_with_skips(Script *s) {
   s->options.hooks = (SimHooks){.on_slice = count_slice};
   EXPECT_CODE(s, estimate, "ok");
   SimReport whole = s->report;
   s->options.hooks.on_skip = allow_skip;
+  s->options.hooks.on_repeat = count_repeat;
   simulated = represented = 0;
   EXPECT_CODE(s, estimate, "ok");
   cr_expect_eq(s->report.time_ns, whole.time_ns);
@@ -115,4 +124,36 @@ Test(repeat, only_what_is_simulated_counts_against_the_default_limit) {
   cr_expect_eq(s->report.instructions, 10000000000);
   s->options.instruction_limit = 1000000000;
   EXPECT_CODE(s, estimate, NCC_TOO_MANY_INSTRUCTIONS);
+}
+
+// A loop of matmuls, and a barrier.
+static void stretch(Script *s, int64_t trips, int64_t columns, const int operands[3]) {
+  begin_loop(s, number(s, trips));
+  EMIT(s, MATMUL, TENSOR, rows(s, operands[0], 128, columns), rows(s, operands[1], 128, columns),
+       rows(s, operands[2], 128, 128));
+  s->block = &s->module.body;
+  bare(s, OPCODE_ALL_ENGINE_BARRIER, ENGINE_ALL);
+}
+
+// Returns how many of 200 stretches it skipped. Every seventh has the odd trips and columns.
+static int expect_same_stretches(const char *target, int64_t odd_trips, int64_t odd_columns) {
+  Script *s = script(target);
+  int operands[] = {tile(s, MEMORY_PSUM, DTYPE_F32, 512), tile(s, MEMORY_SBUF, DTYPE_BF16, 512),
+                    tile(s, MEMORY_SBUF, DTYPE_BF16, 128)};
+  for (int i = 1; i <= 200; i++)
+    stretch(s, i % 7 ? 1500 : odd_trips, i % 7 ? 512 : odd_columns, operands);
+  repeated_stretches = 0;
+  expect_same_with_skips(s);
+  return repeated_stretches;
+}
+
+// Power is limited only once the credit is spent, so the first stretches are unlike the rest.
+Test(repeat, stretches_between_barriers_keep_their_times) {
+  cr_expect_gt(expect_same_stretches("inf2", 1500, 512), 150);
+  cr_expect_gt(expect_same_stretches("trn1", 1500, 512), 150);
+}
+
+Test(repeat, a_stretch_that_is_nearly_the_same_takes_its_own_time) {
+  cr_expect_gt(expect_same_stretches("trn1", 1501, 512), 100);
+  cr_expect_gt(expect_same_stretches("trn1", 1500, 511), 100);
 }

@@ -1,0 +1,109 @@
+"""What identical layers repeat is compiled and estimated once. Each still acts as itself."""
+
+import re
+
+import numpy as np
+import pytest
+from harness import emit, estimate, module, run, typed
+from program import Program, assert_matches, stored_array
+
+TOKENS, WIDTH = 256, 160
+
+
+def dot(program, x, weight, transposed=False):
+    numbers = f"lhs_contracting_dimensions = [1], rhs_contracting_dimensions = [{int(transposed)}]"
+    product = x.array @ (weight.array.T if transposed else weight.array)
+    attribute = f"dot_dimension_numbers = #stablehlo.dot<{numbers}>"
+    return program.op("dot_general", [x, weight], product, attribute)
+
+
+def exact_stack():
+    """Twelve layers with caches, of which five differ from the rest in one small way each."""
+    program, random = Program(), np.random.default_rng(0)
+
+    def draw(*shape):
+        return program.input("f32", random.integers(-2, 3, shape))
+
+    def splat(number):
+        scalar = program.constant("f32", number)
+        array = np.full((TOKENS, WIDTH), number)
+        return program.op("broadcast_in_dim", [scalar], array, "broadcast_dimensions = array<i64>")
+
+    weights = [draw(WIDTH, WIDTH) for _ in range(12)]
+    states, caches = [draw(TOKENS, WIDTH)], []
+    for layer, weight in enumerate(weights):
+        x = states[-1]
+        y = dot(program, x, weights[0] if layer == 9 else weight, transposed=layer == 3)
+        y = program.binary("subtract", *((x, y) if layer == 5 else (y, x)))
+        y = program.binary("minimum", y, splat(4 if layer == 7 else 3))
+        states.append(program.binary("maximum", y, splat(-3)))
+        old = draw(TOKENS, WIDTH)
+        program.donations[old] = layer
+        caches.append(program.binary("multiply" if layer == 10 else "add", old, states[-1]))
+    return program, [*caches, states[6], program.binary("add", states[2], states[-1])]
+
+
+@pytest.mark.parametrize("flags", [[], ["--weights", "0:12"], ["--target", "trn2"]], ids=str)
+def test_layers_that_are_nearly_the_same_keep_their_own_values(flags):
+    program, outputs = exact_stack()
+    inputs = [stored_array(x) for x in program.inputs]
+    assert_matches(run(program.text(outputs), *inputs, flags=flags), outputs)
+
+
+def dense_stack(scales, tokens, width, place=lambda layer: ""):
+    x, w = typed([tokens, width], "bf16"), typed([width, width], "bf16")
+    lines, last, results = [], "%arg0", {}
+    for i, scale in enumerate(scales):
+        ops = [
+            f"%p{i} = stablehlo.dot_general {last}, %arg{i + 1}, contracting_dims = [1] x [0]"
+            f" : ({x}, {w}) -> {x}",
+            f"%c{i} = stablehlo.constant dense<{scale:.4f}> : {x}",
+            f"%s{i} = stablehlo.multiply %p{i}, %c{i} : {x}",
+            f"%x{i} = stablehlo.tanh %s{i} : {x}",
+        ]
+        lines += [f"{op} {place(i)}" for op in ops]
+        last = f"%x{i}"
+        results[last] = x
+    return module("\n".join(lines), [x, *[w] * len(scales)], results)
+
+
+def test_repeated_lines_give_the_graph_that_executing_them_does():
+    files = ["net.py", "net.py", r"a\22b\\c.py", "né.py", ", id=3, parent=v0, dl=v1"]
+
+    def place(layer):
+        scope = f"jit(f)/transpose(jvp(block{layer}))" if layer % 2 else f"jit(f)/block{layer}"
+        return f'loc("{scope}/op"("{files[layer % 5]}":{10 + layer}:1))'
+
+    model = dense_stack([0.5] * 10, 128, 128, place)
+    direct, executed = emit(model, "graph"), emit(emit(model, "penguin"), "graph")
+    position = r'model_file="[^"]*", model_line=\d+, model_column=\d+'
+    assert re.sub(position, "", direct) == re.sub(position, "", executed)
+    products = re.findall(r'"dot_general.(\d+)".*model_line=(\d+), model_column=7', direct)
+    assert products == [(str(layer + 1), str(3 + 4 * layer)) for layer in range(10)]
+    assert all(f"block{layer}" in direct for layer in range(10))
+
+
+def test_a_repeated_scope_has_the_stages_and_buffers_that_it_would_get_alone():
+    def plan(scales):
+        isa = emit(dense_stack(scales, 2048, 2048), "isa")
+        return re.findall(r"buffers=\d+|stage=\d+|address=\d+", isa)
+
+    alike = plan([0.75] * 6)
+    assert alike == plan([0.75 + layer / 64 for layer in range(6)])
+    assert {"buffers=1", "buffers=2"} < set(alike)
+
+
+def test_an_estimate_of_many_layers_reports_what_a_whole_simulation_does(tmp_path):
+    model = dense_stack([0.5 if layer == 13 else 0.75 for layer in range(24)], 4096, 4096)
+    assert emit(model, "bir").count("AllEngineBarrier") >= 8
+    skipped = estimate(model)
+    whole = estimate(model, ["--trace", tmp_path / "trace.json", "--trace-window", "0:1"])
+    for key in ("time_ns", "instructions", "flops", "hbm_read_bytes", "hbm_write_bytes"):
+        assert skipped[key] == whole[key]
+    assert skipped["critical_path_ns"] == pytest.approx(whole["critical_path_ns"], rel=1e-3, abs=99)
+    ours, theirs = ({op["name"]: op for op in report["ops"]} for report in (skipped, whole))
+    assert ours.keys() == theirs.keys()
+    for name, op in ours.items():
+        assert op == pytest.approx(theirs[name], rel=1e-3, abs=0.5), name
+    products = [op for name, op in ours.items() if name.startswith("dot_general")]
+    assert len({op["source"] for op in products}) == 24
