@@ -62,7 +62,27 @@ static const AffineExpr *single_term(Context *context, AffineTerm term) {
   return finish(expr);
 }
 
+// Most expressions are small numbers. Sharing these keeps a program's operands in the cache.
+static const union {
+  AffineExpr expr;
+} SMALL_NUMBERS[] = {
+#define NUMBER(n)                                                                                  \
+  {                                                                                                \
+    {                                                                                              \
+      n, { n, n }                                                                                  \
+    }                                                                                              \
+  }
+#define NUMBERS_4(n) NUMBER(n), NUMBER((n) + 1), NUMBER((n) + 2), NUMBER((n) + 3)
+#define NUMBERS_16(n) NUMBERS_4(n), NUMBERS_4((n) + 4), NUMBERS_4((n) + 8), NUMBERS_4((n) + 12)
+#define NUMBERS_64(n)                                                                              \
+  NUMBERS_16(n), NUMBERS_16((n) + 16), NUMBERS_16((n) + 32), NUMBERS_16((n) + 48)
+#define NUMBERS_256(n)                                                                             \
+  NUMBERS_64(n), NUMBERS_64((n) + 64), NUMBERS_64((n) + 128), NUMBERS_64((n) + 192)
+    NUMBERS_256(0), NUMBERS_256(256), NUMBER(512)};
+
 const AffineExpr *affine_constant(Context *context, int64_t value) {
+  if (value >= 0 && value < COUNT_OF(SMALL_NUMBERS))
+    return &SMALL_NUMBERS[value].expr;
   return finish(allocate(context, value, 0));
 }
 
@@ -112,6 +132,10 @@ const AffineExpr *affine_add_scaled(Context *context, const AffineExpr *a, const
                                     int64_t scale) {
   if (!scale || (affine_is_constant(b) && !b->constant))
     return a;
+  if (affine_is_constant(a) && affine_is_constant(b))
+    return affine_constant(context, multiply_add(a->constant, b->constant, scale));
+  if (scale == 1 && affine_is_number(a, 0))
+    return b;
   AffineExpr *sum = allocate(context, multiply_add(a->constant, b->constant, scale),
                              a->term_count + b->term_count);
   for (int i = 0, j = 0; i < a->term_count || j < b->term_count;) {
@@ -151,6 +175,9 @@ typedef struct Division {
 } Division;
 
 static Division divide(Context *context, const AffineExpr *expr, int64_t divisor) {
+  if (affine_is_constant(expr))
+    return (Division){affine_constant(context, floor_div(expr->constant, divisor)),
+                      affine_constant(context, floor_mod(expr->constant, divisor)), true};
   AffineExpr *quotient = allocate(context, floor_div(expr->constant, divisor), expr->term_count);
   AffineExpr *rest = allocate(context, floor_mod(expr->constant, divisor), expr->term_count);
   for (int i = 0; i < expr->term_count; i++) {

@@ -18,6 +18,9 @@ enum { CHUNK_BYTES = 8 };
 enum { CHUNK_BYTES = 1 << 18 };
 #endif
 
+// A pool that has filled a few huge pages goes on in chunks that are mostly made of them.
+enum { EARLY_BYTES = 2 * HUGE_PAGE, LATE_CHUNK_BYTES = 16 * HUGE_PAGE };
+
 enum { DIAGNOSTIC_BYTES = 1 << 20 }; // enough to print a refusal
 // Asking the host reads several files, so a pool does it only once it is larger than this.
 enum { UNCHECKED_BYTES = 1 << 23 };
@@ -37,6 +40,7 @@ struct Context {
   Chunk *chunks;
   char *free_space;
   size_t free_bytes, chunk_bytes; // chunks double up to their full size, since many pools are tiny
+  size_t filled_bytes;            // of those chunks
   int64_t allocations_left, bytes_left;
   bool has_asked_host;
   jmp_buf *exit;
@@ -174,20 +178,26 @@ static void *add_chunk(Context *context, size_t bytes) {
   return chunk->data;
 }
 
+static void renew_free_space(Context *context) {
+  context->filled_bytes += context->chunk_bytes;
+  if (context->filled_bytes >= EARLY_BYTES)
+    context->chunk_bytes = LATE_CHUNK_BYTES;
+  else if (context->chunk_bytes < CHUNK_BYTES)
+    context->chunk_bytes = context->chunk_bytes ? 2 * context->chunk_bytes : CHUNK_BYTES / 8;
+  context->free_space = add_chunk(context, context->chunk_bytes);
+  context->free_bytes = context->chunk_bytes;
+}
+
 void *context_alloc(Context *context, size_t count, size_t size) {
   size_t bytes = 0;
   if (__builtin_mul_overflow(count, size, &bytes) || bytes > PTRDIFF_MAX / 2 ||
       context->allocations_left-- <= 0)
     fail_out_of_memory(context);
-  if (bytes + 1 >= CHUNK_BYTES / 8)
+  if (bytes + 1 >= CHUNK_BYTES / 8 && bytes + 1 >= context->chunk_bytes / 4)
     return add_chunk(context, bytes);
   bytes = (bytes + alignof(max_align_t) - 1) & ~(alignof(max_align_t) - 1);
-  if (bytes >= context->free_bytes) {
-    if (context->chunk_bytes < CHUNK_BYTES)
-      context->chunk_bytes = context->chunk_bytes ? 2 * context->chunk_bytes : CHUNK_BYTES / 8;
-    context->free_space = add_chunk(context, context->chunk_bytes);
-    context->free_bytes = context->chunk_bytes;
-  }
+  if (bytes >= context->free_bytes)
+    renew_free_space(context);
   void *memory = context->free_space;
   context->free_space += bytes;
   context->free_bytes -= bytes;

@@ -17,9 +17,9 @@ enum { SMALL_SHARE = 128, RESTING_INSTRUCTIONS = 64 };
 // What SBUF holds during a nest, or during a run of nests that share tiles.
 typedef struct Lodging {
   Slots tiles;
-  int64_t room; // the bytes that those can spare
-  Slots residents;
-  int end; // the position after it
+  int64_t room;              // the bytes that those can spare
+  Slots residents, arrivals; // the latter are those that start here
+  int end;                   // the position after it
 } Lodging;
 
 typedef struct Keeper {
@@ -30,6 +30,7 @@ typedef struct Keeper {
   Lodging **lodgings; // by instruction position
   bool *is_bypassed;  // by Tensor.id
   bool *is_removed;   // by Stmt.id
+  Slots *neighbours;  // find_address's own
 } Keeper;
 
 static Lodging *first_lodging(const Keeper *keeper, const Slot *slot) {
@@ -109,19 +110,25 @@ static bool may_leave_hbm(const Keeper *keeper, const Tensor *tensor) {
   return !non_local || (non_local->kind == ATTRIBUTE_INT && !non_local->integer);
 }
 
+static int by_address(const void *left, const void *right) {
+  const Slot *a = left, *b = right;
+  return (a->address > b->address) - (a->address < b->address);
+}
+
 // The lowest address that is free of other residents.
 static int64_t find_address(const Keeper *keeper, const Slot *slot) {
+  Slots *others = keeper->neighbours;
+  others->count = 0;
+  const Lodging *first = first_lodging(keeper, slot);
+  for (const Lodging *lodging = first; lodging; lodging = next_lodging(keeper, slot, lodging))
+    FOR_EACH (other, *(lodging == first ? &lodging->residents : &lodging->arrivals))
+      PUSH(keeper->context, *others, *other);
+  if (others->count)
+    qsort(others->items, others->count, sizeof(Slot), by_address);
   int64_t address = 0;
-  for (int64_t before = -1; before != address;) {
-    before = address;
-    for (Lodging *lodging = first_lodging(keeper, slot); lodging;
-         lodging = next_lodging(keeper, slot, lodging)) {
-      FOR_EACH (other, lodging->residents) {
-        if (other->address < address + slot->bytes && address < other->address + other->bytes)
-          address = other->address + other->bytes;
-      }
-    }
-  }
+  FOR_EACH (other, *others)
+    if (other->address < address + slot->bytes)
+      address = max64(address, other->address + other->bytes);
   return address;
 }
 
@@ -221,6 +228,7 @@ static void try_to_keep(const Keeper *keeper, Applicant *applicant) {
   for (Lodging *lodging = first_lodging(keeper, &resting); lodging;
        lodging = next_lodging(keeper, &resting, lodging))
     PUSH(context, lodging->residents, resting);
+  PUSH(context, first_lodging(keeper, &resting)->arrivals, resting);
   mark_carriers(keeper, &applicant->uses, applicant->folding, true);
   *slot->tensor = folded_tensor(applicant);
   fill_on_chip(context, &keeper->sites, slot->tensor, applicant->fills, keeper->is_removed);
@@ -235,8 +243,12 @@ void keep_in_sbuf(Context *context, Function *function, const CompileOptions *op
   if (options->level < 2 || is_kernel(function))
     return;
   Invariants invariants = rename_invariants(context, function);
-  Keeper keeper = {context, function, options->target, index_sites(context, function),
-                   .is_removed = NEW_ARRAY(context, bool, function->stmt_count)};
+  Keeper keeper = {context,
+                   function,
+                   options->target,
+                   index_sites(context, function),
+                   .is_removed = NEW_ARRAY(context, bool, function->stmt_count),
+                   NEW(context, Slots)};
   keeper.lodgings = NEW_ARRAY(context, Lodging *, keeper.sites.instructions.count);
   keeper.is_bypassed = NEW_ARRAY(context, bool, function->tensors.count);
   find_lodgings(&keeper);

@@ -9,16 +9,20 @@
 static const double DRAINED_SHARE = 0.7;
 enum { LEAST_MOVED_ELEMENTS = 64 }; // less is not worth a trip between engines
 
-static double instruction_ns(const Emitter *e, const IsaInstruction *isa) {
-  InstructionCost cost = instruction_cost(e->function, isa, e->options->target);
+static double exposed_ns(const IsaInstruction *isa, InstructionCost cost) {
   bool is_streamed = isa->engine == ENGINE_DMA || isa->engine == ENGINE_TENSOR;
   // Most other instructions wait for the one before to drain.
   return cost.busy_ns + (is_streamed ? 0 : DRAINED_SHARE * cost.delay_ns);
 }
 
+static double instruction_ns(const Emitter *e, const IsaInstruction *isa) {
+  return exposed_ns(isa, instruction_cost(e->function, isa, e->options->target));
+}
+
 static void add_charge(const Emitter *e, Usage *usage, const Charge *charge) {
   const IsaInstruction *isa = charge->isa;
-  double ns = instruction_ns(e, isa);
+  InstructionCost cost = instruction_cost(e->function, isa, e->options->target);
+  double ns = exposed_ns(isa, cost);
   // On v2 GpSimd and Vector share a port to SBUF, and Vector and Scalar one to PSUM.
   bool shares_ports = !e->options->target->has_own_ports;
   Engine engine = shares_ports && isa->engine == ENGINE_GPSIMD ? ENGINE_VECTOR : isa->engine;
@@ -28,8 +32,7 @@ static void add_charge(const Emitter *e, Usage *usage, const Charge *charge) {
     if (usage->transfer_ns && isa->engine == ENGINE_DMA)
       usage->transfer_ns[pattern->tensor] += ns * charge->trips;
   }
-  if (shares_ports && (engine == ENGINE_VECTOR || engine == ENGINE_SCALAR) &&
-      instruction_cost(e->function, isa, e->options->target).uses_psum)
+  if (shares_ports && (engine == ENGINE_VECTOR || engine == ENGINE_SCALAR) && cost.uses_psum)
     usage->psum_port_ns += ns * charge->trips;
 }
 

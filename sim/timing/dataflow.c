@@ -167,6 +167,19 @@ static void trace_block(Tracer *tracer, const BirBlock *block) {
     TRACE[(*stmt)->kind](tracer, *stmt);
 }
 
+static bool has_decisions(const BirBlock *block) {
+  FOR_EACH (item, *block) {
+    const BirStmt *stmt = *item;
+    bool is_rare = stmt->kind == BIR_BRANCH && stmt->branch.is_rare;
+    if (stmt->kind != BIR_INSTRUCTION && !is_rare && bir_deciding_registers(stmt))
+      return true;
+    for (int i = is_rare; bir_block(stmt, i); i++)
+      if (has_decisions(bir_block(stmt, i)))
+        return true;
+  }
+  return false;
+}
+
 Dataflow dataflow_create(Context *context, const BirModule *module) {
   Dataflow flow = {context, module};
   while (flow.nodes.count < allocation_node(module, module->allocations.count))
@@ -184,7 +197,8 @@ Dataflow dataflow_create(Context *context, const BirModule *module) {
       depend(&flow, allocation_node(module, *output),
              allocation_node(module, module->inputs.items[donor]));
   }
-  trace_block(&tracer, &module->body);
+  if (has_decisions(&module->body)) // nothing else asks what it depends on
+    trace_block(&tracer, &module->body);
   return flow;
 }
 

@@ -23,9 +23,9 @@ static const double MOST_SKIPPED_STEPS = 1e12;
 
 typedef struct Flattener {
   BirCheck check;
-  Step **steps; // by statement
+  Step **steps;      // by statement
+  unsigned *streams; // likewise: a bit for each that has work in it
   StreamProgram *stream;
-  int own_steps;
   int outer; // as in Code
 } Flattener;
 
@@ -39,75 +39,87 @@ static void jump_here(Flattener *flattener, int from) {
   flattener->stream->code.items[from].target = flattener->stream->code.count;
 }
 
-static bool flatten_instruction(Flattener *flattener, const BirStmt *stmt) {
+static unsigned stream_bit(Engine engine, int queue) {
+  return engine == ENGINE_ALL ? ~0U : 1U << (engine + (engine == ENGINE_DMA ? queue : 0));
+}
+
+// Returns the streams that have work in a block, and adds to `owners` those that have their own.
+static unsigned find_streams(const Flattener *flattener, const BirBlock *block, unsigned *owners) {
+  unsigned all = 0;
+  FOR_EACH (item, *block) {
+    const BirStmt *stmt = *item;
+    const IsaInstruction *isa = &stmt->instruction.isa;
+    unsigned *streams = &flattener->streams[stmt->id];
+    if (stmt->kind == BIR_INSTRUCTION) {
+      *streams = stream_bit(isa->engine, isa->queue);
+      *owners |= isa->engine == ENGINE_ALL ? 0 : *streams;
+    }
+    for (int i = 0; bir_block(stmt, i); i++)
+      *streams |= find_streams(flattener, bir_block(stmt, i), owners);
+    all |= *streams;
+  }
+  return all;
+}
+
+static void flatten_instruction(Flattener *flattener, const BirStmt *stmt) {
   const IsaInstruction *isa = &stmt->instruction.isa;
   StreamProgram *stream = flattener->stream;
-  bool is_own =
-      isa->engine == stream->engine && (isa->engine != ENGINE_DMA || isa->queue == stream->queue);
-  if (!is_own && isa->engine != ENGINE_ALL)
-    return false;
-  flattener->own_steps += is_own;
   flattener->check.stmt = stmt;
   if (!flattener->steps[stmt->id])
     flattener->steps[stmt->id] = step_create(&flattener->check);
   stream->most_operands = (int)max64(stream->most_operands, isa->in_count + isa->out_count);
   emit(flattener, (Code){CODE_STEP, .stmt = stmt, .step = flattener->steps[stmt->id]});
-  return true;
 }
 
-static bool flatten_block(Flattener *flattener, const BirBlock *block);
+static void flatten_block(Flattener *flattener, const BirBlock *block);
 
-static bool flatten_loop(Flattener *flattener, const BirStmt *stmt) {
+static void flatten_loop(Flattener *flattener, const BirStmt *stmt) {
   int counter = flattener->stream->counter_count++;
   int enter = emit(flattener, (Code){CODE_LOOP_ENTER, .counter = counter, .stmt = stmt,
                                      .registers = bir_deciding_registers(stmt)});
   flattener->outer = enter;
-  bool has_work = flatten_block(flattener, &stmt->loop.body);
+  flatten_block(flattener, &stmt->loop.body);
   emit(flattener, (Code){CODE_LOOP_NEXT, .target = enter + 1, .counter = counter, .stmt = stmt});
   jump_here(flattener, enter);
-  return has_work;
 }
 
-static bool flatten_while(Flattener *flattener, const BirStmt *stmt) {
+static void flatten_while(Flattener *flattener, const BirStmt *stmt) {
   int counter = flattener->stream->counter_count;
   flattener->stream->counter_count += 2; // its trips, and the instructions run before it
   int enter = emit(flattener, (Code){CODE_WHILE_ENTER, .counter = counter, .stmt = stmt});
   flattener->outer = enter;
-  bool has_work = flatten_block(flattener, &stmt->repeat.test);
+  flatten_block(flattener, &stmt->repeat.test);
   int test = emit(flattener, (Code){CODE_WHILE_TEST, .counter = counter, .stmt = stmt,
                                     .registers = bir_deciding_registers(stmt)});
-  has_work |= flatten_block(flattener, &stmt->repeat.body);
+  flatten_block(flattener, &stmt->repeat.body);
   emit(flattener, (Code){CODE_JUMP, .target = enter + 1, .stmt = stmt});
   jump_here(flattener, test);
-  return has_work;
 }
 
-static bool flatten_branch(Flattener *flattener, const BirStmt *stmt) {
+static void flatten_branch(Flattener *flattener, const BirStmt *stmt) {
   int test =
       emit(flattener, (Code){CODE_BRANCH, .stmt = stmt, .registers = bir_deciding_registers(stmt)});
-  bool has_work = flatten_block(flattener, &stmt->branch.on_true);
+  flatten_block(flattener, &stmt->branch.on_true);
   int skip = emit(flattener, (Code){CODE_JUMP, .stmt = stmt});
   jump_here(flattener, test);
-  has_work |= flatten_block(flattener, &stmt->branch.on_false);
+  flatten_block(flattener, &stmt->branch.on_false);
   jump_here(flattener, skip);
-  return has_work;
 }
 
 // Leaves out control flow that holds nothing for the stream.
-static bool flatten_block(Flattener *flattener, const BirBlock *block) {
-  static bool (*const FLATTEN[])(Flattener *,
+static void flatten_block(Flattener *flattener, const BirBlock *block) {
+  static void (*const FLATTEN[])(Flattener *,
                                  const BirStmt *) = {[BIR_INSTRUCTION] = flatten_instruction,
                                                      [BIR_LOOP] = flatten_loop,
                                                      [BIR_WHILE] = flatten_while,
                                                      [BIR_BRANCH] = flatten_branch};
-  int first = flattener->stream->code.count;
+  unsigned own = stream_bit(flattener->stream->engine, flattener->stream->queue);
   FOR_EACH (stmt, *block) {
-    int before = flattener->stream->code.count, outer = flattener->outer;
-    if (!FLATTEN[(*stmt)->kind](flattener, *stmt))
-      flattener->stream->code.count = before;
+    int outer = flattener->outer;
+    if (flattener->streams[(*stmt)->id] & own)
+      FLATTEN[(*stmt)->kind](flattener, *stmt);
     flattener->outer = outer;
   }
-  return flattener->stream->code.count > first;
 }
 
 static double middle_of(const AffineExpr *expr) {
@@ -167,15 +179,18 @@ FlatProgram program_create(Context *context, const BirModule *module, const Targ
                              expected_steps(&(StepCount){context, module}, &module->body)};
   Flattener flattener = {.check = {context, module, target},
                          .steps = NEW_ARRAY(context, Step *, module->stmt_count),
+                         .streams = NEW_ARRAY(context, unsigned, module->stmt_count),
                          .outer = -1};
+  unsigned owners = stream_bit(ENGINE_SYNC, 0);
+  find_streams(&flattener, &module->body, &owners);
   for (int i = 0; i < MAX_STREAMS; i++) {
     StreamProgram stream = {(Engine)min64(i, ENGINE_DMA), (int)max64(i - ENGINE_DMA, 0)};
+    if (!(owners & stream_bit(stream.engine, stream.queue)))
+      continue;
     flattener.stream = &stream;
-    flattener.own_steps = 0;
     flatten_block(&flattener, &module->body);
     emit(&flattener, (Code){CODE_END});
-    if (flattener.own_steps || stream.engine == ENGINE_SYNC)
-      PUSH(context, program.streams, stream);
+    PUSH(context, program.streams, stream);
   }
   return program;
 }
