@@ -38,6 +38,7 @@ struct CompileOptions {
   bool searches_for_nan;    // as an argmax must, where a row has one
   NestCost *price_nest;
   FunctionTime *simulate;
+  int threads;      // that a search may use; its result is the same with any number
   PlanCache *plans; // lets nests of one form share a search
   bool has_weights; // the inputs that are parameters stay the same between calls
 };

@@ -16,6 +16,8 @@
 #include "sim/errors.h"
 #include "sim/sim.h"
 #include "support/isa_table.h"
+#include "support/numeric.h"
+#include "support/tasks.h"
 
 #include <limits.h>
 #include <math.h>
@@ -232,6 +234,8 @@ static Compilation begin(Context *context, const Model *model, const Options *op
                                 .plans = plan_cache_create(context),
                                 .has_weights = job.options.weights};
   job.passes.lnc = choose_lnc(&job, options);
+  job.passes.threads =
+      (int)min64(options->threads > 0 ? options->threads : INT_MAX, host_processors());
   return job;
 }
 

@@ -9,6 +9,7 @@
 #include "penguin/nest/spread.h"
 #include "penguin/nest/terms.h"
 #include "support/numeric.h"
+#include "support/tasks.h"
 
 enum {
   TILE_ELEMENTS = 4096, // in a partition, to start from
@@ -24,6 +25,7 @@ enum {
   REHEARSED_TILES = 2,
   MOST_NEIGHBOURS = 8 * NEST_MAX_AXES + 32,
   CACHE_BUCKETS = 1024,
+  PRICES_PER_THREAD = 6, // fewer take less time than starting one
 };
 
 // A nest that is this close to the latency of its own loads has nothing to gain.
@@ -54,8 +56,7 @@ typedef struct Search {
   Context *context;
   const CompileOptions *options;
 
-  LoopNest nest; // shares the nodes; its schedule is the one on trial
-  double ns, price;
+  LoopNest nest;      // shares the nodes
   double price_limit; // if not zero, schedules priced within it are timed on the simulator
   AxisSet stored;
   int contractions;
@@ -64,6 +65,14 @@ typedef struct Search {
   VECTOR(Candidate) tried; // by descents, which often meet again
   VECTOR(double) timed;    // the prices of the schedules that the simulator has had
 } Search;
+
+// What one task does for each of some candidates.
+typedef struct Trials {
+  const Search *search;
+  HostTask *task;
+  Candidate *candidates;
+  int count, most_threads;
+} Trials;
 
 PlanCache *plan_cache_create(Context *context) { return NEW(context, PlanCache); }
 
@@ -100,48 +109,76 @@ static CachedPlan *cached_plan(Context *context, PlanCache *cache, const LoopNes
 }
 
 // Schedules of just the same price differ only in choices that change no instruction.
-static bool is_new_price(const Search *search) {
+static bool is_new_price(const Search *search, double ns) {
   FOR_EACH (price, search->timed) {
-    if (*price == search->ns)
+    if (*price == ns)
       return false;
   }
   return true;
 }
 
-static void run_cost(Context *scratch, void *data) {
-  Search *search = data;
-  const CompileOptions *options = search->options;
-  search->ns = options->price_nest(scratch, &search->nest, options);
-  if (!search->price_limit)
-    return;
-  CompileOptions usual_path = *options;
-  usual_path.transposes = TRANSPOSES_UNWATCHED;
-  search->price = search->ns;
-  search->ns = search->ns > search->price_limit || !is_new_price(search)
-                   ? INFINITY
-                   : options->simulate(scratch, nest_isolate(scratch, &search->nest), &usual_path);
-  FOR_EACH_AXIS (axis, search->stored)
-    search->ns *= pow(1 + search->size_penalty, log2((double)search->nest.schedule.tiles[axis]));
+// A schedule that does not fit costs INFINITY, so an error here is a real one.
+static void price_candidate(Context *scratch, void *data, int index) {
+  const Trials *trials = data;
+  const CompileOptions *options = trials->search->options;
+  Candidate *candidate = &trials->candidates[index];
+  LoopNest nest = trials->search->nest;
+  nest.schedule = candidate->schedule;
+  candidate->ns = options->price_nest(scratch, &nest, options);
 }
 
-static void destroy_context(void *context) { context_destroy(context); }
+// Replaces a finite price by the simulator's time.
+static void time_candidate(Context *scratch, void *data, int index) {
+  const Trials *trials = data;
+  const Search *search = trials->search;
+  Candidate *candidate = &trials->candidates[index];
+  if (isinf(candidate->ns))
+    return;
+  LoopNest nest = search->nest;
+  nest.schedule = candidate->schedule;
+  CompileOptions usual_path = *search->options;
+  usual_path.transposes = TRANSPOSES_UNWATCHED;
+  usual_path.threads = 1;
+  candidate->ns = usual_path.simulate(scratch, nest_isolate(scratch, &nest), &usual_path);
+  FOR_EACH_AXIS (axis, search->stored)
+    candidate->ns *= pow(1 + search->size_penalty, log2((double)nest.schedule.tiles[axis]));
+}
 
-// In a pool of its own, so that a search leaves nothing behind. A schedule that does not fit costs
-// INFINITY, so an error here is a real one.
-static Candidate try_schedule(Search *search, const Schedule *schedule) {
-  Context *scratch = context_create();
-  if (!scratch)
-    fail(search->context, NULL, NCC_OUT_OF_HOST_MEMORY, "this computer is out of memory");
-  search->nest.schedule = *schedule;
-  if (!context_protect(scratch, run_cost, search)) {
-    const Diagnostic *error = context_error(scratch);
-    context_own(search->context, destroy_context, scratch);
-    fail(search->context, nest_store(&search->nest)->location, error->code, "%s", error->message);
+static void run_trials(Context *context, void *data) {
+  Trials *trials = data;
+  int threads = trials->search->options->threads;
+  run_tasks(context, trials->task, trials, trials->count,
+            (int)min64(threads, trials->most_threads));
+}
+
+// Each has a pool of its own, so that a search leaves nothing behind.
+static void try_each(Trials trials) {
+  Context *context = trials.search->context;
+  if (context_protect(context, run_trials, &trials))
+    return;
+  const Diagnostic *error = context_error(context);
+  fail(context, nest_store(&trials.search->nest)->location, error->code, "%s", error->message);
+}
+
+static void try_candidates(Search *search, Candidate *candidates, int count) {
+  try_each((Trials){search, price_candidate, candidates, count, count / PRICES_PER_THREAD});
+  if (!search->price_limit)
+    return;
+  int hopeful = 0;
+  for (Candidate *candidate = candidates; candidate < candidates + count; candidate++) {
+    double price = candidate->ns;
+    if (price > search->price_limit || !is_new_price(search, price))
+      candidate->ns = INFINITY;
+    hopeful += isfinite(candidate->ns);
+    PUSH(search->context, search->timed, price);
   }
-  context_destroy(scratch);
-  if (search->price_limit)
-    PUSH(search->context, search->timed, search->price);
-  return (Candidate){*schedule, search->ns};
+  try_each((Trials){search, time_candidate, candidates, count, hopeful});
+}
+
+static Candidate try_schedule(Search *search, const Schedule *schedule) {
+  Candidate candidate = {*schedule};
+  try_candidates(search, &candidate, 1);
+  return candidate;
 }
 
 static int64_t rows_of(const Search *search, const Schedule *schedule) {
@@ -270,19 +307,33 @@ static Candidate make_fit(Search *search, Schedule schedule) {
 }
 
 typedef struct Seeds {
-  int count;
+  VECTOR(Candidate) all;
   Candidate best[CLIMBED_SEEDS];
 } Seeds;
 
 static void add_seed(Search *search, Seeds *seeds, const Schedule *schedule) {
-  if (seeds->count++ >= MOST_SEEDS)
-    return;
-  Candidate candidate = make_fit(search, *schedule);
-  for (int i = 0; i < CLIMBED_SEEDS; i++) {
-    if (candidate.ns < seeds->best[i].ns) {
-      Candidate displaced = seeds->best[i];
-      seeds->best[i] = candidate;
-      candidate = displaced;
+  if (seeds->all.count < MOST_SEEDS)
+    PUSH(search->context, seeds->all, (Candidate){*schedule});
+}
+
+static void fit_candidate(Context *scratch, void *data, int index) {
+  const Trials *trials = data;
+  Search own = *trials->search;
+  own.context = scratch;
+  trials->candidates[index] = make_fit(&own, trials->candidates[index].schedule);
+}
+
+static void rank_seeds(Search *search, Seeds *seeds) {
+  int count = seeds->all.count;
+  try_each((Trials){search, fit_candidate, seeds->all.items, count, count / PRICES_PER_THREAD});
+  FOR_EACH (seed, seeds->all) {
+    Candidate candidate = *seed;
+    for (int i = 0; i < CLIMBED_SEEDS; i++) {
+      if (candidate.ns < seeds->best[i].ns) {
+        Candidate displaced = seeds->best[i];
+        seeds->best[i] = candidate;
+        candidate = displaced;
+      }
     }
   }
 }
@@ -435,6 +486,7 @@ static Seeds find_seeds(Search *search) {
         !search->contractions && nest_count(nest, NODE_REDUCE))
       add_layout_seeds(search, &seeds, lead, axis_bit(0));
   }
+  rank_seeds(search, &seeds);
   return seeds;
 }
 
@@ -561,15 +613,23 @@ static bool schedules_equal(const Schedule *a, const Schedule *b) {
          a->fold_across_partitions == b->fold_across_partitions;
 }
 
-static Candidate try_once(Search *search, const Schedule *schedule) {
+// NULL if no descent has met it.
+static const Candidate *find_tried(const Search *search, const Schedule *schedule) {
   FOR_EACH (known, search->tried) {
     if (known->schedule.lead == schedule->lead && known->schedule.packed == schedule->packed &&
         schedules_equal(&known->schedule, schedule))
-      return *known;
+      return known;
   }
-  Candidate candidate = try_schedule(search, schedule);
-  PUSH(search->context, search->tried, candidate);
-  return candidate;
+  return NULL;
+}
+
+static void try_neighbours(Search *search, const Neighbours *all) {
+  int first = search->tried.count;
+  for (const Schedule *schedule = all->items; schedule < all->items + all->count; schedule++)
+    if (!schedules_equal(schedule, all->origin) && !find_tried(search, schedule))
+      PUSH(search->context, search->tried, (Candidate){*schedule});
+  if (first < search->tried.count)
+    try_candidates(search, search->tried.items + first, search->tried.count - first);
 }
 
 static Candidate climb(Search *search, Candidate best, int rounds) {
@@ -578,11 +638,12 @@ static Candidate climb(Search *search, Candidate best, int rounds) {
     Candidate origin = best;
     neighbours.origin = &origin.schedule;
     find_neighbours(search, &neighbours);
+    try_neighbours(search, &neighbours);
     for (int i = 0; i < neighbours.count; i++) {
       if (schedules_equal(&neighbours.items[i], &origin.schedule))
         continue;
-      Candidate candidate = try_once(search, &neighbours.items[i]);
-      best = candidate.ns < fmin(best.ns, origin.ns * LEAST_GAIN) ? candidate : best;
+      const Candidate *candidate = find_tried(search, &neighbours.items[i]);
+      best = candidate->ns < fmin(best.ns, origin.ns * LEAST_GAIN) ? *candidate : best;
     }
     if (best.ns == origin.ns)
       break;

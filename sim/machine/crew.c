@@ -8,6 +8,7 @@
 
 #include "sim/machine/memory.h"
 #include "support/numeric.h"
+#include "support/tasks.h"
 
 enum {
   MOST_THREADS = 8, // lanes of fewer than 16 partitions would mostly unpack matmul operands
@@ -186,11 +187,6 @@ static void dismiss(void *resource) {
     pthread_join(crew->workers[i].thread, NULL);
 }
 
-static int processor_count(void) {
-  cpu_set_t allowed;
-  return sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : MOST_THREADS;
-}
-
 Crew *crew_create(Context *context, int threads, int devices) {
   Crew *crew = map_zeroed(context, sizeof(Crew));
   crew->threads = threads;
@@ -205,7 +201,7 @@ Crew *crew_create(Context *context, int threads, int devices) {
 
 // A thread that cannot be started is not missed: the others take over its lane.
 static void hire(Context *context, Crew *crew) {
-  crew->threads = (int)min64(crew->threads > 0 ? crew->threads : processor_count(), MOST_THREADS);
+  crew->threads = (int)min64(crew->threads > 0 ? crew->threads : host_processors(), MOST_THREADS);
   if (crew->threads == 1)
     return;
   Lane *lanes = map_zeroed(context, crew->threads * (int64_t)sizeof(Lane));
