@@ -3,6 +3,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "support/isa_table.h"
 #include "support/numeric.h"
 
 // The elements that lie together in memory from one of an operand's on.
@@ -47,6 +48,14 @@ static void widen(float *values, DType dtype, const char *elements, int64_t coun
     memcpy(values, elements, count * sizeof *values);
     return;
   }
+  if (dtype == DTYPE_BF16) {
+    for (int64_t i = 0; i < count; i++) {
+      uint16_t half = 0;
+      memcpy(&half, elements + i * sizeof half, sizeof half);
+      memcpy(&values[i], &(uint32_t){(uint32_t)half << 16}, sizeof *values);
+    }
+    return;
+  }
   for (int64_t i = 0, bytes = dtype_bytes(dtype); i < count; i++)
     values[i] = (float)scalar_to_double(scalar_load(dtype, elements + i * bytes));
 }
@@ -68,6 +77,13 @@ static void fold(AluOp op, DType dtype, const char *const *lists, int count, int
     for (int64_t i = 0; i < length; i++)
       scalar_store(scalar_from_double(dtype, totals[i]), to.data + (first + i) * bytes);
   }
+}
+
+void collective_fold(const IsaInstruction *isa, const char *const *lists, int count, char *result,
+                     int64_t bytes) {
+  DType dtype = isa_output(isa, 0)->dtype;
+  fold(isa->attributes.collective.op, dtype, lists, count, 0,
+       (ElementRun){result, bytes / dtype_bytes(dtype)});
 }
 
 void collective_unpack(const Memory *memory, const BoundInstruction *instruction,

@@ -5,6 +5,9 @@
 
 // Copies an operand's elements, in the order of its pattern, to a dense list.
 void collective_pack(const Memory *memory, const BoundOperand *operand, char *list);
+// Computes what an all-reduce gives every member. The result may take the place of a list.
+void collective_fold(const IsaInstruction *isa, const char *const *lists, int count, char *result,
+                     int64_t bytes);
 // Writes an exchange's result, from the lists of its sources. `rank` is the core's among them.
 void collective_unpack(const Memory *memory, const BoundInstruction *instruction,
                        const char *const *lists, int count, int rank);

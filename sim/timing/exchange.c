@@ -5,6 +5,7 @@
 
 #include "bircodegen/bir/errors.h"
 #include "sim/errors.h"
+#include "sim/machine/collective.h"
 
 static const IsaInstruction *isa_in(const BirStmt *stmt) { return &stmt->instruction.isa; }
 
@@ -74,6 +75,7 @@ static Message *create_message(Simulator *sim, Stream *stream, const Step *step)
   message->readers = box->targets.count;
   if (core->order)
     order_tell(core->order, stream->index, &message->stamp);
+  message->is_folded = false;
   message->has_data = machine_for(sim, core, step->stmt);
   if (!message->has_data) {
     if (core->machine)
@@ -166,6 +168,18 @@ static bool are_alike(const IsaInstruction *sent, const IsaInstruction *own) {
           (isa_has_pairs(own) || have_same_groups(&a->groups, &b->groups)));
 }
 
+// All members of an all-reduce get the same sums, so the first to finish leaves them in the first
+// message. Returns how many of the parts are still to be read.
+static int fold_once(const Mailbox *box, const IsaInstruction *isa, const char *const *parts) {
+  if (isa->opcode != OPCODE_COLLECTIVE || isa->attributes.collective.kind != COLLECTIVE_ALL_REDUCE)
+    return box->received.count;
+  Message *first = box->received.items[0];
+  if (!first->is_folded)
+    collective_fold(isa, parts, box->received.count, first->data, payload_bytes(isa));
+  first->is_folded = true;
+  return 1;
+}
+
 // Such as "I-7 (AllReduce of 512 bytes of float32, model.mlir:12)".
 static const char *describe(Context *context, const BirStmt *stmt) {
   const IsaInstruction *isa = isa_in(stmt);
@@ -233,7 +247,7 @@ void exchange_complete(Core *core, const Flight *flight) {
       has_data &= box->received.items[i]->has_data;
     }
     if (has_data)
-      machine_receive(core->machine, &flight->bound, parts, box->received.count, box->rank);
+      machine_receive(core->machine, &flight->bound, parts, fold_once(box, isa, parts), box->rank);
   }
   FOR_EACH (message, box->received)
     if (--(*message)->readers == 0)

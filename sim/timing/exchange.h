@@ -11,7 +11,8 @@ typedef struct Message {
   Moment posted;
   int readers; // still to come
   bool has_data;
-  char *data; // NULL in an estimate
+  bool is_folded; // its data has become the result of its all-reduce
+  char *data;     // NULL in an estimate
   int64_t capacity;
   Stamp stamp; // what the sender knew to be complete, if hazards are checked
 } Message;
