@@ -79,7 +79,7 @@ static int add_axis(Emitter *e, int spare, int64_t count) {
 }
 
 static void add_stride(Tile *view, int axis, int64_t stride) {
-  view->axes |= axis_bit(axis);
+  view->axes |= (AxisSet)1 << axis;
   view->strides[axis] = stride;
 }
 

@@ -44,7 +44,7 @@ typedef struct Candidate {
 
 typedef struct CachedPlan {
   Text key;
-  Candidate best, rehearsed, tuned;
+  Candidate best, rehearsed, tuned, last_priced;
   struct CachedPlan *next;
 } CachedPlan;
 
@@ -139,6 +139,7 @@ static void time_candidate(Context *scratch, void *data, int index) {
   CompileOptions usual_path = *search->options;
   usual_path.transposes = TRANSPOSES_UNWATCHED;
   usual_path.threads = 1;
+  usual_path.plans = plan_cache_create(scratch);
   candidate->ns = usual_path.simulate(scratch, nest_isolate(scratch, &nest), &usual_path);
   FOR_EACH_AXIS (axis, search->stored)
     candidate->ns *= pow(1 + search->size_penalty, log2((double)nest.schedule.tiles[axis]));
@@ -604,7 +605,8 @@ static void find_neighbours(const Search *search, Neighbours *all) {
 }
 
 static bool schedules_equal(const Schedule *a, const Schedule *b) {
-  return !memcmp(a->tiles, b->tiles, sizeof a->tiles) &&
+  return a->lead == b->lead && a->packed == b->packed &&
+         !memcmp(a->tiles, b->tiles, sizeof a->tiles) &&
          !memcmp(a->order, b->order, sizeof a->order) &&
          a->contraction_axes == b->contraction_axes && a->psum_banks == b->psum_banks &&
          a->resident == b->resident && a->engines == b->engines &&
@@ -616,8 +618,7 @@ static bool schedules_equal(const Schedule *a, const Schedule *b) {
 // NULL if no descent has met it.
 static const Candidate *find_tried(const Search *search, const Schedule *schedule) {
   FOR_EACH (known, search->tried) {
-    if (known->schedule.lead == schedule->lead && known->schedule.packed == schedule->packed &&
-        schedules_equal(&known->schedule, schedule))
+    if (schedules_equal(&known->schedule, schedule))
       return known;
   }
   return NULL;
@@ -758,8 +759,12 @@ double nest_best_cost(Context *context, const LoopNest *nest, const CompileOptio
 }
 
 double nest_price(Context *context, const LoopNest *nest, const CompileOptions *options) {
-  Search search = begin_search(context, nest, options);
-  return try_schedule(&search, &nest->schedule).ns;
+  Candidate *known = &cached_plan(context, options->plans, nest)->last_priced;
+  if (!known->ns || !schedules_equal(&known->schedule, &nest->schedule)) {
+    Search search = begin_search(context, nest, options);
+    *known = try_schedule(&search, &nest->schedule);
+  }
+  return known->ns;
 }
 
 // Cuts the axes that merely repeat the work down to a few tiles each.

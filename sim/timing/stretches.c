@@ -48,11 +48,18 @@ static bool is_barrier(const BirStmt *stmt) {
   return stmt->kind == BIR_INSTRUCTION && stmt->instruction.isa.opcode == OPCODE_ALL_ENGINE_BARRIER;
 }
 
+static bool works_alone(const Simulator *sim) {
+  FOR_EACH (stream, sim->program.streams)
+    if (stream->engine == ENGINE_COLLECTIVE)
+      return false;
+  return sim->module->cores == 1;
+}
+
 void start_clock(Simulator *sim) {
   int barriers = 0;
   FOR_EACH (stmt, sim->module->body)
     barriers += is_barrier(*stmt);
-  if (barriers < LEAST_BARRIERS || sim->module->cores > 1 || sim->cores->mailbox)
+  if (barriers < LEAST_BARRIERS || !works_alone(sim))
     return;
   sim->origin_ns = LATE_START_NS;
   sim->report.time_ns += sim->origin_ns;

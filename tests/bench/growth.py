@@ -15,6 +15,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 FACTOR = 10
+MOST_FOR_TOKENS = 1.25  # compiling follows the number of ops, and not their size
 INDEX = "tensor<i32>"
 
 
@@ -167,7 +168,7 @@ def growth(options, scratch):
         ratios = [large.cpu_s / small.cpu_s for small, large in pairs]
         ratios.append(max(large.megabytes / small.megabytes for small, large in pairs))
         print_row(title, str(count), *(f"{ratio:.1f} ×" for ratio in ratios))
-        is_met &= max(ratios) <= FACTOR
+        is_met &= max(ratios) <= FACTOR and (title != "Tokens" or ratios[0] <= MOST_FOR_TOKENS)
     return is_met
 
 

@@ -208,18 +208,6 @@ def write_layers(bench, layers, tokens, width, activation="tanh"):
     return path
 
 
-def scaling(bench):
-    """How compile time grows with the number of ops and with their size."""
-    sizes = [(40, 2048), (400, 2048), (40, 20480)]
-    times = [
-        bench.tonga("estimate", write_layers(bench, *size, 1024))["compile_s"] for size in sizes
-    ]
-    rows = [[*map(str, size), seconds] for size, seconds in zip(sizes, times, strict=True)]
-    print_table(["Layers", "Tokens", "Compile, s"], rows)
-    bench.goal("Compile time with ten times the layers", times[1] / times[0], at_most=10)
-    bench.goal("Compile time with ten times the tokens", times[2] / times[0], at_most=1.25)
-
-
 def devices(bench):
     """Simulated cores at once: the two of a logical core, and replicas on eight devices."""
     paired = write_layers(bench, 4, 4096, 1024).rename(bench.scratch / "paired.mlir")
@@ -292,7 +280,7 @@ def scalesim(bench):
 
 PARTS = {
     part.__name__: part
-    for part in (values, interpreter, estimate, scaling, devices, loops, scalesim)
+    for part in (values, interpreter, estimate, devices, loops, scalesim)
 }
 
 

@@ -107,3 +107,9 @@ def test_an_estimate_of_many_layers_reports_what_a_whole_simulation_does(tmp_pat
         assert op == pytest.approx(theirs[name], rel=1e-3, abs=0.5), name
     products = [op for name, op in ours.items() if name.startswith("dot_general")]
     assert len({op["source"] for op in products}) == 24
+
+
+def test_schedules_do_not_depend_on_the_number_of_threads():
+    model = dense_stack([0.5, 0.75], 2048, 1536)
+    one, several = (estimate(model, ["--threads", count]) for count in "14")
+    assert one["ops"] == several["ops"]
