@@ -24,14 +24,17 @@ typedef struct Family {
   FlowStmt *birth; // the first, if it only writes
   int birth_end;   // of the block around that
   bool is_updated; // a part of one is written over, or of one that it is copied to or from
+  FlowBlock users; // the statements of the function's own body that hold their uses, in order
 } Family;
 
 typedef struct Elider {
   Context *context;
   Function *function;
   Uses uses;
-  Family *families; // by Tensor.id
+  Family *families;  // by Tensor.id
+  FlowBlock *merged; // the storage that users_of_either reuses
   FlowBlock body, copies;
+  FlowStmt *outermost; // around the statement being described
   int positions, deepest;
 } Elider;
 
@@ -63,6 +66,8 @@ static void note_use(const Elider *self, const Tensor *tensor, FlowStmt *flow, b
     family->birth = is_write ? flow : NULL;
   }
   family->last = flow->position;
+  if (!family->users.count || family->users.items[family->users.count - 1] != self->outermost)
+    PUSH(self->context, family->users, self->outermost);
 }
 
 static void describe_nest(Elider *self, FlowStmt *flow) {
@@ -91,6 +96,7 @@ static void describe_block(Elider *self, const Block *block, FlowBlock *describe
   FOR_EACH (stmt, *block) {
     FlowStmt *flow = NEW(self->context, FlowStmt);
     *flow = (FlowStmt){*stmt, .position = ++self->positions, .depth = depth};
+    self->outermost = described == &self->body ? flow : self->outermost;
     if ((*stmt)->kind == STMT_NEST)
       describe_nest(self, flow);
     for (int i = 0; stmt_block(*stmt, i); i++)
@@ -107,7 +113,7 @@ static void describe_block(Elider *self, const Block *block, FlowBlock *describe
 
 static Elider begin(Context *context, Function *function) {
   Elider self = {context, function, uses_find(context, function),
-                 NEW_ARRAY(context, Family, function->tensors.count)};
+                 NEW_ARRAY(context, Family, function->tensors.count), NEW(context, FlowBlock)};
   FOR_EACH (tensor, function->tensors)
     self.families[(*tensor)->id].head = *tensor;
   describe_block(&self, &function->body, &self.body, 0);
@@ -184,6 +190,19 @@ static LiveSet live_before(Clash *clash, const FlowBlock *block, LiveSet live, b
   return live;
 }
 
+static const FlowBlock *users_of_either(const Elider *self, const Family *a, const Family *b) {
+  FlowBlock *users = self->merged;
+  users->count = 0;
+  for (int i = 0, j = 0; i < a->users.count || j < b->users.count;) {
+    int left = i < a->users.count ? a->users.items[i]->position : INT32_MAX;
+    int right = j < b->users.count ? b->users.items[j]->position : INT32_MAX;
+    PUSH(self->context, *users, left < right ? a->users.items[i] : b->users.items[j]);
+    i += left <= right;
+    j += right <= left;
+  }
+  return users;
+}
+
 // `outlasts` says which of them the caller still has afterwards.
 static bool clash(const Elider *self, Tensor *from, Tensor *to, LiveSet outlasts) {
   const Family *a = family_of(self, from), *b = family_of(self, to);
@@ -191,7 +210,7 @@ static bool clash(const Elider *self, Tensor *from, Tensor *to, LiveSet outlasts
                  {from, to},
                  a->first < b->first ? a->first : b->first,
                  a->last > b->last ? a->last : b->last};
-  live_before(&clash, &self->body, outlasts, true);
+  live_before(&clash, users_of_either(self, a, b), outlasts, true);
   return clash.is_found;
 }
 
@@ -199,6 +218,9 @@ static void unite(const Elider *self, Tensor *head, const Tensor *other) {
   Family *kept = family_of(self, head), *joined = family_of(self, other);
   kept->first = kept->first < joined->first ? kept->first : joined->first;
   kept->last = kept->last > joined->last ? kept->last : joined->last;
+  FlowBlock spare = kept->users.count > joined->users.count ? kept->users : joined->users;
+  kept->users = *users_of_either(self, kept, joined);
+  *self->merged = spare;
   joined->head = head;
 }
 
