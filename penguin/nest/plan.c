@@ -564,6 +564,15 @@ static void add_pacing_moves(const Search *search, Neighbours *all) {
   add_neighbour(all)->resident ^= 1;
 }
 
+// Of any one contraction.
+static int most_summed_axes(const LoopNest *nest) {
+  int most = 0;
+  FOR_EACH (node, nest->nodes)
+    if (node->kind == NODE_CONTRACT)
+      most = (int)max64(most, __builtin_popcount(node->along));
+  return most;
+}
+
 static void find_neighbours(const Search *search, Neighbours *all) {
   const Schedule *origin = all->origin;
   all->count = 0;
@@ -580,8 +589,7 @@ static void find_neighbours(const Search *search, Neighbours *all) {
         origin->psum_banks < MATMUL_FOLDS ? MATMUL_FOLDS : 2 * MATMUL_FOLDS;
     add_neighbour(all)->psum_banks = (origin->psum_banks + 1) / 2;
   }
-  AxisSet summed = nest_along(&search->nest, NODE_CONTRACT);
-  for (int axes = 1; axes <= min64(MAX_PARTITION_AXES, __builtin_popcount(summed)); axes++)
+  for (int axes = 1; axes <= min64(MAX_PARTITION_AXES, most_summed_axes(&search->nest)); axes++)
     add_neighbour(all)->contraction_axes = axes;
   if (nest_count(&search->nest, NODE_REDUCE))
     add_neighbour(all)->fold_across_partitions ^= true;

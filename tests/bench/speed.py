@@ -278,10 +278,7 @@ def scalesim(bench):
     )
 
 
-PARTS = {
-    part.__name__: part
-    for part in (values, interpreter, estimate, devices, loops, scalesim)
-}
+PARTS = {part.__name__: part for part in (values, interpreter, estimate, devices, loops, scalesim)}
 
 
 def host_simd_paths():
