@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "support/form.h"
+#include "support/isa_table.h"
 
 enum {
   LEAST_BARRIERS = 8,
@@ -85,7 +86,13 @@ static void describe_instruction(Form *form, const BirInstruction *instruction) 
   form_add_expr(form, instruction->update.value);
 }
 
-// Returns false if the block computes values, or has a decision of which an estimate keeps count.
+static bool is_only_timed(const Forecast *forecast, const BirStmt *stmt) {
+  return !opcode_is_exchange(stmt->instruction.isa.opcode) &&
+         !(forecast && forecast->memories && forecast->is_computed[stmt->id]);
+}
+
+// Returns false if the block leaves values or messages behind, or has a decision of which an
+// estimate keeps count.
 static bool describe_block(Form *form, const Forecast *forecast, const BirBlock *block) {
   form_add(form, block->count);
   FOR_EACH (item, *block) {
@@ -94,8 +101,7 @@ static bool describe_block(Form *form, const Forecast *forecast, const BirBlock 
     if (is_rare && !forecast)
       return false;
     form_add(form, is_rare ? -1 : (int)stmt->kind);
-    if (stmt->kind == BIR_INSTRUCTION && forecast && forecast->memories &&
-        forecast->is_computed[stmt->id])
+    if (stmt->kind == BIR_INSTRUCTION && !is_only_timed(forecast, stmt))
       return false;
     if (stmt->kind == BIR_INSTRUCTION)
       describe_instruction(form, &stmt->instruction);
