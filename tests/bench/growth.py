@@ -15,6 +15,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 FACTOR = 10
+TIMES = "\N{MULTIPLICATION SIGN}"
 MOST_FOR_TOKENS = 1.25  # compiling follows the number of ops, and not their size
 INDEX = "tensor<i32>"
 
@@ -167,7 +168,7 @@ def growth(options, scratch):
         pairs = list(zip(*usages, strict=True))
         ratios = [large.cpu_s / small.cpu_s for small, large in pairs]
         ratios.append(max(large.megabytes / small.megabytes for small, large in pairs))
-        print_row(title, str(count), *(f"{ratio:.1f} ×" for ratio in ratios))
+        print_row(title, str(count), *(f"{ratio:.1f} {TIMES}" for ratio in ratios))
         is_met &= max(ratios) <= FACTOR and (title != "Tokens" or ratios[0] <= MOST_FOR_TOKENS)
     return is_met
 
@@ -180,8 +181,8 @@ def whole_model(options, scratch):
     print()
     print_row(
         f"`estimate` of {options.model.parent.name}, whole process",
-        f"{usage.wall_s:.2f} s, which is {usage.wall_s / chip_s:.1f} × its time on one trn1 core;"
-        f" {usage.cpu_s:.2f} s of CPU time ({usage.cpu_s / chip_s:.1f} ×),"
+        f"{usage.wall_s:.2f} s, which is {usage.wall_s / chip_s:.1f} {TIMES} its time on one trn1 core;"
+        f" {usage.cpu_s:.2f} s of CPU time ({usage.cpu_s / chip_s:.1f} {TIMES}),"
         f" and {usage.megabytes:.0f} MB",
     )
     return usage.wall_s < chip_s
