@@ -295,7 +295,7 @@ Report simulate_run(Context *context, const ProgramRun *run) {
   simulation.hbm = hbm_use(context, program);
   FOR_EACH (recording, simulation.recordings) // the critical path begins after the launch
     if (recording->page)
-      series_add(&recording->page->hbm, 0, program->target->launch_ns,
+      series_add(&recording->page->hbm, 0, module_launch_ns(module, program->target),
                  (double)(simulation.hbm.peak.bytes - simulation.hbm.peak.by_role[HBM_SCRATCH]));
   OutputFile *outfeed_file =
       run->batch && run->outputs ? output_open(run->batch, options->outfeed) : NULL;

@@ -82,7 +82,8 @@ typedef struct SimCoreReport {
 
 // Counts are totals over the cores, and busy times their means.
 typedef struct SimReport {
-  double time_ns; // launch overhead included
+  double time_ns; // the launch included
+  double launch_ns;
   int64_t cycles; // of the Tensor clock
   int64_t instructions;
   double busy_ns[ENGINE_COUNT]; // for DMA, the mean over its engines
@@ -102,6 +103,8 @@ typedef struct SimReport {
 
 // Whether cores 2k and 2k + 1 share memory, and so are one logical core.
 bool cores_are_paired(const BirModule *module);
+// Start-up and tear-down, which a simulation puts before the first instruction.
+double module_launch_ns(const BirModule *module, const Target *target);
 
 // Without `compute_values` this is quick and rough, for comparing schedules: a register loaded from
 // memory reads 0, and a loop on one makes the trips that the compiler counted, or else one.

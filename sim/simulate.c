@@ -18,7 +18,7 @@ static void create_stream(Simulator *sim, Core *core, int index) {
   stream->index = index;
   stream->engine = program->engine;
   stream->queue = program->queue;
-  stream->time = (Moment){sim->target->launch_ns, -1, CAUSE_LAUNCH};
+  stream->time = (Moment){sim->report.launch_ns, -1, CAUSE_LAUNCH};
   walker_start(&stream->walker, &(BirCheck){sim->context, sim->module, sim->target}, program);
   for (int i = 0; i < MAX_FLIGHTS && (core->machine || core->checker); i++) {
     stream->flights[i].operands = NEW_ARRAY(sim->context, BoundOperand, program->most_operands);
@@ -33,6 +33,10 @@ bool cores_are_paired(const BirModule *module) {
     if (allocation->is_shared)
       return true;
   return false;
+}
+
+double module_launch_ns(const BirModule *module, const Target *target) {
+  return target->launch_ns + (cores_are_paired(module) ? target->pair_launch_ns : 0);
 }
 
 static const SimOptions *options_of_core(const Simulator *sim, int core) {
@@ -169,7 +173,7 @@ SimReport simulate_forecast(Context *context, const BirModule *module, const Tar
                                                         : NULL;
   Simulator sim = {context, module,  memories,
                    target,  options, program_create(context, module, target)};
-  sim.report.time_ns = target->launch_ns;
+  sim.report.time_ns = sim.report.launch_ns = module_launch_ns(module, target);
   sim.report.simulated_cores = cores_to_simulate(module, target, options);
   bool may_skip = may_skip_repeats(options) && !(forecast && forecast->is_pricing);
   sim.rules =

@@ -395,9 +395,12 @@ static double channel_ns(const CostQuery *query, const AccessPattern *access) {
 }
 
 // How long one DMA engine is busy with one contiguous run.
-static double descriptor_ns(const Target *target, int64_t bytes) {
-  return fmax(target->dma_descriptor_ns,
-              target->dma_descriptor_setup_ns + (double)bytes / target->dma_engine_bytes_per_ns);
+static double descriptor_ns(const CostQuery *query, int64_t bytes) {
+  const Target *target = query->target;
+  double rate = target->dma_engine_bytes_per_ns;
+  if (isa_descriptors(query->isa) == DESCRIPTORS_HOST)
+    rate *= target->dma_host_speedup;
+  return fmax(target->dma_descriptor_ns, target->dma_descriptor_setup_ns + (double)bytes / rate);
 }
 
 static IsaCost transfer_cost(const CostQuery *query) {
@@ -424,7 +427,7 @@ static IsaCost transfer_cost(const CostQuery *query) {
   int64_t descriptors = cost.descriptors = ceil_div(elements, run) * pieces;
   cost.shares =
       (int)(cost.tile ? count_of(query, cost.tile->dims) : min64(descriptors, target->dma_engines));
-  cost.busy_ns = (double)descriptors * descriptor_ns(target, run * element_bytes / pieces) *
+  cost.busy_ns = (double)descriptors * descriptor_ns(query, run * element_bytes / pieces) *
                  transfer_slowdown(query) / cost.shares;
   cost.lead_ns = isa_descriptors(isa) == DESCRIPTORS_HOST
                      ? target->dma_trigger_ns

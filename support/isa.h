@@ -136,6 +136,7 @@ typedef struct CollectiveAttributes {
   int channel;
   bool per_partition; // each partition of an SBUF tile is a list of its own
   CoreGroups groups;
+  int by_gpsimd; // 1 where GpSimd's own DMA permutes tiles within a stack, which is quicker
 } CollectiveAttributes;
 
 static inline bool collective_reduces(CollectiveKind kind) {

@@ -55,10 +55,12 @@ def sendrecv(
     require(tensor(src).on_chip and tensor(dst).on_chip, "src and dst must be in SBUF")
     require((src.shape, src.dtype) == (dst.shape, dst.dtype), "src and dst must be alike")
     require(send_to_rank == recv_from_rank in (0, 1), "both ranks must be 0, or both 1")
-    if getattr(dma_engine, "name", None) == "gpsimd_dma":
+    by_gpsimd = getattr(dma_engine, "name", None) == "gpsimd_dma"
+    if by_gpsimd:
         most = GPSIMD_DMA_ELEMENTS
         require(src.size <= most * src.shape[0], f"gpsimd_dma moves {most} elements a partition")
     check_pipe(as_int(pipe_id))
     flip = send_to_rank ^ trace.program_id
     pairs = [[core, core ^ flip] for core in range(trace.function.cores)]
-    emit("CollectiveComputeOp", engine="CC", kind="Permute", replica_groups=pairs, src=src, dst=dst)
+    route = {"kind": "Permute", "replica_groups": pairs, "gpsimd_dma": int(by_gpsimd)}
+    emit("CollectiveComputeOp", engine="CC", src=src, dst=dst, **route)

@@ -59,7 +59,7 @@ CriticalPath *path_create(Context *context, const BirModule *module, const Targe
   CriticalPath *path = NEW(context, CriticalPath);
   *path = (CriticalPath){context,      visit,
                          data,         .most_capacity = (int64_t)SLICES_PER_CORE * module->cores,
-                         .latest = -1, .visited_ns = target->launch_ns};
+                         .latest = -1, .visited_ns = module_launch_ns(module, target)};
   return path;
 }
 

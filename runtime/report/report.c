@@ -21,9 +21,7 @@ static double share(const Report *report, double ns) {
   return report->sim.time_ns > 0 ? ns / report->sim.time_ns : 0;
 }
 
-double report_launch_ns(const Report *report) {
-  return (double)report_runs(report) * report->program->target->launch_ns;
-}
+double report_launch_ns(const Report *report) { return report->sim.launch_ns; }
 
 static double dispatch_ns(const Report *report) {
   return (double)report_runs(report) * report->program->target->dispatch_ns;

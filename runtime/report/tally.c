@@ -43,6 +43,7 @@ static void add_figures(Context *context, Report *total, const Report *part) {
   if (part->hbm.bytes > total->hbm.bytes || !total->hbm.capacity)
     total->hbm = part->hbm;
   sum->time_ns += sim->time_ns;
+  sum->launch_ns += sim->launch_ns;
   sum->cycles += sim->cycles;
   sum->instructions += sim->instructions;
   for (Engine engine = 0; engine < ENGINE_COUNT; engine++)

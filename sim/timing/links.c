@@ -222,7 +222,9 @@ static Plan plan_exchange(Simulator *sim, Core *core, const IsaInstruction *isa)
       is_barrier ? (Plan){target->collective_round_ns} : plan_collective(&group, isa, core->id);
   bool is_on_stack = group.at[LEVEL_CHIP].neighbours == box->sources.count;
   if (is_on_stack && (is_barrier || (isa_has_pairs(isa) && is_in_sbuf(sim, isa)))) {
-    plan.latency_ns = target->core_signal_ns;
+    // The DMA engines move a tile only once the cores have passed a barrier.
+    bool is_transfer = !is_barrier && !isa->attributes.collective.by_gpsimd;
+    plan.latency_ns = target->core_signal_ns + (is_transfer ? dma_delay_ns(target) : 0);
     return plan;
   }
   plan.latency_ns += target->collective_ns;

@@ -134,6 +134,19 @@ static void throttle(const Target *target, Core *core, double active_ns, Moment 
                   start);
 }
 
+// At half its rate the engine waits as long as it works. Matmuls that overlap warm it only once.
+static void warm_up(const Target *target, Stream *stream, double busy_ns, Moment *start) {
+  Core *core = stream->core;
+  if (start->ns > core->tensor_cools_ns)
+    core->tensor_warmup_ns = target->tensor_warmup_ns;
+  if (core->tensor_warmup_ns <= 0)
+    return;
+  double from_ns = later(start->ns, stream->free.ns);
+  delay_until(start, (Moment){start->ns + busy_ns, start->slice}, CAUSE_THROTTLE);
+  core->tensor_warmup_ns =
+      later(0, core->tensor_warmup_ns - later(0, start->ns + busy_ns - from_ns));
+}
+
 static bool covers(ArrayRange range, int block) {
   int first = block * QUADRANT;
   return !range.size || (first >= range.position && first < range.position + range.size);
@@ -166,6 +179,9 @@ static void time_matmul(Simulator *sim, Stream *stream, Flight *flight) {
     delay_until(&start, *blocks[i], CAUSE_ENGINE);
   if (sim->target->throttling)
     throttle(sim->target, core, flight->cost.active_ns, &start);
+  double loaded_ns = start.ns;
+  if (sim->target->throttling)
+    warm_up(sim->target, stream, flight->cost.busy_ns, &start);
 
   Moment shown = start;
   delay_until(&shown, stream->free, CAUSE_ENGINE);
@@ -174,12 +190,13 @@ static void time_matmul(Simulator *sim, Stream *stream, Flight *flight) {
   report_slice(sim, stream, flight, shown, end_ns, end_ns + flight->step->pipeline_ns, 0);
   flight->complete_ns = end_ns + flight->step->pipeline_ns + sim->target->semaphore_ns;
   stream->free = (Moment){end_ns, flight->slice, CAUSE_ENGINE};
+  core->tensor_cools_ns = end_ns + sim->target->tensor_idle_ns;
   for (int i = 0; i < count; i++)
     *blocks[i] = (Moment){start.ns + flight->cost.busy_ns, flight->slice};
   if (!count)
     core->whole_array = stream->free;
   // The next stationary tile loads while this matmul streams.
-  stream->time = (Moment){start.ns, flight->slice, CAUSE_ENGINE};
+  stream->time = (Moment){loaded_ns, flight->slice, CAUSE_ENGINE};
 }
 
 void time_engine(Simulator *sim, Stream *stream, Flight *flight) {

@@ -118,9 +118,10 @@ static void note_mailbox(const Camera *camera, Mailbox *box) {
 static void note_resources(const Camera *camera, Core *core) {
   double *single[] = {&core->sbuf_port.ns,      &core->whole_array.ns, &core->gpsimd.ns,
                       &core->dma_issue_free_ns, core->hbm_free_ns,     &core->core_paid_ns,
-                      core->chip_paid_ns};
+                      core->chip_paid_ns,       &core->tensor_cools_ns};
   for (int i = 0; i < COUNT_OF(single); i++)
     note_time(camera, single[i]);
+  note_duration(camera, core->tensor_warmup_ns);
   for (int bank = 0; bank < MAX_PSUM_BANKS; bank++)
     note_time(camera, &core->psum_ports[bank].ns);
   for (int block = 0; block < ARRAY_SIDE * ARRAY_SIDE; block++)

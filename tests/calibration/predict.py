@@ -61,7 +61,7 @@ def table_load(estimate: Estimate) -> float:
 
 
 def interval(estimate: Estimate) -> float:
-    steady = estimate.slices[1:]
+    steady = estimate.slices[len(estimate.slices) // 2 :]  # the engine has warmed up
     return (steady[-1].start - steady[0].start) / (len(steady) - 1)
 
 

@@ -7,7 +7,7 @@ from itertools import permutations
 from pathlib import Path
 from statistics import median
 
-from results import FITS, GROUPS, READ_ROWS, ROOT, SOURCES, Result
+from results import FITS, GROUPS, LIBRARY_KEYS, READ_ROWS, ROOT, SOURCES, Result
 
 LEAST_FOR_A_BAND = 3
 TITLES = {
@@ -73,7 +73,11 @@ def fit_table(results: list[Result]) -> str:
         keys += f" of {fit['core']}" if "core" in fit else ""
         ids = [result.id for result in results if re.fullmatch(fit["rows"], result.id)]
         rows.append(f"{keys} | {len(ids)} | {', '.join(ids)}")
-    fitted = sum(len(fit["keys"]) for fit in FITS)
+    keys = ", ".join(f"`{key}`" for key in LIBRARY_KEYS)
+    rows.append(
+        f"{keys} of v3 | | Half of the times that [AWS's kernel library](nki.md#their-times) records"
+    )
+    fitted = sum(len(fit["keys"]) for fit in FITS) + len(LIBRARY_KEYS)
     read = sum("read from" in source for source in SOURCES.values())
     spare = sum(result.is_held_out for result in results)
     return (

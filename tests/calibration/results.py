@@ -20,6 +20,8 @@ def constant_sources() -> dict[str, str]:
 
 
 SOURCES = constant_sources()
+# Fitted to times that are not rows here: docs/nki.md has those.
+LIBRARY_KEYS = [key for key, text in SOURCES.items() if "fitted to AWS's kernel library" in text]
 READ_ROWS = {name for text in SOURCES.values() for name in re.findall(r"`(trn\d-[^`]+)`", text)}
 
 

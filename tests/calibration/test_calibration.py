@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 from predict import estimate_file, load_measurements, predict_kernel
 from publish import errors, held_out, published_files
-from results import FITS, READ_ROWS, SOURCES, load_results
+from results import FITS, LIBRARY_KEYS, READ_ROWS, SOURCES, load_results
 
 RESULTS = load_results()
 ADVICE = "if the change is meant, run tests/calibration/calibrate.py"
@@ -75,5 +75,5 @@ def test_each_fitted_constant_has_five_measurements(fit):
 
 def test_every_source_is_accounted_for():
     fitted = {key for key, source in SOURCES.items() if "fitted" in source}
-    assert fitted == {key for fit in FITS for key in fit["keys"]}
+    assert fitted == {key for fit in FITS for key in fit["keys"]} | set(LIBRARY_KEYS)
     assert READ_ROWS.issubset(result.id for result in RESULTS)

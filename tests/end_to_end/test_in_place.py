@@ -375,11 +375,9 @@ def test_only_what_changes_is_written(case):
 
 @pytest.mark.parametrize("target", ["trn1", "trn2"])
 def test_scanned_layers_cost_what_unrolled_ones_do(target):
+    flags = ["--target", f'{{"base": "{target}", "throttling": 0}}', "--lnc", "1"]
     scanned, unrolled = (
-        estimate(
-            text_of(stacked_layers, width=1024, is_unrolled=u), ["--target", target, "--lnc", "1"]
-        )
-        for u in (False, True)
+        estimate(text_of(stacked_layers, width=1024, is_unrolled=u), flags) for u in (False, True)
     )
     assert scanned["time_ns"] < 1.05 * unrolled["time_ns"]
     assert traffic(scanned) < 1.01 * traffic(unrolled)

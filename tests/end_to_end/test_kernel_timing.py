@@ -30,8 +30,9 @@ def quadrant_matmuls(position):
     ("position", "speedup"), [("(32 * q, 0)", 4), ("(32 * (q % 2), 0)", 2), ("(0, 0)", 1)]
 )
 def test_matmuls_on_different_parts_of_the_array_overlap(position, speedup):
+    warm = ["--target", '{"base": "trn2", "tensor_warmup_ns": 0}']
     whole, tiled = (
-        run_with_report(quadrant_matmuls(p), bf16(W), bf16(X), flags=TRN2) for p in (None, position)
+        run_with_report(quadrant_matmuls(p), bf16(W), bf16(X), flags=warm) for p in (None, position)
     )
     expected = np.hstack(
         [16 * w.T @ x for w, x in zip(np.split(W, 4), np.split(X, 4), strict=True)]
@@ -59,6 +60,34 @@ def test_who_builds_the_descriptors_sets_the_pace():
     assert host["time_ns"] - fixed_ns == pytest.approx(64 * 355, rel=0.1)
     assert hardware["engines"]["gpsimd"]["busy_ns"] == 0
     assert gpsimd["engines"]["gpsimd"]["busy_ns"] == pytest.approx(64 * 600, rel=0.05)
+
+
+@pytest.mark.parametrize(("mode", "bytes_per_ns"), [("unknown", 23), ("none", 27.2)])
+def test_descriptors_from_the_host_stream_at_the_documented_peak(mode, bytes_per_ns):
+    body = f"""
+        d = new(8192, rows=128)
+        nisa.dma_copy(d, x, dge_mode=nisa.dge_mode.{mode})
+        return stored(d[:, :1])"""
+    report = estimate(kernel("x", body), [*TRN2, "--shapes", "f32[128,8192]"])
+    engine_bytes = 8 * 8192 * 4
+    assert engine_bytes / report["engines"]["dma"]["busy_ns"] == pytest.approx(bytes_per_ns, 0.02)
+
+
+def swap(engine):
+    body = f"""
+        d, other = new(32, rows=128), 1 - nl.program_id(0)
+        nisa.sendrecv(nl.load(x), d, other, other, 0, nisa.dma_engine.{engine})
+        return stored(d)"""
+    return kernel("x", body)
+
+
+@pytest.mark.parametrize(("engine", "measured_ns"), [("gpsimd_dma", 850), ("dma", 2000)])
+@pytest.mark.parametrize("stage", ["isa", "bir", "nki"])
+def test_a_swap_takes_what_was_measured_for_its_engine(engine, measured_ns, stage):
+    """By EngineSmith/enginesmith, in its notes on kernel fusion."""
+    flags = [*TRN2, "--lnc", "2", "--shapes", "f32[128,32]"]
+    report = estimate(emit(swap(engine), stage, flags), flags if stage == "nki" else TRN2)
+    assert report["engines"]["collective"]["busy_ns"] == pytest.approx(measured_ns, rel=0.1)
 
 
 @pytest.mark.parametrize("stage", ["isa", "bir", "nki"])

@@ -18,6 +18,6 @@ def all_reduce(x, ranks):
 def swap(x):
     me, out = nl.program_id(0), nl.ndarray(x.shape, x.dtype, nl.shared_hbm)
     received = nl.ndarray(x.shape[1:], x.dtype)
-    nisa.sendrecv(nl.load(x[me]), received, 1 - me, 1 - me, 0)
+    nisa.sendrecv(nl.load(x[me]), received, 1 - me, 1 - me, 0, nisa.dma_engine.gpsimd_dma)
     nl.store(out[me], received)
     return out

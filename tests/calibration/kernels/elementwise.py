@@ -144,7 +144,7 @@ def exp_twice(x):
 def repeat_matmul(stationary, moving):
     left, right = load(stationary), load(moving)
     total = nl.ndarray((left.shape[1], right.shape[1]), dtype=nl.float32, buffer=nl.psum)
-    for _ in nl.sequential_range(64):
+    for _ in nl.sequential_range(256):
         nisa.nc_matmul(dst=total, stationary=left, moving=right)
     out, result = hbm_like(total), sbuf_like(total)
     nisa.tensor_copy(dst=result, src=total)

@@ -38,3 +38,56 @@ Test(power, the_cores_of_a_chip_share_its_budget) {
   cr_expect(share > 0.63 && share < 0.79, "%g", share);
   cr_expect_float_eq(sustained_rate(script("trn2"), 16, 128) / peak, share, 1e-6);
 }
+
+static BirInstruction *matmul(Script *s, int64_t columns) {
+  return EMIT(s, MATMUL, TENSOR, rows(s, 0, columns, 512), rows(s, 1, 128, 512),
+              rows(s, 2, 128, columns));
+}
+
+static Script *script_with_tiles(const char *target) {
+  Script *s = script(target);
+  tile(s, MEMORY_PSUM, DTYPE_F32, 512);
+  tile(s, MEMORY_SBUF, DTYPE_BF16, 512);
+  tile(s, MEMORY_SBUF, DTYPE_BF16, 128);
+  return s;
+}
+
+// How much later than at the clock two bursts of matmuls end, with a pause between them.
+static double lost_to_warming(const char *target, double pause_ns) {
+  enum { BURST = 100 };
+  Script *s = script_with_tiles(target);
+  s->target.semaphore_ns = pause_ns;
+  for (int i = 0; i < 2 * BURST; i++) {
+    BirInstruction *instruction = matmul(s, 128);
+    if (i == BURST - 1)
+      signals(s, instruction, 0);
+    if (i == BURST)
+      waits(s, instruction, 0, 1);
+  }
+  EXPECT_CODE(s, estimate, "ok");
+  SimReport throttled = s->report;
+  s->target.throttling = 0;
+  EXPECT_CODE(s, estimate, "ok");
+  EXPECT_NEAR(throttled.busy_ns[ENGINE_TENSOR], s->report.busy_ns[ENGINE_TENSOR]);
+  return throttled.time_ns - s->report.time_ns;
+}
+
+// 6.8 us at half the rate lose 3.4 us, give or take the matmul in which they end.
+Test(power, an_idle_tensor_engine_starts_at_half_its_rate) {
+  double short_pause = lost_to_warming("trn2", 2000), long_pause = lost_to_warming("trn2", 6000);
+  cr_expect_float_eq(short_pause, 3400, 220);
+  cr_expect_float_eq(long_pause, 2 * 3400, 2 * 220);
+  EXPECT_NEAR(lost_to_warming("trn1", 6000), 0);
+}
+
+Test(power, matmuls_on_parts_of_a_cold_array_still_overlap) {
+  Script *s = script_with_tiles("trn2");
+  for (int part = 0; part < 2; part++) {
+    IsaInstruction *isa = &matmul(s, 64)->isa;
+    isa->attributes.matmul.columns = (ArrayRange){64 * part, 64};
+    isa->outs[0] = shifted(s, isa->outs[0], 64L * part, 0);
+  }
+  EXPECT_CODE(s, estimate, "ok");
+  double load_cycles = 60 + 64.0 / 4;
+  EXPECT_NEAR(s->report.time_ns, (2 * load_cycles + 2 * (512 + 14) + 384) / 2.4);
+}

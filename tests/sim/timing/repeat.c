@@ -62,6 +62,20 @@ Test(repeat, throttled_cores_and_chips_keep_their_times) {
   cr_expect_lt(expect_same_with_skips(s), 0.5);
 }
 
+Test(repeat, a_tensor_engine_that_cools_on_each_trip_keeps_its_time) {
+  for (int64_t elements = 2048; elements <= 8192; elements *= 2) {
+    Script *s = script("trn2");
+    const AffineExpr *trip = begin_loop(s, number(s, TRIPS));
+    IsaOperand pause = fresh(s, MEMORY_SBUF, DTYPE_F32, 128, elements);
+    signals(s, fill(s, ENGINE_VECTOR, pause, 1), 0);
+    BirInstruction *product = EMIT(s, MATMUL, TENSOR, fresh(s, MEMORY_PSUM, DTYPE_F32, 128, 512),
+                                   fresh(s, MEMORY_SBUF, DTYPE_BF16, 128, 512),
+                                   fresh(s, MEMORY_SBUF, DTYPE_BF16, 128, 128));
+    waits(s, product, 0, 0)->waits.items->value = affine_offset(s->context, trip, 1);
+    cr_expect_lt(expect_same_with_skips(s), 0.5, "%d elements", (int)elements);
+  }
+}
+
 typedef struct Pipeline {
   const AffineExpr *trip;
   IsaInstruction *load;

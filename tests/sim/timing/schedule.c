@@ -110,6 +110,20 @@ Test(schedule, the_launch_overhead_is_part_of_the_time) {
   cr_expect(s->report.cycles == 15324 || s->report.cycles == 15325);
 }
 
+Test(schedule, only_cores_that_form_a_logical_core_take_longer_to_launch) {
+  Script *s = script("trn2");
+  s->target.pair_launch_ns = 3000;
+  s->module.cores = 2;
+  fill(s, ENGINE_GPSIMD, sbuf(s), 1);
+  int scratch = tile(s, MEMORY_HBM, DTYPE_F32, 1);
+  EXPECT_CODE(s, estimate, "ok");
+  EXPECT_NEAR(s->report.time_ns, 662 / 1.2);
+  s->module.allocations.items[scratch].is_shared = true;
+  EXPECT_CODE(s, estimate, "ok");
+  EXPECT_NEAR(s->report.time_ns, 3000 + 662 / 1.2);
+  EXPECT_NEAR(s->report.launch_ns, 3000);
+}
+
 Test(schedule, a_barrier_waits_for_everything_and_clears_semaphores) {
   Script *s = script("trn1");
   signals(s, dma(s, 0, sbuf(s), hbm(s)), 0);
