@@ -20,6 +20,7 @@ typedef struct Orderer {
   Function *function;
   bool *may_change; // by tensor id: it is shared, and something writes its addresses
   CoreGroups pairs;
+  Engine engine;
   SharedUses pending; // since the last barrier on their addresses
 } Orderer;
 
@@ -65,7 +66,7 @@ static void add_barrier(Orderer *self, Block *block, const SharedUse *touch,
                         const Location *location) {
   Stmt *barrier = stmt_create(self->context, self->function, STMT_INSTRUCTION, location);
   barrier->instruction = (IsaInstruction){
-      OPCODE_CORE_BARRIER, ENGINE_COLLECTIVE, .attributes.collective.groups = self->pairs,
+      OPCODE_CORE_BARRIER, self->engine, .attributes.collective.groups = self->pairs,
       .out_count = 1, .outs = whole_tensors(self->context, &touch->tensor, 1, DTYPE_NONE)};
   PUSH(self->context, *block, barrier);
   for (int i = 0; i < self->pending.count; i++) {
@@ -139,6 +140,18 @@ static void order_block(Orderer *self, Block *block) {
   }
 }
 
+// A barrier on its stream would wait until it has landed.
+static bool has_collective(const Block *block) {
+  FOR_EACH (entry, *block) {
+    if ((*entry)->kind == STMT_INSTRUCTION && (*entry)->instruction.opcode == OPCODE_COLLECTIVE)
+      return true;
+    for (int i = 0; stmt_block(*entry, i); i++)
+      if (has_collective(stmt_block(*entry, i)))
+        return true;
+  }
+  return false;
+}
+
 void order_shared_accesses(Context *context, Function *function) {
   int *cores = NEW_ARRAY(context, int, function->cores);
   for (int core = 0; core < function->cores; core++)
@@ -146,7 +159,8 @@ void order_shared_accesses(Context *context, Function *function) {
   Orderer self = {context,
                   function,
                   NEW_ARRAY(context, bool, function->tensors.count),
-                  {function->cores / LOGICAL_CORE_SIZE, LOGICAL_CORE_SIZE, cores}};
+                  {function->cores / LOGICAL_CORE_SIZE, LOGICAL_CORE_SIZE, cores},
+                  has_collective(&function->body) ? ENGINE_SYNC : ENGINE_COLLECTIVE};
   FOR_EACH (tensor, function->tensors)
     self.may_change[(*tensor)->id] = tensor_is_shared(*tensor) && (*tensor)->kind != TENSOR_INPUT &&
                                      (*tensor)->kind != TENSOR_CONSTANT;

@@ -85,7 +85,7 @@ def test_weights_that_are_gathered_early(flags, rows=512, width=512):
     np.testing.assert_array_equal(got, x)
 
 
-@pytest.mark.parametrize("target", ["trn1"])
+@pytest.mark.parametrize("target", ["trn1", "trn2"])
 @pytest.mark.parametrize("model", [backward_pass, sharded_layers])
 def test_most_of_the_collectives_time_is_hidden(model, target):
     together, alone = (
