@@ -112,7 +112,8 @@ def with_files(kernel: Kernel, working_directory: str) -> Kernel:
 def decorator(make: Callable[..., Any]) -> Callable[..., Any]:
     """It may be used bare, or called with keywords first."""
 
-    def decorate(kernel: Any = None, **options: Any) -> Any:
+    def decorate(kernel: Any = None, fn: Any = None, **options: Any) -> Any:
+        kernel = kernel or fn  # the earlier API's name for it, and the current one's
         if kernel is None:
             return partial(decorate, **options)
         return make(kernel.kernel if isinstance(kernel, Benchmark) else kernel, **options)

@@ -1,13 +1,17 @@
 """nki.collectives: exchanges between ranks, each of which is one logical core."""
 
+from collections.abc import Callable
+from functools import wraps
 from operator import index as as_int
 from typing import Any
 
 from tonga_penguin import affine
 
+from ._choices import check_choices
 from ._cores import barrier, rank_number, require_ranks
 from ._objects import NKIObject
 from ._operands import alu, emit, op_name, tensor
+from ._order import as_instruction
 from ._tensor import PARTITIONS, MemoryRegion, NkiTensor, allocate, as_position
 from ._trace import current, refuse_attribute, require
 from .isa.control import register_alloc, register_move
@@ -21,6 +25,20 @@ MOST_CHANNELS = 4
 class ReplicaGroup(NKIObject):
     def __init__(self, value: Any) -> None:
         self.value = [list(ranks) for ranks in value]
+
+
+def as_collective(function: Callable[..., None]) -> Callable[..., Any]:
+    """It heeds `priority` and `name`, which are its last two parameters."""
+    position = function.__code__.co_varnames.index("priority")
+    instruction = as_instruction(function)
+
+    def call(*args: Any, **keywords: Any) -> Any:
+        priority = args[position] if position < len(args) else keywords.get("priority")
+        check_choices("CollectiveComputeOp", priority=priority)
+        return instruction(*args, **keywords)
+
+    call.__code__ = call.__code__.replace(co_name=function.__name__)
+    return wraps(function)(call)
 
 
 def rank_lists(groups: Any) -> list[list[int]]:
@@ -59,46 +77,91 @@ def exchange(kind: str, srcs: Any, dsts: Any, groups: Any, dim: int = 0, op: Any
             barrier(shared[-1])
 
 
-def all_reduce(srcs: Any, dsts: Any, replica_group: Any, op: Any, **_: Any) -> None:
+@as_collective
+def all_reduce(
+    srcs: Any,
+    dsts: Any,
+    replica_group: Any,
+    op: Any,
+    priority: int | None = None,
+    name: str | None = None,
+) -> None:
     exchange("AllReduce", srcs, dsts, replica_group, op=op)
 
 
-def all_gather(srcs: Any, dsts: Any, replica_group: Any, collective_dim: int, **_: Any) -> None:
+@as_collective
+def all_gather(
+    srcs: Any,
+    dsts: Any,
+    replica_group: Any,
+    collective_dim: int,
+    priority: int | None = None,
+    name: str | None = None,
+) -> None:
     exchange("AllGather", srcs, dsts, replica_group, collective_dim)
 
 
+@as_collective
 def reduce_scatter(
-    srcs: Any, dsts: Any, replica_group: Any, collective_dim: int, op: Any, **_: Any
+    srcs: Any,
+    dsts: Any,
+    replica_group: Any,
+    collective_dim: int,
+    op: Any,
+    priority: int | None = None,
+    name: str | None = None,
 ) -> None:
     exchange("ReduceScatter", srcs, dsts, replica_group, collective_dim, op)
 
 
-def all_to_all(srcs: Any, dsts: Any, replica_group: Any, collective_dim: int, **_: Any) -> None:
+@as_collective
+def all_to_all(
+    srcs: Any,
+    dsts: Any,
+    replica_group: Any,
+    collective_dim: int,
+    priority: int | None = None,
+    name: str | None = None,
+) -> None:
     exchange("AllToAll", srcs, dsts, replica_group, collective_dim)
 
 
-def collective_permute(srcs: Any, dsts: Any, source_target_pairs: Any, **_: Any) -> None:
+@as_collective
+def collective_permute(
+    srcs: Any,
+    dsts: Any,
+    source_target_pairs: Any,
+    priority: int | None = None,
+    name: str | None = None,
+) -> None:
     exchange("Permute", srcs, dsts, source_target_pairs)
 
 
+@as_collective
 def collective_permute_implicit(
     srcs_by_channel: Any,
     dsts_by_channel: Any,
     replica_group: Any,
     channel_ids: Any = (0,),
-    **_: Any,
+    priority: int | None = None,
+    name: str | None = None,
 ) -> None:
+    pass_on(srcs_by_channel, dsts_by_channel, replica_group, channel_ids)
+
+
+def pass_on(srcs_by_channel: Any, dsts_by_channel: Any, groups: Any, channel_ids: Any) -> None:
     """Every channel's ring follows the order of the group."""
     channels = list(range(min(len(srcs_by_channel), MOST_CHANNELS)))
     require(list(channel_ids) == channels, "channel_ids must count the channels from 0, at most 4")
     require(len(srcs_by_channel) == len(dsts_by_channel), "each channel needs srcs and dsts")
-    rings = rank_lists(replica_group)
+    rings = rank_lists(groups)
     pairs = [pair for ring in rings for pair in zip(ring, [*ring[1:], ring[0]], strict=True)]
     for srcs, dsts in zip(srcs_by_channel, dsts_by_channel, strict=True):
         require(len(srcs) == 1, "a channel takes one tensor")
         exchange("Permute", srcs, dsts, pairs)
 
 
+@as_collective
 def collective_permute_implicit_reduce(
     srcs0_by_channel: Any,
     srcs1_by_channel: Any,
@@ -106,12 +169,13 @@ def collective_permute_implicit_reduce(
     replica_group: Any,
     op: Any,
     channel_ids: Any = (0,),
-    **_: Any,
+    priority: int | None = None,
+    name: str | None = None,
 ) -> None:
     require(alu(op) in ("add", "max", "min"), "op must be nl.add, nl.maximum or nl.minimum")
     pairs = zip(srcs0_by_channel, srcs1_by_channel, strict=True)
     totals = [[combined(left, right, op)] for (left,), (right,) in pairs]
-    collective_permute_implicit(totals, dsts_by_channel, replica_group, channel_ids)
+    pass_on(totals, dsts_by_channel, replica_group, channel_ids)
 
 
 def combined(left: NkiTensor, right: NkiTensor, op: Any) -> NkiTensor:
@@ -213,6 +277,7 @@ def exchange_counted(
     settle(table)
 
 
+@as_collective
 def all_gather_v(
     srcs: Any,
     dsts: Any,
@@ -220,7 +285,8 @@ def all_gather_v(
     metadata_tensor: NkiTensor,
     recv_counts_known: bool = False,
     has_rdispls: bool = False,
-    **_: Any,
+    priority: int | None = None,
+    name: str | None = None,
 ) -> None:
     require(not has_rdispls, "has_rdispls must be False")
     is_one_chip = current().lnc == 2 and {len(group) for group in rank_lists(replica_group)} == {4}
@@ -228,6 +294,7 @@ def all_gather_v(
     exchange_counted(srcs, dsts, replica_group, metadata_tensor, recv_counts_known, is_gather=True)
 
 
+@as_collective
 def all_to_all_v(
     srcs: Any,
     dsts: Any,
@@ -235,7 +302,8 @@ def all_to_all_v(
     metadata_tensor: NkiTensor,
     recv_counts_known: bool = False,
     has_rdispls: bool = False,
-    **_: Any,
+    priority: int | None = None,
+    name: str | None = None,
 ) -> None:
     exchange_counted(srcs, dsts, replica_group, metadata_tensor, recv_counts_known, has_rdispls)
 

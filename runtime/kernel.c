@@ -177,6 +177,7 @@ static void adopt_tensors(const Splice *self, const Stmt *call) {
       continue;
     self->tensors[(*tensor)->id] = self->model->tensors.count;
     (*tensor)->id = self->model->tensors.count;
+    set_flag(self->context, &(*tensor)->attributes, "nki_kernel");
     PUSH(self->context, self->model->tensors, *tensor);
   }
   const IsaInstruction *isa = &call->instruction;

@@ -8,6 +8,14 @@ static inline bool is_kernel(const Function *function) {
   return attribute_find(&function->attributes, "nki_kernel");
 }
 
+// Whether an instruction is a kernel's, which inside a model shows in its tensors.
+static inline bool is_hand_written(const Function *function, const IsaInstruction *isa) {
+  FOR_EACH_ACCESS (access, i, isa)
+    if (attribute_find(&function->tensors.items[access->tensor]->attributes, "nki_kernel"))
+      return true;
+  return is_kernel(function);
+}
+
 typedef struct Slot {
   Tensor *tensor;
   int first, last; // positions of instructions, inclusive

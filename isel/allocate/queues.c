@@ -17,7 +17,8 @@ enum { LEAST_STAGED_BYTES = 1 << 21 };
 static bool is_stored(const Function *function, const Sites *sites, const Site *site, int tensor) {
   const Site *home = sites->tensors[tensor].home;
   return function->tensors.items[tensor]->placement.space == MEMORY_HBM ||
-         (!is_kernel(function) && !(home && site_contains(nest_at(sites, site->first), home)));
+         (!is_hand_written(function, &site->stmt->instruction) &&
+          !(home && site_contains(nest_at(sites, site->first), home)));
 }
 
 static Queue choose_queue(const Function *function, const Sites *sites, const Site *site) {
@@ -31,8 +32,9 @@ static Queue choose_queue(const Function *function, const Sites *sites, const Si
   if (!is_load)
     return QUEUE_STORES;
   // The vendor's compiler gives a hand-written kernel one queue in each direction.
-  return sites->tensors[from->tensor].is_written && !is_kernel(function) ? QUEUE_LOADS
-                                                                         : QUEUE_PREFETCHES;
+  return sites->tensors[from->tensor].is_written && !is_hand_written(function, isa)
+             ? QUEUE_LOADS
+             : QUEUE_PREFETCHES;
 }
 
 // Whether a large load has a spare buffer to fill, while an inner loop reads the last one and loads

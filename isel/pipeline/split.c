@@ -112,6 +112,8 @@ static int64_t count_fill_pieces(const IsaInstruction *isa) {
 }
 
 static int64_t count_pieces(const Pipeliner *pipeliner, const Site *site) {
+  if (is_hand_written(pipeliner->function, &site->stmt->instruction))
+    return 1;
   if (site->stmt->instruction.opcode == OPCODE_MEMSET && !site->loop)
     return count_fill_pieces(&site->stmt->instruction);
   return is_elementwise_step(&site->stmt->instruction) ? count_step_pieces(pipeliner, site)

@@ -2,6 +2,9 @@
 
 from typing import Any
 
+from tonga_penguin import host
+from tonga_penguin.nodes import RefusalError
+
 from .._operands import engine
 from .._operands import reduce_cmd as reduce_cmd
 from .._order import NkiInstruction as NkiInstruction
@@ -28,4 +31,6 @@ globals().update(
 
 
 def __getattr__(name: str) -> Any:
+    if name == "NkiValidationError":
+        return getattr(host, "compile_error", RefusalError)
     refuse_attribute("isa", name)

@@ -180,6 +180,8 @@ FORBIDDEN = [
     ("trn2", "nisa.tensor_scalar_cumulative(new(8, nl.int32), t, nl.add, nl.add, 0.0)", "dst is int32"),
     ("trn2", "t.indirect(new(1, nl.uint16))", "--target trn3"),
     ("trn1", "nisa.dma_copy(t, x, dge_mode=nisa.dge_mode.hwdge)", "--target trn2"),
+    ("trn2", "nki.collectives.all_reduce([t], [t], [[0]], nl.add, 1)", "--target trn3"),
+    ("trn3", "nki.collectives.all_reduce([t], [t], [[0]], nl.add, priorty=1)", "unexpected keyword"),
     ("trn1", "assert nl.equal(t, t)", "Python cannot test them"),
     ("trn1", "r = nisa.register_alloc(1)\nif r:\n  t = nl.exp(t)\nstored(t)", "t is set under an `if`"),
     ("trn1", "i = nisa.memset(t, 0)\ni.depends_on(nisa.tensor_copy(new(8), t))", "must follow it"),

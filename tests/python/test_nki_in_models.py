@@ -120,6 +120,25 @@ def test_a_kernel_on_two_cores_joins_the_program(level, width):
     assert report.json["cores"] == 2
 
 
+def test_a_kernel_takes_as_long_in_a_model_as_alone():
+    pytest.importorskip("jax")
+
+    @nki.jit
+    def by_blocks(x):
+        out = nl.ndarray(x.shape, x.dtype, buffer=nl.shared_hbm)
+        for block in range(4):
+            columns = nl.ds(4096 * block, 4096)
+            nl.store(out[:, columns], nl.exp(nl.load(x[:, columns])))
+        return out
+
+    x, options = np.zeros((128, 16384), np.float32), {"target": "trn2", "lnc": 1}
+    alone, inside = (
+        tonga.compile(each, x, **options).estimate(x).time_ns
+        for each in (by_blocks, lambda x: by_blocks(x))
+    )
+    assert inside == pytest.approx(alone, rel=0.02)
+
+
 def test_a_kernel_on_two_cores_needs_them():
     pytest.importorskip("jax")
     with pytest.raises(tonga.CompileError, match="launched on 2 cores"):

@@ -183,3 +183,21 @@ def test_unwritten_memory_is_nan_unless_zeros_are_asked_for():
     x = np.ones((4, 8), np.float32)
     assert np.isnan(leftovers(x)).all()
     np.testing.assert_array_equal(tonga.compile(leftovers, x, unwritten="zero")(x)[0], x)
+
+
+def test_a_refused_launch_raises_the_reference_s_error():
+    too_tall = nki.jit(fn=lambda x: nl.load(x))
+    with pytest.raises(nki.isa.NkiValidationError, match="at most 128"):
+        too_tall(np.ones((129, 8), np.float32))
+
+
+def test_a_collective_s_name_shows_in_the_trace(tmp_path):
+    @nki.jit
+    def alone(x):
+        out = nl.ndarray(x.shape, x.dtype, buffer=nl.shared_hbm)
+        nki.collectives.all_reduce([x], [out], [[0]], nl.add, 2, "gradients")
+        return out
+
+    x = np.ones((4, 8), np.float32)
+    tonga.compile(alone, x, target="trn3").run(x, trace=tmp_path / "trace.json")
+    assert "gradients" in (tmp_path / "trace.json").read_text()

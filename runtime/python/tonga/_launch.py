@@ -6,6 +6,7 @@ from typing import Any
 from tonga_penguin import host
 
 from ._arrays import is_instance
+from ._errors import CompileError
 from ._kernel_call import KernelCall
 
 
@@ -38,4 +39,4 @@ def default_target() -> dict[str, Any]:
     return fields
 
 
-host.launch, host.default_target = launch, default_target
+host.launch, host.default_target, host.compile_error = launch, default_target, CompileError

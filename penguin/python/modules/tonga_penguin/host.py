@@ -28,4 +28,5 @@ is_user_file: Callable[[str], bool]
 source_text: Callable[[str], str]
 import_foreign: Callable[[str], Any]  # the real module, where a script would get a stand-in
 launch: Callable[..., Any]  # runs an NKI kernel, given it, its arguments and its keywords
+compile_error: type[Exception]  # what a refused launch raises, in the user's own Python
 default_target: Callable[[], dict[str, Any]]  # the fields of the one that a launch would take
