@@ -74,7 +74,7 @@ static void compile_and_simulate(Context *context, void *data) {
   SimOptions options = {.threads = 1,
                         .instruction_limit = MOST_INSTRUCTIONS,
                         .hooks = {.data = context, .on_slice = stop_early}};
-  if (is_small(program.module)) {
+  if (is_small(program.module) && !program.module->load) { // whose results cannot be random
     options.compute_values = true;
     // What is written by hand runs on past its hazards, to reach the machine with more of it.
     options.check_hazards = attempt->model.kind == MODEL_MLIR || attempt->model.text.length % 2;
