@@ -24,7 +24,11 @@ static double cpu_us(void) {
 
 // Allocated, whether or not it has been touched.
 static double heap_bytes(void) {
+#if __GLIBC_PREREQ(2, 33)
   struct mallinfo2 info = mallinfo2();
+#else
+  struct mallinfo info = mallinfo();
+#endif
   return (double)(info.uordblks + info.hblkhd);
 }
 
