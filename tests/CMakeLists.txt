@@ -1,5 +1,7 @@
 pkg_check_modules(CRITERION IMPORTED_TARGET criterion)
 
+add_library(emulated OBJECT EXCLUDE_FROM_ALL emulated.c)
+
 # One Criterion binary for each stage.
 set(stages support frontend penguin bircodegen sim runtime)
 if(NOT CRITERION_FOUND)
@@ -13,8 +15,11 @@ foreach(stage ${stages})
     continue()
   endif()
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${stage}/*.c)
-  add_executable(test_${stage} ${sources} $<$<BOOL:${CMAKE_CROSSCOMPILING}>:emulated.c>)
+  add_executable(test_${stage} ${sources})
   target_link_libraries(test_${stage} tonga_core Python3::Python PkgConfig::CRITERION)
+  if(CMAKE_CROSSCOMPILING)
+    target_link_libraries(test_${stage} emulated)
+  endif()
   add_test(NAME ${stage} COMMAND test_${stage} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
 endforeach()
 

@@ -14,7 +14,8 @@ import pytest
 EXAMPLES = Path(__file__).resolve().parents[2] / "examples"
 PREFIX = Path(sys.prefix).resolve()
 PACKAGE = Path(sysconfig.get_path("platlib"), "tonga")
-GLIBC = re.compile(r"/(ld-linux[\w-]*|lib(c|m|dl|rt|util|pthread|resolv|nss_\w+))\.so")
+# What manylinux lets any wheel take from the system. numpy and the frameworks take its libstdc++.
+SYSTEM = re.compile(r"/(ld-linux[\w-]*|lib(c|m|dl|rt|util|pthread|resolv|z|gcc_s|stdc\+\+))\.so")
 
 START = "import numpy as np, tonga\nx = np.arange(6, dtype=np.float32).reshape(2, 3)\n"
 PRINT_LIBRARIES = (
@@ -48,12 +49,11 @@ def call(*command, **options):
 
 
 def run_script(script):
-    """Insist that it loads nothing from outside this Python but glibc, and return what it loads."""
+    """Insist that it loads Tonga, and nothing from outside this Python that a system may lack."""
     loaded = set(call(sys.executable, "-I", "-c", script + PRINT_LIBRARIES).split())
     outside = [path for path in loaded if not Path(path).is_relative_to(PREFIX)]
-    assert [path for path in outside if not GLIBC.search(path) and "/gconv/" not in path] == []
+    assert [path for path in outside if not SYSTEM.search(path) and "/gconv/" not in path] == []
     assert str(PACKAGE.resolve() / "libtonga.so") in loaded
-    return loaded
 
 
 @pytest.mark.parametrize("name", SCRIPTS)
@@ -110,6 +110,7 @@ def test_the_library_neither_offers_nor_seeks_any_cxx_symbol():
     assert offered == ["GetPjrtApi"]
     sought = symbols("--undefined-only")
     assert [name for name in sought if name.startswith(("_Z", "mlir", "LLVM"))] == []
+    assert "libstdc++" not in call("ldd", PACKAGE / "libtonga.so")
 
 
 def test_it_has_its_tag_its_types_and_the_licences_of_what_it_holds():
