@@ -1,9 +1,8 @@
 """`indirect` views as sources and destinations."""
 
-import ml_dtypes
 import numpy as np
 import pytest
-from harness import emit, refusal, run
+from harness import bf16, emit, refusal, run
 from nki_kernels import kernel
 
 RNG = np.random.default_rng(0)
@@ -63,7 +62,7 @@ def test_a_matmul_s_groups_have_32_partitions():
     body = """out = new(64, rows=36, buffer=nl.psum)
 nisa.nc_matmul(out, t.indirect(i, 36), t.indirect(i))
 out = nl.copy(out)"""
-    result = result_of(body, X.astype(ml_dtypes.bfloat16))
+    result = result_of(body, bf16(X))
     np.testing.assert_array_equal(result, gathered(X, 36, 32).T @ gathered(X, 64, 32))
 
 
@@ -77,7 +76,7 @@ out = nl.copy(p)"""
     for k in range(3):
         product = np.ones((64, 64), np.float32) @ X[:, 10 * k : 10 * k + 20]
         wanted = scattered(wanted, product, 32, adds=k > 0)
-    np.testing.assert_array_equal(result_of(body, X.astype(ml_dtypes.bfloat16)), wanted)
+    np.testing.assert_array_equal(result_of(body, bf16(X)), wanted)
 
 
 def test_mx_data_and_its_scales_are_gathered_together():
@@ -88,7 +87,7 @@ nisa.nc_matmul_mx(out, data, data.indirect(i, 6), scales, scales.indirect(i, 6))
 out = nl.copy(out)"""
     blocks, index = X.reshape(64, 10, 4) * 2.0 ** np.arange(10)[:, None], INDEX % 10
     picked = np.take_along_axis(blocks, offsets(6, 32, index)[..., None], 1)
-    result = result_of(body, blocks.reshape(64, 40).astype(ml_dtypes.bfloat16), index)
+    result = result_of(body, bf16(blocks.reshape(64, 40)), index)
     np.testing.assert_array_equal(result, np.einsum("kmq,knq->mn", blocks, picked))
 
 
