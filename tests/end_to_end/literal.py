@@ -225,8 +225,10 @@ class Literal:
         low, high = np.fmin.reduce(results), np.fmax.reduce(results)
         if op == "log_plus_one":
             low = np.where((operands[0].low < -1) & (operands[0].high >= -1), -np.inf, low)
-        if op == "divide" and ulps < 1:  # rounded to 24 bits first, even where it is subnormal
-            low, high = (nearest(x, 24, 2.0**-400) for x in moved_out(low, high, ulps * 2**-23, 0))
+        if op == "divide" and ulps < 1:  # it may be rounded to 24 bits first, even if subnormal
+            low, high = moved_out(low, high, ulps * 2**-23, 0)
+            low = np.minimum(low, nearest(low, 24, 2.0**-400))
+            high = np.maximum(high, nearest(high, 24, 2.0**-400))
         elif ulps:
             low, high = moved_out(low, high, ulps * 2**-23, ulps * F32.least)
         makes_nan = np.isnan(results).any(0)

@@ -102,7 +102,10 @@ class Speller(random.Random):
             if way == "another":
                 return self.start(x.shape or [1], x.element) if x.shape else x
             if way == "narrowed":
-                return self.l.convert(self.l.convert(x, self.choice(NARROW)), x.element)
+                narrow = self.choice(NARROW)
+                if narrow == x.element:
+                    return x
+                return self.l.convert(self.l.convert(x, narrow), x.element)
             to = FORMATS[x.element]
             far = 2.0**to.digits if way == "shifted" else 2.0 ** (math.frexp(to.largest)[1] - 2)
             op, back = ("add", -far) if way == "shifted" else ("multiply", 1 / far)
