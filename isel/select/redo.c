@@ -22,6 +22,8 @@
 static const double LONGEST_RUN_NS = 2e6;
 // A branch waits for a store, a load and the engines, and then the next nest starts cold.
 enum { BRANCH_LATENCIES = 4 };
+// What a run reads must last until its branch, so it also ends once that holds this much HBM.
+static const int64_t MOST_HELD_BYTES = INT64_C(64) << 20;
 
 // A mark holds the number of the run that it is true of.
 typedef struct Marks {
@@ -50,6 +52,7 @@ typedef struct Member {
 typedef struct NestRun {
   VECTOR(Member) members;
   double ns, saved_ns;
+  int64_t held_bytes; // of earlier results that only the second copy still needs
 } NestRun;
 
 Redo *redo_create(Context *context, Function *function, const CompileOptions *options) {
@@ -145,6 +148,22 @@ static void add_member(Redo *redo, NestRun *run, Stmt *stmt) {
   PUSH(redo->context, run->members, member);
 }
 
+// The results of nests before the run that the nest at `position` is the last to read.
+static int64_t bytes_last_read(const Redo *redo, const LoopNest *nest, int position) {
+  int64_t bytes = 0;
+  FOR_EACH (node, nest->nodes) {
+    const Tensor *tensor = node->kind == NODE_LOAD ? node->access->tensor : NULL;
+    if (!tensor || tensor->kind != TENSOR_INTERNAL ||
+        nest_find_load(nest, tensor, 0) != node - nest->nodes.items)
+      continue;
+    const NestUses *uses = uses_of(&redo->uses, tensor);
+    if (uses->writers.count && uses->writers.items[0]->position < redo->position &&
+        uses->readers.items[uses->readers.count - 1]->position == position)
+      bytes += tensor_bytes(tensor);
+  }
+  return bytes;
+}
+
 static NestRun find_run(Redo *redo, Stmt *const *stmts, int count) {
   NestRun run = {0};
   redo->run++;
@@ -153,10 +172,11 @@ static NestRun find_run(Redo *redo, Stmt *const *stmts, int count) {
     run.saved_ns = 0;
     return run;
   }
-  for (int i = 0; i < count && run.ns < LONGEST_RUN_NS; i++) {
+  for (int i = 0; i < count && run.ns < LONGEST_RUN_NS && run.held_bytes < MOST_HELD_BYTES; i++) {
     if (stmts[i]->kind != STMT_NEST || !can_repeat(redo, stmts[i]->nest))
       break;
     add_member(redo, &run, stmts[i]);
+    run.held_bytes += bytes_last_read(redo, stmts[i]->nest, redo->position + i);
   }
   return run;
 }

@@ -128,7 +128,7 @@ def test_a_checkpoint_trades_matmuls_for_memory():
 
     def gradient(step):
         def loss(x, w):
-            for _ in range(6):
+            for _ in range(8):
                 x = step(x, w)
             return x.sum()
 
@@ -138,7 +138,7 @@ def test_a_checkpoint_trades_matmuls_for_memory():
     assert_matches(again(X, W / 8), gradient(block)(X, W / 8))
     large = [jax.ShapeDtypeStruct(shape, jnp.bfloat16) for shape in ((8192, 512), (512, 4096))]
     kept, recomputed = plain.estimate(*large), again.estimate(*large)
-    assert recomputed.flops - kept.flops == 6 * 2 * (2 * 8192 * 512 * 4096)
+    assert recomputed.flops - kept.flops == 8 * 2 * (2 * 8192 * 512 * 4096)
     assert recomputed.hbm_peak_bytes < kept.hbm_peak_bytes / 2
 
 
