@@ -181,14 +181,15 @@ static void add_line(Echoes *self, const char *start, const char *end) {
   PUSH(self->context, self->lines, line);
 }
 
-// Python needs every variable that an executed line names.
+// Python needs every variable that an executed line names. A later one is only spelled in a string.
 static void execute_definitions(Echoes *self, const ScriptLine *line) {
   for (LineRest rest = {line->start, line->end};
        (rest.at = memchr(rest.at, 'v', rest.end - rest.at));) {
     int variable = 0;
     rest.at++;
-    if (take_number(&rest, &variable) && defining_line(self, variable) >= 0)
-      self->lines.items[defining_line(self, variable)].is_executed = true;
+    int definition = take_number(&rest, &variable) ? defining_line(self, variable) : -1;
+    if (definition >= 0 && definition < line - self->lines.items)
+      self->lines.items[definition].is_executed = true;
   }
 }
 

@@ -113,3 +113,13 @@ def test_schedules_do_not_depend_on_the_number_of_threads():
     model = dense_stack([0.5, 0.75], 2048, 1536)
     one, several = (estimate(model, ["--threads", count]) for count in "14")
     assert one["ops"] == several["ops"]
+
+
+@pytest.mark.parametrize("variable", range(2, 10))
+def test_a_path_that_spells_a_variable_stays_text(variable, tmp_path):
+    row = "tensor<4xf32>"
+    steps = "".join(f"%v{i + 1} = stablehlo.add %v{i}, %v{i} : {row}\n" for i in range(6))
+    path = tmp_path / f"v{variable}.mlir"
+    path.write_text(f"func.func @main(%v0: {row}) -> {row} {{\n{steps}return %v6 : {row}\n}}\n")
+    x = np.arange(4, dtype=np.float32)
+    np.testing.assert_array_equal(run(path, x)[0], 64 * x)
