@@ -15,7 +15,7 @@ typedef uint32_t AxisSet;
 
 // No axis, -1, gives the empty set.
 static inline AxisSet axis_bit(int axis) { return axis < 0 ? 0 : (AxisSet)1 << axis; }
-static inline bool has_axis(AxisSet axes, int axis) { return axes >> axis & 1; }
+static inline bool has_axis(AxisSet axes, int axis) { return axes & axis_bit(axis); }
 static inline int first_axis(AxisSet axes) { return axes ? __builtin_ctz(axes) : -1; }
 static inline int last_axis(AxisSet axes) { return axes ? 31 - __builtin_clz(axes) : -1; }
 #define FOR_EACH_AXIS(axis, axes)                                                                  \

@@ -125,8 +125,8 @@ static int axis_for_partitions(const Emitter *e, const Node *node, const Layout 
   if (!e->nest->schedule.fold_across_partitions)
     return -1;
   if ((layout->rank == 1 || can_fold_quadrants(e, node, layout)) &&
-      (nest_along(e->nest, NODE_REDUCE) & axis_bit(layout_lead(layout))))
-    return node->along & axis_bit(layout_lead(layout)) ? layout_lead(layout) : -1;
+      has_axis(nest_along(e->nest, NODE_REDUCE), layout_lead(layout)))
+    return has_axis(node->along, layout_lead(layout)) ? layout_lead(layout) : -1;
   FOR_EACH_AXIS (axis,
                  node->along & layout_axes(layout) ? 0 : node->along & arg_of(e, node, 0)->axes) {
     if (e->nest->extents[axis] >= LEAST_PARTITIONS_WORTH_USING)
