@@ -8,6 +8,7 @@
 #include "penguin/nest/quadrants.h"
 #include "penguin/nest/spread.h"
 #include "penguin/nest/terms.h"
+#include "support/interner.h"
 #include "support/numeric.h"
 #include "support/tasks.h"
 
@@ -24,7 +25,6 @@ enum {
   MOST_ROUNDS = 8,
   REHEARSED_TILES = 2,
   MOST_NEIGHBOURS = 8 * NEST_MAX_AXES + 32,
-  CACHE_BUCKETS = 1024,
   PRICES_PER_THREAD = 6, // fewer take less time than starting one
 };
 
@@ -43,13 +43,12 @@ typedef struct Candidate {
 } Candidate;
 
 typedef struct CachedPlan {
-  Text key;
   Candidate best, rehearsed, tuned, last_priced;
-  struct CachedPlan *next;
 } CachedPlan;
 
 struct PlanCache {
-  CachedPlan *buckets[CACHE_BUCKETS];
+  Interner keys;
+  VECTOR(CachedPlan *) plans; // by key
 };
 
 typedef struct Search {
@@ -96,16 +95,10 @@ static Text describe(Context *context, const LoopNest *nest) {
 
 static CachedPlan *cached_plan(Context *context, PlanCache *cache, const LoopNest *nest) {
   Text key = describe(context, nest);
-  uint64_t hash = 0;
-  for (size_t i = 0; i < key.length; i++)
-    hash = hash * 31 + (unsigned char)key.data[i];
-  CachedPlan **link = &cache->buckets[(hash ^ hash >> 20) % CACHE_BUCKETS];
-  for (; *link; link = &(*link)->next)
-    if ((*link)->key.length == key.length && !memcmp((*link)->key.data, key.data, key.length))
-      return *link;
-  *link = NEW(context, CachedPlan);
-  (*link)->key = key;
-  return *link;
+  int number = intern(context, &cache->keys, key.data, key.length);
+  if (number == cache->plans.count)
+    PUSH(context, cache->plans, NEW(context, CachedPlan));
+  return cache->plans.items[number];
 }
 
 // Schedules of just the same price differ only in choices that change no instruction.
