@@ -36,7 +36,7 @@ static void try_platform(Context *context, void *data) {
   Text *choices = &trial->printer.platform.choices;
   Context *scratch = context_create();
   if (!scratch)
-    fail(context, NULL, NCC_OUT_OF_HOST_MEMORY, "this computer is out of memory");
+    fail(context, NULL, NCC_OUT_OF_HOST_MEMORY, OUT_OF_MEMORY_MESSAGE);
   context_defer(context, destroy_scratch, scratch);
   trial->is_portable = context_protect(scratch, print_entry, &trial->printer);
   if (trial->is_portable)

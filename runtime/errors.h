@@ -25,5 +25,3 @@
 #define NCC_HOST_FAILED "NCC_ECOP003"     // a callback is absent or raises, or the infeed ends
 #define NCC_TRACE_SUMMED "NCC_WTRC001"    // a trace has too many instructions to show each
 #define NCC_NO_FINDINGS "NCC_WDRV005"     // the options do not compile the same program again
-
-#define OUT_OF_MEMORY_MESSAGE "this computer is out of memory"

@@ -106,7 +106,7 @@ void fail_again(Context *context) {
 }
 
 static _Noreturn void fail_out_of_memory(Context *context) {
-  context->error = (Diagnostic){NCC_OUT_OF_HOST_MEMORY, "this computer is out of memory"};
+  context->error = (Diagnostic){NCC_OUT_OF_HOST_MEMORY, OUT_OF_MEMORY_MESSAGE};
   fail_again(context);
 }
 

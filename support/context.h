@@ -30,6 +30,7 @@ typedef struct Diagnostic {
 } Diagnostic;
 
 #define NCC_OUT_OF_HOST_MEMORY "NCC_ESYS001"
+#define OUT_OF_MEMORY_MESSAGE "this computer is out of memory"
 #define NCC_INTERNAL "NCC_IINT001"
 
 #define PRINTF_LIKE(at) __attribute__((format(printf, at, (at) + 1)))

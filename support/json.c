@@ -4,7 +4,7 @@
 
 static void check_memory(Context *context, bool is_enough) {
   if (!is_enough)
-    fail(context, NULL, NCC_OUT_OF_HOST_MEMORY, "this computer is out of memory");
+    fail(context, NULL, NCC_OUT_OF_HOST_MEMORY, OUT_OF_MEMORY_MESSAGE);
 }
 
 static void release(void *value) { json_decref(value); }

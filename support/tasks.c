@@ -52,7 +52,7 @@ static void destroy_scratch(void *scratch) { context_destroy(scratch); }
 
 static _Noreturn void fail_as(Context *context, Context *scratch) {
   if (!scratch)
-    fail(context, NULL, NCC_OUT_OF_HOST_MEMORY, "this computer is out of memory");
+    fail(context, NULL, NCC_OUT_OF_HOST_MEMORY, OUT_OF_MEMORY_MESSAGE);
   context_own(context, destroy_scratch, scratch);
   const Diagnostic *error = context_error(scratch);
   fail(context, &error->location, error->code, "%s", error->message);

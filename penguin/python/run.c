@@ -23,7 +23,7 @@ static _Noreturn void fail_interpreter(const Run *run) {
   PyErr_Clear();
   fail(run->context, &(Location){run->script->path},
        is_memory ? NCC_OUT_OF_HOST_MEMORY : NCC_NO_INTERPRETER,
-       is_memory ? "this computer is out of memory"
+       is_memory ? OUT_OF_MEMORY_MESSAGE
                  : "the Python interpreter cannot run Tonga's modules; it must be 3.11 or later");
 }
 

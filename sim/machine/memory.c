@@ -53,7 +53,7 @@ void *allocate_scratch(Context *context, int64_t bytes) {
     block = atomic_exchange(&spare_blocks[size_class][i], NULL);
   block = block ? block : malloc((size_t)1 << size_class);
   if (!block)
-    fail(context, NULL, NCC_OUT_OF_HOST_MEMORY, "this computer is out of memory");
+    fail(context, NULL, NCC_OUT_OF_HOST_MEMORY, OUT_OF_MEMORY_MESSAGE);
   *block = size_class;
   context_defer(context, release_scratch, block);
   char *start = (char *)(block + 1);
