@@ -9,7 +9,7 @@ enum { CACHE_LINE = 64 };
 static inline void prefetch_for_writing(const char *start, int64_t bytes) {
   for (const char *end = start + bytes; start < end; start += CACHE_LINE)
 #ifdef __x86_64__
-    __asm__("prefetchw %a0" : : "p"(start)); // the builtin would need a flag for every file
+    __asm__("prefetchw (%0)" : : "r"(start)); // the builtin would need a flag for every file
 #else
     __builtin_prefetch(start, 1);
 #endif
