@@ -19,6 +19,16 @@ static void close_gaps(Span *block, float *values) {
   block->kernels->load[ENCODING_RAW32](values, block->shape, rows);
 }
 
+// Returns the elements of each row that are done.
+static int64_t run_usual_activation(const Span *rows, Stages stages, Accumulation sum) {
+  stages.sums = accumulation_partials(rows, sum);
+  bool is_usual = stages.function == ACTIVATION_IDENTITY || stages.function == ACTIVATION_RELU ||
+                  stages.function == ACTIVATION_EXP;
+  if (!is_usual || (stages.sums && sum.op != ALU_ADD))
+    return 0;
+  return run_stages(rows, &rows->job->outs[0], &rows->job->ins[0], stages);
+}
+
 // out = func(data * scale + bias), or NaN outside the function's valid range.
 void run_activation(const Span *rows) {
   const Job *job = rows->job;
@@ -30,7 +40,8 @@ void run_activation(const Span *rows) {
   const float *bias = fetch_column(rows, &job->ins[2], AS_FLOATS, 1);
   const float *slopes = fetch_column(rows, &job->ins[3], AS_FLOATS, 2);
   accumulation_begin(rows, sum);
-  FOR_EACH_BLOCK (block, rows, 0, job->outs[0].length) {
+  int64_t done = run_usual_activation(rows, (Stages){function, scale, bias}, sum);
+  FOR_EACH_BLOCK (block, rows, done, job->outs[0].length) {
     float *values = fetch(&block, &job->ins[0], AS_FLOATS, rows->lane->blocks[0]);
     if (scale)
       apply_column(&block, ALU_MULTIPLY, false, values, scale);

@@ -6,6 +6,7 @@
 #include <string.h>
 #include <time.h>
 
+#include "sim/machine/batch.h"
 #include "sim/machine/memory.h"
 #include "support/numeric.h"
 #include "support/tasks.h"
@@ -25,9 +26,10 @@ enum {
 typedef struct LaneProgress {
   _Alignas(128) _Atomic int64_t done;
   atomic_bool is_taken;
-  _Alignas(128) _Atomic int64_t offered; // the job that other threads may assist with, or 0
+  _Alignas(128) _Atomic int64_t offered; // the batch that others may assist with, by its first job
   atomic_int assistants;
   Claims claims;
+  Batch batch;
 } LaneProgress;
 
 typedef struct Worker {
@@ -85,28 +87,35 @@ static const Job *successor_of(Crew *crew, const Job *job) {
   return NULL;
 }
 
-static void run_for_lane(Worker *worker, int lane, const Job *job, bool is_assisting) {
-  Crew *crew = worker->crew;
-  Lane *own = &crew->lanes[worker->home];
+static void take_lane(Crew *crew, Lane *own, int lane, bool is_assisting) {
   own->index = lane / crew->teams;
   own->count = crew->lane_count / crew->teams;
   own->claims = &crew->progress[lane].claims;
   own->is_assisting = is_assisting;
-  own->successor = job->semantics.sharing == SHARE_ONCE ? successor_of(crew, job) : NULL;
-  lane_run(own, job);
+  own->successor = NULL;
+}
+
+static void run_for_lane(Worker *worker, int lane, bool is_assisting) {
+  Crew *crew = worker->crew;
+  const Batch *batch = &crew->progress[lane].batch;
+  Lane *own = &crew->lanes[worker->home];
+  take_lane(crew, own, lane, is_assisting);
+  if (batch->jobs[0]->semantics.sharing == SHARE_ONCE)
+    own->successor = successor_of(crew, batch->jobs[0]);
+  batch_run(own, batch);
 }
 
 // Processors differ in speed from one moment to the next, so equal shares would leave one idle.
-static void run_with_assistants(Worker *worker, int lane, const Job *job) {
+static void run_with_assistants(Worker *worker, int lane) {
   LaneProgress *progress = &worker->crew->progress[lane];
-  if (job->semantics.sharing != SHARE_ONCE) {
-    run_for_lane(worker, lane, job, false);
+  if (!batch_has_parts(&progress->batch)) {
+    run_for_lane(worker, lane, false);
     return;
   }
   atomic_store_explicit(&progress->claims.all, 0, memory_order_relaxed);
   atomic_store_explicit(&progress->claims.assisted, 0, memory_order_relaxed);
-  atomic_store_explicit(&progress->offered, job->number, memory_order_release);
-  run_for_lane(worker, lane, job, false);
+  atomic_store_explicit(&progress->offered, progress->batch.jobs[0]->number, memory_order_release);
+  run_for_lane(worker, lane, false);
   atomic_store(&progress->offered, 0);
   for (int64_t since = 0; atomic_load(&progress->assistants);)
     pause_since(&since);
@@ -120,12 +129,26 @@ static bool assist(Worker *worker, int lane) {
   worker->assisted[lane] = number;
   atomic_fetch_add(&progress->assistants, 1);
   if (atomic_load(&progress->offered) == number)
-    run_for_lane(worker, lane, &worker->crew->jobs[number % QUEUE_JOBS], true);
+    run_for_lane(worker, lane, true);
   atomic_fetch_sub(&progress->assistants, 1);
   return true;
 }
 
-// Runs the lane's next job, if there is one, it is ready, and no other thread has the lane.
+// Fills the lane's batch with its next jobs that are ready. Returns the last that it has visited.
+static int64_t gather_batch(Crew *crew, int lane) {
+  Batch *batch = &crew->progress[lane].batch;
+  int team = lane % crew->teams;
+  int64_t last = atomic_load(&crew->progress[lane].done), submitted = atomic_load(&crew->submitted);
+  int64_t done = done_by(crew, team, crew->teams);
+  for (batch->count = 0; last < submitted; last++) {
+    const Job *job = &crew->jobs[(last + 1) % QUEUE_JOBS];
+    if (job->device % crew->teams == team && (job->after > done || !batch_add(batch, job)))
+      break;
+  }
+  return last;
+}
+
+// Runs the lane's next jobs, if any are ready and no other thread has the lane.
 static bool advance(Worker *worker, int lane) {
   Crew *crew = worker->crew;
   LaneProgress *progress = &crew->progress[lane];
@@ -133,16 +156,12 @@ static bool advance(Worker *worker, int lane) {
       atomic_load(&progress->done) == atomic_load(&crew->submitted) ||
       atomic_exchange_explicit(&progress->is_taken, true, memory_order_acquire))
     return false;
-  int64_t next = atomic_load(&progress->done) + 1;
-  const Job *job = &crew->jobs[next % QUEUE_JOBS];
-  int team = lane % crew->teams;
-  bool is_submitted = next <= atomic_load(&crew->submitted);
-  bool is_own = is_submitted && job->device % crew->teams == team;
-  bool is_ready = is_own ? job->after <= done_by(crew, team, crew->teams) : is_submitted;
-  if (is_ready && is_own)
-    run_with_assistants(worker, lane, job);
+  int64_t last = gather_batch(crew, lane);
+  bool is_ready = last > atomic_load(&progress->done);
+  if (progress->batch.count)
+    run_with_assistants(worker, lane);
   if (is_ready)
-    atomic_store_explicit(&progress->done, next, memory_order_release);
+    atomic_store_explicit(&progress->done, last, memory_order_release);
   atomic_store_explicit(&progress->is_taken, false, memory_order_release);
   return is_ready;
 }
@@ -195,6 +214,7 @@ Crew *crew_create(Context *context, int threads, int devices) {
   crew->lanes = allocate_scratch(context, sizeof(Lane));
   crew->jobs = map_zeroed(context, sizeof(Job));
   memset(crew->lanes[0].incidents, 0, sizeof crew->lanes[0].incidents);
+  take_lane(crew, &crew->lanes[0], 0, false);
   crew->workers[0].crew = crew;
   return crew;
 }
@@ -257,7 +277,8 @@ void crew_submit(Crew *crew) {
   atomic_store_explicit(&crew->submitted, number, memory_order_release);
   if (crew_is_hired(crew))
     return;
-  run_with_assistants(&crew->workers[0], 0, place_of(crew, number));
+  atomic_store_explicit(&crew->progress[0].claims.all, 0, memory_order_relaxed);
+  lane_run(&crew->lanes[0], place_of(crew, number));
   atomic_store_explicit(&crew->progress[0].done, number, memory_order_relaxed);
   crew->known_done = number;
 }

@@ -1,7 +1,7 @@
 // Threads that work through one queue of jobs. Every lane visits every job in order, does its own
 // rows, and waits for other lanes only where a job says that it must. With several devices the
 // lanes form teams, and each team does only its own devices' jobs. A thread that would wait
-// takes a job of another lane, or parts of the job that another thread is on.
+// takes a job of another lane, or parts of the batch that another thread is on.
 #pragma once
 
 #include "sim/machine/job.h"

@@ -8,15 +8,14 @@
 // The shortest runs that are worth a kernel's call of their own.
 enum { LEAST_LOADED_RUN = 4, LEAST_STORED_RUN = 2 * MAX_LANES };
 
-// Stripes rather than halves, so that a tile of 64 partitions is shared too.
-static int stripe_partitions(const Lane *lane) {
-  return lane->count == 1 ? PARTITIONS : (int)min64(32, PARTITIONS / lane->count);
+int stripe_partitions(const Lane *lane) {
+  return lane->count == 1 ? PARTITIONS : lane->count <= 4 ? 32 : PARTITIONS / lane->count;
 }
 
 bool lane_rows(Span *span) {
   const Lane *lane = span->lane;
   int size = stripe_partitions(lane), base = span->job->partition;
-  int start = base + rows_end(span), stripe = start / size;
+  int start = base + rows_end(span), stripe = start >> __builtin_ctz(size);
   stripe += (lane->index - stripe) & (lane->count - 1);
   span->row = (int)max64(start, (int64_t)stripe * size) - base;
   span->shape.rows = (int)min64((stripe + 1) * size - base, span->job->rows) - span->row;
@@ -60,6 +59,8 @@ Span block_at(const Span *rows, int row, int64_t first, int64_t end) {
   Span block = *rows;
   block.row = row;
   block.first = first;
+  if (first == end)
+    return span_of_rows(&block, row, 0);
   block.shape.count = (int)min64(end - first, BLOCK_WORDS);
   block.shape.pitch = (block.shape.count + rows->kernels->lanes - 1) & -rows->kernels->lanes;
   block.shape.rows = (int)min64(rows_end(rows) - row, BLOCK_WORDS / block.shape.pitch);
@@ -241,13 +242,52 @@ void apply_words(const Span *span, AluOp op, float *out, const float *a, const f
   span->kernels->alu[op](out, a, b, (BlockShape){1, count, count}, FORM_BLOCKS);
 }
 
+static bool suits_stages(const HostTile *tile) {
+  return (tile->dtype == DTYPE_BF16 || tile->dtype == DTYPE_F32) &&
+         tile_step(tile) == tile->bytes && !tile->row_advance;
+}
+
+static HostRows rows_at(const Cursor *cursor) {
+  return (HostRows){cursor->tile->data + cursor->offset, cursor->tile->pitch, cursor->tile->dtype};
+}
+
+// The HBM of the transfer that comes next, which is then taken care of, or else the next rows.
+static HostRows rows_to_prefetch(const Span *rows, HostRows from) {
+  const Job *transfer = rows->lane->successor;
+  if (!transfer)
+    return (HostRows){from.data + from.pitch, from.pitch};
+  rows->lane->successor = NULL;
+  const HostTile *hbm = transfer->ins[0].is_padded ? &transfer->outs[0] : &transfer->ins[0];
+  return (HostRows){hbm->data + rows->row * hbm->pitch, hbm->pitch};
+}
+
+int64_t run_stages(const Span *rows, const HostTile *to, const HostTile *from, Stages stages) {
+  if (!suits_stages(to) || !suits_stages(from) || rows->job->rounding_key || !tile_is_injective(to))
+    return 0;
+  stages.scales = stages.scales ? stages.scales + rows->row : NULL;
+  stages.biases = stages.biases ? stages.biases + rows->row : NULL;
+  for (int64_t done = 0, count; true; done += count) {
+    Cursor target = cursor_at(to, rows->row, done), source = cursor_at(from, rows->row, done);
+    count =
+        min64(min64(to->length - done, INT32_MAX), min64(cursor_run(&target), cursor_run(&source)));
+    count &= -rows->kernels->group;
+    if (!count)
+      return done;
+    stages.from = rows_at(&source);
+    stages.to = rows_at(&target);
+    stages.ahead = rows_to_prefetch(rows, stages.from);
+    rows->kernels->run_stages(&stages, (BlockShape){rows->shape.rows, (int)count});
+  }
+}
+
 static void copy_together(const Span *rows, const HostTile *to, const HostTile *from) {
   if (to->dtype == from->dtype) {
     tile_copy(cursor_at(to, rows->row, 0), cursor_at(from, rows->row, 0), rows->shape.rows,
               to->length);
     return;
   }
-  FOR_EACH_BLOCK (block, rows, 0, to->length)
+  int64_t done = run_stages(rows, to, from, (Stages){ACTIVATION_IDENTITY});
+  FOR_EACH_BLOCK (block, rows, done, to->length)
     put(&block, to, AS_FLOATS, fetch(&block, from, AS_FLOATS, rows->lane->blocks[0]));
 }
 

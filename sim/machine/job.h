@@ -10,6 +10,7 @@
 #include "sim/machine/kernels.h"
 #include "sim/machine/tile.h"
 #include "support/isa_table.h"
+#include "support/numeric.h"
 
 typedef struct EngineState EngineState;
 typedef struct Span Span;
@@ -24,7 +25,8 @@ typedef enum Sharing {
 typedef struct Semantics {
   void (*run)(const Span *rows);
   Sharing sharing;
-  bool in_place; // an output may be the very pattern of an input
+  bool in_place;   // an output may be the very pattern of an input
+  bool by_columns; // its vectors run across the rows
 } Semantics;
 
 typedef struct Job {
@@ -43,6 +45,12 @@ typedef struct Job {
   int64_t counts[ISA_MAX_DIMS]; // of the first output, as the instruction has them
   HostTile outs[ISA_MAX_OUTS], ins[ISA_MAX_INS];
 } Job;
+
+// The elements in a row of its first output or input, whichever has more.
+static inline int64_t job_width(const Job *job) {
+  return max64(job->outs[0].data ? job->outs[0].length : 0,
+               job->ins[0].data ? job->ins[0].length : 0);
+}
 
 // The bytes by which an index moves the HBM operand; false if that would leave its tensor.
 static inline bool job_index_distance(const Job *job, int64_t index, DType dtype,
@@ -110,7 +118,7 @@ typedef struct Lane {
     float planes[2][5][STRIP_WORDS + SLACK]; // if they have several values to a cell
   };
   EngineState *core;    // of the job in hand
-  const Job *successor; // a job of the same kind that comes soon, or NULL
+  const Job *successor; // a later job to prefetch for: a matmul's next, or a band's transfer
   int index, count;     // it owns every count-th stripe of partitions
   Claims *claims;
   bool is_assisting; // another thread has the lane
@@ -127,6 +135,8 @@ struct Span {
   BlockShape shape;
 };
 
+// Stripes rather than halves, so that a tile of 64 partitions is shared too.
+int stripe_partitions(const Lane *lane);
 // Narrows `span` to the lane's next rows after it; false if there are none. Start with no rows.
 bool lane_rows(Span *span);
 // The next of `count` independent parts to do, or NO_PART, which is also the first `previous`.
@@ -168,6 +178,8 @@ extern const float ZERO_COLUMN[PARTITIONS];
 void apply_column(const Span *span, AluOp op, bool reverse, float *values, const float *column);
 // out = a op b over `count` words.
 void apply_words(const Span *span, AluOp op, float *out, const float *a, const float *b, int count);
+// Runs the stages on the first elements of the rows, as far as it can; returns how many.
+int64_t run_stages(const Span *rows, const HostTile *to, const HostTile *from, Stages stages);
 // Converts through float32, unless the types match.
 void copy_rows(const Span *rows, const HostTile *to, const HostTile *from);
 
@@ -178,4 +190,6 @@ typedef struct Accumulation {
 } Accumulation;
 void accumulation_begin(const Span *rows, Accumulation accumulation);
 void accumulation_block(const Span *block, Accumulation accumulation, const float *values);
+// Where the first row's partial results are, or NULL if there are none.
+float *accumulation_partials(const Span *rows, Accumulation accumulation);
 void accumulation_end(const Span *rows, Accumulation accumulation);

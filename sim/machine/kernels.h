@@ -9,6 +9,7 @@
 
 enum {
   MAX_LANES = 16,
+  CACHE_LINE = 64,
   FOLD_WAYS = 32,     // interleaved partial results of a reduction
   CHAIN_LENGTH = 32,  // products that a matmul sums in order
   STRIP_COLUMNS = 32, // of a matmul's operands, in the modes with several values to a cell
@@ -54,18 +55,27 @@ typedef enum AluForm {
   FORM_COLUMN_REVERSED // b[row] op a
 } AluForm;
 
+// One vector of a bfloat16 operand whose elements are not consecutive, but lie within a vector's
+// bytes from `offset`. Each is the upper half of one of those words, once that is shifted.
+typedef struct Window {
+  uint32_t words[MAX_LANES], shifts[MAX_LANES];
+  int64_t offset;
+} Window;
+
 // out[row][column] (+)= the sum over k of left[k][row] * right[k][column]
 typedef struct TileProduct {
   const float *left;
-  float *right;             // with a pitch of FACTOR_PITCH
-  int depth, rows, columns; // rows is a power of two, and columns are rounded up to vectors
-  char *out;                // float32; NULL leaves the sums in `sums`
+  float *right;       // with a pitch of FACTOR_PITCH
+  int depth, columns; // the latter are rounded up to vectors
+  int rows, tiles;    // a tile's rows are a power of two; several tiles have the most
+  char *out;          // float32; NULL leaves the sums in `sums`
   int64_t out_pitch;
   bool accumulate;
   float *sums;
   int sums_pitch;
-  HostRows packed;   // if it has data, bfloat16 that a tile of full height unpacks into `right`
-  const char *ahead; // cache lines to prefetch, as many as chain_prefetches says
+  HostRows packed;       // if it has data, bfloat16 that a tile of full height unpacks into `right`
+  const Window *windows; // where each vector of that is; NULL if they are consecutive
+  const char *ahead;     // cache lines to prefetch, as many as chain_prefetches says
   int64_t ahead_pitch;
 } TileProduct;
 
@@ -79,14 +89,24 @@ typedef struct Cell {
   const float *moving_scales; // NULL for none
 } Cell;
 
+// to = function(from * scale + bias), between bfloat16 or float32, in whole groups.
+typedef struct Stages {
+  ActivationFunction function;  // the identity, relu or exp
+  const float *scales, *biases; // by row, or NULL
+  float *sums;                  // FOLD_WAYS partial sums for each row, or NULL
+  HostRows from, to;
+  HostRows ahead; // to prefetch, as many bytes as are read
+} Stages;
+
 typedef void Transfer(float *block, BlockShape shape, HostRows grid);
 typedef void AluKernel(float *out, const float *a, const float *b, BlockShape shape, AluForm form);
-// Folds element i into partials[i % FOLD_WAYS].
+// Folds element i into partials[i % FOLD_WAYS], or into any if the order cannot matter.
 typedef void FoldKernel(float *partials, const float *values, int count);
 typedef void MapKernel(float *values, int count);
 
 typedef struct Kernels {
   const char *name;
+  int group; // elements
   int lanes, tile_rows, chain_prefetches;
   // Loads fill rows in ascending order, so any pitch will do. Stores write nothing past a row,
   // and give every NaN the same bits unless they are raw.
@@ -94,6 +114,7 @@ typedef struct Kernels {
   AluKernel *const *alu;                // by AluOp
   FoldKernel *const *fold;              // by AluOp; NULL unless it is associative
   MapKernel *const *activation;         // by ActivationFunction
+  void (*run_stages)(const Stages *stages, BlockShape shape);
   // Makes a NaN of each value outside a range.
   void (*confine)(float *values, int count, float low, float high, bool by_magnitude);
   // values = mask ? values : others, where a mask is nonzero as a float.
@@ -103,9 +124,9 @@ typedef struct Kernels {
   // to[column][row] = from[row][column], in whole squares of 4.
   void (*transpose)(float *to, int to_pitch, const float *from, BlockShape shape);
   bool (*all_finite)(const float *values, int count);
-  // Returns false, with the sums in `sums` and `out` untouched, if out is NULL or a sum is not
-  // finite.
-  bool (*multiply)(const TileProduct *product);
+  // Returns the tiles that are done. It stops at one that has no `out` or a sum that is not finite,
+  // and leaves that one's sums in `sums`.
+  int (*multiply)(const TileProduct *product);
   // The chains have float32's precision and subnormals, and a double's range.
   void (*add_cell)(double *chains, const Cell *cell);
 } Kernels;

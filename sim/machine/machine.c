@@ -145,7 +145,7 @@ static void submit(Machine *machine, const BoundInstruction *instruction) {
     machine->history = history_create(machine->context, &machine->memory);
   if (machine->history)
     job_order(&machine->memory, machine->history, job, instruction);
-  int64_t work = job->rows * max64(job->outs[0].length, job->ins[0].data ? job->ins[0].length : 0);
+  int64_t work = job->rows * job_width(job);
   crew_submit(machine->crew);
   crew_count_work(machine->context, machine->crew,
                   isa->engine == ENGINE_TENSOR ? work * MATMUL_WORK_PER_ELEMENT : work);

@@ -49,15 +49,17 @@ static void unpack(const Span *rows, int operand, int64_t first, int count, int 
   fetch(&source, tile, AS_FLOATS, rows->lane->factors[operand] + column);
 }
 
-static bool is_one_run(const HostTile *tile) {
-  return tile->rank == 1 && tile_step(tile) == tile->bytes;
-}
-
 static int tile_height(const Kernels *kernels, int rows_left) {
   int rows = kernels->tile_rows;
   while (rows > rows_left)
     rows /= 2;
   return rows;
+}
+
+// The tiles of one call prefetch the same line of each of an operand's rows.
+static int tile_count(const Kernels *kernels, int rows_left) {
+  int most = CHAIN_LENGTH / kernels->chain_prefetches;
+  return (int)max64(1, min64(rows_left / kernels->tile_rows, most));
 }
 
 static int strip_count(const Kernels *kernels, int64_t columns) {
@@ -115,7 +117,7 @@ static void assign_prefetches(Lookahead *ahead, TileProduct *product) {
   __auto_type region = &ahead->regions[ahead->at];
   product->ahead = region->line + ahead->row * region->pitch;
   product->ahead_pitch = region->pitch;
-  ahead->row += ahead->rows_a_tile;
+  ahead->row += ahead->rows_a_tile * product->tiles;
   if (ahead->row < region->rows)
     return;
   ahead->row = 0;
@@ -123,45 +125,82 @@ static void assign_prefetches(Lookahead *ahead, TileProduct *product) {
   ahead->at += region->line > region->last;
 }
 
-// Returns the strip's columns of the moving operand, if its first tile can unpack them while it
-// waits for its products. Otherwise they are unpacked here.
-static HostRows unpack_unless_plain(const Span *strip) {
+// Takes the next `count` elements; false if they are too far apart.
+static bool find_window(Window *window, Cursor *cursor, int count, int lanes) {
+  *window = (Window){.offset = cursor->offset};
+  for (int i = 0; i < count;) {
+    int run = (int)min64(cursor_run(cursor), count - i);
+    uint64_t distance = cursor->offset - window->offset;
+    for (int end = i + run; i < end; i++, distance += tile_step(cursor->tile)) {
+      if (distance >= lanes * sizeof(float))
+        return false;
+      window->words[i] = distance / sizeof(float);
+      window->shifts[i] = distance % sizeof(float) ? 0 : 16;
+    }
+    cursor_advance(cursor, run);
+  }
+  return true;
+}
+
+// Where it can, the strip's first tile unpacks the moving operand while it waits for its products.
+// Otherwise that is done here.
+static void arrange_unpacking(const Span *strip, TileProduct *product, Window *windows) {
   const HostTile *moving = &strip->job->ins[MOVING];
-  if (moving->dtype == DTYPE_BF16 && is_one_run(moving) &&
-      strip->shape.rows >= strip->kernels->tile_rows)
-    return (HostRows){moving->data + strip->first * moving->bytes, moving->pitch};
-  unpack(strip, MOVING, strip->first, strip->shape.count, 0);
-  return (HostRows){0};
+  int lanes = strip->kernels->lanes;
+  bool can_fuse = moving->dtype == DTYPE_BF16 && strip->shape.rows >= strip->kernels->tile_rows;
+  Cursor cursor = cursor_at(moving, 0, strip->first);
+  if (can_fuse && tile_step(moving) == moving->bytes && cursor_run(&cursor) >= strip->shape.count) {
+    product->packed = (HostRows){moving->data + cursor.offset, moving->pitch};
+    return;
+  }
+  for (int i = 0; can_fuse && i < strip->shape.count; i += lanes)
+    can_fuse =
+        find_window(&windows[i / lanes], &cursor, (int)min64(strip->shape.count - i, lanes), lanes);
+  if (!can_fuse) {
+    unpack(strip, MOVING, strip->first, strip->shape.count, 0);
+    return;
+  }
+  product->packed = (HostRows){moving->data, moving->pitch};
+  product->windows = windows;
+}
+
+// Multiplies some tiles from `row` on, and returns the row after them.
+static int multiply_from(const Span *strip, int row, TileProduct *product, Lookahead *ahead) {
+  const HostTile *out = &strip->job->outs[0];
+  bool is_plain =
+      out->dtype == DTYPE_F32 && tile_is_one_run(out) && strip->shape.count == strip->shape.pitch;
+  product->left = strip->lane->factors[STATIONARY] + row;
+  product->rows = tile_height(strip->kernels, rows_end(strip) - row);
+  product->tiles = is_plain ? tile_count(strip->kernels, rows_end(strip) - row) : 1;
+  product->out = is_plain ? out->data + row * out->pitch + strip->first * out->bytes : NULL;
+  assign_prefetches(ahead, product);
+  int done = strip->kernels->multiply(product);
+  product->packed.data = NULL;
+  row += done * product->rows;
+  if (done == product->tiles)
+    return row;
+  product->left = strip->lane->factors[STATIONARY] + row;
+  repair_overflow(product);
+  Span tile = span_of_rows(strip, row, product->rows);
+  write_products(&tile, product->sums);
+  return rows_end(&tile);
 }
 
 // `strip` has the columns of the result, and the lane's first rows.
 static void multiply_strip(Span strip, Lookahead *ahead) {
-  const HostTile *out = &strip.job->outs[0];
-  Lane *lane = strip.lane;
-  bool is_plain =
-      out->dtype == DTYPE_F32 && is_one_run(out) && strip.shape.count == strip.shape.pitch;
-  TileProduct product = {.right = lane->factors[MOVING],
+  TileProduct product = {.right = strip.lane->factors[MOVING],
                          .depth = strip.job->ins[MOVING].rows,
                          .columns = strip.shape.count,
-                         .out_pitch = out->pitch,
+                         .out_pitch = strip.job->outs[0].pitch,
                          .accumulate = strip.job->parameter != 0,
-                         .sums = lane->blocks[0],
-                         .sums_pitch = strip.shape.pitch,
-                         .packed = unpack_unless_plain(&strip)};
-  do {
-    for (int row = strip.row; row < rows_end(&strip); row += product.rows) {
-      product.left = lane->factors[STATIONARY] + row;
-      product.rows = tile_height(strip.kernels, rows_end(&strip) - row);
-      product.out = is_plain ? out->data + row * out->pitch + strip.first * out->bytes : NULL;
-      assign_prefetches(ahead, &product);
-      if (!strip.kernels->multiply(&product)) {
-        repair_overflow(&product);
-        Span tile = span_of_rows(&strip, row, product.rows);
-        write_products(&tile, product.sums);
-      }
-      product.packed.data = NULL;
-    }
-  } while (lane_rows(&strip));
+                         .sums = strip.lane->blocks[0],
+                         .sums_pitch = strip.shape.pitch};
+  Window windows[TILE_VECTORS];
+  arrange_unpacking(&strip, &product, windows);
+  do
+    for (int row = strip.row; row < rows_end(&strip);)
+      row = multiply_from(&strip, row, &product, ahead);
+  while (lane_rows(&strip));
 }
 
 // The last few columns would leave most of each vector idle, so the operands change places.
@@ -169,7 +208,8 @@ static void multiply_turned(Span strip, Lookahead *ahead) {
   const Kernels *kernels = strip.kernels;
   Lane *lane = strip.lane;
   unpack(&strip, MOVING, strip.first, strip.shape.count, 0);
-  TileProduct product = {.depth = strip.job->ins[MOVING].rows, .sums_pitch = PARTITIONS};
+  TileProduct product = {
+      .depth = strip.job->ins[MOVING].rows, .tiles = 1, .sums_pitch = PARTITIONS};
   do {
     for (int i = 1, row = 0; row < strip.shape.rows; i++, row += product.columns) {
       product.right = lane->factors[STATIONARY] + strip.row + row;

@@ -5,7 +5,7 @@
 #include "sim/machine/semantics.h"
 #include "support/numeric.h"
 
-enum { IN_PLACE = true, LEAST_SHARED_COPY = 1 << 14 };
+enum { IN_PLACE = true, BY_COLUMNS = true, LEAST_SHARED_COPY = 1 << 14 };
 
 static const Semantics SEMANTICS[OPCODE_COUNT] = {
 #define RUNS(...) __VA_ARGS__

@@ -73,6 +73,10 @@ void accumulation_block(const Span *block, Accumulation accumulation, const floa
     fold_block(block, accumulation.op, values);
 }
 
+float *accumulation_partials(const Span *rows, Accumulation accumulation) {
+  return accumulates(accumulation) ? partials_of(rows, rows->row) : NULL;
+}
+
 // The row's own result is folded into the accumulator last.
 void accumulation_end(const Span *rows, Accumulation accumulation) {
   const Job *job = rows->job;

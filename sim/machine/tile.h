@@ -1,9 +1,7 @@
 // Operands as host memory: rows of elements, each row walked by the same strided pattern.
 #pragma once
 
-#include "support/isa.h"
-
-enum { CACHE_LINE = 64 };
+#include "sim/machine/kernels.h"
 
 // Stores wait for their lines one after another, whereas these requests overlap.
 static inline void prefetch_for_writing(const char *start, int64_t bytes) {
@@ -63,6 +61,9 @@ static inline int64_t cursor_run(const Cursor *cursor) {
   return cursor->tile->counts[cursor->tile->rank - 1] - cursor->index[cursor->tile->rank - 1];
 }
 static inline int64_t tile_step(const HostTile *tile) { return tile->steps[tile->rank - 1]; }
+static inline bool tile_is_one_run(const HostTile *tile) {
+  return tile->rank == 1 && tile_step(tile) == tile->bytes;
+}
 
 Scalar tile_get(const HostTile *tile, int row, int64_t element);
 void tile_set(const HostTile *tile, int row, int64_t element, uint64_t bits);

@@ -2,31 +2,56 @@
 // exp and erf are written here because they are hot, and SLEEF's reproducible ones, which may not
 // use FMA, take several times as long.
 
-// e^x = fraction * 2^exponent, for |x| up to 104.
-INLINE Floats exponential_fraction(Floats x, Words *exponent) {
+// Replaces each x, of magnitude up to 104, so that e^x = fraction * 2^exponent.
+INLINE void exponential_fractions(Floats *x, Words *exponents, int count) {
   const float magic = 0x1.8p23F;
-  Floats shifted = fused(x, splat((float)M_LOG2E), splat(magic)), n = shifted - magic;
-  Floats r = fused(n, splat(2.12194440e-4F), fused(n, splat(-0.693359375F), x));
   // Cephes' polynomial for (e^r - 1 - r) / r^2.
-  Floats p = fused(splat(1.9875691500e-4F), r, splat(1.3981999507e-3F));
-  p = fused(fused(p, r, splat(8.3334519073e-3F)), r, splat(4.1665795894e-2F));
-  p = fused(fused(p, r, splat(1.6666665459e-1F)), r, splat(5.0000001201e-1F));
-  *exponent = (Words)shifted - (Words)splat(magic);
-  return fused(p, r * r, r) + 1;
+  static const float series[] = {1.9875691500e-4F, 1.3981999507e-3F, 8.3334519073e-3F,
+                                 4.1665795894e-2F, 1.6666665459e-1F, 5.0000001201e-1F};
+  Floats p[GROUP];
+  FOR_EACH_OF(count) {
+    Floats shifted = fused(x[v], splat((float)M_LOG2E), splat(magic)), n = shifted - magic;
+    exponents[v] = (Words)shifted - (Words)splat(magic);
+    x[v] = fused(n, splat(2.12194440e-4F), fused(n, splat(-0.693359375F), x[v]));
+    p[v] = splat(series[0]);
+  }
+  UNROLL for (int i = 1; i < COUNT_OF(series); i++)
+    FOR_EACH_OF(count) p[v] = fused(p[v], x[v], splat(series[i]));
+  FOR_EACH_OF(count) x[v] = fused(p[v], x[v] * x[v], x[v]) + 1;
 }
 
 INLINE Floats exponential(Floats x) {
   Words exponent;
-  if (!any((Ints)magnitude(x) > (Ints)splat(86))) { // so the results are normal numbers
-    Words fraction = (Words)exponential_fraction(x, &exponent);
-    return (Floats)(fraction + (exponent << 23));
-  }
-  Floats p = exponential_fraction(lesser_of(splat(89), greater_of(splat(-104), x)), &exponent);
+  Floats p = lesser_of(splat(89), greater_of(splat(-104), x));
+  exponential_fractions(&p, &exponent, 1);
   // Masked scores are common, and some processors are slow to underflow.
   p = (Floats)((Ints)p & ~(x < -104));
   // In two steps, so that 2^n need not be a float.
   Words half = (Words)((Ints)exponent >> 1);
   return p * (Floats)((half + 127) << 23) * (Floats)((exponent - half + 127) << 23);
+}
+
+INLINE void exponentiate_group(Floats *x) {
+  Ints is_extreme = {0};
+  FOR_EACH_OF(GROUP) is_extreme |= (Ints)magnitude(x[v]) > (Ints)splat(86);
+  if (any(is_extreme)) {
+    FOR_EACH_OF(GROUP) x[v] = exponential(x[v]);
+    return;
+  }
+  Words exponents[GROUP]; // of normal numbers
+  exponential_fractions(x, exponents, GROUP);
+  FOR_EACH_OF(GROUP) x[v] = (Floats)((Words)x[v] + (exponents[v] << 23));
+}
+
+static void map_exponential(float *values, int count) {
+  for (; count >= GROUP * LANES; count -= GROUP * LANES, values += (int64_t)GROUP * LANES) {
+    Floats x[GROUP];
+    FOR_EACH_OF(GROUP) x[v] = load_floats(values + v * LANES);
+    exponentiate_group(x);
+    FOR_EACH_OF(GROUP) store_floats(values + v * LANES, x[v]);
+  }
+  for (int i = 0; i < count; i += LANES)
+    store_floats(values + i, exponential(load_floats(values + i)));
 }
 
 INLINE Doubles clamp_below(Doubles x, double limit) {
@@ -131,7 +156,6 @@ static void confine(float *values, int count, float low, float high, bool by_mag
   X(SIGN, pick(x > 0, splat(1), pick(x < 0, splat(-1), x)))                                        \
   X(RELU, maximum(x, splat(0)))                                                                    \
   X(PRELU, x) /* run_activation has applied the slope */                                           \
-  X(EXP, exponential(x))                                                                           \
   X(LOG, SLEEF_FLOATS(log, u10, x))                                                                \
   X(SQRT, square_root(x))                                                                          \
   X(RSQRT, inverse_root(x))                                                                        \
@@ -174,5 +198,6 @@ FLOAT_FUNCTIONS(DEFINE_FLOAT_FUNCTION)
 DOUBLE_FUNCTIONS(DEFINE_DOUBLE_FUNCTION)
 
 #define FUNCTION_ENTRY(name, result) [ACTIVATION_##name] = map_##name,
-static MapKernel *const FUNCTIONS[ACTIVATION_COUNT] = {FLOAT_FUNCTIONS(FUNCTION_ENTRY)
-                                                           DOUBLE_FUNCTIONS(FUNCTION_ENTRY)};
+static MapKernel *const FUNCTIONS[ACTIVATION_COUNT] = {
+    [ACTIVATION_EXP] = map_exponential,
+    FLOAT_FUNCTIONS(FUNCTION_ENTRY) DOUBLE_FUNCTIONS(FUNCTION_ENTRY)};

@@ -54,26 +54,26 @@ INLINE Floats inverse_root(Floats x) {
 
 typedef Floats Operator(Floats a, Floats b);
 
+#define FOR_EACH_VECTOR(i, start, end)                                                             \
+  _Pragma("GCC unroll 4") for (int64_t i = start; i < (end); i += LANES)
+
 INLINE void apply_rows(float *out, const float *a, const float *b, BlockShape shape, AluForm form,
                        Operator *op) {
-  int end = 0;
+  int64_t end = 0;
   for (int row = 0; row < shape.rows; row++) {
-    int start = end;
+    int64_t start = end;
     end += shape.pitch;
     if (form == FORM_BLOCKS) {
-      for (int i = start; i < end; i += LANES)
-        store_floats(out + i, op(load_floats(a + i), load_floats(b + i)));
+      FOR_EACH_VECTOR(i, start, end) store_floats(out + i, op(load_floats(a + i), load_floats(b + i)));
       continue;
     }
     uint32_t bits;
     memcpy(&bits, b + row, sizeof bits);
     Floats scalar = (Floats)splat_word(bits);
     if (form == FORM_COLUMN)
-      for (int i = start; i < end; i += LANES)
-        store_floats(out + i, op(load_floats(a + i), scalar));
+      FOR_EACH_VECTOR(i, start, end) store_floats(out + i, op(load_floats(a + i), scalar));
     else
-      for (int i = start; i < end; i += LANES)
-        store_floats(out + i, op(scalar, load_floats(a + i)));
+      FOR_EACH_VECTOR(i, start, end) store_floats(out + i, op(scalar, load_floats(a + i)));
   }
 }
 
@@ -105,7 +105,28 @@ ALU_OPS(DEFINE_ALU)
   }
 ASSOCIATIVE_OPS(DEFINE_FOLD)
 
+// The processor's own maximum is right unless it meets a NaN or ends at a zero, and is much faster.
+// A row's maximum does not depend on which of its partial results holds an element.
+static void fold_maximum(float *partials, const float *values, int count) {
+  Floats most[GROUP], all = splat(-INFINITY);
+  Ints has_nan = {0};
+  int whole = count & -(GROUP * LANES);
+  FOR_EACH_OF(GROUP) most[v] = all;
+  for (int64_t i = 0; i < whole; i += (int64_t)GROUP * LANES) {
+    Floats x[GROUP];
+    FOR_EACH_OF(GROUP) x[v] = load_floats(values + i + v * LANES);
+    FOR_EACH_OF(GROUP / 2) has_nan |= unordered(x[2 * v], x[2 * v + 1]);
+    FOR_EACH_OF(GROUP) most[v] = greater_of(most[v], x[v]);
+  }
+  FOR_EACH_OF(GROUP) all = greater_of(all, most[v]);
+  if (any(has_nan | (all == 0)))
+    whole = 0;
+  else
+    store_floats(partials, maximum(load_floats(partials), all));
+  fold_MAX(partials, values + whole, count - whole);
+}
+
 #define ALU_ENTRY(name, result) [ALU_##name] = alu_##name,
-#define FOLD_ENTRY(name, result) [ALU_##name] = fold_##name,
+#define FOLD_ENTRY(name, result) [ALU_##name] = ALU_##name == ALU_MAX ? fold_maximum : fold_##name,
 static AluKernel *const ALU[ALU_COUNT] = {ALU_OPS(ALU_ENTRY)};
 static FoldKernel *const FOLDS[ALU_COUNT] = {ASSOCIATIVE_OPS(FOLD_ENTRY)};

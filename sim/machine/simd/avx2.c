@@ -16,6 +16,10 @@ INLINE Floats fused(Floats a, Floats b, Floats c) { return _mm256_fmadd_ps(a, b,
 INLINE Doubles fused_doubles(Doubles a, Doubles b, Doubles c) { return _mm256_fmadd_pd(a, b, c); }
 INLINE Floats square_root(Floats x) { return _mm256_sqrt_ps(x); }
 
+INLINE Words permute(Words x, Words places) {
+  return (Words)_mm256_permutevar8x32_epi32((__m256i)x, (__m256i)places);
+}
+
 INLINE Words widen_bytes(Bytes x) {
   return (Words)_mm256_cvtepu8_epi32(_mm_cvtsi64_si128((int64_t)x));
 }
@@ -23,6 +27,10 @@ INLINE Words widen_bytes(Bytes x) {
 INLINE Halves narrow_to_halves(Words x) {
   return (Halves)_mm_packus_epi32(_mm256_castsi256_si128((__m256i)x),
                                   _mm256_extracti128_si256((__m256i)x, 1));
+}
+
+INLINE Words narrow_pair(Words a, Words b) {
+  return (Words)_mm256_permute4x64_epi64(_mm256_packus_epi32((__m256i)a, (__m256i)b), 0xD8);
 }
 
 INLINE Bytes narrow_to_bytes(Words x) {

@@ -18,6 +18,16 @@ INLINE Floats fused(Floats a, Floats b, Floats c) { return _mm512_fmadd_ps(a, b,
 INLINE Doubles fused_doubles(Doubles a, Doubles b, Doubles c) { return _mm512_fmadd_pd(a, b, c); }
 INLINE Floats square_root(Floats x) { return _mm512_sqrt_ps(x); }
 
+INLINE Words narrow_pair(Words a, Words b) {
+  Ints evens = 2 * lane_numbers();
+  Words low = (Words)_mm512_permutex2var_epi32((__m512i)a, (__m512i)evens, (__m512i)b);
+  return low | (Words)_mm512_permutex2var_epi32((__m512i)a, (__m512i)(evens + 1), (__m512i)b) << 16;
+}
+
+INLINE Words permute(Words x, Words places) {
+  return (Words)_mm512_permutexvar_epi32((__m512i)places, (__m512i)x);
+}
+
 INLINE Ints unordered(Floats a, Floats b) {
   return (Ints)_mm512_maskz_set1_epi32(_mm512_cmp_ps_mask(a, b, _CMP_UNORD_Q), -1);
 }

@@ -154,12 +154,42 @@ INLINE void load_rows(float *block, BlockShape shape, HostRows grid, FloatFormat
     load_vectors(block, shape, grid, format, bytes, decode, shape.count);
 }
 
-INLINE void store_rows(const float *block, BlockShape shape, HostRows grid, FloatFormat format,
+INLINE void make_canonical(Floats *group) {
+  Ints has_nan = {0};
+  FOR_EACH_OF(GROUP / 2) has_nan |= unordered(group[2 * v], group[2 * v + 1]);
+  if (__builtin_expect(any(has_nan), false)) {
+    FOR_EACH_OF(GROUP) group[v] = (Floats)canonical(group[v]);
+  }
+}
+
+// Its NaNs must be canonical.
+INLINE void store_bfloat16_group(char *to, const Floats *group) {
+  FOR_EACH_OF(GROUP / 2) {
+    Words first = round_off((Words)group[2 * v], 16), second = round_off((Words)group[2 * v + 1], 16);
+    store_floats(to + v * sizeof(Floats), (Floats)narrow_pair(first, second));
+  }
+}
+
+// Returns the elements stored.
+INLINE int64_t store_bfloat16_groups(char *to, const float *values, int64_t count) {
+  int64_t whole = count & -(GROUP * LANES);
+  for (int64_t i = 0; i < whole; i += (int64_t)GROUP * LANES) {
+    Floats x[GROUP];
+    FOR_EACH_OF(GROUP) x[v] = load_floats(values + i + v * LANES);
+    make_canonical(x);
+    store_bfloat16_group(to + i * 2, x);
+  }
+  return whole;
+}
+
+INLINE void store_rows(const float *block, BlockShape shape, HostRows grid, Encoding encoding,
                        int64_t bytes, Encoder *encode) {
+  FloatFormat format = format_of(encoding, grid.dtype);
   int whole = shape.count & -LANES;
   for (int row = 0; row < shape.rows; row++, block += shape.pitch, grid.data += grid.pitch) {
+    int64_t i = encoding == ENCODING_BF16 ? store_bfloat16_groups(grid.data, block, whole) : 0;
 #pragma GCC unroll 2
-    for (int64_t i = 0; i < whole; i += LANES)
+    for (; i < whole; i += LANES)
       store_words(grid.data + i * bytes, encode(load_floats(block + i), format), (int)bytes);
     if (whole == shape.count)
       continue;
@@ -179,7 +209,7 @@ INLINE void store_rows(const float *block, BlockShape shape, HostRows grid, Floa
     load_rows(block, shape, grid, format_of(ENCODING_##name, grid.dtype), bytes, decode_##name);   \
   }                                                                                                \
   static void store_##name(float *block, BlockShape shape, HostRows grid) {                        \
-    store_rows(block, shape, grid, format_of(ENCODING_##name, grid.dtype), bytes, encode_##name);  \
+    store_rows(block, shape, grid, ENCODING_##name, bytes, encode_##name);                         \
   }
 ENCODINGS(DEFINE_TRANSFERS)
 

@@ -5,6 +5,7 @@
 
 #include "sim/machine/simd/activation.inc"
 #include "sim/machine/simd/multiply.inc"
+#include "sim/machine/simd/stages.inc"
 
 static void select_values(float *values, const float *mask, const float *others, int count) {
   for (int i = 0; i < count; i += LANES)
@@ -55,4 +56,4 @@ static void transpose(float *to, int to_pitch, const float *from, BlockShape sha
    .chain_prefetches = CHAIN_PREFETCHES, .load = LOADS, .store = STORES, .alu = ALU,               \
    .fold = FOLDS, .activation = FUNCTIONS, .confine = confine, .select = select_values,            \
    .ramp = ramp, .transpose = transpose, .all_finite = all_finite, .multiply = multiply,           \
-   .add_cell = add_cell}
+   .add_cell = add_cell, .group = GROUP * LANES, .run_stages = run_stages}

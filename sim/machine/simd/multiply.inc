@@ -7,22 +7,33 @@ typedef struct Sums {
   Floats at[TILE_ROWS][TILE_VECTORS];
 } Sums;
 
+typedef enum Unpacking { UNPACK_NOTHING, UNPACK_RUN, UNPACK_WINDOWS } Unpacking;
+
 // Constant in each copy of the kernel.
 typedef struct TileSize {
   int rows, vectors;
-  bool unpacks;
+  Unpacking unpacks;
 } TileSize;
 
 #define FOR_EACH_SUM(size)                                                                         \
   UNROLL for (int64_t row = 0; row < (size).rows; row++)                                           \
   UNROLL for (int64_t v = 0; v < (size).vectors; v++)
 
+INLINE Words unpacked_vector(const TileProduct *product, int64_t v, Unpacking unpacks) {
+  if (unpacks == UNPACK_RUN)
+    return load_words(product->packed.data + v * sizeof(Halves), 2) << 16;
+  const Window *window = &product->windows[v];
+  Words words = permute((Words)load_floats(product->packed.data + window->offset),
+                        (Words)load_floats(window->words));
+  return (words << (Words)load_floats(window->shifts)) & 0xFFFF0000;
+}
+
 // Takes one step of a chain, and moves both operands on to the next.
 INLINE void add_products(Sums *sums, TileProduct *product, TileSize size) {
   Floats right[TILE_VECTORS];
   UNROLL for (int64_t v = 0; v < size.vectors; v++) {
     if (size.unpacks) {
-      right[v] = (Floats)(load_words(product->packed.data + v * sizeof(Halves), 2) << 16);
+      right[v] = (Floats)unpacked_vector(product, v, size.unpacks);
       store_floats(product->right + v * LANES, right[v]);
     } else {
       right[v] = load_floats(product->right + v * LANES);
@@ -52,11 +63,11 @@ INLINE void sum_chain(Sums *sums, TileProduct *product, int length, TileSize siz
 }
 
 // Sums each chain in order, then the chains as (0 + 1) + (2 + 3).
-INLINE void sum_chains(Sums *sums, TileProduct product, TileSize size) {
+INLINE void sum_chains(Sums *sums, TileProduct *product, TileSize size) {
   Sums earlier[2]; // one chain, and one pair of them
-  for (int chain = 0, left = product.depth;; chain++, left -= CHAIN_LENGTH) {
+  for (int chain = 0, left = product->depth;; chain++, left -= CHAIN_LENGTH) {
     bool is_last = left <= CHAIN_LENGTH;
-    sum_chain(sums, &product, is_last ? left : CHAIN_LENGTH, size);
+    sum_chain(sums, product, is_last ? left : CHAIN_LENGTH, size);
     if (chain & 1) {
       FOR_EACH_SUM(size) sums->at[row][v] += earlier[0].at[row][v];
     }
@@ -69,14 +80,20 @@ INLINE void sum_chains(Sums *sums, TileProduct product, TileSize size) {
   }
 }
 
-INLINE bool multiply_tile(const TileProduct *product, TileSize size) {
-  char *out = product->out;
+// Moves `ahead` past what it prefetches.
+INLINE bool multiply_tile(const TileProduct *product, int64_t first_row, const char **ahead,
+                          TileSize size) {
   int64_t pitch = product->out_pitch;
+  char *out = product->out ? product->out + first_row * pitch : NULL;
   if (out) {
     FOR_EACH_SUM(size) __builtin_prefetch(out + row * pitch + v * sizeof(Floats), 1);
   }
   Sums sums;
-  sum_chains(&sums, *product, size);
+  TileProduct moving = *product;
+  moving.left += first_row;
+  moving.ahead = *ahead;
+  sum_chains(&sums, &moving, size);
+  *ahead = moving.ahead;
   // The total is not finite if any sum is not. A false alarm only takes the caller's slower way.
   Floats total = splat(-0.0F), of_row = total;
   FOR_EACH_SUM(size) {
@@ -96,24 +113,40 @@ INLINE bool multiply_tile(const TileProduct *product, TileSize size) {
   return true;
 }
 
-INLINE bool multiply_rows(const TileProduct *product, int rows, bool unpacks) {
-  if (product->columns > 2 * LANES)
-    return multiply_tile(product, (TileSize){rows, 3, unpacks});
-  if (product->columns > LANES)
-    return multiply_tile(product, (TileSize){rows, 2, unpacks});
-  return multiply_tile(product, (TileSize){rows, 1, unpacks});
+INLINE int multiply_tiles(const TileProduct *product, TileSize size) {
+  const char *ahead = product->ahead;
+  int done = 0;
+  if (size.rows < TILE_ROWS)
+    return multiply_tile(product, 0, &ahead, size);
+  if (product->packed.data) {
+    TileSize run = {size.rows, size.vectors, UNPACK_RUN};
+    TileSize windows = {size.rows, size.vectors, UNPACK_WINDOWS};
+    if (!(product->windows ? multiply_tile(product, 0, &ahead, windows)
+                           : multiply_tile(product, 0, &ahead, run)))
+      return 0;
+    done++;
+  }
+  while (done < product->tiles && multiply_tile(product, (int64_t)done * size.rows, &ahead, size))
+    done++;
+  return done;
 }
 
-static bool multiply(const TileProduct *product) {
-  if (product->packed.data)
-    return multiply_rows(product, TILE_ROWS, true);
+INLINE int multiply_rows(const TileProduct *product, int rows) {
+  if (product->columns > 2 * LANES)
+    return multiply_tiles(product, (TileSize){rows, 3});
+  if (product->columns > LANES)
+    return multiply_tiles(product, (TileSize){rows, 2});
+  return multiply_tiles(product, (TileSize){rows, 1});
+}
+
+static int multiply(const TileProduct *product) {
   if (product->rows == TILE_ROWS)
-    return multiply_rows(product, TILE_ROWS, false);
+    return multiply_rows(product, TILE_ROWS);
   if (product->rows == 1)
-    return multiply_rows(product, 1, false);
+    return multiply_rows(product, 1);
   if (product->rows == 2)
-    return multiply_rows(product, 2, false);
-  return multiply_rows(product, TILE_ROWS / 2, false);
+    return multiply_rows(product, 2);
+  return multiply_rows(product, TILE_ROWS / 2);
 }
 
 // Infinities, and NaNs whose low bits are zero, pass unchanged.

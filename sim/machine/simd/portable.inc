@@ -14,6 +14,12 @@ INLINE Bytes narrow_to_bytes(Words x) { return __builtin_convertvector(x, Bytes)
 INLINE Halves narrow_to_halves(Words x) { return __builtin_convertvector(x, Halves); }
 INLINE Doubles widen_floats(HalfFloats x) { return __builtin_convertvector(x, Doubles); }
 
+// The halves of a, then those of b.
+INLINE Words narrow_pair(Words a, Words b) {
+  Halves pair[] = {narrow_to_halves(a), narrow_to_halves(b)};
+  return (Words)load_floats(pair);
+}
+
 INLINE bool any(Ints mask) {
   int32_t bits = 0;
   for (int i = 0; i < LANES; i++)
@@ -30,6 +36,7 @@ INLINE bool any(Ints mask) {
   })
 
 INLINE Floats fused(Floats a, Floats b, Floats c) { return LANEWISE(a, fmaf(a[i], b[i], c[i])); }
+INLINE Words permute(Words x, Words places) { return LANEWISE(x, x[places[i]]); }
 INLINE Floats square_root(Floats x) { return LANEWISE(x, sqrtf(x[i])); }
 
 INLINE Doubles fused_doubles(Doubles a, Doubles b, Doubles c) {

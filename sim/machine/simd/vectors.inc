@@ -17,6 +17,9 @@ typedef float HalfFloats __attribute__((vector_size(2 * LANES)));
 
 #define INLINE static inline __attribute__((always_inline))
 #define UNROLL _Pragma("GCC unroll 16")
+// Each step is taken for a whole group of vectors, so that their chains of latency overlap.
+enum { GROUP = LANES < 8 ? FOLD_WAYS / LANES : 4 };
+#define FOR_EACH_OF(count) UNROLL for (int64_t v = 0; v < (count); v++)
 #define SIGN_BIT 0x80000000U
 #define INFINITY_BITS 0x7F800000
 #define NAN_BITS 0x7FC00000U

@@ -144,6 +144,26 @@ static double to_11_bits(double value) {
 
 enum { K = 128, M = 38, N = 35 };
 
+// The kernel takes several tiles of rows at a call, and must stop at the one that overflows.
+Test(machine_matmul, an_overflow_among_many_rows_is_repaired) {
+  enum { ROWS = 128, COLUMNS = 48, ODD_ROW = 45 };
+  double *a = zeros(3 * ROWS), *expected = zeros(ROWS * COLUMNS);
+  for (int row = 0; row < ROWS; row++)
+    a[2 * ROWS + row] = row;
+  a[ODD_ROW] = 0x1p127;
+  a[ROWS + ODD_ROW] = -0x1p127;
+  IsaOperand twos = load(DTYPE_BF16, 3, 1, (double[]){2, 2, 2}),
+             out = psum(DTYPE_F32, ROWS, COLUMNS);
+  Operands ins = OF(VIEW(twos, 0, 1, 3, 0, COLUMNS), load(DTYPE_BF16, 3, ROWS, a));
+  emit(OPCODE_MATMUL, ENGINE_TENSOR, adding(false), ins, OF(out));
+  HostArray result = save(emit(OPCODE_MATMUL, ENGINE_TENSOR, adding(true), ins, OF(out)));
+  rig_run();
+  for (int row = 0; row < ROWS; row++)
+    for (int column = 0; column < COLUMNS; column++)
+      expected[row * COLUMNS + column] = 4 * row;
+  expect_values(result, expected, ROWS * COLUMNS);
+}
+
 Test(machine_matmul, double_row_rounds_each_pair) {
   double *a = random_values(DTYPE_F8E5M2, K * 2 * M, 10),
          *b = random_values(DTYPE_F8E4M3, K * 2 * N, 5);

@@ -137,3 +137,47 @@ Test(machine_reductions, top_eight_with_repeats) {
   EXPECT(rest, -1, -1, 1, -1, -1, -1, -1, -1, -1, 0);
   cr_expect_eq(value_at(absent, 0), UINT16_MAX);
 }
+
+Test(machine_reductions, a_long_rows_maximum_keeps_nan_and_the_sign_of_zero) {
+  enum { ROWS = 4, COUNT = 300 };
+  double *x = zeros(ROWS * COUNT);
+  for (int i = 0; i < ROWS * COUNT; i++)
+    x[i] = i < 2 * COUNT ? -0.0 : -i;
+  x[COUNT + 64] = 0;
+  x[2 * COUNT + 70] = NAN;
+  HostArray most = save(emit(OPCODE_TENSOR_REDUCE, ENGINE_VECTOR, WITH(.reduce = {ALU_MAX, 1}),
+                             OF(load(DTYPE_F32, ROWS, COUNT, x)), OF(sbuf(DTYPE_F32, ROWS, 1))));
+  rig_run();
+  EXPECT(most, -0.0, 0, NAN, -3 * COUNT);
+}
+
+// Enough work for threads, which then take a few rows at a time through many instructions.
+Test(machine_reductions, long_rows_pass_through_a_chain_of_activations) {
+  enum { ROWS = 100, COUNT = 4200, STEPS = 12 };
+  double *x = random_values(DTYPE_BF16, ROWS * COUNT, 3),
+         *scales = random_values(DTYPE_F32, ROWS, 1);
+  x[70] = NAN;
+  x[COUNT + 70] = INFINITY;
+  IsaOperand tiles[] = {load(DTYPE_BF16, ROWS, COUNT, x), sbuf(DTYPE_F32, ROWS, COUNT)};
+  IsaOperand scale = load(DTYPE_F32, ROWS, 1, scales), sum = sbuf(DTYPE_F32, ROWS, 1);
+  for (int step = 0; step < STEPS; step++)
+    emit(OPCODE_ACTIVATION, ENGINE_SCALAR,
+         WITH(.activation = {step == 1 ? ACTIVATION_RELU : ACTIVATION_IDENTITY,
+                             ACCUMULATOR_ZERO_ACCUMULATE}),
+         OF(tiles[step % 2], scale, real(0.3)), OF(tiles[1 - step % 2], sum));
+  HostArray values = save(tiles[0]), sums = save(sum);
+  rig_run();
+  double expected_sums[ROWS];
+  for (int step = 0; step < STEPS; step++) {
+    for (int i = 0; i < ROWS * COUNT; i++) {
+      float value = (float)x[i] * (float)scales[i / COUNT] + 0.3F;
+      x[i] = step == 1 && value < 0 ? 0 : value;
+    }
+    for (int row = 0; row < ROWS; row++)
+      expected_sums[row] = documented_sum(x + row * COUNT, COUNT);
+    for (int i = 0; i < ROWS * COUNT && step % 2; i++)
+      x[i] = rounded(DTYPE_BF16, x[i]);
+  }
+  expect_values(values, x, ROWS * COUNT);
+  expect_values(sums, expected_sums, ROWS);
+}

@@ -1,0 +1,77 @@
+#include "sim/machine/batch.h"
+
+#include "support/numeric.h"
+
+// The elements of an average job's band: enough to repay the calls.
+enum { LEAST_BAND_WORK = 1 << 13 };
+
+// Other patterns spread the cost of each run, or of each group of a reduction, over many rows.
+static bool is_one_run_or_short(const HostTile *tile, int64_t width) {
+  return !tile->data || tile->length < MAX_LANES ||
+         (tile->length == width && tile_is_one_run(tile));
+}
+
+static bool suits_bands(const Job *job) {
+  bool suits = job->semantics.sharing == SHARE_ROWS && !job->semantics.by_columns;
+  for (int i = 0; suits && i < ISA_MAX_INS; i++)
+    suits = is_one_run_or_short(&job->ins[i], job_width(job));
+  return suits && is_one_run_or_short(&job->outs[0], job_width(job));
+}
+
+bool batch_add(Batch *batch, const Job *job) {
+  if (!batch->count) {
+    batch->is_in_bands = suits_bands(job);
+    batch->width = 0;
+  } else if (!batch->is_in_bands || batch->count == MOST_BATCH_JOBS || !suits_bands(job)) {
+    return false;
+  }
+  batch->jobs[batch->count++] = job;
+  batch->width += job_width(job);
+  return true;
+}
+
+bool batch_has_parts(const Batch *batch) {
+  return batch->is_in_bands || batch->jobs[0]->semantics.sharing == SHARE_ONCE;
+}
+
+static int band_partitions(const Lane *lane, const Batch *batch) {
+  int size = 1;
+  while (size < stripe_partitions(lane) &&
+         size * batch->width < (int64_t)LEAST_BAND_WORK * batch->count)
+    size *= 2;
+  return size;
+}
+
+static bool is_transfer(const Job *job) {
+  return job->stmt->instruction.isa.opcode == OPCODE_DMA_COPY &&
+         job->ins[0].is_padded != job->outs[0].is_padded;
+}
+
+static void run_band(Lane *lane, const Batch *batch, int partition, int size) {
+  for (int i = 0, transfer = 0; i < batch->count; i++) {
+    while (transfer < batch->count && (transfer <= i || !is_transfer(batch->jobs[transfer])))
+      transfer++;
+    const Job *job = batch->jobs[i];
+    lane->core = job->core;
+    lane->successor = transfer < batch->count ? batch->jobs[transfer] : NULL;
+    Span rows = {lane, job, lane->core->kernels, (int)max64(partition - job->partition, 0)};
+    rows.shape.rows = (int)min64(partition + size - job->partition, job->rows) - rows.row;
+    if (rows.shape.rows > 0)
+      job->semantics.run(&rows);
+    transfer += !lane->successor;
+  }
+}
+
+void batch_run(Lane *lane, const Batch *batch) {
+  if (!batch->is_in_bands) {
+    lane_run(lane, batch->jobs[0]);
+    return;
+  }
+  int size = band_partitions(lane, batch), stripe = stripe_partitions(lane);
+  int bands = PARTITIONS / lane->count / size;
+  for (int band = NO_PART; (band = claim_part(lane, bands, band)) != NO_PART;) {
+    int own = band * size;
+    int partition = (own / stripe * lane->count + lane->index) * stripe + own % stripe;
+    run_band(lane, batch, partition, size);
+  }
+}

@@ -1,0 +1,83 @@
+// The commonest elementwise instructions, with every stage in registers. They give the same bits as
+// a load, an operator, a function, a fold and a store of a block, one after another.
+
+enum { SUM_VECTORS = FOLD_WAYS / LANES };
+
+INLINE void prefetch_group(const char *start, int bytes) {
+  UNROLL for (int64_t at = 0; at < (int64_t)GROUP * LANES * bytes; at += CACHE_LINE)
+    __builtin_prefetch(start + at, 0, 2);
+}
+
+INLINE void load_group(Floats *x, HostRows from, int64_t first, const char *ahead) {
+  if (from.dtype == DTYPE_BF16) {
+    const char *start = from.data + first * 2;
+    FOR_EACH_OF(GROUP) x[v] = (Floats)(load_words(start + v * sizeof(Halves), 2) << 16);
+    prefetch_group(ahead + first * 2, 2);
+  } else {
+    const char *start = from.data + first * 4;
+    FOR_EACH_OF(GROUP) x[v] = load_floats(start + v * sizeof(Floats));
+    prefetch_group(ahead + first * 4, 4);
+  }
+}
+
+// Rows are too short for the processor's own prefetcher, so each asks for the next one's lines.
+INLINE void store_group(HostRows to, int64_t first, Floats *x) {
+  make_canonical(x);
+  if (to.dtype == DTYPE_BF16) {
+    store_bfloat16_group(to.data + first * 2, x);
+    prefetch_group(to.data + first * 2 + to.pitch, 2);
+  } else {
+    FOR_EACH_OF(GROUP) store_floats(to.data + first * 4 + v * sizeof(Floats), x[v]);
+    prefetch_group(to.data + first * 4 + to.pitch, 4);
+  }
+}
+
+INLINE void run_stages_of_row(Stages stages, int64_t count, ActivationFunction function) {
+  Floats scale = splat(stages.scales ? *stages.scales : 1);
+  Floats bias = splat(stages.biases ? *stages.biases : 0);
+  for (int64_t first = 0; first < count; first += (int64_t)GROUP * LANES) {
+    Floats x[GROUP];
+    load_group(x, stages.from, first, stages.ahead.data);
+    if (stages.scales) {
+      FOR_EACH_OF(GROUP) x[v] *= scale;
+    }
+    if (stages.biases) {
+      FOR_EACH_OF(GROUP) x[v] += bias;
+    }
+    if (function == ACTIVATION_EXP)
+      exponentiate_group(x);
+    if (function == ACTIVATION_RELU) {
+      FOR_EACH_OF(GROUP) x[v] = maximum(x[v], splat(0));
+    }
+    if (stages.sums) {
+      FOR_EACH_OF(GROUP) {
+        float *sum = stages.sums + v % SUM_VECTORS * LANES;
+        store_floats(sum, load_floats(sum) + x[v]);
+      }
+    }
+    store_group(stages.to, first, x);
+  }
+}
+
+INLINE void run_stages_of_rows(Stages stages, BlockShape shape, ActivationFunction function) {
+  for (int row = 0; row < shape.rows; row++) {
+    if (row == shape.rows - 1) // the next may be another thread's
+      stages.to.pitch = 0;
+    run_stages_of_row(stages, shape.count, function);
+    stages.from.data += stages.from.pitch;
+    stages.ahead.data += stages.ahead.pitch;
+    stages.to.data += stages.to.pitch;
+    stages.scales = stages.scales ? stages.scales + 1 : NULL;
+    stages.biases = stages.biases ? stages.biases + 1 : NULL;
+    stages.sums = stages.sums ? stages.sums + FOLD_WAYS : NULL;
+  }
+}
+
+static void run_stages(const Stages *stages, BlockShape shape) {
+  if (stages->function == ACTIVATION_EXP)
+    run_stages_of_rows(*stages, shape, ACTIVATION_EXP);
+  else if (stages->function == ACTIVATION_RELU)
+    run_stages_of_rows(*stages, shape, ACTIVATION_RELU);
+  else
+    run_stages_of_rows(*stages, shape, ACTIVATION_IDENTITY);
+}
