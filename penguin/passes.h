@@ -14,10 +14,15 @@ typedef enum TransposePolicy {
 
 typedef struct CompileOptions CompileOptions;
 
-// The time in ns that a nest would take under its schedule, or INFINITY if its tiles do not fit.
+typedef struct NestPrice {
+  double ns;      // INFINITY if it does not fit
+  double work_ns; // of its busiest engine, even then
+} NestPrice;
+
+// The time that a nest would take under its schedule.
 // Only later stages can tell, so the driver supplies these. Several calls may run at once, so they
 // change nothing outside their own pool.
-typedef double NestCost(Context *context, const LoopNest *nest, const CompileOptions *options);
+typedef NestPrice NestCost(Context *context, const LoopNest *nest, const CompileOptions *options);
 
 // Compiles a LEVEL_NEST function, in place, and returns its time in ns on the timing simulator,
 // or INFINITY if it does not fit the chip.

@@ -61,14 +61,15 @@ static void add_instruction(Context *context, Sites *sites, const Site *site) {
   }
 }
 
-// Returns whether the block has a barrier.
+// Lists the sites at `next`, outer ones first. Returns whether the block has a barrier.
 static bool index_block(Context *context, Sites *sites, const Block *block, const Site *parent,
-                        int side) {
+                        int side, Site ***next) {
   bool has_barrier = false;
   FOR_EACH (item, *block) {
     Stmt *stmt = *item;
     Site *site = &sites->statements[stmt->id];
     *site = (Site){stmt, parent, .side = side, .first = sites->instructions.count};
+    *(*next)++ = site;
     if (stmt->kind == STMT_INSTRUCTION)
       add_instruction(context, sites, site);
     if (stmt->kind == STMT_LOOP) {
@@ -76,7 +77,7 @@ static bool index_block(Context *context, Sites *sites, const Block *block, cons
       PUSH(context, sites->loops, site);
     }
     for (int i = 0; stmt_block(stmt, i); i++)
-      site->has_barrier |= index_block(context, sites, stmt_block(stmt, i), site, i);
+      site->has_barrier |= index_block(context, sites, stmt_block(stmt, i), site, i, next);
     if (parent && (site->holds_scopes || stmt->kind == STMT_SCOPE))
       sites->statements[parent->stmt->id].holds_scopes = true;
     // A lower bound in a register may change during the loop, and then trips cannot be counted.
@@ -89,14 +90,10 @@ static bool index_block(Context *context, Sites *sites, const Block *block, cons
   return has_barrier;
 }
 
-static void link_loops(Sites *sites, const Block *block, const Site *loop) {
-  FOR_EACH (item, *block) {
-    Site *site = &sites->statements[(*item)->id];
-    site->loop = loop;
-    site->depth = loop ? loop->depth + 1 : 0;
-    for (int i = 0; stmt_block(*item, i); i++)
-      link_loops(sites, stmt_block(*item, i), site->is_overlapped ? site : loop);
-  }
+static void link_loop(Site *site) {
+  const Site *parent = site->parent;
+  site->loop = !parent || parent->is_overlapped ? parent : parent->loop;
+  site->depth = site->loop ? site->loop->depth + 1 : 0;
 }
 
 void find_home(TensorUses *tensor) {
@@ -111,8 +108,10 @@ void find_home(TensorUses *tensor) {
 Sites index_sites(Context *context, Function *function) {
   Sites sites = {NEW_ARRAY(context, Site, function->stmt_count),
                  NEW_ARRAY(context, TensorUses, function->tensors.count)};
-  index_block(context, &sites, &function->body, NULL, 0);
-  link_loops(&sites, &function->body, NULL);
+  Site **all = NEW_ARRAY(context, Site *, function->stmt_count), **end = all;
+  index_block(context, &sites, &function->body, NULL, 0, &end);
+  for (Site **site = all; site < end; site++)
+    link_loop(*site);
   for (int i = 0; i < function->tensors.count; i++)
     if (sites.tensors[i].uses.count)
       find_home(&sites.tensors[i]);

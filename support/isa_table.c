@@ -255,18 +255,6 @@ bool patterns_walk_alike(const AccessPattern *a, const AccessPattern *b) {
   return is_same;
 }
 
-static const AccessPattern *access_among(const IsaOperand *operands, int count, int index) {
-  return index < count && operands[index].kind == OPERAND_ACCESS ? &operands[index].access : NULL;
-}
-
-const AccessPattern *isa_input(const IsaInstruction *isa, int index) {
-  return access_among(isa->ins, isa->in_count, index);
-}
-
-const AccessPattern *isa_output(const IsaInstruction *isa, int index) {
-  return access_among(isa->outs, isa->out_count, index);
-}
-
 static const AffineExpr **parameter_place(const IsaInstruction *isa) {
   for (const AttributeInfo *info = OPCODES[isa->opcode].attributes; info->key; info++)
     if (info->kind == ISA_ATTRIBUTE_EXPR)

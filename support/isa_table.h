@@ -226,8 +226,15 @@ static inline int64_t target_capacity(const Target *target, MemorySpace space) {
 bool target_has_type(const Target *target, DType dtype);
 
 // NULL if the operand is absent or an immediate.
-const AccessPattern *isa_input(const IsaInstruction *isa, int index);
-const AccessPattern *isa_output(const IsaInstruction *isa, int index);
+static inline const AccessPattern *access_among(const IsaOperand *operands, int count, int index) {
+  return index < count && operands[index].kind == OPERAND_ACCESS ? &operands[index].access : NULL;
+}
+static inline const AccessPattern *isa_input(const IsaInstruction *isa, int index) {
+  return access_among(isa->ins, isa->in_count, index);
+}
+static inline const AccessPattern *isa_output(const IsaInstruction *isa, int index) {
+  return access_among(isa->outs, isa->out_count, index);
+}
 // The same, numbering the inputs and then the outputs. It is for passes to edit too.
 static inline AccessPattern *isa_operand(const IsaInstruction *isa, int index) {
   return (AccessPattern *)(index < isa->in_count ? isa_input(isa, index)

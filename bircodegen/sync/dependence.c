@@ -25,7 +25,10 @@ typedef struct Entry {
 } Entry;
 
 // The reads or the writes of one stream in one memory, in program order.
-typedef VECTOR(Entry) AccessLog;
+typedef struct AccessLog {
+  VECTOR(Entry) entries;
+  int cursor; // where the last search for a position ended, since the next is seldom far away
+} AccessLog;
 
 typedef struct TensorAccess {
   Footprint *footprint;
@@ -95,7 +98,8 @@ static void record_accesses(Analysis *analysis, const Site *site, const IsaInstr
         add_access(analysis, &frame, tensor, reach_of(analysis->context, isa, i, pattern),
                    is_write ? EDGE_OUTPUT : EDGE_FLOW);
     if (footprint && stream >= 0)
-      PUSH(analysis->context, analysis->histories[tensor->placement.space][stream][is_write],
+      PUSH(analysis->context,
+           analysis->histories[tensor->placement.space][stream][is_write].entries,
            (Entry){footprint->extent, site->first, footprint});
   }
 }
@@ -133,7 +137,7 @@ static void record_order(Analysis *analysis, const TensorOrder *order) {
 typedef struct ConflictSearch {
   Analysis *analysis;
   const Footprint *access;
-  const AccessLog *history;
+  AccessLog *history;
   EdgeKind kind;
   bool overwrites; // only then do the other tensors that use its addresses matter
   int finished;    // nothing up to this position needs a wait
@@ -141,16 +145,25 @@ typedef struct ConflictSearch {
 } ConflictSearch;
 
 // The number of entries before a position.
-static int entries_before(const AccessLog *history, int position) {
-  int low = 0, high = history->count;
+static int entries_before(AccessLog *history, int position) {
+  const Entry *entries = history->entries.items;
+  int count = history->entries.count, low = history->cursor, high = low;
+  for (int step = 1; low > 0 && entries[low - 1].position >= position; step *= 2) {
+    high = low - 1;
+    low = (int)max64(0, low - step);
+  }
+  for (int step = 1; high < count && entries[high].position < position; step *= 2) {
+    low = high + 1;
+    high = (int)min64(count, high + step);
+  }
   while (low < high) {
     int middle = (low + high) / 2;
-    if (history->items[middle].position < position)
+    if (entries[middle].position < position)
       low = middle + 1;
     else
       high = middle;
   }
-  return low;
+  return history->cursor = low;
 }
 
 static bool is_nearby(const ConflictSearch *search, const Entry *entry) {
@@ -198,7 +211,7 @@ static void search_this_trip(ConflictSearch *search, int depth, int first, int e
   const Footprint *access = search->access;
   int from = entries_before(search->history, end) - 1;
   for (int i = from; i >= 0; i--) {
-    const Entry *entry = &search->history->items[i];
+    const Entry *entry = &search->history->entries.items[i];
     const Footprint *earlier = entry->footprint;
     if (entry->position < first || entry->position <= search->finished)
       return;
@@ -264,7 +277,7 @@ static void search_earlier_trips(ConflictSearch *search, const Site *loop) {
   int64_t through_all = iterations, in_this = INT64_MAX;
   int64_t waits_from = 0; // the iteration at which the first of those waits starts
   for (int i = from; i >= 0 && max64(through_all, waits_from) > 1; i--) {
-    const Entry *entry = &search->history->items[i];
+    const Entry *entry = &search->history->entries.items[i];
     if (entry->position < loop->first)
       return;
     if (from - i == SEARCH_WINDOW) {
@@ -285,8 +298,19 @@ static void search_earlier_trips(ConflictSearch *search, const Site *loop) {
   }
 }
 
+// Most streams have done nothing since the last barrier, or since the tensor's first use.
+static bool has_entries_in_reach(ConflictSearch *search) {
+  const Site *outermost = search->access->site->depth ? search->access->loops[0] : NULL;
+  int end = outermost ? outermost->end : search->access->site->first;
+  int last = entries_before(search->history, end) - 1;
+  return last >= 0 && search->history->entries.items[last].position >=
+                          min64(search->finished + 1, outermost ? outermost->first : end);
+}
+
 static void search_history(ConflictSearch *search) {
   const Site *inner = search->access->site;
+  if (!has_entries_in_reach(search))
+    return;
   for (; inner->loop; inner = inner->loop) {
     search_this_trip(search, inner->depth, inner->loop->first, inner->first);
     if (search->finished >= inner->loop->first)
@@ -316,10 +340,10 @@ static void analyse_access(Analysis *analysis, const TensorAccess *access, Clock
     floor = max64(floor, start_of_uses(&analysis->sites->tensors[footprint->tensor->id]) - 1);
   for (int of_writes = !overwrites; of_writes < 2; of_writes++) {
     for (int stream = 0; stream < STREAM_COUNT; stream++) {
-      const AccessLog *history =
+      AccessLog *history =
           &analysis->histories[footprint->tensor->placement.space][stream][of_writes];
       // An engine orders its own instructions. A queue's transfers overlap.
-      if (!history->count || (stream == stream_of(site) && stream < FIRST_QUEUE_STREAM))
+      if (!history->entries.count || (stream == stream_of(site) && stream < FIRST_QUEUE_STREAM))
         continue;
       search_history(&(ConflictSearch){analysis, footprint, history,
                                        of_writes ? access->kind : EDGE_ANTI, overwrites,

@@ -80,8 +80,8 @@ static Folding granted(Context *context, const LoneNest *trial, int transfer, Fo
   return share_of_sbuf(tensor, folding, trial->target) <= LARGEST_SHARE ? folding : NO_FOLDING;
 }
 
-static double price_with_wishes(Context *context, const LoopNest *nest,
-                                const CompileOptions *options) {
+static NestPrice price_with_wishes(Context *context, const LoopNest *nest,
+                                   const CompileOptions *options) {
   const Wishes *wishes = (const Wishes *)options;
   const Target *target = options->target;
   LoneNest trial = select_alone(context, nest, options);
@@ -103,9 +103,9 @@ static double price_with_wishes(Context *context, const LoopNest *nest,
   kept.busy_ns[ENGINE_DMA] *= left;
   kept.first_ns[ENGINE_DMA] *= left;
   int64_t reserved = (int64_t)(kept_share * (double)target->sbuf_partition_bytes);
-  return spilled_ns +
-         fmin(price_scope(context, trial.function, &kept, target, reserved),
-              price_scope(context, trial.function, &trial.usage, target, 0) + saved_ns);
+  return (NestPrice){
+      spilled_ns + fmin(price_scope(context, trial.function, &kept, target, reserved),
+                        price_scope(context, trial.function, &trial.usage, target, 0) + saved_ns)};
 }
 
 static const Wishes *wishes_for(Aligner *self, const LoopNest *nest) {

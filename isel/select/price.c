@@ -213,8 +213,11 @@ double price_scope(Context *context, const Function *function, const Usage *usag
   return ns + overlapped_ns(&stalled, target);
 }
 
-double price_nest(Context *context, const LoopNest *nest, const CompileOptions *options) {
+NestPrice price_nest(Context *context, const LoopNest *nest, const CompileOptions *options) {
   Function *function = nest_isolate(context, nest);
   Usage usage = select_nest(context, function, function->body.items[0], options);
-  return price_scope(context, function, &usage, options->target, 0);
+  NestPrice price = {price_scope(context, function, &usage, options->target, 0)};
+  for (int engine = 0; engine < ENGINE_COUNT; engine++)
+    price.work_ns = fmax(price.work_ns, usage.busy_ns[engine]);
+  return price;
 }

@@ -32,6 +32,8 @@ enum {
 static const double NEGLIGIBLE_NS = 4000, LEAST_GAIN = 0.995;
 // The simulator is not asked about a schedule priced this many times the best.
 static const double HOPELESS = 1.5, DOUBTFUL = 1.2;
+// Only seeds within twice the best's price are climbed, and smaller tiles seldom mean less work.
+static const double HOPELESS_SEED = 2;
 // A rehearsal must be worth its time, which must not grow with the tensors.
 static const double SHORTEST_REHEARSAL_NS = 2e4, LONGEST_REHEARSAL_NS = 3e6;
 // It has all of SBUF, and the real nest has not, so of two that are as fast the smaller is better.
@@ -40,6 +42,7 @@ static const double CROWDING = 0.015;
 typedef struct Candidate {
   Schedule schedule;
   double ns;
+  double work_ns; // see NestPrice
 } Candidate;
 
 typedef struct CachedPlan {
@@ -57,6 +60,7 @@ typedef struct Search {
 
   LoopNest nest;      // shares the nodes
   double price_limit; // if not zero, schedules priced within it are timed on the simulator
+  double work_limit;  // past it, a seed that does not fit is given up
   AxisSet stored;
   int contractions;
   bool only_paces;
@@ -117,7 +121,9 @@ static void price_candidate(Context *scratch, void *data, int index) {
   Candidate *candidate = &trials->candidates[index];
   LoopNest nest = trials->search->nest;
   nest.schedule = candidate->schedule;
-  candidate->ns = options->price_nest(scratch, &nest, options);
+  NestPrice price = options->price_nest(scratch, &nest, options);
+  candidate->ns = price.ns;
+  candidate->work_ns = price.work_ns;
 }
 
 // Replaces a finite price by the simulator's time.
@@ -277,9 +283,9 @@ static int64_t useful_tile(const Search *search, const Schedule *schedule, int a
 }
 
 // Halves the tile with most to spare until the schedule fits.
-static Candidate make_fit(Search *search, Schedule schedule) {
-  for (int attempt = 0;; attempt++) {
-    Candidate candidate = try_schedule(search, &schedule);
+static Candidate make_fit(Search *search, Candidate candidate) {
+  Schedule schedule = candidate.schedule;
+  for (int attempt = 0; candidate.work_ns <= search->work_limit; attempt++) {
     int halved = -1;
     double most = 0;
     FOR_EACH_AXIS (axis, nest_axes(&search->nest) & ~schedule.packed) {
@@ -297,7 +303,9 @@ static Candidate make_fit(Search *search, Schedule schedule) {
     set_tile(search, &schedule, halved, before / 2);
     schedule.tiles[halved] = min64(schedule.tiles[halved], ceil_div(before, 2));
     schedule.psum_banks = (int)max64(1, schedule.psum_banks - attempt % 2);
+    candidate = try_schedule(search, &schedule);
   }
+  return candidate;
 }
 
 typedef struct Seeds {
@@ -314,12 +322,18 @@ static void fit_candidate(Context *scratch, void *data, int index) {
   const Trials *trials = data;
   Search own = *trials->search;
   own.context = scratch;
-  trials->candidates[index] = make_fit(&own, trials->candidates[index].schedule);
+  trials->candidates[index] = make_fit(&own, trials->candidates[index]);
 }
 
 static void rank_seeds(Search *search, Seeds *seeds) {
-  int count = seeds->all.count;
-  try_each((Trials){search, fit_candidate, seeds->all.items, count, count / PRICES_PER_THREAD});
+  int count = seeds->all.count, misfits = 0;
+  try_candidates(search, seeds->all.items, count);
+  search->work_limit = INFINITY;
+  FOR_EACH (seed, seeds->all)
+    search->work_limit = fmin(search->work_limit, HOPELESS_SEED * seed->ns);
+  FOR_EACH (seed, seeds->all)
+    misfits += isinf(seed->ns) && seed->work_ns <= search->work_limit;
+  try_each((Trials){search, fit_candidate, seeds->all.items, count, misfits / 2});
   FOR_EACH (seed, seeds->all) {
     Candidate candidate = *seed;
     for (int i = 0; i < CLIMBED_SEEDS; i++) {
@@ -487,6 +501,7 @@ static Seeds find_seeds(Search *search) {
 typedef struct Neighbours {
   const Schedule *origin;
   int count;
+  int first_switch; // the moves from here on change no tile, and are the same in every round
   Schedule items[MOST_NEIGHBOURS];
 } Neighbours;
 
@@ -571,10 +586,12 @@ static void find_neighbours(const Search *search, Neighbours *all) {
   all->count = 0;
   if (search->only_paces) {
     add_pacing_moves(search, all);
+    all->first_switch = all->count;
     return;
   }
   add_tile_moves(search, all);
   add_streaming_move(search, all);
+  all->first_switch = all->count;
   for (int bit = 0; bit < 2 * search->contractions; bit++)
     add_neighbour(all)->resident ^= 1U << bit;
   if (search->contractions) {
@@ -625,28 +642,42 @@ static const Candidate *find_tried(const Search *search, const Schedule *schedul
   return NULL;
 }
 
-static void try_neighbours(Search *search, const Neighbours *all) {
-  int first = search->tried.count;
-  for (const Schedule *schedule = all->items; schedule < all->items + all->count; schedule++)
-    if (!schedules_equal(schedule, all->origin) && !find_tried(search, schedule))
+// Tries the moves that are idle, or those that are not. A switch is idle if it last changed no
+// price.
+static Candidate best_neighbour(Search *search, const Neighbours *all, Candidate origin,
+                                bool *is_idle, bool takes_idle) {
+  int first = search->tried.count, count = 0, taken[MOST_NEIGHBOURS];
+  for (int i = 0; i < all->count; i++) {
+    const Schedule *schedule = &all->items[i];
+    if (schedules_equal(schedule, all->origin) ||
+        takes_idle != (i >= all->first_switch && is_idle[i - all->first_switch]))
+      continue;
+    taken[count++] = i;
+    if (!find_tried(search, schedule))
       PUSH(search->context, search->tried, (Candidate){*schedule});
+  }
   if (first < search->tried.count)
     try_candidates(search, search->tried.items + first, search->tried.count - first);
+  Candidate best = origin;
+  for (const int *i = taken; i < taken + count; i++) {
+    const Candidate *candidate = find_tried(search, &all->items[*i]);
+    if (*i >= all->first_switch)
+      is_idle[*i - all->first_switch] = candidate->ns == origin.ns;
+    best = candidate->ns < fmin(best.ns, origin.ns * LEAST_GAIN) ? *candidate : best;
+  }
+  return best;
 }
 
 static Candidate climb(Search *search, Candidate best, int rounds) {
   Neighbours neighbours;
+  bool is_idle[MOST_NEIGHBOURS] = {0};
   for (int round = 0; round < rounds && isfinite(best.ns) && best.ns > NEGLIGIBLE_NS; round++) {
     Candidate origin = best;
     neighbours.origin = &origin.schedule;
     find_neighbours(search, &neighbours);
-    try_neighbours(search, &neighbours);
-    for (int i = 0; i < neighbours.count; i++) {
-      if (schedules_equal(&neighbours.items[i], &origin.schedule))
-        continue;
-      const Candidate *candidate = find_tried(search, &neighbours.items[i]);
-      best = candidate->ns < fmin(best.ns, origin.ns * LEAST_GAIN) ? *candidate : best;
-    }
+    best = best_neighbour(search, &neighbours, origin, is_idle, false);
+    if (best.ns == origin.ns)
+      best = best_neighbour(search, &neighbours, origin, is_idle, true);
     if (best.ns == origin.ns)
       break;
   }
