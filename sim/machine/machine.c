@@ -75,6 +75,21 @@ static void touch(const Machine *machine, const BoundOperand *operand, UseKind u
     unwritten_touch(unwritten_of(machine, operand->allocation), operand, use);
 }
 
+static void end_reads(const Machine *machine) {
+  unwritten_repay(machine->unwritten);
+  unwritten_repay(machine->shared_unwritten);
+}
+
+static int64_t read_integer(Machine *machine, const BoundOperand *operand, int row) {
+  touch(machine, operand, USE_READ);
+  JobAccess access = {operand->space, operand_span(operand), .is_shared = true};
+  if (machine->history)
+    crew_complete(machine->crew, history_conflict(machine->history, access));
+  const char *element =
+      first_element(&machine->memory, operand) + row * machine->memory.pitches[operand->space];
+  return scalar_to_int(scalar_load(operand->dtype, element));
+}
+
 // Reading the indices holds up the queue, so that is done only while part of the tensor is new.
 static void touch_indexed_rows(Machine *machine, const BoundInstruction *instruction,
                                const Job *job, UseKind use) {
@@ -84,7 +99,7 @@ static void touch_indexed_rows(Machine *machine, const BoundInstruction *instruc
   for (int p = 0; p < indices->counts[0]; p++) {
     BoundOperand row = *rows;
     int64_t distance = 0;
-    if (!job_index_distance(job, machine_read_integer(machine, indices, p), rows->dtype, &distance))
+    if (!job_index_distance(job, read_integer(machine, indices, p), rows->dtype, &distance))
       continue;
     row.address += distance;
     touch(machine, &row, use);
@@ -95,10 +110,11 @@ static UseKind use_of(const BoundInstruction *instruction, int slot) {
   const IsaInstruction *isa = isa_of(instruction);
   if (isa_is_mx_scale(isa, isa_operand(isa, slot))) // most of its partitions are never read
     return USE_WRITE;
-  if (slot < isa->in_count || reads_its_output(instruction) ||
-      isa->opcode == OPCODE_STREAM_SHUFFLE ||
+  if (slot < isa->in_count)
+    return is_overwritten(instruction, slot) ? USE_UPDATE : USE_READ;
+  if (reads_its_output(instruction) || isa->opcode == OPCODE_STREAM_SHUFFLE ||
       (isa->opcode == OPCODE_INDIRECT_LOAD && isa->attributes.skips_out_of_range))
-    return USE_READ;
+    return USE_UPDATE;
   return isa->opcode == OPCODE_DMA_COPY ? USE_OVERWRITE : USE_WRITE;
 }
 
@@ -147,6 +163,7 @@ static void submit(Machine *machine, const BoundInstruction *instruction) {
     job_order(&machine->memory, machine->history, job, instruction);
   int64_t work = job->rows * job_width(job);
   crew_submit(machine->crew);
+  end_reads(machine);
   crew_count_work(machine->context, machine->crew,
                   isa->engine == ENGINE_TENSOR ? work * MATMUL_WORK_PER_ELEMENT : work);
 }
@@ -215,13 +232,9 @@ void machine_execute(Machine *machine, const BoundInstruction *instruction) {
 }
 
 int64_t machine_read_integer(Machine *machine, const BoundOperand *operand, int row) {
-  touch(machine, operand, USE_READ);
-  JobAccess access = {operand->space, operand_span(operand), .is_shared = true};
-  if (machine->history)
-    crew_complete(machine->crew, history_conflict(machine->history, access));
-  const char *element =
-      first_element(&machine->memory, operand) + row * machine->memory.pitches[operand->space];
-  return scalar_to_int(scalar_load(operand->dtype, element));
+  int64_t value = read_integer(machine, operand, row);
+  end_reads(machine);
+  return value;
 }
 
 char *machine_bytes(Machine *machine, int allocation, int partition, ByteRange range) {
@@ -233,7 +246,7 @@ char *machine_bytes(Machine *machine, int allocation, int partition, ByteRange r
   bytes.steps[0] = bytes.steps[1] = bytes.counts[0] = 1;
   bytes.counts[1] = range.end - range.start;
   settle(machine);
-  touch(machine, &bytes, USE_READ);
+  touch(machine, &bytes, USE_UPDATE);
   return first_element(&machine->memory, &bytes);
 }
 
@@ -251,6 +264,7 @@ void machine_send(Machine *machine, const BoundOperand *operand, char *list) {
     return;
   touch(machine, operand, USE_READ);
   collective_pack(&machine->memory, operand, list);
+  end_reads(machine);
 }
 
 void machine_receive(Machine *machine, const BoundInstruction *instruction,

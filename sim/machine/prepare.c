@@ -172,6 +172,13 @@ static bool may_overlap(const BoundOperand *a, const BoundOperand *b) {
   return first.start < second.end && second.start < first.end;
 }
 
+bool is_overwritten(const BoundInstruction *instruction, int input) {
+  for (int i = 0; i < isa_of(instruction)->out_count; i++)
+    if (may_overlap(&instruction->ins[input], &instruction->outs[i]))
+      return true;
+  return false;
+}
+
 static bool same_elements(const HostTile *a, const HostTile *b) {
   return a->data == b->data && a->bytes == b->bytes && a->pitch == b->pitch && a->rank == b->rank &&
          memcmp(a->steps, b->steps, a->rank * sizeof(int64_t)) == 0 &&

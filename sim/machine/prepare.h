@@ -11,6 +11,8 @@ char *first_element(const Memory *memory, const BoundOperand *operand);
 // Whether lanes give the opcode its effect. The others have none, or run on the calling thread.
 bool opcode_is_job(Opcode opcode);
 void job_prepare(const Memory *memory, Job *job, const BoundInstruction *instruction);
+// Whether an output shares addresses with the input.
+bool is_overwritten(const BoundInstruction *instruction, int input);
 // Whether an output could change the input before all of it is read.
 bool job_overwrites_input(const Job *job, const BoundInstruction *instruction, int input);
 // Sets job->after, and enters the job in the history.

@@ -5,19 +5,27 @@
 //    reads are filled, if they are outside all that it has spanned so far.
 //
 // Filling a whole buffer at its first use would be wrong: semaphores order only the bytes that two
-// buffers both touch, so the earlier one may still need the rest.
+// buffers both touch, so the earlier one may still need the rest. Nor do they order two reads, so
+// the second rule's NaNs last for one instruction, unless it writes there too.
 #include "sim/machine/unwritten.h"
 
 #include <string.h>
 
 #include "sim/ranges.h"
 #include "support/pages.h"
+#include "support/text.h"
 
 // A superset of what has been touched as one allocation.
 typedef struct Spanned {
   RangeSet addresses;
   PartitionSet rows;
 } Spanned;
+
+// Another buffer's bytes, while NaNs stand in their place.
+typedef struct Loan {
+  char *start;
+  int64_t bytes;
+} Loan;
 
 struct Unwritten {
   Context *context;
@@ -26,6 +34,8 @@ struct Unwritten {
   bool is_zero;                // and not NaN
   RangeSet used[MEMORY_COUNT]; // addresses that hold NaN or a value, in every partition
   Spanned *spanned;            // by allocation
+  VECTOR(Loan) loans;
+  Text lent; // their bytes, one after another
 };
 
 static const BirAllocation *allocation_at(const Unwritten *self, int index) {
@@ -41,6 +51,7 @@ Unwritten *unwritten_create(Context *context, const Memory *memory, Crew *crew, 
   Unwritten *self = NEW(context, Unwritten);
   *self =
       (Unwritten){context, memory, crew, is_zero, .spanned = NEW_ARRAY(context, Spanned, count)};
+  self->lent = text_create(context);
   for (int i = 0; i < count; i++) {
     const BirAllocation *allocation = allocation_at(self, i);
     if (allocation->kind != BIR_EXTERNAL_INPUT && allocation->kind != BIR_CONST)
@@ -59,13 +70,33 @@ static int nan_byte(DType dtype) {
   return is_fnuz ? 0x80 : 0xFF;
 }
 
-static void fill(const Unwritten *self, int index, ByteRange range, PartitionSet rows) {
+static bool holds_only(const char *start, int64_t bytes, int byte) {
+  return (unsigned char)*start == byte && !memcmp(start, start + 1, bytes - 1);
+}
+
+static void fill(Unwritten *self, int index, ByteRange range, PartitionSet rows, bool is_loan) {
   const BirAllocation *allocation = allocation_at(self, index);
-  char *start = self->memory->starts[index] + (range.start - allocation->address);
   int byte = self->is_zero ? 0 : nan_byte(allocation->dtype);
-  for (int64_t row = 0; rows; row++, rows >>= 1)
-    if (rows & 1)
-      memset(start + row * self->memory->pitches[allocation->space], byte, range.end - range.start);
+  int64_t bytes = range.end - range.start, pitch = self->memory->pitches[allocation->space];
+  for (int64_t row = 0; rows && bytes; row++, rows >>= 1) {
+    char *start = self->memory->starts[index] + (range.start - allocation->address) + row * pitch;
+    if (!(rows & 1) || (is_loan && holds_only(start, bytes, byte)))
+      continue;
+    if (is_loan) {
+      PUSH(self->context, self->loans, (Loan){start, bytes});
+      text_append(&self->lent, start, bytes);
+    }
+    memset(start, byte, bytes);
+  }
+}
+
+void unwritten_repay(Unwritten *self) {
+  if (self->loans.count)
+    crew_complete_all(self->crew);
+  while (self->loans.count) {
+    Loan loan = self->loans.items[--self->loans.count];
+    memcpy(loan.start, self->lent.data + (self->lent.length -= loan.bytes), loan.bytes);
+  }
 }
 
 static bool has_spanned(const Spanned *spanned, ByteRange span, PartitionSet rows) {
@@ -82,7 +113,7 @@ typedef struct FirstTouch {
 
 // Rule 2.
 static void fill_stale_elements(const FirstTouch *touch, int rank, int64_t address) {
-  const Unwritten *self = touch->self;
+  Unwritten *self = touch->self;
   const Spanned *spanned = &self->spanned[touch->allocation];
   ByteRange span = runs_span(&touch->runs, rank, address);
   if (has_spanned(spanned, span, touch->rows))
@@ -93,9 +124,9 @@ static void fill_stale_elements(const FirstTouch *touch, int rank, int64_t addre
     return;
   }
   crew_complete_all(self->crew);
-  fill(self, touch->allocation, span, touch->rows & ~spanned->rows);
+  fill(self, touch->allocation, span, touch->rows & ~spanned->rows, touch->use == USE_READ);
   FOR_EACH_GAP (gap, &spanned->addresses, span)
-    fill(self, touch->allocation, gap, touch->rows & spanned->rows);
+    fill(self, touch->allocation, gap, touch->rows & spanned->rows, touch->use == USE_READ);
 }
 
 static void touch_runs(const FirstTouch *touch, int rank, int64_t address) {
@@ -113,11 +144,14 @@ static void touch_runs(const FirstTouch *touch, int rank, int64_t address) {
   // Rule 1. No pending job touches these addresses.
   if (!is_hbm || touch->use != USE_OVERWRITE || rank)
     FOR_EACH_GAP (gap, used, span)
-      fill(self, touch->allocation, gap, is_hbm ? 1 : ~(PartitionSet)0);
+      fill(self, touch->allocation, gap, is_hbm ? 1 : ~(PartitionSet)0, false);
   ranges_add(self->context, used, span);
   // An output may start with the values of the input whose place it takes.
-  if (touch->use == USE_READ && allocation->kind == BIR_INTERNAL)
+  int loans = self->loans.count;
+  if (touch->use <= USE_UPDATE && allocation->kind == BIR_INTERNAL)
     fill_stale_elements(touch, rank, address);
+  if (self->loans.count > loans)
+    return;
   ranges_add(self->context, &self->spanned[touch->allocation].addresses, span);
   self->spanned[touch->allocation].rows |= touch->rows;
 }
@@ -132,7 +166,7 @@ void unwritten_touch(Unwritten *self, const BoundOperand *operand, UseKind use) 
 
 void unwritten_touch_whole(Unwritten *self, int allocation) {
   const BirAllocation *whole = allocation_at(self, allocation);
-  FirstTouch touch = {self, allocation, 1, USE_READ, {whole->address, whole->bytes}};
+  FirstTouch touch = {self, allocation, 1, USE_UPDATE, {whole->address, whole->bytes}};
   if (whole->bytes)
     touch_runs(&touch, 0, whole->address);
 }

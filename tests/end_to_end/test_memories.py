@@ -65,6 +65,24 @@ return stored(nl.add(new(40000)[:, :8], total))"""
     assert np.isnan(run_unchecked(tmp_path, body)).all()
 
 
+def test_reading_leftovers_spares_a_tile_that_another_engine_has_yet_to_read(tmp_path):
+    """SBUF is so full that `second` has the addresses of `first`, which the busy Scalar reads late."""
+    body = """wide, slow, first, kept = new(16384), new(16384), new(16000), new(8)
+nisa.memset(first, 3)
+nisa.memset(wide, 0)
+nisa.activation(slow, nl.exp, wide)
+nisa.activation(kept, nl.copy, first[:, 15000:15008])
+second, both = new(16000), new(16)
+nisa.memset(second[:, :8], 1)
+nisa.tensor_copy(both[:, 8:], second[:, 15000:15008])
+nisa.tensor_copy(both[:, :8], kept)
+return stored(both), stored(slow[:, :1]), stored(wide[:, :1])"""
+    for level in "-O1", "-O2":
+        both = run_unchecked(tmp_path, body, level)
+        assert_array_equal(both[:, :8], 3)
+        assert np.isnan(both[:, 8:]).all()
+
+
 @pytest.mark.parametrize(
     ("transfer", "result", "rows"),
     [
