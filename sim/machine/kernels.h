@@ -57,10 +57,10 @@ typedef enum AluForm {
 
 // One vector of a bfloat16 operand whose elements are not consecutive, but lie within a vector's
 // bytes from `offset`. Each is the upper half of one of those words, once that is shifted.
-typedef struct Window {
+typedef struct ElementWindow {
   uint32_t words[MAX_LANES], shifts[MAX_LANES];
   int64_t offset;
-} Window;
+} ElementWindow;
 
 // out[row][column] (+)= the sum over k of left[k][row] * right[k][column]
 typedef struct TileProduct {
@@ -73,9 +73,9 @@ typedef struct TileProduct {
   bool accumulate;
   float *sums;
   int sums_pitch;
-  HostRows packed;       // if it has data, bfloat16 that a tile of full height unpacks into `right`
-  const Window *windows; // where each vector of that is; NULL if they are consecutive
-  const char *ahead;     // cache lines to prefetch, as many as chain_prefetches says
+  HostRows packed; // if it has data, bfloat16 that a tile of full height unpacks into `right`
+  const ElementWindow *windows; // where each vector of that is; NULL if they are consecutive
+  const char *ahead;            // cache lines to prefetch, as many as chain_prefetches says
   int64_t ahead_pitch;
 } TileProduct;
 

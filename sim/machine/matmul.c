@@ -126,8 +126,8 @@ static void assign_prefetches(Lookahead *ahead, TileProduct *product) {
 }
 
 // Takes the next `count` elements; false if they are too far apart.
-static bool find_window(Window *window, Cursor *cursor, int count, int lanes) {
-  *window = (Window){.offset = cursor->offset};
+static bool find_window(ElementWindow *window, Cursor *cursor, int count, int lanes) {
+  *window = (ElementWindow){.offset = cursor->offset};
   for (int i = 0; i < count;) {
     int run = (int)min64(cursor_run(cursor), count - i);
     uint64_t distance = cursor->offset - window->offset;
@@ -144,7 +144,7 @@ static bool find_window(Window *window, Cursor *cursor, int count, int lanes) {
 
 // Where it can, the strip's first tile unpacks the moving operand while it waits for its products.
 // Otherwise that is done here.
-static void arrange_unpacking(const Span *strip, TileProduct *product, Window *windows) {
+static void arrange_unpacking(const Span *strip, TileProduct *product, ElementWindow *windows) {
   const HostTile *moving = &strip->job->ins[MOVING];
   int lanes = strip->kernels->lanes;
   bool can_fuse = moving->dtype == DTYPE_BF16 && strip->shape.rows >= strip->kernels->tile_rows;
@@ -195,7 +195,7 @@ static void multiply_strip(Span strip, Lookahead *ahead) {
                          .accumulate = strip.job->parameter != 0,
                          .sums = strip.lane->blocks[0],
                          .sums_pitch = strip.shape.pitch};
-  Window windows[TILE_VECTORS];
+  ElementWindow windows[TILE_VECTORS];
   arrange_unpacking(&strip, &product, windows);
   do
     for (int row = strip.row; row < rows_end(&strip);)

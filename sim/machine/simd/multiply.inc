@@ -22,7 +22,7 @@ typedef struct TileSize {
 INLINE Words unpacked_vector(const TileProduct *product, int64_t v, Unpacking unpacks) {
   if (unpacks == UNPACK_RUN)
     return load_words(product->packed.data + v * sizeof(Halves), 2) << 16;
-  const Window *window = &product->windows[v];
+  const ElementWindow *window = &product->windows[v];
   Words words = permute((Words)load_floats(product->packed.data + window->offset),
                         (Words)load_floats(window->words));
   return (words << (Words)load_floats(window->shifts)) & 0xFFFF0000;
