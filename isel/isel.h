@@ -20,6 +20,8 @@ Pass pipeline_loops;
 // Gives every tensor its address in SBUF, PSUM or HBM, and every DMA its queue.
 // Leaves LEVEL_ALLOCATED.
 Pass allocate_memory;
+// Moves the instructions of hand-written kernels into the time that their engines would idle.
+Pass reorder_kernels;
 // Makes a logical core's program that of its two physical ones, with barriers between them.
 Pass join_cores;
 

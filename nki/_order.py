@@ -28,6 +28,17 @@ class NkiInstruction:
         return self
 
 
+class NoReorder:
+    """The instructions of its block keep the kernel's order on each engine."""
+
+    def __enter__(self) -> None:
+        self.trace = current()
+        self.trace.ordered_blocks += 1
+
+    def __exit__(self, *_: object) -> None:
+        self.trace.ordered_blocks -= 1
+
+
 def as_instruction(function: Callable[..., None]) -> Callable[..., NkiInstruction]:
     """The public form of a function of nki.isa: it returns a handle, and heeds `name`."""
     name_position = function.__code__.co_varnames.index("name")

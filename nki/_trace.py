@@ -40,6 +40,7 @@ class Trace:
         self.open_whiles: list[tuple[Any, list[Statement]]] = []
         self.register_count = int(lnc * ranks > 1)  # the first then holds the core's number
         self.instruction_count = 0
+        self.ordered_blocks = 0  # the open ones of no_reorder
         self.has_indirection = False  # some view is `indirect`
         self.earlier_launch: Any = None  # while a kernel of the earlier API runs
         self.repeats = 1  # how often the open rolled loops run, at most
@@ -230,6 +231,8 @@ def add_instruction(opcode: str, keywords: dict[str, Any]) -> None:
             f"the kernel unrolls to more than {MAX_INSTRUCTIONS} instructions; "
             "docs/nki.md says which loops stay loops"
         )
+    if trace.ordered_blocks:
+        keywords = {**keywords, "keeps_place": True}
     instruction = Instruction(opcode, **keywords)
     file, line = instruction.position or (None, 0)
     title, callers = f"{api_name()}.{line}", call_stack(trace)

@@ -145,7 +145,8 @@ struct Stmt {
   StmtKind kind;
   int id;
   const Location *location;
-  int stage; // in a loop's body: the iterations by which software pipelining may delay it
+  int stage;        // in a loop's body: the iterations by which software pipelining may delay it
+  bool keeps_place; // no instruction of a kernel is moved past it
   union {
     TensorOp op;
     LoopNest *nest;

@@ -68,6 +68,7 @@ static const FlowStep FLOW[] = {
     STEP(inline_kernels, LEVEL_ISA),
     STEP(pipeline_loops, LEVEL_ISA),
     STEP(allocate_memory, LEVEL_ISA),
+    STEP(reorder_kernels, LEVEL_ISA),
     STEP(join_cores, LEVEL_ISA),
 };
 

@@ -1,4 +1,4 @@
-"""neuronxcc.nki.compiler: direct allocation, and directives that Tonga has no use for."""
+"""neuronxcc.nki.compiler: direct allocation, and directives."""
 
 from collections.abc import Callable
 from contextlib import nullcontext
@@ -6,6 +6,7 @@ from math import prod
 from types import SimpleNamespace
 from typing import Any
 
+from .._order import NoReorder
 from .._tensor import MemoryRegion
 from .._trace import target
 
@@ -66,9 +67,10 @@ def unchanged(func: Any = None, **_: object) -> Any:
 
 
 def directive(*_: object, **__: object) -> Any:
-    """Each engine keeps the kernel's order, and Tonga's allocator chooses the buffers."""
+    """Tonga's allocator chooses the buffers."""
     return nullcontext()
 
 
 skip_middle_end_transformations = enable_stack_allocator = force_auto_alloc = unchanged
-allocation_scope = multi_buffer = no_reorder = directive
+allocation_scope = multi_buffer = directive
+no_reorder = NoReorder

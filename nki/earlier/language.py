@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Iterator
+from contextlib import nullcontext
 from math import prod
 from typing import Any
 
@@ -10,6 +11,7 @@ from tonga_penguin.dtype import TYPES, as_dtype
 
 from .. import language as current
 from .._operands import REDUCTIONS, op_name
+from .._order import NoReorder
 from .._tensor import NkiTensor
 from .._trace import refuse_attribute, require
 from ..isa.movement import dma_compute
@@ -35,12 +37,14 @@ mgrid = GridMaker()
 static_range = range
 
 
-def affine_range(*bounds: int, **_directives: object) -> Iterator[int]:
+def affine_range(*bounds: int, directives: object = (), **_: object) -> Iterator[int]:
     running = launch()
     before = running.counts.copy()
-    for index in range(*bounds):
-        running.counts = before.copy()
-        yield index
+    listed = directives if isinstance(directives, list | tuple) else [directives]
+    with next((each for each in listed if isinstance(each, NoReorder)), nullcontext()):
+        for index in range(*bounds):
+            running.counts = before.copy()
+            yield index
 
 
 sequential_range = affine_range

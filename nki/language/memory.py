@@ -1,6 +1,5 @@
 """Making tensors, and moving whole tiles."""
 
-from contextlib import nullcontext
 from operator import index as as_int
 from typing import Any
 
@@ -8,6 +7,7 @@ from tonga_penguin import host
 from tonga_penguin.dtype import as_dtype
 
 from .._operands import access, tensor
+from .._order import NoReorder
 from .._pinned import pin
 from .._tensor import MemoryRegion, NkiTensor, allocate
 from .._trace import add_instruction, require, target
@@ -21,7 +21,7 @@ __all__ = [
     "zeros", "zeros_like",
 ]  # fmt: skip
 
-no_reorder = nullcontext  # each engine keeps the kernel's order anyway
+no_reorder = NoReorder
 
 
 def ndarray(

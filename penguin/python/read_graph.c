@@ -209,6 +209,7 @@ static Stmt *read_stmt(Reader *reader, Field node) {
   Stmt *stmt = stmt_create(reader->context, reader->function, STMT_OP, NULL);
   stmt->location = read_location(reader, node);
   stmt->stage = read_small_int(reader, node_field(reader, node, "stage"), 0);
+  stmt->keeps_place = read_bool(reader, node_field(reader, node, "keeps_place"));
   if (value_is(node, "NeuronTensorOp"))
     read_op(reader, node, &stmt->op);
   else

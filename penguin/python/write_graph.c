@@ -147,6 +147,8 @@ static void write_stmt(Writer *writer, const Stmt *stmt) {
     write_lowered_stmt(writer, stmt);
   if (stmt->stage)
     text_printf(writer->out, ", stage=%d", stmt->stage);
+  if (stmt->keeps_place)
+    text_puts(writer->out, ", keeps_place=True");
   if (!is_nested || stmt->kind == STMT_OP)
     text_puts(writer->out, is_nested ? ", parent=None" : ", parent=v0");
   write_location(writer, stmt->location);

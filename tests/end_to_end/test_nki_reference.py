@@ -122,6 +122,43 @@ def test_an_ordering_holds_an_instruction_back():
     )
 
 
+# Vector's first instruction waits for Scalar, and its second for nothing.
+BLOCKED = """
+    a, b, c, zero = new(8192), new(8), new(8192), nl.zeros((32, 1), nl.float32)
+    with {}:
+        nisa.activation(a, nl.exp, zero.broadcast(1, 8192))
+        nisa.tensor_scalar(b, a[:, :8], nl.add, 1)
+        nisa.memset(c[:, :4096], 5)
+    return stored(b), stored(c[:, :8])
+"""
+
+
+def test_an_instruction_passes_one_that_waits_unless_it_is_told_not_to():
+    shapes = ["--shapes", "f32[1,1]"]
+    free = kernel("x", BLOCKED.format("__import__('contextlib').nullcontext()"))
+    written = estimate(free, [*shapes, "-O1"])["time_ns"]
+    assert estimate(free, shapes)["time_ns"] < written - 2000
+    assert estimate(kernel("x", BLOCKED.format("nl.no_reorder()")), shapes)["time_ns"] == written
+    assert [set(result.flat) for result in run(free, X)] == [{2}, {5}]
+
+
+def test_instructions_that_share_the_accumulator_or_a_tile_keep_their_order():
+    body = """
+        tile, late, sums, zero = nl.load(x), new(4096), new(1), nl.zeros((32, 1), nl.float32)
+        nisa.memset(late, 2)
+        cmd, idle = nisa.reduce_cmd, new(4096)
+        nisa.activation(idle, nl.copy, late, reduce_op=nl.add, reduce_cmd=cmd.reset_reduce)
+        nisa.activation(new(1), nl.exp, zero, reduce_op=nl.add, reduce_res=sums, reduce_cmd=cmd.reduce)
+        before = nl.add(tile, idle[:, :8])
+        nisa.memset(tile, 7)
+        return stored(sums), stored(before), stored(tile)
+    """
+    sums, before, after = run(kernel("x", body), X)
+    np.testing.assert_array_equal(sums, 2 * 4096 + 1)
+    np.testing.assert_array_equal(before, X + 2)
+    np.testing.assert_array_equal(after, 7)
+
+
 def test_a_ring_passes_data_on_and_says_whose_it_is():
     body = """
         ncc, group = nki.collectives, nki.collectives.ReplicaGroup([[0, 3, 1], [2, 4, 5]])

@@ -10,7 +10,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-COMMON_KEYWORDS = ("parent", "dl", "stage", "engine", "queue")
+COMMON_KEYWORDS = ("parent", "dl", "stage", "keeps_place", "engine", "queue")
 
 
 class LoopNest(Statement): ...
