@@ -28,6 +28,7 @@ from ._trace import Site, Trace
 ROLLED, PEELED, UNROLLED = range(3)
 GENERATOR_FLAG = 0x20
 MAX_STATE_OBJECTS = 50_000
+LONGEST_START = 20_000  # instructions of an endless loop, within which it must break
 VISITS_PER_INSTRUCTION = 64  # of a snapshot, that take as long as tracing one instruction
 PLAIN_TYPES = {DType, MemoryRegion, int, str, bytes, bool, type(None), range, type(Ellipsis)}
 SYMBOLIC_PAIRS = ({AffineExpr}, {AffineExpr, int})
@@ -220,6 +221,15 @@ def starts_for_loop(frame: FrameType) -> bool:
     return code[at] == opmap["FOR_ITER"]
 
 
+def unrolled(trace: _trace.Trace, count: int) -> Iterator[int]:
+    """A loop of more trips than a kernel may have instructions is refused long before it has them."""
+    before = trace.instruction_count
+    for index in range(count):
+        if count > _trace.MAX_INSTRUCTIONS and trace.instruction_count - before > LONGEST_START:
+            trace.instruction_count += count  # so the next one is too many
+        yield index
+
+
 class Range:
     """`range`, whose bounds may depend on the indices of the loops around it."""
 
@@ -246,7 +256,7 @@ class Range:
         count = (distance + abs(self.step) - 1) // abs(self.step)
         fewest, most = affine.value_range(count)
         if plan == UNROLLED or most < (2 if plan == ROLLED else 4):
-            return (self.start + self.step * index for index in range(count))
+            return (self.start + self.step * index for index in unrolled(trace, count))
         # A loop that may be empty leaves another Python state when it is.
         if fewest < (1 if plan == ROLLED else 3):
             raise NeedsValueError(count.form, may_peel=True)

@@ -97,6 +97,11 @@ static void verify_operand(const Verifier *verifier, const OpcodeInfo *info,
     given = enum_name(&MEMORY_TITLES, space);
     REQUIRE(verifier, operand->access.rank > 0 || space == MEMORY_HBM,
             "%s: %s needs a [step, count] pair for its partitions", info->class_name, slot->name);
+    for (int d = 0; d < operand->access.rank; d++) {
+      int64_t step = operand->access.dims[d].step;
+      REQUIRE(verifier, step >= -ISA_MAX_STEP && step <= ISA_MAX_STEP,
+              "%s: dimension %d of %s has too large a step", info->class_name, d, slot->name);
+    }
   }
   REQUIRE(verifier, slot->places & place, "%s: %s cannot be %s%s", info->class_name, slot->name,
           operand->kind == OPERAND_ACCESS ? "in " : "", given);

@@ -5,7 +5,7 @@ import textwrap
 
 import numpy as np
 import pytest
-from harness import emit, run
+from harness import emit, refusal, run
 from nki_kernels import kernel
 
 X = np.arange(4 * 48, dtype=np.float32).reshape(4, 48) % 13 - 6
@@ -170,3 +170,14 @@ def test_written_nki_may_nest_deeper_than_python_allows_in_one_function():
         """
     for stage in ("nki", "isa"):
         np.testing.assert_array_equal(run(emit(kernel("x", body), stage, SHAPES), X)[0], X + 8)
+
+
+def test_an_endless_loop_may_break_but_not_unroll():
+    body = """t, seen = nl.load(x), []
+for i in range(2**32):
+  seen.append(nisa.tensor_scalar(t, t, nl.add, 1.0))
+  if len(seen) == {}:
+    break
+return stored(t)"""
+    np.testing.assert_array_equal(run(kernel("x", body.format(5)), X)[0], X + 5)
+    assert "unrolls to more than" in refusal(kernel("x", body.format(-1)), X)

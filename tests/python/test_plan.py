@@ -9,6 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
+import random_plans
 import tonga
 from browser import in_browser, needs_browser
 from tonga._plan import command
@@ -198,3 +199,14 @@ def test_the_binary_hands_the_command_to_python():
     path = {"PATH": str(Path(sys.executable).parent)}
     done = subprocess.run([binary, "plan", "--help"], env=path, capture_output=True, text=True)
     assert (done.returncode, "--instance NAME" in done.stdout) == (0, True)
+
+
+# The first three once ended in a traceback.
+@pytest.mark.parametrize("seed", [4, 11, 112, *range(20, 30)])
+def test_odd_configs_and_options_end_in_a_plan_or_a_refusal(torch, seed):
+    random_plans.check_seed(seed)
+
+
+def test_too_many_layers_are_refused_before_they_are_built(saved):
+    with pytest.raises(tonga.Error, match="1 to 1024 layers"):
+        tonga.plan(saved(LLAMA | {"num_hidden_layers": 2**31}), "trn1.2xlarge", **SHORT)

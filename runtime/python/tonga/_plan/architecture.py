@@ -16,6 +16,8 @@ from . import attention, sharding
 from .groups import Group, mesh, parts
 from .steps import FLOATS, Layout
 
+MOST_LAYERS = 1024  # all are built, if only on the meta device
+
 
 def one_line(error: Exception) -> str:
     return " ".join(str(error).split())[:300]
@@ -46,6 +48,8 @@ def float_name(config: Any) -> str:
 
 
 def _instantiate(config: Any, dtype: str) -> Any:
+    if not 1 <= (layers := getattr(config, "num_hidden_layers", 1)) <= MOST_LAYERS:
+        raise refusal(UNSUPPORTED_OP, f"plan takes 1 to {MOST_LAYERS} layers, not {layers}")
     try:
         with torch.device("meta"):
             model = transformers.AutoModelForCausalLM.from_config(
@@ -62,7 +66,10 @@ def _instantiate(config: Any, dtype: str) -> Any:
 
 
 def _config_of(text: str) -> Any:
-    return transformers.AutoConfig.for_model(**json.loads(text))
+    try:
+        return transformers.AutoConfig.for_model(**json.loads(text))
+    except Exception as error:
+        raise refusal(CANNOT_READ, f"the model's config is invalid: {one_line(error)}") from error
 
 
 @dataclass(frozen=True)
