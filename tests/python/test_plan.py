@@ -209,4 +209,8 @@ def test_odd_configs_and_options_end_in_a_plan_or_a_refusal(torch, seed):
 
 def test_too_many_layers_are_refused_before_they_are_built(saved):
     with pytest.raises(tonga.Error, match="1 to 1024 layers"):
-        tonga.plan(saved(LLAMA | {"num_hidden_layers": 2**31}), "trn1.2xlarge", **SHORT)
+        tonga.plan(
+            saved(LLAMA | {"model_type": "gemma2", "num_hidden_layers": 2**40}),
+            "trn1.2xlarge",
+            **SHORT,
+        )

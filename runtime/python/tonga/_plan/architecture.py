@@ -11,7 +11,7 @@ from typing import Any
 import torch
 import transformers
 
-from .._errors import CANNOT_READ, UNSUPPORTED_OP, USAGE, refusal
+from .._errors import CANNOT_READ, UNSUPPORTED_OP, USAGE, Error, refusal
 from . import attention, sharding
 from .groups import Group, mesh, parts
 from .steps import FLOATS, Layout
@@ -23,6 +23,11 @@ def one_line(error: Exception) -> str:
     return " ".join(str(error).split())[:300]
 
 
+def _check_layers(count: object) -> None:
+    if isinstance(count, int) and not 1 <= count <= MOST_LAYERS:
+        raise refusal(UNSUPPORTED_OP, f"plan takes 1 to {MOST_LAYERS} layers, not {count}")
+
+
 def read_config(model: Any) -> Any:
     """Of a name on the hub, a folder, a config.json, or a config. None of its own code runs."""
     if isinstance(model, transformers.PreTrainedConfig):
@@ -32,9 +37,14 @@ def read_config(model: Any) -> Any:
     if not is_local and path.endswith(".json"):
         raise refusal(CANNOT_READ, f"there is no file {path}")
     try:
+        fields, _ = transformers.PreTrainedConfig.get_config_dict(path, local_files_only=is_local)
+        # Some classes of config list their layers as they are made.
+        _check_layers((fields.get("text_config") or fields).get("num_hidden_layers"))
         config = transformers.AutoConfig.from_pretrained(
             path, trust_remote_code=False, local_files_only=is_local
         )
+    except Error:
+        raise
     except Exception as error:  # transformers raises every kind
         message = f"cannot read a model's config from '{path}': {one_line(error)}"
         raise refusal(CANNOT_READ, message) from error
@@ -48,8 +58,7 @@ def float_name(config: Any) -> str:
 
 
 def _instantiate(config: Any, dtype: str) -> Any:
-    if not 1 <= (layers := getattr(config, "num_hidden_layers", 1)) <= MOST_LAYERS:
-        raise refusal(UNSUPPORTED_OP, f"plan takes 1 to {MOST_LAYERS} layers, not {layers}")
+    _check_layers(getattr(config, "num_hidden_layers", None))
     try:
         with torch.device("meta"):
             model = transformers.AutoModelForCausalLM.from_config(
