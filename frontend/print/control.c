@@ -34,7 +34,13 @@ void print_get_tuple_element(Op *op) {
 }
 
 void print_call(Op *op) {
-  op->results = printer_inline(op, printer_callee(op, attr_find(op, "callee")), op->operands);
+  const IrAttribute *callee = attr_find(op, "callee");
+  op->results = printer_inline(op, printer_callee(op, callee), op->operands);
+  const IrAttribute *signature =
+      ir_entry(ir_symbol(&op->printer->module, callee->string)->attributes, "function_type");
+  if (signature->kind == IR_TYPE)
+    require_types(op, "returned value", types_of(op, op->results),
+                  type_leaves(op, signature->type));
 }
 
 void print_inline_region(Op *op) {

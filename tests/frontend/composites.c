@@ -56,6 +56,13 @@ Test(composites, unknown_kind) {
   expect_refusal(OF_KIND("FusedComposite"), NCC_UNKNOWN_COMPOSITE_KIND, "FusedComposite");
 }
 
+Test(composites, a_function_must_return_what_it_declares) {
+  expect_refusal(MAIN("%a: " F32, "%0 = call @same(%a) : (" F32
+                                  ") -> " F32) "func.func private @same(%a: " F32 ") -> " VECTOR4
+                                               " {\nreturn %a : " F32 "\n}",
+                 NCC_ILL_TYPED, "returned value");
+}
+
 Test(composites, debug_location_parents_nest) {
   EXPECT_PRINTS(
       MAIN("%a: " VECTOR4, CALL_OF("decomposition = @outer") "%1 = stablehlo.abs %0 : " F32) BODY

@@ -1,5 +1,6 @@
 #include "tests/fuzz/fuzz.h"
 
+#include "penguin/errors.h"
 #include "runtime/errors.h"
 #include "sim/sim.h"
 
@@ -112,7 +113,8 @@ void fuzz_model(Context *context, ModelKind kind, Bytes text, const char *target
     return;
   const Diagnostic *error = context_error(context);
   diagnostic_text(context, error, "error", &attempt.model);
-  if (kind == MODEL_MLIR) { // what the compiler makes is valid, and free of hazards
+  // What the compiler makes is valid and free of hazards, but may be past a semaphore's range.
+  if (kind == MODEL_MLIR && strcmp(error->code, NCC_TOO_MANY_ITERATIONS) != 0) {
     abort_on(error, "NCC_EBVF");
     abort_on(error, "NCC_EHAZ");
   }
