@@ -13,6 +13,3 @@ set(ENV{PKG_CONFIG_LIBDIR} ${libraries}/pkgconfig)
 set(ENV{PKG_CONFIG_SYSROOT_DIR} ${CMAKE_SYSROOT})
 set(Python3_INCLUDE_DIR ${CMAKE_SYSROOT}/usr/include/python3.11)
 set(Python3_LIBRARY ${libraries}/libpython3.11.so)
-set(LLVM_LIBRARY ${libraries}/libLLVM-22.so)
-# Each unit test is a process, which would otherwise spend most of its time loading LLVM.
-set(CMAKE_EXE_LINKER_FLAGS_INIT -Wl,--as-needed)

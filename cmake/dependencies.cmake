@@ -25,18 +25,15 @@ if(NOT MLIR_INCLUDE_DIR)
     "a conda environment made from environment.yml; see docs/install.md.")
 endif()
 
-if(TONGA_CONDA_PREFIX)
-  # Only the code that reads IR is linked, with a C++ runtime of its own. The result needs nothing
-  # newer than glibc from its host, and shares nothing with another LLVM in the process.
-  set(archives MLIRCAPIIR MLIRParser MLIRAsmParser MLIRBytecodeReader MLIRBytecodeWriter
-    MLIRBytecodeOpInterface MLIRPass MLIRAnalysis MLIRIR MLIRSupport LLVMSupport LLVMDemangle)
-  list(TRANSFORM archives REPLACE ".+" "${TONGA_CONDA_PREFIX}/lib/lib\\0.a")
-  set(MLIR_LIBRARIES ${archives} -l:libstdc++.a)
+# Only the code that reads IR is linked. The shared libraries would take 30 ms to load, and could
+# clash with another LLVM in the process.
+set(MLIR_LIBRARIES MLIRCAPIIR MLIRParser MLIRAsmParser MLIRBytecodeReader MLIRBytecodeWriter
+  MLIRBytecodeOpInterface MLIRPass MLIRAnalysis MLIRIR MLIRSupport LLVMSupport LLVMDemangle)
+get_filename_component(mlir_prefix ${MLIR_INCLUDE_DIR} DIRECTORY)
+list(TRANSFORM MLIR_LIBRARIES REPLACE ".+" "${mlir_prefix}/lib/lib\\0.a")
+if(TONGA_CONDA_PREFIX) # with a C++ runtime of its own, it needs nothing newer than glibc from its host
+  list(APPEND MLIR_LIBRARIES -l:libstdc++.a)
   add_link_options(-static-libgcc LINKER:--gc-sections LINKER:--as-needed)
 else()
-  foreach(library MLIRCAPIIR MLIR LLVM)
-    find_library(${library}_LIBRARY ${library} HINTS /usr/lib/llvm-22/lib REQUIRED)
-    list(APPEND MLIR_LIBRARIES ${${library}_LIBRARY})
-  endforeach()
   list(APPEND MLIR_LIBRARIES stdc++)
 endif()

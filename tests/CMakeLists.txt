@@ -21,6 +21,8 @@ foreach(stage ${stages})
     target_link_libraries(test_${stage} emulated)
   endif()
   add_test(NAME ${stage} COMMAND test_${stage} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+  # A linker that collects unused sections takes the tests away, and Criterion then succeeds.
+  set_tests_properties(${stage} PROPERTIES FAIL_REGULAR_EXPRESSION "Tested: 0 ")
 endforeach()
 
 add_executable(bench_calls bench/calls.c)
