@@ -222,7 +222,7 @@ def starts_for_loop(frame: FrameType) -> bool:
 
 
 def unrolled(trace: _trace.Trace, count: int) -> Iterator[int]:
-    """A loop of more trips than a kernel may have instructions is refused long before it has them."""
+    """A loop of more trips than a kernel may have instructions is refused early."""
     before = trace.instruction_count
     for index in range(count):
         if count > _trace.MAX_INSTRUCTIONS and trace.instruction_count - before > LONGEST_START:
