@@ -151,9 +151,10 @@ def layers(p, count, rows=2048, width=2048):
 
 
 def test_twice_the_cores_nearly_halve_the_time():
-    one, two = (estimate(layers(Program(), 3), [*TRN2, *lnc]) for lnc in (["--lnc", "1"], []))
+    model = layers(Program(), 3)
+    one, two = (estimate(model, [*SAME_LAUNCH, *lnc]) for lnc in (["--lnc", "1"], []))
     assert (one["cores"], two["cores"]) == (1, 2)
-    assert one["time_ns"] > 1.8 * two["time_ns"]
+    assert one["time_ns"] > 1.84 * two["time_ns"]
     assert two["flops"] == pytest.approx(one["flops"], rel=0.05)
 
 
@@ -167,7 +168,6 @@ def test_the_cores_have_their_own_dma_engines_and_one_stack(stack_rate, limit):
 
 
 def test_a_tiny_program_leaves_the_second_core_idle():
-    same_launch = ["--target", '{"base": "trn2", "pair_launch_ns": 0}']
     one, two = (estimate(layers(Program(), 2, 8, 16), [*same_launch, "--lnc", n]) for n in "12")
     assert traffic_by_core(two)[1] == 0
     assert two["time_ns"] < one["time_ns"] + 1000
