@@ -13,6 +13,7 @@ from test_collectives import collective, ids, program, reducer, whole_floats
 from test_in_place import MATMUL, small
 
 EAGER, TRN2 = ["--target", EAGER_PAIR], ["--target", "trn2"]
+SAME_LAUNCH = ["--target", '{"base": "trn2", "pair_launch_ns": 0}']
 
 
 def inputs_of(p):
@@ -168,7 +169,7 @@ def test_the_cores_have_their_own_dma_engines_and_one_stack(stack_rate, limit):
 
 
 def test_a_tiny_program_leaves_the_second_core_idle():
-    one, two = (estimate(layers(Program(), 2, 8, 16), [*same_launch, "--lnc", n]) for n in "12")
+    one, two = (estimate(layers(Program(), 2, 8, 16), [*SAME_LAUNCH, "--lnc", n]) for n in "12")
     assert traffic_by_core(two)[1] == 0
     assert two["time_ns"] < one["time_ns"] + 1000
 
