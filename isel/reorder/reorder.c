@@ -10,12 +10,8 @@
 #include "isel/cost.h"
 #include "isel/isel.h"
 #include "isel/reorder/calendar.h"
+#include "isel/reorder/granules.h"
 #include "support/numeric.h"
-
-enum {
-  GRANULES = 1 << 13, // in which each memory is tracked; sharing one only keeps the order
-  LEAST_GRANULE_SHIFT = 5,
-};
 
 // When a part of a memory, or an engine's accumulator and generator, can next be read or written.
 typedef struct Readiness {
@@ -32,8 +28,8 @@ typedef struct Scheduler {
   Context *context;
   const Function *function;
   const Target *target;
-  Readiness *memories[MEMORY_COUNT];
-  int shifts[MEMORY_COUNT];
+  Readiness *memories[MEMORY_COUNT]; // by granule
+  Cuts cuts[MEMORY_COUNT];
   Readiness states[ENGINE_COUNT];
   Calendar engines[ENGINE_COUNT];
   double floor_ns, end_ns; // nothing starts before the one, and all is done by the other
@@ -45,19 +41,6 @@ static int64_t placed_bytes(const Tensor *tensor, const Target *target) {
   if (tensor->placement.space == MEMORY_HBM)
     return tensor_bytes(tensor);
   return buffer_bytes(tensor, target) * max64(1, tensor->placement.buffers);
-}
-
-static void track_memories(Scheduler *self) {
-  for (MemorySpace space = MEMORY_HBM; space < MEMORY_COUNT; space++) {
-    self->memories[space] = NEW_ARRAY(self->context, Readiness, GRANULES);
-    self->shifts[space] = LEAST_GRANULE_SHIFT;
-  }
-  FOR_EACH (tensor, self->function->tensors) {
-    const Placement *placement = &(*tensor)->placement;
-    int *shift = &self->shifts[placement->space];
-    while ((placement->address + placed_bytes(*tensor, self->target)) >> *shift >= GRANULES)
-      ++*shift;
-  }
 }
 
 // The bytes of its tensor that an operand may touch on any trip, in any partition.
@@ -78,6 +61,26 @@ static Interval reach_of(const Scheduler *self, const IsaInstruction *isa,
   return low >= 0 && high <= (double)whole.high ? (Interval){(int64_t)low, (int64_t)high} : whole;
 }
 
+static Interval addresses_of(const Scheduler *self, const IsaInstruction *isa,
+                             const AccessPattern *pattern) {
+  int64_t address = self->function->tensors.items[pattern->tensor]->placement.address;
+  Interval bytes = reach_of(self, isa, pattern);
+  return (Interval){address + bytes.low, address + bytes.high};
+}
+
+static void track_memories(Scheduler *self, const Sites *sites) {
+  FOR_EACH (site, sites->instructions) {
+    const IsaInstruction *isa = &(*site)->stmt->instruction;
+    FOR_EACH_ACCESS (pattern, i, isa)
+      cuts_add(self->context, &self->cuts[pattern_space(self->function, pattern)],
+               addresses_of(self, isa, pattern));
+  }
+  for (MemorySpace space = MEMORY_HBM; space < MEMORY_COUNT; space++) {
+    cuts_settle(&self->cuts[space]);
+    self->memories[space] = NEW_ARRAY(self->context, Readiness, self->cuts[space].count + 1);
+  }
+}
+
 typedef struct Granules {
   Readiness *first, *last;
   bool is_write;
@@ -87,13 +90,12 @@ typedef struct Granules {
 static int find_granules(Scheduler *self, const IsaInstruction *isa, Granules *all) {
   int count = 0;
   FOR_EACH_ACCESS (pattern, i, isa) {
-    const Placement *placement = &self->function->tensors.items[pattern->tensor]->placement;
-    Interval bytes = reach_of(self, isa, pattern);
-    int shift = self->shifts[placement->space];
-    Readiness *memory = self->memories[placement->space];
+    MemorySpace space = pattern_space(self->function, pattern);
+    Interval bytes = addresses_of(self, isa, pattern);
+    Readiness *memory = self->memories[space];
     all[count++] =
-        (Granules){memory + ((placement->address + bytes.low) >> shift),
-                   memory + ((placement->address + bytes.high) >> shift), i >= isa->in_count};
+        (Granules){memory + granule_at(&self->cuts[space], bytes.low),
+                   memory + granule_at(&self->cuts[space], bytes.high), i >= isa->in_count};
   }
   Readiness *state = &self->states[isa->engine];
   if (isa_accumulator(isa) != ACCUMULATOR_IDLE || has_hidden_state(isa))
@@ -182,7 +184,8 @@ void reorder_kernels(Context *context, Function *function, const CompileOptions 
   *self = (Scheduler){context, function, options->target,
                       .done_ns = NEW_ARRAY(context, double, function->stmt_count),
                       .producers = NEW_ARRAY(context, Block, function->stmt_count)};
-  track_memories(self);
+  Sites sites = index_sites(context, function);
+  track_memories(self, &sites);
   FOR_EACH (edge, function->dep_edges)
     if (edge->kind == EDGE_ORDERED)
       PUSH(context, self->producers[edge->dst->id], edge->src);

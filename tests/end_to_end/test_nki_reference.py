@@ -142,6 +142,21 @@ def test_an_instruction_passes_one_that_waits_unless_it_is_told_not_to():
     assert [set(result.flat) for result in run(free, X)] == [{2}, {5}]
 
 
+def test_instructions_on_neighbouring_columns_pass_each_other():
+    body = """
+        a, columns, c, zero = new(8192), new(2), new(4096), nl.zeros((32, 1), nl.float32)
+        nisa.memset(columns[:, 1:], 5)
+        nisa.activation(a, nl.exp, zero.broadcast(1, 8192))
+        nisa.tensor_scalar(columns[:, :1], a[:, :1], nl.add, 1)
+        nisa.tensor_scalar(c, columns[:, 1:].broadcast(1, 4096), nl.add, 1)
+        return stored(columns), stored(c[:, :8])
+    """
+    source, shapes = kernel("x", body), ["--shapes", "f32[1,1]"]
+    written = estimate(source, [*shapes, "-O1"])["time_ns"]
+    assert estimate(source, shapes)["time_ns"] < written - 2000
+    assert [set(result.flat) for result in run(source, X)] == [{2, 5}, {6}]
+
+
 def test_instructions_that_share_the_accumulator_or_a_tile_keep_their_order():
     body = """
         tile, late, sums, zero = nl.load(x), new(4096), new(1), nl.zeros((32, 1), nl.float32)
