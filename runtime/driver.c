@@ -237,6 +237,8 @@ static Compilation begin(Context *context, const Model *model, const Options *op
   job.passes.lnc = choose_lnc(&job, options);
   job.passes.threads =
       (int)min64(options->threads > 0 ? options->threads : INT_MAX, host_processors());
+  if (job.passes.threads > 1)
+    context_map_ahead(context);
   return job;
 }
 

@@ -43,6 +43,8 @@ struct Context {
   size_t filled_bytes;            // of those chunks
   int64_t allocations_left, bytes_left;
   bool has_asked_host;
+  bool maps_ahead;
+  PageMapper *mapper; // of the chunk with the free space
   jmp_buf *exit;
   Cleanup *deferred, *owned;
   Diagnostic error;
@@ -178,6 +180,18 @@ static void *add_chunk(Context *context, size_t bytes) {
   return chunk->data;
 }
 
+static void stop_mapping(void *data) {
+  Context *context = data;
+  page_mapper_stop(context->mapper);
+  context->mapper = NULL;
+  context->maps_ahead = false;
+}
+
+void context_map_ahead(Context *context) {
+  context_defer(context, stop_mapping, context);
+  context->maps_ahead = true;
+}
+
 static void renew_free_space(Context *context) {
   context->filled_bytes += context->chunk_bytes;
   if (context->filled_bytes >= EARLY_BYTES)
@@ -186,6 +200,11 @@ static void renew_free_space(Context *context) {
     context->chunk_bytes = context->chunk_bytes ? 2 * context->chunk_bytes : CHUNK_BYTES / 8;
   context->free_space = add_chunk(context, context->chunk_bytes);
   context->free_bytes = context->chunk_bytes;
+  // Not the first late chunk, of which little may ever be used.
+  if (context->maps_ahead && context->filled_bytes >= LATE_CHUNK_BYTES) {
+    page_mapper_stop(context->mapper);
+    context->mapper = page_mapper_start(context->free_space, LATE_CHUNK_BYTES);
+  }
 }
 
 void *context_alloc(Context *context, size_t count, size_t size) {

@@ -70,6 +70,8 @@ char *context_vformat(Context *context, const char *format, va_list arguments);
 // Counts memory from elsewhere with the pool's own, and fails once they pass what the computer has.
 // The kernel would grant more, and then kill the process for using it.
 void context_reserve(Context *context, int64_t bytes);
+// Until the innermost context_protect ends, a second thread maps a large pool's next pages.
+void context_map_ahead(Context *context);
 // Makes every allocation after the next `count` fail, to test the error paths.
 void context_limit_allocations(Context *context, int64_t count);
 

@@ -12,3 +12,11 @@ static inline void prefer_huge_pages(void *start, int64_t bytes) {
   if (bytes - skip >= HUGE_PAGE)
     madvise((char *)start + skip, (bytes - skip) / HUGE_PAGE * HUGE_PAGE, MADV_HUGEPAGE);
 }
+
+// A thread that has the kernel clear and map memory, front to back, before its user gets there.
+typedef struct PageMapper PageMapper;
+
+// Returns NULL if it cannot start, which is no error.
+PageMapper *page_mapper_start(char *start, int64_t bytes);
+// Takes NULL too. It must come before the memory is freed.
+void page_mapper_stop(PageMapper *mapper);

@@ -25,8 +25,10 @@ const char *describe_largest(Context *context, const Slots *slots, int position)
 }
 
 void allocate_memory(Context *context, Function *function, const CompileOptions *options) {
-  allocate_hbm(context, function, options);
   Sites sites = index_sites(context, function);
+  allocate_hbm(context, function, &sites, options);
+  if (function->aliases.count)
+    sites = index_sites(context, function);
   allocate_tiles(context, function, &sites, MEMORY_SBUF, options);
   allocate_tiles(context, function, &sites, MEMORY_PSUM, options);
   assign_queues(function, &sites);

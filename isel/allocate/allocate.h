@@ -12,7 +12,8 @@ bool is_ordered(const Function *function, const Tensor *tensor);
 void remove_statements(Block *block, const bool *is_removed);
 
 // May remove the copy from a donated input to the output that takes its place.
-Pass allocate_hbm;
+void allocate_hbm(Context *context, Function *function, const Sites *sites,
+                  const CompileOptions *options);
 void allocate_tiles(Context *context, Function *function, const Sites *sites, MemorySpace space,
                     const CompileOptions *options);
 // Packs tiles so that those that share an address seldom wait for each other. Returns whether they

@@ -141,10 +141,11 @@ static void place_pool(Hbm *hbm, Slots *pool, bool is_paired) {
   hbm->paired_bytes += is_paired ? bytes : 0;
 }
 
-void allocate_hbm(Context *context, Function *function, const CompileOptions *options) {
+void allocate_hbm(Context *context, Function *function, const Sites *sites,
+                  const CompileOptions *options) {
   bool is_paired = function_is_paired(function);
   bool shares_all = function_is_undivided(function);
-  Hbm hbm = {context, options->target, index_sites(context, function),
+  Hbm hbm = {context, options->target, *sites,
              function->cores * (is_paired ? LOGICAL_CORE_SIZE : 1)};
   Tensor **donors = choose_donors(context, function, &hbm.sites);
   Slots pools[2] = {0}; // a core's own, and a pair's

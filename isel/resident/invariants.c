@@ -45,12 +45,11 @@ static double count_readings(const Tensor *tensor, const TensorUses *uses, const
   return elements / (double)tensor_elements(tensor);
 }
 
-Invariants rename_invariants(Context *context, Function *function) {
-  Sites sites = index_sites(context, function);
+Invariants rename_invariants(Context *context, Function *function, const Sites *sites) {
   Invariants invariants = {0};
   for (int id = 0, count = function->tensors.count; id < count; id++) {
     Tensor *source = function->tensors.items[id];
-    const TensorUses *uses = &sites.tensors[id];
+    const TensorUses *uses = &sites->tensors[id];
     if (source->placement.space != MEMORY_HBM || uses->is_written || is_ordered(function, source))
       continue;
     const Site *loop = first_loop_with(uses);

@@ -242,11 +242,12 @@ static void try_to_keep(const Keeper *keeper, Applicant *applicant) {
 void keep_in_sbuf(Context *context, Function *function, const CompileOptions *options) {
   if (options->level < 2 || is_kernel(function))
     return;
-  Invariants invariants = rename_invariants(context, function);
+  Sites sites = index_sites(context, function);
+  Invariants invariants = rename_invariants(context, function, &sites);
   Keeper keeper = {context,
                    function,
                    options->target,
-                   index_sites(context, function),
+                   invariants.count ? index_sites(context, function) : sites,
                    .is_removed = NEW_ARRAY(context, bool, function->stmt_count),
                    NEW(context, Slots)};
   keeper.lodgings = NEW_ARRAY(context, Lodging *, keeper.sites.instructions.count);

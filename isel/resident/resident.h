@@ -43,7 +43,7 @@ typedef struct Invariant {
 } Invariant;
 typedef VECTOR(Invariant) Invariants;
 
-Invariants rename_invariants(Context *context, Function *function);
+Invariants rename_invariants(Context *context, Function *function, const Sites *sites);
 // Loads the copies that are now in SBUF, and gives the others' uses back to their sources.
 void settle_invariants(Context *context, Function *function, const Sites *sites,
                        const Invariants *invariants);

@@ -33,6 +33,27 @@ Test(context, an_overflowing_size_is_out_of_memory) {
   context_destroy(context);
 }
 
+enum { PIECES = 1000, PIECE_BYTES = 100000 };
+
+static void fill_pieces(Context *context, void *data) {
+  char **pieces = data;
+  context_map_ahead(context);
+  for (int i = 0; i < PIECES; i++) {
+    pieces[i] = NEW_ARRAY(context, char, PIECE_BYTES);
+    cr_assert(!pieces[i][0] && !pieces[i][PIECE_BYTES - 1]);
+    pieces[i][0] = pieces[i][PIECE_BYTES - 1] = (char)i;
+  }
+}
+
+Test(context, mapping_ahead_keeps_what_was_written_meanwhile) {
+  Context *context = context_create();
+  char *pieces[PIECES];
+  cr_assert(context_protect(context, fill_pieces, pieces));
+  for (int i = 0; i < PIECES; i++)
+    cr_assert(pieces[i][0] == (char)i && pieces[i][PIECE_BYTES - 1] == (char)i);
+  context_destroy(context);
+}
+
 Test(context, vectors_and_texts_keep_their_contents_as_they_grow) {
   Context *context = context_create();
   VECTOR(int) numbers = {0};
