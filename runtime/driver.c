@@ -269,8 +269,8 @@ static HostArrays listed_shapes(const Compilation *job) {
   FOR_EACH (text, job->options.shapes) {
     HostArray array;
     if (!array_type_parse(job->context, *text, &array))
-      fail(job->context, NULL, NCC_USAGE, "--shapes takes types such as 'bf16[128,512]', not '%s'",
-           *text);
+      fail(job->context, NULL, NCC_USAGE,
+           "--shapes takes types such as 'bf16[128,512]' and 'f8E4M3[64]', not '%s'", *text);
     PUSH(job->context, tensors, array);
   }
   return tensors;
