@@ -3,10 +3,10 @@
 
 #include "support/affine.h"
 
-typedef VECTOR(int64_t) Cuts;
+typedef VECTOR(int64_t) Borders;
 
-void cuts_add(Context *context, Cuts *cuts, Interval bytes);
-// Ends the adding. Of very many cuts only some stay, and then neighbours may share a granule.
-void cuts_settle(Cuts *cuts);
-// The granule that holds an address, from 0 to the number of cuts.
-int granule_at(const Cuts *cuts, int64_t address);
+void borders_add(Context *context, Borders *borders, Interval bytes);
+// Ends the adding. Of very many borders only some stay, and then neighbours may share a granule.
+void borders_settle(Borders *borders);
+// The granule that holds an address, from 0 to the number of borders.
+int granule_at(const Borders *borders, int64_t address);

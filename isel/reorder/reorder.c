@@ -29,7 +29,7 @@ typedef struct Scheduler {
   const Function *function;
   const Target *target;
   Readiness *memories[MEMORY_COUNT]; // by granule
-  Cuts cuts[MEMORY_COUNT];
+  Borders borders[MEMORY_COUNT];
   Readiness states[ENGINE_COUNT];
   Calendar engines[ENGINE_COUNT];
   double floor_ns, end_ns; // nothing starts before the one, and all is done by the other
@@ -72,12 +72,12 @@ static void track_memories(Scheduler *self, const Sites *sites) {
   FOR_EACH (site, sites->instructions) {
     const IsaInstruction *isa = &(*site)->stmt->instruction;
     FOR_EACH_ACCESS (pattern, i, isa)
-      cuts_add(self->context, &self->cuts[pattern_space(self->function, pattern)],
-               addresses_of(self, isa, pattern));
+      borders_add(self->context, &self->borders[pattern_space(self->function, pattern)],
+                  addresses_of(self, isa, pattern));
   }
   for (MemorySpace space = MEMORY_HBM; space < MEMORY_COUNT; space++) {
-    cuts_settle(&self->cuts[space]);
-    self->memories[space] = NEW_ARRAY(self->context, Readiness, self->cuts[space].count + 1);
+    borders_settle(&self->borders[space]);
+    self->memories[space] = NEW_ARRAY(self->context, Readiness, self->borders[space].count + 1);
   }
 }
 
@@ -94,8 +94,8 @@ static int find_granules(Scheduler *self, const IsaInstruction *isa, Granules *a
     Interval bytes = addresses_of(self, isa, pattern);
     Readiness *memory = self->memories[space];
     all[count++] =
-        (Granules){memory + granule_at(&self->cuts[space], bytes.low),
-                   memory + granule_at(&self->cuts[space], bytes.high), i >= isa->in_count};
+        (Granules){memory + granule_at(&self->borders[space], bytes.low),
+                   memory + granule_at(&self->borders[space], bytes.high), i >= isa->in_count};
   }
   Readiness *state = &self->states[isa->engine];
   if (isa_accumulator(isa) != ACCUMULATOR_IDLE || has_hidden_state(isa))
