@@ -13,3 +13,5 @@ set(ENV{PKG_CONFIG_LIBDIR} ${libraries}/pkgconfig)
 set(ENV{PKG_CONFIG_SYSROOT_DIR} ${CMAKE_SYSROOT})
 set(Python3_INCLUDE_DIR ${CMAKE_SYSROOT}/usr/include/python3.11)
 set(Python3_LIBRARY ${libraries}/libpython3.11.so)
+# The cross-compiler for C does not look there, and MLIR needs the C++ runtime.
+string(APPEND CMAKE_EXE_LINKER_FLAGS_INIT " -L${CMAKE_SYSROOT}/usr/lib/gcc/aarch64-linux-gnu/12")
