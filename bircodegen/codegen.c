@@ -2,15 +2,28 @@
 
 #include "bircodegen/sync/sync.h"
 #include "support/numeric.h"
+#include "support/tasks.h"
 
 // How many of a stream's latest waits a new one is compared with.
 enum { REMEMBERED_WAITS = 8 };
+
+// A thread is worth starting for this many instructions.
+enum { LEAST_THREAD_INSTRUCTIONS = 1000 };
+
+// The segments that one thread takes, and what it makes of them.
+typedef struct BodyPart {
+  VECTOR(Segment) segments;
+  BirBlock body;
+  DependencyEdges edges;
+  int scope_count;
+} BodyPart;
 
 typedef struct BirCodeGenLoop {
   Context *context;
   const Function *function;
   const Target *target;
   Sites sites;
+  const DependenceTable *table;
   const Dependences *dependences; // by instruction position
   Semaphores semaphores;
   BirModule *module;
@@ -21,6 +34,7 @@ typedef struct BirCodeGenLoop {
   VECTOR(Threshold) passed[STREAM_COUNT];
   int stream_ends[STREAM_COUNT];
   int scope_count;
+  BodyPart *parts;
 } BirCodeGenLoop;
 
 // bir_verify judges the numbers.
@@ -73,6 +87,7 @@ static void codegen_allocations(BirCodeGenLoop *self) {
   const Function *function = self->function;
   BirModule *module = self->module;
   int *positions = NEW_ARRAY(self->context, int, function->tensors.count);
+  RESERVE(self->context, module->allocations, function->tensors.count);
   FOR_EACH (item, function->tensors) {
     const Tensor *tensor = *item;
     if (self->sites.tensors[tensor->id].uses.count || tensor->kind == TENSOR_INPUT ||
@@ -294,13 +309,72 @@ static void add_dependency(BirCodeGenLoop *self, const DependencyEdge *edge) {
   PUSH(self->context, consumer->dependencies, (BirDependency){producer, edge->kind});
 }
 
-static void number_statements(BirModule *module, const BirBlock *block, int scope) {
+static void number_statements(BirModule *module, const BirBlock *block, int scope,
+                              int scopes_before) {
   FOR_EACH (item, *block) {
     BirStmt *stmt = *item;
-    stmt->scope = stmt->scope ? stmt->scope : scope;
+    stmt->scope = stmt->scope ? scopes_before + stmt->scope : scope;
     stmt->id = module->stmt_count++;
     for (int i = 0; bir_block(stmt, i); i++)
-      number_statements(module, bir_block(stmt, i), stmt->scope);
+      number_statements(module, bir_block(stmt, i), stmt->scope, scopes_before);
+  }
+}
+
+// Control flow that holds a barrier has one before it too, so this is true of every path.
+static bool ends_with_barrier(const Sites *sites, const Site *site) {
+  return site->first < site->end &&
+         sites->instructions.items[site->end - 1]->stmt->instruction.opcode ==
+             OPCODE_ALL_ENGINE_BARRIER;
+}
+
+// Deals the body's segments, in order, to parts of about one size.
+static BodyPart *divide_body(const BirCodeGenLoop *self, int count) {
+  BodyPart *parts = NEW_ARRAY(self->context, BodyPart, count);
+  const Block *body = &self->function->body;
+  Segment segment = {{body->items}};
+  FOR_EACH (item, *body) {
+    const Site *site = site_of(&self->sites, *item);
+    segment.body.count++;
+    segment.end = site->end;
+    if (item + 1 < body->items + body->count && !ends_with_barrier(&self->sites, site))
+      continue;
+    int64_t part = (int64_t)segment.first * count / (self->sites.instructions.count + 1);
+    PUSH(self->context, parts[part].segments, segment);
+    segment = (Segment){{item + 1}, segment.end};
+  }
+  return parts;
+}
+
+static void codegen_part(Context *context, void *data, int index) {
+  BirCodeGenLoop self = *(const BirCodeGenLoop *)data;
+  BodyPart *part = &self.parts[index];
+  Context *scratch = context_scratch(context);
+  PoolMark empty = context_mark(scratch);
+  self.context = self.semaphores.context = context;
+  FOR_EACH (segment, part->segments) {
+    self.dependences = find_dependences(context, scratch, self.table, segment, &part->edges);
+    count_signals(scratch, &self.semaphores, &self.sites, segment, self.dependences);
+    codegen_scope_region(&self, &part->body, &segment->body);
+    context_rewind(scratch, empty);
+  }
+  part->scope_count = self.scope_count;
+}
+
+static void codegen_parts(BirCodeGenLoop *self, int threads) {
+  BirModule *module = self->module;
+  int count =
+      (int)max64(1, min64(threads, self->sites.instructions.count / LEAST_THREAD_INSTRUCTIONS));
+  self->parts = divide_body(self, count);
+  run_lasting_tasks(self->context, codegen_part, self, count, threads);
+  FOR_EACH (edge, self->function->dep_edges)
+    add_dependency(self, edge);
+  for (const BodyPart *part = self->parts; part < self->parts + count; part++) {
+    FOR_EACH (edge, part->edges)
+      add_dependency(self, edge);
+    number_statements(module, &part->body, 0, self->scope_count);
+    self->scope_count += part->scope_count;
+    FOR_EACH (stmt, part->body)
+      PUSH(self->context, module->body, *stmt);
   }
 }
 
@@ -315,8 +389,8 @@ BirModule *codegen_function(Context *context, Function *function, const CompileO
                          .allocations = NEW_ARRAY(context, int, function->tensors.count),
                          .emitted = NEW_ARRAY(context, BirStmt *, function->stmt_count),
                          .blocks = NEW_ARRAY(context, BirBlock *, function->stmt_count)};
-  self.dependences = find_dependences(context, function, &self.sites, target);
-  self.semaphores = count_signals(context, function, &self.sites, self.dependences, target);
+  self.table = dependence_table_create(context, function, &self.sites, target);
+  self.semaphores = semaphores_create(context, function, &self.sites, target);
   *self.module = (BirModule){function->name,
                              target->spec,
                              target->generation,
@@ -325,9 +399,6 @@ BirModule *codegen_function(Context *context, Function *function, const CompileO
                                             attribute_find(&function->attributes, "calls_kernels"),
                              .axis_count = function->axis_count};
   codegen_allocations(&self);
-  codegen_scope_region(&self, &self.module->body, &function->body);
-  FOR_EACH (edge, function->dep_edges)
-    add_dependency(&self, edge);
-  number_statements(self.module, &self.module->body, 0);
+  codegen_parts(&self, options->threads);
   return self.module;
 }

@@ -137,11 +137,14 @@ void peephole_optimizations(Context *context, Function *function, const CompileO
   Peephole self = {context, function, options->target, index_sites(context, function),
                    NEW_ARRAY(context, const Site *, function->tensors.count)};
   bool *is_removed = NEW_ARRAY(context, bool, function->stmt_count);
+  bool has_chained = false;
   for (int at = 0; at + 1 < self.sites.instructions.count; at++) {
     const Site *const *pair = &self.sites.instructions.items[at];
-    is_removed[pair[0]->stmt->id] = chain_tensor_scalars(&self, pair[0], pair[1]);
+    has_chained |= is_removed[pair[0]->stmt->id] = chain_tensor_scalars(&self, pair[0], pair[1]);
   }
-  remove_statements(&function->body, is_removed);
-  self.sites = index_sites(context, function);
+  if (has_chained) {
+    remove_statements(&function->body, is_removed);
+    self.sites = index_sites(context, function);
+  }
   hoist_in(&self, &function->body);
 }

@@ -113,6 +113,7 @@ static void clone_edges(const Cloner *cloner, const Function *original, Function
 
 Function *function_clone(Context *context, const Function *original) {
   Function *function = context_copy(context, original, 1, sizeof *function);
+  function->site_store = NULL;
   Cloner cloner = {context, NULL, NEW_ARRAY(context, Stmt *, original->stmt_count)};
   DETACH(&cloner, function->tensors);
   FOR_EACH (tensor, function->tensors) {

@@ -163,6 +163,8 @@ typedef struct DependencyEdge {
   EdgeKind kind;
 } DependencyEdge;
 
+typedef VECTOR(DependencyEdge) DependencyEdges;
+
 // A control dependency: the work that writes `after` starts once `before` is written. It names
 // tensors because they outlive the ops that passes replace.
 typedef struct TensorOrder {
@@ -188,12 +190,13 @@ typedef struct Function {
   Attributes attributes;
   Tensors tensors, inputs, outputs;
   Block body;
-  VECTOR(DependencyEdge) dep_edges;
+  DependencyEdges dep_edges;
   VECTOR(TensorOrder) orders;
   VECTOR(TensorAlias) aliases;
   int stmt_count, axis_count; // the next unused ids
   // What runs once, before any call, or NULL. It has this one's first inputs, and gives the rest.
   struct Function *load;
+  struct SiteStore *site_store; // index_sites's own
 } Function;
 
 static inline MemorySpace pattern_space(const Function *function, const AccessPattern *pattern) {

@@ -1,5 +1,7 @@
 #include "penguin/sites.h"
 
+#include <string.h>
+
 #include "penguin/errors.h"
 #include "support/numeric.h"
 
@@ -24,7 +26,7 @@ static bool bound_is_dynamic(const AffineExpr *bound, const Site *site) {
 
 static void measure_loop(Context *context, Site *site) {
   const AffineAxis *axis = site->stmt->loop.axis;
-  Interval length = affine_sub(context, axis->ub, axis->lb)->range;
+  Interval length = affine_difference_range(context, axis->ub, axis->lb);
   site->trips = max64(1, ceil_div(length.high, axis->stride));
   site->is_dynamic = bound_is_dynamic(axis->lb, site) || bound_is_dynamic(axis->ub, site);
   site->is_exact = ceil_div(length.low, axis->stride) == site->trips;
@@ -50,34 +52,50 @@ static bool needs_barrier(const Site *site) {
   }
 }
 
-static void add_instruction(Context *context, Sites *sites, const Site *site) {
+// The arrays of an index.
+typedef struct SiteStore {
+  VECTOR(Site) statements;
+  VECTOR(TensorUses) tensors;
+  VECTOR(Site *) outer_first;
+  VECTOR(Use) in_order, by_tensor;
+  Sites sites;
+} SiteStore;
+
+// Makes a vector `length` zeros long. A function seldom grows by much between two indexes.
+#define REFILL(context, vector, length)                                                            \
+  do {                                                                                             \
+    (vector).count = 0;                                                                            \
+    RESERVE(context, vector, (length) + ((length) > (vector).capacity ? (length) / 4 : 0));        \
+    memset((vector).items, 0, (length) * sizeof *(vector).items);                                  \
+  } while (0)
+
+static void add_instruction(Context *context, SiteStore *store, const Site *site) {
   const IsaInstruction *isa = &site->stmt->instruction;
-  PUSH(context, sites->instructions, site);
+  PUSH(context, store->sites.instructions, site);
   FOR_EACH_ACCESS (pattern, i, isa) {
-    Use use = {site, pattern, i >= isa->in_count};
-    TensorUses *tensor = &sites->tensors[use.pattern->tensor];
-    PUSH(context, tensor->uses, use);
-    tensor->is_written |= use.is_write;
+    PUSH(context, store->in_order, (Use){site, pattern, i >= isa->in_count});
+    store->tensors.items[pattern->tensor].uses.capacity++;
   }
 }
 
-// Lists the sites at `next`, outer ones first. Returns whether the block has a barrier.
-static bool index_block(Context *context, Sites *sites, const Block *block, const Site *parent,
-                        int side, Site ***next) {
+// Returns whether the block has a barrier.
+static bool index_block(Context *context, SiteStore *store, const Block *block, const Site *parent,
+                        int side) {
+  Sites *sites = &store->sites;
   bool has_barrier = false;
   FOR_EACH (item, *block) {
     Stmt *stmt = *item;
     Site *site = &sites->statements[stmt->id];
     *site = (Site){stmt, parent, .side = side, .first = sites->instructions.count};
-    *(*next)++ = site;
+    PUSH(context, store->outer_first, site);
     if (stmt->kind == STMT_INSTRUCTION)
-      add_instruction(context, sites, site);
+      add_instruction(context, store, site);
     if (stmt->kind == STMT_LOOP) {
       measure_loop(context, site);
       PUSH(context, sites->loops, site);
     }
     for (int i = 0; stmt_block(stmt, i); i++)
-      site->has_barrier |= index_block(context, sites, stmt_block(stmt, i), site, i, next);
+      site->has_barrier |= index_block(context, store, stmt_block(stmt, i), site, i);
     if (parent && (site->holds_scopes || stmt->kind == STMT_SCOPE))
       sites->statements[parent->stmt->id].holds_scopes = true;
     // A lower bound in a register may change during the loop, and then trips cannot be counted.
@@ -105,17 +123,37 @@ void find_home(TensorUses *tensor) {
     tensor->loop = home->is_overlapped ? home : home->loop;
 }
 
+static void deal_uses(Context *context, SiteStore *store, int tensor_count) {
+  TensorUses *tensors = store->tensors.items;
+  REFILL(context, store->by_tensor, store->in_order.count);
+  for (int id = 0, dealt = 0; id < tensor_count; dealt += tensors[id++].uses.capacity)
+    tensors[id].uses.items = store->by_tensor.items + dealt;
+  FOR_EACH (use, store->in_order) {
+    TensorUses *tensor = &tensors[use->pattern->tensor];
+    PUSH(context, tensor->uses, *use);
+    tensor->is_written |= use->is_write;
+  }
+  for (int id = 0; id < tensor_count; id++)
+    if (tensors[id].uses.count)
+      find_home(&tensors[id]);
+}
+
 Sites index_sites(Context *context, Function *function) {
-  Sites sites = {NEW_ARRAY(context, Site, function->stmt_count),
-                 NEW_ARRAY(context, TensorUses, function->tensors.count)};
-  Site **all = NEW_ARRAY(context, Site *, function->stmt_count), **end = all;
-  index_block(context, &sites, &function->body, NULL, 0, &end);
-  for (Site **site = all; site < end; site++)
+  if (!function->site_store)
+    function->site_store = NEW(context, SiteStore);
+  SiteStore *store = function->site_store;
+  Sites *sites = &store->sites;
+  REFILL(context, store->statements, function->stmt_count);
+  REFILL(context, store->tensors, function->tensors.count);
+  sites->statements = store->statements.items;
+  sites->tensors = store->tensors.items;
+  sites->instructions.count = sites->loops.count = 0;
+  store->outer_first.count = store->in_order.count = 0;
+  index_block(context, store, &function->body, NULL, 0);
+  FOR_EACH (site, store->outer_first)
     link_loop(*site);
-  for (int i = 0; i < function->tensors.count; i++)
-    if (sites.tensors[i].uses.count)
-      find_home(&sites.tensors[i]);
-  return sites;
+  deal_uses(context, store, function->tensors.count);
+  return *sites;
 }
 
 const Site *site_within(const Site *site, const Site *outer) {

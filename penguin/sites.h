@@ -45,6 +45,7 @@ typedef struct Sites {
   VECTOR(const Site *) loops; // outer ones first
 } Sites;
 
+// Takes the memory of the function's previous index, which is then void.
 Sites index_sites(Context *context, Function *function);
 // Sets `home` and `loop` from the uses, of which there must be some.
 void find_home(TensorUses *tensor);

@@ -43,14 +43,17 @@ static AffineExpr *allocate(Context *context, int64_t constant, int terms) {
   return expr;
 }
 
+static Interval add_term_range(Interval sum, const AffineTerm *term) {
+  Interval range = affine_term_range(term);
+  int64_t scale = term->coefficient;
+  return (Interval){multiply_add(sum.low, scale, scale > 0 ? range.low : range.high),
+                    multiply_add(sum.high, scale, scale > 0 ? range.high : range.low)};
+}
+
 static const AffineExpr *finish(AffineExpr *expr) {
   Interval sum = {expr->constant, expr->constant};
-  for (int i = 0; i < expr->term_count; i++) {
-    Interval range = affine_term_range(&expr->terms[i]);
-    int64_t scale = expr->terms[i].coefficient;
-    sum.low = multiply_add(sum.low, scale, scale > 0 ? range.low : range.high);
-    sum.high = multiply_add(sum.high, scale, scale > 0 ? range.high : range.low);
-  }
+  for (int i = 0; i < expr->term_count; i++)
+    sum = add_term_range(sum, &expr->terms[i]);
   expr->range = sum;
   return expr;
 }
@@ -134,8 +137,8 @@ const AffineExpr *affine_add_scaled(Context *context, const AffineExpr *a, const
     return a;
   if (affine_is_constant(a) && affine_is_constant(b))
     return affine_constant(context, multiply_add(a->constant, b->constant, scale));
-  if (scale == 1 && affine_is_number(a, 0))
-    return b;
+  if (scale == 1 && affine_is_constant(a))
+    return affine_offset(context, b, a->constant);
   AffineExpr *sum = allocate(context, multiply_add(a->constant, b->constant, scale),
                              a->term_count + b->term_count);
   for (int i = 0, j = 0; i < a->term_count || j < b->term_count;) {
@@ -161,7 +164,15 @@ const AffineExpr *affine_sub(Context *context, const AffineExpr *a, const Affine
 }
 
 const AffineExpr *affine_offset(Context *context, const AffineExpr *a, int64_t offset) {
-  return offset ? affine_add(context, a, affine_constant(context, offset)) : a;
+  if (!offset)
+    return a;
+  int64_t constant = multiply_add(a->constant, saturate(offset), 1);
+  if (affine_is_constant(a))
+    return affine_constant(context, constant);
+  AffineExpr *sum = allocate(context, constant, a->term_count);
+  for (; sum->term_count < a->term_count; sum->term_count++)
+    sum->terms[sum->term_count] = a->terms[sum->term_count];
+  return finish(sum);
 }
 
 const AffineExpr *affine_scale(Context *context, const AffineExpr *a, int64_t scale) {
@@ -170,50 +181,80 @@ const AffineExpr *affine_scale(Context *context, const AffineExpr *a, int64_t sc
 
 // expr = quotient * divisor + rest, with as much as is plain to see in the quotient.
 typedef struct Division {
-  const AffineExpr *quotient, *rest;
+  const AffineExpr *expr;
+  int64_t divisor;
+  int64_t quotient_constant, rest_constant;
+  int rest_terms;
   bool is_exact; // whether the rest is always in [0, divisor)
 } Division;
 
-static Division divide(Context *context, const AffineExpr *expr, int64_t divisor) {
-  if (affine_is_constant(expr))
-    return (Division){affine_constant(context, floor_div(expr->constant, divisor)),
-                      affine_constant(context, floor_mod(expr->constant, divisor)), true};
-  AffineExpr *quotient = allocate(context, floor_div(expr->constant, divisor), expr->term_count);
-  AffineExpr *rest = allocate(context, floor_mod(expr->constant, divisor), expr->term_count);
+static Division divide(const AffineExpr *expr, int64_t divisor) {
+  Division parts = {expr, divisor, floor_div(expr->constant, divisor),
+                    floor_mod(expr->constant, divisor)};
+  Interval range = {parts.rest_constant, parts.rest_constant};
+  for (const AffineTerm *term = expr->terms; term < expr->terms + expr->term_count; term++) {
+    if (term->coefficient % divisor) {
+      range = add_term_range(range, term);
+      parts.rest_terms++;
+    }
+  }
+  int64_t period = floor_div(range.low, divisor);
+  parts.is_exact = period == floor_div(range.high, divisor);
+  if (parts.is_exact) {
+    parts.quotient_constant = multiply_add(parts.quotient_constant, period, 1);
+    parts.rest_constant = multiply_add(parts.rest_constant, -period, divisor);
+  }
+  return parts;
+}
+
+static const AffineExpr *part_of(Context *context, const Division *parts, bool is_rest) {
+  const AffineExpr *expr = parts->expr;
+  int64_t constant = is_rest ? parts->rest_constant : parts->quotient_constant;
+  int count = is_rest ? parts->rest_terms : expr->term_count - parts->rest_terms;
+  if (!count)
+    return affine_constant(context, constant);
+  if (is_rest && count == expr->term_count && constant == expr->constant)
+    return expr;
+  AffineExpr *part = allocate(context, constant, count);
   for (int i = 0; i < expr->term_count; i++) {
     AffineTerm term = expr->terms[i];
-    AffineExpr *part = term.coefficient % divisor ? rest : quotient;
-    if (part == quotient)
-      term.coefficient /= divisor;
+    if ((term.coefficient % parts->divisor != 0) != is_rest)
+      continue;
+    term.coefficient /= is_rest ? 1 : parts->divisor;
     part->terms[part->term_count++] = term;
   }
-  Interval range = finish(rest)->range;
-  int64_t period = floor_div(range.low, divisor);
-  if (period != floor_div(range.high, divisor))
-    return (Division){finish(quotient), rest, false};
-  return (Division){affine_offset(context, finish(quotient), period),
-                    affine_offset(context, rest, -period * divisor), true};
+  return finish(part);
 }
 
 const AffineExpr *affine_floor_div(Context *context, const AffineExpr *a, int64_t divisor) {
-  Division parts = divide(context, a, divisor);
+  if (divisor == 1)
+    return a;
+  Division parts = divide(a, divisor);
+  const AffineExpr *quotient = part_of(context, &parts, false);
   if (parts.is_exact)
-    return parts.quotient;
-  AffineTerm term = {.kind = TERM_FLOOR_DIV, .left = parts.rest, .divisor = divisor};
-  return affine_add(context, parts.quotient, single_term(context, term));
+    return quotient;
+  AffineTerm term = {TERM_FLOOR_DIV, .left = part_of(context, &parts, true), .divisor = divisor};
+  return affine_add(context, quotient, single_term(context, term));
 }
 
 const AffineExpr *affine_modulo(Context *context, const AffineExpr *a, int64_t divisor) {
-  Division parts = divide(context, a, divisor);
+  Division parts = divide(a, divisor);
+  const AffineExpr *rest = part_of(context, &parts, true);
   if (parts.is_exact)
-    return parts.rest;
-  return single_term(context,
-                     (AffineTerm){.kind = TERM_MODULO, .left = parts.rest, .divisor = divisor});
+    return rest;
+  return single_term(context, (AffineTerm){TERM_MODULO, .left = rest, .divisor = divisor});
+}
+
+Interval affine_difference_range(Context *context, const AffineExpr *a, const AffineExpr *b) {
+  PoolMark mark = context_mark(context);
+  Interval range = affine_sub(context, a, b)->range;
+  context_rewind(context, mark);
+  return range;
 }
 
 static const AffineExpr *extremum(Context *context, AffineTermKind kind, const AffineExpr *a,
                                   const AffineExpr *b) {
-  Interval difference = affine_sub(context, a, b)->range;
+  Interval difference = affine_difference_range(context, a, b);
   if (difference.high <= 0)
     return kind == TERM_MIN ? a : b;
   if (difference.low >= 0)

@@ -75,6 +75,8 @@ const AffineExpr *affine_floor_div(Context *context, const AffineExpr *a, int64_
 const AffineExpr *affine_modulo(Context *context, const AffineExpr *a, int64_t divisor);
 const AffineExpr *affine_min(Context *context, const AffineExpr *a, const AffineExpr *b);
 const AffineExpr *affine_max(Context *context, const AffineExpr *a, const AffineExpr *b);
+// The range of a - b.
+Interval affine_difference_range(Context *context, const AffineExpr *a, const AffineExpr *b);
 
 // Rebuilds expr with each axis replaced by what `replacement` returns; NULL keeps the axis.
 const AffineExpr *affine_map_axes(Context *context, const AffineExpr *expr,

@@ -9,6 +9,7 @@
 #include <string.h>
 
 #include "support/host_memory.h"
+#include "support/numeric.h"
 #include "support/pages.h"
 
 // Under AddressSanitizer each allocation is its own chunk, so that overruns are seen.
@@ -27,6 +28,7 @@ enum { UNCHECKED_BYTES = 1 << 23 };
 
 typedef struct Chunk {
   struct Chunk *next;
+  size_t bytes;
   max_align_t data[];
 } Chunk;
 
@@ -37,7 +39,7 @@ typedef struct Cleanup {
 } Cleanup;
 
 struct Context {
-  Chunk *chunks;
+  Chunk *chunks, *open_chunk; // the latter has the free space
   char *free_space;
   size_t free_bytes, chunk_bytes; // chunks double up to their full size, since many pools are tiny
   size_t filled_bytes;            // of those chunks
@@ -46,6 +48,7 @@ struct Context {
   bool maps_ahead;
   PageMapper *mapper; // of the chunk with the free space
   jmp_buf *exit;
+  Context *parent; // whose exit a scratch pool takes
   Cleanup *deferred, *owned;
   Diagnostic error;
   VECTOR(Diagnostic) warnings;
@@ -102,6 +105,8 @@ bool context_protect(Context *context, void (*body)(Context *, void *), void *da
 }
 
 void fail_again(Context *context) {
+  for (; !context->exit && context->parent; context = context->parent)
+    context->parent->error = context->error;
   if (!context->exit)
     abort(); // every entry point is protected, so this is a fault in the caller
   longjmp(*context->exit, 1);
@@ -169,15 +174,15 @@ void context_reserve(Context *context, int64_t bytes) {
   context->bytes_left -= bytes;
 }
 
-static void *add_chunk(Context *context, size_t bytes) {
+static Chunk *add_chunk(Context *context, size_t bytes) {
   context_reserve(context, (int64_t)bytes);
   Chunk *chunk = calloc(1, sizeof *chunk + bytes);
   if (!chunk)
     fail_out_of_memory(context);
   prefer_huge_pages(chunk->data, (int64_t)bytes);
   chunk->next = context->chunks;
-  context->chunks = chunk;
-  return chunk->data;
+  chunk->bytes = bytes;
+  return context->chunks = chunk;
 }
 
 static void stop_mapping(void *data) {
@@ -198,7 +203,8 @@ static void renew_free_space(Context *context) {
     context->chunk_bytes = LATE_CHUNK_BYTES;
   else if (context->chunk_bytes < CHUNK_BYTES)
     context->chunk_bytes = context->chunk_bytes ? 2 * context->chunk_bytes : CHUNK_BYTES / 8;
-  context->free_space = add_chunk(context, context->chunk_bytes);
+  context->open_chunk = add_chunk(context, context->chunk_bytes);
+  context->free_space = (char *)context->open_chunk->data;
   context->free_bytes = context->chunk_bytes;
   // Not the first late chunk, of which little may ever be used.
   if (context->maps_ahead && context->filled_bytes >= LATE_CHUNK_BYTES) {
@@ -213,7 +219,7 @@ void *context_alloc(Context *context, size_t count, size_t size) {
       context->allocations_left-- <= 0)
     fail_out_of_memory(context);
   if (bytes + 1 >= CHUNK_BYTES / 8 && bytes + 1 >= context->chunk_bytes / 4)
-    return add_chunk(context, bytes);
+    return add_chunk(context, bytes)->data;
   bytes = (bytes + alignof(max_align_t) - 1) & ~(alignof(max_align_t) - 1);
   if (bytes >= context->free_bytes)
     renew_free_space(context);
@@ -221,6 +227,45 @@ void *context_alloc(Context *context, size_t count, size_t size) {
   context->free_space += bytes;
   context->free_bytes -= bytes;
   return memory;
+}
+
+PoolMark context_mark(const Context *context) {
+  return (PoolMark){context->chunks, context->open_chunk, context->free_space};
+}
+
+// The open chunk stays, so a pool that is rewound again and again soon needs no others.
+void context_rewind(Context *context, PoolMark mark) {
+  for (Chunk **link = &context->chunks; *link != mark.newest_chunk;) {
+    Chunk *chunk = *link;
+    if (chunk == context->open_chunk) {
+      link = &chunk->next;
+      continue;
+    }
+    *link = chunk->next;
+    context->bytes_left += (int64_t)chunk->bytes;
+    free(chunk);
+  }
+  if (!context->open_chunk)
+    return;
+  char *start =
+      context->open_chunk == mark.open_chunk ? mark.free_space : (char *)context->open_chunk->data;
+  context->free_bytes += context->free_space - start;
+  context->free_space = memset(start, 0, context->free_space - start);
+}
+
+static void destroy_adopted(void *other) { context_destroy(other); }
+
+void context_adopt(Context *context, Context *other) {
+  context_own(context, destroy_adopted, other);
+}
+
+Context *context_scratch(Context *context) {
+  Context *scratch = context_create();
+  if (!scratch)
+    fail_out_of_memory(context);
+  context_adopt(context, scratch);
+  scratch->parent = context;
+  return scratch;
 }
 
 void *context_copy(Context *context, const void *items, size_t count, size_t size) {
@@ -262,12 +307,14 @@ void context_limit_allocations(Context *context, int64_t count) {
   context->allocations_left = count;
 }
 
-void *vector_grow(Context *context, void *items, int count, int *capacity, size_t size) {
-  if (count < *capacity)
+void *vector_reserve(Context *context, void *items, int count, int *capacity, int64_t wanted,
+                     size_t size) {
+  enum { FIRST_CAPACITY = 4 };
+  if (items && wanted <= *capacity)
     return items;
-  if (count > INT_MAX / 2)
+  if (wanted > INT_MAX / 2)
     fail_out_of_memory(context);
-  int grown = count < 2 ? 4 : 2 * count;
+  int grown = (int)max64(wanted, max64(FIRST_CAPACITY, 2 * (int64_t)count));
   void *copy = context_alloc(context, grown, size);
   *capacity = grown;
   return count ? memcpy(copy, items, count * size) : copy;

@@ -47,6 +47,8 @@ bool context_protect(Context *context, void (*body)(Context *, void *), void *da
 void context_defer(Context *context, void (*release)(void *), void *resource);
 // Calls release(resource) when the context is destroyed.
 void context_own(Context *context, void (*release)(void *), void *resource);
+// Destroys `other` then.
+void context_adopt(Context *context, Context *other);
 
 // `where` may be NULL.
 _Noreturn void fail(Context *context, const Location *where, const char *code, const char *format,
@@ -67,6 +69,18 @@ char *context_strdup(Context *context, const char *text);
 char *context_strndup(Context *context, const char *text, size_t length);
 char *context_format(Context *context, const char *format, ...) PRINTF_LIKE(2);
 char *context_vformat(Context *context, const char *format, va_list arguments);
+
+// A point in a pool's life. Going back to it frees all that was allocated since, so nothing older
+// may have come to point there, as a vector does when it grows.
+typedef struct PoolMark {
+  const void *newest_chunk, *open_chunk;
+  char *free_space;
+} PoolMark;
+PoolMark context_mark(const Context *context);
+void context_rewind(Context *context, PoolMark mark);
+// A second pool, to rewind while the first goes on. It fails as `context`, and ends with it.
+Context *context_scratch(Context *context);
+
 // Counts memory from elsewhere with the pool's own, and fails once they pass what the computer has.
 // The kernel would grant more, and then kill the process for using it.
 void context_reserve(Context *context, int64_t bytes);
@@ -85,14 +99,18 @@ void context_limit_allocations(Context *context, int64_t count);
     Type *items;                                                                                   \
     int count, capacity;                                                                           \
   }
-void *vector_grow(Context *context, void *items, int count, int *capacity, size_t size)
-    __attribute__((returns_nonnull));
+// Returns the items, moved if there was no room for `wanted` of them.
+void *vector_reserve(Context *context, void *items, int count, int *capacity, int64_t wanted,
+                     size_t size) __attribute__((returns_nonnull));
+#define RESERVE(context, vector, wanted)                                                           \
+  ((vector).items = vector_reserve(context, (vector).items, (vector).count, &(vector).capacity,    \
+                                   wanted, sizeof(__typeof__(*(vector).items))))
 // The item is evaluated first, so computing it may itself push onto the vector.
 #define PUSH(context, vector, ...)                                                                 \
   do {                                                                                             \
     __typeof__(*(vector).items) pushed_ = __VA_ARGS__;                                             \
-    (vector).items = vector_grow(context, (vector).items, (vector).count, &(vector).capacity,      \
-                                 sizeof(__typeof__(pushed_)));                                     \
+    if ((vector).count >= (vector).capacity)                                                       \
+      RESERVE(context, vector, (vector).count + INT64_C(1));                                       \
     (vector).items[(vector).count++] = pushed_;                                                    \
   } while (0)
 // `item` points at each element in turn.

@@ -13,6 +13,7 @@ typedef struct TaskList {
   HostTask *task;
   void *data;
   int count;
+  Context **kept; // by task; NULL if their pools are not
   atomic_int next;
 } TaskList;
 
@@ -42,29 +43,29 @@ static void *take_tasks(void *data) {
     self->scratch = context_create();
     if (!self->scratch || !context_protect(self->scratch, run_task, self))
       break;
-    context_destroy(self->scratch);
+    if (self->list->kept)
+      self->list->kept[self->index] = self->scratch;
+    else
+      context_destroy(self->scratch);
     self->scratch = NULL;
   }
   return NULL;
 }
 
-static void destroy_scratch(void *scratch) { context_destroy(scratch); }
-
 static _Noreturn void fail_as(Context *context, Context *scratch) {
   if (!scratch)
     fail(context, NULL, NCC_OUT_OF_HOST_MEMORY, OUT_OF_MEMORY_MESSAGE);
-  context_own(context, destroy_scratch, scratch);
+  context_adopt(context, scratch);
   const Diagnostic *error = context_error(scratch);
   fail(context, &error->location, error->code, "%s", error->message);
 }
 
 // A thread that cannot be started is not missed.
-void run_tasks(Context *context, HostTask *task, void *data, int count, int threads) {
-  TaskList list = {task, data, count};
-  TaskThread all[MOST_TASK_THREADS] = {{&list}}, *first = all;
-  int started = 1;
+static void run_list(Context *context, TaskList *list, int threads) {
+  TaskThread all[MOST_TASK_THREADS] = {{list}}, *first = all;
+  int started = 1, count = list->count;
   for (; started < min64(min64(threads, count), MOST_TASK_THREADS); started++) {
-    all[started].list = &list;
+    all[started].list = list;
     if (pthread_create(&all[started].thread, NULL, take_tasks, &all[started]))
       break;
   }
@@ -78,4 +79,21 @@ void run_tasks(Context *context, HostTask *task, void *data, int count, int thre
       context_destroy(all[i].scratch);
   if (first->index < count)
     fail_as(context, first->scratch);
+}
+
+void run_tasks(Context *context, HostTask *task, void *data, int count, int threads) {
+  run_list(context, &(TaskList){task, data, count}, threads);
+}
+
+static void destroy_kept(void *data) {
+  const TaskList *list = data;
+  for (int i = 0; i < list->count; i++)
+    context_destroy(list->kept[i]);
+}
+
+void run_lasting_tasks(Context *context, HostTask *task, void *data, int count, int threads) {
+  TaskList *list = NEW(context, TaskList);
+  *list = (TaskList){task, data, count, NEW_ARRAY(context, Context *, count)};
+  context_own(context, destroy_kept, list);
+  run_list(context, list, threads);
 }

@@ -12,3 +12,5 @@ int host_processors(void);
 // Runs tasks 0 to count - 1 in any order, on up to `threads` threads, this one among them. If some
 // fail, this fails as the first of those did.
 void run_tasks(Context *context, HostTask *task, void *data, int count, int threads);
+// The same, but each task's pool lasts as long as `context`.
+void run_lasting_tasks(Context *context, HostTask *task, void *data, int count, int threads);

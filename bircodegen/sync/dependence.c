@@ -37,16 +37,24 @@ typedef struct TensorAccess {
 
 typedef VECTOR(TensorAccess) TensorAccesses;
 
-typedef struct Analysis {
-  Context *context;
-  Function *function;
+struct DependenceTable {
+  const Function *function;
   const Sites *sites;
   const Target *target;
-  AccessLog histories[MEMORY_COUNT][STREAM_COUNT][2]; // reads, then writes
-  TensorAccesses *accesses;                           // these three by instruction position
+  const bool *may_change;    // by Tensor.id
+  TensorAccesses *orderings; // the rest by instruction position
+  TensorAccesses *accesses;
   Dependences *dependences;
   Clock *clocks;
-  int barrier; // the position of the latest one
+};
+
+// Of one segment.
+typedef struct Analysis {
+  DependenceTable table;
+  Context *context, *scratch;
+  DependencyEdges *edges;
+  AccessLog histories[MEMORY_COUNT][STREAM_COUNT][2]; // reads, then writes
+  int barrier;                                        // the position of the latest one
 } Analysis;
 
 static bool is_indirect(const IsaInstruction *isa, int operand) {
@@ -69,14 +77,15 @@ static const AccessPattern *reach_of(Context *context, const IsaInstruction *isa
   return reach;
 }
 
-static const Footprint *add_access(Analysis *analysis, const Footprint *frame, const Tensor *tensor,
-                                   const AccessPattern *pattern, EdgeKind kind) {
-  Footprint *footprint = context_copy(analysis->context, frame, 1, sizeof *frame);
-  if (!footprint_describe(analysis->context, footprint, tensor, pattern,
-                          analysis->sites->tensors[tensor->id].loop, analysis->target))
-    return NULL;
-  PUSH(analysis->context, analysis->accesses[frame->site->first], (TensorAccess){footprint, kind});
-  return footprint;
+// NULL if the access is always empty.
+static Footprint *find_footprint(Context *context, const DependenceTable *table,
+                                 const Footprint *frame, const Tensor *tensor,
+                                 const AccessPattern *pattern) {
+  Footprint *footprint = context_copy(context, frame, 1, sizeof *frame);
+  return footprint_describe(context, footprint, tensor, pattern,
+                            table->sites->tensors[tensor->id].loop, table->target)
+             ? footprint
+             : NULL;
 }
 
 static bool is_load_on_queue(const Site *site) {
@@ -85,50 +94,54 @@ static bool is_load_on_queue(const Site *site) {
 }
 
 // Records the accesses of `isa` as those of the instruction at `site`.
-static void record_accesses(Analysis *analysis, const Site *site, const IsaInstruction *isa,
-                            const bool *may_change) {
-  Footprint frame = footprint_frame(analysis->context, site);
+static void record_accesses(Analysis *analysis, const Site *site, const IsaInstruction *isa) {
+  Context *scratch = analysis->scratch;
+  const DependenceTable *table = &analysis->table;
+  Footprint frame = footprint_frame(scratch, site);
   int stream = is_load_on_queue(site) ? -1 : stream_of(site);
   FOR_EACH_ACCESS (pattern, i, isa) {
-    const Tensor *tensor = analysis->function->tensors.items[pattern->tensor];
-    if (!may_change[tensor->id])
+    const Tensor *tensor = table->function->tensors.items[pattern->tensor];
+    Footprint *footprint =
+        table->may_change[tensor->id]
+            ? find_footprint(scratch, table, &frame, tensor, reach_of(scratch, isa, i, pattern))
+            : NULL;
+    if (!footprint)
       continue;
     bool is_write = i >= isa->in_count;
-    const Footprint *footprint =
-        add_access(analysis, &frame, tensor, reach_of(analysis->context, isa, i, pattern),
-                   is_write ? EDGE_OUTPUT : EDGE_FLOW);
-    if (footprint && stream >= 0)
-      PUSH(analysis->context,
-           analysis->histories[tensor->placement.space][stream][is_write].entries,
+    PUSH(scratch, table->accesses[site->first],
+         (TensorAccess){footprint, is_write ? EDGE_OUTPUT : EDGE_FLOW});
+    if (stream >= 0)
+      PUSH(scratch, analysis->histories[tensor->placement.space][stream][is_write].entries,
            (Entry){footprint->extent, site->first, footprint});
   }
 }
 
 // Inputs and constants conflict with nothing, unless they are written or donated.
-static bool *find_changing_tensors(const Analysis *analysis) {
-  const Function *function = analysis->function;
-  bool *may_change = NEW_ARRAY(analysis->context, bool, function->tensors.count);
+static bool *find_changing_tensors(Context *context, const Function *function, const Sites *sites) {
+  bool *may_change = NEW_ARRAY(context, bool, function->tensors.count);
   FOR_EACH (tensor, function->tensors)
     may_change[(*tensor)->id] =
-        analysis->sites->tensors[(*tensor)->id].is_written || (*tensor)->kind == TENSOR_INTERNAL;
+        sites->tensors[(*tensor)->id].is_written || (*tensor)->kind == TENSOR_INTERNAL;
   FOR_EACH (alias, function->aliases)
     may_change[alias->input->id] = may_change[alias->output->id] = true;
   return may_change;
 }
 
 // Every instruction in a scope that writes `after` acts as if it read all of `before`.
-static void record_order(Analysis *analysis, const TensorOrder *order) {
+static void record_order(Context *context, const DependenceTable *table, const TensorOrder *order) {
   int done = 0;
-  if (!analysis->sites->tensors[order->before->id].is_written)
+  if (!table->sites->tensors[order->before->id].is_written)
     return;
-  FOR_EACH (use, analysis->sites->tensors[order->after->id].uses) {
+  FOR_EACH (use, table->sites->tensors[order->after->id].uses) {
     const Site *work = use->site;
     for (const Site *site = work->parent; site; site = site->parent)
       if (site->stmt->kind == STMT_SCOPE)
         work = site;
     for (int at = max64(done, work->first); use->is_write && at < work->end; done = ++at) {
-      Footprint frame = footprint_frame(analysis->context, analysis->sites->instructions.items[at]);
-      add_access(analysis, &frame, order->before, NULL, EDGE_ORDERED);
+      Footprint frame = footprint_frame(context, table->sites->instructions.items[at]);
+      Footprint *footprint = find_footprint(context, table, &frame, order->before, NULL);
+      if (footprint)
+        PUSH(context, table->orderings[at], (TensorAccess){footprint, EDGE_ORDERED});
     }
   }
 }
@@ -179,8 +192,8 @@ static bool rotate_together(const Footprint *a, const Footprint *b) {
 static void add_dependence(ConflictSearch *search, Dependence dependence) {
   Analysis *analysis = search->analysis;
   const Site *waiter = search->access->site;
-  PUSH(analysis->context, analysis->dependences[waiter->first], dependence);
-  PUSH(analysis->context, analysis->function->dep_edges,
+  PUSH(analysis->scratch, analysis->table.dependences[waiter->first], dependence);
+  PUSH(analysis->context, *analysis->edges,
        (DependencyEdge){dependence.producer->stmt, waiter->stmt, search->kind});
 }
 
@@ -193,11 +206,15 @@ static int depend_on(ConflictSearch *search, const Footprint *earlier, Relation 
   bool may_be_partial = search->partial_waits < MOST_PARTIAL_WAITS;
   for (int depth = earlier->site->depth - 1; may_be_partial && depth >= dependence.shared;
        depth--) {
+    PoolMark mark = context_mark(context);
     const AffineExpr *trip = last_meeting_trip(context, earlier, search->access, relation, depth);
-    if (!trip)
+    if (!trip) {
+      context_rewind(context, mark);
       continue;
+    }
     if (!dependence.trips)
-      dependence.trips = NEW_ARRAY(context, const AffineExpr *, earlier->site->depth);
+      dependence.trips =
+          NEW_ARRAY(search->analysis->scratch, const AffineExpr *, earlier->site->depth);
     dependence.trips[depth] = trip;
     covered = earlier->loops[depth]->first;
   }
@@ -333,11 +350,11 @@ static int start_of_uses(const TensorUses *tensor) {
 static void analyse_access(Analysis *analysis, const TensorAccess *access, Clock clock) {
   const Footprint *footprint = access->footprint;
   const Site *site = footprint->site;
-  const Dependences *found = &analysis->dependences[site->first];
+  const Dependences *found = &analysis->table.dependences[site->first];
   bool overwrites = access->kind == EDGE_OUTPUT;
   int floor = analysis->barrier, learnt = found->count;
   if (!overwrites)
-    floor = max64(floor, start_of_uses(&analysis->sites->tensors[footprint->tensor->id]) - 1);
+    floor = max64(floor, start_of_uses(&analysis->table.sites->tensors[footprint->tensor->id]) - 1);
   for (int of_writes = !overwrites; of_writes < 2; of_writes++) {
     for (int stream = 0; stream < STREAM_COUNT; stream++) {
       AccessLog *history =
@@ -350,7 +367,7 @@ static void analyse_access(Analysis *analysis, const TensorAccess *access, Clock
                                        max64(clock.finished[stream], floor)});
       for (; learnt < found->count; learnt++)
         if (!found->items[learnt].distance)
-          learn(&clock, &found->items[learnt], site, analysis->clocks);
+          learn(&clock, &found->items[learnt], site, analysis->table.clocks);
     }
   }
 }
@@ -358,14 +375,16 @@ static void analyse_access(Analysis *analysis, const TensorAccess *access, Clock
 // `latest` has, for each stream, the clock of its last instruction that is certain to have started.
 static void analyse_instruction(Analysis *analysis, const Site *site, const Clock **latest) {
   int stream = stream_of(site);
-  Clock *clock = &analysis->clocks[site->first];
+  Clock *clock = &analysis->table.clocks[site->first];
   for (int other = 0; other < STREAM_COUNT; other++)
     clock->finished[other] = stream >= 0 && latest[stream] ? latest[stream]->finished[other] : -1;
-  FOR_EACH (access, analysis->accesses[site->first])
+  FOR_EACH (access, analysis->table.accesses[site->first])
     analyse_access(analysis, access, *clock);
-  FOR_EACH (dependence, analysis->dependences[site->first]) {
+  FOR_EACH (access, analysis->table.orderings[site->first])
+    analyse_access(analysis, access, *clock);
+  FOR_EACH (dependence, analysis->table.dependences[site->first]) {
     if (!dependence->distance)
-      learn(clock, dependence, site, analysis->clocks);
+      learn(clock, dependence, site, analysis->table.clocks);
   }
   if (stream >= 0)
     latest[stream] = clock;
@@ -375,7 +394,7 @@ static void analyse_instruction(Analysis *analysis, const Site *site, const Cloc
 
 static void analyse_block(Analysis *analysis, const Block *block, const Clock **latest) {
   FOR_EACH (stmt, *block) {
-    const Site *site = site_of(analysis->sites, *stmt);
+    const Site *site = site_of(analysis->table.sites, *stmt);
     if ((*stmt)->kind == STMT_INSTRUCTION)
       analyse_instruction(analysis, site, latest);
     for (int i = 0; stmt_block(*stmt, i); i++) {
@@ -392,54 +411,59 @@ static bool is_indexed_instruction(const Sites *sites, const Stmt *stmt) {
 }
 
 // Keeps the orderings that the graph came with. Edges of the other kinds are found again.
-static void keep_ordered_edges(Analysis *analysis) {
-  Function *function = analysis->function;
+static void keep_ordered_edges(Context *context, Function *function, const DependenceTable *table) {
   int kept = 0;
   FOR_EACH (edge, function->dep_edges) {
-    if (edge->kind != EDGE_ORDERED || !is_indexed_instruction(analysis->sites, edge->src) ||
-        !is_indexed_instruction(analysis->sites, edge->dst))
+    if (edge->kind != EDGE_ORDERED || !is_indexed_instruction(table->sites, edge->src) ||
+        !is_indexed_instruction(table->sites, edge->dst))
       continue;
-    const Site *producer = site_of(analysis->sites, edge->src);
-    const Site *waiter = site_of(analysis->sites, edge->dst), *loop = waiter->loop;
+    const Site *producer = site_of(table->sites, edge->src);
+    const Site *waiter = site_of(table->sites, edge->dst), *loop = waiter->loop;
     int between = producer->first;
-    while (between < waiter->first && !analysis->sites->instructions.items[between]->has_barrier)
+    while (between < waiter->first && !table->sites->instructions.items[between]->has_barrier)
       between++;
     while (loop && !site_contains(loop, producer))
       loop = loop->loop;
     int depth = loop ? loop->depth + 1 : 0;
     if (producer->first < waiter->first && between == waiter->first && stream_of(producer) >= 0)
-      PUSH(analysis->context, analysis->dependences[waiter->first],
-           (Dependence){producer, depth, depth});
+      PUSH(context, table->dependences[waiter->first], (Dependence){producer, depth, depth});
     function->dep_edges.items[kept++] = *edge;
   }
   function->dep_edges.count = kept;
 }
 
-Dependences *find_dependences(Context *context, Function *function, const Sites *sites,
-                              const Target *target) {
+DependenceTable *dependence_table_create(Context *context, Function *function, const Sites *sites,
+                                         const Target *target) {
   int count = sites->instructions.count;
-  Analysis analysis = {context,
-                       function,
-                       sites,
-                       target,
-                       .accesses = NEW_ARRAY(context, TensorAccesses, count),
-                       .dependences = NEW_ARRAY(context, Dependences, count),
-                       .clocks = NEW_ARRAY(context, Clock, count),
-                       .barrier = -1};
-  const bool *may_change = find_changing_tensors(&analysis);
-  for (int at = 0; at < count; at++) {
-    const Site *const *site = &sites->instructions.items[at];
-    record_accesses(&analysis, *site, &(*site)->stmt->instruction, may_change);
-    // Only transfers signal on a queue, so each also stands for the register loads before it.
-    for (int back = 1; !is_load_on_queue(*site) && back <= at && is_load_on_queue(site[-back]);
-         back++)
-      record_accesses(&analysis, *site, &site[-back]->stmt->instruction, may_change);
-  }
+  DependenceTable *table = NEW(context, DependenceTable);
+  *table = (DependenceTable){function,
+                             sites,
+                             target,
+                             find_changing_tensors(context, function, sites),
+                             NEW_ARRAY(context, TensorAccesses, count),
+                             NEW_ARRAY(context, TensorAccesses, count),
+                             NEW_ARRAY(context, Dependences, count),
+                             NEW_ARRAY(context, Clock, count)};
   FOR_EACH (order, function->orders)
-    record_order(&analysis, order);
-  keep_ordered_edges(&analysis);
-  analyse_block(&analysis, &function->body, (const Clock *[STREAM_COUNT]){0});
-  FOR_EACH (site, sites->instructions)
-    drop_implied(&analysis.dependences[(*site)->first], *site, analysis.clocks);
-  return analysis.dependences;
+    record_order(context, table, order);
+  keep_ordered_edges(context, function, table);
+  return table;
+}
+
+const Dependences *find_dependences(Context *context, Context *scratch,
+                                    const DependenceTable *table, const Segment *segment,
+                                    DependencyEdges *edges) {
+  Analysis analysis = {*table, context, scratch, edges, .barrier = segment->first - 1};
+  const Site *const *sites = table->sites->instructions.items;
+  for (int at = segment->first; at < segment->end; at++) {
+    record_accesses(&analysis, sites[at], &sites[at]->stmt->instruction);
+    // Only transfers signal on a queue, so each also stands for the register loads before it.
+    for (int back = at - 1;
+         !is_load_on_queue(sites[at]) && back >= 0 && is_load_on_queue(sites[back]); back--)
+      record_accesses(&analysis, sites[at], &sites[back]->stmt->instruction);
+  }
+  analyse_block(&analysis, &segment->body, (const Clock *[STREAM_COUNT]){0});
+  for (int at = segment->first; at < segment->end; at++)
+    drop_implied(&table->dependences[at], sites[at], table->clocks);
+  return table->dependences;
 }

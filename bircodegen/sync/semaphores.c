@@ -49,23 +49,28 @@ static void count_block(Semaphores *semaphores, const Sites *sites, const Block 
   }
 }
 
-Semaphores count_signals(Context *context, const Function *function, const Sites *sites,
-                         const Dependences *dependences, const Target *target) {
-  Semaphores semaphores = {context,
-                           target,
-                           NEW_ARRAY(context, bool, sites->instructions.count),
-                           NEW_ARRAY(context, int64_t, sites->instructions.count),
-                           NEW_ARRAY(context, SignalTally *, function->stmt_count),
-                           NEW_ARRAY(context, SignalTally *, function->stmt_count)};
-  for (int at = 0; at < sites->instructions.count; at++) {
+Semaphores semaphores_create(Context *context, const Function *function, const Sites *sites,
+                             const Target *target) {
+  return (Semaphores){context,
+                      target,
+                      NEW_ARRAY(context, bool, sites->instructions.count),
+                      NEW_ARRAY(context, int64_t, sites->instructions.count),
+                      NEW_ARRAY(context, SignalTally *, function->stmt_count),
+                      NEW_ARRAY(context, SignalTally *, function->stmt_count)};
+}
+
+void count_signals(Context *scratch, const Semaphores *semaphores, const Sites *sites,
+                   const Segment *segment, const Dependences *dependences) {
+  Semaphores counting = *semaphores;
+  counting.context = scratch;
+  for (int at = segment->first; at < segment->end; at++) {
     // Every transfer signals, since a made-up signal can vouch only for those that do.
     const IsaInstruction *isa = &sites->instructions.items[at]->stmt->instruction;
-    semaphores.signals[at] |= isa->engine == ENGINE_DMA && isa->out_count;
+    counting.signals[at] |= isa->engine == ENGINE_DMA && isa->out_count;
     FOR_EACH (dependence, dependences[at])
-      semaphores.signals[dependence->producer->first] = true;
+      counting.signals[dependence->producer->first] = true;
   }
-  count_block(&semaphores, sites, &function->body, &(SignalTally){0});
-  return semaphores;
+  count_block(&counting, sites, &segment->body, &(SignalTally){0});
 }
 
 static int64_t signals_per_trip(const Semaphores *semaphores, const Site *loop, int stream) {

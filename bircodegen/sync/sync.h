@@ -42,10 +42,22 @@ static inline int64_t first_wait(const Dependence *dependence) {
 
 typedef VECTOR(Dependence) Dependences;
 
-// Records every dependence in Function.dep_edges, and returns for each instruction, by position,
-// those that no other implies.
-Dependences *find_dependences(Context *context, Function *function, const Sites *sites,
-                              const Target *target);
+// Statements of a function's body, up to a barrier or the end. Segments can be worked on at once.
+typedef struct Segment {
+  Block body;
+  int first, end; // their instructions
+} Segment;
+
+typedef struct DependenceTable DependenceTable;
+
+// Leaves in Function.dep_edges only the orderings that the graph came with.
+DependenceTable *dependence_table_create(Context *context, Function *function, const Sites *sites,
+                                         const Target *target);
+// Appends each dependence of the segment to `edges`. Returns for each of its instructions, by
+// position, those that no other implies. They lie in `scratch`, but their expressions in `context`.
+const Dependences *find_dependences(Context *context, Context *scratch,
+                                    const DependenceTable *table, const Segment *segment,
+                                    DependencyEdges *edges);
 
 // For each stream, the position up to which its instructions are known to have finished: on the
 // current trips of the loops that they share with the knower, and on the last trips of the others.
@@ -73,8 +85,11 @@ typedef struct Semaphores {
   SignalTally **blocks; // likewise: the signals of one trip, or of each side
 } Semaphores;
 
-Semaphores count_signals(Context *context, const Function *function, const Sites *sites,
-                         const Dependences *dependences, const Target *target);
+Semaphores semaphores_create(Context *context, const Function *function, const Sites *sites,
+                             const Target *target);
+// Fills in a segment's entries, which last as long as `scratch`.
+void count_signals(Context *scratch, const Semaphores *semaphores, const Sites *sites,
+                   const Segment *segment, const Dependences *dependences);
 
 // A wait for a stream's signal, numbered from 0.
 typedef struct Threshold {

@@ -4,11 +4,16 @@
 
 // A statement that runs some trips late uses the buffer of the trip that it stands for.
 static void rotate(Context *context, const Tensor *tile, const TensorUses *uses) {
-  const AffineExpr *iteration = loop_iteration(context, uses->loop);
+  const AffineExpr *iteration = loop_iteration(context, uses->loop), *buffer = NULL;
+  int buffer_stage = -1;
   FOR_EACH (use, uses->uses) {
-    const AffineExpr *own = affine_offset(context, iteration, -stage_in(uses->loop, use->site));
+    int stage = stage_in(uses->loop, use->site);
+    if (!buffer || stage != buffer_stage)
+      buffer = affine_modulo(context, affine_offset(context, iteration, -stage),
+                             tile->placement.buffers);
+    buffer_stage = stage;
     if (!use->pattern->buffer)
-      use->pattern->buffer = affine_modulo(context, own, tile->placement.buffers);
+      use->pattern->buffer = buffer;
   }
 }
 

@@ -289,7 +289,10 @@ static AccessPattern *map_uses(Context *context, const Function *function, const
 
 bool can_bypass(Context *context, const Function *function, const Sites *sites, const Use *transfer,
                 const AccessPattern *folded) {
-  return map_uses(context, function, sites, transfer, folded);
+  PoolMark mark = context_mark(context);
+  bool is_mapped = map_uses(context, function, sites, transfer, folded);
+  context_rewind(context, mark);
+  return is_mapped;
 }
 
 bool bypass_transfer(Context *context, const Function *function, const Sites *sites,

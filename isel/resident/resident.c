@@ -51,7 +51,7 @@ static const Site *loop_to_outlast(const Keeper *keeper, const TensorUses *uses)
 }
 
 // What is left beside the tiles, with a second buffer for each that is filled more than once.
-static int64_t room_beside(const Keeper *keeper, const Slots *all) {
+static int64_t measure_room(const Keeper *keeper, const Slots *all) {
   int64_t usable = target_sbuf_room(keeper->target) / 16 * 15;
   Slots tiles = {0};
   FOR_EACH (slot, *all) {
@@ -72,6 +72,13 @@ static int64_t room_beside(const Keeper *keeper, const Slots *all) {
   }
   int position;
   return usable - max64(least, peak_bytes(keeper->context, &tiles, &position));
+}
+
+static int64_t room_beside(const Keeper *keeper, const Slots *all) {
+  PoolMark mark = context_mark(keeper->context);
+  int64_t room = measure_room(keeper, all);
+  context_rewind(keeper->context, mark);
+  return room;
 }
 
 static void add_lodging(const Keeper *keeper, Slots tiles, int first, int end) {
