@@ -68,23 +68,6 @@ const AffineAxis *axis_create(Context *context, Function *function, const Affine
   return axis;
 }
 
-static Block *one_of_two(Block *first, Block *second, int index) {
-  if (index > 1)
-    return NULL;
-  return index == 0 ? first : second;
-}
-
-Block *stmt_block(Stmt *stmt, int index) {
-  switch (stmt->kind) {
-  case STMT_OP: return index < stmt->op.regions.count ? &stmt->op.regions.items[index]->body : NULL;
-  case STMT_WHILE: return one_of_two(&stmt->repeat.test, &stmt->repeat.body, index);
-  case STMT_BRANCH: return one_of_two(&stmt->branch.on_true, &stmt->branch.on_false, index);
-  case STMT_SCOPE: return one_of_two(&stmt->scope, NULL, index);
-  case STMT_LOOP: return one_of_two(&stmt->loop.body, NULL, index);
-  default: return NULL;
-  }
-}
-
 const Attribute *attribute_find(const Attributes *attributes, const char *name) {
   FOR_EACH (attribute, *attributes) {
     if (attribute->name && strcmp(attribute->name, name) == 0)

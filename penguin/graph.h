@@ -222,7 +222,17 @@ static inline int64_t tensor_bytes(const Tensor *tensor) {
 }
 
 // The blocks directly inside a statement, by index; NULL past the last.
-Block *stmt_block(Stmt *stmt, int index);
+static inline Block *stmt_block(Stmt *stmt, int index) {
+  switch (stmt->kind) {
+  case STMT_OP: return index < stmt->op.regions.count ? &stmt->op.regions.items[index]->body : NULL;
+  case STMT_WHILE: return index > 1 ? NULL : index ? &stmt->repeat.body : &stmt->repeat.test;
+  case STMT_BRANCH:
+    return index > 1 ? NULL : index ? &stmt->branch.on_false : &stmt->branch.on_true;
+  case STMT_SCOPE: return index ? NULL : &stmt->scope;
+  case STMT_LOOP: return index ? NULL : &stmt->loop.body;
+  default: return NULL;
+  }
+}
 
 // NULL if there is none of that name.
 const Attribute *attribute_find(const Attributes *attributes, const char *name);

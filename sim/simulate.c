@@ -171,8 +171,7 @@ SimReport simulate_forecast(Context *context, const BirModule *module, const Tar
   const BirModule *memories = forecast                  ? forecast->memories
                               : options->compute_values ? module
                                                         : NULL;
-  Simulator sim = {context, module,  memories,
-                   target,  options, program_create(context, module, target)};
+  Simulator sim = {context, module, memories, target, options, program_create(context, module)};
   sim.report.time_ns = sim.report.launch_ns = module_launch_ns(module, target);
   sim.report.simulated_cores = cores_to_simulate(module, target, options);
   bool may_skip = may_skip_repeats(options) && !(forecast && forecast->is_pricing);

@@ -52,8 +52,11 @@ static Interval add_term_range(Interval sum, const AffineTerm *term) {
 
 static const AffineExpr *finish(AffineExpr *expr) {
   Interval sum = {expr->constant, expr->constant};
-  for (int i = 0; i < expr->term_count; i++)
+  for (int i = 0; i < expr->term_count; i++) {
     sum = add_term_range(sum, &expr->terms[i]);
+    expr->uses_registers |=
+        expr->terms[i].kind != TERM_AXIS && affine_term_registers(&expr->terms[i]);
+  }
   expr->range = sum;
   return expr;
 }
@@ -322,7 +325,7 @@ uint64_t affine_term_registers(const AffineTerm *term) {
 
 uint64_t affine_registers(const AffineExpr *expr) {
   uint64_t mask = 0;
-  for (int i = 0; i < expr->term_count; i++)
+  for (int i = 0; expr->uses_registers && i < expr->term_count; i++)
     mask |= affine_term_registers(&expr->terms[i]);
   return mask;
 }

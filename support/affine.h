@@ -48,6 +48,7 @@ struct AffineExpr {
   int64_t constant;
   Interval range;
   int term_count;
+  bool uses_registers;
   AffineTerm terms[];
 };
 
@@ -98,7 +99,7 @@ bool affine_inside_uses_axis(const AffineTerm *term, const AffineAxis *axis);
 // A bit for each register that is read.
 uint64_t affine_registers(const AffineExpr *expr);
 uint64_t affine_term_registers(const AffineTerm *term);
-static inline bool affine_uses_registers(const AffineExpr *expr) { return affine_registers(expr); }
+static inline bool affine_uses_registers(const AffineExpr *expr) { return expr->uses_registers; }
 int64_t affine_evaluate(const AffineExpr *expr, const AffineValues *values);
 // Python syntax: axes by name, registers as r0, r1, ...
 void affine_print(Text *text, const AffineExpr *expr);

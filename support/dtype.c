@@ -3,7 +3,7 @@
 #include <math.h>
 #include <string.h>
 
-static const DTypeInfo DTYPES[DTYPE_COUNT] = {
+const DTypeInfo DTYPES[DTYPE_COUNT] = {
     [DTYPE_NONE] = {{NULL, "none", NULL, NULL}, KIND_NONE, 0},
     [DTYPE_BOOL] = {{"i1", "bool", "bool", "b1"}, KIND_BOOL, 1},
     [DTYPE_I8] = {{"i8", "int8", "int8", "i1"}, KIND_SIGNED, 1},
@@ -45,8 +45,6 @@ static const DTypeInfo DTYPES[DTYPE_COUNT] = {
     [DTYPE_F4E2M1FN] =
         {{"f4E2M1FN", "float4_e2m1fn", "float4_e2m1fn", "V1"}, KIND_FLOAT, 1, 2, 1, 4},
 };
-
-const DTypeInfo *dtype_info(DType dtype) { return &DTYPES[dtype]; }
 
 DType dtype_unsigned(DType dtype) {
   static const DType BY_BYTES[] = {

@@ -68,7 +68,8 @@ typedef struct DTypeInfo {
   int unused_bits; // of its byte
 } DTypeInfo;
 
-const DTypeInfo *dtype_info(DType dtype);
+extern const DTypeInfo DTYPES[DTYPE_COUNT];
+static inline const DTypeInfo *dtype_info(DType dtype) { return &DTYPES[dtype]; }
 // DTYPE_NONE if nothing has that name.
 DType dtype_find(DTypeSpelling spelling, const char *name);
 

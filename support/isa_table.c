@@ -113,7 +113,7 @@ enum { IN0, IN1, IN2, IN3, OUT0 = ISA_MAX_INS, OUT1 };
 #define NEEDS(capability) .needs = CAPABILITY_OF(capability)
 #define NEEDS_ON(engine, capability) .needs_on[ENGINE_##engine] = CAPABILITY_OF(capability)
 
-static const OpcodeInfo OPCODES[OPCODE_COUNT] = {
+const OpcodeInfo OPCODES[OPCODE_COUNT] = {
 #define INSTRUCTION(opcode, name, class_name, engines, meaning, ...) {name, class_name, engines, meaning, __VA_ARGS__},
 #define FIELDS(...) __VA_ARGS__,
 #define COSTS(function) .cycles = #function,
@@ -218,7 +218,6 @@ int enum_find(const EnumNames *names, const char *name) {
   return -1;
 }
 
-const OpcodeInfo *opcode_info(Opcode opcode) { return &OPCODES[opcode]; }
 const AluInfo *alu_info(AluOp op) { return &ALU_OPS[op]; }
 const ActivationInfo *activation_info(ActivationFunction function) {
   return &ACTIVATIONS[function];

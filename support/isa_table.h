@@ -187,7 +187,8 @@ typedef struct OpcodeInfo {
   Capability needs, needs_on[ENGINE_COUNT];
 } OpcodeInfo;
 
-const OpcodeInfo *opcode_info(Opcode opcode);
+extern const OpcodeInfo OPCODES[OPCODE_COUNT];
+static inline const OpcodeInfo *opcode_info(Opcode opcode) { return &OPCODES[opcode]; }
 
 static inline bool target_has_opcode(const Target *target, Opcode opcode) {
   return target_has(target, opcode_info(opcode)->needs);

@@ -14,7 +14,7 @@ enum { LEAST_ELEMENTS = 1 << 14 }; // a smaller tensor's transpose hides behind 
 static const double UNPRICED_GAIN = 1.02;
 
 typedef struct Turning {
-  Context *context;
+  Context *context, *scratch;
   const CompileOptions *options;
   Uses uses;
   bool *is_settled; // by tensor id
@@ -77,7 +77,8 @@ static int64_t own_features(const Turning *turning, const Access *member, const 
 
 // Adds the tensors whose features the nest walks along the same axes as this one's.
 static void add_companions(Turning *turning, const LoopNest *original, const Tensor *tensor) {
-  LoopNest *nest = nest_clone(turning->context, original);
+  PoolMark mark = context_mark(turning->scratch);
+  LoopNest *nest = nest_clone(turning->scratch, original);
   Access own[2], other[2];
   FOR_EACH (node, nest->nodes) {
     if (!accesses_tensor(node) || node->access->tensor != tensor)
@@ -93,6 +94,7 @@ static void add_companions(Turning *turning, const LoopNest *original, const Ten
         add_member(turning, companion);
     }
   }
+  context_rewind(turning->scratch, mark);
 }
 
 static void grow_class(Turning *turning, Tensor *seed) {
@@ -165,9 +167,11 @@ static double try_class(Turning *turning, Tensor *seed, LoopNest ***nests) {
       return 0;
   *nests = turned;
   double gain = 0;
+  PoolMark mark = context_mark(turning->context);
   for (int i = 0; i < sites->count; i++)
     gain += UNPRICED_GAIN * cost_in_class(turning, sites->items[i]->stmt->nest) -
             cost_in_class(turning, turned[i]);
+  context_rewind(turning->context, mark);
   return gain;
 }
 
@@ -266,6 +270,7 @@ void assign_layouts(Context *context, Function *function, const CompileOptions *
   if (options->level < 2)
     return;
   Turning turning = {context,
+                     context_scratch(context),
                      options,
                      uses_find(context, function),
                      NEW_ARRAY(context, bool, function->tensors.count),

@@ -50,6 +50,7 @@ typedef struct CachedPlan {
 } CachedPlan;
 
 struct PlanCache {
+  Context *pool; // its own, so that its users may rewind theirs
   Interner keys;
   VECTOR(CachedPlan *) plans; // by key
 };
@@ -77,7 +78,9 @@ typedef struct Trials {
   int count, most_threads;
 } Trials;
 
-PlanCache *plan_cache_create(Context *context) { return NEW(context, PlanCache); }
+PlanCache *plan_cache_create(Context *context) {
+  return context_copy(context, &(PlanCache){context_scratch(context)}, 1, sizeof(PlanCache));
+}
 
 // Everything about a nest that its price depends on.
 static Text describe(Context *context, const LoopNest *nest) {
@@ -98,10 +101,12 @@ static Text describe(Context *context, const LoopNest *nest) {
 }
 
 static CachedPlan *cached_plan(Context *context, PlanCache *cache, const LoopNest *nest) {
+  PoolMark mark = context_mark(context);
   Text key = describe(context, nest);
-  int number = intern(context, &cache->keys, key.data, key.length);
+  int number = intern(cache->pool, &cache->keys, key.data, key.length);
+  context_rewind(context, mark);
   if (number == cache->plans.count)
-    PUSH(context, cache->plans, NEW(context, CachedPlan));
+    PUSH(cache->pool, cache->plans, NEW(cache->pool, CachedPlan));
   return cache->plans.items[number];
 }
 
@@ -762,8 +767,11 @@ int64_t nest_row_length(const LoopNest *nest, int *axis) {
 
 static double plan_as_split(Context *context, LoopNest *nest, const CompileOptions *options) {
   CachedPlan *plan = cached_plan(context, options->plans, nest);
-  if (!plan->best.ns)
+  if (!plan->best.ns) {
+    PoolMark mark = context_mark(context);
     plan->best = search_schedules(context, nest, options);
+    context_rewind(context, mark);
+  }
   nest->schedule = plan->best.schedule;
   return plan->best.ns;
 }
@@ -787,7 +795,10 @@ double nest_plan(Context *context, LoopNest *nest, const CompileOptions *options
 }
 
 double nest_best_cost(Context *context, const LoopNest *nest, const CompileOptions *options) {
-  return nest_plan(context, nest_clone(context, nest), options);
+  PoolMark mark = context_mark(context);
+  double ns = nest_plan(context, nest_clone(context, nest), options);
+  context_rewind(context, mark);
+  return ns;
 }
 
 double nest_price(Context *context, const LoopNest *nest, const CompileOptions *options) {

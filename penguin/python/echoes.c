@@ -214,6 +214,10 @@ Echoes *echoes_find(const char *text, size_t length, Text *shortened) {
   int variables = (int)(length / SHORTEST_DEFINITION) + 1;
   *self = (Echoes){context, .definitions = NEW_ARRAY(context, int, variables), variables,
                    text_create(context)};
+  int lines = 0;
+  for (const char *at = text; (at = memchr(at, '\n', text + length - at)); at++)
+    lines++;
+  RESERVE(context, self->lines, lines);
   for (const char *end = NULL, *at = text; (end = memchr(at, '\n', text + length - at));
        at = end + 1)
     add_line(self, at, end);

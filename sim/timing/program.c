@@ -22,16 +22,15 @@ enum {
 static const double MOST_SKIPPED_STEPS = 1e12;
 
 typedef struct Flattener {
-  BirCheck check;
-  Step **steps;      // by statement
-  unsigned *streams; // likewise: a bit for each that has work in it
+  Context *context;
+  unsigned *streams; // by statement: a bit for each that has work in it
   StreamProgram *stream;
   int outer; // as in Code
 } Flattener;
 
 static int emit(Flattener *flattener, Code code) {
   code.outer = flattener->outer;
-  PUSH(flattener->check.context, flattener->stream->code, code);
+  PUSH(flattener->context, flattener->stream->code, code);
   return flattener->stream->code.count - 1;
 }
 
@@ -64,11 +63,8 @@ static unsigned find_streams(const Flattener *flattener, const BirBlock *block, 
 static void flatten_instruction(Flattener *flattener, const BirStmt *stmt) {
   const IsaInstruction *isa = &stmt->instruction.isa;
   StreamProgram *stream = flattener->stream;
-  flattener->check.stmt = stmt;
-  if (!flattener->steps[stmt->id])
-    flattener->steps[stmt->id] = step_create(&flattener->check);
   stream->most_operands = (int)max64(stream->most_operands, isa->in_count + isa->out_count);
-  emit(flattener, (Code){CODE_STEP, .stmt = stmt, .step = flattener->steps[stmt->id]});
+  emit(flattener, (Code){CODE_STEP, .stmt = stmt});
 }
 
 static void flatten_block(Flattener *flattener, const BirBlock *block);
@@ -174,12 +170,10 @@ static double expected_steps(StepCount *count, const BirBlock *block) {
 
 double block_steps(const BirBlock *block) { return expected_steps(&(StepCount){0}, block); }
 
-FlatProgram program_create(Context *context, const BirModule *module, const Target *target) {
+FlatProgram program_create(Context *context, const BirModule *module) {
   FlatProgram program = {.expected_steps =
                              expected_steps(&(StepCount){context, module}, &module->body)};
-  Flattener flattener = {.check = {context, module, target},
-                         .steps = NEW_ARRAY(context, Step *, module->stmt_count),
-                         .streams = NEW_ARRAY(context, unsigned, module->stmt_count),
+  Flattener flattener = {context, .streams = NEW_ARRAY(context, unsigned, module->stmt_count),
                          .outer = -1};
   unsigned owners = stream_bit(ENGINE_SYNC, 0);
   find_streams(&flattener, &module->body, &owners);
@@ -215,6 +209,7 @@ WalkRules walk_rules_create(Context *context, const BirModule *module, const Fla
                      .most_work = steps > limit ? TRIAL_INSTRUCTIONS
                                                 : (int64_t)fmin(2 * limit * module->cores, 0x1p62),
                      .excessive_steps = steps > limit ? steps : 0,
+                     .steps = NEW_ARRAY(context, Step *, module->stmt_count),
                      .has_assumption = NEW_ARRAY(context, bool, module->stmt_count),
                      .forecast = forecast,
                      .report = report};
@@ -425,12 +420,22 @@ static bool skip_branch(Walker *walker, const WalkRules *rules) {
   return !rules->forecast->takes_true[stmt->id];
 }
 
+// Most of a large model's instructions are skipped or rare, so each is prepared when it is met.
+static Step *enter_step(Walker *walker, const WalkRules *rules) {
+  BirCheck *check = &walker->check;
+  check->stmt = walker->at->stmt;
+  Step **step = &rules->steps[check->stmt->id];
+  if (!*step)
+    *step = step_create(&(BirCheck){check->context, check->module, check->target, check->stmt});
+  return *step;
+}
+
 Step *walker_find_step(Walker *walker, const WalkRules *rules) {
   for (;;) {
     const Code *code = walker->at;
     bool jumps = false;
     switch (code->kind) {
-    case CODE_STEP: walker->check.stmt = code->stmt; return code->step;
+    case CODE_STEP: return enter_step(walker, rules);
     case CODE_END: return NULL;
     case CODE_LOOP_ENTER: jumps = enter_loop(walker, rules); break;
     case CODE_LOOP_NEXT: jumps = next_trip(walker, rules); break;

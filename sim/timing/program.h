@@ -22,7 +22,6 @@ typedef struct Code {
   int target;
   int counter; // of a loop: indexes Walker.counters
   const BirStmt *stmt;
-  Step *step;
   uint64_t registers; // those that decide a jump
   int outer;          // the code that enters the loop around this one, or -1
 } Code;
@@ -41,13 +40,14 @@ typedef struct FlatProgram {
 
 // Roughly how many instructions a block runs.
 double block_steps(const BirBlock *block);
-FlatProgram program_create(Context *context, const BirModule *module, const Target *target);
+FlatProgram program_create(Context *context, const BirModule *module);
 
 // What all walkers of one simulation share.
 typedef struct WalkRules {
   int64_t trip_limit, most_work;
   bool stops_long_loops;
-  bool *has_assumption; // by statement
+  Step **steps;         // by statement
+  bool *has_assumption; // likewise
   Forecast *forecast;   // NULL except in an estimate
   SimReport *report;
   int64_t skipped_work;
