@@ -360,12 +360,12 @@ static void codegen_part(Context *context, void *data, int index) {
   part->scope_count = self.scope_count;
 }
 
-static void codegen_parts(BirCodeGenLoop *self, int threads) {
+static void codegen_parts(BirCodeGenLoop *self, TaskTeam *team) {
   BirModule *module = self->module;
-  int count =
-      (int)max64(1, min64(threads, self->sites.instructions.count / LEAST_THREAD_INSTRUCTIONS));
+  int count = (int)max64(
+      1, min64(task_team_size(team), self->sites.instructions.count / LEAST_THREAD_INSTRUCTIONS));
   self->parts = divide_body(self, count);
-  run_lasting_tasks(self->context, codegen_part, self, count, threads);
+  run_lasting_tasks(self->context, team, codegen_part, self, count);
   FOR_EACH (edge, self->function->dep_edges)
     add_dependency(self, edge);
   for (const BodyPart *part = self->parts; part < self->parts + count; part++) {
@@ -399,6 +399,6 @@ BirModule *codegen_function(Context *context, Function *function, const CompileO
                                             attribute_find(&function->attributes, "calls_kernels"),
                              .axis_count = function->axis_count};
   codegen_allocations(&self);
-  codegen_parts(&self, options->threads);
+  codegen_parts(&self, options->team);
   return self.module;
 }

@@ -173,8 +173,11 @@ static void write_function(const ScriptWriter *writer, Text *out) {
 }
 
 PenguinSource writer_finish(ScriptWriter *writer) {
+  enum { USUAL_DECLARATION_BYTES = 256 };
   PenguinSource source = {0};
   Text out = text_create(writer->context);
+  text_reserve(&out,
+               writer->body.length + (size_t)writer->declarations.count * USUAL_DECLARATION_BYTES);
   text_puts(&out, fixed_imports);
   write_function(writer, &out);
   text_puts(&out, "def weight_load(p):\n  t = np.load(p)\n  return t\n");

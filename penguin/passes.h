@@ -2,6 +2,7 @@
 #pragma once
 
 #include "penguin/graph.h"
+#include "support/tasks.h"
 
 typedef enum AutoCast { AUTO_CAST_NONE, AUTO_CAST_MATMULT, AUTO_CAST_ALL } AutoCast;
 
@@ -44,7 +45,7 @@ struct CompileOptions {
   bool searches_for_nan;    // as an argmax must, where a row has one
   NestCost *price_nest;
   FunctionTime *simulate;
-  int threads;      // that a search may use; its result is the same with any number
+  TaskTeam *team;   // may be NULL; a result is the same with any number of threads
   PlanCache *plans; // lets nests of one form share a search
   bool has_weights; // the inputs that are parameters stay the same between calls
 };

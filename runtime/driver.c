@@ -235,9 +235,9 @@ static Compilation begin(Context *context, const Model *model, const Options *op
                                 .plans = plan_cache_create(context),
                                 .has_weights = job.options.weights};
   job.passes.lnc = choose_lnc(&job, options);
-  job.passes.threads =
-      (int)min64(options->threads > 0 ? options->threads : INT_MAX, host_processors());
-  if (job.passes.threads > 1)
+  int threads = (int)min64(options->threads > 0 ? options->threads : INT_MAX, host_processors());
+  job.passes.team = task_team_create(context, threads);
+  if (threads > 1)
     context_map_ahead(context);
   return job;
 }

@@ -39,7 +39,7 @@ static void carry_through(TileLife *life, const BirRegion *loop) {
 // Trips that differ in which part of a tile they use, or in whether they write it, share its life.
 static void carry_where_varying(TileLife *life, const BirRegion *region, const AffineExpr *expr) {
   for (; expr && !affine_is_constant(expr) && region->stmt; region = region->parent)
-    if (is_loop(region) &&
+    if (is_loop(region) && (!life->carrier || region->depth < life->carrier->depth) &&
         (affine_uses_registers(expr) ||
          (region->stmt->kind == BIR_LOOP && affine_uses_axis(expr, region->stmt->loop.axis))))
       carry_through(life, region);

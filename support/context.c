@@ -230,11 +230,12 @@ void *context_alloc(Context *context, size_t count, size_t size) {
 }
 
 PoolMark context_mark(const Context *context) {
-  return (PoolMark){context->chunks, context->open_chunk, context->free_space};
+  return (PoolMark){context->chunks, context->open_chunk, context->owned, context->free_space};
 }
 
 // The open chunk stays, so a pool that is rewound again and again soon needs no others.
 void context_rewind(Context *context, PoolMark mark) {
+  run_cleanups(&context->owned, mark.newest_owned);
   for (Chunk **link = &context->chunks; *link != mark.newest_chunk;) {
     Chunk *chunk = *link;
     if (chunk == context->open_chunk) {
@@ -257,6 +258,11 @@ static void destroy_adopted(void *other) { context_destroy(other); }
 
 void context_adopt(Context *context, Context *other) {
   context_own(context, destroy_adopted, other);
+}
+
+void context_clear(Context *context) {
+  context_rewind(context, (PoolMark){0});
+  context->warnings = (__typeof__(context->warnings)){0};
 }
 
 Context *context_scratch(Context *context) {

@@ -70,14 +70,16 @@ char *context_strndup(Context *context, const char *text, size_t length);
 char *context_format(Context *context, const char *format, ...) PRINTF_LIKE(2);
 char *context_vformat(Context *context, const char *format, va_list arguments);
 
-// A point in a pool's life. Going back to it frees all that was allocated since, so nothing older
-// may have come to point there, as a vector does when it grows.
+// A point in a pool's life. Going back to it frees all that it has allocated or come to own since,
+// so nothing older may have come to point there, as a vector does when it grows.
 typedef struct PoolMark {
-  const void *newest_chunk, *open_chunk;
+  const void *newest_chunk, *open_chunk, *newest_owned;
   char *free_space;
 } PoolMark;
 PoolMark context_mark(const Context *context);
 void context_rewind(Context *context, PoolMark mark);
+// Makes a pool as good as new, but keeps some of its pages.
+void context_clear(Context *context);
 // A second pool, to rewind while the first goes on. It fails as `context`, and ends with it.
 Context *context_scratch(Context *context);
 

@@ -7,7 +7,11 @@
 
 #include "support/numeric.h"
 
-enum { MOST_TASK_THREADS = 16 };
+enum {
+  MOST_TASK_THREADS = 16,
+  // A search gives its next tasks sooner than a sleeping thread would wake.
+  YIELDS_BEFORE_SLEEP = 300
+};
 
 typedef struct TaskList {
   HostTask *task;
@@ -17,12 +21,25 @@ typedef struct TaskList {
   atomic_int next;
 } TaskList;
 
-typedef struct TaskThread {
-  TaskList *list;
+typedef struct TeamMember {
+  TaskTeam *team;
   pthread_t thread;
-  int index;        // of the task in hand; past the last once there are no more
-  Context *scratch; // of that task, kept if it has failed
-} TaskThread;
+  const TaskList *list;
+  int index; // of the task in hand
+  Context *pool;
+  bool has_failed;
+} TeamMember;
+
+struct TaskTeam {
+  int size, started; // both count the caller, who is the first member
+  TeamMember members[MOST_TASK_THREADS];
+  pthread_mutex_t lock;
+  pthread_cond_t has_changed;
+  // These change under the lock.
+  TaskList *list;
+  atomic_int seats, seated; // how many more may join in the list, and how many are at it
+  atomic_bool is_stopped;
+};
 
 int host_processors(void) {
   cpu_set_t allowed;
@@ -31,58 +48,151 @@ int host_processors(void) {
   return (int)max64(1, sysconf(_SC_NPROCESSORS_ONLN));
 }
 
-static void run_task(Context *scratch, void *data) {
-  const TaskThread *self = data;
-  self->list->task(scratch, self->list->data, self->index);
+static void run_task(Context *pool, void *data) {
+  const TeamMember *self = data;
+  self->list->task(pool, self->list->data, self->index);
 }
 
 // It stops at its first failure, by which time every earlier task has been taken.
-static void *take_tasks(void *data) {
-  TaskThread *self = data;
-  while ((self->index = atomic_fetch_add(&self->list->next, 1)) < self->list->count) {
-    self->scratch = context_create();
-    if (!self->scratch || !context_protect(self->scratch, run_task, self))
-      break;
-    if (self->list->kept)
-      self->list->kept[self->index] = self->scratch;
-    else
-      context_destroy(self->scratch);
-    self->scratch = NULL;
+static void take_tasks(TeamMember *self, TaskList *list) {
+  self->list = list;
+  while (!self->has_failed && (self->index = atomic_fetch_add(&list->next, 1)) < list->count) {
+    self->pool = self->pool ? self->pool : context_create();
+    self->has_failed = !self->pool || !context_protect(self->pool, run_task, self);
+    if (self->has_failed)
+      return;
+    if (list->kept) {
+      list->kept[self->index] = self->pool;
+      self->pool = NULL;
+    } else {
+      context_clear(self->pool);
+    }
   }
+}
+
+static bool has_orders(const TaskTeam *team) { return team->seats || team->is_stopped; }
+static bool is_idle(const TaskTeam *team) { return !team->seated; }
+
+static void lock_when(TaskTeam *team, bool (*is_due)(const TaskTeam *)) {
+  for (int i = 0; i < YIELDS_BEFORE_SLEEP && !is_due(team); i++)
+    sched_yield();
+  pthread_mutex_lock(&team->lock);
+  while (!is_due(team))
+    pthread_cond_wait(&team->has_changed, &team->lock);
+}
+
+static void unlock_changed(TaskTeam *team) {
+  pthread_cond_broadcast(&team->has_changed);
+  pthread_mutex_unlock(&team->lock);
+}
+
+static void *serve_team(void *data) {
+  TeamMember *self = data;
+  TaskTeam *team = self->team;
+  for (lock_when(team, has_orders); !team->is_stopped; lock_when(team, has_orders)) {
+    TaskList *list = team->list;
+    team->seats--;
+    team->seated++;
+    pthread_mutex_unlock(&team->lock);
+    take_tasks(self, list);
+    pthread_mutex_lock(&team->lock);
+    team->seats = 0; // no task is left
+    team->seated--;
+    unlock_changed(team);
+  }
+  pthread_mutex_unlock(&team->lock);
   return NULL;
 }
 
-static _Noreturn void fail_as(Context *context, Context *scratch) {
-  if (!scratch)
+static void stop_team(void *data) {
+  TaskTeam *team = data;
+  pthread_mutex_lock(&team->lock);
+  team->is_stopped = true;
+  unlock_changed(team);
+  for (int i = 0; i < team->started; i++) {
+    if (i)
+      pthread_join(team->members[i].thread, NULL);
+    context_destroy(team->members[i].pool);
+  }
+}
+
+TaskTeam *task_team_create(Context *context, int threads) {
+  TaskTeam *team = NEW(context, TaskTeam);
+  *team = (TaskTeam){(int)min64(threads, MOST_TASK_THREADS), 1, .lock = PTHREAD_MUTEX_INITIALIZER,
+                     .has_changed = PTHREAD_COND_INITIALIZER};
+  context_defer(context, stop_team, team);
+  return team;
+}
+
+int task_team_size(const TaskTeam *team) { return team ? team->size : 1; }
+
+// A thread that cannot be started is not missed.
+static void share_tasks(TaskTeam *team, TaskList *list, int threads) {
+  for (; team->started < threads; team->started++) {
+    TeamMember *member = &team->members[team->started];
+    member->team = team;
+    if (pthread_create(&member->thread, NULL, serve_team, member))
+      break;
+  }
+  pthread_mutex_lock(&team->lock);
+  team->list = list;
+  team->seats = threads - 1;
+  unlock_changed(team);
+  take_tasks(team->members, list);
+  pthread_mutex_lock(&team->lock);
+  team->seats = 0;
+  pthread_mutex_unlock(&team->lock);
+  lock_when(team, is_idle);
+  pthread_mutex_unlock(&team->lock);
+}
+
+static _Noreturn void fail_as(Context *context, Context *pool) {
+  if (!pool)
     fail(context, NULL, NCC_OUT_OF_HOST_MEMORY, OUT_OF_MEMORY_MESSAGE);
-  context_adopt(context, scratch);
-  const Diagnostic *error = context_error(scratch);
+  context_adopt(context, pool);
+  const Diagnostic *error = context_error(pool);
   fail(context, &error->location, error->code, "%s", error->message);
 }
 
-// A thread that cannot be started is not missed.
-static void run_list(Context *context, TaskList *list, int threads) {
-  TaskThread all[MOST_TASK_THREADS] = {{list}}, *first = all;
-  int started = 1, count = list->count;
-  for (; started < min64(min64(threads, count), MOST_TASK_THREADS); started++) {
-    all[started].list = list;
-    if (pthread_create(&all[started].thread, NULL, take_tasks, &all[started]))
-      break;
+// Leaves the members ready for another list.
+static void pass_on_failure(Context *context, TeamMember *members, int count) {
+  TeamMember first = {.index = INT32_MAX};
+  for (TeamMember *member = members; member < members + count; member++) {
+    if (!member->has_failed)
+      continue;
+    context_destroy(member->index < first.index ? first.pool : member->pool);
+    if (member->index < first.index)
+      first = (TeamMember){.index = member->index, member->pool, true};
+    member->pool = NULL;
+    member->has_failed = false;
   }
-  take_tasks(all);
-  for (int i = 1; i < started; i++) {
-    pthread_join(all[i].thread, NULL);
-    first = all[i].index < first->index ? &all[i] : first;
-  }
-  for (int i = 0; i < started; i++)
-    if (&all[i] != first)
-      context_destroy(all[i].scratch);
-  if (first->index < count)
-    fail_as(context, first->scratch);
+  if (first.has_failed)
+    fail_as(context, first.pool);
 }
 
-void run_tasks(Context *context, HostTask *task, void *data, int count, int threads) {
-  run_list(context, &(TaskList){task, data, count}, threads);
+static void run_alone(Context *context, TaskList *list) {
+  TeamMember self = {0};
+  take_tasks(&self, list);
+  pass_on_failure(context, &self, 1);
+  context_destroy(self.pool);
+}
+
+static void run_list(Context *context, TaskTeam *team, TaskList *list, int threads) {
+  if (!team) {
+    run_alone(context, list);
+    return;
+  }
+  threads = (int)min64(min64(threads, list->count), team->size);
+  if (threads > 1)
+    share_tasks(team, list, threads);
+  else
+    take_tasks(team->members, list);
+  pass_on_failure(context, team->members, team->started);
+}
+
+void run_tasks(Context *context, TaskTeam *team, HostTask *task, void *data, int count,
+               int threads) {
+  run_list(context, team, &(TaskList){task, data, count}, threads);
 }
 
 static void destroy_kept(void *data) {
@@ -91,9 +201,9 @@ static void destroy_kept(void *data) {
     context_destroy(list->kept[i]);
 }
 
-void run_lasting_tasks(Context *context, HostTask *task, void *data, int count, int threads) {
+void run_lasting_tasks(Context *context, TaskTeam *team, HostTask *task, void *data, int count) {
   TaskList *list = NEW(context, TaskList);
   *list = (TaskList){task, data, count, NEW_ARRAY(context, Context *, count)};
   context_own(context, destroy_kept, list);
-  run_list(context, list, threads);
+  run_list(context, team, list, count);
 }

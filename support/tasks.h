@@ -3,14 +3,23 @@
 
 #include "support/context.h"
 
-// `scratch` is the task's own pool, and is freed when it ends.
-typedef void HostTask(Context *scratch, void *data, int index);
+// `pool` is the task's own.
+typedef void HostTask(Context *pool, void *data, int index);
+
+// Threads that wait for tasks, beside the one that gives them. NULL stands for that one alone.
+// A task must not give its own team more.
+typedef struct TaskTeam TaskTeam;
 
 // The processors that this thread may run on.
 int host_processors(void);
 
-// Runs tasks 0 to count - 1 in any order, on up to `threads` threads, this one among them. If some
-// fail, this fails as the first of those did.
-void run_tasks(Context *context, HostTask *task, void *data, int count, int threads);
-// The same, but each task's pool lasts as long as `context`.
-void run_lasting_tasks(Context *context, HostTask *task, void *data, int count, int threads);
+// Its threads start when they are first wanted, and stop as the innermost context_protect ends.
+TaskTeam *task_team_create(Context *context, int threads);
+int task_team_size(const TaskTeam *team);
+
+// Runs tasks 0 to count - 1 in any order, on up to `threads` of the team. A task's pool is freed
+// when it ends. If some fail, this fails as the first of those did.
+void run_tasks(Context *context, TaskTeam *team, HostTask *task, void *data, int count,
+               int threads);
+// The same with a thread for each, but their pools last as long as `context`.
+void run_lasting_tasks(Context *context, TaskTeam *team, HostTask *task, void *data, int count);

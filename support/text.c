@@ -8,13 +8,17 @@ Text text_create(Context *context) {
   return (Text){context, NEW_ARRAY(context, char, FIRST_CAPACITY), 0, FIRST_CAPACITY};
 }
 
+void text_reserve(Text *text, size_t length) {
+  if (length < text->capacity)
+    return;
+  text->data = memcpy(NEW_ARRAY(text->context, char, length + 1), text->data, text->length);
+  text->capacity = length + 1;
+}
+
 // Returns where the next `length` bytes go; the byte after them is already NUL.
 static char *extend(Text *text, size_t length) {
-  if (text->length + length >= text->capacity) {
-    size_t capacity = 2 * (text->length + length);
-    text->data = memcpy(NEW_ARRAY(text->context, char, capacity), text->data, text->length);
-    text->capacity = capacity;
-  }
+  if (text->length + length >= text->capacity)
+    text_reserve(text, 2 * (text->length + length));
   text->length += length;
   text->data[text->length] = '\0';
   return text->data + text->length - length;

@@ -10,6 +10,8 @@ typedef struct Text {
 } Text;
 
 Text text_create(Context *context);
+// Makes room for that many bytes in all.
+void text_reserve(Text *text, size_t length);
 void text_append(Text *text, const char *bytes, size_t length);
 void text_puts(Text *text, const char *string);
 void text_printf(Text *text, const char *format, ...) PRINTF_LIKE(2);

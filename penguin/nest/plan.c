@@ -25,7 +25,7 @@ enum {
   MOST_ROUNDS = 8,
   REHEARSED_TILES = 2,
   MOST_NEIGHBOURS = 8 * NEST_MAX_AXES + 32,
-  PRICES_PER_THREAD = 6, // fewer take less time than starting one
+  PRICES_PER_THREAD = 2, // fewer take less time than waking one
 };
 
 // A nest that is this close to the latency of its own loads has nothing to gain.
@@ -65,6 +65,7 @@ typedef struct Search {
   AxisSet stored;
   int contractions;
   bool only_paces;
+  TaskTeam *team;          // NULL within one of its tasks
   double size_penalty;     // for each doubling of a tile
   VECTOR(Candidate) tried; // by descents, which often meet again
   VECTOR(double) timed;    // the prices of the schedules that the simulator has had
@@ -142,7 +143,7 @@ static void time_candidate(Context *scratch, void *data, int index) {
   nest.schedule = candidate->schedule;
   CompileOptions usual_path = *search->options;
   usual_path.transposes = TRANSPOSES_UNWATCHED;
-  usual_path.threads = 1;
+  usual_path.team = NULL;
   usual_path.plans = plan_cache_create(scratch);
   candidate->ns = usual_path.simulate(scratch, nest_isolate(scratch, &nest), &usual_path);
   FOR_EACH_AXIS (axis, search->stored)
@@ -151,9 +152,8 @@ static void time_candidate(Context *scratch, void *data, int index) {
 
 static void run_trials(Context *context, void *data) {
   Trials *trials = data;
-  int threads = trials->search->options->threads;
-  run_tasks(context, trials->task, trials, trials->count,
-            (int)min64(threads, trials->most_threads));
+  run_tasks(context, trials->search->team, trials->task, trials, trials->count,
+            trials->most_threads);
 }
 
 // Each has a pool of its own, so that a search leaves nothing behind.
@@ -327,6 +327,7 @@ static void fit_candidate(Context *scratch, void *data, int index) {
   const Trials *trials = data;
   Search own = *trials->search;
   own.context = scratch;
+  own.team = NULL;
   trials->candidates[index] = make_fit(&own, trials->candidates[index]);
 }
 
@@ -690,8 +691,12 @@ static Candidate climb(Search *search, Candidate best, int rounds) {
 }
 
 static Search begin_search(Context *context, const LoopNest *nest, const CompileOptions *options) {
-  return (Search){context, options, *nest, .stored = nest_store(nest)->axes,
-                  .contractions = nest_count(nest, NODE_CONTRACT)};
+  return (Search){context,
+                  options,
+                  *nest,
+                  .stored = nest_store(nest)->axes,
+                  .contractions = nest_count(nest, NODE_CONTRACT),
+                  .team = options->team};
 }
 
 static Candidate search_schedules(Context *context, const LoopNest *nest,

@@ -1,6 +1,7 @@
 #include "support/context.h"
 
 #include <criterion/criterion.h>
+#include <string.h>
 
 #include "support/text.h"
 
@@ -65,5 +66,40 @@ Test(context, vectors_and_texts_keep_their_contents_as_they_grow) {
   FOR_EACH (number, numbers)
     cr_assert(*number == number - numbers.items && text.data[*number] == '0' + *number % 10);
   cr_assert_eq(text.length, 100000);
+  context_destroy(context);
+}
+
+Test(context, rewinding_keeps_what_is_older_and_gives_zeros_again) {
+  static const size_t sizes[] = {1, 100, 5000, 30000, 1 << 20};
+  Context *context = context_create();
+  const char *older = context_strdup(context, "older");
+  PoolMark mark = context_mark(context);
+  int released = 0;
+  for (int round = 1; round <= 20; round++) {
+    context_own(context, count_release, &released);
+    for (int i = 0; i < 3 * round; i++) {
+      size_t size = sizes[(i + round) % COUNT_OF(sizes)];
+      char *bytes = context_alloc(context, size, 1);
+      cr_assert(!*bytes && !memcmp(bytes, bytes + 1, size - 1));
+      memset(bytes, 0xff, size);
+    }
+    context_rewind(context, mark);
+    cr_assert_eq(released, round);
+    cr_assert_str_eq(older, "older");
+  }
+  context_destroy(context);
+}
+
+static void refuse_in_scratch(Context *context, void *released) {
+  context_defer(context, count_release, released);
+  fail(context_scratch(context), NULL, NCC_INTERNAL, "from %s", "scratch");
+}
+
+Test(context, a_scratch_pool_fails_as_its_parent) {
+  Context *context = context_create();
+  int released = 0;
+  cr_assert_not(context_protect(context, refuse_in_scratch, &released));
+  cr_assert_eq(released, 1);
+  cr_assert_str_eq(context_error(context)->message, "from scratch");
   context_destroy(context);
 }

@@ -17,7 +17,9 @@ static void count_or_fail(Context *scratch, void *data, int index) {
 }
 
 static void run_all(Context *context, void *data) {
-  run_tasks(context, count_or_fail, data, TASKS, ((Outcomes *)data)->threads);
+  int threads = ((Outcomes *)data)->threads;
+  run_tasks(context, threads ? task_team_create(context, threads) : NULL, count_or_fail, data,
+            TASKS, threads);
 }
 
 Test(tasks, each_runs_once_on_any_number_of_threads) {
@@ -38,5 +40,40 @@ Test(tasks, the_earliest_failure_is_the_one_reported) {
     cr_assert_str_eq(context_error(context)->message, "task 321");
     cr_assert_eq(context_error(context)->location.line, 321);
   }
+  context_destroy(context);
+}
+
+typedef struct Rounds {
+  TaskTeam *team;
+  Outcomes outcomes;
+  const char *texts[TASKS];
+} Rounds;
+
+static void run_round(Context *context, void *data) {
+  Rounds *rounds = data;
+  run_tasks(context, rounds->team, count_or_fail, &rounds->outcomes, TASKS, TASKS);
+}
+
+static void spell_index(Context *pool, void *data, int index) {
+  ((Rounds *)data)->texts[index] = context_format(pool, "%d", index);
+}
+
+static void run_rounds(Context *context, void *data) {
+  Rounds *rounds = data;
+  rounds->team = task_team_create(context, 4);
+  for (int round = 0; round < 20; round++) {
+    rounds->outcomes = (Outcomes){.first_failure = round % 2 ? TASKS : round};
+    cr_assert_eq(context_protect(context, run_round, rounds), round % 2);
+    cr_assert_eq(rounds->outcomes.runs[TASKS - 1], round % 2);
+  }
+  run_lasting_tasks(context, rounds->team, spell_index, rounds, TASKS);
+}
+
+Test(tasks, a_team_works_on_after_a_failure_and_lasting_pools_outlive_it) {
+  Context *context = context_create();
+  Rounds rounds;
+  cr_assert(context_protect(context, run_rounds, &rounds));
+  for (int i = 0; i < TASKS; i++)
+    cr_assert_str_eq(rounds.texts[i], context_format(context, "%d", i));
   context_destroy(context);
 }
