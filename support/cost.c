@@ -311,11 +311,19 @@ static const struct {
 #include "support/isa.def"
 };
 
+static bool has_plain_stationary(const CostQuery *query) {
+  const IsaInstruction *isa = query->isa;
+  const AccessPattern *tile = isa_input(isa, isa_input(isa, 1) ? 1 : 0);
+  return stationary_columns(query) == PARTITIONS && inner_step(tile) == 1;
+}
+
 // To load a matmul's stationary tile, which overlaps the previous matmul.
 static double stationary_cycles(const CostQuery *query) {
   const Target *target = query->target;
-  return target->access_cycles +
-         stationary_columns(query) * precision_factor(query) / target->stationary_columns_per_cycle;
+  double per_column = precision_factor(query) / target->stationary_columns_per_cycle;
+  if (!target->loads_any_stationary_fast && !has_plain_stationary(query))
+    per_column = fmax(per_column, 1);
+  return target->access_cycles + stationary_columns(query) * per_column;
 }
 
 bool isa_uses_shared_bus(const CostQuery *query) {

@@ -134,17 +134,20 @@ static void throttle(const Target *target, Core *core, double active_ns, Moment 
                   start);
 }
 
-// At half its rate the engine waits as long as it works. Matmuls that overlap warm it only once.
+// A reserve that work fills and idling drains. The engine falls to half its rate, and so waits as
+// long as it works, from when the reserve is empty until it is full. Matmuls that overlap fill it
+// only once.
 static void warm_up(const Target *target, Stream *stream, double busy_ns, Moment *start) {
   Core *core = stream->core;
-  if (start->ns > core->tensor_cools_ns)
-    core->tensor_warmup_ns = target->tensor_warmup_ns;
-  if (core->tensor_warmup_ns <= 0)
-    return;
-  double from_ns = later(start->ns, stream->free.ns);
-  delay_until(start, (Moment){start->ns + busy_ns, start->slice}, CAUSE_THROTTLE);
-  core->tensor_warmup_ns =
-      later(0, core->tensor_warmup_ns - later(0, start->ns + busy_ns - from_ns));
+  double from_ns = later(stream->time.ns, stream->free.ns), full_ns = target->tensor_idle_ns;
+  double reserve_ns = later(0, core->tensor_cools_ns - from_ns);
+  core->is_tensor_warm &= reserve_ns > 0;
+  if (!core->is_tensor_warm)
+    delay_until(start, (Moment){start->ns + busy_ns, start->slice}, CAUSE_THROTTLE);
+  double end_ns = later(from_ns, start->ns + busy_ns);
+  reserve_ns += (end_ns - from_ns) * full_ns / target->tensor_warmup_ns;
+  core->is_tensor_warm |= reserve_ns >= full_ns;
+  core->tensor_cools_ns = end_ns + (reserve_ns < full_ns ? reserve_ns : full_ns);
 }
 
 static bool covers(ArrayRange range, int block) {
@@ -180,7 +183,7 @@ static void time_matmul(Simulator *sim, Stream *stream, Flight *flight) {
   if (sim->target->throttling)
     throttle(sim->target, core, flight->cost.active_ns, &start);
   double loaded_ns = start.ns;
-  if (sim->target->throttling)
+  if (sim->target->throttling && sim->target->tensor_warmup_ns > 0)
     warm_up(sim->target, stream, flight->cost.busy_ns, &start);
 
   Moment shown = start;
@@ -190,7 +193,6 @@ static void time_matmul(Simulator *sim, Stream *stream, Flight *flight) {
   report_slice(sim, stream, flight, shown, end_ns, end_ns + flight->step->pipeline_ns, 0);
   flight->complete_ns = end_ns + flight->step->pipeline_ns + sim->target->semaphore_ns;
   stream->free = (Moment){end_ns, flight->slice, CAUSE_ENGINE};
-  core->tensor_cools_ns = end_ns + sim->target->tensor_idle_ns;
   for (int i = 0; i < count; i++)
     *blocks[i] = (Moment){start.ns + flight->cost.busy_ns, flight->slice};
   if (!count)

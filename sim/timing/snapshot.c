@@ -121,7 +121,7 @@ static void note_resources(const Camera *camera, Core *core) {
                       core->chip_paid_ns,       &core->tensor_cools_ns};
   for (int i = 0; i < COUNT_OF(single); i++)
     note_time(camera, single[i]);
-  note_duration(camera, core->tensor_warmup_ns);
+  note(camera, core->is_tensor_warm);
   for (int bank = 0; bank < MAX_PSUM_BANKS; bank++)
     note_time(camera, &core->psum_ports[bank].ns);
   for (int block = 0; block < ARRAY_SIDE * ARRAY_SIDE; block++)

@@ -96,8 +96,8 @@ struct Core {
   double *hbm_free_ns; // shared by the cores of a stack
   // When the matmuls so far would end at the limit on this core's power, and on its chip's.
   double core_paid_ns, *chip_paid_ns;
-  // When an idle Tensor engine falls to half its rate, and how much longer it has to work at that.
-  double tensor_cools_ns, tensor_warmup_ns;
+  double tensor_cools_ns; // when the Tensor engine's reserve is empty, if it does no more
+  bool is_tensor_warm;
   double chip_twins; // the cores of its chip that it stands for
   Mailbox *mailbox;  // NULL if the program has no exchange
   Machine *machine;  // NULL if no values are computed

@@ -7,6 +7,7 @@ from nki_kernels import kernel
 from numpy.testing import assert_array_equal
 
 TRN2 = ["--target", "trn2"]
+ALWAYS_WARM = ["--target", '{"base": "trn2", "tensor_warmup_ns": 0}']
 RNG = np.random.default_rng(0)
 W, X = (RNG.integers(-3, 4, (128, n)).astype(np.float32) for n in (128, 512))
 
@@ -30,9 +31,9 @@ def quadrant_matmuls(position):
     ("position", "speedup"), [("(32 * q, 0)", 4), ("(32 * (q % 2), 0)", 2), ("(0, 0)", 1)]
 )
 def test_matmuls_on_different_parts_of_the_array_overlap(position, speedup):
-    warm = ["--target", '{"base": "trn2", "tensor_warmup_ns": 0}']
     whole, tiled = (
-        run_with_report(quadrant_matmuls(p), bf16(W), bf16(X), flags=warm) for p in (None, position)
+        run_with_report(quadrant_matmuls(p), bf16(W), bf16(X), flags=ALWAYS_WARM)
+        for p in (None, position)
     )
     expected = np.hstack(
         [16 * w.T @ x for w, x in zip(np.split(W, 4), np.split(X, 4), strict=True)]
@@ -41,6 +42,44 @@ def test_matmuls_on_different_parts_of_the_array_overlap(position, speedup):
     before, after = (result.report["engines"]["tensor"]["busy_ns"] for result in (whole, tiled))
     assert before / after == pytest.approx(speedup, rel=0.1)
     assert (tiled.report["time_ns"] < whole.report["time_ns"]) == (speedup > 1)
+
+
+def test_a_strided_stationary_tile_loads_a_column_a_cycle():
+    def time_ns(columns):
+        body = f"""
+            w, sums = nl.load(w), new(1, rows=128, buffer=nl.psum)
+            for i in range(1000):
+                nisa.nc_matmul(sums, w[:, {columns}], w[:, :1], accumulate=i > 0)
+            d = new(1, rows=128)
+            nisa.tensor_copy(d, sums)
+            return stored(d)"""
+        flags = [*ALWAYS_WARM, "--shapes", "bf16[128,256]"]
+        return estimate(kernel("w", body), flags)["time_ns"]
+
+    assert time_ns("::2") - time_ns(":128") == pytest.approx(1000 * (128 - 32) / 2.4, rel=0.01)
+
+
+@pytest.mark.parametrize(
+    ("matmuls", "pause_ns", "lost_ns"),
+    [(40, 1000, 3400), (40, 5000, 10 * 3400), (8, 4000, 80 * 219), (4, 2000, 40 * 219)],
+)
+def test_the_tensor_engine_keeps_its_full_rate_only_under_steady_work(matmuls, pause_ns, lost_ns):
+    """Ten bursts of matmuls of 219 ns. EngineSmith's notes saw 6.8 us at half rate after a gap of
+    5 us, and half rate also through phases of low activity."""
+    body = f"""
+        w, x = nl.load(w), nl.load(x)
+        sums, delay = new(512, rows=128, buffer=nl.psum), new({pause_ns}, rows=128)
+        for burst in range(10):
+            for i in range({matmuls}):
+                nisa.nc_matmul(sums, w, x, accumulate=i > 0)
+            first = new(1, rows=128)
+            nisa.tensor_copy(first, sums[:, :1])
+            nisa.tensor_copy(delay, first.broadcast(1, {pause_ns}))
+            nisa.tensor_copy(w[:, :1], delay[:, :1])
+        return stored(delay[:, :1])"""
+    shapes = ["--shapes", "bf16[128,128]", "bf16[128,512]"]
+    real, warm = (estimate(kernel("w, x", body), [*t, *shapes]) for t in (TRN2, ALWAYS_WARM))
+    assert real["time_ns"] - warm["time_ns"] == pytest.approx(lost_ns, rel=0.05)
 
 
 def copies(mode):
