@@ -16,7 +16,7 @@ GROUPS = ("instruction", "kernel", "matmul", "collective", "decode", "prefill", 
 def constant_sources() -> dict[str, str]:
     """What support/target.def says of each key's origin."""
     text = (ROOT / "support" / "target.def").read_text()
-    return dict(re.findall(r'^[A-Z]+\((\w+),[^"]*"[^"]*",\s*"([^"]*)"\)', text, re.MULTILINE))
+    return dict(re.findall(r'^[A-Z_]+\((\w+),[^"]*"[^"]*",\s*"([^"]*)"\)', text, re.MULTILINE))
 
 
 SOURCES = constant_sources()

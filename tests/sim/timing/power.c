@@ -88,6 +88,6 @@ Test(power, matmuls_on_parts_of_a_cold_array_still_overlap) {
     isa->outs[0] = shifted(s, isa->outs[0], 64L * part, 0);
   }
   EXPECT_CODE(s, estimate, "ok");
-  double load_cycles = 60 + 64.0 / 4;
+  double load_cycles = 60 + 64;
   EXPECT_NEAR(s->report.time_ns, (2 * load_cycles + 2 * (512 + 14) + 384) / 2.4);
 }
