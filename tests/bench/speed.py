@@ -12,6 +12,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -71,9 +72,19 @@ class Bench:
     def runner(self, *arguments):
         return lambda: self.tonga_once(arguments)
 
-    def two_threads_over_one(self, *arguments):
-        one, two = self.best(*(self.runner(*arguments, "--threads", n) for n in "12"))
-        return one["simulate_s"] / two["simulate_s"]
+    def twice_at_once(self, arguments):
+        with ThreadPoolExecutor() as pool:
+            both = pool.map(self.tonga_once, [arguments] * 2, ["first.json", "second.json"])
+        return {"simulate_s": statistics.mean(run["simulate_s"] for run in both)}
+
+    def compare_threads(self, what, *arguments):
+        """Two processes that share nothing show what the host's second processor can give."""
+        alone = [*arguments, "--threads", "1"]
+        threads = self.runner(*arguments, "--threads", "2")
+        runs = self.best(self.runner(*alone), threads, lambda: self.twice_at_once(alone))
+        one, two, apart = (run["simulate_s"] for run in runs)
+        title = f"{what}: two threads over one (two processes give {2 * one / apart:.2f})"
+        self.goal(title, one / two, at_least=1.85)
 
     def simd_paths(self):
         """Yields each path's name, while Tonga and XLA are limited to it."""
@@ -82,8 +93,8 @@ class Bench:
             yield SIMD_NAMES[path]
         del os.environ["TONGA_SIMD"]
 
-    def tonga_once(self, arguments):
-        report = self.scratch / "report.json"
+    def tonga_once(self, arguments, report_name="report.json"):
+        report = self.scratch / report_name
         start = time.perf_counter()
         child = subprocess.Popen(
             [self.options.tonga, *arguments, "--json", report], stdout=subprocess.DEVNULL
@@ -129,8 +140,7 @@ def compare_values(bench, path, name):
     ratio = ours["simulate_s"] / xla["run_s"]
     bench.goal(f"{path}, {name}: simulation / XLA's run", ratio, at_most=1)
     if name == bench.options.large[0]:
-        speed_up = bench.two_threads_over_one(*command)
-        bench.goal(f"{path}, {name}: two threads over one", speed_up, at_least=1.85)
+        bench.compare_threads(f"{path}, {name}", *command)
     if is_widest:
         process = ours["process_s"] / (xla["compile_s"] + xla["run_s"])
         checked = bench.tonga_once([*command, "--check-hazards"])["simulate_s"] / ours["simulate_s"]
@@ -218,8 +228,7 @@ def devices(bench):
     cases = {"two cores": [paired, "--target", "trn2", "--lnc", "2"], "eight devices": [copies]}
     for path in bench.simd_paths():
         for name, arguments in cases.items():
-            speed_up = bench.two_threads_over_one("run", *arguments, "--random", "1")
-            bench.goal(f"{path}, {name}: two threads over one", speed_up, at_least=1.85)
+            bench.compare_threads(f"{path}, {name}", "run", *arguments, "--random", "1")
 
 
 def write_loop(bench, trips, rows):
