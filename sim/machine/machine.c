@@ -41,7 +41,8 @@ static void release(void *resource) {
 
 Machine *machine_create(Context *context, const BirModule *module, const Target *target,
                         const SimOptions *options, int core, const Machine *first) {
-  int device_cores = cores_are_paired(module) ? LOGICAL_CORE_SIZE : 1;
+  // A kernel's two cores may race for the HBM that they share, so their jobs keep one order.
+  int device_cores = cores_are_paired(module) && module->has_kernels ? LOGICAL_CORE_SIZE : 1;
   Machine *machine = NEW(context, Machine);
   *machine = (Machine){context,
                        options,

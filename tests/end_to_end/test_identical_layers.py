@@ -115,6 +115,15 @@ def test_schedules_do_not_depend_on_the_number_of_threads():
     assert one["ops"] == several["ops"]
 
 
+def test_semaphores_do_not_depend_on_the_number_of_threads():
+    model = dense_stack([0.75] * 48, 4096, 4096)
+    bir = emit(model, "bir")
+    assert bir.count("AllEngineBarrier") >= 8 and bir.count('"opcode"') > 3000
+    one, several = (estimate(model, ["--threads", count]) for count in "14")
+    for key in ("time_ns", "instructions", "critical_path_ns", "ops"):
+        assert one[key] == several[key]
+
+
 @pytest.mark.parametrize("variable", range(2, 10))
 def test_a_path_that_spells_a_variable_stays_text(variable, tmp_path):
     row = "tensor<4xf32>"
