@@ -323,5 +323,5 @@ void *vector_reserve(Context *context, void *items, int count, int *capacity, in
   int grown = (int)max64(wanted, max64(FIRST_CAPACITY, 2 * (int64_t)count));
   void *copy = context_alloc(context, grown, size);
   *capacity = grown;
-  return count ? memcpy(copy, items, count * size) : copy;
+  return items ? memcpy(copy, items, count * size) : copy;
 }
