@@ -349,13 +349,12 @@ static void codegen_part(Context *context, void *data, int index) {
   BirCodeGenLoop self = *(const BirCodeGenLoop *)data;
   BodyPart *part = &self.parts[index];
   Context *scratch = context_scratch(context);
-  PoolMark empty = context_mark(scratch);
   self.context = self.semaphores.context = context;
   FOR_EACH (segment, part->segments) {
     self.dependences = find_dependences(context, scratch, self.table, segment, &part->edges);
     count_signals(scratch, &self.semaphores, &self.sites, segment, self.dependences);
     codegen_scope_region(&self, &part->body, &segment->body);
-    context_rewind(scratch, empty);
+    context_clear(scratch);
   }
   part->scope_count = self.scope_count;
 }

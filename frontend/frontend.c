@@ -28,8 +28,6 @@ typedef struct PlatformTrial {
   bool is_portable;
 } PlatformTrial;
 
-static void destroy_scratch(void *scratch) { context_destroy(scratch); }
-
 // Prints in a pool of its own, so that neither constants nor warnings pile up.
 static void try_platform(Context *context, void *data) {
   PlatformTrial *trial = data;
@@ -37,7 +35,7 @@ static void try_platform(Context *context, void *data) {
   Context *scratch = context_create();
   if (!scratch)
     fail(context, NULL, NCC_OUT_OF_HOST_MEMORY, OUT_OF_MEMORY_MESSAGE);
-  context_defer(context, destroy_scratch, scratch);
+  context_defer(context, context_release, scratch);
   trial->is_portable = context_protect(scratch, print_entry, &trial->printer);
   if (trial->is_portable)
     choices->data = context_strdup(context, choices->data);

@@ -221,15 +221,20 @@ static inline int64_t tensor_bytes(const Tensor *tensor) {
   return tensor_elements(tensor) * dtype_bytes(tensor->dtype);
 }
 
+static inline Block *one_of_two(Block *first, Block *second, int index) {
+  if (index > 1)
+    return NULL;
+  return index == 0 ? first : second;
+}
+
 // The blocks directly inside a statement, by index; NULL past the last.
 static inline Block *stmt_block(Stmt *stmt, int index) {
   switch (stmt->kind) {
   case STMT_OP: return index < stmt->op.regions.count ? &stmt->op.regions.items[index]->body : NULL;
-  case STMT_WHILE: return index > 1 ? NULL : index ? &stmt->repeat.body : &stmt->repeat.test;
-  case STMT_BRANCH:
-    return index > 1 ? NULL : index ? &stmt->branch.on_false : &stmt->branch.on_true;
-  case STMT_SCOPE: return index ? NULL : &stmt->scope;
-  case STMT_LOOP: return index ? NULL : &stmt->loop.body;
+  case STMT_WHILE: return one_of_two(&stmt->repeat.test, &stmt->repeat.body, index);
+  case STMT_BRANCH: return one_of_two(&stmt->branch.on_true, &stmt->branch.on_false, index);
+  case STMT_SCOPE: return one_of_two(&stmt->scope, NULL, index);
+  case STMT_LOOP: return one_of_two(&stmt->loop.body, NULL, index);
   default: return NULL;
   }
 }

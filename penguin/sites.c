@@ -125,7 +125,7 @@ void find_home(TensorUses *tensor) {
 
 static void deal_uses(Context *context, SiteStore *store, int tensor_count) {
   TensorUses *tensors = store->tensors.items;
-  REFILL(context, store->by_tensor, store->in_order.count);
+  RESERVE(context, store->by_tensor, store->in_order.capacity);
   for (int id = 0, dealt = 0; id < tensor_count; dealt += tensors[id++].uses.capacity)
     tensors[id].uses.items = store->by_tensor.items + dealt;
   FOR_EACH (use, store->in_order) {

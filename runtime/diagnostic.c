@@ -128,14 +128,12 @@ void fail_like(Context *context, const Context *failed) {
   fail(context, &error.location, error.code, "%s", error.message);
 }
 
-static void destroy_context(void *context) { context_destroy(context); }
-
 Context *run_in_new_context(Context *context, void (*body)(Context *, void *), void *data) {
   Context *own = context_create();
   if (!own)
     fail(context, NULL, NCC_OUT_OF_HOST_MEMORY, OUT_OF_MEMORY_MESSAGE);
   if (context_protect(own, body, data))
     return own;
-  context_defer(context, destroy_context, own);
+  context_defer(context, context_release, own);
   fail_like(context, own);
 }

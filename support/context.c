@@ -85,6 +85,8 @@ void context_destroy(Context *context) {
   free(context);
 }
 
+void context_release(void *context) { context_destroy(context); }
+
 bool context_protect(Context *context, void (*body)(Context *, void *), void *data) {
   jmp_buf exit;
   jmp_buf *outer_exit = context->exit;
@@ -254,12 +256,6 @@ void context_rewind(Context *context, PoolMark mark) {
   context->free_space = memset(start, 0, context->free_space - start);
 }
 
-static void destroy_adopted(void *other) { context_destroy(other); }
-
-void context_adopt(Context *context, Context *other) {
-  context_own(context, destroy_adopted, other);
-}
-
 void context_clear(Context *context) {
   context_rewind(context, (PoolMark){0});
   context->warnings = (__typeof__(context->warnings)){0};
@@ -269,7 +265,7 @@ Context *context_scratch(Context *context) {
   Context *scratch = context_create();
   if (!scratch)
     fail_out_of_memory(context);
-  context_adopt(context, scratch);
+  context_own(context, context_release, scratch);
   scratch->parent = context;
   return scratch;
 }

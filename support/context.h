@@ -47,8 +47,8 @@ bool context_protect(Context *context, void (*body)(Context *, void *), void *da
 void context_defer(Context *context, void (*release)(void *), void *resource);
 // Calls release(resource) when the context is destroyed.
 void context_own(Context *context, void (*release)(void *), void *resource);
-// Destroys `other` then.
-void context_adopt(Context *context, Context *other);
+// context_destroy, as a `release`.
+void context_release(void *context);
 
 // `where` may be NULL.
 _Noreturn void fail(Context *context, const Location *where, const char *code, const char *format,

@@ -33,6 +33,7 @@ typedef struct TeamMember {
 struct TaskTeam {
   int size, started; // both count the caller, who is the first member
   TeamMember members[MOST_TASK_THREADS];
+  bool is_busy; // with a list, so that any further one comes from a task
   pthread_mutex_t lock;
   pthread_cond_t has_changed;
   // These change under the lock.
@@ -149,25 +150,33 @@ static void share_tasks(TaskTeam *team, TaskList *list, int threads) {
 static _Noreturn void fail_as(Context *context, Context *pool) {
   if (!pool)
     fail(context, NULL, NCC_OUT_OF_HOST_MEMORY, OUT_OF_MEMORY_MESSAGE);
-  context_adopt(context, pool);
+  context_own(context, context_release, pool);
   const Diagnostic *error = context_error(pool);
   fail(context, &error->location, error->code, "%s", error->message);
 }
 
+// NULL if none has failed.
+static const TeamMember *first_to_fail(const TeamMember *members, int count) {
+  const TeamMember *first = NULL;
+  for (const TeamMember *member = members; member < members + count; member++)
+    if (member->has_failed && (!first || member->index < first->index))
+      first = member;
+  return first;
+}
+
 // Leaves the members ready for another list.
 static void pass_on_failure(Context *context, TeamMember *members, int count) {
-  TeamMember first = {.index = INT32_MAX};
+  const TeamMember *first = first_to_fail(members, count);
+  if (!first)
+    return;
+  Context *failed = first->pool;
   for (TeamMember *member = members; member < members + count; member++) {
-    if (!member->has_failed)
-      continue;
-    context_destroy(member->index < first.index ? first.pool : member->pool);
-    if (member->index < first.index)
-      first = (TeamMember){.index = member->index, member->pool, true};
+    if (member != first)
+      context_destroy(member->pool);
     member->pool = NULL;
     member->has_failed = false;
   }
-  if (first.has_failed)
-    fail_as(context, first.pool);
+  fail_as(context, failed);
 }
 
 static void run_alone(Context *context, TaskList *list) {
@@ -178,15 +187,17 @@ static void run_alone(Context *context, TaskList *list) {
 }
 
 static void run_list(Context *context, TaskTeam *team, TaskList *list, int threads) {
-  if (!team) {
+  if (!team || team->is_busy) {
     run_alone(context, list);
     return;
   }
   threads = (int)min64(min64(threads, list->count), team->size);
+  team->is_busy = true;
   if (threads > 1)
     share_tasks(team, list, threads);
   else
     take_tasks(team->members, list);
+  team->is_busy = false;
   pass_on_failure(context, team->members, team->started);
 }
 

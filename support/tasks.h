@@ -7,7 +7,7 @@
 typedef void HostTask(Context *pool, void *data, int index);
 
 // Threads that wait for tasks, beside the one that gives them. NULL stands for that one alone.
-// A task must not give its own team more.
+// Tasks that a task gives its own team run on its thread.
 typedef struct TaskTeam TaskTeam;
 
 // The processors that this thread may run on.

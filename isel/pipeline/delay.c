@@ -111,7 +111,7 @@ static void delay_statement(Delayer *delayer, Stmt *stmt, bool in_staged_loop) {
   if (stmt->kind == STMT_LOOP) {
     // The axis of a loop that never runs has no true range for a delay to widen.
     const AffineAxis *axis = stmt->loop.axis;
-    if (in_staged_loop && affine_sub(delayer->context, axis->ub, axis->lb)->range.high <= 0)
+    if (in_staged_loop && affine_difference_range(delayer->context, axis->ub, axis->lb).high <= 0)
       stmt->loop.body.count = 0;
     const Loop *innermost = &innermost_joined(delayer, stmt)->loop;
     if (in_staged_loop || last_stage(innermost)) {

@@ -71,8 +71,8 @@ static Steps kept_steps(const Emitter *e, int axis, int64_t step, const Support 
   for (int low = 0; low < support->count; low++)
     for (int high = 0; support->margins[low].strides[axis] > 0 && high < support->count; high++)
       if (support->margins[high].strides[axis] < 0)
-        kept.most =
-            min64(kept.most, max64(1, affine_sub(context, edges[high], edges[low])->range.high));
+        kept.most = min64(kept.most,
+                          max64(1, affine_difference_range(context, edges[high], edges[low]).high));
   kept.first = affine_min(context, kept.first, affine_offset(context, all, -1));
   return kept;
 }

@@ -71,7 +71,8 @@ static const AffineExpr *combine(Context *context, ScalarOp op, const AffineExpr
            : affine_is_constant(y) ? affine_scale(context, x, y->constant)
                                    : NULL;
   default:
-    return scalar_op_compares(op) ? compare(context, op, affine_sub(context, x, y)->range) : NULL;
+    return scalar_op_compares(op) ? compare(context, op, affine_difference_range(context, x, y))
+                                  : NULL;
   }
 }
 

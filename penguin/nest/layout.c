@@ -77,7 +77,6 @@ static int64_t own_features(const Turning *turning, const Access *member, const 
 
 // Adds the tensors whose features the nest walks along the same axes as this one's.
 static void add_companions(Turning *turning, const LoopNest *original, const Tensor *tensor) {
-  PoolMark mark = context_mark(turning->scratch);
   LoopNest *nest = nest_clone(turning->scratch, original);
   Access own[2], other[2];
   FOR_EACH (node, nest->nodes) {
@@ -94,7 +93,7 @@ static void add_companions(Turning *turning, const LoopNest *original, const Ten
         add_member(turning, companion);
     }
   }
-  context_rewind(turning->scratch, mark);
+  context_clear(turning->scratch);
 }
 
 static void grow_class(Turning *turning, Tensor *seed) {

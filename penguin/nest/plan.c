@@ -65,7 +65,6 @@ typedef struct Search {
   AxisSet stored;
   int contractions;
   bool only_paces;
-  TaskTeam *team;          // NULL within one of its tasks
   double size_penalty;     // for each doubling of a tile
   VECTOR(Candidate) tried; // by descents, which often meet again
   VECTOR(double) timed;    // the prices of the schedules that the simulator has had
@@ -143,7 +142,6 @@ static void time_candidate(Context *scratch, void *data, int index) {
   nest.schedule = candidate->schedule;
   CompileOptions usual_path = *search->options;
   usual_path.transposes = TRANSPOSES_UNWATCHED;
-  usual_path.team = NULL;
   usual_path.plans = plan_cache_create(scratch);
   candidate->ns = usual_path.simulate(scratch, nest_isolate(scratch, &nest), &usual_path);
   FOR_EACH_AXIS (axis, search->stored)
@@ -152,7 +150,7 @@ static void time_candidate(Context *scratch, void *data, int index) {
 
 static void run_trials(Context *context, void *data) {
   Trials *trials = data;
-  run_tasks(context, trials->search->team, trials->task, trials, trials->count,
+  run_tasks(context, trials->search->options->team, trials->task, trials, trials->count,
             trials->most_threads);
 }
 
@@ -327,7 +325,6 @@ static void fit_candidate(Context *scratch, void *data, int index) {
   const Trials *trials = data;
   Search own = *trials->search;
   own.context = scratch;
-  own.team = NULL;
   trials->candidates[index] = make_fit(&own, trials->candidates[index]);
 }
 
@@ -691,12 +688,8 @@ static Candidate climb(Search *search, Candidate best, int rounds) {
 }
 
 static Search begin_search(Context *context, const LoopNest *nest, const CompileOptions *options) {
-  return (Search){context,
-                  options,
-                  *nest,
-                  .stored = nest_store(nest)->axes,
-                  .contractions = nest_count(nest, NODE_CONTRACT),
-                  .team = options->team};
+  return (Search){context, options, *nest, .stored = nest_store(nest)->axes,
+                  .contractions = nest_count(nest, NODE_CONTRACT)};
 }
 
 static Candidate search_schedules(Context *context, const LoopNest *nest,

@@ -107,13 +107,11 @@ static void survey_apart(Context *context, void *data) {
   ((Surveying *)data)->context = run_in_new_context(context, survey, data);
 }
 
-static void destroy_context(void *context) { context_destroy(context); }
-
 static void try_changes(Adviser *self) {
   Context *context = self->context;
   Surveying surveying = {&self->original};
   if (succeeds(context, survey_apart, &surveying))
-    context_defer(context, destroy_context, surveying.context);
+    context_defer(context, context_release, surveying.context);
   if (!surveying.is_same_program) {
     warn(context, NULL, NCC_NO_FINDINGS,
          "findings that change the model need the options with which it was compiled");

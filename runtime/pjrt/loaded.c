@@ -164,10 +164,8 @@ static void save_program(Context *context, void *data) {
   args->owner = context;
 }
 
-static void release_context(void *context) { context_destroy(context); }
-
 static PjrtError *serialize(PjrtLentArgs *args) {
-  args->release = release_context;
+  args->release = context_release;
   return pjrt_construct(save_program, args);
 }
 

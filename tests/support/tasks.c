@@ -77,3 +77,31 @@ Test(tasks, a_team_works_on_after_a_failure_and_lasting_pools_outlive_it) {
     cr_assert_str_eq(rounds.texts[i], context_format(context, "%d", i));
   context_destroy(context);
 }
+
+enum { OUTER_TASKS = 8 };
+
+typedef struct Nesting {
+  TaskTeam *team;
+  Outcomes outcomes[OUTER_TASKS];
+} Nesting;
+
+static void give_more(Context *pool, void *data, int index) {
+  Nesting *nesting = data;
+  nesting->outcomes[index].first_failure = TASKS;
+  run_tasks(pool, nesting->team, count_or_fail, &nesting->outcomes[index], TASKS, TASKS);
+}
+
+static void run_nested(Context *context, void *data) {
+  Nesting *nesting = data;
+  nesting->team = task_team_create(context, 4);
+  run_tasks(context, nesting->team, give_more, nesting, OUTER_TASKS, OUTER_TASKS);
+}
+
+Test(tasks, a_task_may_give_its_own_team_more) {
+  Context *context = context_create();
+  Nesting nesting = {0};
+  cr_assert(context_protect(context, run_nested, &nesting));
+  for (int i = 0; i < OUTER_TASKS * TASKS; i++)
+    cr_assert_eq(nesting.outcomes[i / TASKS].runs[i % TASKS], 1);
+  context_destroy(context);
+}
