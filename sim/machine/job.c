@@ -22,14 +22,26 @@ bool lane_rows(Span *span) {
   return span->shape.rows > 0;
 }
 
+// A claim waits for all earlier stores, so the lane's own thread makes few: a third of the rest.
+static int claim_next_part(Lane *lane, int count, int next) {
+  if (next && next < lane->claimed)
+    return next;
+  int wanted = (int)max64(1, (count - atomic_load(&lane->claims->all)) / 3);
+  int left = count - atomic_fetch_add(&lane->claims->all, wanted);
+  lane->claimed = next + (int)min64(wanted, left);
+  return left > 0 ? next : NO_PART;
+}
+
 int claim_part(Lane *lane, int count, int previous) {
   Claims *claims = lane->claims;
+  if (!lane->is_assisting)
+    return claim_next_part(lane, count, previous + 1);
   // The last part alone would not repay the cost of joining in.
-  if (lane->is_assisting && previous == NO_PART && atomic_load(&claims->all) + 1 >= count)
+  if (previous == NO_PART && atomic_load(&claims->all) + 1 >= count)
     return NO_PART;
   if (atomic_fetch_add(&claims->all, 1) >= count)
     return NO_PART;
-  return lane->is_assisting ? count - 1 - atomic_fetch_add(&claims->assisted, 1) : previous + 1;
+  return count - 1 - atomic_fetch_add(&claims->assisted, 1);
 }
 
 void lane_run(Lane *lane, const Job *job) {

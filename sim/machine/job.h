@@ -114,13 +114,17 @@ typedef struct Lane {
   float staging[STRIP_WORDS + SLACK], rounded[STRIP_WORDS + SLACK];
   uint64_t integers[3][BLOCK_WORDS];
   union { // a matmul's operands
-    float factors[2][PARTITIONS * FACTOR_PITCH + SLACK];
+    struct {
+      float factors[2][PARTITIONS * FACTOR_PITCH + SLACK];
+      float pairs[2][PARTITIONS / 2 * FACTOR_PITCH + SLACK];
+    };
     float planes[2][5][STRIP_WORDS + SLACK]; // if they have several values to a cell
   };
   EngineState *core;    // of the job in hand
   const Job *successor; // a later job to prefetch for: a matmul's next, or a band's transfer
   int index, count;     // it owns every count-th stripe of partitions
   Claims *claims;
+  int claimed;       // the parts from the start that are its own
   bool is_assisting; // another thread has the lane
   Incident incidents[INCIDENT_COUNT];
 } Lane;

@@ -79,6 +79,8 @@ typedef struct TileProduct {
   int64_t ahead_pitch;
 } TileProduct;
 
+enum { PAIRS_UNFIT = -1 };
+
 // What one cell of the array adds to its chain, for each column of a strip: one product, or the
 // sum of two or four, rounded to 11 bits at each level. Then both scales apply.
 typedef struct Cell {
@@ -127,11 +129,16 @@ typedef struct Kernels {
   // Returns the tiles that are done. It stops at one that has no `out` or a sum that is not finite,
   // and leaves that one's sums in `sums`.
   int (*multiply)(const TileProduct *product);
+  // Both are NULL unless the processor multiplies pairs of bfloat16 (simd/pairs.inc). The first
+  // joins every two rows of an operand, and says whether its values are fit for that. The second
+  // is `multiply` for such rows, and returns PAIRS_UNFIT, with nothing done, if `packed` is not.
+  bool (*pair_rows)(float *pairs, const float *values, int depth, int count);
+  int (*multiply_pairs)(const TileProduct *product);
   // The chains have float32's precision and subnormals, and a double's range.
   void (*add_cell)(double *chains, const Cell *cell);
 } Kernels;
 
-extern const Kernels PORTABLE_KERNELS, AVX2_KERNELS, AVX512_KERNELS;
+extern const Kernels PORTABLE_KERNELS, AVX2_KERNELS, AVX512_KERNELS, AVX512_BF16_KERNELS;
 
-// The widest path that the processor has, but none wider than $TONGA_SIMD names.
+// The processor's fastest path, or the one that $TONGA_SIMD names, or else the nearest below that.
 const Kernels *kernels_for_host(void);

@@ -49,6 +49,30 @@ static void unpack(const Span *rows, int operand, int64_t first, int count, int 
   fetch(&source, tile, AS_FLOATS, rows->lane->factors[operand] + column);
 }
 
+// Likewise, and then into its pairs. False if the values are not fit for that.
+static bool unpack_pairs(const Span *rows, int operand, int64_t first, int count, int column) {
+  unpack(rows, operand, first, count, column);
+  return rows->kernels->pair_rows(rows->lane->pairs[operand] + column,
+                                  rows->lane->factors[operand] + column,
+                                  rows->job->ins[operand].rows, count);
+}
+
+static bool is_within_bfloat16(DType dtype) { return dtype == DTYPE_BF16 || dtype_is_fp8(dtype); }
+
+// Returns whether the lane's rows are in pairs too.
+static bool unpack_stationary(Span rows) {
+  const HostTile *ins = rows.job->ins;
+  bool is_paired = rows.kernels->pair_rows && is_within_bfloat16(ins[MOVING].dtype) &&
+                   is_within_bfloat16(ins[STATIONARY].dtype);
+  do
+    if (is_paired)
+      is_paired = unpack_pairs(&rows, STATIONARY, rows.row, rows.shape.rows, rows.row);
+    else
+      unpack(&rows, STATIONARY, rows.row, rows.shape.rows, rows.row);
+  while (lane_rows(&rows));
+  return is_paired;
+}
+
 static int tile_height(const Kernels *kernels, int rows_left) {
   int rows = kernels->tile_rows;
   while (rows > rows_left)
@@ -142,53 +166,59 @@ static bool find_window(ElementWindow *window, Cursor *cursor, int count, int la
   return true;
 }
 
-// Where it can, the strip's first tile unpacks the moving operand while it waits for its products.
-// Otherwise that is done here.
-static void arrange_unpacking(const Span *strip, TileProduct *product, ElementWindow *windows) {
+// Has the strip's first tile unpack the moving operand while it waits for its products, if it can.
+static bool fuse_unpacking(const Span *strip, TileProduct *product, ElementWindow *windows) {
   const HostTile *moving = &strip->job->ins[MOVING];
   int lanes = strip->kernels->lanes;
-  bool can_fuse = moving->dtype == DTYPE_BF16 && strip->shape.rows >= strip->kernels->tile_rows;
+  if (moving->dtype != DTYPE_BF16 || strip->shape.rows < strip->kernels->tile_rows)
+    return false;
   Cursor cursor = cursor_at(moving, 0, strip->first);
-  if (can_fuse && tile_step(moving) == moving->bytes && cursor_run(&cursor) >= strip->shape.count) {
+  if (tile_step(moving) == moving->bytes && cursor_run(&cursor) >= strip->shape.count) {
     product->packed = (HostRows){moving->data + cursor.offset, moving->pitch};
-    return;
+    return true;
   }
-  for (int i = 0; can_fuse && i < strip->shape.count; i += lanes)
-    can_fuse =
-        find_window(&windows[i / lanes], &cursor, (int)min64(strip->shape.count - i, lanes), lanes);
-  if (!can_fuse) {
-    unpack(strip, MOVING, strip->first, strip->shape.count, 0);
-    return;
-  }
+  for (int i = 0; i < strip->shape.count; i += lanes)
+    if (!find_window(&windows[i / lanes], &cursor, (int)min64(strip->shape.count - i, lanes),
+                     lanes))
+      return false;
   product->packed = (HostRows){moving->data, moving->pitch};
   product->windows = windows;
+  return true;
 }
 
-// Multiplies some tiles from `row` on, and returns the row after them.
-static int multiply_from(const Span *strip, int row, TileProduct *product, Lookahead *ahead) {
+// Multiplies some tiles from `row` on, and returns the row after them, or PAIRS_UNFIT.
+static int multiply_from(const Span *strip, int row, TileProduct *product, Lookahead *ahead,
+                         bool in_pairs) {
+  const Kernels *kernels = strip->kernels;
   const HostTile *out = &strip->job->outs[0];
   bool is_plain =
       out->dtype == DTYPE_F32 && tile_is_one_run(out) && strip->shape.count == strip->shape.pitch;
-  product->left = strip->lane->factors[STATIONARY] + row;
-  product->rows = tile_height(strip->kernels, rows_end(strip) - row);
-  product->tiles = is_plain ? tile_count(strip->kernels, rows_end(strip) - row) : 1;
+  product->left =
+      (in_pairs ? strip->lane->pairs[STATIONARY] : strip->lane->factors[STATIONARY]) + row;
+  product->rows = tile_height(kernels, rows_end(strip) - row);
+  product->tiles = is_plain ? tile_count(kernels, rows_end(strip) - row) : 1;
   product->out = is_plain ? out->data + row * out->pitch + strip->first * out->bytes : NULL;
   assign_prefetches(ahead, product);
-  int done = strip->kernels->multiply(product);
+  int done = in_pairs ? kernels->multiply_pairs(product) : kernels->multiply(product);
+  if (done == PAIRS_UNFIT)
+    return PAIRS_UNFIT;
   product->packed.data = NULL;
   row += done * product->rows;
   if (done == product->tiles)
     return row;
   product->left = strip->lane->factors[STATIONARY] + row;
-  repair_overflow(product);
+  if (!in_pairs)
+    repair_overflow(product);
   Span tile = span_of_rows(strip, row, product->rows);
   write_products(&tile, product->sums);
   return rows_end(&tile);
 }
 
-// `strip` has the columns of the result, and the lane's first rows.
-static void multiply_strip(Span strip, Lookahead *ahead) {
-  TileProduct product = {.right = strip.lane->factors[MOVING],
+// `strip` has the columns of the result, and the lane's first rows. False, with nothing written,
+// if the moving operand is not fit for pairs.
+static bool multiply_strip(Span strip, Lookahead *ahead, bool in_pairs) {
+  TileProduct product = {.right =
+                             in_pairs ? strip.lane->pairs[MOVING] : strip.lane->factors[MOVING],
                          .depth = strip.job->ins[MOVING].rows,
                          .columns = strip.shape.count,
                          .out_pitch = strip.job->outs[0].pitch,
@@ -196,11 +226,17 @@ static void multiply_strip(Span strip, Lookahead *ahead) {
                          .sums = strip.lane->blocks[0],
                          .sums_pitch = strip.shape.pitch};
   ElementWindow windows[TILE_VECTORS];
-  arrange_unpacking(&strip, &product, windows);
+  bool is_fused = !(in_pairs && product.depth % 2) && fuse_unpacking(&strip, &product, windows);
+  if (!is_fused && !in_pairs)
+    unpack(&strip, MOVING, strip.first, strip.shape.count, 0);
+  if (!is_fused && in_pairs && !unpack_pairs(&strip, MOVING, strip.first, strip.shape.count, 0))
+    return false;
   do
     for (int row = strip.row; row < rows_end(&strip);)
-      row = multiply_from(&strip, row, &product, ahead);
+      if ((row = multiply_from(&strip, row, &product, ahead, in_pairs)) == PAIRS_UNFIT)
+        return false;
   while (lane_rows(&strip));
+  return true;
 }
 
 // The last few columns would leave most of each vector idle, so the operands change places.
@@ -248,17 +284,18 @@ void run_matmul(const Span *rows) {
   if (part == NO_PART)
     return;
   Lookahead ahead = look_ahead(rows);
-  Span range = *rows;
-  do
-    unpack(rows, STATIONARY, range.row, range.shape.rows, range.row);
-  while (lane_rows(&range));
+  bool in_pairs = unpack_stationary(*rows);
   for (; part != NO_PART; part = claim_part(rows->lane, parts, part))
-    if (part < strips)
-      multiply_strip(
-          strip_of(*rows, strip_start(kernels, wide, part), strip_start(kernels, wide, part + 1)),
-          &ahead);
-    else
+    if (part < strips) {
+      Span strip =
+          strip_of(*rows, strip_start(kernels, wide, part), strip_start(kernels, wide, part + 1));
+      // One unfit strip suggests more.
+      in_pairs = in_pairs && multiply_strip(strip, &ahead, true);
+      if (!in_pairs)
+        multiply_strip(strip, &ahead, false);
+    } else {
       for (int64_t first = wide, step = is_in_order ? 1 : columns - wide; first < columns;
            first += step)
         multiply_turned(strip_of(*rows, first, first + step), &ahead);
+    }
 }

@@ -19,7 +19,12 @@ from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
 MB = 1e6
-SIMD_NAMES = {"avx512": "AVX-512", "avx2": "AVX2", "portable": "Portable"}
+SIMD_NAMES = {
+    "avx512_bf16": "AVX-512 BF16",
+    "avx512": "AVX-512",
+    "avx2": "AVX2",
+    "portable": "Portable",
+}
 LARGE = ["matmul_4096", "llama1b_layer", "bert_base_layer", "resnet50", "softmax_8192"]
 
 
@@ -291,9 +296,13 @@ PARTS = {part.__name__: part for part in (values, interpreter, estimate, devices
 
 
 def host_simd_paths():
-    flags = Path("/proc/cpuinfo").read_text().split()
-    needs = {"avx512": "avx512f", "avx2": "avx2"}
-    return [path for path, flag in needs.items() if flag in flags] or ["portable"]
+    flags = set(Path("/proc/cpuinfo").read_text().split())
+    needs = {
+        "avx512_bf16": {"avx512_bf16", "AuthenticAMD"},
+        "avx512": {"avx512f"},
+        "avx2": {"avx2"},
+    }
+    return [path for path, needed in needs.items() if needed <= flags] or ["portable"]
 
 
 def parse_options():

@@ -1,4 +1,4 @@
-// The primitives of portable.inc, for AVX-512F.
+// The primitives of portable.inc, for AVX-512F, and the matmul in pairs for AVX-512 BF16.
 #ifdef __x86_64__
 #define LANES 16
 #include "sim/machine/simd/vectors.inc"
@@ -32,11 +32,22 @@ INLINE Ints unordered(Floats a, Floats b) {
   return (Ints)_mm512_maskz_set1_epi32(_mm512_cmp_ps_mask(a, b, _CMP_UNORD_Q), -1);
 }
 
+// Its intrinsic would need a flag that lets the compiler use AVX-512BW in the other kernels.
+#define HAS_FUSED_PAIRS
+INLINE Floats fused_pairs(Floats a, Floats b, Floats sum) {
+  __asm__("vdpbf16ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+  return sum;
+}
+
 #define SLEEF_FLOATS(name, ulps, x) Sleef_cinz_##name##f16_##ulps##avx512fnofma(x)
 #define SLEEF_DOUBLES(name, ulps, x) Sleef_cinz_##name##d8_##ulps##avx512fnofma(x)
 #define SLEEF_POWER(x, y) Sleef_cinz_powf16_u10avx512fnofma(x, y)
 
 #include "sim/machine/simd/kernels.inc"
 
+static int multiply_pairs(const TileProduct *product) { return multiply_terms(product, 2); }
+
 const Kernels AVX512_KERNELS = KERNELS("avx512");
+const Kernels AVX512_BF16_KERNELS =
+    KERNELS("avx512_bf16", .pair_rows = pair_rows, .multiply_pairs = multiply_pairs);
 #endif

@@ -4,6 +4,9 @@
 #include "sim/machine/simd/alu.inc"
 
 #include "sim/machine/simd/activation.inc"
+#include "sim/machine/simd/cells.inc"
+#include "sim/machine/simd/pairs.inc"
+
 #include "sim/machine/simd/multiply.inc"
 #include "sim/machine/simd/stages.inc"
 
@@ -51,9 +54,9 @@ static void transpose(float *to, int to_pitch, const float *from, BlockShape sha
                       shape.pitch);
 }
 
-#define KERNELS(path_name)                                                                         \
+#define KERNELS(path_name, ...)                                                                    \
   {.name = (path_name), .lanes = LANES, .tile_rows = TILE_ROWS,                                    \
    .chain_prefetches = CHAIN_PREFETCHES, .load = LOADS, .store = STORES, .alu = ALU,               \
    .fold = FOLDS, .activation = FUNCTIONS, .confine = confine, .select = select_values,            \
    .ramp = ramp, .transpose = transpose, .all_finite = all_finite, .multiply = multiply,           \
-   .add_cell = add_cell, .group = GROUP * LANES, .run_stages = run_stages}
+   .add_cell = add_cell, .group = GROUP * LANES, .run_stages = run_stages, __VA_ARGS__}

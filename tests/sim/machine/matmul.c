@@ -136,6 +136,37 @@ Test(machine_matmul, only_a_result_overflows_and_subnormals_stay) {
     EXPECT(results[i], 1, INFINITY, 0x1p-132, INFINITY);
 }
 
+// A processor's own products of pairs would flush or overflow in each case but the first.
+Test(machine_matmul, one_extreme_pair_among_ordinary_values_is_exact) {
+  enum { DEPTH = 34, ROWS = 40, COLUMNS = 150, ROW = 33, COLUMN = 101, AT = 32 };
+  static const struct {
+    double stationary[2], moving[2], sum;
+  } cases[] = {{{0x1.02p-56, -0x1.04p-56}, {0x1.02p-56, 0x1p-56}, 0x1p-126},
+               {{0x1.02p-57, -0x1.04p-57}, {0x1.02p-56, 0x1p-56}, 0x1p-127},
+               {{0x1.02p-56, -0x1.04p-56}, {0x1.02p-57, 0x1p-57}, 0x1p-127},
+               {{0, 0x1p-130}, {1, 0x1p20}, 0x1p-110},
+               {{1, 0x1p20}, {0, 0x1p-130}, 0x1p-110},
+               {{0x1p50, 0x1p50}, {0x1p100, -0x1p100}, 0},
+               {{0x1p100, -0x1p100}, {0x1p50, 0x1p50}, 0}};
+  for (int i = 0; i < 2 * COUNT_OF(cases); i++) {
+    int depth = DEPTH + i % 2; // an odd one is unpacked another way
+    double *a = random_values(DTYPE_BF16, depth * ROWS, 3);
+    double *b = random_values(DTYPE_BF16, depth * COLUMNS, 3);
+    for (int k = 0; k < depth; k++)
+      a[k * ROWS + ROW] = b[k * COLUMNS + COLUMN] = 0;
+    for (int k = 0; k < 2; k++) {
+      a[(AT + k) * ROWS + ROW] = cases[i / 2].stationary[k];
+      b[(AT + k) * COLUMNS + COLUMN] = cases[i / 2].moving[k];
+    }
+    Operands ins = OF(load(DTYPE_BF16, depth, COLUMNS, b), load(DTYPE_BF16, depth, ROWS, a));
+    IsaOperand out = psum(DTYPE_F32, ROWS, COLUMNS);
+    emit(OPCODE_MATMUL, ENGINE_TENSOR, adding(false), ins, OF(out));
+    HostArray result = save(emit(OPCODE_MATMUL, ENGINE_TENSOR, adding(true), ins, OF(out)));
+    rig_run();
+    cr_assert_eq(value_at(result, ROW * COLUMNS + COLUMN), 2 * cases[i / 2].sum, "case %d", i);
+  }
+}
+
 static double to_11_bits(double value) {
   int exponent;
   double fraction = frexp(value, &exponent);

@@ -153,7 +153,7 @@ void rig_run(void) {
   static const struct {
     const char *path;
     int threads;
-  } others[] = {{"avx2", 2}, {"avx512", 3}, {"avx512", 8}};
+  } others[] = {{"avx2", 2}, {"avx512", 3}, {"avx512_bf16", 8}};
   cr_assert(attempt("portable", 1, rig.outputs.items), "%s", context_error(rig.context)->message);
   record_outputs();
   HostArray *again = context_copy(rig.context, rig.outputs.items, rig.outputs.count, sizeof *again);
