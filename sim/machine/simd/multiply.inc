@@ -29,12 +29,12 @@ INLINE Words unpacked_vector(const TileProduct *product, const char *row, int64_
 }
 
 // A tile on its way through the operands.
-typedef struct Pass {
+typedef struct TilePass {
   TileProduct product;
   Words unfit; // as unfit_halves gives it, for all the pairs that it has unpacked
-} Pass;
+} TilePass;
 
-INLINE Floats right_vector(Pass *pass, int64_t v, TileSize size) {
+INLINE Floats right_vector(TilePass *pass, int64_t v, TileSize size) {
   const TileProduct *product = &pass->product;
   if (!size.unpacks)
     return load_floats(product->right + v * LANES);
@@ -56,7 +56,7 @@ INLINE Floats add_terms(Floats left, Floats right, Floats sum, int terms) {
 }
 
 // Takes one step of a chain, and moves both operands on to the next.
-INLINE void add_products(Sums *sums, Pass *pass, TileSize size) {
+INLINE void add_products(Sums *sums, TilePass *pass, TileSize size) {
   TileProduct *product = &pass->product;
   Floats right[TILE_VECTORS];
   UNROLL for (int64_t v = 0; v < size.vectors; v++) right[v] = right_vector(pass, v, size);
@@ -67,7 +67,7 @@ INLINE void add_products(Sums *sums, Pass *pass, TileSize size) {
   product->right += FACTOR_PITCH;
 }
 
-INLINE void sum_chain(Sums *sums, Pass *pass, int length, TileSize size) {
+INLINE void sum_chain(Sums *sums, TilePass *pass, int length, TileSize size) {
   TileProduct *product = &pass->product;
   FOR_EACH_SUM(size) sums->at[row][v] = splat(0);
   enum { STEPS = CHAIN_LENGTH / 2 }; // GCC would not unroll fewer
@@ -85,7 +85,7 @@ INLINE void sum_chain(Sums *sums, Pass *pass, int length, TileSize size) {
 }
 
 // Sums each chain in order, then the chains as (0 + 1) + (2 + 3).
-INLINE void sum_chains(Sums *sums, Pass *pass, TileSize size) {
+INLINE void sum_chains(Sums *sums, TilePass *pass, TileSize size) {
   Sums earlier[2]; // one chain, and one pair of them
   for (int chain = 0, left = pass->product.depth;; chain++, left -= CHAIN_LENGTH) {
     bool is_last = left <= CHAIN_LENGTH;
@@ -121,7 +121,7 @@ INLINE int multiply_tile(const TileProduct *product, int64_t first_row, const ch
     FOR_EACH_SUM(size) __builtin_prefetch(out + row * pitch + v * sizeof(Floats), 1);
   }
   Sums sums;
-  Pass pass = {*product};
+  TilePass pass = {*product};
   pass.product.left += first_row;
   pass.product.ahead = *ahead;
   sum_chains(&sums, &pass, size);
