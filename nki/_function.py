@@ -8,6 +8,7 @@ from tonga_penguin.graph import Function, Statement, Tensor, start_afresh
 from tonga_penguin.lowered import Access, Instruction, Loop, ScopeRegion
 
 from . import _cores, _trace, language
+from ._arguments import Parameters
 from ._imports import read_pickle
 from ._pinned import pin_tiles
 from ._psum import axes_in, decide_accumulation, widen_transposes, writes_products
@@ -40,36 +41,11 @@ def declare_input(name: str, shape: Any, dtype: str) -> NkiTensor:
     return view
 
 
-def unwrapped(function: Any) -> Any:
-    while hasattr(function, "__wrapped__"):
-        function = function.__wrapped__
-    return function
-
-
-def bind_arguments(kernel: Any, options: dict[str, Any]) -> dict[str, Any]:
-    """Tensors go to the parameters of their names, and the rest to the first that are free."""
-    kernel = unwrapped(kernel)
-    code, given = kernel.__code__, request().tensors
-    parameters = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
-    described = f"{kernel.__name__}({', '.join(parameters)})"
-    for name in options.keys() - parameters:
-        refuse(f"{described} has no parameter {name}", BAD_CALL)
-    types = {name: rest for name, *rest in given if name in parameters}
-    unnamed = [rest for name, *rest in given if name not in parameters]
-    free = [name for name in parameters if name not in options and name not in types]
-    if len(unnamed) > len(free):
-        refuse(f"{described} has no room for {len(given)} tensors", BAD_CALL)
-    types.update(zip(free, unnamed, strict=False))
-    required = parameters[: code.co_argcount - len(kernel.__defaults__ or ())]
-    missing = [name for name in required if name not in types and name not in options]
-    if missing:
-        refuse(
-            f"{described} lacks {', '.join(missing)}; give tensors with --inputs or --shapes, "
-            "and other values with --arg name=value",
-            BAD_CALL,
-        )
-    tensors: dict[str, Any] = {name: types[name] for name in parameters if name in types}
-    return {**{name: declare_input(name, *rest) for name, rest in tensors.items()}, **options}
+def bind_arguments(kernel: Any, values: dict[str, Any]) -> tuple[list[Any], dict[str, Any]]:
+    parameters = Parameters(kernel)
+    types = parameters.place_tensors(request().tensors, values)
+    tensors = {name: declare_input(name, *described) for name, described in types.items()}
+    return parameters.call_of(tensors | values)
 
 
 def check_scope(statement: Statement, loops: tuple[int, ...]) -> None:
@@ -214,8 +190,8 @@ def trace_kernel(kernel: Any, values: dict[str, Any], signature: Signature) -> F
         inputs = [declare_input(*described) for described in signature["inputs"]]
         result = _cores.trace_programs(trace, lambda: kernel(*inputs))
     else:
-        arguments = bind_arguments(kernel, values)
-        result = _cores.trace_programs(trace, lambda: kernel(**arguments))
+        args, keywords = bind_arguments(kernel, values)
+        result = _cores.trace_programs(trace, lambda: kernel(*args, **keywords))
     if affine.raised:
         raise affine.raised[0]
     if trace.abandoned:

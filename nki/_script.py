@@ -11,7 +11,8 @@ from tonga_penguin import affine, host
 from tonga_penguin.graph import Function
 
 from . import _imports, _loops, _trace
-from ._function import read_options, trace_kernel, unwrapped
+from ._arguments import Parameters, unwrapped
+from ._function import read_options, trace_kernel
 from ._install import MODULES
 from ._kernel import Benchmark, Kernel
 from ._trace import BAD_CALL, refuse, request
@@ -49,8 +50,7 @@ def read_script(script: Any) -> tuple[dict[str, Any], Any, dict[str, Any]]:
                 f"this runs {called.__name__} while it is imported; "
                 'move the call under `if __name__ == "__main__":`'
             ).with_traceback(launch.__traceback__) from None
-        names = unwrapped(called).__code__.co_varnames
-        return scope, called, dict(zip(names, args, strict=False), **keywords)
+        return scope, called, Parameters(called).name_call(args, keywords)
 
 
 def find_kernel(script: Any, scope: dict[str, Any]) -> Any:

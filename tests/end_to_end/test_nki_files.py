@@ -37,6 +37,14 @@ def test_the_file_s_own_call_gives_the_arguments():
     assert estimate(SCALED + test) != estimate(SCALED + test, ["--shapes", "f32[128,2048]"])
 
 
+def test_the_file_s_own_call_may_fill_a_starred_parameter():
+    body = "return stored(nl.multiply(nl.add(nl.load(x), sum(terms)), scale))"
+    call = "import numpy as np\nkernel(np.ones((4, 2), np.float32), 2, 3)\n"
+    text = kernel("x, *terms, scale=1", body) + call
+    np.testing.assert_array_equal(run(text, X)[0], X + 5)
+    assert "has no room for 3 arguments" in refusal(kernel("x, y", "return x") + call, X)
+
+
 def test_a_framework_may_wrap_and_call_the_kernel():
     wrapper = """
 import torch

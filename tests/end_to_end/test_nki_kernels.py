@@ -104,6 +104,13 @@ def test_tiles_that_do_not_fit_together_name_the_line(buffer, columns):
 
 def test_missing_arguments_are_named():
     assert "lacks y, n; give tensors with" in refusal(kernel("x, y, n", "return x"), X)
+    assert "lacks n; give tensors with" in refusal(kernel("x, *, n", "return x"), X)
+
+
+def test_starred_parameters_take_the_arguments_left_over():
+    body = "return stored(nl.multiply(nl.subtract(*map(nl.load, pair)), options['by']))"
+    (result,) = run(kernel("*pair, **options", body), 3 * X, X, flags=["--arg", "by=4"])
+    np.testing.assert_array_equal(result, 8 * X)
 
 
 def test_tiles_at_overlapping_addresses_share_their_bytes():

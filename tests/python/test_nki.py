@@ -69,3 +69,19 @@ def test_an_error_names_the_kernel_s_line():
     with pytest.raises(tonga.Error, match="not within axis 0") as raised:
         tonga.compile(nki.jit(faulty), X)
     assert (raised.value.file, raised.value.line) == (__file__, faulty.__code__.co_firstlineno + 1)
+
+
+def test_every_kind_of_parameter_takes_its_own_argument():
+    @nki.jit
+    def total(x, /, *more, scale=1.0, **named):
+        tile = nl.load(x)
+        for term in (*more, named["bias"], named["shift"]):
+            tile = nl.add(nl.multiply(tile, 2), term if np.isscalar(term) else nl.load(term))
+        out = nl.ndarray(x.shape, x.dtype, buffer=nl.shared_hbm)
+        nl.store(out, nl.multiply(tile, scale))
+        return out
+
+    program = tonga.compile(total, X, 3.0, X, kwargs={"bias": X, "shift": 5.0})
+    assert [spec.name for spec in program.inputs] == ["x", "more_1", "bias"]
+    expected = (((2 * X + 3) * 2 + 7 * X) * 2 - X) * 2 + 5
+    np.testing.assert_array_equal(program(X, 7 * X, -X)[0], expected)

@@ -111,11 +111,13 @@ def _is_tensor(value: Any) -> bool:
 
 
 def load(kernel: Any, example: Call) -> Model:
+    from .nki._arguments import Parameters
+
     try:
-        given = inspect.signature(kernel.function).bind_partial(*example.args, **example.kwargs)
+        inspect.signature(kernel.function).bind_partial(*example.args, **example.kwargs)
     except TypeError as error:
         raise refusal(USAGE, f"{kernel.__name__}: {error}") from None
-    values = dict(given.arguments)
+    values = Parameters(kernel).name_call(example.args, example.kwargs)
     tensors = [name for name, value in values.items() if _is_tensor(value)]
     shapes = [f"{name}={type_text(values.pop(name))}" for name in tensors]
     return BoundKernel(kernel, values).model(shapes)
