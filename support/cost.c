@@ -428,9 +428,8 @@ static IsaCost transfer_cost(const CostQuery *query) {
   int64_t run = run_elements(query, dst);
   if (isa->opcode != OPCODE_DMA_TRANSPOSE) // whose crossbar gathers whole rows of dst
     run = min64(run, run_elements(query, src));
+  // An engine's rate bounds both its sides, so a cast saves HBM's time but not the engine's.
   int64_t element_bytes = max64(dtype_bytes(src->dtype), dtype_bytes(dst->dtype));
-  if (is_in(query, src, MEMORY_HBM) != is_in(query, dst, MEMORY_HBM))
-    element_bytes = dtype_bytes((is_in(query, src, MEMORY_HBM) ? src : dst)->dtype);
   int64_t pieces = ceil_div(run * element_bytes, MAX_DESCRIPTOR_BYTES);
   int64_t descriptors = cost.descriptors = ceil_div(elements, run) * pieces;
   cost.shares =

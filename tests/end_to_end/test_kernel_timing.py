@@ -82,6 +82,22 @@ def test_the_tensor_engine_keeps_its_full_rate_only_under_steady_work(matmuls, p
     assert real["time_ns"] - warm["time_ns"] == pytest.approx(lost_ns, rel=0.05)
 
 
+@pytest.mark.parametrize(
+    ("work", "lost_ns"),
+    [("nc_matmul(sums, w, w, accumulate=False)", 3400), ("nc_transpose(sums, w)", 400 * 59.2)],
+)
+def test_transposes_do_not_bring_the_tensor_engine_to_its_full_rate(work, lost_ns):
+    dtype = "bfloat16" if "transpose" in work else "float32"
+    body = f"""
+        w, sums = nl.load(w), new(128, nl.{dtype}, 128, nl.psum)
+        for _ in range(400):
+            nisa.{work}
+        return stored(nl.copy(sums))"""
+    shapes = ["--shapes", "bf16[128,128]"]
+    real, warm = (estimate(kernel("w", body), [*t, *shapes]) for t in (TRN2, ALWAYS_WARM))
+    assert real["time_ns"] - warm["time_ns"] == pytest.approx(lost_ns, rel=0.05)
+
+
 def copies(mode):
     body = f"""
         d = new(64, rows=128)
@@ -110,6 +126,19 @@ def test_descriptors_from_the_host_stream_at_the_documented_peak(mode, bytes_per
     report = estimate(kernel("x", body), [*TRN2, "--shapes", "f32[128,8192]"])
     engine_bytes = 8 * 8192 * 4
     assert engine_bytes / report["engines"]["dma"]["busy_ns"] == pytest.approx(bytes_per_ns, 0.02)
+
+
+@pytest.mark.parametrize(("source", "hbm_bytes"), [("bf16", 2), ("f32", 4)])
+@pytest.mark.parametrize(("tile", "tile_bytes"), [("bfloat16", 2), ("float32", 4)])
+def test_a_casting_transfer_moves_its_wider_side(source, hbm_bytes, tile, tile_bytes):
+    body = f"""
+        d = new(8192, nl.{tile}, rows=128)
+        nisa.dma_copy(d, x)
+        return stored(d[:, :1])"""
+    report = estimate(kernel("x", body), [*TRN2, "--shapes", f"{source}[128,8192]"])
+    engine_bytes = 8 * 8192 * max(hbm_bytes, tile_bytes)
+    assert engine_bytes / report["engines"]["dma"]["busy_ns"] == pytest.approx(23, 0.02)
+    assert report["hbm_read_bytes"] == 128 * 8192 * hbm_bytes
 
 
 def swap(engine):
