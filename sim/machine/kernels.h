@@ -139,6 +139,8 @@ typedef struct Kernels {
 } Kernels;
 
 extern const Kernels PORTABLE_KERNELS, AVX2_KERNELS, AVX512_KERNELS, AVX512_BF16_KERNELS;
+// Whether vdpbf16ps, which the processor must have, rounds as that last path needs.
+bool host_rounds_pairs_in_order(void);
 
 // The processor's fastest path, or the one that $TONGA_SIMD names, or else the nearest below that.
 const Kernels *kernels_for_host(void);

@@ -47,6 +47,13 @@ INLINE Floats fused_pairs(Floats a, Floats b, Floats sum) {
 
 static int multiply_pairs(const TileProduct *product) { return multiply_terms(product, 2); }
 
+// Another order, one rounding for both terms, or truncation would each change one of these sums.
+bool host_rounds_pairs_in_order(void) {
+  Floats earlier = {0x1p-24F, 0x3p-25F}, later = {0x1p-23F, 0}, one = splat(1);
+  Words pairs = (Words)earlier | (Words)later >> 16, ones = (Words)one | (Words)one >> 16;
+  return !any(fused_pairs((Floats)pairs, (Floats)ones, one) != one + earlier + later);
+}
+
 const Kernels AVX512_KERNELS = KERNELS("avx512");
 const Kernels AVX512_BF16_KERNELS =
     KERNELS("avx512_bf16", .pair_rows = pair_rows, .multiply_pairs = multiply_pairs);

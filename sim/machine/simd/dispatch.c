@@ -12,7 +12,8 @@ static bool is_named(const Kernels *kernels) {
 // Only AMD's processors multiply a pair as fast as a float.
 static bool takes_pairs(void) {
   return __builtin_cpu_supports("avx512bf16") && !is_named(&AVX512_KERNELS) &&
-         (__builtin_cpu_is("amd") || is_named(&AVX512_BF16_KERNELS));
+         (__builtin_cpu_is("amd") || is_named(&AVX512_BF16_KERNELS)) &&
+         host_rounds_pairs_in_order();
 }
 #endif
 
