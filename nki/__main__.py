@@ -16,9 +16,12 @@ USAGE = "usage: python -m tonga.nki (SCRIPT | -m MODULE) [ARGUMENT...]"
 
 
 class CpuAsXlaDevice:
-    """Scripts use torch_xla to place a kernel's tensors. Without it, they stay on the CPU."""
+    """Scripts use torch_xla to place a kernel's tensors. Without it, they stay on the CPU.
 
-    NAMES = ("torch_xla", "torch_xla.core", "torch_xla.core.xla_model")
+    They import torch_neuronx only to make Neuron that device.
+    """
+
+    NAMES = ("torch_xla", "torch_xla.core", "torch_xla.core.xla_model", "torch_neuronx")
 
     def find_spec(self, name: str, *_: Any) -> ModuleSpec | None:
         if name not in self.NAMES:
@@ -40,8 +43,13 @@ class CpuAsXlaDevice:
         def wait(*_: object, **__: object) -> None:
             """Eager PyTorch has nothing pending."""
 
-        vars(module).update(device=device, xla_device=device)
-        vars(module).update(sync=wait, mark_step=wait, wait_device_ops=wait)
+        def absent(name: str) -> None:
+            raise AttributeError(f"{module.__name__} is not installed, and Tonga's lacks {name}")
+
+        vars(module).update(__getattr__=absent)
+        if module.__name__ != "torch_neuronx":
+            vars(module).update(device=device, xla_device=device)
+            vars(module).update(sync=wait, mark_step=wait, wait_device_ops=wait)
 
 
 def announce_launches() -> None:

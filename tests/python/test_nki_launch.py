@@ -63,6 +63,16 @@ def test_a_script_runs_unchanged_and_only_when_asked(tmp_path):
     assert python("-m", "tonga.nki", "absent.py", cwd=tmp_path).returncode == 2
 
 
+def test_a_script_needs_no_neuron_software_to_place_its_tensors(tmp_path):
+    pytest.importorskip("torch")
+    imports = "import torch, torch_neuronx\nimport torch_xla.core.xla_model as xm\n"
+    uses = "print(torch.ones(1, device=xm.xla_device()).device)\ntorch_neuronx.trace"
+    (tmp_path / "k.py").write_text(imports + uses)
+    done = python("-m", "tonga.nki", "k.py", cwd=tmp_path)
+    assert done.stdout == "cpu\n"
+    assert "torch_neuronx is not installed, and Tonga's lacks trace" in done.stderr
+
+
 def test_another_nki_is_not_replaced(monkeypatch):
     pytest.importorskip("ml_dtypes")
     monkeypatch.setitem(sys.modules, "nki", enum)
