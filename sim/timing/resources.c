@@ -136,17 +136,14 @@ static void throttle(const Target *target, Core *core, double active_ns, Moment 
 
 // A reserve that work fills and idling drains. The engine falls to half its rate, and so waits as
 // long as it works, from when the reserve is empty until it is full. Matmuls that overlap fill it
-// only once, and a transpose, which multiplies nothing, counts as idling.
-static void warm_up(const Target *target, Stream *stream, const Flight *flight, Moment *start) {
+// only once.
+static void warm_up(const Target *target, Stream *stream, double busy_ns, Moment *start) {
   Core *core = stream->core;
-  double busy_ns = flight->cost.busy_ns;
   double from_ns = later(stream->time.ns, stream->free.ns), full_ns = target->tensor_idle_ns;
   double reserve_ns = later(0, core->tensor_cools_ns - from_ns);
   core->is_tensor_warm &= reserve_ns > 0;
   if (!core->is_tensor_warm)
     delay_until(start, (Moment){start->ns + busy_ns, start->slice}, CAUSE_THROTTLE);
-  if (flight->step->stmt->instruction.isa.attributes.matmul.is_transpose)
-    return;
   double end_ns = later(from_ns, start->ns + busy_ns);
   reserve_ns += (end_ns - from_ns) * full_ns / target->tensor_warmup_ns;
   core->is_tensor_warm |= reserve_ns >= full_ns;
@@ -187,7 +184,7 @@ static void time_matmul(Simulator *sim, Stream *stream, Flight *flight) {
     throttle(sim->target, core, flight->cost.active_ns, &start);
   double loaded_ns = start.ns;
   if (sim->target->throttling && sim->target->tensor_warmup_ns > 0)
-    warm_up(sim->target, stream, flight, &start);
+    warm_up(sim->target, stream, flight->cost.busy_ns, &start);
 
   Moment shown = start;
   delay_until(&shown, stream->free, CAUSE_ENGINE);

@@ -82,22 +82,6 @@ def test_the_tensor_engine_keeps_its_full_rate_only_under_steady_work(matmuls, p
     assert real["time_ns"] - warm["time_ns"] == pytest.approx(lost_ns, rel=0.05)
 
 
-@pytest.mark.parametrize(
-    ("work", "lost_ns"),
-    [("nc_matmul(sums, w, w, accumulate=False)", 3400), ("nc_transpose(sums, w)", 400 * 59.2)],
-)
-def test_transposes_do_not_bring_the_tensor_engine_to_its_full_rate(work, lost_ns):
-    dtype = "bfloat16" if "transpose" in work else "float32"
-    body = f"""
-        w, sums = nl.load(w), new(128, nl.{dtype}, 128, nl.psum)
-        for _ in range(400):
-            nisa.{work}
-        return stored(nl.copy(sums))"""
-    shapes = ["--shapes", "bf16[128,128]"]
-    real, warm = (estimate(kernel("w", body), [*t, *shapes]) for t in (TRN2, ALWAYS_WARM))
-    assert real["time_ns"] - warm["time_ns"] == pytest.approx(lost_ns, rel=0.05)
-
-
 def copies(mode):
     body = f"""
         d = new(64, rows=128)
