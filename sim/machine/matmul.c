@@ -49,12 +49,15 @@ static void unpack(const Span *rows, int operand, int64_t first, int count, int 
   fetch(&source, tile, AS_FLOATS, rows->lane->factors[operand] + column);
 }
 
-// Likewise, and then into its pairs. False if the values are not fit for that.
-static bool unpack_pairs(const Span *rows, int operand, int64_t first, int count, int column) {
-  unpack(rows, operand, first, count, column);
+// Joins unpacked columns into the lane's pairs. False if their values are not fit for that.
+static bool join_pairs(const Span *rows, int operand, int count, int column) {
   return rows->kernels->pair_rows(rows->lane->pairs[operand] + column,
                                   rows->lane->factors[operand] + column,
                                   rows->job->ins[operand].rows, count);
+}
+
+static float *unpacked(Lane *lane, int operand, bool in_pairs) {
+  return in_pairs ? lane->pairs[operand] : lane->factors[operand];
 }
 
 static bool is_within_bfloat16(DType dtype) { return dtype == DTYPE_BF16 || dtype_is_fp8(dtype); }
@@ -64,12 +67,10 @@ static bool unpack_stationary(Span rows) {
   const HostTile *ins = rows.job->ins;
   bool is_paired = rows.kernels->pair_rows && is_within_bfloat16(ins[MOVING].dtype) &&
                    is_within_bfloat16(ins[STATIONARY].dtype);
-  do
-    if (is_paired)
-      is_paired = unpack_pairs(&rows, STATIONARY, rows.row, rows.shape.rows, rows.row);
-    else
-      unpack(&rows, STATIONARY, rows.row, rows.shape.rows, rows.row);
-  while (lane_rows(&rows));
+  do {
+    unpack(&rows, STATIONARY, rows.row, rows.shape.rows, rows.row);
+    is_paired = is_paired && join_pairs(&rows, STATIONARY, rows.shape.rows, rows.row);
+  } while (lane_rows(&rows));
   return is_paired;
 }
 
@@ -193,8 +194,7 @@ static int multiply_from(const Span *strip, int row, TileProduct *product, Looka
   const HostTile *out = &strip->job->outs[0];
   bool is_plain =
       out->dtype == DTYPE_F32 && tile_is_one_run(out) && strip->shape.count == strip->shape.pitch;
-  product->left =
-      (in_pairs ? strip->lane->pairs[STATIONARY] : strip->lane->factors[STATIONARY]) + row;
+  product->left = unpacked(strip->lane, STATIONARY, in_pairs) + row;
   product->rows = tile_height(kernels, rows_end(strip) - row);
   product->tiles = is_plain ? tile_count(kernels, rows_end(strip) - row) : 1;
   product->out = is_plain ? out->data + row * out->pitch + strip->first * out->bytes : NULL;
@@ -217,8 +217,7 @@ static int multiply_from(const Span *strip, int row, TileProduct *product, Looka
 // `strip` has the columns of the result, and the lane's first rows. False, with nothing written,
 // if the moving operand is not fit for pairs.
 static bool multiply_strip(Span strip, Lookahead *ahead, bool in_pairs) {
-  TileProduct product = {.right =
-                             in_pairs ? strip.lane->pairs[MOVING] : strip.lane->factors[MOVING],
+  TileProduct product = {.right = unpacked(strip.lane, MOVING, in_pairs),
                          .depth = strip.job->ins[MOVING].rows,
                          .columns = strip.shape.count,
                          .out_pitch = strip.job->outs[0].pitch,
@@ -227,10 +226,11 @@ static bool multiply_strip(Span strip, Lookahead *ahead, bool in_pairs) {
                          .sums_pitch = strip.shape.pitch};
   ElementWindow windows[TILE_VECTORS];
   bool is_fused = !(in_pairs && product.depth % 2) && fuse_unpacking(&strip, &product, windows);
-  if (!is_fused && !in_pairs)
+  if (!is_fused) {
     unpack(&strip, MOVING, strip.first, strip.shape.count, 0);
-  if (!is_fused && in_pairs && !unpack_pairs(&strip, MOVING, strip.first, strip.shape.count, 0))
-    return false;
+    if (in_pairs && !join_pairs(&strip, MOVING, strip.shape.count, 0))
+      return false;
+  }
   do
     for (int row = strip.row; row < rows_end(&strip);)
       if ((row = multiply_from(&strip, row, &product, ahead, in_pairs)) == PAIRS_UNFIT)
