@@ -5,6 +5,8 @@
 
 // Reschedules the nests that disagree on how a small tensor lies across the partitions.
 Pass align_nests;
+// The first step of selection: compiles identical layers once, and leaves calls in their places.
+Pass outline_repeats;
 // Leaves LEVEL_ISA.
 Pass select_instructions;
 // Selects one nest's instructions only to add up their costs.
@@ -17,6 +19,8 @@ Pass coalesce_copies;
 Pass keep_in_sbuf;
 // Overlaps iterations: applies the statements' stages and rotates the buffers of scratch tiles.
 Pass pipeline_loops;
+// Replaces the calls that outline_repeats has left.
+Pass inline_repeats;
 // Gives every tensor its address in SBUF, PSUM or HBM, and every DMA its queue.
 // Leaves LEVEL_ALLOCATED.
 Pass allocate_memory;

@@ -7,7 +7,7 @@
 typedef struct Cloner {
   Context *context;
   Tensor **tensors; // the copies, by id
-  Stmt **stmts;
+  Stmt **stmts;     // likewise, or NULL
 } Cloner;
 
 // Gives a vector storage of its own.
@@ -66,8 +66,9 @@ static LoopNest *clone_nest(const Cloner *cloner, const LoopNest *original) {
 }
 
 static Stmt *clone_stmt(const Cloner *cloner, const Stmt *original) {
-  Stmt *stmt = cloner->stmts[original->id] =
-      context_copy(cloner->context, original, 1, sizeof *stmt);
+  Stmt *stmt = context_copy(cloner->context, original, 1, sizeof *stmt);
+  if (cloner->stmts)
+    cloner->stmts[original->id] = stmt;
   IsaInstruction *isa = &stmt->instruction;
   switch (stmt->kind) {
   case STMT_OP: clone_op(cloner, &stmt->op); break;
@@ -90,6 +91,12 @@ static void clone_block(const Cloner *cloner, Block *block) {
   FOR_EACH (stmt, *block) {
     *stmt = clone_stmt(cloner, *stmt);
   }
+}
+
+Block block_clone(Context *context, const Block *original, Tensor **tensors) {
+  Block copy = *original;
+  clone_block(&(Cloner){context, tensors}, &copy);
+  return copy;
 }
 
 static void clone_edges(const Cloner *cloner, const Function *original, Function *function) {

@@ -104,6 +104,7 @@ typedef struct TensorOp {
 } TensorOp;
 
 typedef struct LoopNest LoopNest;
+typedef struct Repeat Repeat;
 
 typedef struct Loop {
   const AffineAxis *axis;
@@ -147,6 +148,7 @@ struct Stmt {
   const Location *location;
   int stage;        // in a loop's body: the iterations by which software pipelining may delay it
   bool keeps_place; // no instruction of a kernel is moved past it
+  const Repeat *stands_for; // in a call that outline_repeats has made
   union {
     TensorOp op;
     LoopNest *nest;

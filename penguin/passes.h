@@ -15,6 +15,8 @@ typedef enum TransposePolicy {
 
 typedef struct CompileOptions CompileOptions;
 
+typedef void Pass(Context *context, Function *function, const CompileOptions *options);
+
 typedef struct NestPrice {
   double ns;      // INFINITY if it does not fit
   double work_ns; // of its busiest engine, even then
@@ -45,14 +47,13 @@ struct CompileOptions {
   bool searches_for_nan;    // as an argmax must, where a row has one
   NestCost *price_nest;
   FunctionTime *simulate;
+  Pass *pipeline;   // from LEVEL_NEST up to allocation; NULL unless the compilation goes that far
   TaskTeam *team;   // may be NULL; a result is the same with any number of threads
   PlanCache *plans; // lets nests of one form share a search
   bool has_weights; // the inputs that are parameters stay the same between calls
 };
 
 PlanCache *plan_cache_create(Context *context);
-
-typedef void Pass(Context *context, Function *function, const CompileOptions *options);
 
 // Leaves no type narrower than a byte, but keeps inputs, outputs and constants packed.
 Pass widen_sub_bytes;

@@ -67,6 +67,7 @@ static const FlowStep FLOW[] = {
     STEP(keep_in_sbuf, LEVEL_ISA),
     STEP(inline_kernels, LEVEL_ISA),
     STEP(pipeline_loops, LEVEL_ISA),
+    STEP(inline_repeats, LEVEL_ISA),
     STEP(allocate_memory, LEVEL_ISA),
     STEP(reorder_kernels, LEVEL_ISA),
     STEP(join_cores, LEVEL_ISA),
@@ -157,6 +158,12 @@ static void check_dump_name(Context *context, const char *word) {
   }
   fail(context, NULL, NCC_USAGE, "there is no pass '%s'; --dump-after takes all load%s", word,
        names.data);
+}
+
+static void pipeline_function(Context *context, Function *function, const CompileOptions *options) {
+  for (int i = 0; FLOW[i].run != allocate_memory; i++)
+    if (FLOW[i].level >= LEVEL_NEST)
+      FLOW[i].run(context, function, options);
 }
 
 typedef struct Rehearsal {
@@ -250,15 +257,27 @@ static void end_step(Compilation *job, const char *name) {
   job->step_started = seconds_now();
 }
 
+// Penguin Python has no calls.
+static Function *without_calls(const Compilation *job, const Function *function) {
+  Function *copy = function_clone(job->context, function);
+  inline_repeats(job->context, copy, &job->passes);
+  copy->load = function->load ? without_calls(job, function->load) : NULL;
+  return copy;
+}
+
+static const char *dump_text(const Compilation *job) {
+  return write_both_parts(job->context, write_penguin, without_calls(job, job->function),
+                          "constant")
+      .text;
+}
+
 static void end_graph_step(Compilation *job, const char *name, bool verifies) {
   Context *context = job->context;
   end_step(job, name);
   FOR_EACH (word, job->options.dump_after)
     if (names_step(*word, name))
-      send_message(
-          &job->options, "debug",
-          context_format(context, "# After %s\n%s", name,
-                         write_both_parts(context, write_penguin, job->function, "constant").text));
+      send_message(&job->options, "debug",
+                   context_format(context, "# After %s\n%s", name, dump_text(job)));
   for (Function *part = job->function; verifies && part; part = part->load)
     verify_graph(context, part, &job->passes);
   job->step_started = seconds_now();
@@ -377,6 +396,7 @@ static void load_graph(Compilation *job, const StoredArrays *arguments) {
 // Resumes at whatever level the graph has.
 static void run_flow(Compilation *job, GraphLevel goal) {
   GraphLevel start = job->function->level;
+  job->passes.pipeline = goal == LEVEL_ALLOCATED ? pipeline_function : NULL;
   for (int i = 0; i < COUNT_OF(FLOW); i++) {
     if (FLOW[i].level < start || FLOW[i].level >= goal)
       continue;

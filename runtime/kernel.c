@@ -3,6 +3,7 @@
 #include "isel/isel.h"
 #include "isel/select/exchange.h"
 #include "penguin/cores/pair.h"
+#include "penguin/splice.h"
 #include "runtime/errors.h"
 #include "support/literals.h"
 
@@ -84,13 +85,6 @@ Function *kernel_trace(Context *context, const PythonScript *script, const Optio
   return python_load(context, script, &(PythonLanguage){NKI_MODULES, "nki._script", text.data});
 }
 
-typedef struct Splice {
-  Context *context;
-  Function *model;
-  const Function *kernel;
-  int *tensors; // the model's id for each of the kernel's
-} Splice;
-
 // After its prefix, a call's name has the digits that find the kernel among those of this process's
 // Python. Then ".R=O" says that result R is operand O as the kernel leaves it.
 static const char *key_of(const Stmt *call) {
@@ -160,7 +154,7 @@ static void bind_operands(const Splice *self, const Stmt *call, const Tensors *o
                           const IsaOperand *operands, int count) {
   bool fits = own->count == count;
   for (int i = 0; fits && i < count; i++) {
-    const Tensor *given = self->model->tensors.items[operands[i].access.tensor];
+    const Tensor *given = self->whole->tensors.items[operands[i].access.tensor];
     fits = tensor_bytes(given) == tensor_bytes(own->items[i]);
     self->tensors[own->items[i]->id] = given->id;
   }
@@ -168,54 +162,33 @@ static void bind_operands(const Splice *self, const Stmt *call, const Tensors *o
     fail(self->context, call->location, NCC_BAD_KERNEL_CALL,
          "the kernel %s has other tensors on this target than when the model was traced; give "
          "nki.jit the model's target as platform_target",
-         self->kernel->name);
+         self->part->name);
 }
 
 static void adopt_tensors(const Splice *self, const Stmt *call) {
-  FOR_EACH (tensor, self->kernel->tensors) {
+  FOR_EACH (tensor, self->part->tensors) {
     if ((*tensor)->kind == TENSOR_INPUT || (*tensor)->kind == TENSOR_OUTPUT)
       continue;
-    self->tensors[(*tensor)->id] = self->model->tensors.count;
-    (*tensor)->id = self->model->tensors.count;
-    set_flag(self->context, &(*tensor)->attributes, "nki_kernel");
-    PUSH(self->context, self->model->tensors, *tensor);
+    Tensor *heir = tensor_create(self->context, self->whole, (*tensor)->name, (*tensor)->dtype,
+                                 &(*tensor)->shape);
+    splice_tensor(self, *tensor, heir);
+    set_flag(self->context, &heir->attributes, "nki_kernel");
   }
   const IsaInstruction *isa = &call->instruction;
-  bind_operands(self, call, &self->kernel->inputs, isa->ins, isa->in_count);
-  bind_operands(self, call, &self->kernel->outputs, isa->outs, isa->out_count);
-}
-
-static void adopt_operands(const Splice *self, IsaOperand *operands, int count) {
-  for (int i = 0; i < count; i++)
-    if (operands[i].kind == OPERAND_ACCESS)
-      operands[i].access.tensor = self->tensors[operands[i].access.tensor];
-}
-
-static void adopt_statements(const Splice *self, const Block *block) {
-  FOR_EACH (each, *block) {
-    Stmt *stmt = *each;
-    stmt->id += self->model->stmt_count;
-    if (stmt->kind == STMT_LOOP) // no other function has this axis
-      ((AffineAxis *)stmt->loop.axis)->id += self->model->axis_count;
-    if (stmt->kind == STMT_INSTRUCTION) {
-      adopt_operands(self, stmt->instruction.ins, stmt->instruction.in_count);
-      adopt_operands(self, stmt->instruction.outs, stmt->instruction.out_count);
-    }
-    for (int i = 0; stmt_block(stmt, i); i++)
-      adopt_statements(self, stmt_block(stmt, i));
-  }
+  bind_operands(self, call, &self->part->inputs, isa->ins, isa->in_count);
+  bind_operands(self, call, &self->part->outputs, isa->outs, isa->out_count);
 }
 
 // The call, with the kernel's shared scratch tensors among its results.
 static Stmt *create_bracket(const Splice *self, const Stmt *call) {
   Context *context = self->context;
   Tensors written = {0};
-  FOR_EACH (tensor, self->kernel->tensors)
+  FOR_EACH (tensor, self->part->tensors)
     if ((*tensor)->kind == TENSOR_INTERNAL && tensor_is_shared(*tensor))
-      PUSH(context, written, *tensor);
+      PUSH(context, written, self->whole->tensors.items[self->tensors[(*tensor)->id]]);
   for (int i = 0; i < call->instruction.out_count; i++)
-    PUSH(context, written, self->model->tensors.items[call->instruction.outs[i].access.tensor]);
-  Stmt *bracket = stmt_create(context, self->model, STMT_INSTRUCTION, call->location);
+    PUSH(context, written, self->whole->tensors.items[call->instruction.outs[i].access.tensor]);
+  Stmt *bracket = stmt_create(context, self->whole, STMT_INSTRUCTION, call->location);
   IsaInstruction *isa = &bracket->instruction;
   *isa = call->instruction;
   isa->ins = context_copy(context, isa->ins, isa->in_count, sizeof *isa->ins);
@@ -229,16 +202,10 @@ static void inline_call(Context *context, Function *model, Stmt *call, const Tar
   const Function *kernel = trace_call(context, model, call, target);
   Splice splice = {context, model, kernel, NEW_ARRAY(context, int, kernel->tensors.count)};
   adopt_tensors(&splice, call);
-  adopt_statements(&splice, &kernel->body);
-  model->stmt_count += kernel->stmt_count;
-  model->axis_count += kernel->axis_count;
   set_flag(context, &model->attributes, "calls_kernels");
-  FOR_EACH (edge, kernel->dep_edges)
-    PUSH(context, model->dep_edges, *edge);
   if (calls_pair_kernel(call))
     PUSH(context, *into, create_bracket(&splice, call));
-  FOR_EACH (stmt, kernel->body)
-    PUSH(context, *into, *stmt);
+  splice_body(&splice, into);
   if (calls_pair_kernel(call))
     PUSH(context, *into, create_bracket(&splice, call));
 }

@@ -303,6 +303,24 @@ const AffineExpr *affine_map_axes(Context *context, const AffineExpr *expr,
   return sum;
 }
 
+const AffineExpr *affine_rename_axes(Context *context, const AffineExpr *expr,
+                                     const AffineAxis *(*rename)(const AffineAxis *, void *),
+                                     void *data) {
+  if (affine_is_constant(expr))
+    return expr;
+  AffineExpr *copy =
+      context_copy(context, expr, 1, sizeof *expr + expr->term_count * sizeof(AffineTerm));
+  for (AffineTerm *term = copy->terms; term < copy->terms + copy->term_count; term++) {
+    if (term->kind == TERM_AXIS)
+      term->axis = rename(term->axis, data);
+    if (term->kind > TERM_REGISTER)
+      term->left = affine_rename_axes(context, term->left, rename, data);
+    if (term->kind >= TERM_MIN)
+      term->right = affine_rename_axes(context, term->right, rename, data);
+  }
+  return copy;
+}
+
 bool affine_uses_axis(const AffineExpr *expr, const AffineAxis *axis) {
   for (const AffineTerm *term = expr->terms; term < expr->terms + expr->term_count; term++)
     if (term->kind == TERM_AXIS ? term->axis->id == axis->id : affine_inside_uses_axis(term, axis))

@@ -83,6 +83,10 @@ Interval affine_difference_range(Context *context, const AffineExpr *a, const Af
 const AffineExpr *affine_map_axes(Context *context, const AffineExpr *expr,
                                   const AffineExpr *(*replacement)(const AffineAxis *, void *),
                                   void *data);
+// The same sum over other axes, which have the ranges and the order of ids of those they replace.
+const AffineExpr *affine_rename_axes(Context *context, const AffineExpr *expr,
+                                     const AffineAxis *(*rename)(const AffineAxis *, void *),
+                                     void *data);
 
 static inline bool affine_is_constant(const AffineExpr *expr) { return expr->term_count == 0; }
 // NULL counts as 0.

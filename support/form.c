@@ -16,6 +16,11 @@ static inline void add(Form *form, int64_t word) {
 
 void form_add(Form *form, int64_t word) { add(form, word); }
 
+void form_add_all(Form *form, const int64_t *words, int count) {
+  for (int i = 0; i < count; i++)
+    add(form, words[i]);
+}
+
 // Returns whether the id is new to the run.
 static bool add_id(Form *form, Numbering *numbering, int id) {
   bool is_new = !numbering->numbers[id];
@@ -25,6 +30,11 @@ static bool add_id(Form *form, Numbering *numbering, int id) {
   }
   add(form, numbering->numbers[id]);
   return is_new;
+}
+
+int form_add_tensor(Form *form, int id) {
+  add_id(form, &form->tensors, id);
+  return form->tensors.numbers[id] - 1;
 }
 
 void form_add_expr(Form *form, const AffineExpr *expr) {
@@ -75,7 +85,7 @@ static void add_operands(Form *form, const IsaOperand *operands, int count) {
     if (operands[i].kind != OPERAND_ACCESS)
       continue;
     const AccessPattern *access = &operands[i].access;
-    add_id(form, &form->tensors, access->tensor);
+    form_add_tensor(form, access->tensor);
     add(form, access->dtype);
     form_add_expr(form, access->partition);
     form_add_expr(form, access->offset);
@@ -95,7 +105,7 @@ static void add_groups(Form *form, const CoreGroups *groups) {
     add(form, groups->cores[i]);
 }
 
-static void add_string(Form *form, const char *string) {
+void form_add_string(Form *form, const char *string) {
   for (; string && *string; string++)
     add(form, *string);
   add(form, 0);
@@ -110,11 +120,8 @@ static void add_attribute(Form *form, const IsaAttributes *attributes, const Att
   case ISA_ATTRIBUTE_INT64: add(form, *(const int64_t *)value); break;
   case ISA_ATTRIBUTE_EXPR: form_add_expr(form, *(const AffineExpr *const *)value); break;
   case ISA_ATTRIBUTE_GROUPS: add_groups(form, value); break;
-  case ISA_ATTRIBUTE_STRING: add_string(form, *(const char *const *)value); break;
-  case ISA_ATTRIBUTE_STEPS:
-    for (int d = 0; d < ISA_MAX_DIMS; d++)
-      add(form, ((const int64_t *)value)[d]);
-    break;
+  case ISA_ATTRIBUTE_STRING: form_add_string(form, *(const char *const *)value); break;
+  case ISA_ATTRIBUTE_STEPS: form_add_all(form, value, ISA_MAX_DIMS); break;
   case ISA_ATTRIBUTE_ARGUMENTS:
     add(form, attributes->call.argument_count);
     for (int i = 0; i < attributes->call.argument_count; i++)

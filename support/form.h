@@ -22,6 +22,12 @@ typedef struct Form {
 
 Form form_create(Context *context, int axis_count, int tensor_count);
 void form_add(Form *form, int64_t word);
+void form_add_all(Form *form, const int64_t *words, int count);
+#define FORM_ADD_ALL(form, ...)                                                                    \
+  form_add_all(form, (const int64_t[]){__VA_ARGS__}, COUNT_OF(((const int64_t[]){__VA_ARGS__})))
+void form_add_string(Form *form, const char *string); // which may be NULL
+// Returns the tensor's place in `tensors.met`.
+int form_add_tensor(Form *form, int id);
 void form_add_expr(Form *form, const AffineExpr *expr); // which may be NULL
 void form_add_axis(Form *form, const AffineAxis *axis);
 void form_add_predicate(Form *form, AffinePredicate predicate);

@@ -130,7 +130,8 @@ static bool can_stand_for(const Coalescer *coalescer, const Tensor *kept, const 
     return true;
   FOR_EACH (use, coalescer->sites.tensors[old->id].uses) {
     Opcode opcode = use->site->stmt->instruction.opcode;
-    if (opcode == OPCODE_CUSTOM_OP || opcode == OPCODE_DEVICE_PRINT)
+    if ((opcode == OPCODE_CUSTOM_OP && !use->site->stmt->stands_for) ||
+        opcode == OPCODE_DEVICE_PRINT)
       return false;
   }
   return true;

@@ -25,7 +25,7 @@ static bool is_for_one_core(Context *context, const Stmt *stmt) {
       writes_shared |= tensor_is_shared(store->access->tensor) && !store->access->core_stride;
     return writes_shared && !nest_copied_tensor(stmt->nest);
   }
-  if (stmt->kind != STMT_OP || calls_pair_kernel(stmt))
+  if (stmt->kind != STMT_OP || calls_pair_kernel(stmt) || stmt->stands_for)
     return false;
   FOR_EACH (dst, stmt->op.dsts)
     writes_shared |= tensor_is_shared(*dst);

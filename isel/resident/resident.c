@@ -100,7 +100,7 @@ static void find_lodgings(const Keeper *keeper) {
     if (!keeper->lodgings[at])
       add_lodging(keeper, (Slots){0}, at, at + 1);
   FOR_EACH (site, sites->instructions)
-    if (calls_kernel((*site)->stmt)) // it may use all of SBUF
+    if (calls_kernel((*site)->stmt) || (*site)->stmt->stands_for) // it may use all of SBUF
       keeper->lodgings[(*site)->first]->room = 0;
 }
 

@@ -181,6 +181,8 @@ static void select_block(Context *context, Function *function, Block *block,
 }
 
 void select_instructions(Context *context, Function *function, const CompileOptions *options) {
+  if (options->pipeline)
+    outline_repeats(context, function, options);
   Redo *redo = redo_create(context, function, options);
   if (function_is_divided(function))
     confine_to_first_core(context, function, &function->body);

@@ -43,8 +43,13 @@ def exact_stack():
     return program, [*caches, states[6], program.binary("add", states[2], states[-1])]
 
 
-@pytest.mark.parametrize("flags", [[], ["--weights", "0:12"], ["--target", "trn2"]], ids=str)
-def test_layers_that_are_nearly_the_same_keep_their_own_values(flags):
+FREE_TRANSFERS = '{"dma_latency_ns": 0, "dma_signal_ns": 0, "dma_engine_bytes_per_ns": 1e5}'
+
+
+@pytest.mark.parametrize("weights", [[], ["--weights", "0:12"]], ids=str)
+@pytest.mark.parametrize("target", ["trn1", "trn2", FREE_TRANSFERS])
+def test_layers_that_are_nearly_the_same_keep_their_own_values(target, weights):
+    flags = ["--target", target, *weights]
     program, outputs = exact_stack()
     inputs = [stored_array(x) for x in program.inputs]
     assert_matches(run(program.text(outputs), *inputs, flags=flags), outputs)
@@ -91,6 +96,50 @@ def test_a_repeated_scope_has_the_stages_and_buffers_that_it_would_get_alone():
     alike = plan([0.75] * 6)
     assert alike == plan([0.75 + layer / 64 for layer in range(6)])
     assert {"buffers=1", "buffers=2"} < set(alike)
+
+
+def has_copied_tiles(isa):
+    names = re.findall(r'name="(t\d+)".*memory="SBUF"', isa)
+    return len(set(names)) < len(names)
+
+
+@pytest.mark.parametrize("target", ["trn1", "trn2"])
+def test_large_layers_are_compiled_once_and_lose_next_to_no_time(target):
+    flags = ["--target", target]
+    alike, apart = (
+        dense_stack([0.75 + step * layer for layer in range(12)], 8192, 4096)
+        for step in (0, 1 / 64)
+    )
+    assert has_copied_tiles(emit(alike, "isa", flags))
+    assert not has_copied_tiles(emit(apart, "isa", flags))
+    ours, theirs = estimate(alike, flags), estimate(apart, flags)
+    assert ours["time_ns"] < 1.005 * theirs["time_ns"]
+    for key in ("flops", "hbm_read_bytes", "hbm_write_bytes"):
+        assert ours[key] == pytest.approx(theirs[key], rel=1e-3)
+
+
+def test_layers_whose_results_stay_in_sbuf_are_compiled_together():
+    assert not has_copied_tiles(emit(dense_stack([0.75] * 12, 512, 1024), "isa"))
+
+
+@pytest.mark.parametrize("stage", ["graph", "isa", "bir"])
+def test_a_saved_stack_is_the_same_program(stage):
+    model = dense_stack([0.75] * 8, 8192, 4096)
+    direct, saved = estimate(model), estimate(emit(model, stage))
+    for key in ("time_ns", "instructions", "sbuf_peak_bytes"):
+        assert direct[key] == saved[key]
+
+
+def test_each_copy_of_a_layer_has_its_own_lines():
+    def place(layer):
+        return f'loc("net.py":{10 + layer}:1)'
+
+    report = estimate(dense_stack([0.75] * 8, 8192, 4096, place))
+    products = {op["name"]: op for op in report["ops"] if op["name"].startswith("dot_general")}
+    for layer in range(8):
+        op = products[f"dot_general.{layer + 1}"]
+        assert op["source"] == f"net.py:{10 + layer}"
+        assert op["flops"] == pytest.approx(2 * 8192 * 4096**2, rel=0.01)
 
 
 def test_an_estimate_of_many_layers_reports_what_a_whole_simulation_does(tmp_path):
