@@ -157,6 +157,7 @@ static LoopNest *with_rows(const Aligner *self, const LoopNest *original) {
 
 // Chooses the foldings that are still open, and gives up the tensors that the nest does not suit.
 static void settle(const Aligner *self, const LoopNest *nest) {
+  PoolMark mark = context_mark(self->context);
   LoneNest trial = select_alone(self->context, nest, self->options);
   int transfer = 0;
   FOR_EACH (node, nest->nodes) {
@@ -164,6 +165,7 @@ static void settle(const Aligner *self, const LoopNest *nest) {
       self->chosen[node->access->tensor->id] =
           granted(self->context, &trial, transfer++, wish_of(self, node));
   }
+  context_rewind(self->context, mark);
 }
 
 // A rehearsed schedule is worth more than its operands' trips.
