@@ -1,5 +1,6 @@
 #include "sim/machine/batch.h"
 
+#include "sim/machine/semantics.h"
 #include "support/numeric.h"
 
 // The elements of an average job's band: enough to repay the calls.
@@ -18,11 +19,33 @@ static bool suits_bands(const Job *job) {
   return suits && is_one_run_or_short(&job->outs[0], job_width(job));
 }
 
-bool batch_add(Batch *batch, const Job *job) {
+static bool is_plain_matmul(const Job *job) {
+  return job->semantics.run == run_matmul && tile_is_one_run(&job->outs[0]);
+}
+
+static bool can_run_together(const Job *a, const Job *b) {
+  const HostTile *first = &a->outs[0], *second = &b->outs[0];
+  return is_plain_matmul(a) && is_plain_matmul(b) && a->core == b->core &&
+         a->partition == b->partition && a->rows == b->rows && a->ins[0].dtype == b->ins[0].dtype &&
+         a->ins[0].rows == b->ins[0].rows && tiles_have_same_elements(&a->ins[0], &b->ins[0]) &&
+         (first->data + first->length * first->bytes <= second->data ||
+          second->data + second->length * second->bytes <= first->data);
+}
+
+static bool can_join(const Batch *batch, const Job *job, int lanes) {
+  if (batch->is_in_bands)
+    return batch->count < MOST_BATCH_JOBS && suits_bands(job);
+  for (int i = 0; i < batch->count; i++)
+    if (!can_run_together(batch->jobs[i], job))
+      return false;
+  return batch->count < lanes;
+}
+
+bool batch_add(Batch *batch, const Job *job, int lanes) {
   if (!batch->count) {
     batch->is_in_bands = suits_bands(job);
     batch->width = 0;
-  } else if (!batch->is_in_bands || batch->count == MOST_BATCH_JOBS || !suits_bands(job)) {
+  } else if (!can_join(batch, job, lanes)) {
     return false;
   }
   batch->jobs[batch->count++] = job;
@@ -64,6 +87,8 @@ static void run_band(Lane *lane, const Batch *batch, int partition, int size) {
 
 void batch_run(Lane *lane, const Batch *batch) {
   if (!batch->is_in_bands) {
+    for (int i = 1; i < batch->count; i++)
+      lane->companions.items[lane->companions.count++] = batch->jobs[i];
     lane_run(lane, batch->jobs[0]);
     return;
   }

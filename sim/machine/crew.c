@@ -12,7 +12,7 @@
 #include "support/tasks.h"
 
 enum {
-  MOST_THREADS = 8, // lanes of fewer than 16 partitions would mostly unpack matmul operands
+  MOST_THREADS = MOST_LANES,
   QUEUE_JOBS = 256,
   LOOKAHEAD_JOBS = 8,
   WORK_FOR_THREADS = 1 << 21,  // elements written: about a millisecond of work
@@ -77,14 +77,14 @@ static int64_t done_by(Crew *crew, int first, int step) {
 }
 
 // A later job keeps its place in the queue for as long as a lane works on this one.
-static const Job *successor_of(Crew *crew, const Job *job) {
+static void find_upcoming(Crew *crew, Lane *lane, const Job *job) {
   int64_t last = min64(job->number + LOOKAHEAD_JOBS, atomic_load(&crew->submitted));
-  for (int64_t number = job->number + 1; number <= last; number++) {
+  for (int64_t number = job->number + 1; number <= last && lane->upcoming.count < lane->count;
+       number++) {
     const Job *later = &crew->jobs[number % QUEUE_JOBS];
     if (later->semantics.run == job->semantics.run && later->core == job->core)
-      return later;
+      lane->upcoming.items[lane->upcoming.count++] = later;
   }
-  return NULL;
 }
 
 static void take_lane(Crew *crew, Lane *own, int lane, bool is_assisting) {
@@ -93,6 +93,7 @@ static void take_lane(Crew *crew, Lane *own, int lane, bool is_assisting) {
   own->claims = &crew->progress[lane].claims;
   own->is_assisting = is_assisting;
   own->successor = NULL;
+  own->companions.count = own->upcoming.count = 0;
 }
 
 static void run_for_lane(Worker *worker, int lane, bool is_assisting) {
@@ -101,7 +102,7 @@ static void run_for_lane(Worker *worker, int lane, bool is_assisting) {
   Lane *own = &crew->lanes[worker->home];
   take_lane(crew, own, lane, is_assisting);
   if (batch->jobs[0]->semantics.sharing == SHARE_ONCE)
-    own->successor = successor_of(crew, batch->jobs[0]);
+    find_upcoming(crew, own, batch->jobs[batch->count - 1]);
   batch_run(own, batch);
 }
 
@@ -142,7 +143,8 @@ static int64_t gather_batch(Crew *crew, int lane) {
   int64_t done = done_by(crew, team, crew->teams);
   for (batch->count = 0; last < submitted; last++) {
     const Job *job = &crew->jobs[(last + 1) % QUEUE_JOBS];
-    if (job->device % crew->teams == team && (job->after > done || !batch_add(batch, job)))
+    if (job->device % crew->teams == team &&
+        (job->after > done || !batch_add(batch, job, crew->lane_count / crew->teams)))
       break;
   }
   return last;

@@ -8,10 +8,6 @@
 // The shortest runs that are worth a kernel's call of their own.
 enum { LEAST_LOADED_RUN = 4, LEAST_STORED_RUN = 2 * MAX_LANES };
 
-int stripe_partitions(const Lane *lane) {
-  return lane->count == 1 ? PARTITIONS : lane->count <= 4 ? 32 : PARTITIONS / lane->count;
-}
-
 bool lane_rows(Span *span) {
   const Lane *lane = span->lane;
   int size = stripe_partitions(lane), base = span->job->partition;

@@ -106,6 +106,13 @@ typedef struct Claims {
   atomic_int all, assisted;
 } Claims;
 
+enum { MOST_LANES = 8 }; // lanes of fewer than 16 partitions would mostly unpack matmul operands
+
+typedef struct Matmuls {
+  const Job *items[MOST_LANES];
+  int count;
+} Matmuls;
+
 // A thread's scratch memory, and the lane that it works for at the moment.
 typedef struct Lane {
   _Alignas(64) float blocks[BLOCK_SLOTS][BLOCK_WORDS + SLACK];
@@ -121,7 +128,9 @@ typedef struct Lane {
     float planes[2][5][STRIP_WORDS + SLACK]; // if they have several values to a cell
   };
   EngineState *core;    // of the job in hand
-  const Job *successor; // a later job to prefetch for: a matmul's next, or a band's transfer
+  const Job *successor; // a band's next transfer, to prefetch for
+  Matmuls companions;   // that run with the matmul in hand, on its moving operand
+  Matmuls upcoming;     // later ones, to prefetch for
   int index, count;     // it owns every count-th stripe of partitions
   Claims *claims;
   int claimed;       // the parts from the start that are its own
@@ -137,10 +146,13 @@ struct Span {
   int row;
   int64_t first;
   BlockShape shape;
+  int turn; // of a matmul among its companions
 };
 
 // Stripes rather than halves, so that a tile of 64 partitions is shared too.
-int stripe_partitions(const Lane *lane);
+static inline int stripe_partitions(const Lane *lane) {
+  return lane->count == 1 ? PARTITIONS : lane->count <= 4 ? 32 : PARTITIONS / lane->count;
+}
 // Narrows `span` to the lane's next rows after it; false if there are none. Start with no rows.
 bool lane_rows(Span *span);
 // The next of `count` independent parts to do, or NO_PART, which is also the first `previous`.

@@ -2,7 +2,8 @@
 // rounding a step. The chains are added pairwise, and their sum is added to PSUM.
 //
 // A lane unpacks its part of the stationary operand once. Each strip of the moving operand, one
-// register tile wide, is then unpacked where it stays in the first-level cache for all the rows.
+// register tile wide, is then unpacked where it stays in the first-level cache for all the rows,
+// its companions' too.
 #include <fenv.h>
 #include <math.h>
 
@@ -42,6 +43,24 @@ void write_products(const Span *span, float *sums) {
   put(span, out, AS_FLOATS, sums);
 }
 
+// Moves on to the same rows of the next companion, or else to the first matmul's next rows.
+static bool next_rows(Span *span, const Job *first) {
+  const Matmuls *companions = &span->lane->companions;
+  if (span->turn < companions->count) {
+    span->job = companions->items[span->turn++];
+    return true;
+  }
+  span->job = first;
+  span->turn = 0;
+  return lane_rows(span);
+}
+
+// Where a row's stationary values are unpacked. Companions take the places of other lanes' stripes.
+static int stationary_column(const Span *span, int row) {
+  return span->job->partition + row +
+         (span->turn - span->lane->index) * stripe_partitions(span->lane);
+}
+
 // Puts an operand's elements [first, first + count) at a column of the lane's factor for it.
 static void unpack(const Span *rows, int operand, int64_t first, int count, int column) {
   const HostTile *tile = &rows->job->ins[operand];
@@ -64,13 +83,14 @@ static bool is_within_bfloat16(DType dtype) { return dtype == DTYPE_BF16 || dtyp
 
 // Returns whether the lane's rows are in pairs too.
 static bool unpack_stationary(Span rows) {
-  const HostTile *ins = rows.job->ins;
-  bool is_paired = rows.kernels->pair_rows && is_within_bfloat16(ins[MOVING].dtype) &&
-                   is_within_bfloat16(ins[STATIONARY].dtype);
+  const Job *first = rows.job;
+  bool is_paired = rows.kernels->pair_rows && is_within_bfloat16(first->ins[MOVING].dtype);
   do {
-    unpack(&rows, STATIONARY, rows.row, rows.shape.rows, rows.row);
-    is_paired = is_paired && join_pairs(&rows, STATIONARY, rows.shape.rows, rows.row);
-  } while (lane_rows(&rows));
+    int column = stationary_column(&rows, rows.row);
+    unpack(&rows, STATIONARY, rows.row, rows.shape.rows, column);
+    is_paired = is_paired && is_within_bfloat16(rows.job->ins[STATIONARY].dtype) &&
+                join_pairs(&rows, STATIONARY, rows.shape.rows, column);
+  } while (next_rows(&rows, first));
   return is_paired;
 }
 
@@ -104,7 +124,7 @@ typedef struct Lookahead {
     const char *line, *last; // in the first row
     int64_t pitch;
     int rows;
-  } regions[3];
+  } regions[2 + MOST_LANES];
   int count, at, row, rows_a_tile;
 } Lookahead;
 
@@ -120,17 +140,21 @@ static void add_region(Lookahead *ahead, const HostTile *tile, int64_t first, in
 }
 
 static Lookahead look_ahead(const Span *rows) {
-  const Job *job = rows->job, *next = rows->lane->successor;
+  const Job *job = rows->job;
+  const Matmuls *upcoming = &rows->lane->upcoming;
   int64_t strip = (int64_t)TILE_VECTORS * rows->kernels->lanes;
   int prefetches = job->ins[MOVING].rows * rows->kernels->chain_prefetches;
   Lookahead ahead = {.rows_a_tile = (int)ceil_div(prefetches, CHAIN_LENGTH)};
   if (rows->lane->is_assisting)
     return ahead;
   add_region(&ahead, &job->ins[MOVING], strip, INT64_MAX);
-  if (next && next->ins[STATIONARY].data != job->ins[STATIONARY].data)
-    add_region(&ahead, &next->ins[STATIONARY], 0, INT64_MAX);
-  if (next && next->ins[MOVING].data != job->ins[MOVING].data)
-    add_region(&ahead, &next->ins[MOVING], 0, 2 * strip);
+  for (int i = 0; i < upcoming->count && i <= rows->lane->companions.count; i++) {
+    const HostTile *next = upcoming->items[i]->ins;
+    if (next[STATIONARY].data != job->ins[STATIONARY].data)
+      add_region(&ahead, &next[STATIONARY], 0, INT64_MAX);
+    if (!i && next[MOVING].data != job->ins[MOVING].data)
+      add_region(&ahead, &next[MOVING], 0, 2 * strip);
+  }
   return ahead;
 }
 
@@ -194,7 +218,9 @@ static int multiply_from(const Span *strip, int row, TileProduct *product, Looka
   const HostTile *out = &strip->job->outs[0];
   bool is_plain =
       out->dtype == DTYPE_F32 && tile_is_one_run(out) && strip->shape.count == strip->shape.pitch;
-  product->left = unpacked(strip->lane, STATIONARY, in_pairs) + row;
+  int shift = stationary_column(strip, 0);
+  product->left = unpacked(strip->lane, STATIONARY, in_pairs) + (shift + row);
+  product->accumulate = strip->job->parameter != 0;
   product->rows = tile_height(kernels, rows_end(strip) - row);
   product->tiles = is_plain ? tile_count(kernels, rows_end(strip) - row) : 1;
   product->out = is_plain ? out->data + row * out->pitch + strip->first * out->bytes : NULL;
@@ -206,7 +232,7 @@ static int multiply_from(const Span *strip, int row, TileProduct *product, Looka
   row += done * product->rows;
   if (done == product->tiles)
     return row;
-  product->left = strip->lane->factors[STATIONARY] + row;
+  product->left = strip->lane->factors[STATIONARY] + (shift + row);
   if (!in_pairs)
     repair_overflow(product);
   Span tile = span_of_rows(strip, row, product->rows);
@@ -221,9 +247,9 @@ static bool multiply_strip(Span strip, Lookahead *ahead, bool in_pairs) {
                          .depth = strip.job->ins[MOVING].rows,
                          .columns = strip.shape.count,
                          .out_pitch = strip.job->outs[0].pitch,
-                         .accumulate = strip.job->parameter != 0,
                          .sums = strip.lane->blocks[0],
                          .sums_pitch = strip.shape.pitch};
+  const Job *first = strip.job;
   ElementWindow windows[TILE_VECTORS];
   bool is_fused = !(in_pairs && product.depth % 2) && fuse_unpacking(&strip, &product, windows);
   if (!is_fused) {
@@ -235,7 +261,7 @@ static bool multiply_strip(Span strip, Lookahead *ahead, bool in_pairs) {
     for (int row = strip.row; row < rows_end(&strip);)
       if ((row = multiply_from(&strip, row, &product, ahead, in_pairs)) == PAIRS_UNFIT)
         return false;
-  while (lane_rows(&strip));
+  while (next_rows(&strip, first));
   return true;
 }
 
@@ -243,12 +269,13 @@ static bool multiply_strip(Span strip, Lookahead *ahead, bool in_pairs) {
 static void multiply_turned(Span strip, Lookahead *ahead) {
   const Kernels *kernels = strip.kernels;
   Lane *lane = strip.lane;
+  const Job *first = strip.job;
   unpack(&strip, MOVING, strip.first, strip.shape.count, 0);
   TileProduct product = {
       .depth = strip.job->ins[MOVING].rows, .tiles = 1, .sums_pitch = PARTITIONS};
   do {
     for (int i = 1, row = 0; row < strip.shape.rows; i++, row += product.columns) {
-      product.right = lane->factors[STATIONARY] + strip.row + row;
+      product.right = lane->factors[STATIONARY] + stationary_column(&strip, strip.row + row);
       product.columns = strip_start(kernels, strip.shape.rows, i) - row;
       for (int64_t column = 0; column < strip.shape.count; column += product.rows) {
         product.left = lane->factors[MOVING] + column;
@@ -262,7 +289,7 @@ static void multiply_turned(Span strip, Lookahead *ahead) {
     kernels->transpose(lane->blocks[0], strip.shape.pitch, lane->blocks[2],
                        (BlockShape){strip.shape.count, strip.shape.rows, PARTITIONS});
     write_products(&strip, lane->blocks[0]);
-  } while (lane_rows(&strip));
+  } while (next_rows(&strip, first));
 }
 
 static Span strip_of(Span rows, int64_t first, int64_t end) {

@@ -179,16 +179,10 @@ bool is_overwritten(const BoundInstruction *instruction, int input) {
   return false;
 }
 
-static bool same_elements(const HostTile *a, const HostTile *b) {
-  return a->data == b->data && a->bytes == b->bytes && a->pitch == b->pitch && a->rank == b->rank &&
-         memcmp(a->steps, b->steps, a->rank * sizeof(int64_t)) == 0 &&
-         memcmp(a->counts, b->counts, a->rank * sizeof(int64_t)) == 0;
-}
-
 bool job_overwrites_input(const Job *job, const BoundInstruction *instruction, int input) {
   for (int i = 0; i < isa_of(instruction)->out_count; i++)
     if (may_overlap(&instruction->ins[input], &instruction->outs[i]) &&
-        !(job->semantics.in_place && same_elements(&job->ins[input], &job->outs[i])))
+        !(job->semantics.in_place && tiles_have_same_elements(&job->ins[input], &job->outs[i])))
       return true;
   return false;
 }

@@ -37,6 +37,8 @@ HostTile tile_dense(void *data, DType dtype, int rows, int64_t length);
 HostTile tile_group_heads(const HostTile *tile, int64_t group);
 // Whether no two of its elements share an address. May say no in doubt.
 bool tile_is_injective(const HostTile *tile);
+// In as many rows as both have.
+bool tiles_have_same_elements(const HostTile *a, const HostTile *b);
 
 // A place in a tile's row.
 typedef struct Cursor {

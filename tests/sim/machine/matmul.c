@@ -105,6 +105,36 @@ Test(machine_matmul, threads_that_share_a_lane_add_each_product_once) {
   expect_values(result, expected, ROWS * COLUMNS);
 }
 
+// The threads take several of them at once, unless their results overlap.
+Test(machine_matmul, matmuls_that_share_their_moving_operand_keep_their_own_rows) {
+  enum { DEPTH = 70, ROWS = 108, COLUMNS = 100, MATMULS = 9, ROUNDS = 20, LAST_OFFSET = 750 };
+  enum { WIDTH = LAST_OFFSET + COLUMNS };
+  static const int offsets[MATMULS] = {0, 100, 200, 300, 400, 512, 612, 712, LAST_OFFSET};
+  double *b = random_values(DTYPE_BF16, DEPTH * COLUMNS, 5), *a[MATMULS];
+  IsaOperand moving = load(DTYPE_BF16, DEPTH, COLUMNS, b), stationary[MATMULS];
+  for (int i = 0; i < MATMULS; i++) {
+    a[i] = random_values(DTYPE_BF16, DEPTH * ROWS, 5);
+    a[i][40] = i == 3 ? 0x1p-100 : 1; // which is not fit for pairs
+    stationary[i] = load(DTYPE_BF16, DEPTH, ROWS, a[i]);
+  }
+  IsaOperand out = psum(DTYPE_F32, ROWS, WIDTH);
+  emit(OPCODE_MEMSET, ENGINE_VECTOR, PLAIN, OF(real(0)), OF(out));
+  for (int i = 0; i < ROUNDS * MATMULS; i++)
+    emit(OPCODE_MATMUL, ENGINE_TENSOR, adding(i % MATMULS != 1),
+         OF(moving, stationary[i % MATMULS]),
+         OF(VIEW(out, offsets[i % MATMULS], 1, ROWS, 1, COLUMNS)));
+  HostArray result = save(out);
+  rig_run();
+  double *expected = zeros(ROWS * WIDTH);
+  for (int i = 0; i < ROUNDS * MATMULS; i++)
+    for (int at = 0, which = i % MATMULS; at < ROWS * COLUMNS; at++) {
+      double *sum = &expected[at / COLUMNS * WIDTH + offsets[which] + at % COLUMNS];
+      float product = dot(a[which] + at / COLUMNS, ROWS, b + at % COLUMNS, COLUMNS, DEPTH);
+      *sum = which == 1 ? product : (float)*sum + product;
+    }
+  expect_values(result, expected, ROWS * WIDTH);
+}
+
 Test(machine_matmul, columns_that_share_an_address_add_in_order) {
   enum { COLUMNS = 200 };
   double *x = random_values(DTYPE_BF16, COLUMNS, 12);
