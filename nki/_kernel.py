@@ -13,6 +13,20 @@ from . import _trace
 from ._order import apply_schedule
 
 
+def as_function(callee: Any) -> Any:
+    """A partial or a bound method has no code that tells which parameters it leaves."""
+    if not isinstance(callee, partial | MethodType):
+        return callee
+    import inspect  # which is slow to import
+
+    def function(*args: Any, **keywords: Any) -> Any:
+        return callee(*args, **keywords)
+
+    function.__name__ = (callee.func if isinstance(callee, partial) else callee).__name__
+    vars(function)["__signature__"] = inspect.signature(callee)
+    return function
+
+
 class Kernel:
     """A function in NKI, with how to launch it."""
 
@@ -23,6 +37,7 @@ class Kernel:
             vars(self).update(vars(function))
         else:
             self.__name__: str
+            function = as_function(function)
             update_wrapper(self, function, updated=())
             self.function, self.lnc = function, 0
             self.target: str | None = None

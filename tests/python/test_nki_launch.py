@@ -5,6 +5,7 @@ import json
 import subprocess
 import sys
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import pytest
@@ -98,6 +99,33 @@ def test_arrays_may_lie_anywhere_in_the_arguments_and_results():
     np.testing.assert_array_equal([result["sum"], result["more"][0]], [3 * X, -3 * X])
     np.testing.assert_array_equal(written, 4 * X)
     assert result["more"][1] == "text"
+
+
+def test_a_compiled_kernel_takes_its_arrays_in_lists_or_in_order():
+    @nki.jit
+    def difference(pair, gain):
+        return stored(nl.multiply(nl.subtract(nl.load(pair[0]), nl.load(pair[1])), gain))
+
+    program = tonga.compile(difference, [X, X], 3)
+    for results in (program([2 * X, X]), program(2 * X, X), program(pair_1=X, pair_0=2 * X)):
+        np.testing.assert_array_equal(results, [3 * X])
+
+
+def test_partials_and_methods_are_kernels_too():
+    def by(gain, x, bias=0):
+        return stored(nl.add(nl.multiply(nl.load(x), gain), bias))
+
+    class Layer:
+        gain = 2
+
+        def plain(self, x):
+            return by(self.gain, x, 1)
+
+        jitted = nki.jit(plain)
+
+    for kernel in (nki.jit(partial(by, 2, bias=1)), nki.jit(Layer().plain), Layer().jitted):
+        np.testing.assert_array_equal(kernel(X), 2 * X + 1)
+        np.testing.assert_array_equal(tonga.compile(kernel, X)(X), [2 * X + 1])
 
 
 def test_the_target_comes_from_the_environment_then_the_decorator(monkeypatch):

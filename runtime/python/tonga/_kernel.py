@@ -104,7 +104,7 @@ class BoundKernel(Convention):
             raise
 
 
-def _is_tensor(value: Any) -> bool:
+def is_tensor(value: Any) -> bool:
     if isinstance(value, str):
         return bool(re.fullmatch(r"\w+\[[\d, ]*\]", value))
     return not isinstance(value, type) and getattr(value, "shape", ()) != ()
@@ -118,6 +118,6 @@ def load(kernel: Any, example: Call) -> Model:
     except TypeError as error:
         raise refusal(USAGE, f"{kernel.__name__}: {error}") from None
     values = Parameters(kernel).name_call(example.args, example.kwargs)
-    tensors = [name for name, value in values.items() if _is_tensor(value)]
+    tensors = [name for name, value in values.items() if is_tensor(value)]
     shapes = [f"{name}={type_text(values.pop(name))}" for name in tensors]
     return BoundKernel(kernel, values).model(shapes)

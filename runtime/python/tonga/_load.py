@@ -3,9 +3,11 @@
 import os
 import re
 from collections.abc import Mapping
+from types import MethodType
 from typing import Any
 
 from . import _kernel
+from ._array_call import ArrayCall, holds_arrays, is_array
 from ._arrays import is_instance, type_text
 from ._errors import USAGE, refusal
 from ._model import Call, Model, Ranks, Source
@@ -22,12 +24,27 @@ def _from_file_or_text(model: str | bytes | bytearray | os.PathLike[str], exampl
     return Model(Source("<model>", model.encode(), options))
 
 
+def _is_kernel(model: Any) -> bool:
+    return is_instance(model, f"{__package__}.nki", "Kernel")
+
+
+def _from_kernel(kernel: Any, example: Call) -> Model:
+    """Where types stand for the tensors, arrays within other values are only constants."""
+    values = (*example.args, *example.kwargs.values())
+    has_types = any(_kernel.is_tensor(value) and not is_array(value) for value in values)
+    if any(map(holds_arrays, values)) and not has_types:
+        return ArrayCall.bind(kernel, example.args, example.kwargs)[0].model([])
+    return _kernel.load(kernel, example)
+
+
 def load(model: Any, example: Call) -> Model:
     """The frameworks are imported only for a model that needs them."""
     if isinstance(model, str | bytes | bytearray | os.PathLike):
         return _from_file_or_text(model, example)
-    if is_instance(model, f"{__package__}.nki", "Kernel"):
-        return _kernel.load(model, example)
+    if _is_kernel(model):
+        return _from_kernel(model, example)
+    if isinstance(model, MethodType) and _is_kernel(model.__func__):
+        return _from_kernel(model.__func__, Call((model.__self__, *example.args), example.kwargs))
     if is_instance(model, "torch.nn", "Module") or is_instance(
         model, "torch.export", "ExportedProgram"
     ):
