@@ -34,15 +34,17 @@ EAGER_PAIR = (
     '"dma_engine_bytes_per_ns": 0.02}'
 )
 TARGETS = ["trn1", "trn1", EAGER_PAIR, "trn2", "trn3"]
+# On these even the smallest copies of one computation are compiled once.
+FREE_TRANSFERS = [
+    f'{{"base": "{base}", "core_signal_ns": 0, "dma_latency_ns": 0, "dma_signal_ns": 0, '
+    '"dma_engine_bytes_per_ns": 1e5}'
+    for base in ("trn1", "trn2", "trn3")
+]
 # Steps that are drawn more often.
 EVERYDAY = "arithmetic normalize stencil transpose reshape broadcast reduce dot"
 
 
-def generate(
-    seed: int, names: Sequence[str] = (), steps: int = 0, most: int = MOST_ELEMENTS
-) -> tuple[Program, list[Value]]:
-    """Return a program and its outputs. With `names`, each step is one of those on a new input."""
-    g = Generator(seed, most)
+def draw_steps(g: Generator, names: Sequence[str], steps: int) -> list[Value]:
     outputs: list[Value] = []
     remaining = steps or g.randint(1, 10)
     while remaining:
@@ -54,6 +56,22 @@ def generate(
             remaining -= 1
         elif is_new:
             del g.values[-1], g.p.inputs[-1]
+    return outputs
+
+
+def generate(
+    seed: int, names: Sequence[str] = (), steps: int = 0, most: int = MOST_ELEMENTS, copies: int = 1
+) -> tuple[Program, list[Value]]:
+    """Return a program and its outputs. With `names`, each step is one of those on a new input.
+
+    Each of the `copies` draws the same steps on other data.
+    """
+    g = Generator(seed, most)
+    outputs: list[Value] = []
+    for _ in range(copies):
+        g.seed(seed)
+        g.values = []
+        outputs += draw_steps(g, names, steps)
     outputs = list(dict.fromkeys(outputs))
     for position, y in enumerate(outputs):
         donors = [x for x in g.p.inputs if x.type == y.type and x not in g.p.donations]
@@ -62,8 +80,9 @@ def generate(
     return g.p, outputs
 
 
-def flags_for(seed: int) -> list[str]:
-    return [f"-O{seed % 4}", "--target", TARGETS[seed % len(TARGETS)]]
+def flags_for(seed: int, copies: int = 1) -> list[str]:
+    targets = TARGETS if copies == 1 else FREE_TRANSFERS
+    return [f"-O{seed % 4}", "--target", targets[seed % len(targets)]]
 
 
 def run_on_xla(text: str, inputs: Sequence[Value]) -> list[np.ndarray]:
@@ -100,10 +119,8 @@ class Oracle:
             assert_matches(arrays, outputs)
 
 
-def report(seed: int, error: AssertionError) -> None:
-    print(
-        f"seed {seed} with", *flags_for(seed), "-", " ".join(str(error).split())[:300], flush=True
-    )
+def report(seed: int, flags: Sequence[str], error: AssertionError) -> None:
+    print(f"seed {seed} with", *flags, "-", " ".join(str(error).split())[:300], flush=True)
 
 
 def save(stem: Path, program: Program, outputs: Sequence[Value]) -> None:
@@ -113,13 +130,14 @@ def save(stem: Path, program: Program, outputs: Sequence[Value]) -> None:
 
 
 def try_chain(seed: int, options: argparse.Namespace, oracle: Oracle) -> bool:
-    program, outputs = generate(seed, options.ops, options.steps, options.elements)
+    program, outputs = generate(seed, options.ops, options.steps, options.elements, options.copies)
+    flags = flags_for(seed, options.copies)
     try:
-        program.check(outputs, flags_for(seed))
+        program.check(outputs, flags)
         if options.xla:
             oracle.check(program, outputs)
     except AssertionError as error:
-        report(seed, error)
+        report(seed, flags, error)
         if options.keep:
             save(options.keep / str(seed), program, outputs)
         return False
@@ -131,7 +149,7 @@ def try_near_misses(seed: int, name: str, keep: Path | None) -> bool:
     try:
         misses.check(flags_for(seed))
     except AssertionError as error:
-        report(seed, error)
+        report(seed, flags_for(seed), error)
         if keep:
             save(keep / f"{name}{seed}", misses.literal.p, [x.value for x in misses.outputs])
         return False
@@ -146,6 +164,7 @@ def main() -> int:
     parser.add_argument("--ops", nargs="+", default=[], choices=list(STEPS), metavar="OP")
     parser.add_argument("--steps", type=int, default=0, help="the ops in each program")
     parser.add_argument("--elements", type=int, default=MOST_ELEMENTS, help="the most in a tensor")
+    parser.add_argument("--copies", type=int, default=1, help="of those ops, as identical layers")
     parser.add_argument("--keep", type=Path, help="a folder for the programs that fail")
     parser.add_argument(
         "--near-misses",

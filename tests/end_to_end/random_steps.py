@@ -295,14 +295,12 @@ def scatter(g: Generator, x: Value) -> list[Value]:
         both = g.p.value(x.element, np.append(x.array, updates.array))
         body = g.monoid(both, repeats + 1)[0]
         return ops.scatter(g.p, [x, indices, updates], indexing, sizes, body)
-    if kind == "replaces":
-        return ops.scatter(g.p, [x, indices, updates], indexing, sizes, lambda _, new: [new])
     # Windows that overlap in part leave the order of updates open.
-    need(
-        x.element != "i1"
-        and repeats < 30
-        and min(indexing.offset_dims, default=9) >= places.ndim - len(indexing.offset_dims)
-    )
+    has_order = min(indexing.offset_dims, default=9) >= places.ndim - len(indexing.offset_dims)
+    if kind == "replaces":
+        need(has_order or repeats <= 1)
+        return ops.scatter(g.p, [x, indices, updates], indexing, sizes, lambda _, new: [new])
+    need(has_order and x.element != "i1" and repeats < 30)
     operands = [x, g.operand("i32", x.shape), indices, updates, g.operand("i32", places.shape)]
 
     def ordered(a: Value, i: Value, b: Value, j: Value) -> list[Value]:

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from harness import emit, estimate, module, run, typed
 from program import Program, assert_matches, stored_array
+from random_programs import FREE_TRANSFERS
 
 TOKENS, WIDTH = 256, 160
 
@@ -43,11 +44,8 @@ def exact_stack():
     return program, [*caches, states[6], program.binary("add", states[2], states[-1])]
 
 
-FREE_TRANSFERS = '{"dma_latency_ns": 0, "dma_signal_ns": 0, "dma_engine_bytes_per_ns": 1e5}'
-
-
 @pytest.mark.parametrize("weights", [[], ["--weights", "0:12"]], ids=str)
-@pytest.mark.parametrize("target", ["trn1", "trn2", FREE_TRANSFERS])
+@pytest.mark.parametrize("target", ["trn1", "trn2", *FREE_TRANSFERS])
 def test_layers_that_are_nearly_the_same_keep_their_own_values(target, weights):
     flags = ["--target", target, *weights]
     program, outputs = exact_stack()

@@ -18,6 +18,12 @@ def test_chains_of_ops(seed):
     program.check(outputs, flags_for(seed))
 
 
+@pytest.mark.parametrize("seed", range(12))
+def test_copies_of_a_chain(seed):
+    program, outputs = generate(seed, most=20_000, copies=5)
+    program.check(outputs, flags_for(seed, copies=5))
+
+
 @pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize("pattern", near_misses.PATTERNS)
 def test_rewrites_and_their_near_misses(pattern, seed):
