@@ -78,7 +78,9 @@ const Tile *produce(Emitter *e, const Node *node, const Layout *layout, const Ti
     into = into ? into : tile_create(e, node->dtype, layout, node->axes);
     narrow_to_psum(e, oversized, layout);
   }
+  const Frame *whole = e->frame;
   const Tile *tile = producers[node->kind](e, node, layout, into);
+  close_frames(e, whole); // it may have ended on a part, as a scan does on its last column
   if (into && tile != into)
     emit_copy(e, layout, tile, into);
   close_frames(e, outer);

@@ -48,7 +48,8 @@ def cumulative(shape, axis, op="add", element="f32", reverse=False, then=""):
     padding = [[0, 0] for _ in shape]
     padding[axis][reverse] = reach
     window = ", ".join(str(reach + 1 if i == axis else 1) for i in range(len(shape)))
-    first = {"multiply": "1", "maximum": "0xFF800000"}.get(op, "0")
+    lowest = {"f16": "0xFC00", "bf16": "0xFF80"}.get(element, "0xFF800000")
+    first = {"multiply": "1", "maximum": lowest}.get(op, "0")
     first += ".0" if "f" in element and op != "maximum" else ""
     body = f"""
       %first = stablehlo.constant dense<{first}> : {scalar}
@@ -282,6 +283,8 @@ def test_cumulative_sums_carry_from_tile_to_tile(axis, flags):
         ((5000, 7), 0, "add", "i64"),
         ((130, 5, 700), 1, "multiply", "i16"),
         ((4, 300, 96), 1, "add", "bf16"),
+        ((257, 1, 4), 0, "maximum", "f16"),  # narrowed and transposed, tile by tile
+        ((257, 1, 4), 0, "add", "bf16"),
         ((200, 333), 1, "xor", "ui8"),
     ],
 )
