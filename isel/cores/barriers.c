@@ -112,10 +112,16 @@ static void order_within(Orderer *self, Stmt *stmt, const SharedUses *touches) {
   self->pending = before;
 }
 
+// A core redoes one nest by its own verdict. The model's own rare branches may hold more.
+static bool may_be_redo(const Branch *branch) {
+  return branch->is_rare && !branch->on_false.count && branch->on_true.count == 1 &&
+         branch->on_true.items[0]->kind == STMT_SCOPE;
+}
+
 // Whether both cores take the same way through it, so that they can meet inside.
 static bool is_common_control(const Stmt *stmt) {
   if (stmt->kind == STMT_BRANCH)
-    return !stmt->branch.is_rare && !is_first_core_branch(stmt);
+    return !may_be_redo(&stmt->branch) && !is_first_core_branch(stmt);
   return stmt->kind == STMT_WHILE || stmt->kind == STMT_LOOP;
 }
 

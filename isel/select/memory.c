@@ -135,17 +135,25 @@ static void extend_span(const Emitter *e, DmaSpan *span, const Access *access, i
   span->count = affine_add_scaled(e->context, span->count, last, abs64(ratio));
 }
 
+// Where a pair of cores updates a tensor in place, the other may be writing the gaps.
+static int64_t largest_gap(const Emitter *e, const Access *access) {
+  FOR_EACH_STORE (store, e->nest)
+    if (store->access->core_stride && store->access->tensor == access->tensor)
+      return 0;
+  return LARGEST_GAP;
+}
+
 static int find_spans(const Emitter *e, const Access *access, AxisSet axes, DmaSpan *spans) {
   int sorted[NEST_MAX_AXES], count = 0;
+  int64_t gap = largest_gap(e, access);
   for (int i = sort_axes_by(axes, access->strides, sorted) - 1; i >= 0; i--) {
     int axis = sorted[i];
     int64_t stride = abs64(access->strides[axis]);
     DmaSpan *span = count ? &spans[count - 1] : NULL;
-
-    int64_t slack = span && span->unit == 1 ? LARGEST_GAP : 0;
+    int64_t slack = span && span->unit == 1 ? gap : 0;
     if (!span || stride % span->unit || stride / span->unit > span->count->range.low + slack) {
       span = &spans[count++];
-      *span = (DmaSpan){axis, 0, count == 1 && stride <= LARGEST_GAP ? 1 : stride,
+      *span = (DmaSpan){axis, 0, count == 1 && stride <= gap ? 1 : stride,
                         affine_constant(e->context, 0), affine_constant(e->context, 1)};
     }
     extend_span(e, span, access, axis);
@@ -202,13 +210,15 @@ static const Tile *load_directly(Emitter *e, const Node *node, const Layout *lay
   return tile;
 }
 
-// The access's movement across partitions, in the largest unit that also counts its index's.
-static Access steps_across(const Node *node, const Layout *layout) {
+// The access's movement across partitions, in the largest unit that also counts its index's. An
+// index may not be negative, so a movement backwards starts from its whole length.
+static Access steps_across(const Emitter *e, const Node *node, const Layout *layout) {
   Access steps = {.index_stride = node->access->index_stride};
   FOR_EACH_AXIS (axis, layout_axes(layout))
     steps.index_stride = gcd64(steps.index_stride, node->access->strides[axis]);
   FOR_EACH_AXIS (axis, layout_axes(layout))
     steps.strides[axis] = node->access->strides[axis] / max64(1, steps.index_stride);
+  steps.offset = -access_range(e->nest, &steps).low;
   return steps;
 }
 
@@ -263,12 +273,13 @@ static const Tile *add_steps(Emitter *e, const Node *node, const Layout *layout,
 // goes into the index.
 static void emit_indirect(Emitter *e, const Node *node, const Layout *layout, const Tile *tile) {
   const Tile *index = as_buffer(e, evaluate(e, index_arg(e, node), layout), DTYPE_I32, layout);
-  Access steps = steps_across(node, layout);
+  Access steps = steps_across(e, node, layout);
   int64_t limit = limit_in_fold(e, node, layout, &steps);
   if (access_axes(&steps))
     index = add_steps(e, node, layout, index, &steps, limit > 0);
   Tile *view = tile_of_access(e, node->access, node->dtype);
   view->axes = node->axes;
+  view->offset = affine_offset(e->context, view->offset, -steps.offset * steps.index_stride);
   FOR_EACH_AXIS (axis, limit ? 0 : layout_axes(layout))
     view->strides[axis] = 0;
   bool is_load = node->kind == NODE_LOAD;

@@ -210,6 +210,8 @@ static bool fill_blocks(const Tile *tile, const Layout *layout) {
 }
 
 const Tile *relayout(Emitter *e, const Tile *tile, const Layout *layout) {
+  if (!tile->tensor) // a constant suits any
+    return tile;
   const Layout *from = &tile->layout;
   tile = as_stored(e, tile, tile->dtype, from);
   const Tile *moved = tile_create(e, tile->dtype, layout, tile->axes);

@@ -82,6 +82,41 @@ def test_loops_and_updates_in_place(case):
     p.check(case(p), EAGER)
 
 
+def test_an_update_in_place_reads_none_of_the_other_core_s_elements():
+    """The large tensor makes the program worth dividing."""
+    row, large, index = "tensor<5x6xf32>", "tensor<2048x1024xf32>", "tensor<i32>"
+    model = f"""func.func @main(%x: {row} {{tf.aliasing_output = 0 : i32}}, %y: {row})
+        -> ({row}, {large}) {{
+      %large = stablehlo.iota dim = 0 : {large}
+      %zero = stablehlo.constant dense<0> : {index}
+      %r:2 = stablehlo.while(%i = %zero, %v = %x) : {index}, {row} cond {{
+        %n = stablehlo.constant dense<5> : {index}
+        %c = stablehlo.compare LT, %i, %n : ({index}, {index}) -> tensor<i1>
+        stablehlo.return %c : tensor<i1>
+      }} do {{
+        %one = stablehlo.constant dense<1> : {index}
+        %j = stablehlo.add %i, %one : {index}
+        %turned = stablehlo.reverse %y, dims = [0] : {row}
+        %w = stablehlo.add %v, %turned : {row}
+        stablehlo.return %j, %w : {index}, {row}
+      }}
+      return %r#1, %large : {row}, {large}
+    }}"""
+    x, y = (small(5, 6).astype(np.float32) for _ in range(2))
+    np.testing.assert_array_equal(run(model, x, y, flags=["-O0", *TRN2])[0], x + 5 * y[::-1])
+
+
+@pytest.mark.parametrize("level", ["-O1", "-O2"])
+def test_the_cores_meet_within_a_slow_path(level):
+    """An infinite update makes a scatter sum its rows again, in several nests."""
+    p, rows = Program(), small(33, 508).astype(float)
+    rows[5, 7] = np.inf
+    operands = [p.input("f32", small(8, 33)), p.input("i32", small(508) + 3), p.input("f32", rows)]
+    indexing = ops.Indexing([0], [0], [], [], [0], 1)
+    results = ops.scatter(p, operands, indexing, [1, 33], lambda a, b: [p.binary("add", a, b)])
+    p.check(results, [level, *EAGER])
+
+
 @pytest.mark.parametrize("seed", range(100, 124))
 def test_random_programs(seed):
     p, outputs = generate(seed)

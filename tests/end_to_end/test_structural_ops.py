@@ -113,6 +113,19 @@ def test_long_rows_sort_stably(p, rng):
     p.check(ops.sort(p, operands, 1, lambda a, b, *_: [p.compare("GT", a, b)], order))
 
 
+@pytest.mark.parametrize("axes", [[1], [0, 1]])
+def test_a_sorted_tensor_can_be_reversed(p, rng, axes):
+    keys, others = (p.input(element, rng.integers(0, 99, (3, 8))) for element in ("ui8", "f32"))
+    results = ops.sort(p, [keys, others], 0, lambda a, b, *_: [p.compare("LT", a, b)])
+    p.check([ops.reverse(p, results[0], axes), results[1]])
+
+
+def test_windows_that_meet_only_padding_and_holes(p, rng):
+    x, one = p.input("ui32", rng.integers(2, 9, (521, 16))), p.constant("ui32", 1)
+    window = ops.Window([1, 3], [3, 2], [2, 0], [1, 3], [3, 1], [1, 1])
+    p.check(ops.reduce_window(p, [x], [one], window, lambda a, b: [p.binary("multiply", a, b)]))
+
+
 def test_top_k_of_a_vocabulary(p, rng):
     p.check(ops.top_k(p, p.input("bf16", rng.integers(1, 250, (2, 20011))), 90))
 
