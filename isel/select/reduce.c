@@ -121,14 +121,15 @@ static bool is_one_piece(const Emitter *e, const Node *node) {
 }
 
 // For few results or a slow-moving reduced axis, each partition folds its share of that axis.
+// An operand that only repeats along it has no shares.
 static int axis_for_partitions(const Emitter *e, const Node *node, const Layout *layout) {
+  AxisSet varying = node->along & arg_of(e, node, 0)->axes;
   if (!e->nest->schedule.fold_across_partitions)
     return -1;
   if ((layout->rank == 1 || can_fold_quadrants(e, node, layout)) &&
       has_axis(nest_along(e->nest, NODE_REDUCE), layout_lead(layout)))
-    return has_axis(node->along, layout_lead(layout)) ? layout_lead(layout) : -1;
-  FOR_EACH_AXIS (axis,
-                 node->along & layout_axes(layout) ? 0 : node->along & arg_of(e, node, 0)->axes) {
+    return has_axis(varying, layout_lead(layout)) ? layout_lead(layout) : -1;
+  FOR_EACH_AXIS (axis, node->along & layout_axes(layout) ? 0 : varying) {
     if (e->nest->extents[axis] >= LEAST_PARTITIONS_WORTH_USING)
       return axis;
   }

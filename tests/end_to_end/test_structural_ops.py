@@ -36,6 +36,16 @@ def test_reduce_applies_its_initial_value_once_and_keeps_order(p, rng):
     )
 
 
+@pytest.mark.parametrize("target", ["trn1", "trn2"])
+@pytest.mark.parametrize("rows", [127, 129, 300])
+@pytest.mark.parametrize("element, op", [("ui8", "add"), ("ui32", "xor"), ("f32", "add")])
+def test_a_reduction_along_a_broadcast_counts_every_copy(p, rng, element, op, rows, target):
+    shape = [rows, 8]
+    x = ops.broadcast(p, p.input(element, rng.integers(1, 99, 8)), shape, [1])
+    (total,) = ops.reduce(p, [x], [p.constant(element, 0)], [0], lambda a, b: [p.binary(op, a, b)])
+    p.check([p.binary(op, x, ops.broadcast(p, total, shape, [1]))], ["--target", target])
+
+
 def test_argmax_takes_the_first_nan_or_the_first_of_equals(p):
     rows = [[1, np.nan, 7, np.nan], [2, 5, 5, 1], [-np.inf] * 4, [0, np.inf, 3, np.inf]]
     x = p.input("f32", rows)
