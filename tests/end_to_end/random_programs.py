@@ -42,15 +42,19 @@ FREE_TRANSFERS = [
 ]
 # Steps that are drawn more often.
 EVERYDAY = "arithmetic normalize stencil transpose reshape broadcast reduce dot"
+VIEWS = "reshape broadcast reverse static_slice pad concatenate convert"
 
 
-def draw_steps(g: Generator, names: Sequence[str], steps: int) -> list[Value]:
+def draw_steps(g: Generator, names: Sequence[str], steps: int, kinds: int) -> list[Value]:
+    choices = [*STEPS, *EVERYDAY.split() * 2]
+    if kinds:  # some step must suit every value
+        choices = [*g.sample(list(STEPS), kinds), *g.sample(VIEWS.split(), 2), "transpose"]
     outputs: list[Value] = []
     remaining = steps or g.randint(1, 10)
     while remaining:
         is_new = bool(names) or not g.values or g.random() < 0.05
         x = g.start() if is_new else g.choice(g.values[-1:] * 9 + g.values[-6:])
-        results = g.try_step(STEPS[g.choice(names or [*STEPS, *EVERYDAY.split() * 2])], x)
+        results = g.try_step(STEPS[g.choice(names or choices)], x)
         if results:
             outputs = [y for y in outputs if y is not x or g.random() < 0.15] + list(results)
             remaining -= 1
@@ -60,18 +64,24 @@ def draw_steps(g: Generator, names: Sequence[str], steps: int) -> list[Value]:
 
 
 def generate(
-    seed: int, names: Sequence[str] = (), steps: int = 0, most: int = MOST_ELEMENTS, copies: int = 1
+    seed: int,
+    names: Sequence[str] = (),
+    steps: int = 0,
+    most: int = MOST_ELEMENTS,
+    copies: int = 1,
+    kinds: int = 0,
 ) -> tuple[Program, list[Value]]:
     """Return a program and its outputs. With `names`, each step is one of those on a new input.
 
-    Each of the `copies` draws the same steps on other data.
+    Each of the `copies` draws the same steps on other data. With `kinds`, they are only that many
+    sorts of step and a few views, which then meet often.
     """
     g = Generator(seed, most)
     outputs: list[Value] = []
     for _ in range(copies):
         g.seed(seed)
         g.values = []
-        outputs += draw_steps(g, names, steps)
+        outputs += draw_steps(g, names, steps, kinds)
     outputs = list(dict.fromkeys(outputs))
     for position, y in enumerate(outputs):
         donors = [x for x in g.p.inputs if x.type == y.type and x not in g.p.donations]
@@ -130,7 +140,9 @@ def save(stem: Path, program: Program, outputs: Sequence[Value]) -> None:
 
 
 def try_chain(seed: int, options: argparse.Namespace, oracle: Oracle) -> bool:
-    program, outputs = generate(seed, options.ops, options.steps, options.elements, options.copies)
+    program, outputs = generate(
+        seed, options.ops, options.steps, options.elements, options.copies, options.kinds
+    )
     flags = flags_for(seed, options.copies)
     try:
         program.check(outputs, flags)
@@ -165,6 +177,7 @@ def main() -> int:
     parser.add_argument("--steps", type=int, default=0, help="the ops in each program")
     parser.add_argument("--elements", type=int, default=MOST_ELEMENTS, help="the most in a tensor")
     parser.add_argument("--copies", type=int, default=1, help="of those ops, as identical layers")
+    parser.add_argument("--kinds", type=int, default=0, help="of op in each program, beside views")
     parser.add_argument("--keep", type=Path, help="a folder for the programs that fail")
     parser.add_argument(
         "--near-misses",

@@ -19,6 +19,12 @@ def test_chains_of_ops(seed):
 
 
 @pytest.mark.parametrize("seed", range(12))
+def test_chains_of_a_few_kinds_of_op(seed):
+    program, outputs = generate(seed, kinds=2)
+    program.check(outputs, flags_for(seed))
+
+
+@pytest.mark.parametrize("seed", range(12))
 def test_copies_of_a_chain(seed):
     program, outputs = generate(seed, most=20_000, copies=5)
     program.check(outputs, flags_for(seed, copies=5))
