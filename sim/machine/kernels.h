@@ -64,8 +64,9 @@ typedef struct ElementWindow {
 
 // out[row][column] (+)= the sum over k of left[k][row] * right[k][column]
 typedef struct TileProduct {
-  const float *left;
-  float *right;       // with a pitch of FACTOR_PITCH
+  const float *left; // with a pitch of FACTOR_PITCH
+  float *right;
+  int64_t right_pitch;
   int depth, columns; // the latter are rounded up to vectors
   int rows, tiles;    // a tile's rows are a power of two; several tiles have the most
   char *out;          // float32; NULL leaves the sums in `sums`

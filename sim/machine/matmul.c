@@ -14,11 +14,13 @@
 enum { MOVING, STATIONARY };
 
 // The same order as the kernel's, but only the result can overflow.
-static float sum_without_overflow(const float *left, const float *right, int64_t depth) {
+static float sum_without_overflow(const TileProduct *product, int64_t row, int column) {
   double chains[PARTITIONS / CHAIN_LENGTH] = {0};
+  int depth = product->depth;
   for (int64_t k = 0; k < depth; k++)
-    chains[k / CHAIN_LENGTH] = wide_add(chains[k / CHAIN_LENGTH],
-                                        (double)left[k * FACTOR_PITCH] * right[k * FACTOR_PITCH]);
+    chains[k / CHAIN_LENGTH] =
+        wide_add(chains[k / CHAIN_LENGTH], (double)product->left[k * FACTOR_PITCH + row] *
+                                               product->right[k * product->right_pitch + column]);
   return (float)wide_add_pairwise(chains, (int)ceil_div(depth, CHAIN_LENGTH));
 }
 
@@ -30,7 +32,7 @@ static void repair_overflow(const TileProduct *product) {
     for (int column = 0; column < product->columns; column++) {
       float *sum = &product->sums[row * product->sums_pitch + column];
       if (!isfinite(*sum))
-        *sum = sum_without_overflow(product->left + row, product->right + column, product->depth);
+        *sum = sum_without_overflow(product, row, column);
     }
   feclearexcept(FE_OVERFLOW);
 }
@@ -252,6 +254,8 @@ static bool multiply_strip(Span strip, Lookahead *ahead, bool in_pairs) {
   const Job *first = strip.job;
   ElementWindow windows[TILE_VECTORS];
   bool is_fused = !(in_pairs && product.depth % 2) && fuse_unpacking(&strip, &product, windows);
+  // Without gaps, a strip leaves room in the first-level cache for the rows that pass it.
+  product.right_pitch = is_fused ? TILE_VECTORS * strip.kernels->lanes : FACTOR_PITCH;
   if (!is_fused) {
     unpack(&strip, MOVING, strip.first, strip.shape.count, 0);
     if (in_pairs && !join_pairs(&strip, MOVING, strip.shape.count, 0))
@@ -272,7 +276,7 @@ static void multiply_turned(Span strip, Lookahead *ahead) {
   const Job *first = strip.job;
   unpack(&strip, MOVING, strip.first, strip.shape.count, 0);
   TileProduct product = {
-      .depth = strip.job->ins[MOVING].rows, .tiles = 1, .sums_pitch = PARTITIONS};
+      .right_pitch = FACTOR_PITCH, .depth = strip.job->ins[MOVING].rows, .tiles = 1, .sums_pitch = PARTITIONS};
   do {
     for (int i = 1, row = 0; row < strip.shape.rows; i++, row += product.columns) {
       product.right = lane->factors[STATIONARY] + stationary_column(&strip, strip.row + row);

@@ -16,6 +16,12 @@ INLINE Floats fused(Floats a, Floats b, Floats c) { return _mm256_fmadd_ps(a, b,
 INLINE Doubles fused_doubles(Doubles a, Doubles b, Doubles c) { return _mm256_fmadd_pd(a, b, c); }
 INLINE Floats square_root(Floats x) { return _mm256_sqrt_ps(x); }
 
+INLINE Floats zero_in_order(void) {
+  Floats zero;
+  __asm__ volatile("vxorps %x0, %x0, %x0" : "=x"(zero) : : "memory");
+  return zero;
+}
+
 INLINE Words permute(Words x, Words places) {
   return (Words)_mm256_permutevar8x32_epi32((__m256i)x, (__m256i)places);
 }

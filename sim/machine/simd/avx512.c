@@ -18,6 +18,12 @@ INLINE Floats fused(Floats a, Floats b, Floats c) { return _mm512_fmadd_ps(a, b,
 INLINE Doubles fused_doubles(Doubles a, Doubles b, Doubles c) { return _mm512_fmadd_pd(a, b, c); }
 INLINE Floats square_root(Floats x) { return _mm512_sqrt_ps(x); }
 
+INLINE Floats zero_in_order(void) {
+  Floats zero;
+  __asm__ volatile("vpxord %0, %0, %0" : "=v"(zero) : : "memory");
+  return zero;
+}
+
 INLINE Words narrow_pair(Words a, Words b) {
   Ints evens = 2 * lane_numbers();
   Words low = (Words)_mm512_permutex2var_epi32((__m512i)a, (__m512i)evens, (__m512i)b);

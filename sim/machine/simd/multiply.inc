@@ -55,50 +55,66 @@ INLINE Floats add_terms(Floats left, Floats right, Floats sum, int terms) {
   return (void)terms, fused(left, right, sum);
 }
 
-// Takes one step of a chain, and moves both operands on to the next.
-INLINE void add_products(Sums *sums, TilePass *pass, TileSize size) {
+// Takes one step of a chain, and moves both operands on to the next. A chain's first step puts each
+// sum of the one before into `finished` just as it replaces it, so that the FMA units do not wait.
+INLINE void add_products(Sums *sums, TilePass *pass, TileSize size, Sums *finished) {
   TileProduct *product = &pass->product;
   Floats right[TILE_VECTORS];
   UNROLL for (int64_t v = 0; v < size.vectors; v++) right[v] = right_vector(pass, v, size);
-  FOR_EACH_SUM(size) sums->at[row][v] = add_terms(splat(product->left[row]), right[v], sums->at[row][v], size.terms);
+  UNROLL for (int64_t row = 0; row < size.rows; row++) {
+    Floats left = splat(product->left[row]);
+    FOR_EACH_OF(size.vectors) {
+      if (finished) {
+        finished->at[row][v] = sums->at[row][v];
+        sums->at[row][v] = zero_in_order();
+      }
+      sums->at[row][v] = add_terms(left, right[v], sums->at[row][v], size.terms);
+    }
+  }
   if (size.unpacks)
     product->packed.data += size.terms * product->packed.pitch;
   product->left += FACTOR_PITCH;
-  product->right += FACTOR_PITCH;
+  product->right += product->right_pitch;
 }
 
-INLINE void sum_chain(Sums *sums, TilePass *pass, int length, TileSize size) {
-  TileProduct *product = &pass->product;
-  FOR_EACH_SUM(size) sums->at[row][v] = splat(0);
-  enum { STEPS = CHAIN_LENGTH / 2 }; // GCC would not unroll fewer
-  for (; length >= STEPS; length -= STEPS) {
-    UNROLL for (int i = 0; i < CHAIN_PREFETCHES / 2; i++) {
-      __builtin_prefetch(product->ahead, 0, 2);
-      product->ahead += product->ahead_pitch;
-    }
-#pragma GCC unroll 4
-    for (int k = 0; k < STEPS; k += size.terms)
-      add_products(sums, pass, size);
+INLINE void prefetch_ahead(TileProduct *product) {
+  UNROLL for (int i = 0; i < CHAIN_PREFETCHES / 2; i++) {
+    __builtin_prefetch(product->ahead, 0, 2);
+    product->ahead += product->ahead_pitch;
   }
-  for (; length > 0; length -= size.terms)
-    add_products(sums, pass, size);
+}
+
+INLINE void take_steps(Sums *sums, TilePass *pass, int terms, TileSize size) {
+#pragma GCC unroll 3
+  for (; terms > 0; terms -= size.terms)
+    add_products(sums, pass, size, NULL);
 }
 
 // Sums each chain in order, then the chains as (0 + 1) + (2 + 3).
 INLINE void sum_chains(Sums *sums, TilePass *pass, TileSize size) {
-  Sums earlier[2]; // one chain, and one pair of them
-  for (int chain = 0, left = pass->product.depth;; chain++, left -= CHAIN_LENGTH) {
-    bool is_last = left <= CHAIN_LENGTH;
-    sum_chain(sums, pass, is_last ? left : CHAIN_LENGTH, size);
-    if (chain & 1) {
-      FOR_EACH_SUM(size) sums->at[row][v] += earlier[0].at[row][v];
+  enum { HALF = CHAIN_LENGTH / 2 };
+  Sums earlier[PARTITIONS / CHAIN_LENGTH - 1];
+  FOR_EACH_SUM(size) sums->at[row][v] = zero_in_order();
+  add_products(sums, pass, size, NULL);
+  int chain = 0;
+  for (int left = pass->product.depth;; left -= CHAIN_LENGTH) {
+    if (left < CHAIN_LENGTH) {
+      take_steps(sums, pass, left - size.terms, size);
+      break;
     }
-    if (is_last && chain >= 2) {
-      FOR_EACH_SUM(size) sums->at[row][v] += earlier[1].at[row][v];
-    }
-    if (is_last)
-      return;
-    FOR_EACH_SUM(size) earlier[chain & 1].at[row][v] = sums->at[row][v];
+    prefetch_ahead(&pass->product);
+    take_steps(sums, pass, HALF - size.terms, size);
+    prefetch_ahead(&pass->product);
+    take_steps(sums, pass, HALF, size);
+    if (left == CHAIN_LENGTH)
+      break;
+    add_products(sums, pass, size, &earlier[chain++]);
+  }
+  if (chain & 1) {
+    FOR_EACH_SUM(size) sums->at[row][v] += earlier[chain - 1].at[row][v];
+  }
+  if (chain >= 2) {
+    FOR_EACH_SUM(size) sums->at[row][v] += earlier[0].at[row][v] + earlier[1].at[row][v];
   }
 }
 

@@ -13,6 +13,8 @@ INLINE Words widen_halves(Halves x) { return __builtin_convertvector(x, Words); 
 INLINE Bytes narrow_to_bytes(Words x) { return __builtin_convertvector(x, Bytes); }
 INLINE Halves narrow_to_halves(Words x) { return __builtin_convertvector(x, Halves); }
 INLINE Doubles widen_floats(HalfFloats x) { return __builtin_convertvector(x, Doubles); }
+// Zeros in a register of their own, made after every earlier store and not before.
+INLINE Floats zero_in_order(void) { return splat(0); }
 
 // The halves of a, then those of b.
 INLINE Words narrow_pair(Words a, Words b) {
