@@ -2,7 +2,8 @@
 // exp and erf are written here because they are hot, and SLEEF's reproducible ones, which may not
 // use FMA, take several times as long.
 
-// Replaces each x, of magnitude up to 104, so that e^x = fraction * 2^exponent.
+// Replaces each x, of magnitude up to 104, so that e^x = fraction * 2^exponent. The exponents are
+// where a float has its own, and without a bias.
 INLINE void exponential_fractions(Floats *x, Words *exponents, int count) {
   const float magic = 0x1.8p23F;
   // Cephes' polynomial for (e^r - 1 - r) / r^2.
@@ -11,7 +12,7 @@ INLINE void exponential_fractions(Floats *x, Words *exponents, int count) {
   Floats p[GROUP];
   FOR_EACH_OF(count) {
     Floats shifted = fused(x[v], splat((float)M_LOG2E), splat(magic)), n = shifted - magic;
-    exponents[v] = (Words)shifted - (Words)splat(magic);
+    exponents[v] = (Words)shifted << 23;
     x[v] = fused(n, splat(2.12194440e-4F), fused(n, splat(-0.693359375F), x[v]));
     p[v] = splat(series[0]);
   }
@@ -27,20 +28,22 @@ INLINE Floats exponential(Floats x) {
   // Masked scores are common, and some processors are slow to underflow.
   p = (Floats)((Ints)p & ~(x < -104));
   // In two steps, so that 2^n need not be a float.
-  Words half = (Words)((Ints)exponent >> 1);
-  return p * (Floats)((half + 127) << 23) * (Floats)((exponent - half + 127) << 23);
+  Words half = (Words)((Ints)exponent >> 24) << 23, one = (Words)splat(1);
+  return p * (Floats)(half + one) * (Floats)(exponent - half + one);
 }
 
+// Leaves any NaN canonical.
 INLINE void exponentiate_group(Floats *x) {
   Ints is_extreme = {0};
   FOR_EACH_OF(GROUP) is_extreme |= (Ints)magnitude(x[v]) > (Ints)splat(86);
   if (any(is_extreme)) {
     FOR_EACH_OF(GROUP) x[v] = exponential(x[v]);
+    make_canonical(x);
     return;
   }
   Words exponents[GROUP]; // of normal numbers
   exponential_fractions(x, exponents, GROUP);
-  FOR_EACH_OF(GROUP) x[v] = (Floats)((Words)x[v] + (exponents[v] << 23));
+  FOR_EACH_OF(GROUP) x[v] = (Floats)((Words)x[v] + exponents[v]);
 }
 
 static void map_exponential(float *values, int count) {
@@ -54,9 +57,7 @@ static void map_exponential(float *values, int count) {
     store_floats(values + i, exponential(load_floats(values + i)));
 }
 
-INLINE Doubles clamp_below(Doubles x, double limit) {
-  return pick_doubles((Longs)(x < limit), splat_double(limit), x);
-}
+INLINE Doubles clamp_below(Doubles x, double limit) { return greater_doubles(splat_double(limit), x); }
 
 // The highest power's coefficient is first.
 INLINE Doubles polynomial(Doubles x, const double *coefficients, int count) {
@@ -68,7 +69,7 @@ INLINE Doubles polynomial(Doubles x, const double *coefficients, int count) {
 // Past this magnitude, every function here has reached its limit in float32.
 #define SATURATED 120.0
 INLINE Doubles clamp_both(Doubles x, double limit) {
-  return clamp_below(-clamp_below(-x, -limit), -limit);
+  return clamp_below(lesser_doubles(splat_double(limit), x), -limit);
 }
 
 // e^x = scale * (1 + fraction), to about 32 bits.

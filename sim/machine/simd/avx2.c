@@ -8,6 +8,8 @@
 
 INLINE Floats greater_of(Floats a, Floats b) { return _mm256_max_ps(a, b); }
 INLINE Floats lesser_of(Floats a, Floats b) { return _mm256_min_ps(a, b); }
+INLINE Doubles greater_doubles(Doubles a, Doubles b) { return _mm256_max_pd(a, b); }
+INLINE Doubles lesser_doubles(Doubles a, Doubles b) { return _mm256_min_pd(a, b); }
 INLINE Ints unordered(Floats a, Floats b) { return (Ints)_mm256_cmp_ps(a, b, _CMP_UNORD_Q); }
 INLINE Words widen_halves(Halves x) { return (Words)_mm256_cvtepu16_epi32((__m128i)x); }
 INLINE Doubles widen_floats(HalfFloats x) { return _mm256_cvtps_pd(x); }

@@ -8,6 +8,8 @@
 
 INLINE Floats greater_of(Floats a, Floats b) { return _mm512_max_ps(a, b); }
 INLINE Floats lesser_of(Floats a, Floats b) { return _mm512_min_ps(a, b); }
+INLINE Doubles greater_doubles(Doubles a, Doubles b) { return _mm512_max_pd(a, b); }
+INLINE Doubles lesser_doubles(Doubles a, Doubles b) { return _mm512_min_pd(a, b); }
 INLINE Words widen_bytes(Bytes x) { return (Words)_mm512_cvtepu8_epi32((__m128i)x); }
 INLINE Words widen_halves(Halves x) { return (Words)_mm512_cvtepu16_epi32((__m256i)x); }
 INLINE Bytes narrow_to_bytes(Words x) { return (Bytes)_mm512_cvtepi32_epi8((__m512i)x); }

@@ -3,9 +3,11 @@
 
 #include <sleef.h>
 
-// greater_of and lesser_of give b if either operand is a NaN.
+// The greater and the lesser are b if either operand is a NaN.
 INLINE Floats greater_of(Floats a, Floats b) { return pick(a > b, a, b); }
 INLINE Floats lesser_of(Floats a, Floats b) { return pick(a < b, a, b); }
+INLINE Doubles greater_doubles(Doubles a, Doubles b) { return pick_doubles((Longs)(a > b), a, b); }
+INLINE Doubles lesser_doubles(Doubles a, Doubles b) { return pick_doubles((Longs)(a < b), a, b); }
 INLINE Ints unordered(Floats a, Floats b) { return ~((a <= b) | (a > b)); }
 INLINE Words widen_bytes(Bytes x) { return __builtin_convertvector(x, Words); }
 INLINE Words widen_halves(Halves x) { return __builtin_convertvector(x, Words); }

@@ -22,7 +22,6 @@ INLINE void load_group(Floats *x, HostRows from, int64_t first, const char *ahea
 
 // Rows are too short for the processor's own prefetcher, so each asks for the next one's lines.
 INLINE void store_group(HostRows to, int64_t first, Floats *x) {
-  make_canonical(x);
   if (to.dtype == DTYPE_BF16) {
     store_bfloat16_group(to.data + first * 2, x);
     prefetch_group(to.data + first * 2 + to.pitch, 2);
@@ -32,30 +31,49 @@ INLINE void store_group(HostRows to, int64_t first, Floats *x) {
   }
 }
 
+INLINE void start_group(Floats *x, const Stages *stages, int64_t first, Floats scale, Floats bias) {
+  load_group(x, stages->from, first, stages->ahead.data);
+  if (stages->scales) {
+    FOR_EACH_OF(GROUP) x[v] *= scale;
+  }
+  if (stages->biases) {
+    FOR_EACH_OF(GROUP) x[v] += bias;
+  }
+}
+
+INLINE void finish_group(Floats *x, const Stages *stages, int64_t first) {
+  if (stages->sums) {
+    FOR_EACH_OF(GROUP) {
+      float *sum = stages->sums + v % SUM_VECTORS * LANES;
+      store_floats(sum, load_floats(sum) + x[v]);
+    }
+  }
+  store_group(stages->to, first, x);
+}
+
+INLINE void apply_function(Floats *x, ActivationFunction function) {
+  if (function == ACTIVATION_EXP) {
+    exponentiate_group(x);
+    return;
+  }
+  if (function == ACTIVATION_RELU) {
+    FOR_EACH_OF(GROUP) x[v] = maximum(x[v], splat(0));
+  }
+  make_canonical(x);
+}
+
+// The next group starts while this one waits for its function.
 INLINE void run_stages_of_row(Stages stages, int64_t count, ActivationFunction function) {
+  enum { STEP = GROUP * LANES };
   Floats scale = splat(stages.scales ? *stages.scales : 1);
   Floats bias = splat(stages.biases ? *stages.biases : 0);
-  for (int64_t first = 0; first < count; first += (int64_t)GROUP * LANES) {
-    Floats x[GROUP];
-    load_group(x, stages.from, first, stages.ahead.data);
-    if (stages.scales) {
-      FOR_EACH_OF(GROUP) x[v] *= scale;
-    }
-    if (stages.biases) {
-      FOR_EACH_OF(GROUP) x[v] += bias;
-    }
-    if (function == ACTIVATION_EXP)
-      exponentiate_group(x);
-    if (function == ACTIVATION_RELU) {
-      FOR_EACH_OF(GROUP) x[v] = maximum(x[v], splat(0));
-    }
-    if (stages.sums) {
-      FOR_EACH_OF(GROUP) {
-        float *sum = stages.sums + v % SUM_VECTORS * LANES;
-        store_floats(sum, load_floats(sum) + x[v]);
-      }
-    }
-    store_group(stages.to, first, x);
+  Floats x[GROUP], next[GROUP];
+  start_group(x, &stages, 0, scale, bias);
+  for (int64_t first = 0; first < count; first += STEP) {
+    apply_function(x, function);
+    start_group(next, &stages, first + STEP < count ? first + STEP : first, scale, bias);
+    finish_group(x, &stages, first);
+    FOR_EACH_OF(GROUP) x[v] = next[v];
   }
 }
 
