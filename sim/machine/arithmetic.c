@@ -26,7 +26,7 @@ static int64_t run_usual_activation(const Span *rows, Stages stages, Accumulatio
                   stages.function == ACTIVATION_EXP;
   if (!is_usual || (stages.sums && sum.op != ALU_ADD))
     return 0;
-  return run_stages(rows, &rows->job->outs[0], &rows->job->ins[0], stages);
+  return run_stages(rows, &rows->job->ins[0], NULL, &rows->job->outs[0], stages);
 }
 
 // out = func(data * scale + bias), or NaN outside the function's valid range.
@@ -77,6 +77,18 @@ void run_exponential(const Span *rows) {
   accumulation_end(rows, sum);
 }
 
+static bool adds_or_multiplies(AluOp op) { return op == ALU_ADD || op == ALU_MULTIPLY; }
+
+// out = (data op scalar) join other, if the stages can do that. Returns the elements that are done.
+static int64_t run_usual_join(const Span *rows, AluOp op, const float *scalar, AluOp join,
+                              const HostTile *other) {
+  if (!adds_or_multiplies(join) || (scalar && !adds_or_multiplies(op)))
+    return 0;
+  Stages stages = {ACTIVATION_IDENTITY, op == ALU_MULTIPLY ? scalar : NULL,
+                   op == ALU_ADD ? scalar : NULL, .join = join};
+  return run_stages(rows, &rows->job->ins[0], other, &rows->job->outs[0], stages);
+}
+
 // out = a op0 b
 void run_tensor_tensor(const Span *rows) {
   const Job *job = rows->job;
@@ -84,7 +96,8 @@ void run_tensor_tensor(const Span *rows) {
   Domain domain = alu_domain(op);
   if (run_integer_tensor_tensor(rows))
     return;
-  FOR_EACH_BLOCK (block, rows, 0, job->outs[0].length) {
+  int64_t done = run_usual_join(rows, ALU_BYPASS, NULL, op, &job->ins[1]);
+  FOR_EACH_BLOCK (block, rows, done, job->outs[0].length) {
     float *a = fetch(&block, &job->ins[0], domain, rows->lane->blocks[0]);
     float *b = fetch(&block, &job->ins[1], domain, rows->lane->blocks[1]);
     apply_words(rows, op, a, a, b, block_words(&block));
@@ -117,7 +130,8 @@ void run_scalar_tensor_tensor(const Span *rows) {
   const Job *job = rows->job;
   const AluAttributes *alu = &job->attributes->alu;
   const float *scalar = fetch_column(rows, &job->ins[1], AS_FLOATS, 0);
-  FOR_EACH_BLOCK (block, rows, 0, job->outs[0].length) {
+  int64_t done = run_usual_join(rows, alu->op0, scalar, alu->op1, &job->ins[2]);
+  FOR_EACH_BLOCK (block, rows, done, job->outs[0].length) {
     float *values = fetch(&block, &job->ins[0], AS_FLOATS, rows->lane->blocks[0]);
     float *other = fetch(&block, &job->ins[2], AS_FLOATS, rows->lane->blocks[1]);
     apply_column(&block, alu->op0, alu->reverse0, values, scalar);

@@ -255,8 +255,11 @@ static bool suits_stages(const HostTile *tile) {
          tile_step(tile) == tile->bytes && !tile->row_advance;
 }
 
-static HostRows rows_at(const Cursor *cursor) {
-  return (HostRows){cursor->tile->data + cursor->offset, cursor->tile->pitch, cursor->tile->dtype};
+// Limits `count` to the elements that follow one another there.
+static HostRows run_at(const HostTile *tile, int row, int64_t element, int64_t *count) {
+  Cursor cursor = cursor_at(tile, row, element);
+  *count = min64(*count, cursor_run(&cursor));
+  return (HostRows){tile->data + cursor.offset, tile->pitch, tile->dtype};
 }
 
 // The HBM of the transfer that comes next, which is then taken care of, or else the next rows.
@@ -269,20 +272,21 @@ static HostRows rows_to_prefetch(const Span *rows, HostRows from) {
   return (HostRows){hbm->data + rows->row * hbm->pitch, hbm->pitch};
 }
 
-int64_t run_stages(const Span *rows, const HostTile *to, const HostTile *from, Stages stages) {
-  if (!suits_stages(to) || !suits_stages(from) || rows->job->rounding_key || !tile_is_injective(to))
+int64_t run_stages(const Span *rows, const HostTile *from, const HostTile *other,
+                   const HostTile *to, Stages stages) {
+  if (!suits_stages(to) || !suits_stages(from) || (other && !suits_stages(other)) ||
+      rows->job->rounding_key || !tile_is_injective(to))
     return 0;
   stages.scales = stages.scales ? stages.scales + rows->row : NULL;
   stages.biases = stages.biases ? stages.biases + rows->row : NULL;
   for (int64_t done = 0, count; true; done += count) {
-    Cursor target = cursor_at(to, rows->row, done), source = cursor_at(from, rows->row, done);
-    count =
-        min64(min64(to->length - done, INT32_MAX), min64(cursor_run(&target), cursor_run(&source)));
-    count &= -rows->kernels->group;
-    if (!count)
+    count = min64(to->length - done, INT32_MAX);
+    stages.from = run_at(from, rows->row, done, &count);
+    stages.to = run_at(to, rows->row, done, &count);
+    if (other)
+      stages.other = run_at(other, rows->row, done, &count);
+    if (!(count &= -rows->kernels->group))
       return done;
-    stages.from = rows_at(&source);
-    stages.to = rows_at(&target);
     stages.ahead = rows_to_prefetch(rows, stages.from);
     rows->kernels->run_stages(&stages, (BlockShape){rows->shape.rows, (int)count});
   }
@@ -294,7 +298,7 @@ static void copy_together(const Span *rows, const HostTile *to, const HostTile *
               to->length);
     return;
   }
-  int64_t done = run_stages(rows, to, from, (Stages){ACTIVATION_IDENTITY});
+  int64_t done = run_stages(rows, from, NULL, to, (Stages){ACTIVATION_IDENTITY});
   FOR_EACH_BLOCK (block, rows, done, to->length)
     put(&block, to, AS_FLOATS, fetch(&block, from, AS_FLOATS, rows->lane->blocks[0]));
 }

@@ -195,7 +195,8 @@ void apply_column(const Span *span, AluOp op, bool reverse, float *values, const
 // out = a op b over `count` words.
 void apply_words(const Span *span, AluOp op, float *out, const float *a, const float *b, int count);
 // Runs the stages on the first elements of the rows, as far as it can; returns how many.
-int64_t run_stages(const Span *rows, const HostTile *to, const HostTile *from, Stages stages);
+int64_t run_stages(const Span *rows, const HostTile *from, const HostTile *other,
+                   const HostTile *to, Stages stages);
 // Converts through float32, unless the types match.
 void copy_rows(const Span *rows, const HostTile *to, const HostTile *from);
 

@@ -92,13 +92,14 @@ typedef struct Cell {
   const float *moving_scales; // NULL for none
 } Cell;
 
-// to = function(from * scale + bias), between bfloat16 or float32, in whole groups.
+// to = function(from * scale + bias) join other, between bfloat16 or float32, in whole groups.
 typedef struct Stages {
   ActivationFunction function;  // the identity, relu or exp
   const float *scales, *biases; // by row, or NULL
   float *sums;                  // FOLD_WAYS partial sums for each row, or NULL
-  HostRows from, to;
-  HostRows ahead; // to prefetch, as many bytes as are read
+  AluOp join;                   // addition or multiplication
+  HostRows from, other, to;     // only the identity takes another operand
+  HostRows ahead;               // to prefetch, as many bytes as are read
 } Stages;
 
 typedef void Transfer(float *block, BlockShape shape, HostRows grid);
@@ -117,6 +118,9 @@ typedef struct Kernels {
   AluKernel *const *alu;                // by AluOp
   FoldKernel *const *fold;              // by AluOp; NULL unless it is associative
   MapKernel *const *activation;         // by ActivationFunction
+  // Takes whole pairs of groups where they lie. False, with nothing done, if their values are
+  // unusual.
+  bool (*fold_bfloat16_maximum)(float *partials, const char *row, int64_t count);
   void (*run_stages)(const Stages *stages, BlockShape shape);
   // Makes a NaN of each value outside a range.
   void (*confine)(float *values, int count, float low, float high, bool by_magnitude);

@@ -275,8 +275,10 @@ static void multiply_turned(Span strip, Lookahead *ahead) {
   Lane *lane = strip.lane;
   const Job *first = strip.job;
   unpack(&strip, MOVING, strip.first, strip.shape.count, 0);
-  TileProduct product = {
-      .right_pitch = FACTOR_PITCH, .depth = strip.job->ins[MOVING].rows, .tiles = 1, .sums_pitch = PARTITIONS};
+  TileProduct product = {.right_pitch = FACTOR_PITCH,
+                         .depth = strip.job->ins[MOVING].rows,
+                         .tiles = 1,
+                         .sums_pitch = PARTITIONS};
   do {
     for (int i = 1, row = 0; row < strip.shape.rows; i++, row += product.columns) {
       product.right = lane->factors[STATIONARY] + stationary_column(&strip, strip.row + row);

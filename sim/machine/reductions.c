@@ -122,8 +122,23 @@ static void fold_in_order(const Span *outs, AluOp op, HostTile heads, int64_t gr
   put(outs, &outs->job->outs[0], alu_domain(op), values);
 }
 
+// Returns where the rest starts. Folding some elements again does not change a maximum.
+static int64_t fold_maximum_in_place(const Span *rows, int64_t first, int64_t end) {
+  const HostTile *data = &rows->job->ins[0];
+  int64_t count = (end - first) & -(2 * rows->kernels->group);
+  if (data->dtype != DTYPE_BF16 || !tile_is_one_run(data) || !count)
+    return first;
+  for (int row = rows->row; row < rows_end(rows); row++)
+    if (!rows->kernels->fold_bfloat16_maximum(
+            partials_of(rows, row), data->data + cursor_at(data, row, first).offset, count))
+      return first;
+  return first + count;
+}
+
 static float *fold_interleaved(const Span *rows, AluOp op, int64_t first, int64_t end) {
   fold_begin(rows, op);
+  if (op == ALU_MAX)
+    first = fold_maximum_in_place(rows, first, end);
   FOR_EACH_BLOCK (block, rows, first, end)
     fold_block(&block, op,
                fetch(&block, &rows->job->ins[0], alu_domain(op), rows->lane->blocks[0]));

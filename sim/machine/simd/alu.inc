@@ -107,23 +107,40 @@ ASSOCIATIVE_OPS(DEFINE_FOLD)
 
 // The processor's own maximum is right unless it meets a NaN or ends at a zero, and is much faster.
 // A row's maximum does not depend on which of its partial results holds an element.
-static void fold_maximum(float *partials, const float *values, int count) {
+// Of a pair of bfloat16, the lower one only adds bits below the last of the upper.
+INLINE bool fold_usual_maximum(float *partials, const char *words, int64_t count, bool in_pairs) {
   Floats most[GROUP], all = splat(-INFINITY);
   Ints has_nan = {0};
-  int whole = count & -(GROUP * LANES);
   FOR_EACH_OF(GROUP) most[v] = all;
-  for (int64_t i = 0; i < whole; i += (int64_t)GROUP * LANES) {
-    Floats x[GROUP];
-    FOR_EACH_OF(GROUP) x[v] = load_floats(values + i + v * LANES);
-    FOR_EACH_OF(GROUP / 2) has_nan |= unordered(x[2 * v], x[2 * v + 1]);
+  for (int64_t i = 0; i < count; i += (int64_t)GROUP * LANES) {
+    Floats x[GROUP], lower[GROUP];
+    FOR_EACH_OF(GROUP) x[v] = load_floats(words + (i + v * LANES) * sizeof(float));
     FOR_EACH_OF(GROUP) most[v] = greater_of(most[v], x[v]);
+    if (in_pairs) {
+      FOR_EACH_OF(GROUP) lower[v] = (Floats)((Words)x[v] << 16);
+      FOR_EACH_OF(GROUP) has_nan |= unordered(x[v], lower[v]);
+      FOR_EACH_OF(GROUP) most[v] = greater_of(most[v], lower[v]);
+    } else {
+      FOR_EACH_OF(GROUP / 2) has_nan |= unordered(x[2 * v], x[2 * v + 1]);
+    }
   }
   FOR_EACH_OF(GROUP) all = greater_of(all, most[v]);
+  if (in_pairs)
+    all = (Floats)((Words)all & 0xFFFF0000);
   if (any(has_nan | (all == 0)))
-    whole = 0;
-  else
-    store_floats(partials, maximum(load_floats(partials), all));
-  fold_MAX(partials, values + whole, count - whole);
+    return false;
+  store_floats(partials, maximum(load_floats(partials), all));
+  return true;
+}
+
+static void fold_maximum(float *partials, const float *values, int count) {
+  int whole = count & -(GROUP * LANES);
+  int done = fold_usual_maximum(partials, (const char *)values, whole, false) ? whole : 0;
+  fold_MAX(partials, values + done, count - done);
+}
+
+static bool fold_bfloat16_maximum(float *partials, const char *row, int64_t count) {
+  return fold_usual_maximum(partials, row, count / 2, true);
 }
 
 #define ALU_ENTRY(name, result) [ALU_##name] = alu_##name,

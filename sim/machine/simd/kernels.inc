@@ -59,4 +59,5 @@ static void transpose(float *to, int to_pitch, const float *from, BlockShape sha
    .chain_prefetches = CHAIN_PREFETCHES, .load = LOADS, .store = STORES, .alu = ALU,               \
    .fold = FOLDS, .activation = FUNCTIONS, .confine = confine, .select = select_values,            \
    .ramp = ramp, .transpose = transpose, .all_finite = all_finite, .multiply = multiply,           \
-   .add_cell = add_cell, .group = GROUP * LANES, .run_stages = run_stages, __VA_ARGS__}
+   .add_cell = add_cell, .group = GROUP * LANES, .run_stages = run_stages,                         \
+   .fold_bfloat16_maximum = fold_bfloat16_maximum, __VA_ARGS__}

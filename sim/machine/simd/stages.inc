@@ -39,6 +39,15 @@ INLINE void start_group(Floats *x, const Stages *stages, int64_t first, Floats s
   if (stages->biases) {
     FOR_EACH_OF(GROUP) x[v] += bias;
   }
+  if (!stages->other.data)
+    return;
+  Floats other[GROUP];
+  load_group(other, stages->other, first, stages->other.data + stages->other.pitch);
+  if (stages->join == ALU_ADD) {
+    FOR_EACH_OF(GROUP) x[v] += other[v];
+  } else {
+    FOR_EACH_OF(GROUP) x[v] *= other[v];
+  }
 }
 
 INLINE void finish_group(Floats *x, const Stages *stages, int64_t first) {
@@ -78,11 +87,14 @@ INLINE void run_stages_of_row(Stages stages, int64_t count, ActivationFunction f
 }
 
 INLINE void run_stages_of_rows(Stages stages, BlockShape shape, ActivationFunction function) {
+  if (function != ACTIVATION_IDENTITY)
+    stages.other.data = NULL;
   for (int row = 0; row < shape.rows; row++) {
     if (row == shape.rows - 1) // the next may be another thread's
       stages.to.pitch = 0;
     run_stages_of_row(stages, shape.count, function);
     stages.from.data += stages.from.pitch;
+    stages.other.data = stages.other.data ? stages.other.data + stages.other.pitch : NULL;
     stages.ahead.data += stages.ahead.pitch;
     stages.to.data += stages.to.pitch;
     stages.scales = stages.scales ? stages.scales + 1 : NULL;
