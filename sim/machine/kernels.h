@@ -18,6 +18,16 @@ enum {
   FACTOR_PITCH = PARTITIONS + MAX_LANES
 };
 
+// Stores wait for their lines one after another, whereas these requests overlap. A line that was
+// only prefetched for reading would wait again if another processor has a copy.
+static inline void prefetch_line_for_writing(const char *line) {
+#ifdef __x86_64__
+  __asm__("prefetchw %a0" : : "p"(line)); // the builtin would need a flag for every file
+#else
+  __builtin_prefetch(line, 1);
+#endif
+}
+
 typedef struct BlockShape {
   int rows, count, pitch;
 } BlockShape;

@@ -3,14 +3,9 @@
 
 #include "sim/machine/kernels.h"
 
-// Stores wait for their lines one after another, whereas these requests overlap.
 static inline void prefetch_for_writing(const char *start, int64_t bytes) {
   for (const char *end = start + bytes; start < end; start += CACHE_LINE)
-#ifdef __x86_64__
-    __asm__("prefetchw (%0)" : : "r"(start)); // the builtin would need a flag for every file
-#else
-    __builtin_prefetch(start, 1);
-#endif
+    prefetch_line_for_writing(start);
 }
 
 typedef struct HostTile {

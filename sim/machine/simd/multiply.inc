@@ -134,7 +134,7 @@ INLINE int multiply_tile(const TileProduct *product, int64_t first_row, const ch
   int64_t pitch = product->out_pitch;
   char *out = product->out ? product->out + first_row * pitch : NULL;
   if (out) {
-    FOR_EACH_SUM(size) __builtin_prefetch(out + row * pitch + v * sizeof(Floats), 1);
+    FOR_EACH_SUM(size) prefetch_line_for_writing(out + row * pitch + v * sizeof(Floats));
   }
   Sums sums;
   TilePass pass = {*product};

@@ -8,6 +8,11 @@ INLINE void prefetch_group(const char *start, int bytes) {
     __builtin_prefetch(start + at, 0, 2);
 }
 
+INLINE void claim_group(const char *start, int bytes) {
+  UNROLL for (int64_t at = 0; at < (int64_t)GROUP * LANES * bytes; at += CACHE_LINE)
+    prefetch_line_for_writing(start + at);
+}
+
 INLINE void load_group(Floats *x, HostRows from, int64_t first, const char *ahead) {
   if (from.dtype == DTYPE_BF16) {
     const char *start = from.data + first * 2;
@@ -24,10 +29,10 @@ INLINE void load_group(Floats *x, HostRows from, int64_t first, const char *ahea
 INLINE void store_group(HostRows to, int64_t first, Floats *x) {
   if (to.dtype == DTYPE_BF16) {
     store_bfloat16_group(to.data + first * 2, x);
-    prefetch_group(to.data + first * 2 + to.pitch, 2);
+    claim_group(to.data + first * 2 + to.pitch, 2);
   } else {
     FOR_EACH_OF(GROUP) store_floats(to.data + first * 4 + v * sizeof(Floats), x[v]);
-    prefetch_group(to.data + first * 4 + to.pitch, 4);
+    claim_group(to.data + first * 4 + to.pitch, 4);
   }
 }
 
