@@ -3,36 +3,30 @@
 
 enum { SUM_VECTORS = FOLD_WAYS / LANES };
 
-INLINE void prefetch_group(const char *start, int bytes) {
-  UNROLL for (int64_t at = 0; at < (int64_t)GROUP * LANES * bytes; at += CACHE_LINE)
-    __builtin_prefetch(start + at, 0, 2);
-}
-
-INLINE void claim_group(const char *start, int bytes) {
-  UNROLL for (int64_t at = 0; at < (int64_t)GROUP * LANES * bytes; at += CACHE_LINE)
-    prefetch_line_for_writing(start + at);
-}
+#define FOR_EACH_LINE(at, bytes)                                                                   \
+  UNROLL for (int64_t at = 0; at < (int64_t)GROUP * LANES * (bytes); at += CACHE_LINE)
 
 INLINE void load_group(Floats *x, HostRows from, int64_t first, const char *ahead) {
   if (from.dtype == DTYPE_BF16) {
     const char *start = from.data + first * 2;
     FOR_EACH_OF(GROUP) x[v] = (Floats)(load_words(start + v * sizeof(Halves), 2) << 16);
-    prefetch_group(ahead + first * 2, 2);
+    FOR_EACH_LINE(at, 2) __builtin_prefetch(ahead + first * 2 + at, 0, 2);
   } else {
     const char *start = from.data + first * 4;
     FOR_EACH_OF(GROUP) x[v] = load_floats(start + v * sizeof(Floats));
-    prefetch_group(ahead + first * 4, 4);
+    FOR_EACH_LINE(at, 4) __builtin_prefetch(ahead + first * 4 + at, 0, 2);
   }
 }
 
 // Rows are too short for the processor's own prefetcher, so each asks for the next one's lines.
+// Any NaN must be canonical.
 INLINE void store_group(HostRows to, int64_t first, Floats *x) {
   if (to.dtype == DTYPE_BF16) {
     store_bfloat16_group(to.data + first * 2, x);
-    claim_group(to.data + first * 2 + to.pitch, 2);
+    FOR_EACH_LINE(at, 2) prefetch_line_for_writing(to.data + first * 2 + to.pitch + at);
   } else {
     FOR_EACH_OF(GROUP) store_floats(to.data + first * 4 + v * sizeof(Floats), x[v]);
-    claim_group(to.data + first * 4 + to.pitch, 4);
+    FOR_EACH_LINE(at, 4) prefetch_line_for_writing(to.data + first * 4 + to.pitch + at);
   }
 }
 
@@ -82,12 +76,13 @@ INLINE void run_stages_of_row(Stages stages, int64_t count, ActivationFunction f
   Floats scale = splat(stages.scales ? *stages.scales : 1);
   Floats bias = splat(stages.biases ? *stages.biases : 0);
   Floats x[GROUP], next[GROUP];
-  start_group(x, &stages, 0, scale, bias);
+  start_group(next, &stages, 0, scale, bias);
   for (int64_t first = 0; first < count; first += STEP) {
-    apply_function(x, function);
-    start_group(next, &stages, first + STEP < count ? first + STEP : first, scale, bias);
-    finish_group(x, &stages, first);
     FOR_EACH_OF(GROUP) x[v] = next[v];
+    apply_function(x, function);
+    if (first + STEP < count)
+      start_group(next, &stages, first + STEP, scale, bias);
+    finish_group(x, &stages, first);
   }
 }
 

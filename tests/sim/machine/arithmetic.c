@@ -109,6 +109,34 @@ Test(machine_arithmetic, two_stages_take_columns_and_swap_operands) {
   EXPECT(mixed, -8, -6, -14, -12);
 }
 
+Test(machine_arithmetic, long_rows_round_each_sum_and_product) {
+  enum { ROWS = 5, HALF = 165, COUNT = 2 * HALF, TOTAL = ROWS * COUNT };
+  double *a = random_values(DTYPE_F32, TOTAL, 3), *b = random_values(DTYPE_BF16, TOTAL, 3),
+         *scalars = random_values(DTYPE_F32, ROWS, 1), *expected = zeros(TOTAL);
+  a[7] = INFINITY;
+  b[HALF + 7] = -INFINITY;
+  IsaOperand x = load(DTYPE_F32, ROWS, COUNT, a), column = load(DTYPE_F32, ROWS, 1, scalars);
+  IsaOperand swapped = VIEW(load(DTYPE_BF16, ROWS, COUNT, b), HALF, 1, ROWS, -HALF, 2, 1, HALF);
+  HostArray results[] = {
+      save(emit(OPCODE_TENSOR_TENSOR, ENGINE_VECTOR, WITH(.alu = {ALU_ADD}), OF(x, swapped),
+                OF(sbuf(DTYPE_BF16, ROWS, COUNT)))),
+      save(emit(OPCODE_TENSOR_TENSOR, ENGINE_VECTOR, WITH(.alu = {ALU_MULTIPLY}), OF(swapped, x),
+                OF(sbuf(DTYPE_F32, ROWS, COUNT)))),
+      save(emit(OPCODE_SCALAR_TENSOR_TENSOR, ENGINE_VECTOR, WITH(.alu = {ALU_ADD, ALU_MULTIPLY}),
+                OF(swapped, column, x), OF(sbuf(DTYPE_F32, ROWS, COUNT)))),
+      save(emit(OPCODE_SCALAR_TENSOR_TENSOR, ENGINE_VECTOR, WITH(.alu = {ALU_MULTIPLY, ALU_ADD}),
+                OF(x, column, swapped), OF(x)))};
+  rig_run();
+  for (int result = 0; result < COUNT_OF(results); result++) {
+    for (int i = 0; i < TOTAL; i++) {
+      float p = (float)a[i], q = (float)b[i % COUNT < HALF ? i + HALF : i - HALF];
+      float s = (float)scalars[i / COUNT];
+      expected[i] = (double[]){rounded(DTYPE_BF16, p + q), q * p, (q + s) * p, p * s + q}[result];
+    }
+    expect_values(results[result], expected, TOTAL);
+  }
+}
+
 Test(machine_arithmetic, the_hosts_rounding_mode_is_set_aside) {
   HostArray third = save(emit(OPCODE_RECIPROCAL, ENGINE_VECTOR, PLAIN,
                               OF(ROW(DTYPE_F32, 3, -0.0, 0x1p127)), OF(sbuf(DTYPE_F32, 1, 3))));

@@ -151,6 +151,29 @@ Test(machine_reductions, a_long_rows_maximum_keeps_nan_and_the_sign_of_zero) {
   EXPECT(most, -0.0, 0, NAN, -3 * COUNT);
 }
 
+// Each row is reduced alone, so that no other row's values choose the way for it.
+Test(machine_reductions, a_bfloat16_maximum_does_not_depend_on_its_neighbour) {
+  enum { COUNT = 300 };
+  static const struct {
+    double rest, odd_one;
+  } cases[] = {{1, 1.0078125}, {-1.0078125, -1}, {-3, 0x1p-130},
+               {-3, -0.0},     {-0.0, 0},        {-INFINITY, -7},
+               {5, INFINITY},  {INFINITY, NAN},  {-INFINITY, -INFINITY}};
+  static const int places[] = {70, 71, COUNT - 1};
+  HostArray results[COUNT_OF(cases)][COUNT_OF(places)];
+  for (int i = 0; i < COUNT_OF(cases); i++)
+    for (int j = 0; j < COUNT_OF(places); j++) {
+      double *x = zeros(COUNT);
+      for (int at = 0; at < COUNT; at++)
+        x[at] = at == places[j] ? cases[i].odd_one : cases[i].rest;
+      results[i][j] = reduce(ALU_MAX, DTYPE_F32, load(DTYPE_BF16, 1, COUNT, x));
+    }
+  rig_run();
+  for (int i = 0; i < COUNT_OF(cases); i++)
+    for (int j = 0; j < COUNT_OF(places); j++)
+      expect_values(results[i][j], &cases[i].odd_one, 1);
+}
+
 // Enough work for threads, which then take a few rows at a time through many instructions.
 Test(machine_reductions, long_rows_pass_through_a_chain_of_activations) {
   enum { ROWS = 100, COUNT = 4200, STEPS = 12 };
