@@ -22,7 +22,7 @@ enum {
 // only prefetched for reading would wait again if another processor has a copy.
 static inline void prefetch_line_for_writing(const char *line) {
 #ifdef __x86_64__
-  __asm__("prefetchw %a0" : : "p"(line)); // the builtin would need a flag for every file
+  __asm__("prefetchw %0" : : "m"(*line)); // the builtin would need a flag for every file
 #else
   __builtin_prefetch(line, 1);
 #endif
