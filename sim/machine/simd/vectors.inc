@@ -16,7 +16,11 @@ typedef uint64_t Longs __attribute__((vector_size(4 * LANES)));
 typedef float HalfFloats __attribute__((vector_size(2 * LANES)));
 
 #define INLINE static inline __attribute__((always_inline))
+#ifdef __clang__ // given a count, it would unroll before inlining has made the trips constant
+#define UNROLL _Pragma("clang loop unroll(full)")
+#else
 #define UNROLL _Pragma("GCC unroll 16")
+#endif
 // Each step is taken for a whole group of vectors, so that their chains of latency overlap.
 enum { GROUP = LANES < 8 ? FOLD_WAYS / LANES : 4 };
 #define FOR_EACH_OF(count) UNROLL for (int64_t v = 0; v < (count); v++)
