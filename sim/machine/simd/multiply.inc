@@ -85,7 +85,7 @@ INLINE void prefetch_ahead(TileProduct *product) {
 }
 
 INLINE void take_steps(Sums *sums, TilePass *pass, int terms, TileSize size) {
-  enum { UNROLLED = LANES == 16 ? 1 : 3 }; // GCC would spill the sums of unrolled pairs
+  enum { UNROLLED = LANES == 16 ? 1 : 2 }; // GCC would spill the sums of unrolled pairs
 #pragma GCC unroll UNROLLED
   for (; terms > 0; terms -= size.terms)
     add_products(sums, pass, size, NULL);
