@@ -87,7 +87,9 @@ static void choose_rows(Job *job, const BoundInstruction *instruction) {
   memcpy(job->counts, leader->counts, sizeof job->counts);
   if (!is_on_chip(leader))
     leader = &instruction->ins[0];
-  job->partition = is_on_chip(leader) ? leader->partition : 0;
+  // Rows that repeat one partition would run past the last if they were counted from there.
+  bool is_broadcast = !leader->steps[0] && leader->counts[0] > 1;
+  job->partition = is_on_chip(leader) && !is_broadcast ? leader->partition : 0;
   if (is_on_chip(leader))
     job->rows = (int)leader->counts[0];
   else if (element_count(leader) >= LEAST_SHARED_COPY)

@@ -181,6 +181,25 @@ Test(machine_movement, threads_keep_program_order_across_partitions) {
   expect_values(result, x, TOTAL);
 }
 
+// The first copies are enough work for threads, which share rows by their partitions.
+Test(machine_movement, any_partition_is_broadcast_to_every_row_in_hbm) {
+  enum { COUNT = 8192, PARTITION = 100 };
+  static const int row_counts[] = {40, PARTITIONS};
+  double *x = counting(PARTITIONS * COUNT);
+  IsaOperand tile = load(DTYPE_F32, PARTITIONS, COUNT, x);
+  dma(tile, sbuf(DTYPE_F32, PARTITIONS, COUNT));
+  HostArray results[COUNT_OF(row_counts)];
+  for (int i = 0; i < COUNT_OF(row_counts); i++) {
+    IsaOperand repeated = VIEW(tile, 0, 0, row_counts[i], 1, COUNT);
+    repeated.access.partition = affine_constant(rig.context, PARTITION);
+    results[i] = save(repeated);
+  }
+  rig_run();
+  for (int i = 0; i < COUNT_OF(row_counts); i++)
+    for (int64_t row = 0; row < row_counts[i]; row++)
+      cr_assert_eq(value_at(results[i], row * COUNT + 7), PARTITION * COUNT + 7);
+}
+
 Test(machine_movement, random_patterns_list_their_elements_in_order) {
   enum { ROWS = 40, WIDTH = 4000 };
   static const DType types[] = {DTYPE_U8, DTYPE_U16, DTYPE_U32, DTYPE_U64};
