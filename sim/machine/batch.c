@@ -54,12 +54,12 @@ bool batch_add(Batch *batch, const Job *job, int lanes) {
 }
 
 bool batch_has_parts(const Batch *batch) {
-  return batch->is_in_bands || batch->jobs[0]->semantics.sharing == SHARE_ONCE;
+  return batch->is_in_bands || batch->jobs[0]->semantics.sharing == SHARE_PARTS;
 }
 
 static int band_partitions(const Lane *lane, const Batch *batch) {
   int size = 1;
-  while (size < stripe_partitions(lane) &&
+  while (size < lane_partitions(lane) &&
          size * batch->width < (int64_t)LEAST_BAND_WORK * batch->count)
     size *= 2;
   return size;
@@ -74,13 +74,8 @@ static void run_band(Lane *lane, const Batch *batch, int partition, int size) {
   for (int i = 0, transfer = 0; i < batch->count; i++) {
     while (transfer < batch->count && (transfer <= i || !is_transfer(batch->jobs[transfer])))
       transfer++;
-    const Job *job = batch->jobs[i];
-    lane->core = job->core;
     lane->successor = transfer < batch->count ? batch->jobs[transfer] : NULL;
-    Span rows = {lane, job, lane->core->kernels, (int)max64(partition - job->partition, 0)};
-    rows.shape.rows = (int)min64(partition + size - job->partition, job->rows) - rows.row;
-    if (rows.shape.rows > 0)
-      job->semantics.run(&rows);
+    run_partitions(lane, batch->jobs[i], partition, size);
     transfer += !lane->successor;
   }
 }
@@ -92,11 +87,7 @@ void batch_run(Lane *lane, const Batch *batch) {
     lane_run(lane, batch->jobs[0]);
     return;
   }
-  int size = band_partitions(lane, batch), stripe = stripe_partitions(lane);
-  int bands = PARTITIONS / lane->count / size;
-  for (int band = NO_PART; (band = claim_part(lane, bands, band)) != NO_PART;) {
-    int own = band * size;
-    int partition = (own / stripe * lane->count + lane->index) * stripe + own % stripe;
-    run_band(lane, batch, partition, size);
-  }
+  int size = band_partitions(lane, batch), bands = lane_partitions(lane) / size;
+  for (int band = NO_PART; (band = claim_part(lane, bands, band)) != NO_PART;)
+    run_band(lane, batch, first_partition(lane) + band * size, size);
 }

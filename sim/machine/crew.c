@@ -101,7 +101,7 @@ static void run_for_lane(Worker *worker, int lane, bool is_assisting) {
   const Batch *batch = &crew->progress[lane].batch;
   Lane *own = &crew->lanes[worker->home];
   take_lane(crew, own, lane, is_assisting);
-  if (batch->jobs[0]->semantics.sharing == SHARE_ONCE)
+  if (batch->jobs[0]->semantics.sharing == SHARE_PARTS)
     find_upcoming(crew, own, batch->jobs[batch->count - 1]);
   batch_run(own, batch);
 }

@@ -8,16 +8,6 @@
 // The shortest runs that are worth a kernel's call of their own.
 enum { LEAST_LOADED_RUN = 4, LEAST_STORED_RUN = 2 * MAX_LANES };
 
-bool lane_rows(Span *span) {
-  const Lane *lane = span->lane;
-  int size = stripe_partitions(lane), base = span->job->partition;
-  int start = base + rows_end(span), stripe = start >> __builtin_ctz(size);
-  stripe += (lane->index - stripe) & (lane->count - 1);
-  span->row = (int)max64(start, (int64_t)stripe * size) - base;
-  span->shape.rows = (int)min64((stripe + 1) * size - base, span->job->rows) - span->row;
-  return span->shape.rows > 0;
-}
-
 // A claim waits for all earlier stores, so the lane's own thread makes few: a third of the rest.
 static int claim_next_part(Lane *lane, int count, int next) {
   if (next && next < lane->claimed)
@@ -40,20 +30,19 @@ int claim_part(Lane *lane, int count, int previous) {
   return count - 1 - atomic_fetch_add(&claims->assisted, 1);
 }
 
-void lane_run(Lane *lane, const Job *job) {
+void run_partitions(Lane *lane, const Job *job, int first, int count) {
   lane->core = job->core;
-  Span rows = {lane, job, lane->core->kernels};
-  if (job->semantics.sharing == SHARE_NONE) {
-    rows.shape.rows = job->rows;
-    if (lane->index == 0)
-      job->semantics.run(&rows);
-    return;
-  }
-  while (lane_rows(&rows)) {
+  Span rows = {lane, job, lane->core->kernels, (int)max64(first - job->partition, 0)};
+  rows.shape.rows = (int)min64(first + count - job->partition, job->rows) - rows.row;
+  if (rows.shape.rows > 0)
     job->semantics.run(&rows);
-    if (job->semantics.sharing == SHARE_ONCE)
-      return;
-  }
+}
+
+void lane_run(Lane *lane, const Job *job) {
+  if (job->semantics.sharing != SHARE_NONE)
+    run_partitions(lane, job, first_partition(lane), lane_partitions(lane));
+  else if (lane->index == 0)
+    run_partitions(lane, job, 0, PARTITIONS);
 }
 
 void report(const Span *span, IncidentKind kind, int row, int64_t value) {

@@ -18,7 +18,7 @@ typedef struct Span Span;
 typedef enum Sharing {
   SHARE_ROWS,  // a row of the outputs comes from that row of the inputs alone
   SHARE_MIXED, // a row of the outputs may come from any rows of the inputs
-  SHARE_ONCE,  // likewise, in one call for all of a lane's rows: see lane_rows and claim_part
+  SHARE_PARTS, // likewise, and other threads may take parts of it: see claim_part
   SHARE_NONE   // one lane does every row, in order
 } Sharing;
 
@@ -131,7 +131,7 @@ typedef struct Lane {
   const Job *successor; // a band's next transfer, to prefetch for
   Matmuls companions;   // that run with the matmul in hand, on its moving operand
   Matmuls upcoming;     // later ones, to prefetch for
-  int index, count;     // it owns every count-th stripe of partitions
+  int index, count;     // it owns one of `count` equal ranges of partitions
   Claims *claims;
   int claimed;       // the parts from the start that are its own
   bool is_assisting; // another thread has the lane
@@ -149,16 +149,15 @@ struct Span {
   int turn; // of a matmul among its companions
 };
 
-// Stripes rather than halves, so that a tile of 64 partitions is shared too.
-static inline int stripe_partitions(const Lane *lane) {
-  return lane->count == 1 ? PARTITIONS : lane->count <= 4 ? 32 : PARTITIONS / lane->count;
-}
-// Narrows `span` to the lane's next rows after it; false if there are none. Start with no rows.
-bool lane_rows(Span *span);
+// One range and not stripes: a processor's prefetcher takes rows from the lane beyond each border.
+static inline int lane_partitions(const Lane *lane) { return PARTITIONS / lane->count; }
+static inline int first_partition(const Lane *lane) { return lane->index * lane_partitions(lane); }
 // The next of `count` independent parts to do, or NO_PART, which is also the first `previous`.
 // The lane's thread takes them from the start, and those that assist it from the end.
 enum { NO_PART = -1 };
 int claim_part(Lane *lane, int count, int previous);
+// Runs the job's rows that lie in these partitions, if there are any.
+void run_partitions(Lane *lane, const Job *job, int first, int count);
 void lane_run(Lane *lane, const Job *job);
 void report(const Span *span, IncidentKind kind, int row, int64_t value);
 

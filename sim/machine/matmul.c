@@ -45,22 +45,19 @@ void write_products(const Span *span, float *sums) {
   put(span, out, AS_FLOATS, sums);
 }
 
-// Moves on to the same rows of the next companion, or else to the first matmul's next rows.
-static bool next_rows(Span *span, const Job *first) {
+// Moves on to the same rows of the next companion; false if there is none.
+static bool next_companion(Span *span) {
   const Matmuls *companions = &span->lane->companions;
-  if (span->turn < companions->count) {
-    span->job = companions->items[span->turn++];
-    return true;
-  }
-  span->job = first;
-  span->turn = 0;
-  return lane_rows(span);
+  if (span->turn == companions->count)
+    return false;
+  span->job = companions->items[span->turn++];
+  return true;
 }
 
-// Where a row's stationary values are unpacked. Companions take the places of other lanes' stripes.
+// Where a row's stationary values are unpacked. Companions take the places of other lanes' rows.
 static int stationary_column(const Span *span, int row) {
-  return span->job->partition + row +
-         (span->turn - span->lane->index) * stripe_partitions(span->lane);
+  return span->job->partition + row - first_partition(span->lane) +
+         span->turn * lane_partitions(span->lane);
 }
 
 // Puts an operand's elements [first, first + count) at a column of the lane's factor for it.
@@ -85,14 +82,13 @@ static bool is_within_bfloat16(DType dtype) { return dtype == DTYPE_BF16 || dtyp
 
 // Returns whether the lane's rows are in pairs too.
 static bool unpack_stationary(Span rows) {
-  const Job *first = rows.job;
-  bool is_paired = rows.kernels->pair_rows && is_within_bfloat16(first->ins[MOVING].dtype);
+  bool is_paired = rows.kernels->pair_rows && is_within_bfloat16(rows.job->ins[MOVING].dtype);
   do {
     int column = stationary_column(&rows, rows.row);
     unpack(&rows, STATIONARY, rows.row, rows.shape.rows, column);
     is_paired = is_paired && is_within_bfloat16(rows.job->ins[STATIONARY].dtype) &&
                 join_pairs(&rows, STATIONARY, rows.shape.rows, column);
-  } while (next_rows(&rows, first));
+  } while (next_companion(&rows));
   return is_paired;
 }
 
@@ -242,7 +238,7 @@ static int multiply_from(const Span *strip, int row, TileProduct *product, Looka
   return rows_end(&tile);
 }
 
-// `strip` has the columns of the result, and the lane's first rows. False, with nothing written,
+// `strip` has the columns of the result, and the lane's rows. False, with nothing written,
 // if the moving operand is not fit for pairs.
 static bool multiply_strip(Span strip, Lookahead *ahead, bool in_pairs) {
   TileProduct product = {.right = unpacked(strip.lane, MOVING, in_pairs),
@@ -251,7 +247,6 @@ static bool multiply_strip(Span strip, Lookahead *ahead, bool in_pairs) {
                          .out_pitch = strip.job->outs[0].pitch,
                          .sums = strip.lane->blocks[0],
                          .sums_pitch = strip.shape.pitch};
-  const Job *first = strip.job;
   ElementWindow windows[TILE_VECTORS];
   bool is_fused = !(in_pairs && product.depth % 2) && fuse_unpacking(&strip, &product, windows);
   // Without gaps, a strip leaves room in the first-level cache for the rows that pass it.
@@ -265,7 +260,7 @@ static bool multiply_strip(Span strip, Lookahead *ahead, bool in_pairs) {
     for (int row = strip.row; row < rows_end(&strip);)
       if ((row = multiply_from(&strip, row, &product, ahead, in_pairs)) == PAIRS_UNFIT)
         return false;
-  while (next_rows(&strip, first));
+  while (next_companion(&strip));
   return true;
 }
 
@@ -273,7 +268,6 @@ static bool multiply_strip(Span strip, Lookahead *ahead, bool in_pairs) {
 static void multiply_turned(Span strip, Lookahead *ahead) {
   const Kernels *kernels = strip.kernels;
   Lane *lane = strip.lane;
-  const Job *first = strip.job;
   unpack(&strip, MOVING, strip.first, strip.shape.count, 0);
   TileProduct product = {.right_pitch = FACTOR_PITCH,
                          .depth = strip.job->ins[MOVING].rows,
@@ -295,7 +289,7 @@ static void multiply_turned(Span strip, Lookahead *ahead) {
     kernels->transpose(lane->blocks[0], strip.shape.pitch, lane->blocks[2],
                        (BlockShape){strip.shape.count, strip.shape.rows, PARTITIONS});
     write_products(&strip, lane->blocks[0]);
-  } while (next_rows(&strip, first));
+  } while (next_companion(&strip));
 }
 
 static Span strip_of(Span rows, int64_t first, int64_t end) {
