@@ -12,7 +12,6 @@
 #include "support/tasks.h"
 
 enum {
-  MOST_THREADS = MOST_LANES,
   QUEUE_JOBS = 256,
   LOOKAHEAD_JOBS = 8,
   WORK_FOR_THREADS = 1 << 21,  // elements written: about a millisecond of work
@@ -34,18 +33,18 @@ typedef struct LaneProgress {
 
 typedef struct Worker {
   _Alignas(128) Crew *crew;
-  int home;                       // its own lane
-  int64_t waiting_since;          // or 0
-  int64_t left_at[MOST_THREADS];  // where it last left each other lane
-  int64_t assisted[MOST_THREADS]; // the job of each that it last assisted with
+  int home;                     // its own lane
+  int64_t waiting_since;        // or 0
+  int64_t left_at[MOST_LANES];  // where it last left each other lane
+  int64_t assisted[MOST_LANES]; // the job of each that it last assisted with
   pthread_t thread;
 } Worker;
 
 struct Crew {
-  LaneProgress progress[MOST_THREADS];
+  LaneProgress progress[MOST_LANES];
   _Alignas(128) _Atomic int64_t submitted;
   atomic_bool is_dismissed;
-  Worker workers[MOST_THREADS];
+  Worker workers[MOST_LANES];
   int threads, lane_count, started;
   int devices, teams;
   int64_t work;
@@ -223,7 +222,7 @@ Crew *crew_create(Context *context, int threads, int devices) {
 
 // A thread that cannot be started is not missed: the others take over its lane.
 static void hire(Context *context, Crew *crew) {
-  crew->threads = (int)min64(crew->threads > 0 ? crew->threads : host_processors(), MOST_THREADS);
+  crew->threads = (int)min64(crew->threads > 0 ? crew->threads : host_processors(), MOST_LANES);
   if (crew->threads == 1)
     return;
   Lane *lanes = map_zeroed(context, crew->threads * (int64_t)sizeof(Lane));

@@ -64,13 +64,13 @@ HostTile tile_group_heads(const HostTile *tile, int64_t group) {
   return heads;
 }
 
-// True if each step clears the extent of all the dimensions with no larger a step.
 bool tiles_have_same_elements(const HostTile *a, const HostTile *b) {
   return a->data == b->data && a->bytes == b->bytes && a->pitch == b->pitch && a->rank == b->rank &&
          memcmp(a->steps, b->steps, a->rank * sizeof(int64_t)) == 0 &&
          memcmp(a->counts, b->counts, a->rank * sizeof(int64_t)) == 0;
 }
 
+// True if each step clears the extent of all the dimensions with no larger a step.
 bool tile_is_injective(const HostTile *tile) {
   int64_t steps[ISA_MAX_DIMS + 1] = {abs64(tile->pitch)}, counts[ISA_MAX_DIMS + 1] = {tile->rows};
   int first = tile->row_advance ? 1 : 0, end = 1;
