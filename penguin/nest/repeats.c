@@ -29,7 +29,8 @@ typedef struct Finder {
   const CompileOptions *options;
   const Block *body;
   Summary *summaries;
-  Interval *lives; // by Tensor.id: the first and last positions that have it
+  Interval *lives;  // by Tensor.id: the first and last positions that have it
+  int *last_writes; // likewise, the last that writes it
   Form form;
   Repeats firsts, found; // the former by form
 } Finder;
@@ -52,6 +53,8 @@ static void summarise(Finder *self) {
     FOR_EACH (tensor, summary->places.tensors) {
       Interval *life = &self->lives[(*tensor->place)->id];
       *life = (Interval){at, life->high ? life->high : at};
+      int *last_write = &self->last_writes[(*tensor->place)->id];
+      *last_write = tensor->is_write && !*last_write ? at : *last_write;
     }
   }
 }
@@ -85,6 +88,11 @@ static bool loses_by_crossing(const Target *target, const Tensor *tensor, const 
   return tensor->kind == TENSOR_INTERNAL && (may_be_copied || may_stay);
 }
 
+// What an earlier stretch could already read, such as a mask, is loaded before it is needed.
+static bool is_awaited(const Finder *self, const TensorPlace *place, int start, int end) {
+  return place->is_write || self->last_writes[(*place->place)->id] >= start - (end - start);
+}
+
 static double loss_ns(const Finder *self, int start, int end) {
   const Target *target = self->options->target;
   double ns = CUT_DELAYS * dma_delay_ns(target);
@@ -94,7 +102,7 @@ static double loss_ns(const Finder *self, int start, int end) {
       if (!is_local(self, tensor, start, end) &&
           loses_by_crossing(target, tensor, self->body->items[at]))
         ns += EXPOSED_SHARE * dma_stream_ns(target, (double)tensor_bytes(tensor)) +
-              dma_delay_ns(target);
+              is_awaited(self, each, start, end) * dma_delay_ns(target);
     }
   }
   return ns;
@@ -172,6 +180,7 @@ Repeats find_repeats(Context *context, const Function *function, const CompileOp
                  body,
                  NEW_ARRAY(context, Summary, body->count),
                  NEW_ARRAY(context, Interval, function->tensors.count),
+                 NEW_ARRAY(context, int, function->tensors.count),
                  form_create(context, function->axis_count, function->tensors.count)};
   summarise(&self);
   self.form.known = (Interner){0}; // the forms of stretches count from 0 too

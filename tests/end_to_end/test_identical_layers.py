@@ -116,6 +116,24 @@ def test_large_layers_are_compiled_once_and_lose_next_to_no_time(target):
         assert ours[key] == pytest.approx(theirs[key], rel=1e-3)
 
 
+def test_small_tensors_that_all_layers_read_do_not_keep_them_apart():
+    """As a decoding step's mask and angles are."""
+    x, w = typed([1, 8192], "bf16"), typed([8192, 8192], "bf16")
+    shared = ["sine", "cosine", "exponential", "tanh"]
+    lines = [f"%{name} = stablehlo.{name} %arg0 : {x}" for name in shared]
+    last = "%arg0"
+    for i in range(12):
+        lines.append(
+            f"%p{i} = stablehlo.dot_general {last}, %arg{i + 1}, contracting_dims = [1] x [0]"
+            f" : ({x}, {w}) -> {x}"
+        )
+        last = f"%p{i}"
+        for name, op in zip(shared, ["multiply", "add"] * 2, strict=True):
+            lines.append(f"%{name}{i} = stablehlo.{op} {last}, %{name} : {x}")
+            last = f"%{name}{i}"
+    assert has_copied_tiles(emit(module("\n".join(lines), [x, *[w] * 12], {last: x}), "isa"))
+
+
 def test_layers_whose_results_stay_in_sbuf_are_compiled_together():
     assert not has_copied_tiles(emit(dense_stack([0.75] * 12, 512, 1024), "isa"))
 
