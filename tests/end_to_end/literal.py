@@ -199,9 +199,10 @@ class Literal:
             to = FORMATS[value.element]
             low, high = moved_out(low, high, 2.0 ** (1 - to.digits), to.least)
             least, most, exact = np.fmin(least, low), np.fmax(most, high), False
-        # Where only one bound has left a type without infinities, any number up to it remains.
+        # Where the bounds leave a type without infinities, the numbers between them remain.
+        spans_zero = (low < 0) & (high > 0)
         least, most = (
-            np.where(np.isnan(a) & ~np.isnan(b), end, a)
+            np.where(np.isnan(a) & (~np.isnan(b) | spans_zero), end, a)
             for a, b, end in ((least, most, -np.inf), (most, least, np.inf))
         )
         return Bounded(value, least, most, may_be_nan, exact)
@@ -251,6 +252,8 @@ class Literal:
         return self.stored(value, low, high, x.may_be_nan | is_open, False)
 
     def convert(self, x: Bounded, element: str) -> Bounded:
+        if element == x.element:  # it rounds nothing, here or in XLA
+            return self.move("convert", x, lambda a: a)
         value = self.emit("convert", [x], element, x.shape)
         if element in FORMATS:
             return self.stored(value, x.low, x.high, x.may_be_nan, x.is_exact)
@@ -345,8 +348,7 @@ class Literal:
         def right(a: np.ndarray) -> np.ndarray:
             return np.moveaxis(a, axes[1], -1)[None]
 
-        ends = [[z.low] if z.is_exact else [z.low, z.high] for z in (x, y)]
-        products = np.array([left(a) * right(b) for a in ends[0] for b in ends[1]])
+        products = np.array([left(a) * right(b) for a in x.corners for b in y.corners])
         low, high = np.fmin.reduce(products), np.fmax.reduce(products)
         may_be_nan = (np.isnan(products).any(0) | left(x.may_be_nan) | right(y.may_be_nan)).any(-1)
         if self.is_fused:
