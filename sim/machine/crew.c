@@ -33,7 +33,8 @@ typedef struct LaneProgress {
 
 typedef struct Worker {
   _Alignas(128) Crew *crew;
-  int home;                     // its own lane
+  int home;                     // its first lane; each `threads`-th after that is its own too
+  int lane;                     // which of those it is on
   int64_t waiting_since;        // or 0
   int64_t left_at[MOST_LANES];  // where it last left each other lane
   int64_t assisted[MOST_LANES]; // the job of each that it last assisted with
@@ -184,10 +185,23 @@ static bool help(Worker *worker, bool is_impatient) {
   return false;
 }
 
+// A thread with several lanes stays on one while it can, since that device's data is in its cache.
+static bool advance_own(Worker *worker) {
+  const Crew *crew = worker->crew;
+  int first = worker->lane;
+  do {
+    if (advance(worker, worker->lane))
+      return true;
+    worker->lane += crew->threads;
+    worker->lane = worker->lane < crew->lane_count ? worker->lane : worker->home;
+  } while (worker->lane != first);
+  return false;
+}
+
 // Runs one job, or waits a moment.
 static void work(Worker *worker) {
   int64_t waited = worker->waiting_since ? now_ns() - worker->waiting_since : 0;
-  if (advance(worker, worker->home) || help(worker, waited > PATIENCE_NS))
+  if (advance_own(worker) || help(worker, waited > PATIENCE_NS))
     worker->waiting_since = 0;
   else
     pause_since(&worker->waiting_since);
@@ -230,14 +244,16 @@ static void hire(Context *context, Crew *crew) {
   crew->lanes = lanes;
   crew->jobs = map_zeroed(context, QUEUE_JOBS * (int64_t)sizeof(Job));
   context_defer(context, dismiss, crew);
-  while (crew->lane_count < crew->threads)
+  // With more lanes than threads, one that runs out of work finds a whole device to take over.
+  while (crew->lane_count < crew->threads ||
+         (crew->lane_count < MOST_LANES && crew->devices % (2 * crew->lane_count) == 0))
     crew->lane_count *= 2;
   crew->teams = (int)gcd64(crew->lane_count, crew->devices); // so that each has as many
   for (int i = 0; i < crew->lane_count; i++)
     atomic_store(&crew->progress[i].done, atomic_load(&crew->submitted));
   for (; crew->started < crew->threads; crew->started++) {
     Worker *worker = &crew->workers[crew->started];
-    *worker = (Worker){.crew = crew, .home = crew->started};
+    *worker = (Worker){.crew = crew, .home = crew->started, .lane = crew->started};
     if (pthread_create(&worker->thread, NULL, worker_main, worker) != 0)
       break;
   }
