@@ -22,7 +22,11 @@ char *machine_bytes(Machine *machine, int allocation, int partition, ByteRange r
 void machine_share(Machine *machine, const Machine *first);
 // Completes all work, which other cores may then see, and copies out `operand` unless it is NULL.
 void machine_send(Machine *machine, const BoundOperand *operand, char *list);
-// Gives an exchange its result, from what its sources sent. `rank` is this core's among them.
+// Computes what an all-reduce gives every member. The result may take the place of a list.
+void machine_fold(const Machine *machine, const IsaInstruction *isa, const char *const *lists,
+                  int count, char *result, int64_t bytes);
+// Gives an exchange its result, from what its sources sent, or from an all-reduce's folded list.
+// `rank` is this core's among them.
 void machine_receive(Machine *machine, const BoundInstruction *instruction,
                      const char *const *lists, int count, int rank);
 // Completes all work and fills the outputs.

@@ -1,6 +1,5 @@
 #include "sim/machine/collective.h"
 
-#include <math.h>
 #include <string.h>
 
 #include "support/isa_table.h"
@@ -35,59 +34,41 @@ void collective_pack(const Memory *memory, const BoundOperand *operand, char *li
   }
 }
 
-// Hosts differ in which NaN a sum gives.
-static float combine(AluOp op, float a, float b) {
-  if (op == ALU_ADD || isnan(a) || isnan(b))
-    return isnan(a + b) ? NAN : a + b;
-  bool is_less = a < b || (a == b && signbit(a));
-  return is_less == (op == ALU_MIN) ? a : b;
+// Without the room after its end that on-chip memory has.
+static HostTile list_tile(const char *list, DType dtype, int64_t length) {
+  HostTile tile = tile_dense((char *)list, dtype, 1, length);
+  tile.is_padded = false;
+  return tile;
 }
 
-static void widen(float *values, DType dtype, const char *elements, int64_t count) {
-  if (dtype == DTYPE_F32) {
-    memcpy(values, elements, count * sizeof *values);
-    return;
-  }
-  if (dtype == DTYPE_BF16) {
-    for (int64_t i = 0; i < count; i++) {
-      uint16_t half = 0;
-      memcpy(&half, elements + i * sizeof half, sizeof half);
-      memcpy(&values[i], &(uint32_t){(uint32_t)half << 16}, sizeof *values);
-    }
-    return;
-  }
-  for (int64_t i = 0, bytes = dtype_bytes(dtype); i < count; i++)
-    values[i] = (float)scalar_to_double(scalar_load(dtype, elements + i * bytes));
-}
-
-// Member by member, since a large group's lists do not fit the cache together.
-static void fold(AluOp op, DType dtype, const char *const *lists, int count, int64_t position,
-                 ElementRun to) {
-  enum { BLOCK = 1024 };
-  int64_t bytes = dtype_bytes(dtype);
-  float totals[BLOCK], values[BLOCK];
-  for (int64_t first = 0; first < to.length; first += BLOCK) {
-    int64_t length = min64(BLOCK, to.length - first), offset = (position + first) * bytes;
-    widen(totals, dtype, lists[0] + offset, length);
-    for (int member = 1; member < count; member++) {
-      widen(values, dtype, lists[member] + offset, length);
-      for (int64_t i = 0; i < length; i++)
-        totals[i] = combine(op, totals[i], values[i]);
-    }
-    for (int64_t i = 0; i < length; i++)
-      scalar_store(scalar_from_double(dtype, totals[i]), to.data + (first + i) * bytes);
-  }
-}
-
-void collective_fold(const IsaInstruction *isa, const char *const *lists, int count, char *result,
-                     int64_t bytes) {
+// Block by block, since a large group's lists do not fit the cache together.
+static void fold(const Span *scratch, const IsaInstruction *isa, const char *const *lists,
+                 int count, int64_t position, ElementRun to) {
   DType dtype = isa_output(isa, 0)->dtype;
-  fold(isa->attributes.collective.op, dtype, lists, count, 0,
-       (ElementRun){result, bytes / dtype_bytes(dtype)});
+  AluOp op = isa->attributes.collective.op;
+  op = dtype == DTYPE_BOOL && op == ALU_ADD ? ALU_MAX : op;
+  HostTile result = list_tile(to.data, dtype, to.length);
+  float *totals = scratch->lane->blocks[0], *values = scratch->lane->blocks[1];
+  FOR_EACH_BLOCK (block, scratch, 0, to.length) {
+    for (int member = 0; member < count; member++) {
+      HostTile list = list_tile(lists[member] + position * result.bytes, dtype, to.length);
+      fetch(&block, &list, AS_FLOATS, member ? values : totals);
+      if (member)
+        apply_words(&block, op, totals, totals, values, block_words(&block));
+    }
+    put(&block, &result, AS_FLOATS, totals);
+  }
 }
 
-void collective_unpack(const Memory *memory, const BoundInstruction *instruction,
-                       const char *const *lists, int count, int rank) {
+void collective_fold(const Span *scratch, const IsaInstruction *isa, const char *const *lists,
+                     int count, char *result, int64_t bytes) {
+  fold(scratch, isa, lists, count, 0,
+       (ElementRun){result, bytes / dtype_bytes(isa_output(isa, 0)->dtype)});
+}
+
+void collective_unpack(const Span *scratch, const Memory *memory,
+                       const BoundInstruction *instruction, const char *const *lists, int count,
+                       int rank) {
   const IsaInstruction *isa = isa_of(instruction);
   const CollectiveAttributes *attributes = &isa->attributes.collective;
   const BoundOperand *dst = instruction->outs;
@@ -103,8 +84,8 @@ void collective_unpack(const Memory *memory, const BoundInstruction *instruction
     int64_t position = (splits ? at / row * count + rank : at / row) * part + at % part;
     if (!count)
       memset(run.data, 0, run.length * bytes);
-    else if (collective_reduces(kind))
-      fold(attributes->op, dst->dtype, lists, count, position, run);
+    else if (kind == COLLECTIVE_REDUCE_SCATTER)
+      fold(scratch, isa, lists, count, position, run);
     else
       memcpy(run.data, lists[at % row / part] + position * bytes, run.length * bytes);
     at += run.length;

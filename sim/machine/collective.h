@@ -6,8 +6,11 @@
 // Copies an operand's elements, in the order of its pattern, to a dense list.
 void collective_pack(const Memory *memory, const BoundOperand *operand, char *list);
 // Computes what an all-reduce gives every member. The result may take the place of a list.
-void collective_fold(const IsaInstruction *isa, const char *const *lists, int count, char *result,
-                     int64_t bytes);
+// `scratch` is one row, on a lane that is not in use.
+void collective_fold(const Span *scratch, const IsaInstruction *isa, const char *const *lists,
+                     int count, char *result, int64_t bytes);
 // Writes an exchange's result, from the lists of its sources. `rank` is the core's among them.
-void collective_unpack(const Memory *memory, const BoundInstruction *instruction,
-                       const char *const *lists, int count, int rank);
+// An all-reduce has one list, which is already folded.
+void collective_unpack(const Span *scratch, const Memory *memory,
+                       const BoundInstruction *instruction, const char *const *lists, int count,
+                       int rank);

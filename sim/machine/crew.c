@@ -267,6 +267,8 @@ void crew_count_work(Context *context, Crew *crew, int64_t elements) {
 
 bool crew_is_hired(const Crew *crew) { return crew->lane_count > 1; }
 
+Lane *crew_own_lane(const Crew *crew) { return &crew->lanes[0]; }
+
 void crew_complete(Crew *crew, int64_t number) {
   crew->workers[0].waiting_since = 0;
   while (crew->known_done < number && (crew->known_done = done_by(crew, 0, 1)) < number)

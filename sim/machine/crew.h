@@ -13,6 +13,8 @@ typedef struct Crew Crew;
 Crew *crew_create(Context *context, int threads, int devices);
 void crew_count_work(Context *context, Crew *crew, int64_t elements);
 bool crew_is_hired(const Crew *crew);
+// The caller's scratch memory, which is free between its calls to the crew.
+Lane *crew_own_lane(const Crew *crew);
 
 // The place for the next job, with its number set. The caller fills it in, then submits it.
 Job *crew_reserve(Crew *crew);

@@ -268,11 +268,23 @@ void machine_send(Machine *machine, const BoundOperand *operand, char *list) {
   end_reads(machine);
 }
 
+static Span scratch_row(const Machine *machine) {
+  static const Job NO_JOB; // so nothing rounds stochastically
+  return (Span){crew_own_lane(machine->crew), &NO_JOB, machine->core.kernels, .shape.rows = 1};
+}
+
+void machine_fold(const Machine *machine, const IsaInstruction *isa, const char *const *lists,
+                  int count, char *result, int64_t bytes) {
+  Span scratch = scratch_row(machine);
+  collective_fold(&scratch, isa, lists, count, result, bytes);
+}
+
 void machine_receive(Machine *machine, const BoundInstruction *instruction,
                      const char *const *lists, int count, int rank) {
   settle(machine);
   touch(machine, instruction->outs, USE_OVERWRITE);
-  collective_unpack(&machine->memory, instruction, lists, count, rank);
+  Span scratch = scratch_row(machine);
+  collective_unpack(&scratch, &machine->memory, instruction, lists, count, rank);
 }
 
 // A program that watches its transposes redoes the spoilt work under a rare branch.

@@ -5,7 +5,6 @@
 
 #include "bircodegen/bir/errors.h"
 #include "sim/errors.h"
-#include "sim/machine/collective.h"
 
 static const IsaInstruction *isa_in(const BirStmt *stmt) { return &stmt->instruction.isa; }
 
@@ -170,12 +169,13 @@ static bool are_alike(const IsaInstruction *sent, const IsaInstruction *own) {
 
 // All members of an all-reduce get the same sums, so the first to finish leaves them in the first
 // message. Returns how many of the parts are still to be read.
-static int fold_once(const Mailbox *box, const IsaInstruction *isa, const char *const *parts) {
+static int fold_once(const Machine *machine, const Mailbox *box, const IsaInstruction *isa,
+                     const char *const *parts) {
   if (isa->opcode != OPCODE_COLLECTIVE || isa->attributes.collective.kind != COLLECTIVE_ALL_REDUCE)
     return box->received.count;
   Message *first = box->received.items[0];
   if (!first->is_folded)
-    collective_fold(isa, parts, box->received.count, first->data, payload_bytes(isa));
+    machine_fold(machine, isa, parts, box->received.count, first->data, payload_bytes(isa));
   first->is_folded = true;
   return 1;
 }
@@ -247,7 +247,8 @@ void exchange_complete(Core *core, const Flight *flight) {
       has_data &= box->received.items[i]->has_data;
     }
     if (has_data)
-      machine_receive(core->machine, &flight->bound, parts, fold_once(box, isa, parts), box->rank);
+      machine_receive(core->machine, &flight->bound, parts,
+                      fold_once(core->machine, box, isa, parts), box->rank);
   }
   FOR_EACH (message, box->received)
     if (--(*message)->readers == 0)

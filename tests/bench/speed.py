@@ -26,6 +26,11 @@ SIMD_NAMES = {
     "portable": "Portable",
 }
 LARGE = ["matmul_4096", "llama1b_layer", "bert_base_layer", "resnet50", "softmax_8192"]
+SUM_OF_EIGHT = """({
+^bb0(%a: tensor<bf16>, %b: tensor<bf16>):
+  %c = stablehlo.add %a, %b : tensor<bf16>
+  stablehlo.return %c : tensor<bf16>
+}) {replica_groups = dense<[[0, 1, 2, 3, 4, 5, 6, 7]]> : tensor<1x8xi64>}"""
 
 
 @dataclass
@@ -206,7 +211,7 @@ def estimate(bench):
     )
 
 
-def write_layers(bench, layers, tokens, width, activation="tanh"):
+def write_layers(bench, layers, tokens, width, activation="tanh", is_summed=False):
     """Writes a stack of dense layers, and returns its path."""
     x, w = f"tensor<{tokens}x{width}xbf16>", f"tensor<{width}x{width}xbf16>"
     weights = "".join(f", %w{i}: {w}" for i in range(layers))
@@ -216,6 +221,9 @@ def write_layers(bench, layers, tokens, width, activation="tanh"):
         lines.append(
             f"{product} = stablehlo.dot_general %x{i}, %w{i}, contracting_dims = [1] x [0] : ({x}, {w}) -> {x}"
         )
+        if is_summed:
+            lines.append(f'%s{i} = "stablehlo.all_reduce"({product}) {SUM_OF_EIGHT} : ({x}) -> {x}')
+            product = f"%s{i}"
         if activation:
             lines.append(f"%x{i + 1} = stablehlo.{activation} {product} : {x}")
     path = bench.scratch / "layers.mlir"
@@ -223,14 +231,23 @@ def write_layers(bench, layers, tokens, width, activation="tanh"):
     return path
 
 
-def devices(bench):
-    """Simulated cores at once: the two of a logical core, and replicas on eight devices."""
-    paired = write_layers(bench, 4, 4096, 1024).rename(bench.scratch / "paired.mlir")
-    copies = write_layers(bench, 4, 512, 1024)
-    copies.write_text(
-        f"module attributes {{mhlo.num_replicas = 8 : i32}} {{\n{copies.read_text()}\n}}"
+def write_replicas(bench, name, **layers):
+    """Writes a stack of layers for each of eight devices, and returns its path."""
+    path, stack = bench.scratch / f"{name}.mlir", write_layers(bench, 4, 512, 1024, **layers)
+    path.write_text(
+        f"module attributes {{mhlo.num_replicas = 8 : i32}} {{\n{stack.read_text()}\n}}"
     )
-    cases = {"two cores": [paired, "--target", "trn2", "--lnc", "2"], "eight devices": [copies]}
+    return path
+
+
+def devices(bench):
+    """Simulated cores at once: the two of a logical core, and eight devices apart or together."""
+    paired = write_layers(bench, 4, 4096, 1024).rename(bench.scratch / "paired.mlir")
+    cases = {
+        "two cores": [paired, "--target", "trn2", "--lnc", "2"],
+        "eight devices": [write_replicas(bench, "apart")],
+        "eight devices with all-reduces": [write_replicas(bench, "together", is_summed=True)],
+    }
     for path in bench.simd_paths():
         for name, arguments in cases.items():
             bench.compare_threads(f"{path}, {name}", "run", *arguments, "--random", "1")

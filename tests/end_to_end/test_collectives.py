@@ -1,5 +1,6 @@
 """Collectives and manual regions, against numpy."""
 
+import functools
 import json
 
 import numpy as np
@@ -43,6 +44,24 @@ def test_a_sum_gives_the_one_quiet_nan():
     x = np.array([[0x7F800000, 0xFFC12345], [0xFF800000, 0]], np.uint32).view(np.float32)
     model = collective("all_reduce", ids([[0, 1]]), x, x, reducer("add", "f32"), replicas=2)
     assert (run(model, x)[0].view(np.uint32) == 0x7FC00000).all()
+
+
+@pytest.mark.parametrize("length", [1, 37, 9001])
+@pytest.mark.parametrize(
+    ("op", "fold"), [("add", np.add), ("maximum", np.maximum), ("minimum", np.minimum)]
+)
+@pytest.mark.parametrize("scatters", [False, True])
+def test_halves_fold_in_float32_in_order_and_round_once(scatters, op, fold, length):
+    x = (RNG.normal(size=(4, 4, length)) * 30.0 ** RNG.integers(-3, 3, (4, 4, length))).astype("f2")
+    x[RNG.random(x.shape) < 0.01] = np.nan
+    order = [2, 0, 3, 1]
+    total = functools.reduce(fold, x[order].astype(np.float32)).astype(np.float16)
+    region = reducer(op, "f16")
+    if scatters:
+        expected = total[np.argsort(order), None]
+        check("reduce_scatter", f"{ids([order])}, scatter_dimension = 0", x, expected, region)
+    else:
+        check("all_reduce", ids([order]), x, np.stack([total] * 4), region)
 
 
 def whole_floats(*shape):
@@ -315,7 +334,9 @@ def test_schedule_fusion_overlaps_both_collectives_with_matmuls(tmp_path):
             assert any(start < a and b < end for a, b in spans(events, core, "Matmult")), opcode
 
 
-@pytest.mark.parametrize(("target", "replicas"), [("trn1", 4), ("trn1", 6), ("trn2", 2)])
+@pytest.mark.parametrize(
+    ("target", "replicas"), [("trn1", 4), ("trn1", 6), ("trn1", 16), ("trn2", 2)]
+)
 def test_devices_give_the_same_bits_on_any_number_of_threads(target, replicas):
     t = "tensor<384x384xf32>"
     square = f"contracting_dims = [1] x [1] : ({t}, {t}) -> {t}"
