@@ -1,5 +1,6 @@
 // Copies and transposes.
 #include <math.h>
+#include <string.h>
 
 #include "sim/machine/semantics.h"
 #include "support/numeric.h"
@@ -63,10 +64,31 @@ static void gather_run(const Span *row, int64_t position, int64_t index, int cou
               cursor_at(data, row->row, index * count), 1, count);
 }
 
+// The first input is one run, of elements of 1, 2 or 4 bytes. False if an index lies outside it.
+static bool gather_words(const Span *block, float *words) {
+  const HostTile *data = &block->job->ins[0];
+  const char *row = data->data + cursor_at(data, block->row, 0).offset;
+  fetch(block, &block->job->ins[1], AS_FLOATS, words); // exact for any index within a partition
+  for (int i = 0; i < block->shape.count; i++) {
+    if (!(words[i] >= 0 && words[i] < (float)data->length))
+      return false;
+    memcpy(&words[i], row + (int64_t)words[i] * data->bytes, sizeof *words);
+  }
+  return true;
+}
+
 void run_gather(const Span *rows) {
+  const Job *job = rows->job;
+  bool is_plain = tile_is_one_run(&job->ins[0]) && job->ins[0].is_padded &&
+                  job->ins[0].bytes <= (int)sizeof(float);
   FOR_EACH_ROW (row, rows)
-    for (int64_t i = 0; i < rows->job->outs[0].length; i++)
-      gather_run(&row, i, scalar_to_int(tile_get(&rows->job->ins[1], row.row, i)), 1);
+    FOR_EACH_BLOCK (block, &row, 0, job->outs[0].length) {
+      if (is_plain && gather_words(&block, rows->lane->blocks[0]))
+        put(&block, &job->outs[0], AS_BITS, rows->lane->blocks[0]);
+      else
+        for (int64_t i = block.first; i < block.first + block.shape.count; i++)
+          gather_run(&row, i, scalar_to_int(tile_get(&job->ins[1], row.row, i)), 1);
+    }
 }
 
 // Each group of partitions reads the second input as one list, partitions first.

@@ -14,7 +14,7 @@ static RowReader reader_of(const Span *row, int input) {
   return (RowReader){*row, &row->job->ins[input]};
 }
 
-static float read_at(RowReader *reader, int64_t index) {
+static inline float read_at(RowReader *reader, int64_t index) {
   Span *block = &reader->block;
   float *values = block->lane->blocks[reader->tile - block->job->ins];
   if (index >= block->first + block->shape.count) {
@@ -88,6 +88,14 @@ void run_max8(const Span *rows) {
   }
 }
 
+// Without branches, since few elements are.
+static bool is_among(float value, const float *slots) {
+  int matches = 0;
+  for (int slot = 0; slot < SLOTS; slot++)
+    matches += value == slots[slot];
+  return matches;
+}
+
 // Each element goes to the first slot, or the last, that wants its value and is still open.
 static void find_matches(const Span *row, bool last_first, int64_t *positions) {
   RowReader data = reader_of(row, 0), wanted = reader_of(row, 1);
@@ -98,7 +106,7 @@ static void find_matches(const Span *row, bool last_first, int64_t *positions) {
     values[slot] = read_at(&wanted, slot);
   for (int64_t i = 0; i < data.tile->length; i++) {
     float value = read_at(&data, i);
-    for (int turn = 0; turn < SLOTS; turn++) {
+    for (int turn = 0; is_among(value, values) && turn < SLOTS; turn++) {
       int slot = last_first ? SLOTS - 1 - turn : turn;
       if (value == values[slot] && positions[slot] == NOT_FOUND) {
         positions[slot] = i;

@@ -92,6 +92,18 @@ Test(machine_movement, gathers_within_partitions) {
   expect_values(singles, expected, 64);
 }
 
+Test(machine_movement, a_gather_takes_narrow_elements_without_their_neighbours) {
+  IsaOperand indices = ROW(DTYPE_U32, 2, 0, 2, 1);
+  HostArray bytes = save(emit(OPCODE_GATHER, ENGINE_GPSIMD, PLAIN,
+                              OF(ROW(DTYPE_I8, -1, 5, -7), indices), OF(sbuf(DTYPE_I8, 1, 4))));
+  HostArray halves =
+      save(emit(OPCODE_GATHER, ENGINE_GPSIMD, PLAIN, OF(ROW(DTYPE_BF16, -1, 0.5, 96), indices),
+                OF(sbuf(DTYPE_BF16, 1, 4))));
+  rig_run();
+  EXPECT(bytes, -7, -1, -7, 5);
+  EXPECT(halves, 96, -1, 96, 0.5);
+}
+
 Test(machine_movement, blocks_transpose_and_shuffle_in_place) {
   enum { ROWS = 96, COUNT = 64, TOTAL = ROWS * COUNT };
   Scalar mask[32];
