@@ -88,7 +88,7 @@ void run_max8(const Span *rows) {
   }
 }
 
-// Without branches, since few elements are.
+// Without branches, since few elements match.
 static bool is_among(float value, const float *slots) {
   int matches = 0;
   for (int slot = 0; slot < SLOTS; slot++)

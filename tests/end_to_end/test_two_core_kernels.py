@@ -104,6 +104,12 @@ def test_all_reduce_over_ranks(flags):
     assert "--ranks 3" in refusal(ALL_REDUCE, X, flags=flags)
 
 
+def test_a_sum_of_booleans_is_their_or():
+    x = np.stack([X % 2 == 0, X % 3 == 0, X % 5 == 0])
+    (result,) = run(ALL_REDUCE, x, flags=[*TRN2, "--ranks", "3"])
+    np.testing.assert_array_equal(result.view(np.uint8), [x.any(0)] * 3)
+
+
 def test_gather_along_the_free_axis():
     (result,) = run(GATHER_TILES, np.stack([X, -X]), flags=["--ranks", "2"])
     np.testing.assert_array_equal(result, [np.hstack([-X, X])] * 2)
