@@ -89,8 +89,8 @@ static bool loses_by_crossing(const Target *target, const Tensor *tensor, const 
 }
 
 // What an earlier stretch could already read, such as a mask, is loaded before it is needed.
-static bool is_awaited(const Finder *self, const TensorPlace *place, int start, int end) {
-  return place->is_write || self->last_writes[(*place->place)->id] >= start - (end - start);
+static bool is_awaited(const Finder *self, const Tensor *tensor, int start, int end) {
+  return self->last_writes[tensor->id] >= start - (end - start);
 }
 
 static double loss_ns(const Finder *self, int start, int end) {
@@ -102,7 +102,7 @@ static double loss_ns(const Finder *self, int start, int end) {
       if (!is_local(self, tensor, start, end) &&
           loses_by_crossing(target, tensor, self->body->items[at]))
         ns += EXPOSED_SHARE * dma_stream_ns(target, (double)tensor_bytes(tensor)) +
-              is_awaited(self, each, start, end) * dma_delay_ns(target);
+              is_awaited(self, tensor, start, end) * dma_delay_ns(target);
     }
   }
   return ns;

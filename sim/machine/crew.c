@@ -174,7 +174,8 @@ static bool help(Worker *worker, bool is_impatient) {
   Crew *crew = worker->crew;
   for (int lane = 0; lane < crew->lane_count; lane++) {
     bool is_abandoned = worker->left_at[lane] == atomic_load(&crew->progress[lane].done);
-    if (lane != worker->home && (is_impatient || is_abandoned) && advance(worker, lane)) {
+    bool is_own = lane % crew->threads == worker->home;
+    if (!is_own && (is_impatient || is_abandoned) && advance(worker, lane)) {
       worker->left_at[lane] = atomic_load(&crew->progress[lane].done);
       return true;
     }

@@ -106,7 +106,9 @@ static void find_matches(const Span *row, bool last_first, int64_t *positions) {
     values[slot] = read_at(&wanted, slot);
   for (int64_t i = 0; i < data.tile->length; i++) {
     float value = read_at(&data, i);
-    for (int turn = 0; is_among(value, values) && turn < SLOTS; turn++) {
+    if (!is_among(value, values))
+      continue;
+    for (int turn = 0; turn < SLOTS; turn++) {
       int slot = last_first ? SLOTS - 1 - turn : turn;
       if (value == values[slot] && positions[slot] == NOT_FOUND) {
         positions[slot] = i;
